@@ -9,10 +9,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapp
 from typing import Any, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from agyctl.exchange import CONFIRM, Exchange, Origin
-from agyd import linux, sockets
 from agyd.protocol import governor, mesh, workers
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import DaemonUnreachable
+from agyd.system import linux, sockets
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Reply)

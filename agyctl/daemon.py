@@ -7,11 +7,12 @@ import time
 import typer
 
 from agyctl.client import Client
-from agyd import __version__, linux, starter
+from agyd import __version__, starter
 from agyd.cli.plan import Json, json_line
-from agyd.places import Places
+from agyd.core.places import Places
+from agyd.core.settings import load_settings
 from agyd.protocol.daemon import DaemonInfo, DescribeDaemon
-from agyd.settings import load_settings
+from agyd.system import linux
 from agyd.text import duration, plural
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True)

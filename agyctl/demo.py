@@ -9,7 +9,7 @@ import sys
 import typer
 
 from agyctl.client import Client
-from agyd.agy import command
+from agyd.agents.agy import command
 from agyd.protocol.errors import AgydError
 from agyd.protocol.mesh import Logs
 from agyd.testing.scratch import Scratch, scratch

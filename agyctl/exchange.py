@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from agyd import environment, linux
-from agyd.places import Places
+from agyd.core.places import Places
 from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import BadInput, DaemonUnreachable, error_for
+from agyd.system import environment, linux
 
 CONFIRM = frames.encode(frames.Confirm())
 _MAX_QUICK_LOSSES = 10

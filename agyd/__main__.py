@@ -5,7 +5,7 @@ import os
 import sys
 
 from agyd import __version__
-from agyd.places import Places
+from agyd.core.places import Places
 from agyd.protocol.errors import AgydError
 
 

@@ -4,34 +4,22 @@ import contextlib
 import fcntl
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from agyd import linux
-from agyd.agy.agentapi import is_agents_command
-from agyd.environment import OWNER_MARKER, without_session
-from agyd.places import Places, private_folder
+from agyd.agents.agy.agentapi import is_agents_command
+from agyd.core.places import Places, private_folder
 from agyd.protocol.errors import DaemonUnreachable
+from agyd.system import linux
+from agyd.system.environment import OWNER_MARKER, without_session
+from agyd.system.sockets import answers
 
 REBIND_SIGNAL = signal.SIGUSR1
 SANDBOX_ADVICE = "Inside agy's sandbox, use agyd's MCP tools instead."
 _PATIENCE = 30
-
-
-def answers(path: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        try:
-            probe.connect(str(path))
-        except BlockingIOError:  # Its backlog is full.
-            return True
-        except OSError:
-            return False
-    return True
 
 
 def start(env: Mapping[str, str]) -> str:

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from agyctl import Client
-from agyd import linux
-from agyd.agy.plugin import hook_command
+from agyd.agents.agy.plugin import hook_command
+from agyd.system import linux
 from agyd.testing import stand_in
 from agyd.testing.scratch import Scratch
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from agyctl.install import installer, rtk_config, systemd
 from agyctl.install.report import Level, Line
-from agyd.agy import customisation, plugin
-from agyd.places import home_of
+from agyd.agents.agy import customisation, plugin
+from agyd.core.places import home_of
 from agyd.protocol.errors import AgydError
 
 REINSTALL = "Run `agyctl install`."

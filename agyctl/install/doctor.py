@@ -13,11 +13,11 @@ from mcp import Client, StdioServerParameters, stdio_client, types
 from agyctl import daemon
 from agyctl.install.checks import REINSTALL, installation
 from agyctl.install.report import Line
-from agyd.agy import command, plugin
-from agyd.places import Places, home_of
-from agyd.programs import run_blocking
+from agyd.agents.agy import command, plugin
+from agyd.core.places import Places, home_of
+from agyd.core.settings import load_settings
 from agyd.protocol.errors import AgydError
-from agyd.settings import load_settings
+from agyd.system.programs import run_blocking
 from agyd.text import one_line, plural
 
 _PATIENCE = 30

@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol
 
 from agyctl.install import rtk_config
 from agyctl.install.record import Edited, backup_name, content_of
-from agyd.agy import allow_list
-from agyd.files import write_atomically
+from agyd.agents.agy import allow_list
 from agyd.protocol.errors import BadInput
+from agyd.system.files import write_atomically
 from agyd.text import one_line
 
 

@@ -9,10 +9,10 @@ from agyctl.install import foreign, record, rtk_config, systemd
 from agyctl.install.record import Record, backup_name, content_of, digest
 from agyctl.install.report import Level, Line
 from agyd import starter
-from agyd.agy import allow_list, plugin
-from agyd.files import write_atomically
-from agyd.places import Places, home_of
+from agyd.agents.agy import allow_list, plugin
+from agyd.core.places import Places, home_of
 from agyd.protocol.errors import AgydError, StorageError
+from agyd.system.files import write_atomically
 
 
 class Part(NamedTuple):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from agyd.files import write_atomically
-from agyd.places import Places
+from agyd.core.places import Places
 from agyd.protocol.errors import BadInput
+from agyd.system.files import write_atomically
 
 
 class Edited(msgspec.Struct):

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
+from agyd.core.places import Places
 from agyd.governor import rtk
 from agyd.governor.files import Files
 from agyd.governor.verdict import Session
-from agyd.places import Places
 
 # Without it, RTK tells the model to install RTK's own hook.
 QUIET = "suppress_hook_warning"

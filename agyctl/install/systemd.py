@@ -7,9 +7,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from agyd.places import Places, shipped
-from agyd.programs import run_blocking
+from agyd.core.places import Places, shipped
 from agyd.protocol.errors import AgydError
+from agyd.system.programs import run_blocking
 from agyd.text import one_line
 
 SERVICE, SOCKET = "agyd.service", "agyd.socket"

@@ -11,8 +11,8 @@ from agyctl.install.installer import parts, set_aside
 from agyctl.install.record import Record, digest
 from agyctl.install.report import Line
 from agyd import starter
-from agyd.agy import plugin
-from agyd.places import Places, home_of
+from agyd.agents.agy import plugin
+from agyd.core.places import Places, home_of
 from agyd.protocol.errors import AgydError, Conflict, StorageError
 
 

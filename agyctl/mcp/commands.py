@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from agyd.agy.mcp import PAGE_BYTES
+from agyd.agents.agy.mcp import PAGE_BYTES
 
 app = typer.Typer()
 

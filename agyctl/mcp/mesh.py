@@ -8,9 +8,9 @@ import anyio.lowlevel
 from msgspec import Meta
 
 from agyctl.mcp.tool import MARKS_READ, READS, STEERS, Count, Seconds, Session, Tool, bounded
-from agyd import letters
 from agyd.cli import show_mesh, show_workers
 from agyd.cli.plan import Screen
+from agyd.core import letters
 from agyd.protocol import mesh as wire
 from agyd.protocol.errors import AgydError, Conflict, TimedOut
 from agyd.text import one_line, plural

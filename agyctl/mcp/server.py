@@ -11,8 +11,8 @@ from agyctl.mcp.catalogue import TOOLS
 from agyctl.mcp.pages import Pages
 from agyctl.mcp.tool import Session, Tool, as_calls, description_of, schema_of
 from agyd import __version__
-from agyd.agy import plugin
-from agyd.agy.mcp import conversations_in
+from agyd.agents.agy import plugin
+from agyd.agents.agy.mcp import conversations_in
 from agyd.protocol.errors import AgydError, BadUsage, NotFound
 from agyd.text import did_you_mean, one_line, printable
 

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from agyctl.client import AsyncClient
 from agyctl.mcp.pages import Pages
-from agyd.agy.mcp import LONGEST_WAIT, Conversations
+from agyd.agents.agy.mcp import LONGEST_WAIT, Conversations
 from agyd.protocol.mesh import Peer
 
 Seconds = Annotated[float, Meta(ge=0, description=f"Seconds to wait, at most {LONGEST_WAIT}.")]

@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from agyctl.mcp.tool import READS, REPLACES, STEERS, Seconds, Session, Tool, as_calls, bounded
-from agyd.agy.mcp import LONGEST_WAIT
+from agyd.agents.agy.mcp import LONGEST_WAIT
 from agyd.cli import show_turns, show_workers
 from agyd.cli.plan import Screen
 from agyd.protocol.errors import AgydError, BadInput

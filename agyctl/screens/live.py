@@ -11,9 +11,9 @@ from textual.app import App
 from textual.widgets import Static
 
 from agyctl.client import AsyncClient
-from agyd.bells import Bell
-from agyd.folder_watch import ring_on_change
-from agyd.places import Places
+from agyd.core.bells import Bell
+from agyd.core.folder_watch import ring_on_change
+from agyd.core.places import Places
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import AgydError, DaemonUnreachable
 from agyd.text import printable

@@ -4,7 +4,7 @@ import re
 import sys
 from typing import NamedTuple
 
-from agyd.agy.transcript.steps import CAPTIONS, TOLD_BY_ROLE, Call, Step
+from agyd.agents.agy.transcript.steps import CAPTIONS, TOLD_BY_ROLE, Call, Step
 from agyd.text import one_line, plural, printable
 
 

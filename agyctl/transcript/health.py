@@ -13,10 +13,10 @@ from agyctl.transcript.blocks import code, heading
 from agyctl.transcript.hints import Hint
 from agyctl.transcript.render import header, size
 from agyctl.transcript.source import Source, source_of
-from agyd.agy import tools
-from agyd.agy.hooks import Payload, ToolCall
-from agyd.agy.transcript.log import open_log
-from agyd.agy.transcript.steps import Step
+from agyd.agents.agy import tools
+from agyd.agents.agy.hooks import Payload, ToolCall
+from agyd.agents.agy.transcript.log import open_log
+from agyd.agents.agy.transcript.steps import Step
 from agyd.governor import rtk
 from agyd.governor.files import Files
 from agyd.governor.verdict import Session

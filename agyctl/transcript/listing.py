@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from agyctl.transcript.options import DEFAULT_LISTED
-from agyd.agy.transcript import store
-from agyd.agy.transcript.log import open_log
+from agyd.agents.agy.transcript import store
+from agyd.agents.agy.transcript.log import open_log
 from agyd.protocol.errors import BadInput
 from agyd.text import one_line
 

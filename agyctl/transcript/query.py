@@ -11,8 +11,8 @@ import re2
 
 from agyctl.transcript.options import DEFAULT_RESULTS, DEFAULT_ROLES, MOST_STEPS, ROLES, QueryMode
 from agyctl.transcript.source import Source, source_of
-from agyd.agy.transcript.log import open_log
-from agyd.agy.transcript.steps import Step
+from agyd.agents.agy.transcript.log import open_log
+from agyd.agents.agy.transcript.steps import Step
 from agyd.protocol.errors import BadInput, BadUsage
 from agyd.text import one_line
 

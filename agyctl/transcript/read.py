@@ -7,8 +7,8 @@ import msgspec
 
 from agyctl.transcript.options import DEFAULT_TURNS, MOST_STEPS, ReadMode
 from agyctl.transcript.source import Source, source_of
-from agyd.agy.transcript.log import open_log
-from agyd.agy.transcript.steps import Call, Step
+from agyd.agents.agy.transcript.log import open_log
+from agyd.agents.agy.transcript.steps import Call, Step
 from agyd.protocol.errors import BadUsage, NotFound
 from agyd.text import one_line
 

@@ -4,9 +4,9 @@ import os
 
 import msgspec
 
-from agyd.agy.transcript.log import Log
-from agyd.agy.transcript.outline import Outline, Skipped
-from agyd.agy.transcript.store import conversation_id_of
+from agyd.agents.agy.transcript.log import Log
+from agyd.agents.agy.transcript.outline import Outline, Skipped
+from agyd.agents.agy.transcript.store import conversation_id_of
 
 
 class Source(msgspec.Struct):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from agyd.agy.transcript import store
+from agyd.agents.agy.transcript import store
 from agyd.protocol.errors import BadInput, BadUsage, NotFound
 from agyd.text import one_line
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from agyd import letters
 from agyd.cli import show_mesh
 from agyd.cli.plan import File, Json, Plan, text_source
+from agyd.core import letters
 from agyd.protocol import mesh as wire
 from agyd.protocol.errors import BadInput, BadUsage
 

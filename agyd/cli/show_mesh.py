@@ -1,8 +1,8 @@
 """Peers, receipts and mail as text."""
 
-from agyd import letters
 from agyd.cli import show_turns
 from agyd.cli.plan import Screen, Shown, json_line, table
+from agyd.core import letters
 from agyd.protocol.mesh import Cleared, Left, Listening, Mail, Message, Peers, Pruned, Receipt
 from agyd.protocol.workers import Turn
 from agyd.text import one_line, plural

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agyd.agy.tools import Call
+from agyd.agents.agy.tools import Call
 from agyd.governor.facts import Facts
 from agyd.governor.profiles import PROFILES, Policy
 from agyd.governor.shell.effects import Changed, Shown

@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from agyd.agy import brain, customisation, tools
-from agyd.agy.brain import Internal
-from agyd.agy.hooks import Payload
+from agyd.agents.agy import brain, customisation, tools
+from agyd.agents.agy.brain import Internal
+from agyd.agents.agy.hooks import Payload
 from agyd.governor import rtk
 from agyd.governor.files import Files
 from agyd.governor.shell.command import Script

@@ -8,7 +8,7 @@ from itertools import islice
 
 import msgspec
 
-from agyd.agy.reading import open_regular
+from agyd.agents.agy.reading import open_regular
 from agyd.governor.tables import word_set
 
 _ENTRY_BUDGET = 5000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from agyd.agy import tools
-from agyd.agy.hooks import Payload
+from agyd.agents.agy import tools
+from agyd.agents.agy.hooks import Payload
 from agyd.governor.case import Case, Finding
 from agyd.governor.facts import Facts
 from agyd.governor.profiles import PROFILES

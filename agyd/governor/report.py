@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import msgspec
 from msgspec.structs import replace
 
-from agyd.agy import hooks, tools
-from agyd.calls import Call
+from agyd.agents.agy import hooks, tools
+from agyd.core.calls import Call
 from agyd.governor.service import Governor
 from agyd.governor.verdict import Session
 from agyd.ledger import Ledger, Reader

@@ -11,10 +11,10 @@ import anyio
 import anyio.to_thread
 import msgspec
 
-from agyd.agy import brain
-from agyd.agy.hooks import Payload
-from agyd.bells import Bells
-from agyd.folder_watch import ring_on_change
+from agyd.agents.agy import brain
+from agyd.agents.agy.hooks import Payload
+from agyd.core.bells import Bells
+from agyd.core.folder_watch import ring_on_change
 from agyd.governor import state as states
 from agyd.governor.judge import judge
 from agyd.governor.state import State

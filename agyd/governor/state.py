@@ -5,8 +5,8 @@ import hashlib
 import msgspec
 from msgspec.structs import replace
 
-from agyd.agy import tools
-from agyd.agy.hooks import Payload
+from agyd.agents.agy import tools
+from agyd.agents.agy.hooks import Payload
 from agyd.governor.profiles import PROFILES, Policy
 from agyd.protocol.policy import Profile
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from agyd.agy import hooks
+from agyd.agents.agy import hooks
 from agyd.protocol.policy import Profile, RuleName
 
 Decision = Literal["pass", "rewrite", "hold", "deny", "ask"]

@@ -19,9 +19,9 @@ import anyio.lowlevel
 import anyio.to_thread
 import msgspec
 
-from agyd.files import sync_folder
 from agyd.ledger import opening
 from agyd.protocol.errors import StorageError
+from agyd.system.files import sync_folder
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from agyd import environment, letters, programs
-from agyd.agy import agentapi
-from agyd.files import write_atomically
+from agyd.agents.agy import agentapi
+from agyd.core import letters
+from agyd.core.places import private_folder
 from agyd.mesh.directory import Identity
 from agyd.mesh.doors import Closed, DoorFailed, Parcel
-from agyd.places import private_folder
+from agyd.system import environment, programs
+from agyd.system.files import write_atomically
 
 # Esc ends a turn without firing any hook, so a session that has been quiet this long may be idle.
 _BUSY_FOR = 60

@@ -5,9 +5,9 @@ from typing import Protocol
 
 import msgspec
 
-from agyd import letters
-from agyd.bells import Bells
-from agyd.calls import Call
+from agyd.core import letters
+from agyd.core.bells import Bells
+from agyd.core.calls import Call
 from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.directory import Directory

@@ -12,16 +12,16 @@ import anyio
 import anyio.abc
 import msgspec
 
-from agyd import linux
-from agyd.bells import Bells
-from agyd.calls import Caller
-from agyd.environment import NAME_VARIABLES
+from agyd.core.bells import Bells
+from agyd.core.calls import Caller
 from agyd.ledger import Ledger
 from agyd.mesh import sessions
 from agyd.mesh.sessions import Conversation
 from agyd.protocol.base import USER, check_name
 from agyd.protocol.errors import Conflict, NotFound
 from agyd.protocol.mesh import Kind
+from agyd.system import linux
+from agyd.system.environment import NAME_VARIABLES
 from agyd.text import did_you_mean, one_line
 
 IDENTITIES = "identities"  # The bell for any change here, deaths included.

@@ -2,8 +2,8 @@
 
 import functools
 
-from agyd.bells import Bells
-from agyd.calls import Call
+from agyd.core.bells import Bells
+from agyd.core.calls import Call
 from agyd.ledger import Ledger, Reader
 from agyd.mesh.direct import MESSAGES
 from agyd.mesh.directory import Directory

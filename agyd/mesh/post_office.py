@@ -13,9 +13,9 @@ from collections.abc import Iterator
 
 import anyio.abc
 
-from agyd import letters
-from agyd.bells import Bells
-from agyd.calls import Call
+from agyd.core import letters
+from agyd.core.bells import Bells
+from agyd.core.calls import Call
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Directory, Identity
 from agyd.mesh.doors import Door, DoorFailed, Parcel

@@ -5,9 +5,10 @@ from typing import Literal
 
 import anyio.abc
 
-from agyd.agy import agentapi
-from agyd.bells import Bells
-from agyd.calls import Call, Caller
+from agyd.agents.agy import agentapi
+from agyd.core.bells import Bells
+from agyd.core.calls import Call, Caller
+from agyd.core.settings import MeshSettings
 from agyd.ledger import Ledger
 from agyd.mesh import sessions
 from agyd.mesh.agy_door import AgyDoor
@@ -21,7 +22,6 @@ from agyd.mesh.threads import Threads
 from agyd.protocol import mesh as wire
 from agyd.protocol.base import USER, check_safe
 from agyd.protocol.errors import BadInput, NotFound
-from agyd.settings import MeshSettings
 
 
 class Mesh:

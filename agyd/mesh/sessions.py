@@ -5,10 +5,10 @@ import os
 import re
 from typing import NamedTuple
 
-from agyd import linux
-from agyd.agy.agentapi import CONVERSATION_VARIABLE
-from agyd.calls import Caller
+from agyd.agents.agy.agentapi import CONVERSATION_VARIABLE
+from agyd.core.calls import Caller
 from agyd.protocol.mesh import Kind
+from agyd.system import linux
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
 _WRAPPERS = {"env", "nice", "nohup", "setsid", "stdbuf", "strace", "sudo", "time", "timeout", "uv", "uvx", "xargs"}

@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol
 import anyio.lowlevel
 import anyio.to_thread
 
-from agyd import letters
-from agyd.bells import Bells
-from agyd.calls import Call
+from agyd.core import letters
+from agyd.core.bells import Bells
+from agyd.core.calls import Call
 from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.direct import MESSAGES, Workforce, held_by_breaker, sender_of

@@ -1,1 +1,1 @@
-"""The daemon: its socket, its start and stop, and the wiring between the three jobs."""
+"""The daemon: its socket, its routes, and its start and stop. It builds the rest, and holds no policy."""

@@ -13,27 +13,29 @@ import anyio
 import anyio.lowlevel
 import msgspec
 
-from agyd import __version__, linux, sockets
-from agyd.calls import Call, Caller
+from agyd import __version__
 from agyd.cli import parsing
 from agyd.cli.plan import Plan, Screen
+from agyd.core.calls import Call, Caller
 from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import AgydError, ProtocolError, StorageError
 from agyd.protocol.frames import Do, Instruction
-from agyd.server.hooks import Hooks
 from agyd.server.incoming import incoming
+from agyd.system import linux, sockets
+from agyd.team.hooks import Hooks
 
 log = logging.getLogger(__name__)
 
 F = TypeVar("F")
 Handler = Callable[[Any, Call], Awaitable[Reply | None]]
+Routes = dict[type[Request[Reply]], Handler]
 
 _greeting = msgspec.msgpack.Decoder(frames.Greeting)
 
 
 class Services(NamedTuple):
-    routes: dict[type[Request[Reply]], Handler]
+    routes: Routes
     hooks: Hooks
     identify: Callable[[Caller], str]
 

@@ -11,24 +11,32 @@ from collections.abc import Callable
 import anyio
 import anyio.abc
 
-from agyd import __version__, sockets
-from agyd.bells import Bells
-from agyd.calls import Call
+from agyd import __version__
+from agyd.core.bells import Bells
+from agyd.core.calls import Call
+from agyd.core.places import Places
+from agyd.core.settings import Settings, load_settings
 from agyd.governor.report import Reports
 from agyd.governor.service import Governor
 from agyd.ledger import Ledger
 from agyd.mesh.foreign.bridge import Bridge
-from agyd.places import Places
-from agyd.protocol import daemon, governor, mesh, workers
+from agyd.mesh.service import Mesh
+from agyd.protocol import daemon
 from agyd.protocol.errors import AgydError
 from agyd.server import listener
 from agyd.server.connection import Connection, Services
-from agyd.server.hooks import Hooks
-from agyd.server.housekeeping import keep_house
-from agyd.server.overview import Overviews
-from agyd.server.team import Team
-from agyd.settings import Settings, load_settings
+from agyd.server.routes import route_through, routes_to
 from agyd.starter import REBIND_SIGNAL
+from agyd.system import sockets
+from agyd.team.door import WorkerDoor
+from agyd.team.hooks import Hooks
+from agyd.team.housekeeping import keep_house
+from agyd.team.observer import MeshObserver
+from agyd.team.overview import Overviews
+from agyd.team.prompts import Prompts
+from agyd.team.workforce import WorkersOnMesh
+from agyd.workers.service import Workers
+from agyd.workers.shop import Shop
 
 log = logging.getLogger(__name__)
 
@@ -72,56 +80,22 @@ class Daemon:
         self._started_at = time.time()
         self._accepting = anyio.CancelScope()
         bells = Bells()
-        self._team = team = Team(ledger, bells, places, settings, tasks)
-        judge = Governor(ledger, bells, settings.governor)
-        reports = Reports(ledger, judge, lambda name: team.mesh.directory.named(name) is not None)
-        self._services = Services(
-            routes={
-                daemon.DescribeDaemon: self._describe,
-                daemon.WatchTeam: Overviews(ledger, bells, team).watch,
-                workers.Launch: team.workers.launch,
-                workers.Converse: team.converse,
-                workers.WaitForTurn: team.workers.watching.wait_for_turn,
-                workers.Status: team.workers.watching.status,
-                workers.ListWorkers: team.workers.watching.list_workers,
-                workers.ReadTurn: team.workers.watching.read_turn,
-                workers.ReadEvents: team.workers.watching.read_events,
-                workers.Interrupt: team.workers.interrupt,
-                workers.Stop: team.workers.stop,
-                workers.Handoff: team.workers.handoff,
-                workers.Reclaim: team.workers.reclaim,
-                workers.SetBudget: team.workers.set_budget,
-                workers.ReadQuota: team.workers.read_quota,
-                mesh.Listen: team.mesh.listen,
-                mesh.ListPeers: team.mesh.list_peers,
-                mesh.Prune: team.mesh.prune,
-                mesh.Send: team.send,
-                mesh.Wait: team.mesh.wait,
-                mesh.Post: team.mesh.threads.post,
-                mesh.ReadThread: team.mesh.threads.read,
-                mesh.LeaveThread: team.mesh.threads.leave,
-                mesh.Inbox: team.mesh.history.inbox,
-                mesh.ClearInbox: team.mesh.history.clear,
-                mesh.Logs: team.mesh.history.logs,
-                governor.ReportGovernor: reports.report,
-                governor.Explain: reports.explain,
-                governor.ResetGovernor: reports.reset,
-            },
-            hooks=Hooks(team, judge, settings.mesh, tasks),
-            identify=team.mesh.directory.name_of,
-        )
-        self._bridge = Bridge(ledger, bells, team.mesh, tasks) if settings.mesh.bridge else None
-        team.workers.pick_up()
-        if bridge := self._bridge:
-            routes = self._services.routes
-            routes[mesh.Prune] = bridge.prune
-            for asks in (mesh.ListPeers, mesh.Send):
-                routes[asks] = bridge.informed(routes[asks])
-            for changes in (mesh.Listen, workers.Launch, workers.Stop):
-                routes[changes] = bridge.publishing(routes[changes])
-            bridge.start()
-        team.mesh.pick_up()
-        tasks.start_soon(keep_house, ledger, team, settings.retention_days)
+        self._workers = workers = Workers(Shop(ledger, bells, places, settings.workers), tasks)
+        mesh = Mesh(ledger, bells, places.runtime, settings.mesh, WorkersOnMesh(workers), tasks)
+        mesh.office.doors.insert(0, WorkerDoor(ledger, workers))
+        governor = Governor(ledger, bells, settings.governor)
+        reports = Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None)
+        overviews = Overviews(ledger, bells, workers, mesh)
+        routes = routes_to(workers, mesh, Prompts(ledger, workers, mesh), reports, overviews)
+        routes[daemon.DescribeDaemon] = self._describe
+        self._services = Services(routes, Hooks(workers, mesh, governor, settings.mesh, tasks), mesh.directory.name_of)
+        self._bridge = Bridge(ledger, bells, mesh, tasks) if settings.mesh.bridge else None
+        workers.start(MeshObserver(mesh))
+        if self._bridge:
+            route_through(self._bridge, routes)
+            self._bridge.start()
+        mesh.pick_up()
+        tasks.start_soon(keep_house, ledger, workers, mesh, settings.retention_days)
 
     def listen(self, control: socket.socket) -> None:
         async def accept(scope: anyio.CancelScope) -> None:
@@ -141,7 +115,7 @@ class Daemon:
         try:
             if not self._socket_is_ours():
                 self.listen(listener.bind(self._places))
-                self._team.workers.shop.environments.save_again()
+                self._workers.save_environments_again()
                 log.warning("the socket had been deleted, and is back")
         except (AgydError, OSError) as error:
             log.error("%s", error)
@@ -154,7 +128,7 @@ class Daemon:
             await self._bridge.stop()
         if self._places.stop_marker.exists():  # No daemon is coming to use the warm processes.
             with anyio.move_on_after(self._settings.workers.exit_grace + 3):
-                await self._team.workers.close_idle()
+                await self._workers.close_idle()
 
     def problems(self) -> list[str]:
         aside = (path for path in self._places.state.glob("*.corrupt-*") if not path.name.endswith(("-wal", "-shm")))
@@ -164,7 +138,7 @@ class Daemon:
             for path in sorted(aside)
         ]
         found += self._bridge.problems() if self._bridge else []
-        return found + sorted({driver.trouble for driver in self._team.workers.drivers.values()} - {""})
+        return found + self._workers.problems()
 
     async def _describe(self, request: daemon.DescribeDaemon, call: Call) -> daemon.DaemonInfo:
         return daemon.DaemonInfo(
@@ -174,6 +148,6 @@ class Daemon:
             socket=str(self._places.socket),
             ledger=str(self._places.ledger),
             log=str(self._places.log) if self._logs_to_file else None,
-            workers=len(self._team.workers.drivers),
+            workers=len(self._workers.records.workers()),
             problems=self.problems(),
         )

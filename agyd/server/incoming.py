@@ -5,7 +5,7 @@ import contextlib
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 
-from agyd.bells import Bell
+from agyd.core.bells import Bell
 from agyd.protocol import frames
 
 

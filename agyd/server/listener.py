@@ -5,9 +5,9 @@ import os
 import socket
 from pathlib import Path
 
-from agyd.places import Places, private_folder
+from agyd.core.places import Places, private_folder
 from agyd.protocol.errors import Conflict, StorageError
-from agyd.starter import answers
+from agyd.system.sockets import answers
 
 _SYSTEMD_DESCRIPTOR = 3
 

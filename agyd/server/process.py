@@ -13,12 +13,12 @@ import sys
 
 import anyio
 
-from agyd import linux
 from agyd.cli import parsing
-from agyd.places import Places, private_folder
+from agyd.core.places import Places, private_folder
 from agyd.protocol.errors import Conflict
 from agyd.server import daemon
 from agyd.starter import REBIND_SIGNAL
+from agyd.system import linux
 from agyd.text import printable
 
 _LOG_BYTES = 1024 * 1024

@@ -8,8 +8,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from agyd import linux, starter
-from agyd.places import Places
+from agyd import starter
+from agyd.core.places import Places
+from agyd.system import linux
 from agyd.testing import stand_in
 
 _MARKER = "AGYD_SCRATCH"

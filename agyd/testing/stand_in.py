@@ -1,6 +1,6 @@
 """Install the scripted stand-in for agy, and read what it was asked. docs/rehearsal.md is its manual.
 
-The stand-in shares no code with `agyd.agy`, so that each is a check on the other.
+The stand-in shares no code with `agyd.agents.agy`, so that each is a check on the other.
 """
 
 import json

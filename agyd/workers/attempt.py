@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import anyio.lowlevel
 
-from agyd.agy.stream import prompt_line
-from agyd.bells import Bell
+from agyd.agents.agy.stream import prompt_line
+from agyd.core.bells import Bell
 from agyd.protocol.workers import Reason
 from agyd.workers.process import AgyProcess
 from agyd.workers.progress import Progress, judge
+from agyd.workers.records import TurnRow, WorkerRow
 from agyd.workers.run import Run
 from agyd.workers.shop import Shop
-from agyd.workers.store import TurnRow, WorkerRow
 
 # agy's own timeout goes first, since only that one releases a reply held back by a background command.
 _TIMEOUT_MARGIN = 2

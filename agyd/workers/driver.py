@@ -15,14 +15,15 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
+from agyd.core import git
 from agyd.ledger import as_json
 from agyd.protocol.errors import StorageError
-from agyd.workers import git, turns
+from agyd.workers import turns
 from agyd.workers.attempt import Attempt
 from agyd.workers.process import AgyProcess
 from agyd.workers.progress import Outcome, Progress, judge
+from agyd.workers.records import WorkerRow
 from agyd.workers.shop import Shop
-from agyd.workers.store import WorkerRow
 
 log = logging.getLogger(__name__)
 

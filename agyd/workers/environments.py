@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from agyd import environment
-from agyd.calls import Caller
-from agyd.files import write_atomically
-from agyd.places import private_folder
-from agyd.workers.store import WorkerRow
+from agyd.core.calls import Caller
+from agyd.core.places import private_folder
+from agyd.system import environment
+from agyd.system.files import write_atomically
+from agyd.workers.records import WorkerRow
 
 
 class Inherited(NamedTuple):

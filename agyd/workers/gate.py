@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from agyd.bells import Bells
+from agyd.core.bells import Bells
 
 
 class Gate:

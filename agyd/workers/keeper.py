@@ -21,8 +21,8 @@ import time
 from collections import deque
 from typing import TypedDict
 
-from agyd import linux
-from agyd.environment import OWNER_MARKER
+from agyd.system import linux
+from agyd.system.environment import OWNER_MARKER
 from agyd.workers import journal
 from agyd.workers.journal import Kind
 

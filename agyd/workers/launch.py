@@ -7,18 +7,18 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from agyd.agy import command
-from agyd.calls import Call, Caller
-from agyd.environment import without_session
+from agyd.agents.agy import command
+from agyd.core import git
+from agyd.core.calls import Call, Caller
+from agyd.core.places import private_folder
 from agyd.ledger import as_json
-from agyd.places import private_folder
 from agyd.protocol.base import check_name, check_safe
 from agyd.protocol.errors import BadInput, Conflict
 from agyd.protocol.workers import Launch
-from agyd.workers import git
+from agyd.system.environment import without_session
 from agyd.workers.driver import remove_folder
+from agyd.workers.records import Setup
 from agyd.workers.shop import Shop
-from agyd.workers.store import Setup
 
 
 async def usable_agy(caller: Caller) -> str:

@@ -8,16 +8,16 @@ import anyio.abc
 import anyio.lowlevel
 import anyio.to_thread
 
-from agyd.agy import command, plugin
-from agyd.bells import Bell
-from agyd.environment import NAME_VARIABLES, RUN_MARKER
-from agyd.places import home_of
+from agyd.agents.agy import command, plugin
+from agyd.core.bells import Bell
+from agyd.core.places import home_of
+from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
 from agyd.workers.journal import Kind
 from agyd.workers.keeper import Orders
 from agyd.workers.progress import Progress
+from agyd.workers.records import WorkerRow
 from agyd.workers.run import Run, journal_path
 from agyd.workers.shop import Shop
-from agyd.workers.store import WorkerRow
 
 
 class AgyProcess:

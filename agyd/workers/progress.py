@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agyd.agy import failures, stream
+from agyd.agents.agy import failures, stream
 from agyd.protocol.workers import Event, EventType, Reason
 from agyd.text import clip, plural
 from agyd.workers.journal import Kind, Record

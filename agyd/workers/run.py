@@ -12,10 +12,10 @@ from typing import Self
 import anyio
 import anyio.to_thread
 
-from agyd import linux, sockets
-from agyd.bells import Bell
-from agyd.environment import OWNER_MARKER, RUN_MARKER
-from agyd.places import private_folder
+from agyd.core.bells import Bell
+from agyd.core.places import private_folder
+from agyd.system import linux, sockets
+from agyd.system.environment import OWNER_MARKER, RUN_MARKER
 from agyd.workers import journal, keeper
 from agyd.workers.journal import Record
 

@@ -5,16 +5,17 @@ import time
 from collections import Counter
 from typing import NamedTuple, Protocol
 
-from agyd import linux
-from agyd.agy.quota import quota_group
-from agyd.bells import Bells
+from agyd.agents.agy.quota import quota_group
+from agyd.core.bells import Bells
+from agyd.core.places import Places
+from agyd.core.settings import WorkerSettings
 from agyd.ledger import Ledger
-from agyd.places import Places
 from agyd.protocol.workers import Turn
-from agyd.settings import WorkerSettings
+from agyd.system import linux
 from agyd.workers.environments import Environments
 from agyd.workers.gate import Gate
-from agyd.workers.store import Store, TurnRow, WorkerRow
+from agyd.workers.records import TurnRow, WorkerRow
+from agyd.workers.store import Store
 
 
 class Ending(NamedTuple):
@@ -48,7 +49,7 @@ class Shop:
     bells: Bells
     places: Places
     settings: WorkerSettings
-    observer: Observer
+    observer: Observer = dataclasses.field(init=False)  # Set by `Workers.start`.
 
     def __post_init__(self) -> None:
         self.store = Store(self.ledger)

@@ -4,15 +4,15 @@ import logging
 import time
 from typing import Literal
 
-from agyd.agy.failures import seconds_to_reset
-from agyd.agy.quota import quota_group
+from agyd.agents.agy.failures import seconds_to_reset
+from agyd.agents.agy.quota import quota_group
+from agyd.core import git
 from agyd.ledger import as_json
 from agyd.protocol.errors import Conflict
 from agyd.protocol.workers import Event, Reason
-from agyd.workers import git
 from agyd.workers.progress import Outcome, Progress, tokens_used
+from agyd.workers.records import TurnRow, WorkerRow
 from agyd.workers.shop import Ending, Shop
-from agyd.workers.store import TurnRow, WorkerRow
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import anyio.lowlevel
 from msgspec.structs import replace
 
-from agyd.calls import Call
+from agyd.core.calls import Call
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import BadUsage
 from agyd.workers.driver import Driver
+from agyd.workers.records import WorkerRow
 from agyd.workers.shop import Shop
-from agyd.workers.store import WorkerRow
 
 _DRAFT_CHARACTERS = 2000
 

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from agyd import linux
+from agyd.system import linux
 from agyd.testing.scratch import scratch
 from tests.harness import World
 

@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import time
 
-from agyd import linux
+from agyd.system import linux
 from tests.benchmarks.measuring import PAUSES, until_asleep, world_on_disk
 from tests.harness import finish, until
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from agyctl import Client
-from agyd.agy.plugin import hook_command
+from agyd.agents.agy.plugin import hook_command
 from tests.benchmarks.measuring import (
     cpu_seconds,
     interleaved,

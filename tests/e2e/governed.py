@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
-from agyd.agy.plugin import hook_command, hooks_json, plugin_folder
+from agyd.agents.agy.plugin import hook_command, hooks_json, plugin_folder
 
 
 class Agent:

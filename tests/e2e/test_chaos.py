@@ -19,8 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agyctl import Logs
-from agyd import linux
-from agyd.agy.plugin import hook_command
+from agyd.agents.agy.plugin import hook_command
+from agyd.system import linux
 from tests.harness import until
 
 MESSAGES, KILLS = (10_000, 200) if os.environ.get("AGYD_CHAOS") == "long" else (300, 12)

@@ -10,9 +10,10 @@ import sys
 import msgspec
 import pytest
 
-from agyd import linux, starter
-from agyd.places import shipped
+from agyd import starter
+from agyd.core.places import shipped
 from agyd.protocol import frames
+from agyd.system import linux
 from tests.harness import finish, until
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from agyd.agy import plugin
+from agyd.agents.agy import plugin
 from agyd.testing import stand_in
 from tests.harness import finish, until
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from agyd.core.settings import Settings, load_settings
 from agyd.protocol.workers import EventType, Reason
-from agyd.settings import Settings, load_settings
 
 TOP = Path(__file__).parents[2]
 

@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from agyd.environment import RUN_MARKER
+from agyd.system.environment import RUN_MARKER
 from tests.e2e.governed import Agent, events, ledger, tool
 from tests.harness import captures
 from tests.unit.governor.cases import GENERATIONS, Place, load_cases, outcome

@@ -13,8 +13,8 @@ import sys
 
 import pytest
 
-from agyd.agy.plugin import hook_command
-from agyd.places import shipped
+from agyd.agents.agy.plugin import hook_command
+from agyd.core.places import shipped
 from agyd.protocol import frames
 from tests.e2e.governed import Agent
 from tests.harness import PATIENCE, finish, until

@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agyctl.install.systemd import exec_start
-from agyd.agy import allow_list
-from agyd.agy.customisation import parse_settings
-from agyd.places import Places
+from agyd.agents.agy import allow_list
+from agyd.agents.agy.customisation import parse_settings
+from agyd.core.places import Places
 
 PLUGIN = ".gemini/config/plugins/agyd"
 RTK, SETTINGS, UNITS = ".config/rtk/config.toml", ".gemini/antigravity-cli/settings.json", ".config/systemd/user"

@@ -9,8 +9,8 @@ from mcp import Client, StdioServerParameters
 from agyctl.mcp.mesh import CALLS
 from agyctl.mcp.pages import Pages
 from agyctl.mcp.tool import bounded
-from agyd import letters
-from agyd.agy.mcp import CALL_LIMIT
+from agyd.agents.agy.mcp import CALL_LIMIT
+from agyd.core import letters
 from agyd.protocol.errors import NotFound
 from tests.e2e.mcp_pipe import Pipe
 from tests.harness import until

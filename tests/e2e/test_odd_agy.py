@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from agyd import linux
+from agyd.system import linux
 from tests.harness import until
 
 _PRELUDE = """

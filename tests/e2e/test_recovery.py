@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from agyd import linux
+from agyd.system import linux
 from tests.harness import finish, kill, until
 
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from agyctl.mcp.catalogue import TOOLS
-from agyd.agy import plugin
+from agyd.agents.agy import plugin
 from agyd.cli import parsing
 from tests.e2e.mcp_pipe import arguments_in
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agyd import linux
+from agyd.system import linux
 from tests.harness import until
 
 

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from agyd import linux
+from agyd.system import linux
 from tests.harness import finish, until
 
 

@@ -4,7 +4,7 @@ import os
 import socket
 from pathlib import Path
 
-from agyd import linux
+from agyd.system import linux
 from tests.harness import finish, kill, until
 from tests.interop.partners import json_lines, peer_cli, peer_inbox, peer_listener, records
 

@@ -2,7 +2,7 @@
 
 import re
 
-from agyd.agy.plugin import SERVER_IN_AGY
+from agyd.agents.agy.plugin import SERVER_IN_AGY
 from tests.engine import ScriptedModel, call, install
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agyd.agy import command, quota, stream
+from agyd.agents.agy import command, quota, stream
 from agyd.workers.journal import Kind, Record
 from agyd.workers.progress import Progress, judge, tokens_used
 from tests.harness import captures

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from agyctl import entry
 from agyd.cli.parsing import prepare
-from agyd.places import Places, shipped
+from agyd.core.places import Places, shipped
 from agyd.protocol import frames
 from agyd.protocol.errors import ProtocolError
 from agyd.protocol.frames import Do

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agyd import letters
+from agyd.core import letters
 from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.mentions import Member, mentions_in, pushes
 from agyd.protocol.mesh import Mail, Message

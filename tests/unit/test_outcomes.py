@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agyd.agy.failures import seconds_to_reset
-from agyd.bells import Bells
+from agyd.agents.agy.failures import seconds_to_reset
+from agyd.core.bells import Bells
 from agyd.ledger import as_json
 from agyd.protocol.workers import Reason
 from agyd.workers import journal

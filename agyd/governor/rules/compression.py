@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from agyd.agy import customisation, tools
+from agyd.agents.agy import customisation, tools
 from agyd.governor.case import Case, Finding
 from agyd.governor.shell.command import UNKNOWN, Command, Script
 

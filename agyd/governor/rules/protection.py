@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from agyd.agy import brain, tools
+from agyd.agents.agy import brain, tools
 from agyd.governor.case import Case, Finding
 from agyd.governor.files import GENERATED
 from agyd.governor.shell.effects import Changed, Shown

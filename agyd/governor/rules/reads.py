@@ -5,7 +5,7 @@ import shlex
 
 from msgspec.structs import replace
 
-from agyd.agy import brain, customisation, tools
+from agyd.agents.agy import brain, customisation, tools
 from agyd.governor.case import Case, Finding
 from agyd.governor.files import Contents
 from agyd.governor.rules.waiting import polled_tasks

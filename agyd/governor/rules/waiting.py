@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from agyd.agy import tools
+from agyd.agents.agy import tools
 from agyd.governor.case import Case, Finding
 from agyd.governor.shell import inline
 from agyd.governor.shell.command import Command, seconds

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from agyd.agy import tools
+from agyd.agents.agy import tools
 from agyd.governor.case import Case, Finding
 from agyd.governor.shell.command import Command, parse
 from agyd.governor.tables import word_set

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import islice, takewhile
 from typing import Literal
 
-from agyd.agy.customisation import matches
+from agyd.agents.agy.customisation import matches
 from agyd.governor.files import Files
 from agyd.governor.shell.command import UNKNOWN, Command, parse, resolve
 from agyd.governor.shell.words import MOST_WORDS

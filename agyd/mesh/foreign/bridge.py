@@ -11,9 +11,9 @@ from typing import TypeVar
 import anyio
 import anyio.abc
 
-from agyd.bells import Bell, Bells
-from agyd.calls import Call
-from agyd.folder_watch import ring_on_change
+from agyd.core.bells import Bell, Bells
+from agyd.core.calls import Call
+from agyd.core.folder_watch import ring_on_change
 from agyd.ledger import Ledger
 from agyd.mesh.direct import MESSAGES
 from agyd.mesh.directory import IDENTITIES

@@ -7,14 +7,14 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from agyd import linux
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Directory, Identity
 from agyd.mesh.foreign import names
 from agyd.mesh.foreign.registry import Entry, Record, Registry
 from agyd.mesh.post_office import PostOffice
 from agyd.protocol.base import is_safe_name
-from agyd.starter import answers
+from agyd.system import linux
+from agyd.system.sockets import answers
 
 Sessions = dict[linux.Process, Entry]
 

@@ -2,11 +2,12 @@
 
 import os
 
-from agyd import environment, letters, linux, programs
+from agyd.core import letters
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
 from agyd.mesh.doors import QUEUE, Closed, DoorFailed, Parcel
 from agyd.mesh.foreign.fronts import Fronts
+from agyd.system import environment, linux, programs
 from agyd.text import one_line
 
 _TIMEOUT = 10

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from agyd.places import home_of
+from agyd.core.places import home_of
 
 _USUAL_SOCKETS = Path("/tmp/cc-socks")
 

@@ -15,8 +15,7 @@ import anyio
 import anyio.abc
 import anyio.to_thread
 
-from agyd import sockets
-from agyd.bells import Bell, Bells
+from agyd.core.bells import Bell, Bells
 from agyd.ledger import Ledger, Reader
 from agyd.mesh.directory import IDENTITIES, Directory, Identity
 from agyd.mesh.foreign import folders, holders, names, registry
@@ -25,7 +24,8 @@ from agyd.mesh.foreign.folders import Folders
 from agyd.mesh.foreign.registry import Listing, Publication
 from agyd.protocol.base import USER
 from agyd.protocol.errors import StorageError
-from agyd.starter import answers
+from agyd.system import sockets
+from agyd.system.sockets import answers
 
 log = logging.getLogger(__name__)
 

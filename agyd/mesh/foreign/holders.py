@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from agyd import linux, sockets
+from agyd.system import linux, sockets
 
 _PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("holder_program.py"))]
 _PATIENCE = 10

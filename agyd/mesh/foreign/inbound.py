@@ -10,7 +10,6 @@ from contextlib import aclosing
 import anyio
 import msgspec
 
-from agyd import linux, sockets
 from agyd.ledger import Ledger
 from agyd.mesh.foreign import agent_peer, claude, lenient
 from agyd.mesh.foreign.census import Census
@@ -19,6 +18,7 @@ from agyd.mesh.service import Mesh
 from agyd.protocol.base import DAEMON
 from agyd.protocol.errors import StorageError
 from agyd.protocol.mesh import Message
+from agyd.system import linux, sockets
 from agyd.text import one_line
 
 log = logging.getLogger(__name__)

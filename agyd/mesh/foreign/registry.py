@@ -11,11 +11,12 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from agyd import __version__, linux
+from agyd import __version__
 from agyd.mesh.foreign import folders, lenient
 from agyd.mesh.foreign.folders import Folders
 from agyd.protocol.mesh import Kind
-from agyd.starter import answers
+from agyd.system import linux
+from agyd.system.sockets import answers
 
 _MAX_BYTES = 64 * 1024
 _AGENT_TYPES = {"worker": "AGY", "agy": "AGY", "codex": "CODEX"}

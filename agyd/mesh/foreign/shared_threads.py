@@ -17,8 +17,8 @@ import anyio
 import anyio.to_thread
 import msgspec
 
-from agyd import letters
-from agyd.bells import Bells
+from agyd.core import letters
+from agyd.core.bells import Bells
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
 from agyd.mesh.foreign import agent_peer, names

@@ -8,7 +8,6 @@ import anyio
 import anyio.to_thread
 import msgspec
 
-from agyd import linux, sockets
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
 from agyd.mesh.doors import SOCKET, Closed, DoorFailed, Parcel
@@ -19,6 +18,7 @@ from agyd.mesh.foreign.registry import Record
 from agyd.mesh.mailboxes import Mailboxes
 from agyd.protocol.base import DAEMON
 from agyd.protocol.mesh import Message
+from agyd.system import linux, sockets
 
 _TIMEOUT = 5
 

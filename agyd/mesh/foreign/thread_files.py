@@ -10,9 +10,9 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from agyd import linux
 from agyd.mesh.foreign import folders, lenient
 from agyd.mesh.mentions import Mentions
+from agyd.system import linux
 
 _LOCK_PATIENCE, _EMPTY_FOR = 0.5, 2
 _ACTIVE_FOR = 30

@@ -5,7 +5,7 @@ import sys
 import msgspec
 import pytest
 
-from agyd.agy.hooks import decode_payload
+from agyd.agents.agy.hooks import decode_payload
 from agyd.governor.judge import judge
 from agyd.governor.state import State
 from agyd.governor.verdict import Session

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agyd.agy import hooks, tools
+from agyd.agents.agy import hooks, tools
 from agyd.protocol.policy import GovernorSettings
 
 CAPTURES = os.environ.get("AGYD_CAPTURES")

@@ -3,8 +3,8 @@ import json
 import msgspec
 import pytest
 
-from agyd.agy.brain import folders_to_watch, task_has_ended
-from agyd.agy.hooks import decode_payload
+from agyd.agents.agy.brain import folders_to_watch, task_has_ended
+from agyd.agents.agy.hooks import decode_payload
 from agyd.governor import state
 from agyd.protocol.policy import GovernorSettings
 from tests.unit.governor.cases import CONVERSATION

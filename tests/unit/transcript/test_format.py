@@ -15,10 +15,10 @@ from agyctl.transcript.hints import tool_hint
 from agyctl.transcript.query import Query, query, telltales
 from agyctl.transcript.read import read, read_step
 from agyctl.transcript.render import render_detail, render_reading
-from agyd.agy.transcript import log
-from agyd.agy.transcript.outline import Outline, Skipped
-from agyd.agy.transcript.records import decode
-from agyd.agy.transcript.steps import step_of
+from agyd.agents.agy.transcript import log
+from agyd.agents.agy.transcript.outline import Outline, Skipped
+from agyd.agents.agy.transcript.records import decode
+from agyd.agents.agy.transcript.steps import step_of
 from agyd.protocol.errors import BadInput
 from agyd.text import printable
 from tests.unit.transcript.logs import call, line, message, prompt, record, reply, result, turns, write

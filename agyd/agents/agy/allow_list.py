@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from agyd.agy.customisation import parse_settings
-from agyd.agy.plugin import SERVER_IN_AGY
+from agyd.agents.agy.customisation import parse_settings
+from agyd.agents.agy.plugin import SERVER_IN_AGY
 
 _KEYS = ("permissions", "allow")
 _TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:[^"\\]|\\.)*+"|\S)', re.DOTALL)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import anyio
 
-from agyd import linux
-from agyd.bells import Bell
+from agyd.core.bells import Bell
+from agyd.system import linux
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import msgspec
 
 from agyd import __version__
-from agyd.agy import customisation, mcp
-from agyd.files import write_atomically
-from agyd.places import private_folder, shipped
+from agyd.agents.agy import customisation, mcp
+from agyd.core.places import private_folder, shipped
+from agyd.system.files import write_atomically
 
 PLUGIN_NAME = "agyd"
 SERVER_NAME = "team"

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from agyd.agy.transcript.records import FROM_HOOK, MESSAGE, PROMPT, RESPONSE, Record, arguments
+from agyd.agents.agy.transcript.records import FROM_HOOK, MESSAGE, PROMPT, RESPONSE, Record, arguments
 
 Role = Literal["user", "assistant", "tool", "subagent", "system", "checkpoint", "reminder"]
 

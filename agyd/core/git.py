@@ -10,8 +10,8 @@ from subprocess import CompletedProcess
 
 import msgspec
 
-from agyd import programs
 from agyd.protocol.errors import BadInput, Conflict
+from agyd.system import programs
 from agyd.text import one_line, plural
 
 MAX_CHANGED_FILES = 1000

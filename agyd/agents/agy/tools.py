@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from agyd.agy.hooks import Payload, ToolCall
+from agyd.agents.agy.hooks import Payload, ToolCall
 
 LONGEST_WAIT_MS = 10_000  # agy clamps WaitMsBeforeAsync to this.
 READ_CAP_LINES = 800  # agy cuts a read at these by itself.

@@ -6,14 +6,15 @@ import time
 import anyio
 from msgspec.structs import replace
 
-from agyd.bells import EVERYTHING, Bells
-from agyd.calls import Call
+from agyd.core.bells import EVERYTHING, Bells
+from agyd.core.calls import Call
 from agyd.governor.report import recent_decisions
 from agyd.ledger import Ledger
+from agyd.mesh.service import Mesh
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.workers import Reason, Turn, Worker
-from agyd.server.team import Team
-from agyd.workers.store import WorkerRow
+from agyd.workers.records import WorkerRow
+from agyd.workers.service import Workers
 
 _AT_MOST_EVERY = 0.2
 _LATEST = 30
@@ -21,10 +22,11 @@ _CHARACTERS = 2000
 
 
 class Overviews:
-    def __init__(self, ledger: Ledger, bells: Bells, team: Team) -> None:
+    def __init__(self, ledger: Ledger, bells: Bells, workers: Workers, mesh: Mesh) -> None:
         self._ledger = ledger
         self._bells = bells
-        self._team = team
+        self._workers = workers
+        self._mesh = mesh
 
     async def watch(self, request: WatchTeam, call: Call) -> None:
         sent = None
@@ -37,10 +39,10 @@ class Overviews:
                 await bell.wait(hold_ends - time.time())
 
     def _next_end_of_a_hold(self) -> float:
-        return min((hold.until or math.inf for hold in self._team.workers.store.holds(time.time())), default=math.inf)
+        return min((hold.until or math.inf for hold in self._workers.records.holds(time.time())), default=math.inf)
 
     def _overview(self, chosen: str | None) -> Overview:
-        mesh, workers = self._team.mesh, self._team.workers.store.workers()
+        mesh, workers = self._mesh, self._workers.records.workers()
         everyone = mesh.peers()
         return Overview(
             workers=[self._describe(worker, chosen) for worker in workers],
@@ -54,18 +56,18 @@ class Overviews:
         )
 
     def _describe(self, worker: WorkerRow, chosen: str | None) -> Worker:
-        described = self._team.workers.watching.describe(worker)
+        described = self._workers.watching.describe(worker)
         return described if worker.name == chosen else replace(described, draft="")
 
     def _failure(self, worker: WorkerRow) -> Reason | None:
-        turn = self._team.workers.store.turn_in_view(worker.id)
+        turn = self._workers.records.turn_in_view(worker.id)
         reason: Reason | None = self._ledger.value("SELECT reason FROM turns WHERE id = ?", turn)
         return reason
 
     def _turn(self, name: str) -> Turn | None:
-        store = self._team.workers.store
-        if not ((worker := store.named(name)) and (id := store.turn_in_view(worker.id))):
+        records = self._workers.records
+        if not ((worker := records.named(name)) and (id := records.turn_in_view(worker.id))):
             return None
-        turn = store.turn(id)
-        events = [replace(each, text=each.text[:_CHARACTERS]) for each in store.last_events_of_turn(id, _LATEST)]
+        turn = records.turn(id)
+        events = [replace(each, text=each.text[:_CHARACTERS]) for each in records.last_events_of_turn(id, _LATEST)]
         return replace(turn, prompt=turn.prompt[:_CHARACTERS], reply=turn.reply[:_CHARACTERS], events=events)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from agyd.agy.stream import DeniedAction, Result
+from agyd.agents.agy.stream import DeniedAction, Result
 from agyd.protocol.workers import Reason
 
 # The first match wins: a used-up quota is a 429 too.

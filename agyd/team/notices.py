@@ -2,8 +2,8 @@
 
 from agyd.protocol.workers import Turn
 from agyd.text import clip, duration, one_line
+from agyd.workers.records import WorkerRow
 from agyd.workers.shop import Ending
-from agyd.workers.store import WorkerRow
 
 _REPLY_BYTES = 600
 

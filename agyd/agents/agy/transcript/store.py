@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from agyd.agy.transcript.records import FULL_NAME, SHORT_NAME
+from agyd.agents.agy.transcript.records import FULL_NAME, SHORT_NAME
 
 DATA_FOLDERS = {"cli": "antigravity-cli", "app": "antigravity", "ide": "antigravity-ide"}
 

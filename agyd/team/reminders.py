@@ -9,12 +9,12 @@ import anyio
 import anyio.abc
 import anyio.to_thread
 
-from agyd.agy import brain
-from agyd.bells import Bell
-from agyd.folder_watch import ring_on_change
+from agyd.agents.agy import brain
+from agyd.core.bells import Bell
+from agyd.core.folder_watch import ring_on_change
 from agyd.mesh.service import Mesh
 from agyd.protocol.errors import StorageError
-from agyd.server import notices
+from agyd.team import notices
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from agyd import environment
 from agyd.protocol.base import Reply
+from agyd.system import environment
 
 
 @dataclasses.dataclass

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from agyd.agy.transcript.outline import Outline
-from agyd.agy.transcript.records import Record, decode
-from agyd.agy.transcript.steps import Step, step_of
+from agyd.agents.agy.transcript.outline import Outline
+from agyd.agents.agy.transcript.records import Record, decode
+from agyd.agents.agy.transcript.steps import Step, step_of
 from agyd.protocol.errors import BadInput, Conflict
 
 FIRST_WINDOW = 128 * 1024

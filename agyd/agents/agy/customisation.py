@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 import re2
 
-from agyd.agy.brain import data_folder
-from agyd.agy.reading import read_end
+from agyd.agents.agy.brain import data_folder
+from agyd.agents.agy.reading import read_end
 
 _SETTINGS_SIZE = 1 << 20
 # agy accepts comments and trailing commas. Strings are matched first so that they are kept whole.

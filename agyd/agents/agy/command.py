@@ -8,8 +8,8 @@ import shutil
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from agyd import programs
 from agyd.protocol.errors import BadInput
+from agyd.system import programs
 from agyd.text import one_line
 
 OLDEST_VERSION = "1.1.15"  # The first to read prompts from a stream.

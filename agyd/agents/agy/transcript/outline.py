@@ -11,7 +11,7 @@ from functools import partial
 
 import msgspec
 
-from agyd.agy.transcript.records import (
+from agyd.agents.agy.transcript.records import (
     FROM_HOOK,
     MESSAGE,
     PROMPT,

@@ -9,9 +9,9 @@ from typing import Literal
 
 import msgspec
 
-from agyd.agy.hooks import Payload
-from agyd.agy.reading import read_end
-from agyd.agy.tools import task_number
+from agyd.agents.agy.hooks import Payload
+from agyd.agents.agy.reading import read_end
+from agyd.agents.agy.tools import task_number
 
 SYSTEM = ".system_generated"
 _TRANSCRIPTS = ("transcript_full.jsonl", "transcript.jsonl")

@@ -65,5 +65,5 @@ def private_folder(path: Path) -> Path:
 
 def shipped(name: str) -> Path:
     """The `hooks` or `systemd` folder: package data in a wheel, and at the top of a checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     return package / "data" / name if (package / "data").is_dir() else package.parent / name

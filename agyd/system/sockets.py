@@ -2,10 +2,23 @@
 
 import logging
 import socket
+from pathlib import Path
 
 import anyio
 
 log = logging.getLogger(__name__)
+
+
+def answers(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(str(path))
+        except BlockingIOError:  # Its backlog is full.
+            return True
+        except OSError:
+            return False
+    return True
 
 
 async def accept(listener: socket.socket) -> socket.socket:

@@ -1,0 +1,1 @@
+"""Plumbing that knows agyd, and that every job shares."""

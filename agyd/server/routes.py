@@ -1,0 +1,55 @@
+"""Which handler answers each request."""
+
+from agyd.governor.report import Reports
+from agyd.mesh.foreign.bridge import Bridge
+from agyd.mesh.service import Mesh
+from agyd.protocol import daemon
+from agyd.protocol import governor as governor_wire
+from agyd.protocol import mesh as mesh_wire
+from agyd.protocol import workers as workers_wire
+from agyd.server.connection import Routes
+from agyd.team.overview import Overviews
+from agyd.team.prompts import Prompts
+from agyd.workers.service import Workers
+
+
+def routes_to(workers: Workers, mesh: Mesh, prompts: Prompts, reports: Reports, overviews: Overviews) -> Routes:
+    return {
+        daemon.WatchTeam: overviews.watch,
+        workers_wire.Launch: workers.launch,
+        workers_wire.Converse: prompts.converse,
+        workers_wire.WaitForTurn: workers.watching.wait_for_turn,
+        workers_wire.Status: workers.watching.status,
+        workers_wire.ListWorkers: workers.watching.list_workers,
+        workers_wire.ReadTurn: workers.watching.read_turn,
+        workers_wire.ReadEvents: workers.watching.read_events,
+        workers_wire.Interrupt: workers.interrupt,
+        workers_wire.Stop: workers.stop,
+        workers_wire.Handoff: workers.handoff,
+        workers_wire.Reclaim: workers.reclaim,
+        workers_wire.SetBudget: workers.set_budget,
+        workers_wire.ReadQuota: workers.read_quota,
+        mesh_wire.Listen: mesh.listen,
+        mesh_wire.ListPeers: mesh.list_peers,
+        mesh_wire.Prune: mesh.prune,
+        mesh_wire.Send: prompts.send,
+        mesh_wire.Wait: mesh.wait,
+        mesh_wire.Post: mesh.threads.post,
+        mesh_wire.ReadThread: mesh.threads.read,
+        mesh_wire.LeaveThread: mesh.threads.leave,
+        mesh_wire.Inbox: mesh.history.inbox,
+        mesh_wire.ClearInbox: mesh.history.clear,
+        mesh_wire.Logs: mesh.history.logs,
+        governor_wire.ReportGovernor: reports.report,
+        governor_wire.Explain: reports.explain,
+        governor_wire.ResetGovernor: reports.reset,
+    }
+
+
+def route_through(bridge: Bridge, routes: Routes) -> None:
+    """Other products' sessions are looked for before they are asked about, and are told of ours."""
+    routes[mesh_wire.Prune] = bridge.prune
+    for asks in (mesh_wire.ListPeers, mesh_wire.Send):
+        routes[asks] = bridge.informed(routes[asks])
+    for changes in (mesh_wire.Listen, workers_wire.Launch, workers_wire.Stop):
+        routes[changes] = bridge.publishing(routes[changes])

@@ -1,0 +1,52 @@
+"""What the mesh makes of a change in a worker: it is a peer, and its launcher hears of its turns."""
+
+import time
+
+from agyd.mesh.service import Mesh
+from agyd.protocol.errors import Conflict
+from agyd.system import linux
+from agyd.team import notices
+from agyd.team.door import door_name
+from agyd.workers.records import WorkerRow
+from agyd.workers.shop import Ending
+
+
+class MeshObserver:
+    """The workers' `Observer`."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+
+    def check_free(self, name: str, conversation: str | None) -> None:
+        if conversation and (holder := self._mesh.directory.in_conversation(conversation)) and holder.alive:
+            raise Conflict(f"that conversation is open in agy (pid {holder.pid}). Exit that agy first.")
+        if (holder := self._mesh.directory.named(name)) and holder.alive:
+            raise Conflict(f"the name {holder.name} is taken by a live session. Choose another.")
+
+    def worker_changed(self, worker: WorkerRow, keeper: linux.Process | None, busy: bool) -> None:
+        directory = self._mesh.directory
+        known = directory.named(worker.name)
+        headless = worker.state in ("active", "stopping")
+        if known and known.kind != "worker" and not headless:
+            directory.change(known, reserved=worker.state != "stopped")  # A person may have it open.
+            return
+        directory.put(
+            worker.name,
+            keeper if headless else None,
+            wanted=worker.name,
+            kind="worker" if headless else "agy",
+            cwd=worker.setup.cwd,
+            conversation=worker.conversation,
+            busy=busy and headless,
+            listened=True,
+            reserved=worker.state != "stopped",
+            registered_at=time.time(),
+        )
+        self._mesh.office.nudge(worker.name)
+
+    def turn_ended(self, worker: WorkerRow, ending: Ending) -> None:
+        if ending.turn.origin == "mail" and not ending.began:
+            self._mesh.office.mailboxes.give_back(worker.name, door_name(ending.turn.id))
+        for name in notices.who_hears_of(worker, ending):
+            self._mesh.direct.tell(name, notices.turn_ended(worker, ending.turn))
+        self._mesh.office.nudge(worker.name)
