@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from agyd.protocol.base import Number, Reply, Request, Seconds
-from agyd.protocol.workers import Turn
+from agyd.protocol.workers import LeftWorktree, Turn
 
 Priority = Literal["now", "next", "later"]
 Kind = Literal["worker", "agy", "claude", "codex", "agent-peer", "process"]
@@ -68,6 +68,7 @@ class Listening(Reply, frozen=True):
 class Pruned(Reply, frozen=True):
     removed: list[str]
     kept_for_mail: list[str]
+    worktrees: list[LeftWorktree] = []
 
 
 class Cleared(Reply, frozen=True):
@@ -90,7 +91,9 @@ class ListPeers(Request[Peers], frozen=True):
 
 
 class Prune(Request[Pruned], frozen=True):
-    pass
+    """Forget dead sessions with no unread mail, and clear the worktrees of stopped workers that hold nothing new."""
+
+    discard: bool = False  # Clear the worktrees that hold work too.
 
 
 class Send(Request[Receipt], frozen=True):

@@ -10,9 +10,10 @@ from agyd.protocol.policy import Profile
 DEFAULT_WAIT = 600.0
 
 Reason = Literal[
-    "agy_error",
+    "agy_error",  # Any other error of the agent's, whichever agent it is.
     "blocked",
     "budget_exceeded",
+    "cancelled",
     "conversation_lost",
     "crashed",
     "empty_reply",
@@ -24,7 +25,21 @@ Reason = Literal[
     "start_failed",
     "stopped",
     "timeout",
+    "wrong_folder",
 ]
+# Why a worker is not moving, or what a person should know of it first.
+Standing = Literal[
+    "asking",
+    "failed",
+    "handed_off",
+    "held",
+    "over_budget",
+    "quota",
+    "reboot",
+    "trouble",
+    "waiting_for_place",
+]
+MoveKind = Literal["fall_back", "roll_over"]
 EventType = Literal[
     "session_start",
     "user_prompt_submit",
@@ -39,6 +54,8 @@ EventType = Literal[
     "stop",
     "stop_failure",
     "session_end",
+    "fall_back",
+    "roll_over",
 ]
 
 
@@ -59,10 +76,22 @@ class Events(Reply, frozen=True):
     events: list[Event]
 
 
+class Move(msgspec.Struct, frozen=True):
+    """A worker has left one conversation for a new one."""
+
+    kind: MoveKind
+    at: float
+    turn: int | None
+    from_agent: str
+    to_agent: str
+    conversation_id: str | None  # The one that it left.
+    command: str | None  # Resumes that one.
+
+
 class Turn(Reply, frozen=True):
     id: int
     worker: str
-    origin: Literal["prompt", "mail"]
+    origin: Literal["prompt", "mail", "roll_over"]
     sender: str
     prompt: str
     state: Literal["queued", "running", "succeeded", "failed"]
@@ -77,6 +106,10 @@ class Turn(Reply, frozen=True):
     changed_files: list[str] | None = None  # None outside a git repository.
     shared_with: list[str] = []  # Other workers in the repository, who may have made those changes.
     events: list[Event] = []
+    more_after: int | None = None  # Later events were left out. `ReadTurn` with this as `after` gives the next.
+    agent: str = "agy"  # The one that ran it last.
+    conversation_id: str | None = None  # The one that it ended in.
+    moves: list[Move] = []
 
     @property
     def ended(self) -> bool:
@@ -91,6 +124,23 @@ class Turns(Reply, frozen=True):
     """In the order in which they ended; the unfinished come last."""
 
     turns: list[Turn]
+
+
+class Totals(msgspec.Struct, frozen=True):
+    turns: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    open: int = 0  # Queued or running.
+    tokens: int = 0
+    seconds: float = 0
+
+
+class History(Reply, frozen=True):
+    """Oldest first. Each turn has only the start of its prompt and reply, and no events."""
+
+    turns: list[Turn]
+    totals: Totals  # Of all that match, shown or not.
+    left_out: int = 0  # Older ones.
 
 
 class Worker(Reply, frozen=True):
@@ -111,7 +161,16 @@ class Worker(Reply, frozen=True):
     turn_started_at: float | None = None
     tool: str | None = None
     draft: str = ""  # The end of the text that is streaming now.
-    pid: int | None = None  # agy's, while it is warm.
+    pid: int | None = None  # The agent's, while it is warm.
+    standing: Standing | None = None  # `note` says it in words.
+    question: str = ""  # What it has asked the user, and has no answer to.
+    failure: Reason | None = None  # Of its latest turn, if that has failed.
+    held_until: float | None = None
+    agent: str = "agy"  # The one that it runs on now.
+    fall_backs: list[str] = []  # Those that it can still move on to.
+    context_tokens: int = 0  # The size of its latest model call, or 0 if that is not known.
+    roll_over: int | None = None
+    moves: list[Move] = []  # The latest few.
 
 
 class Workers(Reply, frozen=True):
@@ -119,18 +178,43 @@ class Workers(Reply, frozen=True):
 
 
 class Released(Reply, frozen=True):
-    """A conversation that no agy of ours has open any more."""
+    """A conversation that no process of ours has open any more."""
 
     name: str
     cwd: str
     conversation_id: str | None
     command: str | None  # Resumes it; None if no turn ever started.
     note: str = ""
+    agent: str = "agy"
+    moves: list[Move] = []  # Its earlier conversations.
+
+
+class Stopped(Reply, frozen=True):
+    workers: list[Released]
 
 
 class Interrupted(Reply, frozen=True):
     name: str
     turn: int | None  # None if no turn was running.
+
+
+class Cancelled(Reply, frozen=True):
+    name: str
+    turns: list[int]
+
+
+class Resumed(Reply, frozen=True):
+    names: list[str]  # Those that were held.
+    still_held: dict[str, str] = {}  # By name, what else keeps its queue waiting.
+
+
+class LeftWorktree(msgspec.Struct, frozen=True):
+    """The worktree of a worker that has been stopped."""
+
+    worker: str
+    path: str
+    removed: bool
+    note: str  # What became of it, or why it is kept.
 
 
 class QuotaBucket(msgspec.Struct, frozen=True):
@@ -153,6 +237,8 @@ class Quota(Reply, frozen=True):
 
 
 class Launch(Request[Worker], frozen=True):
+    """Create a worker that works in `cwd`. Its agent starts with the first turn."""
+
     name: str
     cwd: str = "."
     model: str | None = None
@@ -166,7 +252,13 @@ class Launch(Request[Worker], frozen=True):
     allow_benchmark_edits: bool = False
     worktree: bool = False
     budget: Number | None = None
-    agy_args: list[str] = []
+    agy_args: list[str] = []  # For the first agent's command line, whichever agent it is.
+    brief: str = ""  # Standing instructions, which go with the first prompt of each conversation.
+    base: str | None = None  # What the worktree starts from; by default HEAD.
+    setup: str | None = None  # A shell command, run in the new worktree.
+    on_failure: Literal["continue", "hold"] = "continue"
+    with_: str = "agy"  # An agent, or several as "agy,claude" to fall back on when quota runs out.
+    roll_over: Number | None = None  # The size of context, in tokens, at which it starts a new conversation.
 
 
 class Converse(Request[Turn], frozen=True):
@@ -180,6 +272,8 @@ class Converse(Request[Turn], frozen=True):
 
 
 class WaitForTurn(Request[Turns], frozen=True):
+    """Wait for each worker's latest prompted turn or, with `any`, for the first of them."""
+
     names: str | list[str]
     timeout: Seconds = DEFAULT_WAIT
     turn: Number | None = None
@@ -187,19 +281,35 @@ class WaitForTurn(Request[Turns], frozen=True):
 
 
 class Status(Request[Worker], frozen=True):
+    """Describe one worker. One that does not exist is `gone`."""
+
     name: str
 
 
 class ListWorkers(Request[Workers], frozen=True):
-    pass
+    """Describe every worker that has not been stopped."""
+
+
+class ListTurns(Request[History], frozen=True):
+    """The turns of one worker or of all, queued ones and those of stopped workers too."""
+
+    name: str | None = None
+    since: Seconds | None = None  # Only those that are open, or ended within this many seconds.
+    failed: bool = False
+    last: Number = 100  # At most 1,000 are given.
 
 
 class ReadTurn(Request[Turn], frozen=True):
+    """A turn with its events, by default the latest that was prompted. A long one comes in pages."""
+
     name: str
     turn: Number | None = None
+    after: Number = 0  # Only the events that follow the one with this id.
 
 
 class ReadEvents(Request[Events], frozen=True):
+    """A worker's events, in pages. With `follow` it goes on until the worker is stopped."""
+
     name: str
     last: Number | None = None
     event: EventType | None = None
@@ -207,25 +317,68 @@ class ReadEvents(Request[Events], frozen=True):
 
 
 class Interrupt(Request[Interrupted], frozen=True):
+    """End the running turn and its commands. With `turn`, end that one alone, running or queued."""
+
     name: str
+    turn: Number | None = None
+
+
+class Cancel(Request[Cancelled], frozen=True):
+    """Remove one queued turn or, with `all`, every queued turn. A running turn goes on."""
+
+    name: str
+    turn: Number | None = None
+    all: bool = False
+
+
+class Resume(Request[Resumed], frozen=True):
+    """Let a queue go on that a failure or a reboot has held: one worker's or, with no name, everyone's."""
+
+    name: str | None = None
 
 
 class Stop(Request[Released], frozen=True):
+    """End a worker and its queue. With `discard`, its worktree and branch go even if they hold work."""
+
     name: str
+    discard: bool = False
+
+
+class StopMany(Request[Stopped], frozen=True):
+    """Stop the named workers or, with `all`, every one."""
+
+    names: list[str] = []
+    all: bool = False
+    discard: bool = False
 
 
 class Handoff(Request[Released], frozen=True):
+    """End a worker's process, so that a person can open its conversation. Queued turns wait for `reclaim`."""
+
     name: str
 
 
 class Reclaim(Request[Worker], frozen=True):
+    """Take a worker back after a handoff."""
+
     name: str
 
 
+class RollOver(Request[Turn], frozen=True):
+    """Have a worker write a hand-over note, and go on from that in a new conversation. The reply is that turn."""
+
+    name: str
+    timeout: Seconds = DEFAULT_WAIT
+
+
 class SetBudget(Request[Worker], frozen=True):
+    """Set how many tokens a worker may use in all."""
+
     name: str
     tokens: Number  # 0 removes the budget.
 
 
 class ReadQuota(Request[Quota], frozen=True):
+    """What is left of agy's quota, and which turns wait for a reset. `release` lets those go on."""
+
     release: bool = False

@@ -198,6 +198,8 @@ _NEXT_STEPS: dict[Reason, str] = {
     "agy_error": "See `agyctl read-turn {name}`, then prompt again.",
     "blocked": "Allow the tool in agy's settings, or launch without --ask-permissions.",
     "budget_exceeded": "Raise the budget with `agyctl budget {name} TOKENS`, then prompt again.",
+    "cancelled": "It never ran. Send it again if it is still wanted.",
+    "wrong_folder": "",
     "conversation_lost": "Check the id and HOME, or start afresh: `agyctl stop {name}`, then launch it again.",
     "crashed": "Check the files with `agyctl read-turn {name}`, then prompt again.",
     "empty_reply": "See what it did with `agyctl read-turn {name}`, then ask for a summary.",
