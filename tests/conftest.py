@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -6,6 +8,11 @@ from tests.harness import World
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and not os.environ.get("AGYD_THOROUGH"):
+        pytest.skip("AGYD_THOROUGH is not set")
 
 
 @pytest.fixture
