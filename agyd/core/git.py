@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import stat
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,13 @@ from agyd.text import one_line, plural
 MAX_CHANGED_FILES = 1000
 # Past these, a file that was already modified is compared by its size and time, not its content.
 _HASH_FILES, _HASH_BYTES = 500, 4 * 1024 * 1024
-_REDIRECTING = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"}
+# What git exports to a hook or an alias to tie it to one repository, and what changes the meaning of a path.
+_REDIRECTING = re.compile(
+    r"""GIT_( DIR | COMMON_DIR | (IMPLICIT_)?WORK_TREE | INDEX_FILE | (INTERNAL_SUPER_)?PREFIX | NAMESPACE | CONFIG
+            | OBJECT_DIRECTORY | ALTERNATE_OBJECT_DIRECTORIES | QUARANTINE_PATH | GRAFT_FILE | SHALLOW_FILE
+            | NO_REPLACE_OBJECTS | REPLACE_REF_BASE | ATTR_SOURCE | REFLOG_ACTION | \w+_PATHSPECS )""",
+    re.VERBOSE,
+)
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
 
 
@@ -31,13 +38,24 @@ class Worktree(msgspec.Struct, frozen=True):
     repository: str
     path: str
     branch: str
+    base: str | None = None  # The commit that it started from.
 
 
-def _git(
-    folder: str, env: Mapping[str, str], *arguments: str, timeout: float = 30, umask: int = -1
+def without_redirection(env: Mapping[str, str]) -> dict[str, str]:
+    """An environment in which git works on the repository of the folder that it is run in."""
+    return {name: value for name, value in env.items() if not _REDIRECTING.fullmatch(name)}
+
+
+def run(
+    folder: str, env: Mapping[str, str], *arguments: str, timeout: float = 30, umask: int = -1, input: str = ""
 ) -> CompletedProcess[str]:
-    own = {name: value for name, value in env.items() if name not in _REDIRECTING}
-    return programs.run_blocking(["git", "--no-optional-locks", *arguments], own, timeout, folder, umask)
+    argv = ["git", "--no-optional-locks", *arguments]
+    return programs.run_blocking(argv, without_redirection(env), timeout, folder, umask, input)
+
+
+def current_branch(path: str, env: Mapping[str, str]) -> str | None:
+    """None if HEAD is detached."""
+    return run(path, env, "branch", "--show-current").stdout.strip() or None
 
 
 def root_of(folder: str) -> str | None:
@@ -46,7 +64,7 @@ def root_of(folder: str) -> str | None:
 
 def _status(root: str, env: Mapping[str, str]) -> tuple[str | None, list[str]] | None:
     flags = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all")
-    status = _git(root, env, "status", *flags)
+    status = run(root, env, "status", *flags)
     if status.returncode:
         return None
     head, paths = None, []
@@ -85,7 +103,7 @@ def changed_since(before: Snapshot, env: Mapping[str, str]) -> list[str] | None:
     head, paths = status
     if head and head != before.head:
         listing = ("diff-tree", before.head) if before.head else ("ls-tree",)
-        paths += _git(before.root, env, listing[0], "-r", "-z", "--name-only", *listing[1:], head).stdout.split("\0")
+        paths += run(before.root, env, listing[0], "-r", "-z", "--name-only", *listing[1:], head).stdout.split("\0")
     changed = {path for path in paths if path and path not in before.dirty}
     for path, fingerprint in before.dirty.items():
         if _fingerprint(Path(before.root, path), fingerprint.startswith("#"), env) != fingerprint:
@@ -97,11 +115,11 @@ def add_worktree(folder: str, path: Path, branch: str, env: Mapping[str, str], u
     root = root_of(folder)
     if root is None:
         raise BadInput(f"{folder} is not in a git repository. Run `git init` there, or leave out --worktree.")
-    if (head := _git(root, env, "rev-parse", "--verify", "HEAD")).returncode:
+    if (head := run(root, env, "rev-parse", "--verify", "HEAD")).returncode:
         raise BadInput(f"{root} has no commit to branch from ({one_line(head.stderr)}). Commit something first.")
-    if _git(root, env, "rev-parse", "--verify", "--quiet", f"refs/heads/{branch}").returncode == 0:
+    if run(root, env, "rev-parse", "--verify", "--quiet", f"refs/heads/{branch}").returncode == 0:
         raise Conflict(f"the branch {branch} exists in {root}. Merge and delete it, or choose another name.")
-    added = _git(root, env, "worktree", "add", "--quiet", "-b", branch, str(path), timeout=600, umask=umask)
+    added = run(root, env, "worktree", "add", "--quiet", "-b", branch, str(path), timeout=600, umask=umask)
     worktree = Worktree(root, str(path), branch)
     if added.returncode:
         discard_new_worktree(worktree, env)
@@ -113,8 +131,8 @@ def add_worktree(folder: str, path: Path, branch: str, env: Mapping[str, str], u
 
 def discard_new_worktree(worktree: Worktree, env: Mapping[str, str]) -> None:
     """Only for one in which no worker has run."""
-    _git(worktree.repository, env, "worktree", "remove", "--force", worktree.path)
-    _git(worktree.repository, env, "branch", "--delete", worktree.branch)
+    run(worktree.repository, env, "worktree", "remove", "--force", worktree.path)
+    run(worktree.repository, env, "branch", "--delete", worktree.branch)
 
 
 def retire_worktree(worktree: Worktree, guests: Sequence[str], env: Mapping[str, str]) -> str:
@@ -122,9 +140,9 @@ def retire_worktree(worktree: Worktree, guests: Sequence[str], env: Mapping[str,
     repository, path, branch = worktree.repository, worktree.path, worktree.branch
     if not os.path.isdir(path):
         return f"Its worktree is gone; the branch {branch} was left as it is."
-    status = _git(path, env, "status", "--porcelain", "--untracked-files=normal", "--ignored")
-    head = _git(path, env, "rev-parse", "HEAD").stdout.strip()
-    unmerged = _git(repository, env, "rev-list", "--count", head, branch, "--not", "HEAD", "--")
+    status = run(path, env, "status", "--porcelain", "--untracked-files=normal", "--ignored")
+    head = run(path, env, "rev-parse", "HEAD").stdout.strip()
+    unmerged = run(repository, env, "rev-list", "--count", head, branch, "--not", "HEAD", "--")
     entries = status.stdout.splitlines()
     ignored = sum(entry.startswith("!!") for entry in entries)
     counts = {
@@ -134,8 +152,8 @@ def retire_worktree(worktree: Worktree, guests: Sequence[str], env: Mapping[str,
     }
     found = [plural(count, what) for what, count in counts.items() if count]
     work = ", ".join(found + [f"{guest} works there" for guest in guests])
-    if work or status.returncode or unmerged.returncode or _git(repository, env, "worktree", "remove", path).returncode:
+    if work or status.returncode or unmerged.returncode or run(repository, env, "worktree", "remove", path).returncode:
         remove = shlex.join(["git", "-C", repository, "worktree", "remove", path])
         return f"Kept its work ({work or 'state unknown'}) in {path}, on branch {branch}. When done: {remove}"
-    _git(repository, env, "branch", "--delete", branch)
+    run(repository, env, "branch", "--delete", branch)
     return f"Removed its worktree and the branch {branch}, which held nothing new."

@@ -10,7 +10,7 @@ import anyio.to_thread
 
 
 def run_blocking(
-    argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str = "/", umask: int = -1
+    argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str = "/", umask: int = -1, input: str = ""
 ) -> subprocess.CompletedProcess[str]:
     """A program that cannot start, or that overruns, comes back as a failure with the cause in stderr."""
     try:
@@ -19,7 +19,7 @@ def run_blocking(
             cwd=cwd,
             env=env,
             umask=umask,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -30,7 +30,7 @@ def run_blocking(
         return subprocess.CompletedProcess(argv, 127, "", f"{error.filename or argv[0]}: {error.strerror}")
     with child:
         try:
-            out, err = child.communicate(timeout=timeout)
+            out, err = child.communicate(input, timeout=timeout)
         except subprocess.TimeoutExpired:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
