@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("thorough") and not os.environ.get("AGYD_THOROUGH"):
-        pytest.skip("AGYD_THOROUGH is not set")
+        pytest.skip("slow: set AGYD_THOROUGH=1 to run it")
 
 
 @pytest.fixture
