@@ -1,9 +1,11 @@
 """A conversation on disk: the counters that outlive a process, and its transcript."""
 
+import fcntl
 import json
 import os
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,14 @@ def choose_id(wanted: str, folder: Path) -> str:
     return str(uuid.uuid4())
 
 
+def announce_presence(conversation_id: str) -> None:
+    """Lock the conversation's file until this process ends. Like agy, go on if another has the lock."""
+    path = Path.home() / DATA / "presence" / f"{conversation_id}.lock"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(BlockingIOError):
+        fcntl.flock(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 class Conversation:
     def __init__(self, wanted_id: str) -> None:
         folder = Path.home() / DATA / "conversations"
@@ -44,10 +54,20 @@ class Conversation:
         if self.just_resumed:
             self._counts = json.loads(self._file.read_bytes())
         self.add()
+        announce_presence(self.id)
 
     @property
     def steps(self) -> int:
         return int(self._counts["steps"])
+
+    @property
+    def old_error(self) -> str:
+        """The model's latest failure, which agy reports again at the end of every later turn."""
+        return str(self._counts.get("error", ""))
+
+    def remember(self, error: str) -> None:
+        self._counts["error"] = error
+        self.add()
 
     def add(self, **amounts: int) -> None:
         for name, amount in amounts.items():

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from agyd.testing.turn import Turn
 
 ATTEMPTS = 9
+STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE"}
 
 
 class TurnOver(Exception):
@@ -21,17 +22,21 @@ class TurnOver(Exception):
 def act_out(turn: "Turn", kind: str, argument: str) -> None:
     match kind:
         case "quota":
-            exhausted(turn, f"Individual quota reached. Resets in {argument or '2h26m13s'}.")
+            refused(turn, 429, f"Individual quota reached. Resets in {argument or '2h26m13s'}.")
+        case "api-error":
+            code, _, message = argument.partition(" ")
+            refused(turn, int(code), message)
         case "credits":
-            exhausted(turn, "Your AI credits balance is too low to continue.")
+            refused(turn, 429, "Your AI credits balance is too low to continue.")
         case "rate-limit":
             retry(turn, ATTEMPTS)
-            exhausted(turn, "Resource has been exhausted (e.g. check quota).")
+            refused(turn, 429, "Resource has been exhausted (e.g. check quota).")
         case "retries":
             retry(turn, int(argument or 2))
         case "model-error":
             error = argument or "agent executor error: Error 500, Message: Internal error., Status: INTERNAL"
             warn(f"warning: {error}")
+            turn.conversation.remember(error)
             end(turn, status="ERROR", error=error, finished_reason="error")
         case "crash":
             warn("panic: runtime error: invalid memory address or nil pointer dereference")
@@ -73,18 +78,18 @@ def retry(turn: "Turn", attempts: int) -> None:
         turn.conversation.transcribe(index, "SYSTEM", "ERROR_MESSAGE", error="Error 429", error_code=429)
 
 
-def exhausted(turn: "Turn", message: str) -> NoReturn:
-    status = "RESOURCE_EXHAUSTED"
-    error = f"agent executor error: generating and executing: Error 429, Message: {message}, Status: {status}"
+def refused(turn: "Turn", code: int, message: str) -> NoReturn:
+    status = STATUSES.get(code, "UNKNOWN")
+    error = f"agent executor error: generating and executing: Error {code}, Message: {message}, Status: {status}"
+    turn.conversation.remember(error)
     turn.hooks.stop(0, error=error)
-    details = {"error_code": 429, "code_kind": "http", "retryable": True, "error_id": str(uuid.uuid4())}
+    details = {"error_code": code, "code_kind": "http", "retryable": code == 429, "error_id": str(uuid.uuid4())}
     give_up(turn, error, "error", status=status, **details)
 
 
 def time_out(turn: "Turn", limit: str) -> NoReturn:
     tasks = [{"id": task.id, "description": task.command} for task in turn.tools.unreported]
     turn.tools.kill_all()
-    turn.release_reply()
     warn(f"[agy] print timeout after {limit} with {len(tasks)} background task(s) still running")
     error = f"print timeout after {limit}; the response may be incomplete"
     details = {"retryable": False, "reason": "print_timeout", "tasks": tasks}

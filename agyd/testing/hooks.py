@@ -1,5 +1,6 @@
 """Find and run hooks.json commands, and read their answers as strictly as agy does."""
 
+import itertools
 import json
 import os
 import re
@@ -28,6 +29,7 @@ class Handler(NamedTuple):
     command: str
     timeout: int
     folder: Path
+    name: str
 
 
 class Verdict(NamedTuple):
@@ -44,6 +46,7 @@ class HookFailed(Exception):
 
 class Hooks:
     def __init__(self, conversation_id: str, workspaces: list[Path], model: str) -> None:
+        """The first of the workspaces is the working folder."""
         self.last_user_input = ""
         self.handlers = [handler for file in hook_files(workspaces) for handler in load(file)]
         self._conversation_id = conversation_id
@@ -53,7 +56,7 @@ class Hooks:
             "transcriptPath": str(transcript_path(conversation_id)),
             "artifactDirectoryPath": str(brain_folder(conversation_id)),
             "modelName": model,
-            "cwd": os.getcwd(),
+            "cwd": str(workspaces[0]),
         }
 
     def before_tool(self, call: Json, index: int) -> Verdict:
@@ -136,30 +139,47 @@ def hook_files(workspaces: list[Path]) -> Iterator[Path]:
                 yield from manifest.parent.glob("hooks.json")
 
 
+def listing(workspaces: list[Path]) -> list[Json]:
+    """What `/hooks` reports."""
+    return [
+        {
+            "name": name,
+            "enabled": True,
+            "source": str(file),
+            "actions": [
+                {"event": each.event, "type": "command", "command": each.command, "timeout_seconds": each.timeout}
+                for each in handlers
+            ],
+        }
+        for file in hook_files(workspaces)
+        for name, handlers in itertools.groupby(load(file), lambda handler: handler.name)
+    ]
+
+
 def load(file: Path) -> list[Handler]:
     """One invalid entry drops every hook in the file."""
     try:
         return [
             handler
-            for group in json.loads(file.read_text(encoding="utf-8")).values()
+            for name, group in json.loads(file.read_text(encoding="utf-8")).items()
             if group.get("enabled", True)
             for event in ANSWER_KEYS
             for entry in group.get(event, [])
-            for handler in _handlers(event, entry, file.parent)
+            for handler in _handlers(event, entry, file.parent, name)
         ]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, re.error) as error:
         log(f"cannot load {file}: {error!r}")
         return []
 
 
-def _handlers(event: str, entry: Json, folder: Path) -> Iterator[Handler]:
+def _handlers(event: str, entry: Json, folder: Path, name: str) -> Iterator[Handler]:
     matcher = entry.get("matcher") or "*"
     pattern = re.compile(".*" if matcher == "*" else matcher)
     for hook in entry["hooks"] if event.endswith("ToolUse") else [entry]:
         timeout = hook.get("timeout", 30)
         if hook.get("type", "command") != "command" or not isinstance(timeout, int):
             raise ValueError(f"invalid handler {hook}")
-        yield Handler(event, pattern, hook["command"], timeout, folder)
+        yield Handler(event, pattern, hook["command"], timeout, folder, name)
 
 
 def log(line: str) -> None:

@@ -39,16 +39,27 @@ class Output:
     def __init__(self, style: str) -> None:
         self.style = style
         self.conversation_id = ""
+        self._open_tools: set[int] = set()
+        self._held: list[Json] = []
 
     def init(self, conversation_id: str, **fields: Any) -> None:
         self.conversation_id = conversation_id
         self._stream({"event": "init", "conversation_id": conversation_id, "init": fields})
 
     def step(self, index: int, state: str, kind: str, **fields: Any) -> None:
+        """A step is held back for as long as an earlier tool's is open, as a background command's is."""
         update = {"conversation_id": self.conversation_id, "step_index": index, "state": state}
-        self._stream({"event": "step_update", "step_update": {**update, "step_type": kind, **fields}})
+        with signals.deferred():
+            self._held.append({**update, "step_type": kind, **fields})
+            if kind == "tool" and state == "ACTIVE":
+                self._open_tools.add(index)
+            else:
+                self._open_tools.discard(index)
+            self._release()
 
     def result(self, **fields: Any) -> None:
+        self._open_tools.clear()
+        self._release()
         blank = {"status": "SUCCESS", "response": "", "duration_seconds": 0, "num_turns": 0, "usage": usage()}
         result = {"conversation_id": self.conversation_id, **blank, **fields}
         self._stream({"event": "result", "result": result})
@@ -61,6 +72,11 @@ class Output:
         warn(f"error: {error}")
         self.result(status="ERROR", error=error, **fields)
         sys.exit(exit_code)
+
+    def _release(self) -> None:
+        self._held.sort(key=lambda update: update["step_index"])
+        while self._held and all(self._held[0]["step_index"] <= index for index in self._open_tools):
+            self._stream({"event": "step_update", "step_update": self._held.pop(0)})
 
     def _stream(self, event: Json) -> None:
         if self.style == "stream-json":

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from agyd.testing import signals
+from agyd.testing import signals, workspaces
 from agyd.testing.conversation import Conversation, timestamp
 from agyd.testing.flags import SWITCHES, VALUED, Flags, usage_error
-from agyd.testing.hooks import Hooks
+from agyd.testing.hooks import Hooks, listing
 from agyd.testing.output import TOOLS, Output, warn, write, write_json
 from agyd.testing.stand_in import AGENTAPI_ERROR, DATA, record
 from agyd.testing.tools import Tools
@@ -20,7 +20,7 @@ from agyd.testing.turn import Turn
 
 VERSION = "1.5.15"
 PROMPT_BYTES = 191_986
-HABITS = {"signed-out", "signed-out-once", "no-init", "init-after-input", "bad-settings", "version"}
+HABITS = {"signed-out", "signed-out-once", "no-init", "init-after-input", "bad-settings", "version", "saved-model"}
 BUILT_IN_COMMANDS = {"/model", "/effort", "/usage", "/help", "/clear", "/exit"}
 
 
@@ -63,20 +63,19 @@ def note_start(arguments: list[str]) -> None:
 def converse(flags: Flags, habits: dict[str, str]) -> None:
     output = Output(flags.output)
     start_up(flags, habits, output)
-    if flags.get("print") == "/usage" and "disable-slash-commands" not in flags:
-        report_quota(output)
+    if answer_command(flags, output):
         return
     conversation = Conversation(flags.get("conversation"))
-    folders = [Path.cwd(), *(Path(folder).absolute() for folder in flags.every("add-dir"))]
-    hooks = Hooks(conversation.id, list(dict.fromkeys(folders)), flags.get("model", "stand-in"))
-    tools = Tools(conversation)
+    folders = workspaces.in_order(flags)
+    hooks = Hooks(conversation.id, folders, flags.get("model") or habits.get("saved-model", "gemini-stand-in"))
+    tools = Tools(conversation, folders[0])
     lines: Iterable[bytes] = sys.stdin.buffer
     if "init-after-input" in habits:
         lines = itertools.chain([sys.stdin.buffer.readline()], lines)
     output.init(
         conversation.id,
         **{name: flags.get(name) for name in ("model", "agent") if name in flags},
-        cwd=os.getcwd(),
+        cwd=str(workspaces.launch_folder()),
         tools=TOOLS,
         permission_mode="always-proceed" if "dangerously-skip-permissions" in flags else "request-review",
     )
@@ -163,6 +162,20 @@ def as_the_model_gets_it(prompt: str) -> str:
     dropped = ("Cc", "Cf", "Co", "Cs")
     kept = "".join(c for c in prompt if c in "\t\n\v\f\r\x85" or unicodedata.category(c) not in dropped)
     return kept.encode()[:PROMPT_BYTES].decode(errors="ignore")
+
+
+def answer_command(flags: Flags, output: Output) -> bool:
+    """Answer a built-in command that needs no conversation, if that is what was asked."""
+    match "" if "disable-slash-commands" in flags else flags.get("print"):
+        case "/usage":
+            report_quota(output)
+        case "/hooks":
+            hooks = listing(workspaces.in_order(flags))
+            table = "".join(f"{hook['name']}\tenabled\n" for hook in hooks)
+            output.result(response=table, command={"name": "hooks", "data": {"hooks": hooks}})
+        case _:
+            return False
+    return True
 
 
 def report_quota(output: Output) -> None:

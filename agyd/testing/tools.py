@@ -20,7 +20,7 @@ READ_LINES = 800
 class Task:
     """A command, in a session of its own. It counts as a background task once it outlasts its wait."""
 
-    def __init__(self, conversation: Conversation, index: int, call: Json) -> None:
+    def __init__(self, conversation: Conversation, index: int, call: Json, folder: str) -> None:
         self.index, self.call = index, call
         self.id = f"{conversation.id}/task-{index}"
         self.command: str = call["args"]["CommandLine"]
@@ -36,8 +36,8 @@ class Task:
                 stdout=log,
                 stderr=log,
                 bufsize=0,
-                cwd=call["args"].get("Cwd") or None,
-                env={**os.environ, **command_variables(conversation.id)},
+                cwd=folder,
+                env={**os.environ, "PWD": folder, **command_variables(conversation.id)},
                 start_new_session=True,
             )
 
@@ -79,8 +79,8 @@ class Task:
 
 
 class Tools:
-    def __init__(self, conversation: Conversation) -> None:
-        self._conversation = conversation
+    def __init__(self, conversation: Conversation, folder: Path) -> None:
+        self._conversation, self._folder = conversation, folder
         self._tasks: dict[str, Task] = {}
         self.unreported: list[Task] = []
 
@@ -103,13 +103,17 @@ class Tools:
             case name:
                 return f"The stand-in does not carry out {name}."
 
+    def locate(self, path: str) -> str:
+        """A model names files in full, from the working folder that it was told."""
+        return os.path.normpath(self._folder / path)
+
     def kill_all(self) -> None:
         for task in self.unreported:
             task.kill()
 
     def _run(self, call: Json, index: int) -> str | Task:
         wait_ms = min(int(call["args"].get("WaitMsBeforeAsync", 0)), LONGEST_WAIT_MS)
-        task = Task(self._conversation, index, call)
+        task = Task(self._conversation, index, call, call["args"].get("Cwd") or str(self._folder))
         self.unreported.append(task)
         with suppress(subprocess.TimeoutExpired):
             task.process.wait(wait_ms / 1000)

@@ -35,7 +35,6 @@ class Turn:
         self._invocation = 0
         self._unread: list[str] = []  # Messages that the model meets at its next call.
         self._task_endings: list[str] = []
-        self._held_reply: Callable[[], None] | None = None
 
     def run(self, prompt: str) -> None:
         try:
@@ -51,7 +50,8 @@ class Turn:
         except ValueError as error:
             failures.give_up(self, f"the stand-in cannot follow its script: {error}", "error")
         else:
-            self.finish()
+            echo = self.conversation.old_error
+            self.finish(**{"status": "ERROR", "error": echo} if echo else {})
 
     def finish(self, **fields: Any) -> None:
         self.output.result(**{"response": self.response, **self.conversation.totals(), **fields})
@@ -64,11 +64,6 @@ class Turn:
     def give_answer(self) -> None:
         if not self._answered:
             self._say(self._answer)
-
-    def release_reply(self) -> None:
-        reply, self._held_reply = self._held_reply, None
-        if reply:
-            reply()
 
     def _begin(self, prompt: str) -> None:
         is_first = self.conversation.steps == 0
@@ -100,12 +95,10 @@ class Turn:
             elif not self._task_endings:
                 break
             self._answered = False
-        self.release_reply()
 
     def _call_model(self) -> bool:
         """Make one model call, and say whether the hooks allow another."""
         self._report_ended_tasks()
-        self.release_reply()
         while self._task_endings:
             self._system_message(self._task_endings.pop(0), source="SYSTEM")
         position = {"invocationNum": self._invocation, "initialNumSteps": self.conversation.steps}
@@ -129,9 +122,9 @@ class Turn:
             case "run":
                 self._use("run_command", {"CommandLine": step.argument, "WaitMsBeforeAsync": 5000})
             case "write":
-                self._use("write_file", {"Path": os.path.abspath(first), "Content": rest})
+                self._use("write_file", {"Path": self.tools.locate(first), "Content": rest})
             case "read":
-                self._use("read_file", {"Path": os.path.abspath(step.argument)})
+                self._use("read_file", {"Path": self.tools.locate(step.argument)})
             case "tool":
                 args = json.loads(rest or "{}")
                 if not isinstance(args, dict):
@@ -172,18 +165,11 @@ class Turn:
     def _say(self, text: str) -> None:
         self._answer, self._answered = text, True
         index, closing = self._plan_response(content=text)
-
-        def reply() -> None:
-            half = len(text) // 2
-            with signals.deferred():
-                self.output.step(index, "ACTIVE", "agent_response", text_delta=text[:half])
-                self.output.step(index, "DONE", "agent_response", text_delta=f"{text[half:]}\n", **closing)
-                self.response += f"{text}\n"
-
-        if self._awaited_tasks() and not self._plan:
-            self._held_reply = reply
-        else:
-            reply()
+        half = len(text) // 2
+        with signals.deferred():
+            self.output.step(index, "ACTIVE", "agent_response", text_delta=text[:half])
+            self.output.step(index, "DONE", "agent_response", text_delta=f"{text[half:]}\n", **closing)
+            self.response += f"{text}\n"
 
     # What the model is told
 
@@ -212,7 +198,6 @@ class Turn:
         self.conversation.transcribe(self.bare_step("user_input"), source, "USER_INPUT", content=content)
 
     def _system_message(self, text: str, preface: str = "", source: str = "SYSTEM_SDK") -> None:
-        self.release_reply()
         self._unread.append(text)
         index = self.bare_step("system_message")
         content = f"{SYSTEM_PREAMBLE}\n\n<SYSTEM_MESSAGE>\n{preface}{text}\n</SYSTEM_MESSAGE>"
@@ -282,7 +267,8 @@ class Turn:
             self.tools.unreported.remove(task)
             self._task_endings.append(task.post_message())
             self.hooks.after_tool(task.call, task.index, "")
-            self._show_tool(task.index, "DONE", task.call, output=task.result())
+            if task.holds_turn:  # A daemon's step never closes.
+                self._show_tool(task.index, "DONE", task.call, output=task.result())
 
     def _wait_until(self, done: Callable[[], bool]) -> None:
         while not done():

@@ -24,11 +24,14 @@ def install(folder: Path, model_url: str) -> Path:
 
 def main(model_url: str) -> None:
     from agyd.testing.flags import Flags
-    from agyd.testing.program import VERSION
+    from agyd.testing.output import Output
+    from agyd.testing.program import VERSION, answer_command
 
     flags = Flags(sys.argv[2:])
     if "version" in flags:
         print(VERSION)
+        return
+    if answer_command(flags, Output(flags.output)):
         return
     from tests.engine.front import serve  # The SDK takes a second to import.
 

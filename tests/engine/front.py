@@ -2,16 +2,17 @@
 
 import asyncio
 import json
-import os
 import signal
 import sys
 import time
 from pathlib import Path
 
 from google.antigravity import Agent, LocalOpenAIAgentConfig, types
+from google.antigravity.connections.local import local_connection_config
 from google.antigravity.hooks import policy
 
-from agyd.testing.conversation import choose_id
+from agyd.testing import workspaces
+from agyd.testing.conversation import announce_presence, choose_id
 from agyd.testing.flags import Flags
 from agyd.testing.hooks import Hooks
 from agyd.testing.output import Output, usage, warn
@@ -26,6 +27,7 @@ LONGEST_LINE = 2**22
 
 
 def serve(flags: Flags, model_url: str) -> int:
+    local_connection_config.normalize_workspace_path = str  # The SDK would resolve links, which agy does not.
     return asyncio.run(Front(flags).serve(model_url))
 
 
@@ -42,8 +44,9 @@ class Front:
     def __init__(self, flags: Flags):
         self.data = Path.home() / DATA
         self.id = choose_id(flags.get("conversation"), self.data / "conversations")
-        self.workspaces = list(dict.fromkeys([Path.cwd(), *map(Path, flags.every("add-dir"))]))
-        self.bridge = Bridge(Hooks(self.id, self.workspaces, "scripted"), self.id)
+        self.workspaces = workspaces.as_given(flags)  # The engine does its own sorting.
+        self.bridge = Bridge(Hooks(self.id, workspaces.in_order(flags), "gemini-scripted"), self.id)
+        announce_presence(self.id)
         self.output = Output("stream-json")
         self.started = time.monotonic()
         self.response = ""
@@ -57,7 +60,7 @@ class Front:
             port = polls.sockets[0].getsockname()[1]
             async with Agent(self.config(f"{model_url}/{port}")) as agent:
                 tools = [tool.value for tool in TOOLS]
-                self.output.init(self.id, cwd=os.getcwd(), tools=tools, permission_mode="always-proceed")
+                self.output.init(self.id, cwd=str(self.workspaces[0]), tools=tools, permission_mode="always-proceed")
                 return await self.converse_until(interrupt, agent.conversation)
 
     def config(self, base_url: str):

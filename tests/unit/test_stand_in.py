@@ -1,5 +1,6 @@
 """The stand-in behaves as agy does, seen from outside its process."""
 
+import fcntl
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from agyd.testing import stand_in
+from tests.harness import until
 
 STREAM = ["--input-format", "stream-json", "--output-format", "stream-json"]
 SKIP = "--dangerously-skip-permissions"
@@ -114,7 +116,7 @@ def test_a_background_task_holds_the_turn_and_then_wakes_the_model(agy):
 
 def test_a_task_can_be_polled_and_killed(agy):
     done = agy.ask(BACKGROUND + '\n!tool manage_task {"Action": "status"}\n!tool manage_task {"Action": "kill"}')
-    assert "Status: RUNNING" in done.tools[0]["output"]
+    assert "Status: RUNNING" in done.tools[1]["output"]
     assert done.result["status"] == "SUCCESS"
 
 
@@ -136,6 +138,7 @@ def test_an_interrupt_ends_the_process_with_an_error_result(agy):
     ("step", "exit_code", "status", "said"),
     [
         ("fail quota 1h2m", 3, "ERROR", "Resets in 1h2m."),
+        ("fail api-error 400 API key not valid", 3, "ERROR", "INVALID_ARGUMENT"),
         ("fail credits", 3, "ERROR", "credits balance"),
         ("fail rate-limit", 3, "ERROR", "AGY_ERROR"),
         ("fail retries", 0, "SUCCESS", "error_message"),
@@ -220,3 +223,41 @@ def test_the_quota_report_starts_no_conversation(agy):
     result = json.loads(agy.run("-p", "/usage", "--output-format", "json").stdout)
     assert result["conversation_id"] == ""
     assert [b["window"] for b in result["command"]["data"]["groups"][0]["buckets"]] == ["weekly", "5h"]
+
+
+def test_it_works_in_the_workspace_that_sorts_first_as_a_uri_with_links_unresolved(agy, tmp_path):
+    early, late = tmp_path / "über", tmp_path / "~late"
+    agy.hook("Stop", "cat > payload", early / ".agents")
+    late.symlink_to(early)
+    for added, expected in ((early, early), (late, agy.project)):
+        done = agy.ask(f"!run pwd\n!write {added.name} x", "--add-dir", added, AGYD_STAND_IN="saved-model=claude-x")
+        payload = json.loads((early / ".agents/payload").read_text())
+        assert (payload["cwd"], payload["modelName"]) == (str(expected), "claude-x")
+        assert str(expected) in done.tools[0]["output"] and (expected / added.name).exists()
+    (link := tmp_path / "!early").symlink_to(agy.project)
+    assert str(link) in agy.ask("!run pwd", "--add-dir", early, PWD=str(link)).tools[0]["output"]
+
+
+def test_a_model_error_is_repeated_beside_later_answers(agy):
+    failed = agy.ask("!fail quota").result
+    later = agy.ask("!say fine", "--conversation", failed["conversation_id"])
+    assert (later.result["status"], later.result["error"]) == ("ERROR", failed["error"])
+    assert (later.result["response"], later.stderr) == ("fine\n", "")
+
+
+def test_an_open_command_holds_back_later_steps_and_a_daemons_never_closes(agy):
+    with agy.started(BACKGROUND + "\n!run touch later\n!until never") as process:
+        until((agy.project / "later").exists)
+        [presence] = agy.home.rglob("presence/*.lock")
+        with presence.open() as lock, pytest.raises(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        process.kill()
+        assert "touch later" not in process.stdout.read()
+    done = agy.ask('!tool run_command {"CommandLine": "sleep 0.05", "IsDaemon": true}\n!sleep 0.2\n!say up')
+    assert (done.tools, done.steps[-1]["text_delta"]) == ([], "p\n")
+
+
+def test_the_hooks_that_were_loaded_are_listed(agy):
+    agy.hook("Stop", "true")
+    [hook] = json.loads(agy.run("-p", "/hooks", "--output-format", "json").stdout)["command"]["data"]["hooks"]
+    assert (hook["name"], [action["event"] for action in hook["actions"]]) == ("test", ["Stop"])
