@@ -1,11 +1,18 @@
-"""Showing other people's text safely and briefly."""
+"""Showing other people's text safely and briefly, and reading the quantities that people write."""
 
 import difflib
 import re
+import time
 from collections.abc import Iterable
 
 # Controls but tab and newline, Unicode's own line breaks, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_SPAN = re.compile(rf"{_NUMBER} ?(ms|s|m|h|d) ?")
+_DURATION = re.compile(rf"{_NUMBER}(e[+-]?\d\d?)?|(?:{_SPAN.pattern}){{1,5}}")
+_COUNT = re.compile(rf"{_NUMBER} ?([km]?)")
 
 
 def printable(text: str) -> str:
@@ -33,6 +40,34 @@ def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def clock(at: float) -> str:
+    """A local time, with as much of the date as tells it from today."""
+    is_today = time.localtime(at)[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M" if is_today else "%b %d %H:%M", time.localtime(at))
+
+
+def is_duration(text: str) -> bool:
+    return _DURATION.fullmatch(text.strip().lower()) is not None
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from `90`, `90s`, `5m`, `1h30m` or `2d`. Anything else is a ValueError."""
+    if not is_duration(text):
+        raise ValueError(f"{text[:40]!r} is not a duration. Write it as 90s, 5m, 2h or 1d.")
+    spans = _SPAN.findall(text.lower())
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in spans) if spans else float(text)
+
+
+def parse_count(text: str) -> int:
+    """A whole number, from `1500`, `500k` or `1.5M`. Anything else is a ValueError."""
+    if found := _COUNT.fullmatch(re.sub(r"(?<=\d)[,_](?=\d{3})", "", text.strip().lower())):
+        whole, _, fraction = found[1].partition(".")
+        count, rest = divmod(int(whole + fraction) * {"": 1, "k": 10**3, "m": 10**6}[found[2]], 10 ** len(fraction))
+        if not rest:
+            return int(count)
+    raise ValueError(f"{text[:40]!r} is not a count. Write it as 1500, 500k or 2M.")
 
 
 def did_you_mean(wanted: str, known: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ import typer
 
 from agyd.cli import show_mesh
 from agyd.cli.plan import File, Json, Plan, text_source
+from agyd.cli.quantities import count_option, duration_option
 from agyd.core import letters
 from agyd.protocol import mesh as wire
 from agyd.protocol.errors import BadInput, BadUsage
@@ -15,10 +16,10 @@ app = typer.Typer()
 command = functools.partial(app.command, rich_help_panel="Mesh")
 
 As = Annotated[str | None, typer.Option("--name", "--session", metavar="NAME", help="Act as this session.")]
-Timeout = Annotated[float, typer.Option(metavar="S", help="Give up after this many seconds; 0 for never.")]
+Timeout = Annotated[float, duration_option(help="Give up after this long; 0 for never.")]
 Force = Annotated[bool, typer.Option("--force", help="No effect; accepted for agent-peer's scripts.")]
 Everything = Annotated[bool, typer.Option("-a", "--all", help="The whole history.")]
-Limit = Annotated[int, typer.Option("-n", "--limit", metavar="N", min=0, help="Begin with the last N.")]
+Limit = Annotated[int, count_option("-n", "--limit", help="Begin with the last N.")]
 Query = Annotated[str | None, typer.Option("-q", "--query", "--grep", metavar="TEXT", help="Only with this text.")]
 Session = Annotated[str | None, typer.Option("-s", "--session", "--name", metavar="NAME", help="Only to or from.")]
 InThread = Annotated[str | None, typer.Option("--thread", metavar="ID", help="Only this thread.")]
@@ -49,9 +50,13 @@ def list_peers(
 
 
 @command()
-def prune(force: Force = False, json: Json = False) -> Plan:
-    """Forget the sessions that are dead and have no unread mail."""
-    return Plan(wire.Prune(), show_mesh.pruned, json)
+def prune(
+    discard: Annotated[bool, typer.Option("--discard", help="Also delete worktrees that hold unmerged work.")] = False,
+    force: Force = False,
+    json: Json = False,
+) -> Plan:
+    """Forget dead sessions with no unread mail, and clear the worktrees that stopped workers left."""
+    return Plan(wire.Prune(discard), show_mesh.pruned, json)
 
 
 @command()
@@ -63,7 +68,7 @@ def send(
     priority: Annotated[wire.Priority, typer.Option(help="`later` waits for the turn's end.")] = "next",
     reply_to: Annotated[int | None, typer.Option(metavar="ID", help="The message that this answers.")] = None,
     await_reply: Annotated[
-        float | None, typer.Option(metavar="[SECONDS]", help="Wait for the answer, and print it.")
+        float | None, duration_option(metavar="[TIME]", help="Wait for the answer, and print it.")
     ] = None,
     notify: Annotated[bool, typer.Option("--notify", help="Get a message when the worker's turn ends.")] = False,
     file: File = None,
@@ -94,7 +99,7 @@ def inbox(
     limit: Limit = 20,
     clear: Annotated[bool, typer.Option("--clear", help="Empty the caller's inbox, or NAME's.")] = False,
     id: Annotated[int | None, typer.Option("--id", metavar="ID", help="Print this one message.")] = None,
-    offset: Annotated[int, typer.Option(metavar="N", min=0, help="With --id, begin at this character.")] = 0,
+    offset: Annotated[int, count_option(help="With --id, begin at this character.")] = 0,
     json: Json = False,
 ) -> Plan:
     """Show mail, read or not, without taking it."""
@@ -110,7 +115,7 @@ def inbox(
 def thread(
     id: Annotated[str, typer.Argument(metavar="ID", help="The thread.")],
     name: As = None,
-    timeout: Annotated[float, typer.Option(metavar="S", help="Only peek; mentions are pushed afterwards.")] = 0,
+    timeout: Annotated[float, duration_option(help="Only peek; mentions are pushed afterwards.")] = 0,
     leave: Annotated[bool, typer.Option("--leave", help="Step out. Mentions are still pushed.")] = False,
     follow: Annotated[bool, typer.Option("--follow", help="Have every post pushed, until --leave.")] = False,
     mention_only: Annotated[bool, typer.Option("--mention-only", help="Return only for a mention.")] = False,

@@ -14,7 +14,7 @@ from agyd.cli.plan import TEXT_MARK, Plan, Screen
 from agyd.protocol.base import MAX_MESSAGE_BYTES, Reply, Request
 from agyd.protocol.errors import AgydError, BadInput, BadUsage
 from agyd.protocol.workers import Converse
-from agyd.text import printable
+from agyd.text import is_duration, printable
 
 _OPTION_WITH_VALUE = re.compile(r"--(file|sender|thread)=")
 
@@ -47,7 +47,7 @@ def prepare(argv: list[str]) -> list[str]:
         return argv
     prepared = []
     for argument, following in zip(before, [*before[1:], ""], strict=True):
-        if argument == "--await-reply" and not re.fullmatch(r"\d+\.?\d*|\.\d+", following):
+        if argument == "--await-reply" and not is_duration(following):
             argument += "=0"
         elif argument[:1] == "-" and re.search(r"\s", argument) and not _OPTION_WITH_VALUE.match(argument):
             argument = TEXT_MARK + argument
@@ -86,7 +86,7 @@ def with_text(plan: Plan, data: bytes) -> Plan:
         raise BadInput(f"{source} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
     if "\0" in text:
         raise BadInput(f"{source} holds NUL bytes, as binary and UTF-16 files do. Save it as UTF-8 text.")
-    return dataclasses.replace(plan, request=msgspec.structs.replace(plan.request, text=text))
+    return dataclasses.replace(plan, request=msgspec.structs.replace(plan.request, **{plan.text_field: text}))
 
 
 def for_screen(request: Request[Reply], screen: Screen) -> Request[Reply]:

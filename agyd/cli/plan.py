@@ -52,6 +52,7 @@ class Plan:
     json: bool = False
     show_interim: Show = _nothing
     text_from: str | None = None  # The file that holds the request's text, or "" for stdin.
+    text_field: str = "text"  # Where in the request it goes.
 
     def render(self, reply: Reply, screen: Screen, *, interim: bool) -> Shown:
         shown = (self.show_interim if interim else self.show)(reply, screen)

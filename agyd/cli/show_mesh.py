@@ -37,7 +37,11 @@ def peers(reply: Peers, screen: Screen) -> Shown:
 
 def pruned(reply: Pruned, screen: Screen) -> Shown:
     kept = f"Kept for their unread mail: {', '.join(reply.kept_for_mail)}" if reply.kept_for_mail else ""
-    return Shown(one_line(f"Pruned {', '.join(reply.removed)}", 4000) if reply.removed else "Nothing to prune", kept)
+    lines = [f"Pruned {', '.join(reply.removed)}"] * bool(reply.removed) + [
+        f"{'Removed' if each.removed else 'Kept'} the worktree of {each.worker}, {each.path}. {each.note}"
+        for each in reply.worktrees
+    ]
+    return Shown("\n".join(one_line(line, 4000) for line in lines) or "Nothing to prune", kept)
 
 
 def receipt(reply: Receipt, screen: Screen) -> Shown:

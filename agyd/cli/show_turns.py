@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from agyd.cli.plan import Screen, Shown, json_line
-from agyd.protocol.workers import Event, Events, Turn, Turns
+from agyd.protocol.workers import Event, Events, Move, Turn, Turns
 from agyd.text import duration, one_line, plural, printable
 
 FAILED, STILL_RUNNING = 3, 124
@@ -15,7 +15,7 @@ _FILES_SHOWN = 30
 def _how_to_go_on(turn: Turn) -> str:
     return (
         f"Wait for it with `agyctl wait-for-turn {turn.worker} --turn {turn.id}`, "
-        f"or end it with `agyctl interrupt {turn.worker}`."
+        f"or end it with `agyctl interrupt {turn.worker} --turn {turn.id}`."
     )
 
 
@@ -37,6 +37,19 @@ def outcome(turn: Turn) -> Shown:
 
 def answer(turn: Turn, screen: Screen) -> Shown:
     return outcome(turn)._replace(out=printable(turn.reply))
+
+
+def moved(move: Move) -> str:
+    return f"fell back from {move.from_agent} to {move.to_agent}" if move.kind == "fall_back" else "rolled over"
+
+
+def rolled_over(turn: Turn, screen: Screen) -> Shown:
+    shown = answer(turn, screen)
+    if not turn.ok:
+        return shown
+    if any(move.kind == "roll_over" for move in turn.moves):
+        return shown._replace(err=f"{turn.worker} goes on from that note in a new conversation.")
+    return shown._replace(err=f"{turn.worker} stays in its conversation. {one_line(turn.detail)}", code=FAILED)
 
 
 def summary(turn: Turn) -> str:

@@ -4,8 +4,8 @@ import shlex
 import time
 
 from agyd.cli.plan import Screen, Shown, table
-from agyd.protocol.workers import Interrupted, Quota, QuotaHold, Released, Worker, Workers
-from agyd.text import plural, printable
+from agyd.protocol.workers import Cancelled, Interrupted, Quota, QuotaHold, Released, Resumed, Stopped, Worker, Workers
+from agyd.text import one_line, plural, printable
 
 
 def tokens(worker: Worker) -> str:
@@ -44,6 +44,28 @@ def interrupted(reply: Interrupted, screen: Screen) -> Shown:
     return Shown(
         f"Interrupted {reply.name} turn {reply.turn}" if reply.turn else f"{reply.name} had no turn to interrupt"
     )
+
+
+def cancelled(reply: Cancelled, screen: Screen) -> Shown:
+    if not reply.turns:
+        return Shown(f"{reply.name} had no queued turn")
+    ids = one_line(", ".join(map(str, reply.turns)), 400)
+    return Shown(f"Cancelled {reply.name} turn{'s' * (len(reply.turns) > 1)} {ids}")
+
+
+def resumed(reply: Resumed, screen: Screen) -> Shown:
+    waiting = "\n".join(f"{name} still waits: {one_line(why, 400)}" for name, why in reply.still_held.items())
+    return Shown(f"Resumed {', '.join(reply.names)}" if reply.names else "Nothing to resume", waiting)
+
+
+def all_stopped(reply: Stopped, screen: Screen) -> Shown:
+    if not reply.workers:
+        return Shown(err="No workers to stop.")
+    lines = [f"{each.name}: {each.command}" for each in reply.workers if each.command]
+    said = f"Stopped {', '.join(each.name for each in reply.workers)}."
+    how = " Each command resumes that worker's conversation." if lines else ""
+    notes = [f"{each.name}: {printable(each.note)}" for each in reply.workers if each.note]
+    return Shown("\n".join(lines), "\n".join([said + how, *notes]))
 
 
 def stopped(reply: Released, screen: Screen) -> Shown:

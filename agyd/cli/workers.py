@@ -1,47 +1,69 @@
 """The commands for workers."""
 
 import functools
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from agyd.cli import show_turns, show_workers
+from agyd.cli import show_history, show_turns, show_workers
 from agyd.cli.plan import File, Json, Plan, text_source
+from agyd.cli.quantities import count_argument, count_option, duration_argument, duration_option
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import BadUsage
 from agyd.protocol.policy import Profile
+from agyd.text import is_duration, parse_duration
 
 app = typer.Typer()
 command = functools.partial(app.command, rich_help_panel="Workers")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The worker.")]
 TurnId = Annotated[int | None, typer.Option("--turn", metavar="ID", help="This turn, not the latest prompted.")]
-_WAIT_HELP = "Seconds to wait; 0 for no limit. When it runs out the turn goes on, and the exit code is 124."
+Everyone = Annotated[bool, typer.Option("--all", help="Every worker.")]
+_WAIT_HELP = "How long to wait; 0 for no limit. When it runs out the turn goes on, and the exit code is 124."
 
 
 @command()
 def launch(
     name: Annotated[str, typer.Argument(metavar="NAME", help="What to call it.")],
     cwd: Annotated[str, typer.Argument(metavar="CWD", help="The folder that it works in.")] = ".",
-    model: Annotated[str | None, typer.Option(help="A model id from `agy models`.")] = None,
+    with_: Annotated[
+        str,
+        typer.Option(
+            "--with", metavar="AGENT", help="agy, claude, codex or gemini. With a,b it moves to b when a has no quota."
+        ),
+    ] = "agy",
+    brief: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Standing instructions for each conversation; - for stdin.")
+    ] = None,
+    worktree: Annotated[bool, typer.Option("--worktree", help="Give it a git worktree and branch.")] = False,
+    base: Annotated[str | None, typer.Option(metavar="REF", help="Start the worktree here, not at HEAD.")] = None,
+    setup: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run this in the new worktree first.")] = None,
+    on_failure: Annotated[
+        Literal["continue", "hold"], typer.Option(help="With hold, the queue waits for `resume` after a failed turn.")
+    ] = "continue",
+    budget: Annotated[int | None, count_option(metavar="TOKENS", least=1, help="Halt it at this many.")] = None,
+    roll_over: Annotated[
+        int | None, count_option(metavar="TOKENS", help="Go on in a new conversation when its context is this large.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="A model id, such as one from `agy models`.")] = None,
     effort: Annotated[str | None, typer.Option(help="low, medium, high, xhigh or max.")] = None,
     agent: Annotated[str | None, typer.Option(help="One of agy's custom agents.")] = None,
     add_dir: Annotated[list[str] | None, typer.Option(metavar="DIR", help="Another workspace folder.")] = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Adopt this conversation.")] = None,
-    turn_timeout: Annotated[float | None, typer.Option(metavar="S", help="End longer turns; 0 for never.")] = None,
+    turn_timeout: Annotated[float | None, duration_option(help="End longer turns; 0 for never.")] = None,
     ask_permissions: Annotated[
-        bool, typer.Option("--ask-permissions", help="Let agy deny the tools that it would ask about.")
+        bool, typer.Option("--ask-permissions", help="Let the agent deny the tools that it would ask about.")
     ] = False,
     profile: Annotated[Profile | None, typer.Option(help="The governor's profile.")] = None,
     allow_benchmark_edits: Annotated[
         bool, typer.Option("--allow-benchmark-edits", help="Let it change benchmark and evaluation files.")
     ] = False,
-    worktree: Annotated[bool, typer.Option("--worktree", help="Give it a git worktree and branch.")] = False,
-    budget: Annotated[int | None, typer.Option(metavar="TOKENS", min=1, help="Halt it at this many.")] = None,
     agy_arg: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
     json: Json = False,
 ) -> Plan:
-    """Create a worker. Arguments after `--` go to agy."""
+    """Create a worker. Arguments after `--` go to its agent."""
+    if brief == "":
+        raise BadUsage("--brief names no file. Give its path, or `-` for stdin.")
     request = wire.Launch(
         name=name,
         cwd=cwd,
@@ -57,25 +79,29 @@ def launch(
         worktree=worktree,
         budget=budget,
         agy_args=agy_arg or [],
+        base=base,
+        setup=setup,
+        on_failure=on_failure,
+        with_=with_,
+        roll_over=roll_over,
     )
-    return Plan(request, show_workers.launched, json)
+    return Plan(request, show_workers.launched, json, text_from="" if brief == "-" else brief, text_field="brief")
 
 
 @command()
 def converse(
     name: Name,
     text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The prompt, or - for stdin.")] = None,
-    timeout: Annotated[float | None, typer.Argument(metavar="TIMEOUT", help=f"{_WAIT_HELP} Default: 600.")] = None,
+    timeout: Annotated[float | None, duration_argument("TIMEOUT", f"{_WAIT_HELP} Default: 10m.")] = None,
     with_turn: Annotated[bool, typer.Option("--with-turn", help="Print the whole turn as Markdown.")] = False,
     file: File = None,
     json: Json = False,
 ) -> Plan:
     """Prompt a worker, wait, and print its answer."""
     if file is not None and text is not None and timeout is None:
-        try:
-            timeout, text = float(text), None
-        except ValueError:
-            raise BadUsage("give the prompt once: as an argument or with --file.") from None
+        if not is_duration(text):
+            raise BadUsage("give the prompt once: as an argument or with --file.")
+        timeout, text = parse_duration(text), None
     prompt, source = text_source(text, file)
     request = wire.Converse(name, prompt, wire.DEFAULT_WAIT if timeout is None else timeout, with_turn)
     show = show_turns.whole_and_outcome if with_turn else show_turns.answer
@@ -85,7 +111,7 @@ def converse(
 @command()
 def wait_for_turn(
     names: Annotated[str, typer.Argument(metavar="NAME", help="A worker, or several as a,b,c.")],
-    timeout: Annotated[float, typer.Argument(metavar="TIMEOUT", help=_WAIT_HELP)] = wire.DEFAULT_WAIT,
+    timeout: Annotated[float, duration_argument("TIMEOUT", _WAIT_HELP)] = wire.DEFAULT_WAIT,
     turn: TurnId = None,
     first: Annotated[bool, typer.Option("--any", help="Wait for the first to end, not for all.")] = False,
     json: Json = False,
@@ -104,20 +130,33 @@ def status(name: Annotated[str | None, typer.Argument(metavar="NAME")] = None, j
 
 
 @command()
+def turns(
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this worker's.")] = None,
+    since: Annotated[float | None, duration_option(help="Only those that are open, or ended this recently.")] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only those that failed.")] = False,
+    last: Annotated[int, count_option(help="Show the last N, at most 1000.")] = 100,
+    json: Json = False,
+) -> Plan:
+    """List the turns, queued ones and those of stopped workers too, with totals."""
+    return Plan(wire.ListTurns(name, since, failed, last), show_history.listing, json)
+
+
+@command()
 def read_turn(
     name: Name,
     full: Annotated[bool, typer.Option("--full", help="Do not cut tool calls and their results.")] = False,
     turn: TurnId = None,
+    after: Annotated[int, typer.Option(metavar="ID", help="For a long turn: the steps after this event.")] = 0,
     json: Json = False,
 ) -> Plan:
     """Print a turn as Markdown: prompt, tool calls, answer and changed files."""
-    return Plan(wire.ReadTurn(name, turn), show_turns.whole_in_full if full else show_turns.whole, json)
+    return Plan(wire.ReadTurn(name, turn, after), show_turns.whole_in_full if full else show_turns.whole, json)
 
 
 @command()
 def read_events(
     name: Name,
-    last: Annotated[int | None, typer.Option(metavar="N", min=0, help="Begin with the last N.")] = None,
+    last: Annotated[int | None, count_option(help="Begin with the last N.")] = None,
     event: Annotated[wire.EventType | None, typer.Option("--type", help="Only this type.")] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Go on until the worker is stopped.")] = False,
     json: Annotated[bool, typer.Option("--json", help="No effect: the output is always JSON.")] = False,
@@ -127,20 +166,74 @@ def read_events(
 
 
 @command()
-def interrupt(name: Name, json: Json = False) -> Plan:
+def interrupt(
+    name: Name,
+    turn: Annotated[int | None, typer.Option(metavar="ID", help="End this turn alone, running or queued.")] = None,
+    json: Json = False,
+) -> Plan:
     """End the running turn and its commands. The worker and its queue stay."""
-    return Plan(wire.Interrupt(name), show_workers.interrupted, json)
+    return Plan(wire.Interrupt(name, turn), show_workers.interrupted, json)
 
 
 @command()
-def stop(name: Name, json: Json = False) -> Plan:
+def cancel(
+    name: Name,
+    turn: Annotated[int | None, typer.Argument(metavar="TURN", help="Its id, as `turns` shows it.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every turn in its queue.")] = False,
+    json: Json = False,
+) -> Plan:
+    """Remove queued turns. A running turn goes on."""
+    if (turn is not None) == everything:
+        raise BadUsage(f"give either a turn's id or --all. `agyctl turns {name}` lists them.")
+    return Plan(wire.Cancel(name, turn, everything), show_workers.cancelled, json)
+
+
+@command()
+def resume(
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The worker.")] = None,
+    everyone: Everyone = False,
+    json: Json = False,
+) -> Plan:
+    """Let a queue go on that a failure or a reboot has held."""
+    _one_or_all(name, everyone)
+    return Plan(wire.Resume(name), show_workers.resumed, json)
+
+
+@command()
+def stop(
+    names: Annotated[str | None, typer.Argument(metavar="NAME", help="A worker, or several as a,b,c.")] = None,
+    everyone: Everyone = False,
+    discard: Annotated[
+        bool, typer.Option("--discard", help="Delete its worktree and branch, even if they hold work.")
+    ] = False,
+    json: Json = False,
+) -> Plan:
     """End a worker, and print the command that resumes its conversation."""
-    return Plan(wire.Stop(name), show_workers.stopped, json)
+    _one_or_all(names, everyone)
+    if names is not None and "," not in names:
+        return Plan(wire.Stop(names, discard), show_workers.stopped, json)
+    several = [name for name in map(str.strip, (names or "").split(",")) if name]
+    return Plan(wire.StopMany(several, everyone, discard), show_workers.all_stopped, json)
+
+
+def _one_or_all(name: str | None, everyone: bool) -> None:
+    if (name is not None) == everyone:
+        raise BadUsage("give either a worker's name or --all. `agyctl status` lists them.")
+
+
+@command()
+def roll_over(
+    name: Name,
+    timeout: Annotated[float, duration_argument("TIMEOUT", _WAIT_HELP)] = wire.DEFAULT_WAIT,
+    json: Json = False,
+) -> Plan:
+    """Have a worker write a hand-over note, and go on from it in a new, small conversation."""
+    return Plan(wire.RollOver(name, timeout), show_turns.rolled_over, json, show_turns.progress)
 
 
 @command()
 def handoff(name: Name, json: Json = False) -> Plan:
-    """Let a person take over: print the command that opens the conversation in agy."""
+    """Let a person take over: print the command that opens the conversation."""
     return Plan(wire.Handoff(name), show_workers.handed_off, json)
 
 
@@ -153,7 +246,7 @@ def reclaim(name: Name, json: Json = False) -> Plan:
 @command()
 def budget(
     name: Name,
-    tokens: Annotated[int, typer.Argument(metavar="TOKENS", min=0, help="The new total; 0 for no budget.")],
+    tokens: Annotated[int, count_argument("TOKENS", "The new total; 0 for no budget.")],
     json: Json = False,
 ) -> Plan:
     """Change a worker's budget."""

@@ -1,13 +1,18 @@
 """The optional config.toml. docs/configuration.md explains each key."""
 
+import shlex
 import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import msgspec
+from msgspec import inspect
 
 from agyd.protocol.errors import BadInput
 from agyd.protocol.policy import GovernorSettings
+from agyd.text import did_you_mean, parse_count, parse_duration
+
+T = TypeVar("T")
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=365 * 86_400)]
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -37,19 +42,75 @@ class MeshSettings(_Table, frozen=True):
     missed_wake_after: Seconds = 20
 
 
+class AgentSettings(_Table, frozen=True):
+    command: Annotated[list[str], msgspec.Meta(min_length=1)]
+
+
 class Settings(_Table, frozen=True):
     retention_days: Count = 30
+    notify: str = ""
     workers: WorkerSettings = msgspec.field(default_factory=WorkerSettings)
     mesh: MeshSettings = msgspec.field(default_factory=MeshSettings)
     governor: GovernorSettings = msgspec.field(default_factory=GovernorSettings)
+    agents: dict[str, AgentSettings] = {}
+
+
+def convert_table(table: dict[str, Any], kind: type[T]) -> T:
+    """Check what a person wrote against `kind`. Its faults are ValueErrors that name the key.
+
+    Text stands for a float as a duration, for an int as a count, and for a list named `command` as a shell's words.
+    """
+    return msgspec.convert(_spelt_out(table, inspect.type_info(kind), ""), kind)
+
+
+def _spelt_out(value: Any, kind: inspect.Type, key: str) -> Any:
+    match kind, value:
+        case inspect.StructType(), dict():
+            fields = {field.encode_name: field.type for field in kind.fields}
+            return {name: _member(name, each, fields, key) for name, each in value.items()}
+        case inspect.DictType(key_type=inspect.LiteralType(values=names)), dict():
+            fields = dict.fromkeys(map(str, names), kind.value_type)
+            return {name: _member(name, each, fields, key) for name, each in value.items()}
+        case inspect.DictType(), dict():
+            return {name: _spelt_out(each, kind.value_type, f"{key}.{name}") for name, each in value.items()}
+        case inspect.ListType(), list():
+            return [_spelt_out(each, kind.item_type, f"{key}[{at}]") for at, each in enumerate(value)]
+        case inspect.UnionType(types=(only, inspect.NoneType())), _:
+            return _spelt_out(value, only, key)
+        case _, str():
+            try:
+                return _from_text(value, kind, key)
+            except ValueError as error:
+                raise ValueError(f"at `{key}`, {str(error).rstrip('.')}") from None
+    return value
+
+
+def _member(name: str, value: Any, fields: dict[str, inspect.Type], table: str) -> Any:
+    key = f"{table}.{name}" if table else name
+    if name not in fields:
+        offer = did_you_mean(name, fields) or f" The keys there are {', '.join(fields)}"
+        raise ValueError(f"there is no key `{key[:200]}`.{offer}")
+    return _spelt_out(value, fields[name], key)
+
+
+def _from_text(text: str, kind: inspect.Type, key: str) -> Any:
+    match kind:
+        case inspect.FloatType():
+            return parse_duration(text)
+        case inspect.IntType():
+            return parse_count(text)
+        case inspect.ListType() if key.endswith(".command"):
+            return shlex.split(text)
+    return text
 
 
 def load_settings(path: Path) -> Settings:
     try:
-        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Settings)
+        return convert_table(tomllib.loads(path.read_text("utf-8-sig")), Settings)
     except FileNotFoundError:
         return Settings()
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise BadInput(f"cannot use {path}: {error}. Correct the file or remove it.") from None
+    except (OSError, ValueError) as error:
+        stop = "" if str(error).endswith(("?", ".")) else "."
+        raise BadInput(f"cannot use {path}: {error}{stop} Correct the file or remove it.") from None

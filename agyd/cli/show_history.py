@@ -1,0 +1,37 @@
+"""The list of turns as text."""
+
+from agyd.cli.plan import Screen, Shown, table
+from agyd.cli.show_turns import moved
+from agyd.protocol.workers import History, Totals, Turn
+from agyd.text import clock, duration, one_line, plural
+
+
+def totals(all: Totals) -> str:
+    counts = {"succeeded": all.succeeded, "failed": all.failed, "queued or running": all.open}
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
+    return f"{plural(all.turns, 'turn')}: {outcomes}; {plural(all.tokens, 'token')} in {duration(all.seconds)}"
+
+
+def _row(turn: Turn) -> tuple[object, ...]:
+    moves = "".join(f"[{moved(move)}] " for move in turn.moves[-2:])
+    prompt = {"mail": f"(mail from {turn.sender})", "roll_over": "(hand-over note)"}.get(turn.origin, turn.prompt)
+    return (
+        turn.id,
+        turn.worker,
+        turn.agent,
+        clock(turn.started_at or turn.queued_at),
+        duration(turn.ended_at - turn.started_at) if turn.started_at and turn.ended_at else "-",
+        f"failed ({turn.reason})" if turn.reason else turn.state,
+        f"{turn.tokens:,}",
+        "-" if turn.changed_files is None else len(turn.changed_files),
+        moves + one_line(prompt, 60),
+    )
+
+
+def listing(reply: History, screen: Screen) -> Shown:
+    if not reply.totals.turns:
+        return Shown(err="No such turns.")
+    headings = ("TURN", "WORKER", "AGENT", "TIME", "TOOK", "OUTCOME", "TOKENS", "FILES", "PROMPT")
+    rows = table(headings, [_row(turn) for turn in reply.turns], screen)
+    rest = f"Not shown: {plural(reply.left_out, 'older turn')}. Raise --last, up to 1000, or name a worker."
+    return Shown(f"{rows}\n{totals(reply.totals)}", rest if reply.left_out else "")
