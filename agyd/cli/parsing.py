@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import io
+import itertools
 import re
 from typing import Any
 
@@ -10,7 +11,7 @@ import msgspec
 import typer
 
 from agyd.cli import governor, mesh, workers
-from agyd.cli.plan import TEXT_MARK, Plan, Screen
+from agyd.cli.plan import TEXT_MARK, Plan, Screen, Shown, json_line
 from agyd.protocol.base import MAX_MESSAGE_BYTES, Reply, Request
 from agyd.protocol.errors import AgydError, BadInput, BadUsage
 from agyd.protocol.workers import Converse
@@ -91,6 +92,14 @@ def with_text(plan: Plan, data: bytes) -> Plan:
 
 def for_screen(request: Request[Reply], screen: Screen) -> Request[Reply]:
     return msgspec.structs.replace(request, live=screen.shows_progress) if isinstance(request, Converse) else request
+
+
+def show_error(error: AgydError, argv: list[str]) -> Shown:
+    """It goes by the words alone, since the error may be that they cannot be parsed."""
+    wants_json = not {"--json", "--raw"}.isdisjoint(itertools.takewhile("--".__ne__, argv))
+    message = printable(str(error))
+    described = {"type": "error", "error": {"code": error.code, "message": message}}
+    return Shown(json_line(described) if wants_json else "", f"agyctl: {message}", error.exit_code)
 
 
 def error_line(error: AgydError) -> str:
