@@ -1,0 +1,153 @@
+"""Requests and replies about boards, which turn a plan into commits that have passed its gate."""
+
+from typing import Literal
+
+import msgspec
+
+from agyd.protocol.base import Reply, Request, Seconds
+
+TaskState = Literal["waiting", "working", "queued", "landing", "landed", "parked", "dropped"]
+# `held` is a stop that the board made itself, for a fault that is no task's. `run` takes up all of them.
+BoardState = Literal["running", "ended", "held", "stopped"]
+# Why a task is parked.
+Cause = Literal[
+    "attempts",
+    "budget",
+    "hold",
+    "interrupted",
+    "manual",
+    "no_change",
+    "protected",
+    "question",
+    "trouble",
+    "unreviewed",
+]
+
+
+class PlannedTask(msgspec.Struct, frozen=True):
+    id: str
+    title: str
+    wave: int  # From 1. A task waits only for tasks of earlier waves.
+    after: list[str]
+    check: str | None
+    manual: bool
+
+
+class PlanOutline(Reply, frozen=True):
+    """A plan that can be run. Its tasks are in the order in which they could start."""
+
+    name: str
+    gate: str | None
+    setup: str | None
+    workers: int
+    budget: int | None
+    tasks: list[PlannedTask]
+    warnings: list[str]
+
+
+class BoardTask(Reply, frozen=True):
+    id: str
+    title: str
+    state: TaskState
+    reason: str = ""  # Why it is in that state, in words.
+    cause: Cause | None = None
+    next_step: str = ""  # For one that needs a person.
+    after: list[str] = []
+    worker: str | None = None
+    worktree: str | None = None  # Where its work is, for as long as that is kept.
+    log: str | None = None  # The file with the whole output of the command that failed last.
+    commit: str | None = None
+    attempts: int = 0
+    tokens: int = 0
+    seconds: float = 0  # From its first start until it landed or was parked, or until now.
+    warnings: list[str] = []  # Flaky checks, and tests that it deleted or skipped.
+    report: str = ""  # What its author said last.
+
+
+class Board(Reply, frozen=True):
+    name: str
+    repository: str
+    plan: str
+    branch: str
+    state: BoardState
+    reason: str  # Why it is not moving, if no task says so.
+    moving: bool  # Whether anything more will happen without a person.
+    all_landed: bool
+    tasks: list[BoardTask]  # In the plan's order.
+    base: str  # The commit that it started from.
+    tokens: int = 0
+    budget: int | None = None
+    seconds: float = 0
+    warnings: list[str] = []
+
+
+class Boards(Reply, frozen=True):
+    """The one that was run last comes first."""
+
+    boards: list[Board]
+
+
+class CheckPlan(Request[PlanOutline], frozen=True):
+    """Read a plan without running it. The error names every mistake, with its line."""
+
+    plan: str  # The path of its file.
+    text: str | None = None  # Used in place of what the file holds.
+
+
+class RunBoard(Request[Board], frozen=True):
+    """Start a plan from HEAD, or go on with it, and wait until nothing can move or the time is up."""
+
+    plan: str  # The path of its file, whose stem names the board.
+    text: str | None = None  # Used in place of what the file holds.
+    detach: bool = False  # Do not wait.
+    timeout: Seconds = 0
+    fresh: bool = False  # Forget what an earlier board of this name has landed.
+
+
+class ReadBoard(Request[Board], frozen=True):
+    """A board's report: by default that of the one run last, in this repository if it has any."""
+
+    board: str | None = None
+    wait: bool = False  # Until nothing can move or the time is up.
+    timeout: Seconds = 0
+
+
+class ListBoards(Request[Boards], frozen=True):
+    """Describe every board."""
+
+
+class StopBoard(Request[Board], frozen=True):
+    """End a board's turns and checks, and keep its work. Running its plan again goes on."""
+
+    board: str | None = None
+
+
+class AnswerTask(Request[BoardTask], frozen=True):
+    """Send a parked task's author an answer or advice. For a manual task, say that it is done."""
+
+    task: str  # Its id, or BOARD/ID.
+    text: str
+
+
+class RetryTask(Request[BoardTask], frozen=True):
+    """Give a parked or dropped task a new set of attempts."""
+
+    task: str
+
+
+class ApproveTask(Request[BoardTask], frozen=True):
+    """Queue a parked task's worktree as it stands, despite `protect`, `hold` and `review`. It must pass the gate."""
+
+    task: str
+
+
+class DropTask(Request[BoardTask], frozen=True):
+    """Give up a task that has not landed. Its work is kept, and its dependents wait."""
+
+    task: str
+
+
+class RevertTask(Request[BoardTask], frozen=True):
+    """Undo a landed task with a commit that must pass the gate, and wait. It is `dropped` if that commit landed."""
+
+    task: str
