@@ -1,11 +1,18 @@
 """The half of agyctl that runs in the user's own process: help, completion, and the local commands."""
 
+import gc
+
+gc.disable()  # Until everything is loaded: searching it for garbage took two fifths of the start.
+
+import contextlib
 import sys
 from typing import Annotated
 
 import typer
+from typer._click.exceptions import NoArgsIsHelpError
 
 from agyctl import daemon, entry
+from agyctl.help import with_our_help
 from agyctl.install import commands as install
 from agyctl.mcp import commands as mcp
 from agyctl.screens import commands as screens
@@ -13,7 +20,7 @@ from agyctl.transcript import commands as transcript
 from agyd import __version__
 from agyd.cli import parsing
 from agyd.cli.plan import Plan
-from agyd.protocol.errors import AgydError, ProtocolError
+from agyd.protocol.errors import AgydError, BadUsage, ProtocolError
 
 app = parsing.build_app(
     no_args_is_help=True,
@@ -21,8 +28,8 @@ app = parsing.build_app(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(screens.app)
-app.add_typer(transcript.app, name="transcript", rich_help_panel="More")
-app.add_typer(daemon.app, name="daemon", rich_help_panel="More")
+app.add_typer(transcript.app, name="transcript")
+app.add_typer(daemon.app, name="daemon")
 app.add_typer(mcp.app)
 app.add_typer(install.app)
 
@@ -37,10 +44,10 @@ def _print_version(wanted: bool) -> None:
 def agyctl(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Run a team of Antigravity (agy) agents. Try `agyctl demo`."""
+    """Run a team of coding agents: agy, Claude Code, Codex and others. Try `agyctl demo`."""
 
 
-@app.command(rich_help_panel="More")
+@app.command()
 def demo(real: Annotated[bool, typer.Option("--real", help="Use agy itself, not a stand-in.")] = False) -> None:
     """Take a tour, in a throwaway state folder."""
     from agyctl.demo import tour
@@ -49,7 +56,8 @@ def demo(real: Annotated[bool, typer.Option("--real", help="Use agy itself, not 
 
 
 def run(argv: list[str]) -> int:
-    match app(parsing.prepare(argv), prog_name="agyctl", standalone_mode=False):
+    command = with_our_help(typer.main.get_command(app))
+    match command(parsing.prepare(argv), prog_name="agyctl", standalone_mode=False):
         case Plan():
             if (code := entry.run(argv, [sys.executable, "-E", "-P", "-m", "agyd", "--background"])) is None:
                 raise ProtocolError("the running daemon does not know this command. Run `agyctl daemon restart`.")
@@ -61,14 +69,29 @@ def run(argv: list[str]) -> int:
     return 0
 
 
+def _print_json(text: str) -> None:
+    if text:
+        with contextlib.suppress(OSError):  # The line on stderr has said it already.
+            print(text, flush=True)
+
+
 def main() -> None:
+    gc.freeze()
+    gc.enable()
+    argv = sys.argv[1:]
     try:
-        sys.exit(run(sys.argv[1:]))
+        sys.exit(run(argv))
     except AgydError as error:
-        sys.stderr.write(parsing.error_line(error))
+        shown = parsing.show_error(error, argv)
+        sys.stderr.write(f"{shown.err}\n")
+        _print_json(shown.out)
+        sys.exit(shown.code)
+    except NoArgsIsHelpError as error:
+        print(error.message)
         sys.exit(error.exit_code)
     except typer.TyperException as error:
         error.show()  # type: ignore[attr-defined]
+        _print_json(parsing.show_error(BadUsage(error.format_message()), argv).out)
         sys.exit(error.exit_code)
     except typer.Abort:
         sys.exit(130)

@@ -9,7 +9,7 @@ from agyd.agents.agy.mcp import PAGE_BYTES
 app = typer.Typer()
 
 
-@app.command(rich_help_panel="More")
+@app.command()
 def mcp(
     page_bytes: Annotated[int, typer.Option(metavar="N", min=2000, help="The size of one result.")] = PAGE_BYTES,
 ) -> None:

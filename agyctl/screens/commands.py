@@ -18,7 +18,7 @@ def _require_terminal(command: str, instead: str) -> None:
         raise BadInput(f"`{command}` needs a terminal. In a script, use {instead}.")
 
 
-@app.command(rich_help_panel="Workers")
+@app.command()
 def top() -> None:
     """Watch the whole team live, and prompt, interrupt or stop its workers."""
     _require_terminal("top", "`agyctl status` or `agyctl watch`")
@@ -34,7 +34,7 @@ def top() -> None:
     sys.exit(screen.return_code)
 
 
-@app.command(rich_help_panel="Mesh")
+@app.command()
 def join(
     id: Annotated[str, typer.Argument(metavar="ID", help="The thread.")],
     name: Annotated[str | None, typer.Option(help="The name to go by. Default: user.")] = None,

@@ -13,7 +13,6 @@ from agyd.protocol import mesh as wire
 from agyd.protocol.errors import BadInput, BadUsage
 
 app = typer.Typer()
-command = functools.partial(app.command, rich_help_panel="Mesh")
 
 As = Annotated[str | None, typer.Option("--name", "--session", metavar="NAME", help="Act as this session.")]
 Timeout = Annotated[float, duration_option(help="Give up after this long; 0 for never.")]
@@ -28,7 +27,7 @@ Raw = Annotated[bool, typer.Option("--json", "--raw", help="Print JSON lines.")]
 NoColor = Annotated[bool, typer.Option("--no-color", help="No colour, even on a terminal.")]
 
 
-@command()
+@app.command()
 def listen(
     name: Annotated[str | None, typer.Option(help="The name to go by.")] = None,
     cwd: Annotated[str | None, typer.Option(metavar="DIR", help="The folder to show in `list`.")] = None,
@@ -40,7 +39,7 @@ def listen(
     return Plan(wire.Listen(name, cwd, codex_thread), show_mesh.listening, json)
 
 
-@command("list")
+@app.command("list")
 def list_peers(
     cwd: Annotated[str | None, typer.Option(metavar="SUBSTRING", help="Only in folders with this.")] = None,
     json: Json = False,
@@ -49,7 +48,7 @@ def list_peers(
     return Plan(wire.ListPeers(cwd), show_mesh.peers, json)
 
 
-@command()
+@app.command()
 def prune(
     discard: Annotated[bool, typer.Option("--discard", help="Also delete worktrees that hold unmerged work.")] = False,
     force: Force = False,
@@ -59,7 +58,7 @@ def prune(
     return Plan(wire.Prune(discard), show_mesh.pruned, json)
 
 
-@command()
+@app.command()
 def send(
     to: Annotated[str | None, typer.Argument(metavar="NAME", help="A worker, a peer or a pid.")] = None,
     text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The text, or - for stdin.")] = None,
@@ -87,13 +86,13 @@ def send(
     return Plan(request, show_mesh.receipt, json, show_mesh.awaiting, source)
 
 
-@command()
+@app.command()
 def wait(name: As = None, timeout: Timeout = 0, json: Json = False) -> Plan:
     """Print the unread mail, or block until there is some."""
     return Plan(wire.Wait(name, timeout, fit=0 if json else letters.ROOM), show_mesh.mail, json)
 
 
-@command()
+@app.command()
 def inbox(
     name: Annotated[str | None, typer.Option("--name", "--session", metavar="NAME", help="Only its mail.")] = None,
     limit: Limit = 20,
@@ -111,7 +110,7 @@ def inbox(
     return Plan(wire.Inbox(name, limit, id), show, json)
 
 
-@command()
+@app.command()
 def thread(
     id: Annotated[str, typer.Argument(metavar="ID", help="The thread.")],
     name: As = None,
@@ -136,8 +135,8 @@ def thread(
     return Plan(request, functools.partial(show_mesh.posts, id), json)
 
 
-@command()
-@command("log", hidden=True)
+@app.command()
+@app.command("log", hidden=True)
 def logs(
     limit: Limit = 20,
     everything: Everything = False,
@@ -154,7 +153,7 @@ def logs(
     return Plan(wire.Logs(None if everything else limit, query, session, thread, follow), show)
 
 
-@command()
+@app.command()
 def watch(
     limit: Limit = 10,
     everything: Everything = False,

@@ -25,7 +25,7 @@ def build_app(**settings: Any) -> typer.Typer:
     app = typer.Typer(**settings)
     app.add_typer(workers.app)
     app.add_typer(mesh.app)
-    app.add_typer(governor.app, name="governor", rich_help_panel="More")
+    app.add_typer(governor.app, name="governor")
     return app
 
 

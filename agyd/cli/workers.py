@@ -1,6 +1,5 @@
 """The commands for workers."""
 
-import functools
 from typing import Annotated, Literal
 
 import typer
@@ -14,7 +13,6 @@ from agyd.protocol.policy import Profile
 from agyd.text import is_duration, parse_duration
 
 app = typer.Typer()
-command = functools.partial(app.command, rich_help_panel="Workers")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The worker.")]
 TurnId = Annotated[int | None, typer.Option("--turn", metavar="ID", help="This turn, not the latest prompted.")]
@@ -22,7 +20,7 @@ Everyone = Annotated[bool, typer.Option("--all", help="Every worker.")]
 _WAIT_HELP = "How long to wait; 0 for no limit. When it runs out the turn goes on, and the exit code is 124."
 
 
-@command()
+@app.command()
 def launch(
     name: Annotated[str, typer.Argument(metavar="NAME", help="What to call it.")],
     cwd: Annotated[str, typer.Argument(metavar="CWD", help="The folder that it works in.")] = ".",
@@ -88,7 +86,7 @@ def launch(
     return Plan(request, show_workers.launched, json, text_from="" if brief == "-" else brief, text_field="brief")
 
 
-@command()
+@app.command()
 def converse(
     name: Name,
     text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The prompt, or - for stdin.")] = None,
@@ -108,7 +106,7 @@ def converse(
     return Plan(request, show, json, show_turns.progress, source)
 
 
-@command()
+@app.command()
 def wait_for_turn(
     names: Annotated[str, typer.Argument(metavar="NAME", help="A worker, or several as a,b,c.")],
     timeout: Annotated[float, duration_argument("TIMEOUT", _WAIT_HELP)] = wire.DEFAULT_WAIT,
@@ -121,7 +119,7 @@ def wait_for_turn(
     return Plan(wire.WaitForTurn(names, timeout, turn, first), show, json, show_turns.progress)
 
 
-@command()
+@app.command()
 def status(name: Annotated[str | None, typer.Argument(metavar="NAME")] = None, json: Json = False) -> Plan:
     """Print idle, working or gone; or, with no name, a table of all workers."""
     if name is None:
@@ -129,7 +127,7 @@ def status(name: Annotated[str | None, typer.Argument(metavar="NAME")] = None, j
     return Plan(wire.Status(name), show_workers.state, json)
 
 
-@command()
+@app.command()
 def turns(
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this worker's.")] = None,
     since: Annotated[float | None, duration_option(help="Only those that are open, or ended this recently.")] = None,
@@ -141,7 +139,7 @@ def turns(
     return Plan(wire.ListTurns(name, since, failed, last), show_history.listing, json)
 
 
-@command()
+@app.command()
 def read_turn(
     name: Name,
     full: Annotated[bool, typer.Option("--full", help="Do not cut tool calls and their results.")] = False,
@@ -153,7 +151,7 @@ def read_turn(
     return Plan(wire.ReadTurn(name, turn, after), show_turns.whole_in_full if full else show_turns.whole, json)
 
 
-@command()
+@app.command()
 def read_events(
     name: Name,
     last: Annotated[int | None, count_option(help="Begin with the last N.")] = None,
@@ -165,7 +163,7 @@ def read_events(
     return Plan(wire.ReadEvents(name, last, event, follow), show_turns.event_lines)
 
 
-@command()
+@app.command()
 def interrupt(
     name: Name,
     turn: Annotated[int | None, typer.Option(metavar="ID", help="End this turn alone, running or queued.")] = None,
@@ -175,7 +173,7 @@ def interrupt(
     return Plan(wire.Interrupt(name, turn), show_workers.interrupted, json)
 
 
-@command()
+@app.command()
 def cancel(
     name: Name,
     turn: Annotated[int | None, typer.Argument(metavar="TURN", help="Its id, as `turns` shows it.")] = None,
@@ -188,7 +186,7 @@ def cancel(
     return Plan(wire.Cancel(name, turn, everything), show_workers.cancelled, json)
 
 
-@command()
+@app.command()
 def resume(
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="The worker.")] = None,
     everyone: Everyone = False,
@@ -199,7 +197,7 @@ def resume(
     return Plan(wire.Resume(name), show_workers.resumed, json)
 
 
-@command()
+@app.command()
 def stop(
     names: Annotated[str | None, typer.Argument(metavar="NAME", help="A worker, or several as a,b,c.")] = None,
     everyone: Everyone = False,
@@ -221,7 +219,7 @@ def _one_or_all(name: str | None, everyone: bool) -> None:
         raise BadUsage("give either a worker's name or --all. `agyctl status` lists them.")
 
 
-@command()
+@app.command()
 def roll_over(
     name: Name,
     timeout: Annotated[float, duration_argument("TIMEOUT", _WAIT_HELP)] = wire.DEFAULT_WAIT,
@@ -231,19 +229,19 @@ def roll_over(
     return Plan(wire.RollOver(name, timeout), show_turns.rolled_over, json, show_turns.progress)
 
 
-@command()
+@app.command()
 def handoff(name: Name, json: Json = False) -> Plan:
     """Let a person take over: print the command that opens the conversation."""
     return Plan(wire.Handoff(name), show_workers.handed_off, json)
 
 
-@command()
+@app.command()
 def reclaim(name: Name, json: Json = False) -> Plan:
     """Take a worker back after a handoff."""
     return Plan(wire.Reclaim(name), show_workers.reclaimed, json)
 
 
-@command()
+@app.command()
 def budget(
     name: Name,
     tokens: Annotated[int, count_argument("TOKENS", "The new total; 0 for no budget.")],
@@ -253,7 +251,7 @@ def budget(
     return Plan(wire.SetBudget(name, tokens), show_workers.budget, json)
 
 
-@command()
+@app.command()
 def quota(
     release: Annotated[bool, typer.Option("--release", help="Let turns that wait for a reset go on.")] = False,
     json: Json = False,

@@ -1,0 +1,58 @@
+"""Every command explains itself, with an example that agyctl accepts."""
+
+import gc
+import shlex
+import subprocess
+import sys
+
+import pytest
+import typer
+
+from agyctl.__main__ import app
+from agyctl.examples import EXAMPLES
+from agyctl.help import with_our_help
+from agyd.cli import parsing
+
+gc.enable()  # agyctl.__main__ leaves that to its main().
+AGYCTL = with_our_help(typer.main.get_command(app))
+
+
+def commands(group=AGYCTL, path=()):
+    for name, each in group.commands.items():
+        if hasattr(each, "commands"):
+            yield from commands(each, (*path, name))
+        elif not each.hidden:
+            yield " ".join((*path, name)), each
+
+
+COMMANDS = dict(commands())
+
+
+def help_of(path, capsys):
+    assert AGYCTL([*path.split(), "--help"], prog_name="agyctl", standalone_mode=False) == 0
+    return capsys.readouterr().out
+
+
+def test_there_are_examples_for_all_commands_and_no_others():
+    assert set(EXAMPLES) == set(COMMANDS), "agyctl/examples.py holds them"
+
+
+@pytest.mark.parametrize("path", sorted(set(COMMANDS) & set(EXAMPLES)))
+def test_a_page_shows_examples_that_parse_and_no_python_types(path, capsys):
+    page = help_of(path, capsys)
+    assert not any(kind in page for kind in ("<bool>", "<str>", "<int", "<float>"))
+    for example in EXAMPLES[path]:
+        assert example.startswith(path) and f"agyctl {example}\n" in page
+        COMMANDS[path].make_context(path, parsing.prepare(shlex.split(example))[len(path.split()) :])
+
+
+def test_the_first_page_begins_with_the_everyday_commands_and_omits_none(capsys):
+    listed = [line.split()[0] for line in help_of("", capsys).splitlines() if line[:2] == "  " and line[2].isalpha()]
+    assert listed[:3] == ["launch", "converse", "send"]
+    assert sorted(listed) == sorted({path.split()[0] for path in COMMANDS})
+
+
+def test_help_loads_nothing_heavy():
+    run = [sys.executable, "-X", "importtime", "-m", "agyctl", "--help"]
+    loaded = {line.split()[-1] for line in subprocess.run(run, capture_output=True, text=True).stderr.splitlines()}
+    assert "typer" in loaded and not loaded & {"rich", "textual", "mcp", "pydantic", "asyncio"}
