@@ -1,0 +1,79 @@
+"""What a plan says, once it has been read. It is stored, so a new field needs a default. Pure."""
+
+import graphlib
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Annotated
+
+import msgspec
+
+from agyd.core.settings import Seconds
+
+Tokens = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
+Few = Annotated[int, msgspec.Meta(ge=1, le=100)]
+Text = Annotated[str, msgspec.Meta(pattern=r"^[^\0]*\S[^\0]*$")]
+
+ROLL_OVER = 150_000
+VERIFIES_NOTHING = "The plan has no gate and no checks, so it verifies nothing: any change will land."
+
+
+class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": "with"}):
+    """The keys between the `+++` lines."""
+
+    gate: Text | None = None
+    setup: Text | None = None
+    workers: Few = 2
+    gates: Few = 1
+    with_: Text = "agy"
+    model: Text | None = None
+    review: Text | None = None
+    attempts: Few = 3
+    budget: Tokens | None = None
+    protect: list[Text] = []
+    check_timeout: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = 1800
+    turn_timeout: Seconds | None = None
+    roll_over: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = ROLL_OVER
+
+
+class Spec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": "with"}):
+    """A task as the plan gives it."""
+
+    id: str
+    title: str
+    body: str = ""
+    after: list[str] = []
+    check: Text | None = None
+    with_: Text | None = None
+    model: Text | None = None
+    budget: Tokens | None = None
+    manual: bool = False
+    hold: bool = False
+
+
+class Plan(msgspec.Struct, frozen=True):
+    options: Options
+    brief: str
+    tasks: list[Spec]
+    warnings: list[str] = []
+
+    def agent_for(self, spec: Spec) -> tuple[str, str | None]:
+        """Its `with` and its `model`. The plan's model means nothing to another agent."""
+        if spec.with_ in (None, self.options.with_):
+            return self.options.with_, spec.model or self.options.model
+        return spec.with_ or "", spec.model
+
+
+def waves(tasks: Sequence[Spec]) -> dict[str, int]:
+    """For each id, one more than the longest chain of tasks before it. Raises `graphlib.CycleError`."""
+    after = {task.id: task.after for task in tasks}
+    found: dict[str, int] = {}
+    for id in graphlib.TopologicalSorter(after).static_order():
+        found[id] = 1 + max((found[each] for each in after[id]), default=0)
+    return found
+
+
+def board_name(path: str) -> str:
+    """The file's stem, as far as it can be part of a branch's name and a worker's."""
+    words = re.findall(r"[A-Za-z0-9_]+(?:\.(?!lock\b)[A-Za-z0-9_]+)*", PurePath(path).stem)
+    return "-".join(words).lstrip("_-")[:40].rstrip(".-").removesuffix(".lock") or "plan"

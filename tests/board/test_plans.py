@@ -1,0 +1,160 @@
+"""Reading a plan: what it means, however it was saved, and how its mistakes are named."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agyd.board.parser import MAX_TASKS, parse
+from agyd.board.plan import VERIFIES_NOTHING, Options, Spec, board_name, waves
+from agyd.protocol.base import is_safe_name
+from agyd.protocol.errors import BadInput
+
+PLAN = """\
++++
+gate = "pytest -q"        # must pass on every commit that lands
+workers = 3
+with = "agy,claude"
+budget = "5M"
+check_timeout = "5m"
+protect = ["tests/conftest.py", ".github/**"]
++++
+
+Keep to the style.
+
+## lexer: Tokenise the file
+check: pytest -q tests/test_lexer.py
+
+Note: mind the tabs.
+
+```markdown
+## fenced: Not a task
+after: nothing
+```
+
+## parser: Build the tree
+after: lexer
+budget: 500k
+
+## keys: Make the signing keys
+after: lexer, parser
+manual: yes
+"""
+
+
+def test_a_plan_means_what_it_says():
+    plan = parse(PLAN)
+    assert plan.options == Options(
+        gate="pytest -q",
+        workers=3,
+        with_="agy,claude",
+        budget=5_000_000,
+        check_timeout=300,
+        protect=["tests/conftest.py", ".github/**"],
+    )
+    body = "Note: mind the tabs.\n\n```markdown\n## fenced: Not a task\nafter: nothing\n```"
+    assert plan.tasks == [
+        Spec("lexer", "Tokenise the file", body, check="pytest -q tests/test_lexer.py"),
+        Spec("parser", "Build the tree", after=["lexer"], budget=500_000),
+        Spec("keys", "Make the signing keys", after=["lexer", "parser"], manual=True),
+    ]
+    assert (plan.brief, plan.warnings) == ("Keep to the style.", [])
+    assert waves(plan.tasks) == {"lexer": 1, "parser": 2, "keys": 3}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("\n", "\r\n"),
+        ("\n", "\r"),
+        ("+++\ngate", "\ufeff+++\ngate"),
+        ("+++\ngate", "\n# Tonight\n\n+++ \nGate"),
+        ("after: lexer\n", "\nAfter: Lexer  \n\n"),
+        ("after: lexer\n", "- **After:** `lexer`\n"),
+        ("after: lexer, parser", "after:lexer and parser"),
+        ("after: lexer, parser", 'after: ["lexer", "parser"]'),
+        ("check: pytest -q tests/test_lexer.py", "check: `pytest -q tests/test_lexer.py`\nafter: none"),
+        ("## parser: Build the tree", " ##  **parser**: Build the tree ##"),
+        ("budget: 500k", 'budget: "500,000"'),
+        ("manual: yes\n", "Manual: True"),
+    ],
+)
+def test_a_plan_as_people_save_it_reads_the_same(old, new):
+    clean, saved = parse(PLAN), parse(PLAN.replace(old, new))
+    assert (saved.options, saved.tasks, saved.warnings) == (clean.options, clean.tasks, [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "said"),
+    [
+        ("workers = 3", "wrokers = 3", 3, "no option `wrokers`. Did you mean workers?"),
+        ("workers = 3", "workers = 0", 3, "`workers` cannot be 0"),
+        ("workers = 3", "attempts = 2.5", 3, "`attempts` cannot be 2.5"),
+        ("workers = 3", "attempts = true", 3, "`attempts` cannot be True"),
+        ('"5M"', '"5 dollars"', 5, "is not a count"),
+        ('"5M"', "0", 5, "`budget` cannot be 0"),
+        ('"5m"', "0", 6, "`check_timeout` cannot be 0"),
+        ('"pytest -q"', '" "', 2, "it is empty"),
+        ('"pytest -q"', "“pytest -q”", 2, "straight quotes"),
+        (".github/**", "../x", 7, "cannot hold `..`"),
+        ("]\n+++", "]", 1, "never closed"),
+        ("+++", "---", 2, "between two `+++` lines"),
+        ("+++\ngate", "Hello.\n+++\ngate", 2, "options go at the top"),
+        ("after: lexer\n", "after: lexr\n", 23, "no task lexr. Did you mean lexer?"),
+        ("after: lexer\n", "Afer: lexer\n", 23, "Did you mean `after`?"),
+        ("after: lexer\n", "Depends on: lexer\n", 23, "Did you mean `after`?"),
+        ("after: lexer\n", "colour: red\n", 23, "no key `colour`"),
+        ("after: lexer\n", "after: parser\n", 23, "parser after parser"),
+        ("budget: 500k", "after: lexer", 24, "already given on line 23"),
+        ("budget: 500k", "check:\n- make", 24, "whole value on this line"),
+        ("budget: 500k", "Do it.\ncheck: make", 25, "Move it up"),
+        ("manual: yes", "manual: maybe", 28, "`manual` cannot be 'maybe'"),
+        ("check: pytest -q tests/test_lexer.py", "after: keys", 13, "lexer after keys after lexer"),
+        ("## keys:", "## Lexer:", 26, "already used on line 12"),
+        ("## keys:", "## the keys:", 26, "cannot be an id"),
+        ("## keys:", "## a..b:", 26, "cannot be an id"),
+        ("## keys: Make", "## Make", 26, "has no id"),
+        ("nothing\n```\n", "nothing\n", 17, "never closed"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(old, new, line, said):
+    with pytest.raises(BadInput, match=rf"^plan\.md:{line}: .*{re.escape(said)}"):
+        parse(PLAN.replace(old, new), "plan.md")
+
+
+def test_every_mistake_is_named_at_once():
+    text = "## a: A\nafter: b\n## b: B\nafter: a\n## c: C\nafter: d, z\n## d: D\nafter: c\n\n##e: E\n"
+    with pytest.raises(BadInput) as raised:
+        parse(text, "p")
+    assert re.findall(r"p:(\d+)", str(raised.value)) == ["2", "6", "6", "10"]
+
+
+def test_what_may_be_a_mistake_is_a_warning():
+    plan = parse("## Background\nText.\n<!--\n## old: Gone\n-->\n## a: A\nDo it.\nCheck: that it works\n", "p")
+    assert [task.id for task in plan.tasks] == ["a"]
+    assert [warning.split()[0] for warning in plan.warnings[:2]] == ["p:1:", "p:8:"]
+    assert plan.warnings[2:] == [VERIFIES_NOTHING]
+
+
+def test_a_plan_that_is_empty_or_past_a_limit_is_refused():
+    many = "".join(f"## t{n}: T\n" for n in range(MAX_TASKS + 1))
+    for text, said in [("", "no task"), ("### a: A", "no task"), ("x" * 2**21, "1 MiB"), (many, "2,000 tasks")]:
+        with pytest.raises(BadInput, match=said):
+            parse(text)
+
+
+@given(st.lists(st.sampled_from([*PLAN.splitlines(), "", "---", "<!--", "> ", "- ", "    x", "## :"]), max_size=20))
+def test_any_text_is_a_plan_or_has_a_named_mistake(lines):
+    try:
+        assert parse("\n".join(lines), "p").tasks
+    except BadInput as error:
+        assert re.search(r"^p:\d+: ", str(error), re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [("docs/v1.2.md", "v1.2"), ("my plan (2).md", "my-plan-2"), ("-x..y.lock.md", "x-y-lock"), ("计划.md", "plan")],
+)
+def test_any_file_names_a_board(path, name):
+    assert board_name(path) == name and is_safe_name(name)
