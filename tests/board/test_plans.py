@@ -110,7 +110,7 @@ def test_a_plan_as_people_save_it_reads_the_same(old, new):
         ("budget: 500k", "check:\n- make", 24, "whole value on this line"),
         ("budget: 500k", "Do it.\ncheck: make", 25, "Move it up"),
         ("manual: yes", "manual: maybe", 28, "`manual` cannot be 'maybe'"),
-        ("check: pytest -q tests/test_lexer.py", "after: keys", 13, "lexer after keys after lexer"),
+        ("check: pytest -q tests/test_lexer.py", "after: parser", 13, "lexer after parser after lexer"),
         ("## keys:", "## Lexer:", 26, "already used on line 12"),
         ("## keys:", "## the keys:", 26, "cannot be an id"),
         ("## keys:", "## a..b:", 26, "cannot be an id"),
