@@ -19,9 +19,18 @@ Count = Annotated[int, Meta(ge=0)]
 
 _AT_ONCE = 0.001  # To the daemon, 0 means for ever.
 _COMMANDS_AS_CALLS = {
-    r"`agyctl (?:list|status)`": "list_peers",
+    r"`agyctl list`": "list_peers",
+    r"`agyctl status(?: [\w.-]+)?`": "list_workers()",
+    r"`agyctl turns ([\w.-]+)`": r'list_turns(name="\1")',
+    r"`agyctl read-turn ([\w.-]+) --turn (\d+)`": r'read_turn(name="\1", turn=\2)',
+    r"`agyctl wait-for-turn ([\w.-]+) --turn (\d+)`": r'wait_for_turn(name="\1", turn=\2)',
+    r"`agyctl interrupt ([\w.-]+) --turn (\d+)`": r'interrupt_turn(name="\1", turn=\2)',
+    r"`agyctl interrupt ([\w.-]+)`": r'interrupt_turn(name="\1")',
+    r"`agyctl cancel ([\w.-]+) --all`": r'cancel_turns(name="\1", all=true)',
+    r"`agyctl resume (\w[\w.-]*)`": r'resume_worker(name="\1")',
+    r"`agyctl roll-over ([\w.-]+)`": r'roll_over_worker(name="\1")',
     r"`agyctl read-turn ([\w.-]+)`": r'read_turn(name="\1")',
-    r"`agyctl stop ([\w.-]+)`": r'stop_worker(name="\1")',
+    r"`agyctl stop (\w[\w.-]*)`": r'stop_worker(name="\1")',
 }
 
 

@@ -1,15 +1,16 @@
 """The tools for workers."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Literal
 
-from msgspec import Meta
-from msgspec.structs import replace
+from msgspec import Meta, field
+from msgspec.structs import asdict, replace
 
-from agyctl.mcp.tool import READS, REPLACES, STEERS, Seconds, Session, Tool, as_calls, bounded
+from agyctl.mcp.tool import READS, REPLACES, STEERS, Count, Seconds, Session, Tool, as_calls, bounded
 from agyd.agents.agy.mcp import LONGEST_WAIT
-from agyd.cli import show_turns, show_workers
-from agyd.cli.plan import Screen
+from agyd.cli import show_history, show_turns, show_workers, turn_report
+from agyd.cli.plan import Screen, Shown
+from agyd.protocol import workers as wire
 from agyd.protocol.errors import AgydError, BadInput
 from agyd.protocol.workers import Turn
 from agyd.text import one_line, printable
@@ -18,7 +19,7 @@ TurnId = Annotated[int, Meta(ge=0, description="Default: the latest that was pro
 
 
 class LaunchWorker(Tool):
-    """Create an agy worker. Unless askPermissions is set, it runs any command as the user, with no prompts."""
+    """Create a worker. Unless askPermissions is set, it runs any command as the user, with no prompts."""
 
     effect = STEERS
     name: str
@@ -26,13 +27,25 @@ class LaunchWorker(Tool):
     model: str | None = None
     worktree: Annotated[bool, Meta(description="Give it a git worktree and branch of its own.")] = False
     budget: Annotated[int, Meta(ge=1, description="Halt it at this many tokens.")] | None = None
-    ask_permissions: Annotated[bool, Meta(description="Let agy deny whatever it would ask about.")] = False
+    ask_permissions: Annotated[bool, Meta(description="Let its agent deny whatever it would ask about.")] = False
+    with_: Annotated[str, Meta(description="agy, claude, codex or gemini; a,b falls back to b on no quota.")] = field(
+        default="agy", name="with"
+    )
+    brief: Annotated[str, Meta(description="Standing instructions, sent at the start of each conversation.")] = ""
+    base: Annotated[str, Meta(description="The git ref that its worktree starts from.")] | None = None
+    setup: Annotated[str, Meta(description="A shell command to run in the new worktree.")] | None = None
+    on_failure: Annotated[
+        Literal["continue", "hold"], Meta(description="With hold, the queue waits for resume_worker after a failure.")
+    ] = "continue"
+    roll_over: (
+        Annotated[int, Meta(ge=0, description="Begin a new conversation at this many tokens of context.")] | None
+    ) = None
 
     async def run(self, session: Session) -> str:
         if not os.path.isabs(self.cwd):
             raise BadInput("cwd is relative, and this server does not run in your folder. Give an absolute path.")
         async with session.agyd() as agyd:
-            worker = await agyd.launch(**{name: getattr(self, name) for name in self.__struct_fields__})
+            worker = await agyd.call(wire.Launch(**asdict(self)))
         permissions = " It skips permission prompts." if worker.skips_permissions else ""
         return f"{show_workers.launched(worker, Screen()).out}.{permissions} Prompt it with converse."
 
@@ -70,13 +83,98 @@ class ReadTurn(Tool):
     effect = READS
     name: str
     turn: TurnId | None = None
-    full: Annotated[bool, Meta(description="Do not cut tool calls and their results.")] = False
+    full: Annotated[bool, Meta(description="Cut no text.")] = False
+    after: Annotated[int, Meta(ge=0, description="For a long turn: the steps after this event.")] = 0
 
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
-            turn = await agyd.read_turn(self.name, self.turn)
-        rest = None if self.full else f"read_turn({_naming(turn)}, full=true)"
-        return show_turns.markdown(replace(turn, next_step=as_calls(turn.next_step)), rest)
+            turn = await agyd.call(wire.ReadTurn(self.name, self.turn, self.after))
+        call = f"read_turn({_naming(turn)}"
+        view = turn_report.View(
+            self.full,
+            self.after,
+            for_all=f"{call}{f', after={self.after}' * bool(self.after)}, full=true)",
+            for_later=f"{call}, after={{after}}{', full=true' * self.full})",
+        )
+        return turn_report.markdown(replace(turn, next_step=as_calls(turn.next_step)), view)
+
+
+class ListWorkers(Tool):
+    """Every worker, with what it is doing or why it is not moving."""
+
+    effect = READS
+
+    async def run(self, session: Session) -> str:
+        async with session.agyd() as agyd:
+            reply = await agyd.call(wire.ListWorkers())
+        return as_calls(show_workers.listing(reply, Screen()).out) or "No workers. Start one with launch_worker."
+
+
+class ListTurns(Tool):
+    """A line for each turn, queued ones and those of stopped workers too, with totals."""
+
+    effect = READS
+    name: Annotated[str, Meta(description="Only this worker's.")] | None = None
+    since: Annotated[float, Meta(ge=0, description="Only the open, and those of the last so many seconds.")] | None = (
+        None
+    )
+    failed: bool = False
+    last: Count = 20
+
+    async def run(self, session: Session) -> str:
+        async with session.agyd() as agyd:
+            history = await agyd.call(wire.ListTurns(**asdict(self)))
+        return _said(show_history.listing(history, Screen(), "`last`"))
+
+
+class InterruptTurn(Tool):
+    """End a worker's running turn and its commands. With `turn`, end that one alone, running or queued."""
+
+    effect = REPLACES
+    name: str
+    turn: Count | None = None
+
+    async def run(self, session: Session) -> str:
+        async with session.agyd() as agyd:
+            return _said(show_workers.interrupted(await agyd.call(wire.Interrupt(self.name, self.turn)), Screen()))
+
+
+class CancelTurns(Tool):
+    """Remove one of a worker's queued turns, or all of them. A running turn goes on."""
+
+    effect = REPLACES
+    name: str
+    turn: Count | None = None
+    all: bool = False
+
+    async def run(self, session: Session) -> str:
+        if (self.turn is not None) == self.all:
+            raise BadInput("give either turn or all=true. list_turns() shows what is queued.")
+        async with session.agyd() as agyd:
+            return _said(show_workers.cancelled(await agyd.call(wire.Cancel(**asdict(self))), Screen()))
+
+
+class ResumeWorker(Tool):
+    """Let a worker's queue go on, which a failure or a reboot has held."""
+
+    effect = STEERS
+    name: str
+
+    async def run(self, session: Session) -> str:
+        async with session.agyd() as agyd:
+            return _said(show_workers.resumed(await agyd.call(wire.Resume(self.name)), Screen()))
+
+
+class RollOverWorker(Tool):
+    """Have a worker write a hand-over note, and go on from it in a new conversation with a small context."""
+
+    effect = STEERS
+    name: str
+    timeout: Seconds = LONGEST_WAIT
+
+    async def run(self, session: Session) -> str:
+        async with session.agyd() as agyd:
+            return _outcome(await agyd.call(wire.RollOver(self.name, bounded(self.timeout))))
 
 
 class StopWorker(Tool):
@@ -84,11 +182,15 @@ class StopWorker(Tool):
 
     effect = REPLACES
     name: str
+    discard: Annotated[bool, Meta(description="Delete its worktree and branch, even with unmerged work.")] = False
 
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
-            shown = show_workers.stopped(await agyd.stop(self.name), Screen())
-        return f"{shown.err}\n{shown.out}".strip()
+            return _said(show_workers.stopped(await agyd.call(wire.Stop(self.name, self.discard)), Screen()))
+
+
+def _said(shown: Shown) -> str:
+    return f"{as_calls(shown.err)}\n{shown.out}".strip()
 
 
 def _naming(turn: Turn) -> str:

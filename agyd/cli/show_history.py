@@ -28,10 +28,10 @@ def _row(turn: Turn) -> tuple[object, ...]:
     )
 
 
-def listing(reply: History, screen: Screen) -> Shown:
+def listing(reply: History, screen: Screen, option: str = "--last") -> Shown:
     if not reply.totals.turns:
         return Shown(err="No such turns.")
     headings = ("TURN", "WORKER", "AGENT", "TIME", "TOOK", "OUTCOME", "TOKENS", "FILES", "PROMPT")
     rows = table(headings, [_row(turn) for turn in reply.turns], screen)
-    rest = f"Not shown: {plural(reply.left_out, 'older turn')}. Raise --last, up to 1000, or name a worker."
+    rest = f"Not shown: {plural(reply.left_out, 'older turn')}. Raise {option}, up to 1000, or name a worker."
     return Shown(f"{rows}\n{totals(reply.totals)}", rest if reply.left_out else "")

@@ -1,18 +1,16 @@
 """Turns and their events as text, and the exit code that each outcome earns."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from agyd.cli.plan import Screen, Shown, json_line
 from agyd.protocol.workers import Event, Events, Move, Turn, Turns
 from agyd.text import duration, one_line, plural, printable
 
 FAILED, STILL_RUNNING = 3, 124
-_RESULT_LINES, _RESULT_CHARACTERS = 5, 600
-_FILES_SHOWN = 30
 
 
 def _how_to_go_on(turn: Turn) -> str:
+    """Both commands name the turn: it may be queued behind another, or have ended by the time that they are run."""
     return (
         f"Wait for it with `agyctl wait-for-turn {turn.worker} --turn {turn.id}`, "
         f"or end it with `agyctl interrupt {turn.worker} --turn {turn.id}`."
@@ -56,6 +54,7 @@ def summary(turn: Turn) -> str:
     facts = [f"failed ({turn.reason})" if turn.reason else turn.state]
     if turn.started_at and turn.ended_at:
         facts += [duration(turn.ended_at - turn.started_at), plural(turn.tokens, "token")]
+    facts += dict.fromkeys(map(moved, turn.moves))
     return f"{turn.worker} turn {turn.id}: {', '.join(facts)}"
 
 
@@ -98,9 +97,13 @@ def glance(event: Event) -> str:
         case "response":
             return one_line(event.text, 100)
         case "governor":
-            return one_line(_governed(event), 100)
+            return one_line(governed(event), 100)
         case "retry":
-            return "the model failed, and agy is retrying"
+            return "the model failed, and is being retried"
+        case "fall_back":
+            return one_line(event.text or "fell back to the next agent", 160)
+        case "roll_over":
+            return one_line(event.text or "rolled over to a new conversation", 160)
     return ""
 
 
@@ -108,7 +111,7 @@ def _main_argument(event: Event) -> str:
     return next((value for value in (event.tool_input or {}).values() if isinstance(value, str)), "")
 
 
-def _governed(event: Event) -> str:
+def governed(event: Event) -> str:
     facts = event.extra or {}
     observed = f" Observing: {', '.join(facts['observed'])}." if facts.get("observed") else ""
     rules = f" ({', '.join(facts['rules'])})" if facts.get("rules") else ""
@@ -118,71 +121,3 @@ def _governed(event: Event) -> str:
 
 def event_lines(reply: Events, screen: Screen) -> Shown:
     return Shown("\n".join(map(json_line, reply.events)))
-
-
-def whole(turn: Turn, screen: Screen) -> Shown:
-    return Shown(markdown(turn, "--full"))
-
-
-def whole_in_full(turn: Turn, screen: Screen) -> Shown:
-    return Shown(markdown(turn, None))
-
-
-def whole_and_outcome(turn: Turn, screen: Screen) -> Shown:
-    return outcome(turn)._replace(out=whole(turn, screen).out)
-
-
-def markdown(turn: Turn, rest: str | None) -> str:
-    """`rest` is how to ask for what is cut. Without it, nothing is."""
-    return printable("\n\n".join(_sections(turn, rest)))
-
-
-def _sections(turn: Turn, rest: str | None) -> Iterator[str]:
-    yield f"# {summary(turn)}"
-    yield f"## Prompt from {turn.sender}"
-    yield turn.prompt.rstrip()
-    if steps := list(_steps(turn, rest)):
-        yield "## Steps"
-        yield from steps
-    if turn.reply:
-        yield "## Answer" if turn.ok else "## Text before the failure"
-        yield turn.reply
-    if turn.reason:
-        yield f"## Failure: {turn.reason}"
-        yield f"{turn.detail}\n\n{turn.next_step}".strip()
-    elif turn.detail:
-        yield f"({turn.detail})"
-    if turn.changed_files is not None:
-        yield "## Files changed on disk"
-        shown = turn.changed_files[:_FILES_SHOWN] if rest else turn.changed_files
-        more = len(turn.changed_files) - len(shown)
-        lines = [f"- {one_line(path, 500)}" for path in shown] + [f"- and {more} more; see {rest}"] * bool(more)
-        yield "\n".join(lines) or "None."
-        if turn.shared_with:
-            yield f"This repository is shared with {', '.join(turn.shared_with)}, who may have made some changes."
-
-
-def _steps(turn: Turn, rest: str | None) -> Iterator[str]:
-    results = {event.step: event for event in turn.events if event.event == "post_tool_use"}
-    last_response = next((event for event in reversed(turn.events) if event.event == "response"), None)
-    for event in turn.events:
-        match event.event:
-            case "pre_tool_use":
-                result = results.get(event.step)
-                yield f"### {event.tool}{' (running)' if result is None else ' (failed)' if result.failed else ''}"
-                if event.tool_input:
-                    yield _fenced(json_line(event.tool_input), rest, "json")
-                if result and result.text.strip():
-                    yield _fenced(result.text, rest)
-            case "response" if event.text.strip() and not (event is last_response and turn.reply):
-                yield event.text.rstrip()
-            case "governor" | "retry":
-                yield f"> {one_line(_governed(event), 2000) if event.event == 'governor' else glance(event)}"
-
-
-def _fenced(text: str, rest: str | None, language: str = "") -> str:
-    lines = printable(text).rstrip().split("\n")
-    kept = "\n".join(lines[:_RESULT_LINES])[:_RESULT_CHARACTERS] if rest else "\n".join(lines)
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", kept)), default=0))
-    cut = f"\n(cut from {plural(len(lines), 'line')}; see {rest})" if kept != "\n".join(lines) else ""
-    return f"{fence}{language}\n{kept}\n{fence}{cut}"

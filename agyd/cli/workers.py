@@ -1,10 +1,11 @@
 """The commands for workers."""
 
+import functools
 from typing import Annotated, Literal
 
 import typer
 
-from agyd.cli import show_history, show_turns, show_workers
+from agyd.cli import show_history, show_turns, show_workers, turn_report
 from agyd.cli.plan import File, Json, Plan, text_source
 from agyd.cli.quantities import count_argument, count_option, duration_argument, duration_option
 from agyd.protocol import workers as wire
@@ -102,7 +103,7 @@ def converse(
         timeout, text = parse_duration(text), None
     prompt, source = text_source(text, file)
     request = wire.Converse(name, prompt, wire.DEFAULT_WAIT if timeout is None else timeout, with_turn)
-    show = show_turns.whole_and_outcome if with_turn else show_turns.answer
+    show = turn_report.with_outcome if with_turn else show_turns.answer
     return Plan(request, show, json, show_turns.progress, source)
 
 
@@ -142,13 +143,14 @@ def turns(
 @app.command()
 def read_turn(
     name: Name,
-    full: Annotated[bool, typer.Option("--full", help="Do not cut tool calls and their results.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Cut no text: prompt, tool calls, results or answer.")] = False,
     turn: TurnId = None,
     after: Annotated[int, typer.Option(metavar="ID", help="For a long turn: the steps after this event.")] = 0,
     json: Json = False,
 ) -> Plan:
     """Print a turn as Markdown: prompt, tool calls, answer and changed files."""
-    return Plan(wire.ReadTurn(name, turn, after), show_turns.whole_in_full if full else show_turns.whole, json)
+    show = functools.partial(turn_report.show, turn_report.View(full, after))
+    return Plan(wire.ReadTurn(name, turn, after), show, json)
 
 
 @app.command()
