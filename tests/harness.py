@@ -68,10 +68,10 @@ class Runs:
         assert done.stdout == "" and done.stderr.count("\n") == 1, (done.stdout, done.stderr)
         return done.stderr
 
-    def hook(self, event, payload, **how):
+    def hook(self, event, payload, redirect="", **how):
         """Run the installed hook command as agy does. Returns its decoded answer, or None for silence."""
         stdin = payload if isinstance(payload, str) else json.dumps(payload)
-        done = self.run(["sh", "-c", hook_command(event)], input=stdin, **how)
+        done = self.run(["sh", "-c", f"{redirect} {hook_command(event)}"], input=stdin, **how)
         assert (done.returncode, done.stderr) == (0, "")
         return json.loads(done.stdout) if done.stdout else None
 
@@ -162,6 +162,13 @@ class World(Runs):
 
     def kill_daemon(self):
         kill(self.daemon_pid)
+
+    def kill_everything(self):
+        """As a power cut does. Parents go first, so that none lives to see its child end."""
+        while alive := sorted(self.scratch.processes(), key=lambda each: each.ticks):
+            for each in alive:
+                with contextlib.suppress(ProcessLookupError):
+                    kill(each.pid)
 
     def git(self, *args, cwd=None):
         done = self.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *args], cwd=cwd or self.project)

@@ -1,0 +1,60 @@
+"""A turn runs at most once and within the cap, and `stop` keeps the work but not the secrets."""
+
+from pathlib import Path
+
+from tests.harness import until
+
+
+def test_a_turn_that_had_begun_is_not_tried_again_after_a_sign_out(world):
+    world.launch()
+    prompt = "!run echo once >> ran\n!fail model-error authentication required"
+    assert world.json("converse", "w", prompt, code=3)["reason"] == "signed_out"
+    assert world.prompts() == [prompt] and (world.project / "ran").read_text() == "once\n"
+
+
+def test_not_one_turn_more_than_the_cap_runs_even_after_a_crash(world):
+    world.configure(workers={"max_running_turns": 2})
+    agyd, gates = world.client(), {name: world.gate(name) for name in "abcd"}
+    for name in "dcba":  # A new daemon meets those that wait before those that run.
+        agyd.launch(name)
+    for name, gate in gates.items():
+        agyd.send(name, gate.step)
+
+    def check(running, waiting):
+        for name in running:
+            gates[name].reached()
+        until(lambda: all("waiting for a place" in agyd.status(name).note for name in waiting), f"{waiting} to wait")
+        assert len(world.prompts()) == len(gates) - len(waiting)
+
+    check("ab", "cd")
+    gates["a"].open()
+    check("bc", "d")
+    world.kill_daemon()
+    check("bc", "d")
+    gates["c"].open()
+    check("bd", "")
+
+
+def test_stop_keeps_a_worktree_whose_only_work_is_a_file_that_git_ignores(world):
+    (world.project / ".gitignore").write_text(".env\n")
+    world.make_repository()
+    world.launch("w", "--worktree")
+    world.ctl("converse", "w", "!run echo PORT=8123 > .env")
+    worktree = Path(world.json("status", "w")["cwd"])
+    said = world.ctl("stop", "w")
+    assert (worktree / ".env").read_text() == "PORT=8123\n" and str(worktree) in said.stdout + said.stderr
+
+
+def test_a_launchers_secrets_are_in_no_record_or_argv_and_go_with_its_worker(world):
+    world.ctl("list")
+    world.launch(env={"SOME_TOKEN": "hush-hush"})
+    world.ctl("converse", "w", "!run true")
+    assert world.agy_records("start")[0]["env"]["SOME_TOKEN"] == "hush-hush"
+
+    def telling(paths):
+        return [path for path in paths if path.is_file() and b"hush-hush" in path.read_bytes()]
+
+    assert telling(world.places.state.rglob("*")) == []
+    assert telling(Path(f"/proc/{each.pid}/cmdline") for each in world.scratch.processes()) == []
+    world.ctl("stop", "w")
+    assert telling(world.places.runtime.rglob("*")) == []
