@@ -140,7 +140,9 @@ class _Reader:
             if token.type in ("fence", "code_block") or token.content.startswith("<!--"):
                 self._verbatim.update(range(start, end))
                 if token.level == 0 and _is_unclosed(token.markup, self._lines[start:end]):
-                    self._wrong(start, "this code fence or comment is never closed, so it hides what follows. Close it.")
+                    self._wrong(
+                        start, "this code fence or comment is never closed, so it hides what follows. Close it."
+                    )
             elif token.type == "heading_open" and token.tag == "h2" and token.level == 0:
                 text = tokens[n + 1].content
                 if headings or ":" in text:
@@ -167,7 +169,9 @@ class _Reader:
         named = _HEADING.fullmatch(heading.text)
         id = named[1].strip() if named else ""
         if not named:
-            self._wrong(heading.at, "this heading has no id. Write a task as `## id: title`, and a part of one as `###`.")
+            self._wrong(
+                heading.at, "this heading has no id. Write a task as `## id: title`, and a part of one as `###`."
+            )
             return None
         if len(id) > _MAX_ID or not _ID.fullmatch(id):
             self._wrong(heading.at, f"{id[:80]!r} cannot be an id. Use up to {_MAX_ID} letters, digits, '-', '_', '.'.")

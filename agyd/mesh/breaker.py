@@ -1,15 +1,29 @@
-"""The loop breaker: a limit on how often two agents, or one thread, may wake someone."""
+"""The loop breaker: a limit on how often two agents, or one thread, may wake someone. Pure."""
 
 import dataclasses
+import itertools
 from collections import deque
 from collections.abc import Collection, Hashable
+from typing import TypeVar
 
 
 @dataclasses.dataclass
 class _Loop:
     wakes: deque[float]
-    woken: set[str] = dataclasses.field(default_factory=set)  # Those who have not spoken since.
     touched_at: float = 0
+
+
+@dataclasses.dataclass
+class _Agent:
+    """A vector clock: of each other agent, the latest message that has led to one for this agent, by any route."""
+
+    heard: dict[str, int] = dataclasses.field(default_factory=dict)
+    answered: dict[str, int] = dataclasses.field(default_factory=dict)  # As `heard` was when it last wrote to each.
+    touched_at: float = 0
+
+
+K = TypeVar("K")
+V = TypeVar("V", _Loop, _Agent)
 
 
 class LoopBreaker:
@@ -17,26 +31,41 @@ class LoopBreaker:
         self._limit = limit
         self._window = window
         self._loops: dict[Hashable, _Loop] = {}
+        self._agents: dict[str, _Agent] = {}
+        self._ticks = itertools.count(1)
 
     def wake_at(self, loop_key: Hashable, sender: str, woken: Collection[str], now: float, *, asked: bool) -> float:
         """Count a wake-up, and return when it may happen.
 
-        `asked` means that it only ends a wait that the woken started themselves. That counts only when the
-        sender is reacting to a wake-up of its own, so that a one-way stream is never taken for a loop.
+        `asked` means that it only ends a wait that the woken started themselves. That counts only when it
+        closes a ring, so that a one-way stream or a pipeline is never taken for a loop.
         """
-        loop = self._loops.pop(loop_key, None) or _Loop(deque(maxlen=self._limit))
-        self._forget_idle(now)
-        self._loops[loop_key], loop.touched_at = loop, now
-        reacting = sender.lower() in loop.woken
-        loop.woken = loop.woken - {sender.lower()} | {name.lower() for name in woken}
+        loop = self._touch(self._loops, loop_key, _Loop(deque(maxlen=self._limit)), now)
+        closes_a_ring = self.trace(sender, woken, now)
         if loop.wakes and loop.wakes[-1] > now:
             return loop.wakes[-1]  # One that is already held back will carry this message too.
-        if asked and not reacting:
+        if asked and not closes_a_ring:
             return now
         is_full = len(loop.wakes) == self._limit
         loop.wakes.append(max(now, loop.wakes[0] + self._window) if is_full else now)
         return loop.wakes[-1]
 
-    def _forget_idle(self, now: float) -> None:
-        while self._loops and self._loops[oldest := next(iter(self._loops))].touched_at < now - 2 * self._window:
-            del self._loops[oldest]
+    def trace(self, sender: str, recipients: Collection[str], now: float) -> bool:
+        """Note a message without counting it. True if a recipient has led to it since the sender's last to them."""
+        source = self._touch(self._agents, sender.lower(), _Agent(), now)
+        source.heard[sender.lower()] = next(self._ticks)
+        closes_a_ring = False
+        for name in map(str.lower, recipients):
+            closes_a_ring |= source.heard.get(name, 0) > source.answered.get(name, 0)
+            source.answered[name] = source.heard.get(name, 0)
+            target = self._touch(self._agents, name, _Agent(), now)
+            target.heard.update({each: tick for each, tick in source.heard.items() if tick > target.heard.get(each, 0)})
+        return closes_a_ring
+
+    def _touch(self, table: dict[K, V], key: K, new: V, now: float) -> V:
+        """Each table is in the order of use, and forgets what has been idle."""
+        entry = table.pop(key, new)
+        while table and table[oldest := next(iter(table))].touched_at < now - 2 * self._window:
+            del table[oldest]
+        table[key], entry.touched_at = entry, now
+        return entry

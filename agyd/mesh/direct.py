@@ -1,7 +1,6 @@
 """Direct messages: storing them, the receipt, and waiting for the answer."""
 
 import time
-from typing import Protocol
 
 import msgspec
 
@@ -11,24 +10,16 @@ from agyd.core.calls import Call
 from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.directory import Directory
-from agyd.mesh.doors import HELD, REFUSED, UNCONFIRMED
+from agyd.mesh.doors import HELD, REFUSED, UNCONFIRMED, turn_door
 from agyd.mesh.post_office import PostOffice, mailbox_bell, seconds_until
+from agyd.mesh.questions import Questions
+from agyd.mesh.workforce import Workforce
 from agyd.protocol.base import DAEMON, USER, check_message
 from agyd.protocol.errors import BadInput, Conflict, NotFound, TimedOut
 from agyd.protocol.mesh import Message, Priority, Receipt, Send
 
 MESSAGES = "messages"  # The bell for any new message or post.
-
-
-class Workforce(Protocol):
-    """What the mesh needs from whoever runs the workers."""
-
-    def launcher_of(self, name: str) -> str | None: ...
-
-    def interrupt(self, name: str, by: str) -> None:
-        """End its running turn, if it is a worker that has one."""
-
-    def renamed(self, old: str, new: str) -> None: ...
+LAUNCHER = "launcher"
 
 
 class Stored(msgspec.Struct, tag=True, frozen=True):
@@ -53,6 +44,7 @@ class Direct:
         office: PostOffice,
         breaker: LoopBreaker,
         workforce: Workforce,
+        questions: Questions,
     ) -> None:
         self._ledger = ledger
         self._bells = bells
@@ -60,30 +52,30 @@ class Direct:
         self._office = office
         self._breaker = breaker
         self._workforce = workforce
-        self._questions: list[tuple[str, str]] = []  # Who is blocked on an answer from whom.
-
-    def is_exempt(self, sender: str, recipient: str) -> bool:
-        return sender.lower() in (USER, (self._workforce.launcher_of(recipient) or "").lower())
+        self._questions = questions
+        self._awaiting: list[tuple[str, str]] = []  # Who is blocked on an answer from whom.
 
     def hold_for(self, sender: str, recipient: str, *, asked: bool = False) -> float:
         """Count one wake-up. Returns until when it must wait, or 0 if it need not."""
-        if self.is_exempt(sender, recipient):
+        now = time.time()
+        if USER in (sender, recipient):
             return 0
-        pair, now = frozenset((sender.lower(), recipient.lower())), time.time()
+        if sender.lower() == (self._workforce.launcher_of(recipient) or "").lower():
+            self._breaker.trace(sender, [recipient], now)  # It is never held, but a ring may pass through it.
+            return 0
+        pair = frozenset((sender.lower(), recipient.lower()))
         wake_at = self._breaker.wake_at(pair, sender, [recipient], now, asked=asked)
         return wake_at if wake_at > now else 0
 
     def _is_awaited(self, sender: str, recipient: str) -> bool:
-        return (recipient.lower(), sender.lower()) in self._questions
+        return (recipient.lower(), sender.lower()) in self._awaiting
 
     def _hold_if_it_wakes(self, sender: str, recipient: str) -> float:
         if self._is_awaited(sender, recipient):
             return 0  # An answer that was asked for ends an exchange.
-        if self._office.is_waiting(recipient):
-            return self.hold_for(sender, recipient, asked=True)
+        if self._office.is_waiting(recipient) or self._office.door_to(self._directory.named(recipient)) is None:
+            return self.hold_for(sender, recipient, asked=True)  # Its `wait` may be just about to begin.
         now = time.time()
-        if self._office.door_to(self._directory.named(recipient)) is None:
-            return 0
         shares_a_wake_up = self._office.next_wake(recipient, now) <= now
         return 0 if shares_a_wake_up else self.hold_for(sender, recipient)
 
@@ -115,32 +107,60 @@ class Direct:
             )
         return Stored(id, sender, recipient, held_until, bool(held_until) or self._office.is_handing_over(recipient))
 
+    def answer(self, worker: str, text: str, question: int, *, as_turn: int | None = None) -> int:
+        """The user's answer: mail for the worker's running turn, or the record of one that is a turn already."""
+        id = self._insert(USER, worker, text, 0, False, reply_to=question, is_prompt=True)
+        if as_turn:
+            self._office.mailboxes.mark_read(worker, [id], turn_door(as_turn))
+        return id
+
     def tell(self, recipient: str, text: str, *, wake: bool = True) -> None:
         """A notice from agyd itself. Without `wake` it arrives with the recipient's next step."""
         with self._ledger.transaction():
-            self._directory.ensure(recipient, "")
-            self._insert(DAEMON, recipient, text, 0 if wake else None, False)
+            self._insert(DAEMON, self._reachable(recipient), text, 0 if wake else None, False)
+
+    def _reachable(self, name: str) -> str:
+        """For mail that somebody must get. What was a stopped worker's business is the user's."""
+        if name.lower() == DAEMON or self._office.is_stopped(name):
+            return USER
+        self._directory.ensure(name, "")
+        return name
 
     def _insert(
         self, sender: str, recipient: str, text: str, wake_at: float | None, urgent: bool, **more: object
     ) -> int:
         id = self._ledger.insert("messages", at=time.time(), sender=sender, recipient=recipient, text=text, **more)
-        self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=wake_at, urgent=urgent)
+        later = more.get("priority") == "later"
+        self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=wake_at, urgent=urgent, later=later)
         self._bells.ring(MESSAGES)
         self._office.nudge(recipient)
         return id
 
+    def _recipient(self, to: str, sender: str) -> str:
+        """A worker can always reach its launcher: by name, or as `launcher` while nobody is called that."""
+        launcher = self._workforce.launcher_of(sender)
+        if launcher and (to.lower() == launcher.lower() or (to.lower() == LAUNCHER and not self._directory.named(to))):
+            return self._reachable(launcher)
+        if to.lower() == DAEMON:
+            raise BadInput("agyd's notices take no answer. Send to the worker or peer that one is about.")
+        name = USER if to.lower() == USER else self._directory.find(to).name
+        if self._office.is_stopped(name):
+            raise NotFound(
+                f"the worker {name} has been stopped, so nothing was sent. Launch a worker, or name another."
+            )
+        return name
+
+    def check_answerable(self, id: int) -> None:
+        if not self._ledger.value("SELECT 1 FROM messages WHERE id = ?", id):
+            raise NotFound(f"there is no message {id} to answer. `agyctl inbox` shows the ids.")
+
     def accept(self, request: Send, call: Call, held_until: float = 0) -> Stored:
         """Check and store a `send`. The caller commits it once."""
         check_message(request.text)
-        if request.to.lower() == DAEMON:
-            raise BadInput("agyd's notices take no answer. Send to the worker or peer that one is about.")
-        recipient = USER if request.to.lower() == USER else self._directory.find(request.to).name
-        if request.reply_to is not None and not self._ledger.value(
-            "SELECT 1 FROM messages WHERE id = ?", request.reply_to
-        ):
-            raise NotFound(f"there is no message {request.reply_to} to answer. `agyctl inbox` shows the ids.")
+        if request.reply_to is not None:
+            self.check_answerable(request.reply_to)
         sender, note = sender_of(self._directory, call, request.sender)
+        recipient = self._recipient(request.to, sender)
         if request.await_reply is not None and self._is_awaited(sender, recipient):
             held_until = held_until or self.hold_for(sender, recipient, asked=True)  # A question for a question.
         stored = self.store(
@@ -152,21 +172,31 @@ class Direct:
             reply_to=request.reply_to,
             held_until=held_until,
         )
+        if recipient == USER:
+            self._questions.sent_to_user(sender, stored.id, request.text, awaited=request.await_reply is not None)
         return msgspec.structs.replace(stored, note=note)
 
-    async def receipt(self, stored: Stored, request: Send, call: Call) -> Receipt:
+    async def receipt(self, stored: Stored, request: Send, call: Call) -> Receipt | None:
+        """None if it has been handed over already."""
         asker, peer = stored.sender, stored.recipient
         question = (asker.lower(), peer.lower())
         if request.await_reply is None:
             return await self._receipt(stored)
-        self._questions.append(question)
+        self._awaiting.append(question)
         try:
             receipt = await self._receipt(stored)
             if not call.bookmark:
                 await call.emit(receipt, interim=True, bookmark=stored.id)
-            return msgspec.structs.replace(receipt, answer=await self._answer(stored, request.await_reply, call))
+            answer = await self._answer(stored, request.await_reply, call)
+            if not answer.is_prompt:
+                return msgspec.structs.replace(receipt, answer=answer)
+            # Left unread like any other answer, it would be given to the worker again as a prompt.
+            await call.hand_over(msgspec.structs.replace(receipt, answer=answer))
+            if answer.door is None:
+                self._office.mailboxes.mark_read(asker, [answer.id], "await-reply")
+            return None
         finally:
-            self._questions.remove(question)
+            self._awaiting.remove(question)
 
     async def _receipt(self, stored: Stored) -> Receipt:
         door, why = await self._office.outcome(stored.recipient, stored.id, behind=stored.behind)

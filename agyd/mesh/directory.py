@@ -21,7 +21,7 @@ from agyd.protocol.base import USER, check_name
 from agyd.protocol.errors import Conflict, NotFound
 from agyd.protocol.mesh import Kind
 from agyd.system import linux
-from agyd.system.environment import NAME_VARIABLES
+from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
 from agyd.text import did_you_mean, one_line
 
 IDENTITIES = "identities"  # The bell for any change here, deaths included.
@@ -41,6 +41,7 @@ class Identity(msgspec.Struct, frozen=True):
     reserved: bool
     registered_at: float
     address: str | None  # Where it listens, if it is another product's session.
+    stopped: bool  # It was a worker's name, and nobody has taken it since.
 
     @property
     def alive(self) -> bool:
@@ -70,6 +71,7 @@ class Directory:
         self._where = functools.lru_cache(4096)(self._read)  # Every call and every hook asks several times.
         ledger.on_rollback.append(self._where.cache_clear)
         self.holders: dict[int, str] = {}  # The pids by which other products know our names.
+        self.users_latest_call: Caller | None = None
         self.subagents: deque[str] = deque(maxlen=1000)  # Conversations that speak as their parent.
 
     def everyone(self) -> list[Identity]:
@@ -123,13 +125,20 @@ class Directory:
             return (known or self.register(None, conversation, sessions.owner_of(caller), caller.cwd, False)).name
         if name := self.name_in_lineage(caller.pid):
             return name
-        return self.register(None, None, sessions.owner_of(caller), caller.cwd).name if caller.is_agent else USER
+        if caller.is_agent:
+            return self.register(None, None, sessions.owner_of(caller), caller.cwd).name
+        self.users_latest_call = caller
+        return USER
 
     def reader_name(self, caller: Caller, claimed: str | None) -> str:
         """`name_of`, for a call that takes mail. A subagent speaks as its parent, but does not read as it."""
         conversation = sessions.conversation_of(caller)
         if claimed is None and conversation and conversation.id in self.subagents:
             raise Conflict("a subagent has no mail, and would take its parent's. Ask the agent that started you.")
+        if (claimed or "").lower() == USER:  # For a person whose shell has listened, and so has another name.
+            if conversation or caller.is_agent or RUN_MARKER in caller.env:
+                raise Conflict("that mail is the user's, and an agent cannot take it. Leave out --name for your own.")
+            return USER
         return self.name_of(caller, claimed)
 
     def name_in_lineage(self, pid: int) -> str | None:
@@ -197,6 +206,8 @@ class Directory:
             "UPDATE OR IGNORE deliveries SET recipient = ? WHERE recipient = ?",
             "UPDATE OR IGNORE cleared SET recipient = ? WHERE recipient = ?",
             "UPDATE OR IGNORE members SET name = ? WHERE name = ?",
+            "UPDATE OR IGNORE callers SET called = ? WHERE called = ?",
+            "UPDATE OR IGNORE callers SET caller = ? WHERE caller = ?",
         ):
             self._ledger.write(sql, name, old.name)
         self._renamed(old.name, name)
@@ -206,7 +217,7 @@ class Directory:
     def put(self, name: str, process: linux.Process | None, **columns: object) -> Identity:
         """Create or overwrite the identity with this name."""
         columns.update(name=name, pid=process and process.pid, birth=process and process.birth)
-        columns.setdefault("address", None)
+        columns = {"address": None, "stopped": False, **columns}
         if known := self.named(name):
             self._ledger.update("identities", known.id, **columns)
         else:

@@ -16,6 +16,10 @@ UNCONFIRMED = {
 HELD, REFUSED = "held: ", "not delivered: "
 
 
+def turn_door(turn: int) -> str:
+    return f"turn {turn}"
+
+
 class Parcel(NamedTuple):
     """Mail that no other door can take for now. It stays unread unless it is confirmed."""
 

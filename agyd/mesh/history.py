@@ -7,13 +7,12 @@ from agyd.core.calls import Call
 from agyd.ledger import Ledger, Reader
 from agyd.mesh.direct import MESSAGES
 from agyd.mesh.directory import Directory
-from agyd.mesh.mailboxes import DELIVERIES, one_batch
+from agyd.mesh.mailboxes import DELIVERIES, LOG, Mailboxes, messages_in, one_batch
 from agyd.protocol.base import DAEMON, USER, check_safe
 from agyd.protocol.errors import NotFound
 from agyd.protocol.mesh import Cleared, ClearInbox, Inbox, Logs, Mail, Message
 from agyd.text import did_you_mean
 
-_LOG = "SELECT m.*, door FROM messages m LEFT JOIN deliveries d ON d.recipient = m.recipient AND message = id"
 _NOT_CLEARED = "message > coalesce((SELECT message FROM cleared c WHERE c.recipient = d.recipient), 0)"
 _PAGE_CHARACTERS = 256 * 1024
 
@@ -28,28 +27,27 @@ class History:
         return name.lower() if name.lower() in (USER, DAEMON) else self._directory.find(name).name
 
     def latest(self, count: int) -> list[Message]:
-        return self._ledger.all(Message, f"{_LOG} ORDER BY id DESC LIMIT ?", count)[::-1]
+        return list(messages_in(self._ledger, f"{LOG} ORDER BY id DESC LIMIT ?", count))[::-1]
 
     async def inbox(self, request: Inbox, call: Call) -> Mail:
         if request.id is not None:
-            if message := self._ledger.one(Message, f"{_LOG} WHERE id = ?", request.id):
-                return Mail([message])
+            if found := list(messages_in(self._ledger, f"{LOG} WHERE id = ?", request.id)):
+                return Mail(found)
             raise NotFound(f"there is no message {request.id}. `agyctl inbox` shows the ids.")
         values: tuple[object, ...]
         if request.name is None:
-            sql, values = f"{_LOG} WHERE {_NOT_CLEARED} ORDER BY id DESC LIMIT ?", (request.limit,)
+            sql, values = f"{LOG} WHERE {_NOT_CLEARED} ORDER BY id DESC LIMIT ?", (request.limit,)
         else:
             sql = f"{DELIVERIES} WHERE d.recipient = ? AND {_NOT_CLEARED} ORDER BY message DESC LIMIT ?"
             values = self._known(request.name), request.limit
-        newest_first = await self._ledger.scan(lambda reader: one_batch(reader.each(Message, sql, *values)))
+        newest_first = await self._ledger.scan(lambda reader: one_batch(messages_in(reader, sql, *values)))
         return Mail(newest_first[::-1])
 
     async def clear(self, request: ClearInbox, call: Call) -> Cleared:
         name = self._directory.reader_name(call.caller, request.name)
 
         def clear() -> Cleared:
-            sql = "UPDATE deliveries INDEXED BY unread SET door = 'cleared' WHERE recipient = ? AND door IS NULL"
-            count = self._ledger.write(sql, self._known(name))
+            count = Mailboxes(self._ledger).mark_all_read(self._known(name), "cleared")
             self._ledger.write("INSERT OR REPLACE INTO cleared SELECT ?, coalesce(max(id), 0) FROM messages", name)
             return Cleared(count)
 
@@ -70,8 +68,8 @@ class History:
 
         def page(first: int, reader: Reader) -> tuple[list[Message], int]:
             end = _next_id(reader)
-            sql = f"{_LOG} WHERE id >= ? AND id < ? AND {condition} ORDER BY id"
-            messages = one_batch(reader.each(Message, sql, first, end, *values), _PAGE_CHARACTERS)
+            sql = f"{LOG} WHERE id >= ? AND id < ? AND {condition} ORDER BY id"
+            messages = one_batch(messages_in(reader, sql, first, end, *values), _PAGE_CHARACTERS)
             return messages, messages[-1].id + 1 if messages else end
 
         with self._bells.listen(MESSAGES) as bell:
@@ -98,10 +96,10 @@ class History:
         if request.session is not None:
             # A name that has been pruned still has its history.
             name = self._known(request.session) if request.session.isdigit() else request.session
-            conditions.append("(sender = ? OR m.recipient = ?)")
+            conditions.append("(m.sender = ? OR m.recipient = ?)")
             values += [name, name]
         if request.query:
-            conditions.append(r"text LIKE ? ESCAPE '\'")
+            conditions.append(r"m.text LIKE ? ESCAPE '\'")
             values.append("%{}%".format(request.query.translate({ord(each): f"\\{each}" for each in "\\%_"})))
         return " AND ".join(conditions), values
 

@@ -1,18 +1,45 @@
-"""Messages and their deliveries in the ledger."""
+"""Messages and their deliveries in the ledger. Nothing here costs more for a longer backlog."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
-from agyd.ledger import Ledger, as_json
+import msgspec
+
+from agyd.ledger import Ledger, Reader, as_json
+from agyd.protocol.base import DAEMON
 from agyd.protocol.mesh import Message
 
 BATCH_CHARACTERS = 4 * 1024 * 1024
-# A delivery as a `Message`. A pushed post gains the member as its recipient.
-_COLUMNS = "SELECT id, at, sender, sender_cwd, thread, seq, priority, reply_to, text, d.recipient, door"
-DELIVERIES = f"{_COLUMNS} FROM deliveries d JOIN messages ON id = message"
-_UNREAD = (
-    "FROM deliveries d INDEXED BY unread JOIN messages ON id = message WHERE d.recipient = ? AND door IS NULL"
-    " AND (thread IS NULL OR thread NOT IN (SELECT value FROM json_each(?)))"
+_COUNTED_ONE_BY_ONE = 100
+_LAST_TIME = 2**37  # Still a date with four digits to its year.
+# Texts come as bytes, since SQLite's driver fails the whole query for one that is not UTF-8.
+_FACTS = (
+    "id, at, seq, reply_to, is_prompt, CAST(priority AS BLOB) AS priority, CAST(sender AS BLOB) AS sender,"
+    " CAST(sender_cwd AS BLOB) AS sender_cwd, CAST(text AS BLOB) AS text, m.thread"
 )
+# For `messages_in`. As a delivery, a pushed post gains the member as its recipient.
+_DELIVERY = f"SELECT {_FACTS}, d.recipient, door"
+DELIVERIES = f"{_DELIVERY} FROM deliveries d JOIN messages m ON id = message"
+POSTS = f"SELECT {_FACTS} FROM messages m"
+LOG = (
+    f"SELECT {_FACTS}, m.recipient, door FROM messages m"
+    " LEFT JOIN deliveries d ON d.recipient = m.recipient AND message = id"
+)
+_Row = msgspec.defstruct("_Row", [(name, object, None) for name in Message.__struct_fields__])
+
+
+def messages_in(reader: Reader, sql: str, *values: object) -> Iterator[Message]:
+    """A row that is damaged is read as a notice that says so, and the rows behind it are read as ever."""
+    for row in reader.each(_Row, sql, *values):
+        facts = msgspec.structs.asdict(row)
+        try:
+            texts = {name: value.decode() for name, value in facts.items() if isinstance(value, bytes)}
+            message = msgspec.convert(facts | texts, Message, strict=False)
+        except (UnicodeDecodeError, msgspec.ValidationError) as error:
+            seq = facts["seq"] if isinstance(facts["seq"], int) else None
+            message = Message(
+                facts["id"], 0, DAEMON, f"Message {facts['id']} is damaged in the ledger: {error}.", seq=seq
+            )
+        yield message if 0 <= message.at < _LAST_TIME else msgspec.structs.replace(message, at=0)
 
 
 def one_batch(messages: Iterable[Message], limit: int = BATCH_CHARACTERS) -> list[Message]:
@@ -26,6 +53,19 @@ def one_batch(messages: Iterable[Message], limit: int = BATCH_CHARACTERS) -> lis
     return batch
 
 
+def _unread_by(index: str) -> str:
+    """Takes the recipient, and the threads to leave out."""
+    return (
+        f"FROM deliveries d INDEXED BY {index} JOIN messages m ON id = message WHERE d.recipient = ? AND door IS NULL"
+        " AND (thread IS NULL OR thread NOT IN (SELECT value FROM json_each(?)))"
+    )
+
+
+def _shown(later: bool) -> str:
+    """Takes the time too."""
+    return f"{_unread_by('unread') if later else _unread_by('unread_in_turn') + ' AND NOT later'} AND show_at <= ?"
+
+
 class Mailboxes:
     """`reading` names the threads in which the recipient has a reader, to whom their posts are left."""
 
@@ -33,30 +73,41 @@ class Mailboxes:
         self._ledger = ledger
 
     def unread(self, name: str, reading: Collection[str], now: float, *, later: bool) -> Iterator[Message]:
-        sql = f"{_COLUMNS} {_UNREAD} AND show_at <= ? AND (? OR priority != 'later') ORDER BY message"
-        return self._ledger.each(Message, sql, name, as_json(list(reading)), now, later)
+        sql = f"{_DELIVERY} {_shown(later)} ORDER BY message"
+        return messages_in(self._ledger, sql, name, as_json(list(reading)), now)
 
     def count_shown(self, name: str, reading: Collection[str], now: float, *, later: bool) -> int:
-        sql = f"SELECT count(*) {_UNREAD} AND show_at <= ? AND (? OR priority != 'later')"
-        return int(self._ledger.value(sql, name, as_json(list(reading)), now, later))
+        """Past a hundred it is all that is unread, with the little that is not due yet."""
+        sql = f"SELECT count(*) FROM (SELECT 1 {_shown(later)} LIMIT {_COUNTED_ONE_BY_ONE})"
+        count: int = self._ledger.value(sql, name, as_json(list(reading)), now)
+        return count if count < _COUNTED_ONE_BY_ONE else self.count(name)
 
-    def next_wake(self, name: str, reading: Collection[str], now: float) -> float | None:
-        """When something unread is next allowed to wake the recipient. Any time up to `now` means at once."""
-        due = f"SELECT max(show_at, wake_at) AS due {_UNREAD} AND wake_at IS NOT NULL"
-        values = name, as_json(list(reading))
-        found: float | None = self._ledger.value(f"{due} AND due <= ? LIMIT 1", *values, now)
-        return found if found is not None else self._ledger.value(f"SELECT min(due) FROM ({due})", *values)
+    def next_wake(self, name: str, reading: Collection[str]) -> float | None:
+        """When something unread is next allowed to wake the recipient, which may be long past."""
+        due = "max(show_at, wake_at)"
+        sql = f"SELECT CAST({due} AS REAL) {_unread_by('unread_by_due')} AND wake_at IS NOT NULL ORDER BY {due} LIMIT 1"
+        found: float | None = self._ledger.value(sql, name, as_json(list(reading)))
+        return found
 
     def has_urgent(self, name: str) -> bool:
-        sql = "SELECT 1 FROM deliveries INDEXED BY unread WHERE recipient = ? AND door IS NULL AND urgent LIMIT 1"
-        return bool(self._ledger.value(sql, name))
+        sql = "SELECT 1 FROM deliveries INDEXED BY unread_urgent WHERE recipient = ? AND door IS NULL AND urgent"
+        return bool(self._ledger.value(f"{sql} LIMIT 1", name))
 
     def count(self, name: str) -> int:
-        sql = "SELECT count(*) FROM deliveries INDEXED BY unread WHERE recipient = ? AND door IS NULL"
-        return int(self._ledger.value(sql, name))
+        return int(self._ledger.value("SELECT unread FROM backlogs WHERE recipient = ?", name) or 0)
 
     def with_unread(self) -> list[str]:
-        return self._ledger.column("SELECT DISTINCT recipient FROM deliveries INDEXED BY unread WHERE door IS NULL")
+        return self._ledger.column("SELECT recipient FROM backlogs WHERE unread")
+
+    def delivery(self, name: str, message: int) -> Message | None:
+        return self._first("d.recipient = ? AND message = ?", name, message)
+
+    def next_after(self, name: str, message: int) -> Message | None:
+        """Read or not."""
+        return self._first("d.recipient = ? AND message > ? ORDER BY message", name, message)
+
+    def _first(self, condition: str, *values: object) -> Message | None:
+        return next(messages_in(self._ledger, f"{DELIVERIES} WHERE {condition} LIMIT 1", *values), None)
 
     def door_of(self, name: str, message: int) -> str | None:
         door: str | None = self._ledger.value(
@@ -68,13 +119,21 @@ class Mailboxes:
         sql = "SELECT wake_at FROM deliveries WHERE recipient = ? AND message = ?"
         return float(self._ledger.value(sql, name, message) or 0)
 
-    def mark_read(self, name: str, messages: Sequence[Message], door: str) -> None:
+    def mark_read(self, name: str, messages: Iterable[int], door: str) -> None:
         self._ledger.write(
             "UPDATE deliveries SET door = ? WHERE recipient = ? AND message IN (SELECT value FROM json_each(?))",
             door,
             name,
-            as_json([message.id for message in messages]),
+            as_json(list(messages)),
         )
+
+    def mark_all_read(self, name: str, door: str) -> int:
+        sql = "UPDATE deliveries INDEXED BY unread SET door = ? WHERE recipient = ? AND door IS NULL"
+        return self._ledger.write(sql, door, name)
+
+    def unread_senders(self, name: str) -> list[str]:
+        """Of direct messages."""
+        return self._ledger.column(f"SELECT DISTINCT sender {_unread_by('unread')} AND thread IS NULL", name, "[]")
 
     def give_back(self, name: str, door: str) -> None:
         """Unread again. It wakes nobody, since the same would happen; it goes along with the next wake-up."""
@@ -83,8 +142,12 @@ class Mailboxes:
 
     def answer_to(self, question: int, asker: str, peer: str) -> Message | None:
         """The peer's reply to this message, or else its next message that answers nothing else."""
-        sql = (
-            f"{DELIVERIES} WHERE d.recipient = ? AND message > ? AND sender = ? AND thread IS NULL"
-            " AND coalesce(reply_to, ?) = ? ORDER BY reply_to IS NULL, message LIMIT 1"
+        return self._first(
+            "d.recipient = ? AND message > ? AND m.sender = ? AND thread IS NULL"
+            " AND coalesce(reply_to, ?) = ? ORDER BY reply_to IS NULL, message",
+            asker,
+            question,
+            peer,
+            question,
+            question,
         )
-        return self._ledger.one(Message, sql, asker, question, peer, question, question)

@@ -52,6 +52,11 @@ class PostOffice:
     def is_waiting(self, name: str) -> bool:
         return name.lower() in self._waiting
 
+    def is_stopped(self, name: str) -> bool:
+        """Whether mail for this name would be for a worker that is gone."""
+        peer = self._directory.named(name)
+        return peer is not None and peer.stopped and not self.is_waiting(name)
+
     def is_handing_over(self, name: str) -> bool:
         return name.lower() in self._claimed
 
@@ -75,8 +80,9 @@ class PostOffice:
         return next((door for door in self.doors if door.serves(peer)), None) if peer else None
 
     def next_wake(self, name: str, now: float) -> float:
-        due = self.mailboxes.next_wake(name, self.reading(name), now)
-        return math.inf if due is None else due
+        """When something unread is next allowed to wake the recipient: `now` at the earliest."""
+        due = self.mailboxes.next_wake(name, self.reading(name))
+        return math.inf if due is None else max(due, now)
 
     def nudge(self, name: str) -> None:
         """Call when a recipient has new mail, or may have become reachable."""
@@ -98,7 +104,7 @@ class PostOffice:
         remaining = self.mailboxes.count_shown(name, self.reading(name), now, later=later) - len(messages)
 
         def confirm(door: str) -> None:
-            self.mailboxes.mark_read(name, messages, door)
+            self.mailboxes.mark_read(name, (message.id for message in messages), door)
 
         self._claimed.add(key)
         self._failures.pop(key, None)
@@ -186,7 +192,7 @@ class PostOffice:
         if self.is_waiting(name):
             return "its `wait` has not confirmed it yet", _RECEIPT_WAIT
         if name == USER:
-            return "`agyctl inbox` shows it", 0
+            return "`agyctl wait` or `agyctl inbox` shows it", 0
         peer = self._directory.named(name)
         if peer is None or not peer.alive:
             return "it is offline, and gets it when it is back", 0

@@ -13,14 +13,18 @@ from agyd.ledger import Ledger
 from agyd.mesh import sessions
 from agyd.mesh.agy_door import AgyDoor
 from agyd.mesh.breaker import LoopBreaker
-from agyd.mesh.direct import Direct, Workforce
+from agyd.mesh.direct import Direct
 from agyd.mesh.directory import Directory, Identity, claimed_name
+from agyd.mesh.doors import REFUSED
 from agyd.mesh.history import History
+from agyd.mesh.notifier import Notifier
 from agyd.mesh.post_office import PostOffice
+from agyd.mesh.questions import Questions
 from agyd.mesh.sessions import Conversation
 from agyd.mesh.threads import Threads
+from agyd.mesh.workforce import Workforce
 from agyd.protocol import mesh as wire
-from agyd.protocol.base import USER, check_safe
+from agyd.protocol.base import DAEMON, USER, check_safe
 from agyd.protocol.errors import BadInput, NotFound
 
 
@@ -35,12 +39,15 @@ class Mesh:
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
+        self._workforce = workforce
         self._agy_door = AgyDoor(runtime)
         breaker = LoopBreaker(settings.wake_limit, settings.wake_window)
         self.directory = Directory(ledger, bells, tasks, workforce.renamed)
         self.office = PostOffice(ledger, bells, self.directory, tasks)
         self.office.doors.append(self._agy_door)
-        self.direct = Direct(ledger, bells, self.directory, self.office, breaker, workforce)
+        self.questions = Questions(ledger, self.office.mailboxes, workforce)
+        self.notifier = Notifier(ledger, bells, self.directory, self.office.mailboxes, self.questions)
+        self.direct = Direct(ledger, bells, self.directory, self.office, breaker, workforce, self.questions)
         self.threads = Threads(ledger, bells, self.directory, self.office, breaker, workforce, settings.knock_after)
         self.history = History(ledger, bells, self.directory)
 
@@ -51,6 +58,25 @@ class Mesh:
                 self.directory.watch(identity.pid)
         for name in self.office.mailboxes.with_unread():
             self.office.nudge(name)
+
+    def question_from(self, name: str) -> str:
+        """What that worker has asked the user and has no answer to, or nothing."""
+        return self.questions.text_from(name)
+
+    def worker_stopped(self, name: str) -> None:
+        """What was meant for a worker ends with it, unless a person has its conversation open."""
+        peer, mailboxes = self.directory.named(name), self.office.mailboxes
+        self.questions.forget(name)
+        if peer is None or peer.alive or peer.stopped:
+            return
+        senders = mailboxes.unread_senders(name)
+        mailboxes.mark_all_read(name, f"{REFUSED}the worker was stopped")
+        self.directory.change(peer, stopped=True)
+        self.threads.forget(name)
+        notice = f"{name} was stopped before it read all of your mail. `agyctl inbox --name {name}` shows which."
+        for sender in senders:
+            if sender != DAEMON and not self.office.is_stopped(sender):
+                self.direct.tell(sender, notice, wake=False)
 
     async def listen(self, request: wire.Listen, call: Call) -> wire.Listening:
         caller = call.caller
@@ -97,11 +123,13 @@ class Mesh:
     async def wait(self, request: wire.Wait, call: Call) -> None:
         name = self.directory.reader_name(call.caller, request.name)
         peer = self.directory.named(name)
-        reachable = peer.listened if peer else name == USER and self.office.mailboxes.count(USER)
-        if not (reachable or call.caller.is_agent):
-            who, flag = ("this session", "") if name == USER else (name, f" --name {name}")
-            raise NotFound(f"{who} has never listened, so nothing can reach it. Run `agyctl listen{flag}` first.")
+        if not (name == USER or (peer and peer.listened) or call.caller.is_agent):
+            raise NotFound(
+                f"{name} has never listened, so nothing can reach it. Run `agyctl listen --name {name}` first."
+            )
         self.directory.ensure(name, call.caller.cwd)
+        if peer and peer.kind == "worker":
+            self.questions.began_to_wait(name)
         await self.office.wait(name, call, request.timeout, request.fit)
 
     def peers(self) -> wire.Peers:
@@ -123,7 +151,7 @@ class Mesh:
         return wire.Peers(here, everyone.unread_for_user)
 
     def forget_the_dead(self, registered_before: float) -> wire.Pruned:
-        removed, kept = [], []
+        removed, kept, launchers = [], [], self._workforce.launchers()
         with self._ledger.transaction():
             for identity in self.directory.everyone():
                 peer = self._describe(identity)
@@ -131,7 +159,7 @@ class Mesh:
                     continue
                 if peer.unread:
                     kept.append(peer.name)
-                else:
+                elif peer.name.lower() not in launchers:
                     self.directory.remove(identity)
                     self._agy_door.forget(identity)
                     removed.append(peer.name)

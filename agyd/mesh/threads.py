@@ -13,11 +13,12 @@ from agyd.core.bells import Bells
 from agyd.core.calls import Call
 from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
-from agyd.mesh.direct import MESSAGES, Workforce, held_by_breaker, sender_of
+from agyd.mesh.direct import MESSAGES, held_by_breaker, sender_of
 from agyd.mesh.directory import Directory
-from agyd.mesh.mailboxes import one_batch
-from agyd.mesh.mentions import Member, mentions_in, pushes
+from agyd.mesh.mailboxes import POSTS, messages_in, one_batch
+from agyd.mesh.mentions import Member, Mentions, mentions_in, pushes
 from agyd.mesh.post_office import PostOffice, seconds_until
+from agyd.mesh.workforce import Workforce
 from agyd.protocol.base import USER, check_message, check_safe
 from agyd.protocol.errors import BadUsage, Conflict, StorageError, TimedOut
 from agyd.protocol.mesh import LeaveThread, Left, Mail, Message, Post, ReadThread, Receipt
@@ -78,6 +79,11 @@ class Threads:
             if self.mirror:
                 self.mirror.changed(thread)
 
+    def forget(self, name: str) -> None:
+        """Whoever has this name next is in no thread."""
+        self._ledger.write("DELETE FROM members WHERE name = ?", name)
+        self._ledger.write("DELETE FROM callers WHERE ? IN (called, caller)", name)
+
     async def post(self, request: Post, call: Call) -> Receipt:
         thread, text = check_safe(request.thread, "thread id"), check_message(request.text)
 
@@ -99,26 +105,55 @@ class Threads:
         self, thread: str, sender: str, text: str, at: float, cwd: str = "", note: str = "", *, wake: bool = True
     ) -> Receipt:
         """Without `wake` it is history, and is pushed to nobody."""
-        members = self.members(thread) if wake else []
-        wanted = pushes(mentions_in(text), sender, members, time.time(), self._knock_after) if wake else {}
-        # Another product's session is left to the mirror, unless it has joined on this side.
-        targets = {
-            peer.name: show_at
-            for name, show_at in wanted.items()
-            if (peer := self._directory.named(name))
-            and (not peer.address or any(member.name.lower() == name for member in members))
-        }
-        if USER in wanted:
-            targets[USER] = wanted[USER]
         with self._ledger.transaction():
             seq = self._ledger.value("SELECT coalesce(max(seq), 0) + 1 FROM messages WHERE thread = ?", thread)
             id = self._ledger.insert(
                 "messages", at=at, sender=sender, sender_cwd=cwd, thread=thread, seq=seq, text=text
             )
-            held_until = self._push(Message(id, at, sender, text), thread, targets, members) if wake else 0
+            detail = self._call(Message(id, at, sender, text), thread) if wake else ""
         self._bells.ring(MESSAGES, ("thread", thread))
-        detail = held_by_breaker(held_until) if held_until else f"calls {', '.join(sorted(targets))}" if targets else ""
+        note = " ".join(filter(None, [note, self._out_of_reach(mentions_in(text)) if wake else ""]))
         return Receipt(id, thread, "posted", one_line(detail), seq=seq, note=note)
+
+    def _call(self, post: Message, thread: str) -> str:
+        """Push a new post to those whom it calls or answers. Returns what its receipt says of that."""
+        mentions, members, sender = mentions_in(post.text), self.members(thread), post.sender
+        callers = self._ledger.column(
+            "DELETE FROM callers WHERE thread = ? AND called = ? RETURNING lower(caller)", thread, sender
+        )
+        wanted = pushes(
+            mentions._replace(names=mentions.names.union(callers)), sender, members, time.time(), self._knock_after
+        )
+        # Another product's session is left to the mirror, unless it has joined on this side or has asked one of ours.
+        poster = self._directory.named(sender)
+        ours = {member.name.lower() for member in members}.union(() if poster and poster.address else callers)
+        known = {name: show_at for each, show_at in wanted.items() if (name := self._in_reach(each))}
+        targets = {name: at for name, at in known.items() if name.lower() in ours or not self._is_foreign(name)}
+        held_until = self._push(post, thread, targets, members)
+        for name in known:
+            if name.lower() in callers:
+                sql = "UPDATE deliveries SET answers_call = 1 WHERE recipient = ? AND message = ?"
+                self._ledger.write(sql, name, post.id)
+            if mentions.include(name):
+                self._ledger.write("INSERT OR IGNORE INTO callers VALUES (?, ?, ?)", thread, name, sender)
+        return held_by_breaker(held_until) if held_until else f"calls {', '.join(sorted(targets))}" if targets else ""
+
+    def _in_reach(self, name: str) -> str | None:
+        """The name as its holder spells it, if mail for it can ever arrive."""
+        peer = self._directory.named(name)
+        return USER if name == USER else peer.name if peer and not self._office.is_stopped(name) else None
+
+    def _is_foreign(self, name: str) -> bool:
+        peer = self._directory.named(name)
+        return peer is not None and peer.address is not None
+
+    def _out_of_reach(self, mentions: Mentions) -> str:
+        reached = {name.rstrip(".-") for name in mentions.names if name == "all" or self._in_reach(name)}
+        missed = sorted({name.rstrip(".-") for name in mentions.names} - reached - {""})
+        whys = (
+            f"@{name} ({'stopped' if self._office.is_stopped(name) else 'nobody has that name'})" for name in missed
+        )
+        return f"Not called: {one_line(', '.join(whys), 400)}. `agyctl list` shows who is here." if missed else ""
 
     def push_too(self, post: Message, thread: str, targets: dict[str, float]) -> None:
         """Push a stored post to those that have not had it, each from the time given."""
@@ -170,7 +205,7 @@ class Threads:
 
     async def read(self, request: ReadThread, call: Call) -> None:
         thread, name = check_safe(request.thread, "thread id"), self._directory.reader_name(call.caller, request.name)
-        is_wanted = _filter(request, name)
+        is_wanted = _filter(request, name, lambda post: self._answers(post, name))
         if self.mirror:
             await self.mirror.catch_up(thread, name)
         if thread in self._office.reading(name):
@@ -187,6 +222,10 @@ class Threads:
                 self.enrol(thread, name, cursor=reading.through)
                 door = "iif(urgent, NULL, 'thread')" if self._office.is_interrupted(name) else "'thread'"
                 self._update_pushes(f"door = {door}", thread, name, reading.through)
+
+    def _answers(self, post: Message, name: str) -> bool:
+        sql = "SELECT answers_call FROM deliveries WHERE recipient = ? AND message = ?"
+        return bool(self._ledger.value(sql, name, post.id))
 
     @contextlib.contextmanager
     def _present(self, thread: str, name: str, *, active: bool) -> Iterator[None]:
@@ -211,8 +250,8 @@ class Threads:
         )
 
     def _unread(self, thread: str, name: str, after: int) -> Iterator[Message]:
-        sql = "SELECT * FROM messages WHERE thread = ? AND seq > ? AND sender != ? ORDER BY seq"
-        return self._ledger.each(Message, sql, thread, after, name)
+        sql = f"{POSTS} WHERE thread = ? AND seq > ? AND m.sender != ? ORDER BY seq"
+        return messages_in(self._ledger, sql, thread, after, name)
 
     async def _until_wanted(
         self, request: ReadThread, name: str, after: int, is_wanted: Callable[[Message], bool], call: Call
@@ -253,15 +292,19 @@ class Threads:
         return _Reading(Mail(shown, remaining, not_shown=passed - len(shown)), through)
 
 
-def _filter(request: ReadThread, name: str) -> Callable[[Message], bool]:
+def _filter(request: ReadThread, name: str, answers: Callable[[Message], bool]) -> Callable[[Message], bool]:
     if not request.mention_only:
         if request.match is not None or request.context:
             raise BadUsage("--match and --context go with --mention-only. Add it, or leave them out.")
         return lambda post: True
     if request.timeout:
         raise BadUsage("--mention-only stays in the thread, and --timeout only peeks. Use one of them.")
+
+    def is_for_reader(post: Message) -> bool:
+        return mentions_in(post.text).include(name) or answers(post)
+
     if request.match is None:
-        return lambda post: mentions_in(post.text).include(name)
+        return is_for_reader
     import re2  # It runs in linear time, so no pattern can hold up the daemon.
 
     options = re2.Options()
@@ -270,4 +313,4 @@ def _filter(request: ReadThread, name: str) -> Callable[[Message], bool]:
         pattern = re2.compile(request.match, options)
     except re2.error as error:
         raise BadUsage(f"--match is not a regular expression: {one_line(str(error))}. Correct it.") from None
-    return lambda post: mentions_in(post.text).include(name) or pattern.search(post.text) is not None
+    return lambda post: is_for_reader(post) or pattern.search(post.text) is not None

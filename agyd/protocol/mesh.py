@@ -23,6 +23,7 @@ class Message(Reply, frozen=True):
     priority: Priority = "next"
     reply_to: int | None = None
     door: str | None = None  # How it was handed to the recipient; None while it is unread.
+    is_prompt: bool = False  # The user's own answer to a worker, and no peer's word.
 
 
 class Mail(Reply, frozen=True):
@@ -40,6 +41,7 @@ class Receipt(Reply, frozen=True):
     seq: int | None = None
     note: str = ""
     answer: Message | Turn | None = None
+    answers: int | None = None  # The worker's message that this prompt answers. `turn` may be running already.
 
 
 class Peer(msgspec.Struct, frozen=True):
@@ -81,12 +83,20 @@ class Left(Reply, frozen=True):
 
 
 class Listen(Request[Listening], frozen=True):
+    """Put the calling process on the mesh as `name`, so that others can write to it. It returns at once.
+
+    A name that a live session holds gets a suffix, so read yours from the reply. `cwd` is the folder that others
+    see. With `codex_thread`, mail is queued in that Codex thread.
+    """
+
     name: str | None = None
     cwd: str | None = None
     codex_thread: str | None = None
 
 
 class ListPeers(Request[Peers], frozen=True):
+    """Everyone on the mesh, the live ones first. With `cwd`, only those whose folder has that text in it."""
+
     cwd: str | None = None
 
 
@@ -97,7 +107,13 @@ class Prune(Request[Pruned], frozen=True):
 
 
 class Send(Request[Receipt], frozen=True):
-    """Answered once the text is in the ledger and synced or, with `await_reply`, once it is answered."""
+    """Send `text` to a worker, a peer, a pid or `user`. It returns once the text is safe on disk.
+
+    To a worker it is a prompt, or the answer to its question, and the receipt names the turn. With `sender` it is
+    mail in that name. `reply_to` is the id of the message that it answers. With `await_reply` it waits that many
+    seconds (0 for no limit) and the receipt holds the answer. With `notify` you get mail when the turn ends.
+    Mail of priority `later` waits until the recipient's turns are over.
+    """
 
     to: str
     text: str
@@ -109,28 +125,50 @@ class Send(Request[Receipt], frozen=True):
 
 
 class Post(Request[Receipt], frozen=True):
+    """Add `text` to a thread, which its first post creates. `sender` posts under another name.
+
+    It is pushed to those whom it calls with `@name` or `@all`, and to whoever has called you since your last post.
+    The receipt's `note` lists the names that reached nobody.
+    """
+
     thread: str
     text: str
     sender: str | None = None
 
 
 class Wait(Request[Mail], frozen=True):
+    """Take your unread mail, or `name`'s, oldest first. With none, wait for some.
+
+    It raises `TimedOut` after `timeout` seconds; 0 means no limit. What it returns counts as read.
+    """
+
     name: str | None = None
     timeout: Seconds = 0
     fit: Number = 0  # Take only what can be shown in this many bytes; 0 for no such limit.
 
 
 class Inbox(Request[Mail], frozen=True):
+    """The last `limit` messages to `name`, or to anyone, read or not; or the one with this `id`. It takes none."""
+
     name: str | None = None
     limit: Number = 20
     id: Number | None = None
 
 
 class ClearInbox(Request[Cleared], frozen=True):
+    """Mark all of your mail, or `name`'s, as read, and hide it from `inbox`. `Logs` still has it."""
+
     name: str | None = None
 
 
 class ReadThread(Request[Mail], frozen=True):
+    """Take the posts of a thread that you, or `name`, have not read. With none, wait for one.
+
+    It raises `TimedOut` after `timeout` seconds; 0 means no limit. With `follow`, every later post is pushed to you
+    as mail. With `mention_only` it returns only for a post that calls or answers you, or that the regular expression
+    `match` finds; `context` then adds the posts in between.
+    """
+
     thread: str
     name: str | None = None
     timeout: Seconds = 0  # With a limit, the call is a peek that leaves the reader gated.
@@ -142,11 +180,18 @@ class ReadThread(Request[Mail], frozen=True):
 
 
 class LeaveThread(Request[Left], frozen=True):
+    """Stop following a thread. Posts that call you by name still reach you as mail."""
+
     thread: str
     name: str | None = None
 
 
 class Logs(Request[Mail], frozen=True):
+    """The `last` messages and posts, oldest first, in pages. With `follow` it goes on as more come.
+
+    `query` keeps those with that text, `session` those to or from that name, and `thread` that thread's posts.
+    """
+
     last: Number | None = 20  # None for all.
     query: str | None = None
     session: str | None = None

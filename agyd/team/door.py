@@ -3,7 +3,7 @@
 from agyd.core import letters
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
-from agyd.mesh.doors import Closed, Parcel
+from agyd.mesh.doors import Closed, Parcel, turn_door
 from agyd.workers.service import Workers
 
 
@@ -29,8 +29,7 @@ class WorkerDoor:
         prompt, sender = letters.pushed(parcel.mail), parcel.mail.messages[-1].sender
         with self._ledger.transaction():
             worker = self._workers.records.require(peer.name)
-            parcel.confirm(door_name(self._workers.queue_mail(worker, prompt, sender, urgent=parcel.urgent)))
+            parcel.confirm(turn_door(self._workers.queue_mail(worker, prompt, sender, urgent=parcel.urgent)))
 
 
-def door_name(turn: int) -> str:
-    return f"turn {turn}"
+door_name = turn_door

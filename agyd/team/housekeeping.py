@@ -1,4 +1,4 @@
-"""Dropping what has outlived its retention. Messages and a live worker's turns are never dropped."""
+"""Dropping what has outlived its retention. Unread mail and a live worker's turns are never dropped."""
 
 import logging
 import time
@@ -6,6 +6,7 @@ import time
 import anyio
 
 from agyd.ledger import Ledger
+from agyd.mesh.expiry import expire_messages
 from agyd.mesh.service import Mesh
 from agyd.protocol.errors import StorageError
 from agyd.workers.service import Workers
@@ -26,6 +27,7 @@ async def keep_house(ledger: Ledger, workers: Workers, mesh: Mesh, retention_day
                 await ledger.expire(table, now - retention_days * _DAY)
             await ledger.expire("calls", now - _CALL_DAYS * _DAY)
             mesh.forget_the_dead(now - retention_days * _DAY)
+            await expire_messages(ledger, now - retention_days * _DAY)
             await workers.remove_old_journals(now - _JOURNAL_DAYS * _DAY)
         except (StorageError, OSError) as error:
             log.warning("housekeeping is put off: %s", error)

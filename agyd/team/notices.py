@@ -1,5 +1,6 @@
 """What agyd itself tells a session, and whom it tells. Pure."""
 
+from agyd.protocol.base import DAEMON
 from agyd.protocol.workers import Turn
 from agyd.text import clip, duration, one_line
 from agyd.workers.records import WorkerRow
@@ -9,14 +10,14 @@ _REPLY_BYTES = 600
 
 
 def who_hears_of(worker: WorkerRow, ending: Ending) -> list[str]:
-    """Each at most once."""
+    """Each at most once. What agyd has launched for itself, it also looks after."""
     turn, asked = ending.turn, ending.asked
     names = [asked.sender] if asked.notify else []
     is_news = not turn.ok and not ending.awaited and (asked.cancelled_by or "").lower() != worker.launcher.lower()
     used_up_budget = worker.is_over_budget() and asked.state == "running"
     if is_news or used_up_budget:
         names.append(worker.launcher)
-    return list({name.lower(): name for name in names}.values())
+    return list({name.lower(): name for name in names if name != DAEMON}.values())
 
 
 def turn_ended(worker: WorkerRow, turn: Turn) -> str:

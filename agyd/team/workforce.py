@@ -1,5 +1,9 @@
 """What the mesh may ask of the workers."""
 
+import contextlib
+
+from agyd.protocol.base import USER
+from agyd.protocol.errors import Conflict
 from agyd.workers.service import Workers
 
 
@@ -12,6 +16,20 @@ class WorkersOnMesh:
     def launcher_of(self, name: str) -> str | None:
         worker = self._workers.records.named(name)
         return worker.launcher if worker else None
+
+    def launchers(self) -> set[str]:
+        return {worker.launcher.lower() for worker in self._workers.records.workers()}
+
+    def running_turn(self, name: str) -> int | None:
+        worker = self._workers.records.named(name)
+        return self._workers.records.running_turn(worker.id) if worker else None
+
+    def queue_answer(self, name: str, text: str) -> int | None:
+        worker = self._workers.records.named(name)
+        if worker and worker.state == "active":
+            with contextlib.suppress(Conflict):  # Its queue is full, so the answer stays in its mail.
+                return self._workers.queue_mail(worker, text, USER, urgent=False)
+        return None
 
     def interrupt(self, name: str, by: str) -> None:
         if worker := self._workers.records.named(name):

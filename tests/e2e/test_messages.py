@@ -29,7 +29,7 @@ def test_a_receipt_is_one_true_line_without_the_text(world):
 
 
 def test_wait_refuses_strangers_and_a_second_waiter_and_times_out(world):
-    assert "agyctl listen" in world.refused("wait")
+    assert "no message for user" in world.refused("wait", "--timeout", 0.01)
     assert "agyctl listen --name ghost" in world.refused("wait", "--name", "ghost")
     world.session("bob")
     assert "no message" in world.refused("wait", "--session", "bob", "--timeout", 0.01)

@@ -135,7 +135,7 @@ class Inbound:
         notice = f"Message {message.id} to {recipient} is {fate if news else f'delivered by {fate}'}"
         log.info("%s", one_line(notice, 400))
         with self._ledger.transaction():
-            mailboxes.mark_read(recipient, [message], fate)
+            mailboxes.mark_read(recipient, [message.id], fate)
             if message.sender != DAEMON:
                 self._mesh.direct.tell(message.sender, notice, wake=news)
 

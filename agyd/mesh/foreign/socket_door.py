@@ -59,7 +59,7 @@ class SocketDoor:
             except OSError as error:
                 raise DoorFailed(f"cannot write to {entry.record.socket}: {str(error) or 'it does not read'}") from None
             # One by one, since each has a connection of its own, and a later one may fail.
-            self._mailboxes.mark_read(peer.name, [message], SOCKET)
+            self._mailboxes.mark_read(peer.name, [message.id], SOCKET)
 
     async def _write(self, message: Message, to: Record, auth: bytes) -> None:
         front = await self._fronts.of(message.sender)

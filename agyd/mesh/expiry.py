@@ -1,0 +1,37 @@
+"""Dropping the messages that are old, and that everyone they were for has read."""
+
+import anyio
+
+from agyd.ledger import Ledger, as_json
+from agyd.protocol.base import USER
+
+_AT_ONCE = 200
+# A thread's last post stays, since the next takes its number from it, and the members' cursors count on that.
+_EXPIRED = f"""
+    SELECT id FROM messages m WHERE at < ?
+    AND NOT EXISTS (SELECT 1 FROM deliveries WHERE message = m.id AND door IS NULL)
+    AND id NOT IN (SELECT message FROM questions WHERE is_open)
+    AND (thread IS NULL OR (
+        seq < (SELECT max(seq) FROM messages WHERE thread = m.thread)
+        AND NOT EXISTS (SELECT 1 FROM shared_posts WHERE message = m.id AND line IS NULL)
+        AND NOT EXISTS (
+            SELECT 1 FROM members r WHERE r.thread = m.thread AND cursor < m.seq AND name != m.sender
+            AND (name = '{USER}' OR name IN (SELECT name FROM identities))
+        )
+    ))
+"""
+_AMONG = "IN (SELECT value FROM json_each(?))"
+
+
+async def expire_messages(ledger: Ledger, before: float) -> None:
+    """A few at a time, so that nobody waits. Each is looked at again, as it may have become unread meanwhile."""
+    found = await ledger.scan(lambda reader: reader.column(_EXPIRED, before))
+    for start in range(0, len(found), _AT_ONCE):
+        with ledger.transaction():
+            ids = as_json(
+                ledger.column(f"{_EXPIRED} AND id {_AMONG}", before, as_json(found[start : start + _AT_ONCE]))
+            )
+            for table in ("deliveries", "hop_chains", "shared_posts"):
+                ledger.write(f"DELETE FROM {table} WHERE message {_AMONG}", ids)
+            ledger.write(f"DELETE FROM messages WHERE id {_AMONG}", ids)
+        await anyio.sleep(0.005)

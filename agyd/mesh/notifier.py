@@ -1,0 +1,67 @@
+"""Running the `notify` setting's command for the mail that reaches the user."""
+
+import logging
+import os
+
+import anyio.to_thread
+
+from agyd.core.bells import Bells
+from agyd.ledger import Ledger
+from agyd.mesh.directory import Directory
+from agyd.mesh.mailboxes import Mailboxes
+from agyd.mesh.post_office import mailbox_bell
+from agyd.mesh.questions import Questions
+from agyd.protocol.base import DAEMON, USER
+from agyd.protocol.errors import StorageError
+from agyd.protocol.mesh import Message
+from agyd.system import programs
+from agyd.system.environment import without_session
+from agyd.text import clip, one_line, printable
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT = 10
+_TEXT_BYTES = 4000
+
+
+class Notifier:
+    """It follows the ledger, one command at a time, so no delivery ever waits for it."""
+
+    def __init__(
+        self, ledger: Ledger, bells: Bells, directory: Directory, mailboxes: Mailboxes, questions: Questions
+    ) -> None:
+        self._bells = bells
+        self._directory = directory
+        self._mailboxes = mailboxes
+        self._questions = questions
+        self._told: int = ledger.value("SELECT coalesce(max(id), 0) FROM messages")
+
+    async def follow(self, command: str) -> None:
+        with self._bells.listen(mailbox_bell(USER)) as bell:
+            while command:
+                try:
+                    while message := self._mailboxes.next_after(USER, self._told):
+                        self._told = message.id
+                        if message.sender != USER:
+                            await self._tell(command, message)
+                except (StorageError, OSError, ValueError) as error:
+                    log.warning("cannot run the `notify` command: %s", error)
+                await bell.wait()
+
+    async def _tell(self, command: str, message: Message) -> None:
+        is_notice, is_question = message.sender == DAEMON, self._questions.open_one(message.sender) == message.id
+        text = clip(printable(message.text if is_notice else f"{message.sender}: {message.text}"), _TEXT_BYTES)
+        # The daemon may have been started by systemd or by an agent, where nothing says how to reach the desktop.
+        person = self._directory.users_latest_call
+        env = {
+            **without_session({**os.environ, **(person.env if person else {})}),
+            "AGYD_NOTIFY_KIND": "notice" if is_notice else "question" if is_question else "message",
+            "AGYD_NOTIFY_FROM": message.sender,
+            "AGYD_NOTIFY_ID": str(message.id),
+        }
+        done = await anyio.to_thread.run_sync(
+            lambda: programs.run_blocking(["/bin/sh", "-c", command], env, _TIMEOUT, input=f"{text}\n"),
+            abandon_on_cancel=True,
+        )
+        if done.returncode:
+            log.warning("the `notify` command failed with exit code %d: %s", done.returncode, one_line(done.stderr))

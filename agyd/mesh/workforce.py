@@ -1,0 +1,20 @@
+"""What the mesh needs from whoever runs the workers."""
+
+from typing import Protocol
+
+
+class Workforce(Protocol):
+    def launcher_of(self, name: str) -> str | None: ...
+
+    def launchers(self) -> set[str]:
+        """Of the workers that have not been stopped, in lower case."""
+
+    def running_turn(self, name: str) -> int | None: ...
+
+    def interrupt(self, name: str, by: str) -> None:
+        """End its running turn, if it is a worker that has one."""
+
+    def queue_answer(self, name: str, text: str) -> int | None:
+        """Queue the user's words as a turn. None if the worker can take none."""
+
+    def renamed(self, old: str, new: str) -> None: ...
