@@ -22,16 +22,25 @@ def pack(tag: int, *fields: int | bytes) -> bytes:
 
 
 def socket_path(env: dict[bytes, bytes]) -> bytes:
-    uid = posix.getuid()
-    base = env.get(b"XDG_RUNTIME_DIR") or (posix.access(b"/run/user/%d" % uid, 0) and b"/run/user/%d" % uid)
-    return env.get(b"AGYD_SOCKET") or (base + b"/agyd" if base else b"/tmp/agyd-%d" % uid) + b"/control.sock"
+    """The rule of agyd/core/places.py."""
+    uid, runtime = posix.getuid(), env.get(b"XDG_RUNTIME_DIR", b"").rstrip(b"/")
+    parent = runtime.rpartition(b"/")[0] + b"/"
+    gone = not posix.access(runtime, 0) and posix.access(parent, 0) and not posix.access(parent, posix.W_OK)
+    if runtime[:1] == b"/" and not gone:
+        runtime += b"/agyd"
+    else:
+        runtime = (b"/run/user/%d/agyd" if posix.access(b"/run/user/%d" % uid, 0) else b"/tmp/agyd-%d") % uid
+    return env.get(b"AGYD_SOCKET") or runtime + b"/control.sock"
 
 
 def start_daemon() -> None:
     """For the next hook's sake. agy would wait for any of its streams that stayed open."""
-    quiet = [(posix.POSIX_SPAWN_OPEN, stream, "/dev/null", posix.O_RDWR, 0) for stream in range(3)]
-    argv = [sys.executable, "-E", "-P", "-m", "agyd", "--background"]
-    posix.posix_spawn(sys.executable, argv, posix.environ, file_actions=quiet, setsid=True)
+    if posix.fork() == 0:  # Not every Python's posix_spawn can start a session.
+        posix.setsid()
+        quiet = posix.open("/dev/null", posix.O_RDWR)
+        for stream in range(3):
+            posix.dup2(quiet, stream)
+        posix.execv(sys.executable, [sys.executable, "-E", "-P", "-m", "agyd", "--background", "--unattended"])
 
 
 def main() -> None:

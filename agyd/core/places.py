@@ -12,6 +12,20 @@ def home_of(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or Path.home())
 
 
+def xdg_folder(env: Mapping[str, str], name: str) -> Path | None:
+    """A relative one is ignored, as the specification says."""
+    folder = Path(env.get(name, ""))
+    return folder if folder.is_absolute() else None
+
+
+def _runtime_folder(env: Mapping[str, str]) -> Path:
+    """A logout removes /run/user/UID, which only root can make again, while what outlives the login still names it."""
+    uid, base = os.getuid(), xdg_folder(env, "XDG_RUNTIME_DIR")
+    if base and (os.path.exists(base) or not os.path.exists(base.parent) or os.access(base.parent, os.W_OK)):
+        return base / "agyd"
+    return Path(f"/run/user/{uid}/agyd" if os.path.exists(f"/run/user/{uid}") else f"/tmp/agyd-{uid}")
+
+
 class Places(NamedTuple):
     socket: Path
     runtime: Path  # Gone at reboot, so it may hold environments and tokens.
@@ -20,18 +34,12 @@ class Places(NamedTuple):
 
     @classmethod
     def of(cls, env: Mapping[str, str]) -> Self:
-        home, uid = home_of(env), os.getuid()
-        if base := env.get("XDG_RUNTIME_DIR"):
-            runtime = Path(base, "agyd")
-        elif os.path.isdir(f"/run/user/{uid}"):
-            runtime = Path(f"/run/user/{uid}/agyd")
-        else:
-            runtime = Path(f"/tmp/agyd-{uid}")
+        home, runtime = home_of(env), _runtime_folder(env)
         return cls(
             socket=Path(env.get("AGYD_SOCKET") or runtime / "control.sock").absolute(),
-            runtime=runtime.absolute(),
-            state=Path(env.get("XDG_STATE_HOME") or home / ".local/state", "agyd").absolute(),
-            config=Path(env.get("XDG_CONFIG_HOME") or home / ".config", "agyd/config.toml").absolute(),
+            runtime=runtime,
+            state=((xdg_folder(env, "XDG_STATE_HOME") or home / ".local/state") / "agyd").absolute(),
+            config=((xdg_folder(env, "XDG_CONFIG_HOME") or home / ".config") / "agyd/config.toml").absolute(),
         )
 
     @property

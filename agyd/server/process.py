@@ -17,11 +17,9 @@ from agyd.cli import parsing
 from agyd.core.places import Places, private_folder
 from agyd.protocol.errors import Conflict
 from agyd.server import daemon
-from agyd.starter import REBIND_SIGNAL
+from agyd.starter import LOG_BYTES, REBIND_SIGNAL
 from agyd.system import linux
 from agyd.text import printable
-
-_LOG_BYTES = 1024 * 1024
 
 
 class _PlainLines(logging.Formatter):
@@ -42,14 +40,13 @@ def serve(places: Places, *, detached: bool) -> None:
 
     def ready() -> None:
         if detached:
-            file = logging.handlers.RotatingFileHandler(
-                places.log, maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8"
-            )
+            file = logging.handlers.RotatingFileHandler(places.log, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
             _log_to(file, "%(asctime)s %(levelname)s %(message)s")
             os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
 
     parsing.warm_up()
     gc.freeze()  # What is loaded by now lasts, and scanning it would pause the loop.
+    gc.enable()
     try:
         anyio.run(
             functools.partial(daemon.run, places, ready, logs_to_file=detached), backend_options={"use_uvloop": True}

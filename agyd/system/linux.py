@@ -12,8 +12,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
+_PIDFD_OPEN = 434  # The system call's number, which glibc had no name for until 2.36.
+_MFD_CLOEXEC = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FLOCK = struct.Struct("hhqqi4x")
@@ -29,6 +31,25 @@ class Process(NamedTuple):
     def birth(self) -> str:
         """Tells this process from every other that has had, or will have, its pid."""
         return f"{_boot_id()}:{self.ticks}"
+
+
+@functools.cache
+def _libc() -> Any:
+    """None in a Python that was built without ctypes."""
+    with contextlib.suppress(ImportError):
+        import ctypes
+
+        return ctypes.CDLL(None, use_errno=True)
+    return None
+
+
+def _new_descriptor(libc_call: str, *arguments: int | bytes) -> int:
+    """For the calls that `os` lacks in a Python built against old system headers, as conda-forge's and uv's are."""
+    import ctypes
+
+    if (descriptor := getattr(_libc(), libc_call)(*arguments)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return int(descriptor)
 
 
 @functools.cache
@@ -114,33 +135,34 @@ def end_all(find: Callable[[], list[Process]], grace: float = 1) -> None:
 @contextlib.contextmanager
 def exit_descriptor(pid: int) -> Iterator[int]:
     """A descriptor that becomes readable when the process ends. Raises ProcessLookupError if it has."""
-    descriptor = os.pidfd_open(pid)
+    descriptor = os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _new_descriptor("syscall", _PIDFD_OPEN, pid, 0)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
 
 
+def readable_within(descriptor: int, seconds: float) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(max(seconds, 0) * 1000))
+
+
 def wait_for_exit(pid: int, timeout: float) -> bool:
     with contextlib.suppress(ProcessLookupError), exit_descriptor(pid) as descriptor:
-        poller = select.poll()
-        poller.register(descriptor, select.POLLIN)
-        return bool(poller.poll(max(timeout, 0) * 1000))
+        return readable_within(descriptor, timeout)
     return True
 
 
 def become_subreaper() -> None:
     """Adopt orphaned descendants, so that none can escape by detaching."""
-    import ctypes
-
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if libc := _libc():
+        libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def give_back_large_blocks() -> None:
     """Or glibc keeps them for each thread that has freed one, such as Python's table of interned strings."""
-    import ctypes
-
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none, and needs none.
+    if mallopt := getattr(_libc(), "mallopt", None):  # musl has none, and needs none.
         mallopt(_M_MMAP_THRESHOLD, 512 * 1024)
         mallopt(_M_TRIM_THRESHOLD, 1024 * 1024)
 
@@ -186,6 +208,16 @@ def lock_holder(path: Path) -> int | None:
     return None
 
 
+def has_deleted_file_open(pid: int, path: Path) -> bool:
+    deleted = f"{os.path.realpath(path)} (deleted)"
+    with contextlib.suppress(OSError):
+        for entry in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(f"/proc/{pid}/fd/{entry}") == deleted:
+                    return True
+    return False
+
+
 @contextlib.contextmanager
 def short_path(path: Path) -> Iterator[str]:
     """Another name for `path` that fits in a socket address, however deep its folder is."""
@@ -198,7 +230,9 @@ def short_path(path: Path) -> Iterator[str]:
 
 def memory_file() -> TextIO:
     """A file that touches no disk, for handing secrets to a child."""
-    return open(os.memfd_create("agyd"), "w+")
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("agyd"), "w+")
+    return open(_new_descriptor("memfd_create", b"agyd", _MFD_CLOEXEC), "w+")
 
 
 class FolderWatch:
