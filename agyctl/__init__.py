@@ -1,27 +1,63 @@
 """Script a team from Python. These names are the whole public surface; docs/python.md has examples."""
 
-from agyctl.client import AsyncClient, Client
-from agyd.protocol.errors import AgydError, BadInput, Conflict, DaemonUnreachable, NotFound, TimedOut
-from agyd.protocol.mesh import Logs, Mail, Message, Peer, Receipt, Wait
-from agyd.protocol.workers import Event, ReadEvents, Turn, Worker
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agyctl.client import AsyncClient, Client
+    from agyd.protocol.board import Board, BoardTask
+    from agyd.protocol.errors import (
+        AgydError,
+        BadInput,
+        BadUsage,
+        Conflict,
+        DaemonUnreachable,
+        NotFound,
+        ProtocolError,
+        StorageError,
+        TimedOut,
+    )
+    from agyd.protocol.mesh import Logs, Mail, Message, Peer, Receipt, Wait
+    from agyd.protocol.workers import Event, History, Move, ReadEvents, Released, Turn, Worker
 
 __all__ = [
     "AgydError",
     "AsyncClient",
     "BadInput",
+    "BadUsage",
+    "Board",
+    "BoardTask",
     "Client",
     "Conflict",
     "DaemonUnreachable",
     "Event",
+    "History",
     "Logs",
     "Mail",
     "Message",
+    "Move",
     "NotFound",
     "Peer",
+    "ProtocolError",
     "ReadEvents",
     "Receipt",
+    "Released",
+    "StorageError",
     "TimedOut",
     "Turn",
     "Wait",
     "Worker",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Loaded on first use, since `agyctl --help` imports this package and needs none of them."""
+        if name not in __all__:
+            raise AttributeError(f"module 'agyctl' has no attribute {name!r}")
+        homes = ("agyd.protocol.errors", "agyd.protocol.workers", "agyd.protocol.mesh", "agyd.protocol.board")
+        modules = map(importlib.import_module, (*homes, "agyctl.client"))
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+    def __dir__() -> list[str]:
+        return __all__

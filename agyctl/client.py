@@ -5,63 +5,25 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
-from typing import Any, Generic, ParamSpec, Self, TypeVar, cast, overload
+import time
+from collections.abc import AsyncGenerator, Generator, Mapping
+from typing import Self, TypeVar, cast
 
+import anyio
+
+from agyctl import entry
 from agyctl.exchange import CONFIRM, Exchange, Origin
-from agyd.protocol import governor, mesh, workers
+from agyctl.methods import Methods
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import DaemonUnreachable
 from agyd.system import linux, sockets
 
-P = ParamSpec("P")
 R = TypeVar("R", bound=Reply)
 
-
-class _Method(Generic[P, R]):
-    """A method that takes a request's fields, so that each is declared once for both clients."""
-
-    def __init__(self, request: Callable[P, Request[R]]) -> None:
-        self._request = request
-
-    @overload
-    def __get__(self, client: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self, client: "Client", owner: type) -> Callable[P, R]: ...
-    @overload
-    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Awaitable[R]]: ...
-    def __get__(self, client: "Client | AsyncClient | None", owner: type) -> Any:
-        def method(*args: P.args, **kwargs: P.kwargs) -> object:
-            assert client
-            return client.call(self._request(*args, **kwargs))
-
-        return self if client is None else method
+_CHUNK = 65_536
 
 
-class _BaseClient:
-    launch = _Method(workers.Launch)
-    converse = _Method(workers.Converse)
-    wait_for_turn = _Method(workers.WaitForTurn)
-    status = _Method(workers.Status)
-    list_workers = _Method(workers.ListWorkers)
-    read_turn = _Method(workers.ReadTurn)
-    interrupt = _Method(workers.Interrupt)
-    stop = _Method(workers.Stop)
-    handoff = _Method(workers.Handoff)
-    reclaim = _Method(workers.Reclaim)
-    set_budget = _Method(workers.SetBudget)
-    quota = _Method(workers.ReadQuota)
-    listen = _Method(mesh.Listen)
-    list_peers = _Method(mesh.ListPeers)
-    prune = _Method(mesh.Prune)
-    send = _Method(mesh.Send)
-    wait = _Method(mesh.Wait)
-    inbox = _Method(mesh.Inbox)
-    post = _Method(mesh.Post)
-    read_thread = _Method(mesh.ReadThread)
-    leave_thread = _Method(mesh.LeaveThread)
-    governor_report = _Method(governor.ReportGovernor)
-
+class _BaseClient(Methods):
     def __init__(
         self,
         env: Mapping[str, str] | None = None,
@@ -78,8 +40,10 @@ class _BaseClient:
         self._origin = Origin(env, cwd, conversation, for_agent)
         self._autostart = autostart
         self._idle: list[socket.socket] = []
+        self._path = b""  # Of the socket that it last connected to.
 
     def close(self) -> None:
+        """Close its idle connections. Workers go on, and the client can be used again."""
         while self._idle:
             self._idle.pop().close()
 
@@ -89,9 +53,9 @@ class _BaseClient:
         return None
 
     def _connect(self) -> socket.socket:
-        path = self._origin.places.socket
         for _ in range(20):
-            daemon = socket.socket(socket.AF_UNIX)
+            path, daemon = self._origin.places.socket, socket.socket(socket.AF_UNIX)
+            daemon.settimeout(entry.PATIENCE)
             try:
                 daemon.connect(str(path))
             except OSError as error:
@@ -103,6 +67,7 @@ class _BaseClient:
                 self._start_daemon()
                 continue
             if linux.peer_of(daemon)[1] == os.getuid():
+                self._path = bytes(path)
                 return daemon
             daemon.close()
             raise DaemonUnreachable(f"the socket {path} is another user's. Set AGYD_SOCKET to a path of your own.")
@@ -123,7 +88,7 @@ class _BaseClient:
 
 
 class Client(_BaseClient):
-    """Several threads may share one."""
+    """Drives a team through the daemon, which it starts if need be. Several threads may share one."""
 
     def __enter__(self) -> Self:
         return self
@@ -144,11 +109,13 @@ class Client(_BaseClient):
             try:
                 daemon.sendall(exchange.opening())
                 while not exchange.ended:
-                    for item in exchange.feed(daemon.recv(65_536)):
+                    for item in exchange.feed(entry.hear(daemon, _CHUNK, self._path, *exchange.timing)):
                         if not item.interim:
                             yield cast(R, item.reply)
                         if item.confirm:
                             daemon.sendall(CONFIRM)
+            except TimeoutError:
+                raise DaemonUnreachable(entry.FROZEN) from None
             except ConnectionError:
                 self.close()
                 exchange.note_loss(was_idle=idle is not None)
@@ -157,7 +124,7 @@ class Client(_BaseClient):
 
 
 class AsyncClient(_BaseClient):
-    """Several tasks may share one. Cancelling a call ends its wait, and never the turn."""
+    """`Client`, to be awaited. Several tasks may share one. Cancelling a call ends its wait, and never the turn."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -177,18 +144,32 @@ class AsyncClient(_BaseClient):
             daemon = idle or await self._connect_in_thread()
             try:
                 daemon.setblocking(False)
-                await sockets.send(daemon, exchange.opening())
+                with anyio.fail_after(entry.PATIENCE):
+                    await sockets.send(daemon, exchange.opening())
                 while not exchange.ended:
-                    for item in exchange.feed(await sockets.receive(daemon)):
+                    for item in exchange.feed(await self._hear(daemon, *exchange.timing)):
                         if not item.interim:
                             yield cast(R, item.reply)
                         if item.confirm:
                             await sockets.send(daemon, CONFIRM)
+            except TimeoutError:
+                raise DaemonUnreachable(entry.FROZEN) from None
             except ConnectionError:
                 self.close()
                 exchange.note_loss(was_idle=idle is not None)
             finally:
                 self._release(daemon, exchange)
+
+    async def _hear(self, daemon: socket.socket, began: float, limit: float) -> bytes:
+        """As `entry.hear` does."""
+        while True:
+            quiet, patience = entry.lull(time.monotonic() - began, limit)
+            if await sockets.readable_within(daemon.fileno(), quiet):
+                return await sockets.receive(daemon)
+            with contextlib.closing(entry.probe(self._path)) as asked:
+                answered = await sockets.readable_within(asked.fileno(), patience)
+            if not answered and not await sockets.readable_within(daemon.fileno(), entry.QUIET):
+                raise TimeoutError
 
     async def _connect_in_thread(self) -> socket.socket:
         """A thread cannot be cancelled, so a socket that comes after its caller has gone is closed."""

@@ -6,26 +6,25 @@ import time
 
 import typer
 
-from agyctl.client import Client
-from agyd import __version__, starter
+import agyctl
+from agyd import __version__
 from agyd.cli.plan import Json, json_line
 from agyd.core.places import Places
-from agyd.core.settings import load_settings
 from agyd.protocol.daemon import DaemonInfo, DescribeDaemon
-from agyd.system import linux
 from agyd.text import duration, plural
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True)
 
 
 def describe() -> DaemonInfo:
-    with Client() as agyd:
+    with agyctl.Client() as agyd:
         return agyd.call(DescribeDaemon())
 
 
 def is_running(places: Places) -> bool:
-    """Without connecting, which under systemd would start it."""
-    return linux.lock_holder(places.lock) is not None
+    from agyd import starter  # Here and below, so that `agyctl --help` does not wait for it.
+
+    return starter.running(places) is not None
 
 
 def standing_problems(info: DaemonInfo) -> list[str]:
@@ -53,6 +52,8 @@ def start(json: Json = False) -> None:
 @app.command()
 def stop(json: Json = False) -> None:
     """Stop it. Running turns go on, and the next daemon picks them up."""
+    from agyd import starter
+
     pid = starter.stop(Places.of(os.environ), for_good=True)
     said = f"Stopped agyd (pid {pid})" if pid else "agyd was not running"
     print(json_line({"running": False, "pid": pid}) if json else said)
@@ -61,6 +62,9 @@ def stop(json: Json = False) -> None:
 @app.command()
 def restart(json: Json = False) -> None:
     """Restart it, as after an upgrade or a change of settings. Nothing is lost."""
+    from agyd import starter
+    from agyd.core.settings import load_settings
+
     places = Places.of(os.environ)
     load_settings(places.config)  # A daemon that could not start again is better left running.
     starter.stop(places, for_good=False)

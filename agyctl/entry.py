@@ -18,13 +18,19 @@ import time
 
 VERSION = 1
 COMMAND, CONFIRM, INPUT, INSTRUCTION = 1, 4, 5, 6
-PRINT, PRINT_ERROR, DO_CONFIRM, SEND_INPUT, EXIT, RUN_LOCALLY, _, BOOKMARK, IF_INTERRUPTED = range(1, 10)
+PRINT, PRINT_ERROR, DO_CONFIRM, SEND_INPUT, EXIT, RUN_LOCALLY, KEEP_WAITING, BOOKMARK, IF_INTERRUPTED = range(1, 10)
 MAX_INPUT = 2 * 1024 * 1024
-LOCAL = ("daemon", "demo", "doctor", "install", "join", "mcp", "top", "transcript", "uninstall")
+LOCAL = ("daemon", "demo", "doctor", "install", "join", "mcp", "rehearse", "top", "transcript", "uninstall")
+QUIET, PATIENCE, LONGEST_LULL = 1.0, 7.0, 60.0  # Seconds; see `lull`.
+FROZEN = (
+    "the daemon has stopped answering, and may still carry out this call if it wakes. "
+    "Run `agyctl daemon restart`; running turns go on."
+)
 
 
 class Failure(Exception):
-    pass
+    def __init__(self, message: str, code: str = "unreachable") -> None:
+        self.message, self.code = message, code  # The code is one of agyd/protocol/errors.py.
 
 
 def pack(*fields: "int | bytes") -> bytes:
@@ -38,29 +44,104 @@ def pack(*fields: "int | bytes") -> bytes:
 
 
 def socket_path(env: "dict[bytes, bytes]") -> bytes:
-    uid = posix.getuid()
-    base = env.get(b"XDG_RUNTIME_DIR") or (posix.access(b"/run/user/%d" % uid, 0) and b"/run/user/%d" % uid)
-    return env.get(b"AGYD_SOCKET") or (base + b"/agyd" if base else b"/tmp/agyd-%d" % uid) + b"/control.sock"
+    """The rule of agyd/core/places.py."""
+    uid, runtime = posix.getuid(), env.get(b"XDG_RUNTIME_DIR", b"").rstrip(b"/")
+    parent = runtime.rpartition(b"/")[0] + b"/"
+    gone = not posix.access(runtime, 0) and posix.access(parent, 0) and not posix.access(parent, posix.W_OK)
+    if runtime[:1] == b"/" and not gone:
+        runtime += b"/agyd"
+    else:
+        runtime = (b"/run/user/%d/agyd" if posix.access(b"/run/user/%d" % uid, 0) else b"/tmp/agyd-%d") % uid
+    return env.get(b"AGYD_SOCKET") or runtime + b"/control.sock"
 
 
-def connect(starter: "list[str]", again: bool) -> _socket.socket:
-    path = socket_path(posix.environ)
+def start(starter: "list[str]") -> None:
+    """Passes on what the starter says, which is the cause if it fails."""
+    drain, stderr = posix.pipe()
+    with open(drain, "rb") as pipe:
+        try:
+            pid = posix.posix_spawn(
+                starter[0], starter, posix.environ, file_actions=[(posix.POSIX_SPAWN_DUP2, stderr, 2)]
+            )
+        except OSError as error:
+            raise Failure(f"cannot run {starter[0]!r}: {error.strerror}. Install agyd again.") from None
+        finally:
+            posix.close(stderr)
+        said = pipe.read()
+    if posix.waitpid(pid, 0)[1]:
+        cause = said.decode(errors="replace").strip().removeprefix("agyd: ")
+        raise Failure(cause or "agyd did not start. Run `agyd` in a terminal to see why.")
+    write(2, said)
+
+
+def connect(starter: "list[str]", again: bool) -> "tuple[_socket.socket, bytes]":
     for _ in range(20):
+        path = socket_path(posix.environ)
         if again and posix.access(path + b".stopped", 0):
             raise Failure("the daemon was stopped; nothing it accepted is lost. Run `agyctl daemon start`.")
         daemon = _socket.socket(_socket.AF_UNIX)
+        daemon.settimeout(PATIENCE)
         try:
             daemon.connect(path)
         except (FileNotFoundError, ConnectionRefusedError):
             daemon.close()
-            if posix.waitpid(posix.posix_spawn(starter[0], starter, posix.environ), 0)[1]:
-                raise SystemExit(1) from None  # It has said why.
+            start(starter)
             continue
         owner = daemon.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8]
         if int.from_bytes(owner, sys.byteorder) != posix.getuid():
             raise Failure(f"the socket {path.decode()!r} is another user's. Set AGYD_SOCKET to a path of your own.")
-        return daemon
+        return daemon, path
     raise Failure("the daemon keeps dying. Run `agyd` in a terminal to see why.")
+
+
+def lull(waited: float, limit: float) -> "tuple[float, float]":
+    """How long the daemon may now be silent before it is probed, and how long it then has to answer.
+
+    A wait with a limit sleeps through it. Any other call probes less often, and more patiently, the longer it lasts.
+    """
+    if limit:
+        return min(max(limit - waited, 0) + QUIET, 86_400), PATIENCE
+    return min(max(waited, QUIET), LONGEST_LULL), min(max(waited, PATIENCE), LONGEST_LULL)
+
+
+def probe(path: bytes) -> _socket.socket:
+    """A new connection, on which a live daemon of any version answers at once: it refuses version 0."""
+    daemon = _socket.socket(_socket.AF_UNIX)
+    daemon.setblocking(False)
+    try:
+        daemon.connect(path)
+        daemon.send(pack(COMMAND, 0))
+    except OSError as error:
+        daemon.close()
+        # With a full backlog it has long been deaf. With no socket, the call connects anew and so has that mended.
+        raise (TimeoutError if isinstance(error, BlockingIOError) else ConnectionResetError) from None
+    return daemon
+
+
+def receive_within(daemon: _socket.socket, size: int, seconds: float) -> "bytes | None":
+    daemon.settimeout(seconds)
+    try:
+        return daemon.recv(size)
+    except TimeoutError:
+        return None
+    finally:
+        daemon.settimeout(PATIENCE)
+
+
+def hear(daemon: _socket.socket, size: int, path: bytes, began: float, limit: float) -> bytes:
+    """Up to `size` bytes, however long a live daemon takes over them. TimeoutError if it is frozen."""
+    while True:
+        quiet, patience = lull(time.monotonic() - began, limit)
+        if (data := receive_within(daemon, size, quiet)) is not None:
+            return data
+        asked = probe(path)
+        try:
+            answer = receive_within(asked, 1, patience)
+        finally:
+            asked.close()
+        if answer is None:
+            daemon.settimeout(QUIET)  # A daemon that is out of descriptors still serves the connections it has.
+            return daemon.recv(size)
 
 
 def receive(daemon: _socket.socket, size: int) -> bytes:
@@ -84,7 +165,7 @@ def write(descriptor: int, data: bytes) -> None:
         raise SystemExit(141) from None
     except OSError as error:
         if descriptor == 1:  # A remark that is lost is no reason to give up.
-            raise Failure(f"cannot print: {error.strerror}. Unread mail stays unread.") from None
+            raise Failure(f"cannot print: {error.strerror}. Unread mail stays unread.", "error") from None
 
 
 def read_input(path: bytes) -> bytes:
@@ -99,7 +180,7 @@ def read_input(path: bytes) -> bytes:
             return data
     except OSError as error:
         raise Failure(
-            "cannot read {!r}: {}. Check the path.".format(path.decode() or "stdin", error.strerror)
+            "cannot read {!r}: {}. Check the path.".format(path.decode() or "stdin", error.strerror), "bad_input"
         ) from None
 
 
@@ -115,27 +196,31 @@ def relay(argv: "list[str]", starter: "list[str]") -> "int | None":
         umask,
         sum(posix.isatty(descriptor) << descriptor for descriptor in (1, 2)),
     )
-    began, bookmark, text, parting, losses = 0.0, 0, None, b"", 0
+    began, limit, bookmark, text, parting, losses = 0.0, 0.0, 0, None, b"", 0
     try:
         while losses < 10:
             # After a lost connection the same id attaches to the first call, and never repeats it.
-            daemon = connect(starter, again=bool(began))
+            daemon, path = connect(starter, again=bool(began))
             tried = time.monotonic()
             began = began or tried
             try:
                 daemon.sendall(pack(COMMAND, VERSION, *call, int((tried - began) * 1000), bookmark))
                 while True:
-                    frame = receive(daemon, int.from_bytes(receive(daemon, 4), "big"))
+                    head = hear(daemon, 4, path, began, limit)
+                    frame = receive(daemon, int.from_bytes(head + receive(daemon, 4 - len(head)), "big"))
                     if frame[1] != INSTRUCTION:
-                        raise Failure("the daemon refused the call as too large or malformed. Send less.")
+                        raise Failure("the daemon refused the call as too large or malformed. Send less.", "protocol")
                     do, data = frame[2], frame[4 + (1 << frame[3] - 0xC4) :]
                     if do in (PRINT, PRINT_ERROR):
                         write(do, data)
                     elif do == DO_CONFIRM:
                         daemon.sendall(pack(CONFIRM))
                     elif do == SEND_INPUT:
-                        text = read_input(data) if text is None else text
+                        if text is None:
+                            text, began = read_input(data), time.monotonic()  # Typing is no part of the wait.
                         daemon.sendall(pack(INPUT, text))
+                    elif do == KEEP_WAITING:
+                        limit = int(data) / 1000
                     elif do == BOOKMARK:
                         bookmark = int(data)
                     elif do == IF_INTERRUPTED:
@@ -155,13 +240,26 @@ def relay(argv: "list[str]", starter: "list[str]") -> "int | None":
 def run(argv: "list[str]", starter: "list[str]") -> "int | None":
     try:
         return relay(argv, starter)
+    except TimeoutError:
+        report(Failure(FROZEN), argv)
     except OSError as error:
         advice = "Inside agy's sandbox, use agyd's MCP tools; elsewhere, check AGYD_SOCKET."
-        message = f"cannot reach agyd at {socket_path(posix.environ).decode()!r}: {error}. {advice}"
+        report(Failure(f"cannot reach agyd at {socket_path(posix.environ).decode()!r}: {error}. {advice}"), argv)
     except Failure as failure:
-        message = str(failure)
-    write(2, f"agyctl: {message}\n".encode())
+        report(failure, argv)
     return 1
+
+
+def report(failure: Failure, argv: "list[str]") -> None:
+    write(2, f"agyctl: {failure.message}\n".encode())
+    options = argv[: argv.index("--")] if "--" in argv else argv
+    if "--json" in options or "--raw" in options:
+        import contextlib
+        import json
+
+        line = {"type": "error", "error": {"code": failure.code, "message": failure.message}}
+        with contextlib.suppress(Failure):
+            write(1, json.dumps(line, separators=(",", ":")).encode() + b"\n")
 
 
 def fill_closed_descriptors() -> None:
@@ -175,6 +273,7 @@ def main() -> None:
     fill_closed_descriptors()
     folder, argv = sys.argv[0].rpartition("/")[0] or ".", sys.argv[1:]
     is_local = not argv or argv[0] in LOCAL or argv[0][:1] == "-" or "--help" in argv
+    is_local = is_local or argv[:2] == ["governor", "replay"]
     code = None if is_local else run(argv, [folder + "/agyd", "--background"])
     if code is None:
         posix.execv(folder + "/agyctl-local", ["agyctl", *argv])

@@ -8,8 +8,9 @@ import msgspec
 
 from agyd.core.places import Places
 from agyd.protocol import frames
-from agyd.protocol.base import Reply, Request
+from agyd.protocol.base import Reply, Request, time_limit
 from agyd.protocol.errors import BadInput, DaemonUnreachable, error_for
+from agyd.protocol.versions import version_for
 from agyd.system import environment, linux
 
 CONFIRM = frames.encode(frames.Confirm())
@@ -27,12 +28,16 @@ class Origin:
         for_agent: bool = False,
     ) -> None:
         self.env = dict(os.environ if env is None else env)
-        self.places = Places.of(self.env)
         self.packed_env = environment.pack(self.env)
         self.cwd = os.fsencode(os.path.abspath(cwd or os.curdir))
         self.umask = linux.umask()
         self.conversation = conversation
         self.for_agent = for_agent
+
+    @property
+    def places(self) -> Places:
+        """Found anew for each connection, since a logout moves them."""
+        return Places.of(self.env)
 
 
 class Exchange:
@@ -52,7 +57,7 @@ class Exchange:
         self._began = self._began or self._tried
         self._buffer = frames.FrameBuffer(frames.MAX_DAEMON_FRAME)
         call = frames.Call(
-            frames.VERSION,
+            version_for(self._request),
             self._id,
             self._request,
             origin.cwd,
@@ -70,6 +75,12 @@ class Exchange:
         if len(frame) > frames.MAX_CLIENT_FRAME:
             raise BadInput("the request is over the limit of 4 MiB. Put the text in a file and send the path.")
         return frame
+
+    @property
+    def timing(self) -> tuple[float, float]:
+        """When it began, and its time limit. A value that the daemon is about to refuse counts as no limit."""
+        limit = time_limit(self._request)
+        return self._began, limit if isinstance(limit, int | float) and limit > 0 else 0
 
     def feed(self, data: bytes) -> Iterator[frames.Item]:
         if not data:

@@ -25,8 +25,13 @@ class Reply(msgspec.Struct, tag=str.lower, frozen=True):
 R = TypeVar("R", bound=Reply, covariant=True)
 
 
-class Request(msgspec.Struct, Generic[R], tag=True, frozen=True):
-    """`R` is the reply that ends it."""
+class Request(msgspec.Struct, Generic[R], tag=True, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """`R` is the reply that ends it. Defaults are not sent, so an older daemon refuses only what it cannot do."""
+
+
+def time_limit(request: Request[Reply]) -> float:
+    """How many seconds the daemon has been asked to wait at most. 0 if it has no wait, or one without a limit."""
+    return getattr(request, "timeout", 0) or getattr(request, "await_reply", 0) or 0
 
 
 class Note(Reply, frozen=True):

@@ -11,6 +11,8 @@ class AgydError(Exception):
 
 
 class BadInput(AgydError):
+    """A name, text, path or setting that cannot be used."""
+
     code = "bad_input"
 
 
@@ -22,6 +24,8 @@ class BadUsage(AgydError):
 
 
 class NotFound(AgydError):
+    """There is no such worker, turn, peer or thread."""
+
     code = "not_found"
 
 
@@ -38,14 +42,20 @@ class TimedOut(AgydError):
 
 
 class StorageError(AgydError):
+    """The ledger or another file cannot be read or written, as on a full disk."""
+
     code = "storage"
 
 
 class ProtocolError(AgydError):
+    """A value of the wrong type or range, or a request that the running daemon is too old for."""
+
     code = "protocol"
 
 
 class DaemonUnreachable(AgydError):
+    """The daemon cannot be started, was stopped during the call, or is frozen."""
+
     code = "unreachable"
 
 

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 
-from agyd.protocol import base, daemon, governor, mesh, workers
+from agyd.protocol import base, board, daemon, governor, mesh, workers
 from agyd.protocol.errors import ProtocolError
 
-VERSION = 1
+VERSION = 1  # Of `Command` and `Hook`. For `Call`, see versions.py.
 MAX_CLIENT_FRAME = 4 * 1024 * 1024
 MAX_DAEMON_FRAME = 256 * 1024 * 1024
 
@@ -25,7 +25,8 @@ CallId = Annotated[bytes, msgspec.Meta(min_length=8, max_length=32)]
 
 
 def _union_of(kind: type) -> Any:
-    declared = (each for module in (base, daemon, governor, mesh, workers) for each in vars(module).values())
+    modules = (base, board, daemon, governor, mesh, workers)
+    declared = (each for module in modules for each in vars(module).values())
     return functools.reduce(
         operator.or_, (each for each in declared if isinstance(each, type) and kind in each.__bases__)
     )
@@ -97,7 +98,7 @@ class Do(enum.IntEnum):
     SEND_INPUT = 4  # From the file that `data` names, or else stdin.
     EXIT = 5
     RUN_LOCALLY = 6
-    KEEP_WAITING = 7
+    KEEP_WAITING = 7  # For agyctl, `data` is the call's time limit in milliseconds.
     BOOKMARK = 8
     PRINT_IF_INTERRUPTED = 9
 
@@ -135,6 +136,10 @@ def encode(frame: _Frame) -> bytes:
 def decode(decoder: msgspec.msgpack.Decoder[T], body: bytes) -> T:
     try:
         return decoder.decode(body)
+    except msgspec.ValidationError as error:
+        raise ProtocolError(
+            f"a value was not understood: {error}. Correct it or, if agyd was upgraded, run `agyctl daemon restart`."
+        ) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ProtocolError(f"malformed frame: {error}. If agyd was upgraded, run `agyctl daemon restart`.") from None
 

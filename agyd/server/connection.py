@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import math
 import os
 import socket
 import time
@@ -15,12 +16,13 @@ import msgspec
 
 from agyd import __version__
 from agyd.cli import parsing
-from agyd.cli.plan import Plan, Screen
+from agyd.cli.plan import Plan, Screen, Shown
 from agyd.core.calls import Call, Caller
 from agyd.protocol import frames
-from agyd.protocol.base import Reply, Request
+from agyd.protocol.base import Reply, Request, time_limit
 from agyd.protocol.errors import AgydError, ProtocolError, StorageError
 from agyd.protocol.frames import Do, Instruction
+from agyd.protocol.versions import CALL_VERSIONS
 from agyd.server.incoming import incoming
 from agyd.system import linux, sockets
 from agyd.team.hooks import Hooks
@@ -75,9 +77,10 @@ class Connection:
         try:
             body = await self._next_body()
             greeting = frames.decode(_greeting, body)
-            if greeting.version != frames.VERSION:
+            spoken = CALL_VERSIONS if greeting.tag == frames.Call.__struct_config__.tag else (frames.VERSION,)
+            if greeting.version not in spoken:
                 raise ProtocolError(
-                    f"the running daemon ({__version__}) speaks protocol {frames.VERSION}, and this client "
+                    f"the running daemon ({__version__}) speaks protocol {spoken[-1]}, and this client "
                     f"speaks {greeting.version}. Run `agyctl daemon restart`; running turns go on."
                 )
             match frames.decode(frames.from_client, body):
@@ -95,8 +98,13 @@ class Connection:
 
     async def _run(self, request: Request[Reply], call: Call) -> Reply | None:
         """Whatever goes wrong comes out as an AgydError, unless it is that the client has gone."""
+        if (handler := self._services.routes.get(type(request))) is None:
+            raise ProtocolError(
+                f"the running daemon ({__version__}) does not serve {type(request).__name__}. "
+                "If agyd was upgraded, run `agyctl daemon restart`."
+            )
         try:
-            return await self._services.routes[type(request)](request, call)
+            return await handler(request, call)
         except Exception as raised:
             error: BaseException = raised
             while isinstance(error, BaseExceptionGroup):
@@ -138,9 +146,11 @@ class Connection:
             call = _CommandCall(
                 opening.id, caller, self._services.identify, began, opening.bookmark, self, plan, screen
             )
+            if limit := time_limit(plan.request):
+                await self.send(Instruction(Do.KEEP_WAITING, b"%d" % math.ceil(limit * 1000)))
             reply = await self._run(parsing.for_screen(plan.request, screen), call)
         except AgydError as error:
-            await self.send(*_failure(error))
+            await self.send(*_failure(error, opening.argv))
         else:
             await self.send(*(call.show(reply) if reply else []), Instruction(Do.EXIT, b"%d" % call.exit_code))
 
@@ -155,11 +165,14 @@ def _text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def _failure(error: AgydError) -> list[Instruction]:
-    return [
-        Instruction(Do.PRINT_ERROR, parsing.error_line(error).encode()),
-        Instruction(Do.EXIT, b"%d" % error.exit_code),
-    ]
+def _failure(error: AgydError, argv: bytes = b"") -> list[Instruction]:
+    shown = parsing.show_error(error, _text(argv).split("\0"))
+    return [*_printing(shown), Instruction(Do.EXIT, b"%d" % shown.code)]
+
+
+def _printing(shown: Shown) -> list[Instruction]:
+    texts = (Do.PRINT_IF_INTERRUPTED, shown.if_interrupted), (Do.PRINT, shown.out), (Do.PRINT_ERROR, shown.err)
+    return [Instruction(do, f"{text}\n".encode()) for do, text in texts if text]
 
 
 @dataclasses.dataclass
@@ -186,8 +199,7 @@ class _CommandCall(Call):
         shown = self.plan.render(reply, self.screen, interim=interim)
         if not interim:
             self.exit_code = shown.code
-        texts = (Do.PRINT_IF_INTERRUPTED, shown.if_interrupted), (Do.PRINT, shown.out), (Do.PRINT_ERROR, shown.err)
-        return [Instruction(do, f"{text}\n".encode()) for do, text in texts if text]
+        return _printing(shown)
 
     async def emit(self, reply: Reply, *, interim: bool = False, bookmark: int = 0) -> None:
         marks = [Instruction(Do.BOOKMARK, b"%d" % bookmark)] if bookmark else []

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import anyio
 
+from agyd.system import linux
+
 log = logging.getLogger(__name__)
 
 
@@ -35,6 +37,14 @@ async def accept(listener: socket.socket) -> socket.socket:
         else:
             connection.setblocking(False)
             return connection
+
+
+async def readable_within(descriptor: int, seconds: float) -> bool:
+    """By the kernel's word, since the time also runs out when it is this loop that was held up."""
+    with anyio.move_on_after(seconds):
+        await anyio.wait_readable(descriptor)
+        return True
+    return linux.readable_within(descriptor, 0)
 
 
 async def receive(connection: socket.socket) -> bytes:

@@ -1,0 +1,128 @@
+"""The clients' methods. Each takes the fields of a request, so that it is declared once for both clients."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Awaitable, Callable
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    overload,
+)
+
+from agyd.protocol import board, governor, mesh, workers
+from agyd.protocol.base import Reply, Request
+
+if TYPE_CHECKING:
+    from agyctl.client import AsyncClient, Client
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=Reply)
+
+
+class _Method(Generic[P, R]):
+    """Stands for a method until a client's class replaces it with a function."""
+
+    def __init__(self, request: Callable[P, Request[R]]) -> None:
+        self._request: Any = request
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, client: None, owner: type) -> Self: ...
+        @overload
+        def __get__(self, client: Client, owner: type) -> Callable[P, R]: ...
+        @overload
+        def __get__(self, client: AsyncClient, owner: type) -> Callable[P, Awaitable[R]]: ...
+        def __get__(self, client: Any, owner: type) -> Any: ...
+
+    def function(self, client: Any, name: str) -> object:
+        def blocking(self_: Any, /, *args: Any, **kwargs: Any) -> object:
+            return self_.call(self._request(*args, **kwargs))
+
+        async def awaited(self_: Any, /, *args: Any, **kwargs: Any) -> object:
+            return await blocking(self_, *args, **kwargs)  # type: ignore[misc]
+
+        function: Any = awaited if inspect.iscoroutinefunction(client.call) else blocking
+        function.__name__, function.__qualname__ = name, f"{client.__name__}.{name}"
+        function.__module__, function.__doc__ = client.__module__, self._request.__doc__
+        function.__signature__ = self._signature()
+        return function
+
+    def _signature(self) -> inspect.Signature:
+        declared = inspect.signature(self._request).parameters.values()
+        required = [None for each in declared if each.default is each.empty]
+        blank = self._request(*required)  # It has the defaults that the Struct shows only as `<factory>`.
+        fields = [
+            each.replace(
+                annotation=_plain(each.annotation),
+                default=each.empty if each.default is each.empty else getattr(blank, each.name),
+            )
+            for each in declared
+        ]
+        client = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        [reply] = get_args(self._request.__orig_bases__[0])
+        return inspect.Signature([client, *fields], return_annotation=reply)
+
+
+def _plain(kind: Any) -> Any:
+    """Without the bounds that the daemon checks, which would drown a signature."""
+    if get_origin(kind) is Annotated:
+        return get_args(kind)[0]
+    if get_origin(kind) is Union:
+        return functools.reduce(operator.or_, map(_plain, get_args(kind)))
+    return kind
+
+
+class Methods:
+    launch = _Method(workers.Launch)
+    converse = _Method(workers.Converse)
+    wait_for_turn = _Method(workers.WaitForTurn)
+    status = _Method(workers.Status)
+    list_workers = _Method(workers.ListWorkers)
+    turns = _Method(workers.ListTurns)
+    read_turn = _Method(workers.ReadTurn)
+    interrupt = _Method(workers.Interrupt)
+    cancel = _Method(workers.Cancel)
+    resume = _Method(workers.Resume)
+    stop = _Method(workers.Stop)
+    stop_many = _Method(workers.StopMany)
+    handoff = _Method(workers.Handoff)
+    reclaim = _Method(workers.Reclaim)
+    roll_over = _Method(workers.RollOver)
+    set_budget = _Method(workers.SetBudget)
+    quota = _Method(workers.ReadQuota)
+    listen = _Method(mesh.Listen)
+    list_peers = _Method(mesh.ListPeers)
+    prune = _Method(mesh.Prune)
+    send = _Method(mesh.Send)
+    wait = _Method(mesh.Wait)
+    inbox = _Method(mesh.Inbox)
+    post = _Method(mesh.Post)
+    read_thread = _Method(mesh.ReadThread)
+    leave_thread = _Method(mesh.LeaveThread)
+    governor_report = _Method(governor.ReportGovernor)
+    check_plan = _Method(board.CheckPlan)
+    run_board = _Method(board.RunBoard)
+    read_board = _Method(board.ReadBoard)
+    list_boards = _Method(board.ListBoards)
+    stop_board = _Method(board.StopBoard)
+    answer_task = _Method(board.AnswerTask)
+    retry_task = _Method(board.RetryTask)
+    approve_task = _Method(board.ApproveTask)
+    drop_task = _Method(board.DropTask)
+    revert_task = _Method(board.RevertTask)
+
+    def __init_subclass__(cls) -> None:
+        """Whichever class says how to `call` gets the methods, blocking or async to match."""
+        for name, method in vars(Methods).items():
+            if isinstance(method, _Method) and "call" in vars(cls) and isinstance(getattr(cls, name), _Method):
+                setattr(cls, name, method.function(cls, name))
