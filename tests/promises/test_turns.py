@@ -7,7 +7,7 @@ from tests.harness import until
 
 def test_a_turn_that_had_begun_is_not_tried_again_after_a_sign_out(world):
     world.launch()
-    prompt = "!run echo once >> ran\n!fail model-error authentication required"
+    prompt = f"!run echo once >> {world.project}/ran\n!fail model-error authentication required"
     assert world.json("converse", "w", prompt, code=3)["reason"] == "signed_out"
     assert world.prompts() == [prompt] and (world.project / "ran").read_text() == "once\n"
 
@@ -39,8 +39,8 @@ def test_stop_keeps_a_worktree_whose_only_work_is_a_file_that_git_ignores(world)
     (world.project / ".gitignore").write_text(".env\n")
     world.make_repository()
     world.launch("w", "--worktree")
-    world.ctl("converse", "w", "!run echo PORT=8123 > .env")
     worktree = Path(world.json("status", "w")["cwd"])
+    (worktree / ".env").write_text("PORT=8123\n")
     said = world.ctl("stop", "w")
     assert (worktree / ".env").read_text() == "PORT=8123\n" and str(worktree) in said.stdout + said.stderr
 
