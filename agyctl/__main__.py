@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 from typer._click.exceptions import NoArgsIsHelpError
 
-from agyctl import daemon, entry
+from agyctl import daemon, entry, rehearse
 from agyctl.help import with_our_help
 from agyctl.install import commands as install
 from agyctl.mcp import commands as mcp
@@ -32,6 +32,7 @@ app.add_typer(transcript.app, name="transcript")
 app.add_typer(daemon.app, name="daemon")
 app.add_typer(mcp.app)
 app.add_typer(install.app)
+app.add_typer(rehearse.app)
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,18 +3,21 @@
 import contextlib
 import os
 import shutil
+import signal
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from agyd import starter
 from agyd.core.places import Places
 from agyd.system import linux
+from agyd.system.environment import without_session
 from agyd.testing import stand_in
 
 _MARKER = "AGYD_SCRATCH"
 _PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "USER", "LOGNAME")
+_OF_THE_DAEMON = ("XDG_RUNTIME_DIR", "XDG_STATE_HOME", "AGENT_PEER_SOCKET_DIR", _MARKER)
 
 
 class Scratch:
@@ -43,6 +46,11 @@ class Scratch:
     def places(self) -> Places:
         return Places.of(self.env)
 
+    def for_real_agent(self, env: Mapping[str, str]) -> dict[str, str]:
+        """The user's environment, in which their agent is signed in, but with this daemon for theirs."""
+        ours = {name: self.env[name] for name in _OF_THE_DAEMON}
+        return without_session(env) | ours | {"AGYD_SOCKET": str(self.places.socket), "AGY_WORKER_DIR": ""}
+
     def configure(self, toml: str) -> None:
         """The daemon reads it when it starts."""
         self.places.config.parent.mkdir(parents=True, exist_ok=True)
@@ -58,8 +66,11 @@ class Scratch:
 
 
 @contextlib.contextmanager
-def scratch(parent: Path | None = None) -> Iterator[Scratch]:
+def scratch(parent: Path | None = None, *, clear_up_on_signals: bool = False) -> Iterator[Scratch]:
     """On leaving, everything that was started in it is ended and the folder is removed."""
+    if clear_up_on_signals:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
     root = Path(tempfile.mkdtemp(prefix="agyd-", dir=parent)).resolve()
     try:
         world = Scratch(root)

@@ -2,7 +2,16 @@
 
 import os
 import re
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
+
+from agyd.testing.stand_in import record
+
+SCRIPT_VARIABLE = "AGYD_STAND_IN_SCRIPT"
+VERBS = ("say", "run", "write", "read", "tool", "until", "sleep", "tokens", "emit", "fail")
+
+_ESCAPE_OR_SET = re.compile(r"\\.|\[\^?]?(?:\\.|[^]])*]")
+_MISPLACED_ANCHOR = re.compile(r"(?<=\w)\^|\$(?=\w(?![*?{]))")
 
 
 class Step(NamedTuple):
@@ -15,21 +24,73 @@ class Step(NamedTuple):
         return cls(verb, argument)
 
 
+class Rule(NamedTuple):
+    when: re.Pattern[str]
+    steps: list[Step]
+
+
 def steps_for_prompt(prompt: str) -> list[Step]:
     written = [Step.parse(line) for line in re.findall(r"^!([a-z][^\r\n]*)", prompt, re.MULTILINE)]
     return written or steps_by_rule(prompt)
 
 
 def steps_by_rule(text: str) -> list[Step]:
-    """The steps of the first rule in AGYD_STAND_IN_SCRIPT that matches the text."""
-    if not (path := os.environ.get("AGYD_STAND_IN_SCRIPT")):
-        return []
+    """The steps of the first rule in the script that matches the text."""
+    path = os.environ.get(SCRIPT_VARIABLE)
+    for number, rule in enumerate(load_rules(path) if path else [], 1):
+        if rule.when.search(text):
+            record("rule", script=path, number=number)
+            return rule.steps
+    return []
+
+
+def load_rules(path: str) -> list[Rule]:
+    """Raises a ValueError that names the first fault."""
     import tomllib
 
+    where, rules = path, []
     try:
         with open(path, encoding="utf-8-sig") as file:
-            rules = tomllib.loads(file.read()).get("rule", [])
-        steps: list[str] = next((rule["steps"] for rule in rules if re.search(rule["when"], text)), [])
-    except (OSError, ValueError, KeyError, TypeError, re.error) as error:
-        raise ValueError(f"{path} is not a list of [[rule]] with `when` and `steps`: {error!r}") from error
-    return [Step.parse(step) for step in steps]
+            script = tomllib.loads(file.read())
+        _check_words("key", script, ["rule"])
+        if not isinstance(tables := script.get("rule", []), list):
+            raise ValueError("begin each rule with [[rule]], in double brackets")
+        for number, table in enumerate(tables, 1):
+            where = f"{path}, rule {number}"
+            rules.append(_rule(table))
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+    return rules
+
+
+def _rule(table: object) -> Rule:
+    if isinstance(table, dict):
+        _check_words("key", table, ["when", "steps"])
+    match table:
+        case {"when": str(when), "steps": list(written)} if all(isinstance(step, str) for step in written):
+            steps = [Step.parse(step) for step in written]
+            _check_words("step", (step.verb for step in steps), VERBS)
+            return Rule(_pattern(when), steps)
+    raise ValueError("it needs `when`, a string, and `steps`, a list of strings")
+
+
+def _pattern(when: str) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(when)
+    except re.error as error:
+        raise ValueError(f"{when!r} is not a regular expression: {error}") from None
+    if "\b" in when:
+        raise ValueError(f"{when!r} can match nothing, since \\b in double quotes is a backspace. Use single quotes")
+    if anchor := _MISPLACED_ANCHOR.search(_ESCAPE_OR_SET.sub("-", when)):
+        raise ValueError(f"{when!r} can match nothing with {anchor[0]} in mid-line. Write \\{anchor[0]} for the sign")
+    return pattern
+
+
+def _check_words(kind: str, words: Iterable[str], known: Collection[str]) -> None:
+    for word in words:
+        if word not in known:
+            raise ValueError(f"no {kind} is called {word!r}. Choose from {', '.join(known)}")

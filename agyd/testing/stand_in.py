@@ -35,7 +35,7 @@ def write_launcher(folder: Path, command: list[str]) -> Path:
 
 
 def records(home: Path, kind: str | None = None) -> list[Json]:
-    """What stand-ins under this home have noted: `start`, `prompt`, `model_call` or `agentapi`."""
+    """What stand-ins under this home have noted: `start`, `prompt`, `model_call`, `rule` or `agentapi`."""
     journal = home / JOURNAL
     finished_lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
     return [entry for entry in map(json.loads, finished_lines) if kind in (None, entry["kind"])]

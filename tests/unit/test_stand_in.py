@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 from agyd.testing import stand_in
+from agyd.testing.script import load_rules
 from tests.harness import until
 
 STREAM = ["--input-format", "stream-json", "--output-format", "stream-json"]
@@ -261,3 +263,30 @@ def test_the_hooks_that_were_loaded_are_listed(agy):
     agy.hook("Stop", "true")
     [hook] = json.loads(agy.run("-p", "/hooks", "--output-format", "json").stdout)["command"]["data"]["hooks"]
     assert (hook["name"], [action["event"] for action in hook["actions"]]) == ("test", ["Stop"])
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ('[[rules]]\nwhen = "a"\nsteps = []', "no key is called 'rules'"),
+        ('[rule]\nwhen = "a"\nsteps = []', "double brackets"),
+        ('rule = [{when = "a", steps = []}, {when = "a", step = []}]', "rule 2: no key is called 'step'"),
+        ('rule = [{when = "a", steps = "say hi"}]', "a list of strings"),
+        ('rule = [{when = "a", steps = ["!say hi"]}]', "no step is called '!say'"),
+        ('rule = [{when = "*.py", steps = []}]', "not a regular expression"),
+        (r'rule = [{when = "\bfix", steps = []}]', "backspace"),
+        ('rule = [{when = "costs $5", steps = []}]', "can match nothing"),
+        ('rule = [{when = "2^8", steps = []}]', "can match nothing"),
+    ],
+)
+def test_a_fault_in_a_script_is_named(tmp_path, script, cause):
+    (path := tmp_path / "script.toml").write_text(script)
+    with pytest.raises(ValueError, match=re.escape(cause)):
+        load_rules(str(path))
+
+
+def test_a_sound_script_loads_however_it_was_saved(tmp_path):
+    patterns = [r"costs \$5", r"a[^b]$", r"(?m)^a$\n^b", r"[a$b]", r"a|^b", r"\bé", r"\s^a"]
+    script = "".join(f"[[rule]]\r\nwhen = '{pattern}'\r\nsteps = ['say hi']\r\n" for pattern in patterns)
+    (path := tmp_path / "script.toml").write_bytes(script.encode("utf-8-sig"))
+    assert [rule.when.pattern for rule in load_rules(str(path))] == patterns

@@ -1,0 +1,104 @@
+"""A user's command, run where they stand, with the stand-in for agy and a home and daemon that are thrown away."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from agyctl.client import Client
+from agyd.core.places import Places, home_of
+from agyd.core.settings import load_settings
+from agyd.protocol.errors import AgydError, BadInput
+from agyd.protocol.workers import StopMany
+from agyd.system.environment import without_session
+from agyd.system.programs import run_blocking
+from agyd.testing import stand_in
+from agyd.testing.scratch import Scratch, scratch
+from agyd.testing.script import SCRIPT_VARIABLE, Rule, load_rules
+from agyd.text import printable
+
+# What would lead out of the rehearsal: to the real daemon, a real session or a paid model.
+_WITHHELD = re.compile(r"AGYD_SOCKET|AGY_WORKER_DIR|(AGENT_PEER|ANTHROPIC|ANTIGRAVITY|CLAUDE|CODEX).*|.*_API_KEY")
+_PATIENCE = 60
+
+
+def run(command: Sequence[str], env: Mapping[str, str], script: Path | None, config: Path | None) -> int:
+    """Returns the command's exit code, as a shell would give it."""
+    given = script or env.get(SCRIPT_VARIABLE)
+    path = os.path.abspath(given) if given else ""
+    try:
+        rules = load_rules(path) if path else []
+    except ValueError as error:
+        raise BadInput(f"{error}.") from None
+    with scratch(clear_up_on_signals=True) as place:
+        if config:
+            _configure(place, config)
+        _lend_git_settings(place, env)
+        inside = _environment(place, env) | {SCRIPT_VARIABLE: path}
+        try:
+            code = _wait_for(command, inside)
+            _name_unused(rules, path, place)
+        finally:
+            _unregister_worktrees(place, inside)
+    return code
+
+
+def _configure(place: Scratch, config: Path) -> None:
+    if not config.is_file():
+        raise BadInput(f"{config} is not a file. Check the path.")
+    load_settings(config)
+    place.configure(config.read_text("utf-8-sig"))
+
+
+def _lend_git_settings(place: Scratch, env: Mapping[str, str]) -> None:
+    """So that commits have an author. A copy, which the rehearsal is free to change."""
+    theirs = (Places.of(env).config.parents[1] / "git/config", home_of(env) / ".gitconfig")
+    (place.home / ".gitconfig").write_bytes(b"\n".join(path.read_bytes() for path in theirs if path.is_file()))
+
+
+def _environment(place: Scratch, env: Mapping[str, str]) -> dict[str, str]:
+    """Only agy and agyctl go ahead on PATH, so that `python` is still the user's own."""
+    programs = Path(place.env["AGY_BIN"]).parent
+    if (agyctl := Path(sysconfig.get_path("scripts"), "agyctl")).exists():
+        (programs / agyctl.name).symlink_to(agyctl)
+    theirs = {name: value for name, value in without_session(env).items() if not _WITHHELD.fullmatch(name)}
+    return theirs | place.env | {"PATH": os.pathsep.join([str(programs), *os.get_exec_path(env)])}
+
+
+def _wait_for(command: Sequence[str], env: Mapping[str, str]) -> int:
+    try:
+        code = subprocess.run(command, env=env).returncode
+    except OSError as error:
+        _say(f"cannot run {command[0]}: {error.strerror}. For a line of shell, use `-- sh -c LINE`.")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    return code if code >= 0 else 128 - code
+
+
+def _name_unused(rules: Sequence[Rule], path: str, place: Scratch) -> None:
+    used = {each["number"] for each in stand_in.records(place.home, "rule") if each["script"] == path}
+    for number, rule in enumerate(rules, 1):
+        if number not in used:
+            _say(f"rule {number} of {path}, {rule.when.pattern!r}, answered no prompt or message.")
+
+
+def _unregister_worktrees(place: Scratch, env: Mapping[str, str]) -> None:
+    """They go with the home, but the user's own repository lists them and holds their branches."""
+    if not any(place.places.state.rglob(".git")):
+        return
+    with contextlib.suppress(AgydError), Client(env) as agyd:
+        agyd.call(StopMany(all=True))
+    for link in sorted(place.places.state.rglob(".git"), key=lambda path: len(path.parts)):
+        if link.is_file():
+            git = ["git", "-C", str(link.parent)]
+            branch = run_blocking([*git, "branch", "--show-current"], place.env, _PATIENCE).stdout.strip()
+            run_blocking([*git, "worktree", "remove", "--force", "--force", "."], place.env, _PATIENCE)
+            if branch:
+                _say(f"the rehearsal left the branch {branch}. `git branch -D {branch}` deletes it.")
+
+
+def _say(text: str) -> None:
+    print(f"agyctl: {printable(text)}", file=sys.stderr)

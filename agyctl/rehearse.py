@@ -1,0 +1,21 @@
+"""`agyctl rehearse`: the command line of a rehearsal."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def rehearse(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Your script, with its arguments.")],
+    script: Annotated[Path | None, typer.Option(metavar="FILE", help="Rules that say what the stand-in does.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in place of the defaults.")] = None,
+) -> int:
+    """Run a command in a throwaway home, with a scripted stand-in for agy. It uses no quota."""
+    from agyctl import rehearsal
+
+    return rehearsal.run(command, os.environ, script, config)
