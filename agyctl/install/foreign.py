@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from agyctl.install import rtk_config
-from agyctl.install.record import Edited, backup_name, content_of
+from agyctl.install.record import Edited, backup_name, content_of, why_untouchable
+from agyctl.install.report import Line
 from agyd.agents.agy import allow_list
 from agyd.protocol.errors import BadInput
 from agyd.system.files import write_atomically
@@ -24,6 +25,8 @@ class Format(Protocol):
 
 
 FORMATS: dict[str, Format] = {"rtk": rtk_config, "allow": allow_list}
+# How a person would write an item, and where.
+_BY_HAND = {"rtk": ("{} = true", "under [hooks]"), "allow": ('"{}"', "in the list permissions.allow")}
 
 
 class Edit(NamedTuple):
@@ -46,28 +49,45 @@ class Edit(NamedTuple):
         _replace(self.path, self.after)
 
 
-def plan(topic: str, path: Path, wanted: Sequence[str]) -> Edit | None:
-    before = content_of(path)
+def plan(topic: str, path: Path, wanted: Sequence[str]) -> Edit | Line | None:
+    """None if the file has it all, and advice if the file is not ours to change."""
+    before = content_of(path) if os.access(path, os.R_OK) else None
     present = _present(topic, path, before or b"")
     if not (missing := [item for item in wanted if item not in present]):
         return None
+    if why := _why_left_alone(path):
+        return Line("note", topic, f"{why}, so it is left alone", f"Add to {path}: {_by_hand(topic, missing)}.")
     return Edit(topic, path, before, _changed(before or b"", FORMATS[topic].add, missing), missing)
 
 
-def take_back(topic: str, edited: Edited) -> None:
+def _why_left_alone(path: Path) -> str:
+    """Managers of dotfiles link either a file or its program's whole folder."""
+    return f"{path.parent} is a link" if path.parent.is_symlink() else why_untouchable(path)
+
+
+def _by_hand(topic: str, items: Sequence[str]) -> str:
+    form, place = _BY_HAND[topic]
+    return f"{', '.join(map(form.format, items))} {place}"
+
+
+def take_back(topic: str, edited: Edited) -> Line:
     """The very bytes that were there, unless the file has been edited since: then only our items go."""
     path, form = Path(edited.path), FORMATS[topic]
-    if (now := content_of(path)) is not None:
-        _present(topic, path, now)
+    now = content_of(path)
+    ours = [item for item in edited.added if item in _present(topic, path, now or b"")]
+    if ours and (why := _why_left_alone(path)):
+        return Line("note", topic, f"{why}, so it is left alone", f"Remove from {path}: {_by_hand(topic, ours)}.")
+    if ours and now is not None:
         original = content_of(Path(edited.backup)) if edited.backup else b""
         if original is None or not _is_only_edit(form, original, edited.added, now):
             _replace(path, _changed(now, form.remove, edited.added))
         elif edited.backup:
             _replace(path, original)
         else:
-            path.resolve().unlink()
-    if edited.backup:
+            path.unlink()
+    if edited.backup and not why_untouchable(Path(edited.backup)):
         Path(edited.backup).unlink(missing_ok=True)
+    return Line("done", topic, f"take {', '.join(edited.added)} out of {path}")
 
 
 def _is_only_edit(form: Format, original: bytes, added: list[str], now: bytes) -> bool:
@@ -95,5 +115,5 @@ def _changed(content: bytes, change: Callable[[str, Sequence[str]], str], items:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    """Through a link, as into a repository of dotfiles, and with the mode that the file had."""
-    write_atomically(path.resolve(), content, path.stat().st_mode & 0o777 if path.exists() else 0o600)
+    """With the mode that the file had."""
+    write_atomically(path, content, path.stat().st_mode & 0o777 if path.exists() else 0o600)

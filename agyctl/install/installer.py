@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agyctl.install import foreign, record, rtk_config, systemd
-from agyctl.install.record import Record, backup_name, content_of, digest
+from agyctl.install.record import Record, backup_name, content_of, digest, why_untouchable
 from agyctl.install.report import Level, Line
 from agyd import starter
 from agyd.agents.agy import allow_list, plugin
-from agyd.core.places import Places, home_of
+from agyd.core.places import Places, home_of, shipped
 from agyd.protocol.errors import AgydError, StorageError
 from agyd.system.files import write_atomically
 
@@ -24,6 +24,14 @@ class Part(NamedTuple):
 
     def stale(self) -> dict[Path, bytes]:
         return {path: content for path, content in self.files.items() if content_of(path) != content}
+
+    def obstacle(self) -> str:
+        return next(filter(None, map(why_untouchable, self.stale())), "")
+
+    def left_alone(self) -> Line:
+        source = shipped("systemd") if self.topic == "systemd" else shipped("hooks") / "skills"
+        fix = f"Copy what is in {source} to {self.folder} yourself, if you want it."
+        return Line("note", self.topic, f"{self.obstacle()}, so {self.folder} is left alone", fix)
 
 
 def parts(env: Mapping[str, str], *, with_units: bool) -> list[Part]:
@@ -51,13 +59,18 @@ class _Plan:
         self._env, self._places = env, Places.of(env)
         self._record = record.load(self._places)
         self._no_systemd = systemd.why_unusable(env)
-        self._parts = parts(env, with_units=not self._no_systemd)
+        own, *optional = parts(env, with_units=not self._no_systemd)
+        if why := own.obstacle():
+            raise _refusal(why)
+        self._parts = [own, *(part for part in optional if not part.obstacle())]
+        self._advice = [part.left_alone() for part in optional if part not in self._parts]
         self._stale = {part.topic: part.stale() for part in self._parts}
-        self._enable = not self._no_systemd and (bool(self._stale["systemd"]) or not systemd.is_listening(env))
+        self._enable = "systemd" in self._stale and (bool(self._stale["systemd"]) or not systemd.is_listening(env))
         self._dropped = [
             path
             for path in map(Path, self._record.files)
             if any(path.is_relative_to(part.folder) and path not in part.files for part in self._parts)
+            and not why_untouchable(path)
         ]
         edits = []
         if rtk_config.find_rtk(env):
@@ -65,7 +78,8 @@ class _Plan:
         if allowed_tools:
             rules = [allow_list.rule_for(tool) for tool in allowed_tools]
             edits.append(foreign.plan("allow", allow_list.settings_file(home_of(env)), rules))
-        self._edits = [edit for edit in edits if edit]
+        self._edits = [edit for edit in edits if isinstance(edit, foreign.Edit)]
+        self._advice += [advice for advice in edits if isinstance(advice, Line)]
 
     def describe(self, level: Level) -> list[Line]:
         lines = []
@@ -80,13 +94,16 @@ class _Plan:
         elif self._no_systemd:
             lines.append(Line("note", "systemd", f"{self._no_systemd}, so the daemon starts on demand"))
         lines += [Line(level, "plugin", f"remove {path}, of another version") for path in self._dropped]
-        return lines + [Line(level, each.topic, f"add {', '.join(each.added)} to {each.path}") for each in self._edits]
+        lines += [Line(level, each.topic, f"add {', '.join(each.added)} to {each.path}") for each in self._edits]
+        return lines + self._advice
 
     def carry_out(self) -> list[Line]:
         lines = self.describe("done")
         writes = {path: content for stale in self._stale.values() for path, content in stale.items()}
         if not (writes or self._edits or self._dropped or self._enable):
             return lines
+        if why := why_untouchable(record.record_file(self._places)):
+            raise _refusal(why)
         known, notes = self._record, self._record.edits
         self._make_folders([*writes, *(edit.path for edit in self._edits)])
         for path in writes:
@@ -125,6 +142,10 @@ class _Plan:
         # Only now, so that clients which reconnect find systemd's socket and start no daemon of their own.
         starter.stop(self._places, for_good=False)
         return []
+
+
+def _refusal(why: str) -> StorageError:
+    return StorageError(f"cannot install, and nothing was changed: {why}. Correct that, then try again.")
 
 
 def set_aside(path: Path, known: Record) -> list[Line]:

@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import itertools
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,6 +49,19 @@ def content_of(path: Path) -> bytes | None:
     with contextlib.suppress(FileNotFoundError):
         return path.read_bytes()
     return None
+
+
+def why_untouchable(path: Path) -> str:
+    """Empty if agyd may write, replace or remove the file. A link means that something else manages it."""
+    if path.is_symlink():
+        return f"{path} is a link"
+    folder = next(parent for parent in path.parents if os.path.lexists(parent))
+    if not folder.is_dir():
+        return f"{folder} is not a folder"
+    for each in filter(Path.exists, (path, folder)):
+        if not (os.access(each, os.R_OK | os.W_OK) and each.stat().st_mode & stat.S_IWUSR):
+            return f"{each} is read-only"
+    return ""
 
 
 def digest(content: bytes) -> str:

@@ -8,12 +8,16 @@ from agyctl.client import Client
 from agyctl.daemon import is_running
 from agyctl.install import foreign, record, systemd
 from agyctl.install.installer import parts, set_aside
-from agyctl.install.record import Record, digest
+from agyctl.install.record import Record, digest, why_untouchable
 from agyctl.install.report import Line
 from agyd import starter
 from agyd.agents.agy import plugin
 from agyd.core.places import Places, home_of
 from agyd.protocol.errors import AgydError, Conflict, StorageError
+from agyd.system import linux
+from agyd.system.environment import OWNER_MARKER
+
+_KEEPER = "agyd.workers.keeper"
 
 
 def uninstall(env: Mapping[str, str], *, delete_ledger: bool = False) -> list[Line]:
@@ -26,8 +30,8 @@ def uninstall(env: Mapping[str, str], *, delete_ledger: bool = False) -> list[Li
 
 def _uninstall(env: Mapping[str, str], places: Places, delete_ledger: bool) -> Iterator[Line]:
     known, workers = record.load(places), ", ".join(_workers(env, places, start=delete_ledger))
-    if workers and delete_ledger:
-        raise Conflict(f"the ledger is in use by {workers}. End each with `agyctl stop NAME`, or keep the ledger.")
+    if delete_ledger:
+        _check_unused(places, workers)
     # Our files go even if the record of them is lost.
     ours = {str(path): digest(content) for part in parts(env, with_units=True) for path, content in part.files.items()}
     known.files = ours | known.files
@@ -39,18 +43,18 @@ def _uninstall(env: Mapping[str, str], places: Places, delete_ledger: bool) -> I
     if pid := starter.stop(places, for_good=True):
         yield Line("done", "daemon", f"stop agyd (pid {pid})")
     yield from _remove_files(known)
-    systemd.socket_link(places).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # Where the units could not be removed either, which has been said.
+        systemd.socket_link(places).unlink()
     if manages:
         yield from _systemctl(env, "daemon-reload")
     yield from _take_back_edits(known)
-    if known.edits:
+    if known.edits or known.files:
         record.save(places, known)
     else:
         record.record_file(places).unlink(missing_ok=True)
     if delete_ledger and places.ledger.exists():
-        for pattern in (f"{places.ledger.name}*", f"{places.log.name}*", "*.lock"):
-            for path in places.state.glob(pattern):
-                path.unlink()
+        for path in _own_state(places):
+            path.unlink(missing_ok=True)
         known.folders += [str(places.state), str(places.state / "workers")]
         yield Line("done", "ledger", f"delete {places.ledger} and the log")
     for folder in sorted(known.folders, reverse=True):
@@ -66,6 +70,28 @@ def _workers(env: Mapping[str, str], places: Places, *, start: bool) -> list[str
     return []
 
 
+def _check_unused(places: Places, workers: str) -> None:
+    """Keepers outlive the daemon, so one that cannot answer proves nothing."""
+    if workers:
+        raise Conflict(f"the ledger is in use by {workers}. End them with `agyctl stop --all`, or keep the ledger.")
+    keepers = [
+        str(each.pid)
+        for each in linux.processes()
+        if linux.has_variable(each.pid, OWNER_MARKER, str(places.state)) and _KEEPER in linux.arguments(each.pid)
+    ]
+    if keepers:
+        raise Conflict(
+            f"workers are still running (pid {', '.join(keepers)}), and the daemon does not list them. "
+            "`agyctl doctor` says what ails it; then end them with `agyctl stop --all`, or keep the ledger."
+        )
+
+
+def _own_state(places: Places) -> list[Path]:
+    """By exact name: a copy that someone has made beside them is not ours."""
+    ledger = [Path(f"{places.ledger}{ending}") for ending in ("-wal", "-shm", "-journal", "")]
+    return [*ledger, places.log, Path(f"{places.log}.1"), places.lock, places.state / "start.lock"]
+
+
 def _systemctl(env: Mapping[str, str], *arguments: str) -> Iterator[Line]:
     try:
         systemd.systemctl(env, *arguments)
@@ -77,24 +103,28 @@ def _systemctl(env: Mapping[str, str], *arguments: str) -> Iterator[Line]:
 
 def _remove_files(known: Record) -> Iterator[Line]:
     present = [path for path in map(Path, known.files) if path.is_file()]
+    left = {}
     for path in present:
+        if why := why_untouchable(path):
+            left[str(path)] = known.files[str(path)]
+            yield Line("kept", "file", f"{why}, so it is left alone", f"Remove {path} yourself.")
+            continue
         yield from set_aside(path, known)
         path.unlink()
         yield Line("done", "file", f"remove {path}")
     if not present:
         yield Line("ok", "plugin", "not installed")
-    known.files = {}
+    known.files = left
 
 
 def _take_back_edits(known: Record) -> Iterator[Line]:
     for topic, edited in list(known.edits.items()):
         try:
-            foreign.take_back(topic, edited)
-        except AgydError as error:
+            yield foreign.take_back(topic, edited)
+        except (AgydError, OSError) as error:
             yield Line("problem", topic, str(error))
         else:
             del known.edits[topic]
-            yield Line("done", topic, f"take {', '.join(edited.added)} out of {edited.path}")
 
 
 def _kept(env: Mapping[str, str], places: Places, workers: str) -> Iterator[Line]:
