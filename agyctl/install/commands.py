@@ -1,7 +1,7 @@
 """`agyctl install`, `uninstall` and `doctor`. Each imports only what it uses."""
 
-import functools
 import os
+import sys
 from typing import Annotated
 
 import typer
@@ -10,10 +10,9 @@ from agyctl.install.report import Line, needs_attention, render
 from agyd.cli.plan import Json, json_line
 
 app = typer.Typer()
-command = functools.partial(app.command, rich_help_panel="Setting up")
 
 
-@command()
+@app.command()
 def install(
     check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 1 if there is work to do.")] = False,
     allow_read_tools: Annotated[
@@ -32,7 +31,7 @@ def install(
     return _report(installer.install(os.environ, check=check, allowed_tools=allowed), json)
 
 
-@command()
+@app.command()
 def uninstall(
     delete_ledger: Annotated[
         bool, typer.Option("--delete-ledger", help="Also delete the record of workers and messages.")
@@ -45,15 +44,31 @@ def uninstall(
     return _report(uninstaller.uninstall(os.environ, delete_ledger=delete_ledger), json)
 
 
-@command()
-def doctor(json: Json = False) -> int:
+@app.command()
+def doctor(
+    live: Annotated[
+        bool, typer.Option("--live", help="Instead, check your real agy with a few tiny turns. This spends quota.")
+    ] = False,
+    json: Json = False,
+) -> int:
     """Try the installed hooks and MCP server, and say how to fix what is wrong."""
+    if live:
+        return _examine_live(json)
     from agyctl.install.doctor import examine
 
     return _report(examine(os.environ), json)
 
 
+def _examine_live(json: bool) -> int:
+    from agyctl.install.live.examination import NOTICE, examine
+
+    print(NOTICE, file=sys.stderr)
+    if json:
+        return _report(list(examine(os.environ)), json)
+    return max(_report([line], json) for line in examine(os.environ))  # Each as it comes, since turns are slow.
+
+
 def _report(lines: list[Line], json: bool) -> int:
     failed = needs_attention(lines)
-    print(json_line({"ok": not failed, "lines": lines}) if json else render(lines))
+    print(json_line({"ok": not failed, "lines": lines}) if json else render(lines), flush=True)
     return int(failed)

@@ -1,16 +1,20 @@
 """`agyctl doctor`: run what is installed, as agy would, and leave no trace in the ledger."""
 
 import os
+import platform
 import shlex
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TextIO
 
 import anyio
-from mcp import Client, StdioServerParameters, stdio_client, types
+import mcp
+from mcp import StdioServerParameters, stdio_client, types
 
 from agyctl import daemon
+from agyctl.client import Client
 from agyctl.install.checks import REINSTALL, installation
 from agyctl.install.report import Line
 from agyd.agents.agy import command, plugin
@@ -18,6 +22,7 @@ from agyd.core.places import Places, home_of
 from agyd.core.settings import load_settings
 from agyd.protocol.errors import AgydError
 from agyd.system.programs import run_blocking
+from agyd.testing.scratch import scratch
 from agyd.text import one_line, plural
 
 _PATIENCE = 30
@@ -25,7 +30,7 @@ _PATIENCE = 30
 
 def examine(env: Mapping[str, str]) -> list[Line]:
     about_daemon = list(_daemon(Places.of(env)))
-    lines = [*installation(env), _agy(env), *about_daemon]
+    lines = [*installation(env), _agy(env), _keeper(), *about_daemon]
     if any(line.level == "ok" for line in about_daemon):
         return [*lines, _hooks(env, home_of(env)), _server(env, home_of(env))]
     return [*lines, Line("note", "hooks", "the hooks and the MCP server were not tried, since they need the daemon")]
@@ -37,6 +42,22 @@ def _agy(env: Mapping[str, str]) -> Line:
         return Line("ok", "agy", f"{command.checked_version(program, env)} at {program}")
     except AgydError as error:
         return Line("problem", "agy", str(error))
+
+
+def _keeper() -> Line:
+    """Only a whole turn shows that this Python and this system have all that a worker needs."""
+    try:
+        with scratch(clear_up_on_signals=True) as place, Client(place.env, place.project) as agyd:
+            agyd.launch("trial")
+            turn = agyd.converse("trial", "!run true", _PATIENCE)
+    except (AgydError, OSError) as error:
+        cause = str(error)
+    else:
+        if turn.ok:
+            return Line("ok", "workers", f"a turn runs on Python {platform.python_version()}, with a stand-in for agy")
+        cause = turn.detail or f"it had not ended after {_PATIENCE} s"
+    fix = f"If the fault is in {sys.executable}, install agyd with another Python."
+    return Line("problem", "workers", f"a turn with a stand-in for agy failed: {one_line(cause, 400)}", fix)
 
 
 def _daemon(places: Places) -> Iterator[Line]:
@@ -85,7 +106,7 @@ def _server(env: Mapping[str, str], home: Path) -> Line:
 
 async def _try_server(server: StdioServerParameters, stderr: TextIO) -> Line:
     with anyio.fail_after(_PATIENCE):
-        async with Client(stdio_client(server, stderr)) as client:
+        async with mcp.Client(stdio_client(server, stderr)) as client:
             tools, result = (await client.list_tools()).tools, await client.call_tool("list_peers")
     if result.is_error:
         said = " ".join(part.text for part in result.content if isinstance(part, types.TextContent))

@@ -7,7 +7,7 @@ import msgspec
 
 from agyd.text import printable
 
-Level = Literal["ok", "note", "problem", "pending", "done", "kept"]
+Level = Literal["ok", "note", "problem", "pending", "done", "kept", "held", "broken", "unshown"]
 
 
 class Line(msgspec.Struct, frozen=True):
@@ -18,13 +18,13 @@ class Line(msgspec.Struct, frozen=True):
 
 
 def needs_attention(lines: Sequence[Line]) -> bool:
-    return any(line.level in ("problem", "pending") for line in lines)
+    return any(line.level in ("problem", "pending", "broken") for line in lines)
 
 
 def render(lines: Sequence[Line]) -> str:
     rows = []
     for line in lines:
-        rows.append(f"{line.level:<8}{line.topic:<9}{line.text}")
+        rows.append(f"{line.level:<8}{line.topic:<10}{line.text}")
         if line.fix:
-            rows.append(f"{'':<17}{line.fix}")
+            rows.append(f"{'':<18}{line.fix}")
     return printable("\n".join(rows))

@@ -18,6 +18,8 @@ from agyctl.install.systemd import exec_start
 from agyd.agents.agy import allow_list
 from agyd.agents.agy.customisation import parse_settings
 from agyd.core.places import Places
+from agyd.testing import stand_in
+from tests.harness import until
 
 PLUGIN = ".gemini/config/plugins/agyd"
 RTK, SETTINGS, UNITS = ".config/rtk/config.toml", ".gemini/antigravity-cli/settings.json", ".config/systemd/user"
@@ -144,16 +146,76 @@ def test_a_malformed_file_stops_the_install_before_any_write(world, home, name, 
     assert snapshot(home, stamps=True) == before
 
 
-def test_later_edits_and_links_are_kept(world, home):
-    dotfile = (home / RTK).rename(home / "dotfile")
-    (home / RTK).symlink_to(dotfile)
+def make_linked(path):
+    path.symlink_to(path.rename(path.with_name(f"managed-{path.name}")))
+
+
+def make_read_only(path):
+    path.chmod(0o555 if path.is_dir() else 0o444)
+
+
+@pytest.mark.parametrize("manage", [make_linked, make_read_only])
+@pytest.mark.parametrize("whole_folder", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_a_managed_dotfile_is_left_alone_with_advice(world, home, manage, whole_folder):
+    managed = [(home / name).parent if whole_folder else home / name for name in (RTK, SETTINGS)]
+    for path in managed:
+        manage(path)
+    (home / ".claude/skills").mkdir(0o555)
+    before = snapshot(home)
+    notes = findings(world, "note", "install", "--allow-read-tools", code=0)
+    assert "suppress_hook_warning = true under [hooks]" in notes["rtk"]
+    assert '"mcp(agyd_team/read_transcript)"' in notes["allow"] and "read-only" in notes["claude"]
+    assert (home / PLUGIN / "plugin.json").exists()
+    assert before.items() <= snapshot(home).items()
+    world.ctl("uninstall")
+    assert snapshot(home) == before
+
+
+def test_uninstall_goes_on_past_what_has_become_managed_since(world, home):
+    world.ctl("install", "--allow-read-tools")
+    make_linked(home / RTK)
+    make_read_only(skill := home / ".claude/skills/agyd-peers")
+    installed = (home / RTK).read_bytes()
+    said = world.out("uninstall")
+    assert f"Remove from {home / RTK}: suppress_hook_warning" in said and f"Remove {skill}/SKILL.md" in said
+    assert ((home / RTK).read_bytes(), (home / SETTINGS).read_bytes()) == (installed, FOREIGN[SETTINGS])
+    assert not (home / PLUGIN).exists()
+
+
+def test_a_plugin_that_cannot_be_written_stops_the_install_before_any_write(world, home):
+    make_read_only((home / PLUGIN).parent)
+    before = snapshot(home, stamps=True)
+    assert "plugins is read-only" in world.refused("install")
+    assert snapshot(home, stamps=True) == before
+
+
+def test_the_ledger_is_deleted_under_no_running_worker_and_with_nothing_else(world, home):
+    world.make_repository()
+    world.launch("w", "--worktree")
+    world.ctl("send", "w", f"!write work.txt mine\n{(gate := world.gate()).step}")
+    until(lambda: [call for call in stand_in.records(home, "model_call") if "until" in call["step"]])
+    work = Path(world.json("status", "w")["cwd"], "work.txt")
+    world.ctl("daemon", "stop")
+    put(world.places.config, b"[broken")  # So that no daemon can be asked.
+    assert "still running" in world.refused("uninstall", "--delete-ledger")
+    world.places.config.unlink()
+    gate.open()
+    world.ctl("stop", "w")
+    theirs = [world.places.state / name for name in ("ledger.sqlite3.backup", "agyd.log.old", "my.lock")]
+    for path in theirs:
+        put(path, b"mine")
+    world.ctl("uninstall", "--delete-ledger")
+    assert not world.places.ledger.exists()
+    assert [path.read_text() for path in (work, *theirs)] == ["mine"] * 4
+
+
+def test_later_edits_are_kept(world, home):
     world.ctl("install", "--allow-read-tools")
     edits = {RTK: (b"colors = true", b"colors = false"), SETTINGS: (b"(ls)", b"(pwd)")}
     for name, edit in edits.items():
         put(home / name, (home / name).read_bytes().replace(*edit))
     put(home / PLUGIN / "rules/AGENTS.md", b"my rules")
     assert "AGENTS.md.bak" in findings(world, "kept", "uninstall", code=0)["edit"]
-    assert (home / RTK).is_symlink()
     for name, edit in edits.items():
         assert (home / name).read_bytes() == FOREIGN[name].replace(*edit)
     assert [path.read_bytes() for path in (home / PLUGIN).rglob("*") if path.is_file()] == [b"my rules"]
@@ -230,7 +292,14 @@ def test_doctor_passes_with_notes_and_leaves_no_trace(world, home):
     done = world.run([Path(sys.executable).with_name("agyctl"), "doctor", "--json"])
     assert done.returncode == 0, done.stdout
     found = {(line["level"], line["topic"]) for line in json.loads(done.stdout)["lines"]}
-    assert {("ok", "hooks"), ("ok", "mcp"), ("note", "rtk"), ("note", "systemd"), ("note", "path")} <= found
+    assert {
+        ("ok", "hooks"),
+        ("ok", "mcp"),
+        ("ok", "workers"),
+        ("note", "rtk"),
+        ("note", "systemd"),
+        ("note", "path"),
+    } <= found
     with closing(sqlite3.connect(world.places.ledger)) as ledger:
         for table in ("identities", "decisions", "polling"):
             assert ledger.execute(f"SELECT * FROM {table}").fetchall() == []
@@ -247,6 +316,21 @@ def test_doctor_finds_a_moved_interpreter_and_install_repairs_it(world, home):
     assert all("agyctl install" in problem for problem in problems.values())
     assert findings(world, "kept", "install", code=0) == {}
     world.ctl("doctor")
+
+
+def test_doctor_finds_a_python_on_which_no_keeper_starts(world, home):
+    prefix = world.root / "odd python"
+    script = f"""#!/bin/bash
+    [[ $* != *keeper* ]] || {{ echo "AttributeError: no such call" >&2; exit 1; }}
+    exec -a "$0" {shlex.quote(sys.executable)} "$@"
+    """
+    put(prefix / "bin/python", script.encode())
+    (prefix / "bin/python").chmod(0o755)
+    for name in ("lib", "pyvenv.cfg"):
+        (prefix / name).symlink_to(Path(sys.prefix, name))
+    done = world.run([prefix / "bin/python", "-m", "agyctl", "doctor", "--json"])
+    [line] = [line for line in json.loads(done.stdout)["lines"] if line["topic"] == "workers"]
+    assert line["level"] == "problem" and "no such call" in line["text"]
 
 
 def test_doctor_gives_the_fix_for_each_problem(world, home):

@@ -1,0 +1,77 @@
+"""One real worker in a scratch project, and the words for what it shows.
+
+Its lines are for pasting into a bug report, so none may quote the agent, a path or the environment.
+"""
+
+import shlex
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from agyctl.client import Client
+from agyctl.install.report import Line
+from agyd.protocol.workers import Turn
+
+WORKER = "trial"
+PATIENCE = 180
+_WAIT = f"""
+echo $$ > draft && mv draft waiting
+for _ in $(seq {PATIENCE * 10}); do [ -e go ] && exit; sleep 0.1; done
+"""
+
+
+class TurnFailed(Exception):
+    """Holds the reason."""
+
+
+class Trial:
+    def __init__(self, agyd: Client, env: Mapping[str, str], project: Path) -> None:
+        self.agyd, self.env, self.project = agyd, env, project
+        self.unshown: set[str] = set()  # The topics that this agent has proved to have no way of showing.
+
+    def ask(self, prompt: str) -> Turn:
+        return _succeeded(self.agyd.converse(WORKER, prompt, PATIENCE, with_events=True))
+
+    def start_waiting(self, prompt: str) -> int | None:
+        """Begin a turn that waits in a command until `go_on`. Returns its pid, or None if it was never run."""
+        (self.project / "wait.sh").write_text(_WAIT)
+        for name in ("waiting", "go"):
+            (self.project / name).unlink(missing_ok=True)
+        self.agyd.send(WORKER, f"{to_run(f'cd {shlex.quote(str(self.project))} && sh wait.sh')} {prompt}")
+        deadline = time.monotonic() + PATIENCE
+        while not (self.project / "waiting").exists():
+            [turn] = self.agyd.wait_for_turn(WORKER, 0.1).turns
+            if turn.ended or time.monotonic() > deadline:
+                _succeeded(turn)
+                return None
+        return int((self.project / "waiting").read_text())
+
+    def go_on(self) -> Turn:
+        (self.project / "go").touch()
+        return _succeeded(self.agyd.wait_for_turn(WORKER, PATIENCE).turns[0])
+
+
+class Stage(NamedTuple):
+    """A turn or two, and the topics on which they give a line."""
+
+    topics: tuple[str, ...]
+    run: Callable[[Trial], Iterator[Line]]
+
+
+def _succeeded(turn: Turn) -> Turn:
+    if not turn.ok:
+        raise TurnFailed(turn.reason or "timeout")
+    return turn
+
+
+def to_run(command: str) -> str:
+    return f"Run the shell command `{command}` once, exactly as written, and use no other tool."
+
+
+def verdict(holds: object, topic: str, assumption: str, otherwise: str) -> Line:
+    return Line("held", topic, assumption) if holds else Line("broken", topic, assumption, otherwise)
+
+
+def not_run(topic: str) -> Line:
+    return Line("unshown", topic, "the model did not run the command that it was given", "Try again.")

@@ -1,0 +1,45 @@
+"""What agyd assumes of every agent."""
+
+from collections.abc import Iterator
+
+from agyctl.install.live.trial import WORKER, Stage, Trial, not_run, to_run, verdict
+from agyctl.install.report import Line
+from agyd.system import linux
+
+_WORD = "heron"
+
+
+def _work(trial: Trial) -> Iterator[Line]:
+    turn = trial.ask(f"This is a quick test. Remember the word {_WORD}. {to_run('touch here')} Then say done.")
+    worked_here = (trial.project / "here").exists()
+    shown = any(event.event == "pre_tool_use" for event in turn.events)
+    if worked_here or shown:
+        yield verdict(worked_here, "folder", "commands run in the worker's own folder", "Work will go astray.")
+        yield verdict(shown, "steps", "tool calls are reported", "`status` and `read-turn` will show none.")
+    else:
+        yield from map(not_run, ("folder", "steps"))
+    yield verdict(turn.tokens > 0, "usage", "a turn reports its tokens", "Budgets will not hold.")
+
+
+def _resume(trial: Trial) -> Iterator[Line]:
+    before = trial.agyd.handoff(WORKER).conversation_id
+    trial.agyd.reclaim(WORKER)
+    turn = trial.ask("Without using a tool: which word did I ask you to remember?")
+    remembers = _WORD in turn.reply.lower() and trial.agyd.status(WORKER).conversation_id == before
+    yield verdict(remembers, "resume", "a new process remembers the conversation", "Idle workers will forget.")
+
+
+def _interrupt(trial: Trial) -> Iterator[Line]:
+    if (pid := trial.start_waiting("Then say done.")) is None:
+        yield not_run("interrupt")
+        return
+    trial.agyd.interrupt(WORKER)
+    ended = trial.agyd.read_turn(WORKER).reason == "interrupted" and linux.wait_for_exit(pid, 5)
+    trial.ask("Leave that command be. Without using a tool, say ok.")
+    assumption = "an interrupt ends the turn and its command, and the conversation goes on"
+    yield verdict(ended, "interrupt", assumption, "Commands may run on after an interrupt.")
+
+
+WORK = Stage(("folder", "steps", "usage"), _work)
+RESUME = Stage(("resume",), _resume)
+INTERRUPT = Stage(("interrupt",), _interrupt)
