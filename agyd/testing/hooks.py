@@ -5,7 +5,7 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -139,8 +139,8 @@ def hook_files(workspaces: list[Path]) -> Iterator[Path]:
                 yield from manifest.parent.glob("hooks.json")
 
 
-def listing(workspaces: list[Path]) -> list[Json]:
-    """What `/hooks` reports."""
+def listing(workspaces: list[Path], events: Collection[str]) -> list[Json]:
+    """What `/hooks` reports. Like agy, it leaves out an event that it does not offer."""
     return [
         {
             "name": name,
@@ -149,6 +149,7 @@ def listing(workspaces: list[Path]) -> list[Json]:
             "actions": [
                 {"event": each.event, "type": "command", "command": each.command, "timeout_seconds": each.timeout}
                 for each in handlers
+                if each.event in events
             ],
         }
         for file in hook_files(workspaces)

@@ -5,14 +5,14 @@ import json
 import os
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from agyd.testing import signals, workspaces
 from agyd.testing.conversation import Conversation, timestamp
 from agyd.testing.flags import SWITCHES, VALUED, Flags, usage_error
-from agyd.testing.hooks import Hooks, listing
+from agyd.testing.hooks import ANSWER_KEYS, Hooks, listing
 from agyd.testing.output import TOOLS, Output, warn, write, write_json
 from agyd.testing.stand_in import AGENTAPI_ERROR, DATA, record
 from agyd.testing.tools import Tools
@@ -164,13 +164,13 @@ def as_the_model_gets_it(prompt: str) -> str:
     return kept.encode()[:PROMPT_BYTES].decode(errors="ignore")
 
 
-def answer_command(flags: Flags, output: Output) -> bool:
+def answer_command(flags: Flags, output: Output, events: Collection[str] = tuple(ANSWER_KEYS)) -> bool:
     """Answer a built-in command that needs no conversation, if that is what was asked."""
     match "" if "disable-slash-commands" in flags else flags.get("print"):
         case "/usage":
             report_quota(output)
         case "/hooks":
-            hooks = listing(workspaces.in_order(flags))
+            hooks = listing(workspaces.in_order(flags), events)
             table = "".join(f"{hook['name']}\tenabled\n" for hook in hooks)
             output.result(response=table, command={"name": "hooks", "data": {"hooks": hooks}})
         case _:

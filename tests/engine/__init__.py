@@ -13,6 +13,7 @@ from agyd.testing.stand_in import write_launcher
 from tests.engine.model import ScriptedModel, after, call, poll, run
 
 __all__ = ["ScriptedModel", "after", "call", "install", "poll", "run"]
+HOOK_EVENTS = ("PreToolUse", "PostToolUse", "Stop")  # The SDK has no hook before a model call.
 
 
 def install(folder: Path, model_url: str) -> Path:
@@ -31,7 +32,7 @@ def main(model_url: str) -> None:
     if "version" in flags:
         print(VERSION)
         return
-    if answer_command(flags, Output(flags.output)):
+    if answer_command(flags, Output(flags.output), HOOK_EVENTS):
         return
     from tests.engine.front import serve  # The SDK takes a second to import.
 

@@ -63,9 +63,10 @@ def _hooks(trial: Trial) -> Iterator[Line]:
     )
     seen, made = ({path.name for path in folder.iterdir()} for folder in (_notes(trial), trial.project))
     called = any(event.event == "pre_tool_use" for event in turn.events)
-    trial.unshown |= _unoffered_events(trial) - seen if _WITHOUT.keys() - seen else set()
+    if silent := _WITHOUT.keys() - seen:
+        trial.unoffered = silent & _unoffered_events(trial)
     for event, consequence in _WITHOUT.items():
-        if event in trial.unshown:
+        if event in trial.unoffered:
             yield Line("unshown", "hook", f"{event} is not an event that this agy offers", consequence)
         elif event.endswith("ToolUse") and not (called or event in seen):
             yield not_run("hook")
@@ -100,7 +101,7 @@ def _transcript(trial: Trial) -> Line:
 
 
 def _mail(trial: Trial) -> Iterator[Line]:
-    if "PreInvocation" in trial.unshown:
+    if "PreInvocation" in trial.unoffered:
         yield Line("unshown", "mail", "mail is injected at PreInvocation, which this agy does not offer")
     elif trial.start_waiting("A message with the name of a bird may reach you. Then say that name, or none.") is None:
         yield not_run("mail")

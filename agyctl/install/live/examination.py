@@ -15,8 +15,7 @@ from agyd.protocol.errors import AgydError
 from agyd.testing.scratch import scratch
 
 NOTICE = """This spends a little of your quota: six tiny turns in a scratch project, with permission prompts skipped.
-What follows holds no personal data, and can be pasted into a bug report.
-"""
+What follows holds no personal data, and can be pasted into a bug report."""
 # Reasons that say nothing about the agent's behaviour, and the remedy for each.
 _OBSTACLES = {
     "signed_out": "Run the agent yourself, and sign in.",

@@ -28,7 +28,7 @@ class TurnFailed(Exception):
 class Trial:
     def __init__(self, agyd: Client, env: Mapping[str, str], project: Path) -> None:
         self.agyd, self.env, self.project = agyd, env, project
-        self.unshown: set[str] = set()  # The topics that this agent has proved to have no way of showing.
+        self.unoffered: set[str] = set()  # Hook events that this agent says it does not have.
 
     def ask(self, prompt: str) -> Turn:
         return _succeeded(self.agyd.converse(WORKER, prompt, PATIENCE, with_events=True))
