@@ -243,7 +243,7 @@ def run(argv: "list[str]", starter: "list[str]") -> "int | None":
     except TimeoutError:
         report(Failure(FROZEN), argv)
     except OSError as error:
-        advice = "Inside agy's sandbox, use agyd's MCP tools; elsewhere, check AGYD_SOCKET."
+        advice = "Inside an agent's sandbox, use agyd's MCP tools (`agyctl mcp`); elsewhere, check AGYD_SOCKET."
         report(Failure(f"cannot reach agyd at {socket_path(posix.environ).decode()!r}: {error}. {advice}"), argv)
     except Failure as failure:
         report(failure, argv)

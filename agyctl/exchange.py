@@ -28,16 +28,12 @@ class Origin:
         for_agent: bool = False,
     ) -> None:
         self.env = dict(os.environ if env is None else env)
+        self.places = Places.of(self.env)
         self.packed_env = environment.pack(self.env)
         self.cwd = os.fsencode(os.path.abspath(cwd or os.curdir))
         self.umask = linux.umask()
         self.conversation = conversation
         self.for_agent = for_agent
-
-    @property
-    def places(self) -> Places:
-        """Found anew for each connection, since a logout moves them."""
-        return Places.of(self.env)
 
 
 class Exchange:

@@ -18,8 +18,9 @@ from agyd.system.environment import OWNER_MARKER, without_session
 from agyd.system.sockets import answers
 
 REBIND_SIGNAL = signal.SIGUSR1
-SANDBOX_ADVICE = "Inside agy's sandbox, use agyd's MCP tools instead."
+SANDBOX_ADVICE = "Inside an agent's sandbox, use agyd's MCP tools (`agyctl mcp`) instead."
 LOG_BYTES = 1024 * 1024
+_OTHER_AGENTS = ("CLAUDECODE", "CODEX_THREAD_ID", "CODEX_SANDBOX")  # How their variables begin.
 _PATIENCE = 30
 _GRACE = 15
 
@@ -55,7 +56,7 @@ def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
                     break
                 time.sleep(0.02)
             elif (pid := running(places)) is not None:
-                _prod(pid, places, may_link=not env.get("AGYD_SOCKET"))
+                _prod(pid, places)
             elif not answers(places.socket) and (said := _spawn(places, env, deadline)) is not None:
                 return said
     return ""
@@ -64,7 +65,7 @@ def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
 def _is_agents_command(env: Mapping[str, str]) -> bool:
     from agyd.agents.agy.agentapi import is_agents_command  # Seldom needed, and a third of the starter's imports.
 
-    return is_agents_command(env)
+    return is_agents_command(env) or any(name.startswith(_OTHER_AGENTS) for name in env)
 
 
 def _passes(turnstile: TextIO) -> bool:
@@ -74,13 +75,13 @@ def _passes(turnstile: TextIO) -> bool:
     return False
 
 
-def _prod(pid: int, places: Places, *, may_link: bool) -> None:
+def _prod(pid: int, places: Places) -> None:
     """The daemon is starting, is stopping, has had its socket deleted, or listens in another runtime folder."""
     listening_at = places.socket
     with contextlib.suppress(FileNotFoundError):
         listening_at = Path(os.fsdecode(places.lock.read_bytes()) or listening_at)
     elsewhere = listening_at != places.socket and answers(listening_at)
-    if pid == 0 or (elsewhere and not may_link):
+    if pid == 0 or (elsewhere and places.named_socket):
         raise DaemonUnreachable(
             f"agyd is running for {places.state}, but cannot be reached at {places.socket}. "
             f"Its socket is {listening_at}; name that in AGYD_SOCKET."

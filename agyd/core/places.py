@@ -18,29 +18,40 @@ def xdg_folder(env: Mapping[str, str], name: str) -> Path | None:
     return folder if folder.is_absolute() else None
 
 
-def _runtime_folder(env: Mapping[str, str]) -> Path:
-    """A logout removes /run/user/UID, which only root can make again, while what outlives the login still names it."""
-    uid, base = os.getuid(), xdg_folder(env, "XDG_RUNTIME_DIR")
-    if base and (os.path.exists(base) or not os.path.exists(base.parent) or os.access(base.parent, os.W_OK)):
-        return base / "agyd"
-    return Path(f"/run/user/{uid}/agyd" if os.path.exists(f"/run/user/{uid}") else f"/tmp/agyd-{uid}")
-
-
 class Places(NamedTuple):
-    socket: Path
-    runtime: Path  # Gone at reboot, so it may hold environments and tokens.
     state: Path
     config: Path
+    runtime_base: Path | None
+    named_socket: Path | None
 
     @classmethod
     def of(cls, env: Mapping[str, str]) -> Self:
-        home, runtime = home_of(env), _runtime_folder(env)
+        home = home_of(env)
         return cls(
-            socket=Path(env.get("AGYD_SOCKET") or runtime / "control.sock").absolute(),
-            runtime=runtime,
             state=((xdg_folder(env, "XDG_STATE_HOME") or home / ".local/state") / "agyd").absolute(),
             config=((xdg_folder(env, "XDG_CONFIG_HOME") or home / ".config") / "agyd/config.toml").absolute(),
+            runtime_base=xdg_folder(env, "XDG_RUNTIME_DIR"),
+            named_socket=Path(named).absolute() if (named := env.get("AGYD_SOCKET")) else None,
         )
+
+    @property
+    def runtime(self) -> Path:
+        """Gone at reboot, so it may hold environments and tokens.
+
+        Ask each time: a logout removes /run/user/UID, and only the next login can make that again.
+        """
+        uid, base = os.getuid(), self.runtime_base
+        if base and (os.path.exists(base) or not os.path.exists(base.parent) or os.access(base.parent, os.W_OK)):
+            return base / "agyd"
+        return Path(f"/run/user/{uid}/agyd" if os.path.exists(f"/run/user/{uid}") else f"/tmp/agyd-{uid}")
+
+    @property
+    def socket(self) -> Path:
+        return self.named_socket or self.runtime / "control.sock"
+
+    @property
+    def reserve(self) -> Path:
+        return self.state / "reserve"
 
     @property
     def ledger(self) -> Path:

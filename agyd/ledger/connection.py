@@ -8,11 +8,10 @@ is about to acknowledge a write, or to act on one in a way that cannot be taken 
 import contextlib
 import dataclasses
 import os
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import anyio
 import anyio.lowlevel
@@ -20,6 +19,7 @@ import anyio.to_thread
 import msgspec
 
 from agyd.ledger import opening
+from agyd.ledger.reading import BadRows, Explained, Reader, as_json
 from agyd.protocol.errors import StorageError
 from agyd.system.files import sync_folder
 
@@ -27,61 +27,6 @@ if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
 T = TypeVar("T")
-
-sqlite3.register_converter("JSON", msgspec.json.decode)
-
-
-def as_json(value: object) -> str:
-    """For a column declared `JSON TEXT`, which reads back decoded."""
-    return msgspec.json.encode(value).decode()
-
-
-class _Explained:
-    """Turns SQLite's faults into errors with a remedy. Not a generator, since it is around every statement."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, sqlite3.OperationalError):
-            raise StorageError(
-                f"cannot use the ledger {self._path}: {error}. Check that its disk has free space, then try again."
-            ) from error
-        if kind is sqlite3.DatabaseError:
-            raise StorageError(
-                f"the ledger {self._path} is damaged: {error}. `agyctl daemon restart` keeps it aside and starts anew."
-            ) from error
-
-
-class Reader:
-    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
-        self.path = path
-        self._connection = connection
-        self._explained = _Explained(path)
-
-    def each(self, kind: type[T], sql: str, *values: object) -> Iterator[T]:
-        """Rows as Structs, matched by column name, and read only as far as they are wanted."""
-        with self._explained:
-            rows = self._connection.execute(sql, values)
-            names = [column[0] for column in rows.description]
-            for row in rows:
-                yield msgspec.convert(dict(zip(names, row, strict=True)), kind, strict=False)
-
-    def all(self, kind: type[T], sql: str, *values: object) -> list[T]:
-        return list(self.each(kind, sql, *values))
-
-    def one(self, kind: type[T], sql: str, *values: object) -> T | None:
-        return next(self.each(kind, sql, *values), None)
-
-    def column(self, sql: str, *values: object) -> list[Any]:
-        with self._explained:
-            return [row[0] for row in self._connection.execute(sql, values)]
-
-    def value(self, sql: str, *values: object) -> Any:
-        return next(iter(self.column(sql, *values)), None)
 
 
 @dataclasses.dataclass(eq=False)
@@ -94,9 +39,10 @@ class _Waiting:
 
 class Ledger(Reader):
     def __init__(self, path: Path) -> None:
-        with _Explained(path):
+        with Explained(path):
             opening.set_aside_if_damaged(path)
-            super().__init__(path, opening.connect(path, "rwc"))
+            opening.create_if_missing(path)
+            super().__init__(path, opening.connect(path, "rw"), BadRows())
             self._connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
                 "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
@@ -104,6 +50,9 @@ class Ledger(Reader):
             opening.migrate(self._connection)
         self._log = os.open(f"{path}-wal", os.O_RDONLY)
         sync_folder(path.parent)
+        self._inodes = opening.inodes(path)
+        self.lost = False
+        self.on_loss: list[Callable[[], None]] = []
         self._changes_synced = -1  # A daemon that was killed may have left commits unsynced.
         self.on_rollback: list[Callable[[], None]] = []  # For caches of what may have been taken back.
         self._waiting: list[_Waiting] = []
@@ -115,6 +64,22 @@ class Ledger(Reader):
     def close(self) -> None:
         os.close(self._log)
         self._connection.close()
+
+    def problems(self) -> list[str]:
+        return opening.kept_aside(self.path) + self._bad_rows.problems()
+
+    def check_not_lost(self) -> None:
+        """SQLite goes on writing to files that have been deleted, where nobody will ever find what it wrote."""
+        if not self.lost and opening.inodes(self.path) != self._inodes:
+            self.lost = True
+            opening.rescue(self._connection, self.path, self._inodes)
+            for tell in self.on_loss:
+                tell()
+        if self.lost:
+            raise StorageError(
+                f"the ledger {self.path} was deleted or replaced under the daemon, which is starting anew. "
+                "Try again; `agyctl daemon status` says what was saved."
+            )
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -137,12 +102,12 @@ class Ledger(Reader):
     def write(self, sql: str, *values: object) -> int:
         """Returns how many rows it changed."""
         with self._explained:
-            return self._connection.execute(sql, values).rowcount
+            return self._execute(sql, values).rowcount
 
     def insert(self, table: str, /, **columns: object) -> int:
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
         with self._explained:
-            return self._connection.execute(sql, tuple(columns.values())).lastrowid or 0
+            return self._execute(sql, tuple(columns.values())).lastrowid or 0
 
     def update(self, table: str, id: int, /, **columns: object) -> None:
         assignments = ", ".join(f"{column} = ?" for column in columns)
@@ -213,6 +178,7 @@ class Ledger(Reader):
             await anyio.to_thread.run_sync(os.fdatasync, self._log, limiter=self._sync_thread)
         except OSError as error:
             raise StorageError(f"cannot sync {self.path}: {error.strerror}. Check its disk.") from error
+        self.check_not_lost()
         self._changes_synced = covered
 
     async def scan(self, read: Callable[[Reader], T]) -> T:
@@ -220,7 +186,7 @@ class Ledger(Reader):
 
         def in_thread() -> T:
             with self._explained, contextlib.closing(opening.connect(self.path, "ro")) as connection:
-                return read(Reader(self.path, connection))
+                return read(Reader(self.path, connection, self._bad_rows))
 
         return await anyio.to_thread.run_sync(in_thread, limiter=self._scan_threads)
 

@@ -1,13 +1,21 @@
-"""Making a ledger file fit to use: checked, of this release or an older one, and migrated."""
+"""Making a ledger file fit to use: checked and migrated, or else kept aside."""
 
 import contextlib
+import logging
+import os
 import sqlite3
 import time
 from pathlib import Path
 
+from agyd.core.places import private_folder
 from agyd.protocol.errors import StorageError
 
+log = logging.getLogger(__name__)
+
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+_COMPANIONS = ("-wal", "-shm")
+
+Inodes = dict[str, int | None]
 
 
 def connect(path: Path, mode: str) -> sqlite3.Connection:
@@ -21,10 +29,29 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
     )
 
 
+def create_if_missing(path: Path) -> None:
+    """Under another name first, so that an empty ledger is always one that has been emptied."""
+    if path.exists():
+        return
+    for suffix in _COMPANIONS:  # SQLite would take the log of a deleted ledger for the new one's.
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+    (draft := path.with_name(f"{path.name}.new")).unlink(missing_ok=True)
+    with contextlib.closing(connect(draft, "rwc")) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+    draft.rename(path)
+
+
 def set_aside_if_damaged(path: Path) -> None:
     """Refuse a newer release's ledger, and move a corrupt one out of the way. Neither is written to."""
-    if not path.exists():
+    if not path.exists() or (path.stat().st_size and _is_sound(path)):
         return
+    aside = path.with_name(f"{path.name}.corrupt-{time.time_ns()}")
+    for suffix in (*_COMPANIONS, ""):
+        with contextlib.suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+
+
+def _is_sound(path: Path) -> bool:
     try:
         with contextlib.closing(connect(path, "ro")) as connection:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
@@ -33,15 +60,64 @@ def set_aside_if_damaged(path: Path) -> None:
                     f"{path} was written by a newer agyd (format {version}; this one reads up to "
                     f"{len(MIGRATIONS)}) and was left untouched. Upgrade agyd."
                 )
-            if connection.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok":
-                return
+            return bool(connection.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok")
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise
-    aside = path.with_name(f"{path.name}.corrupt-{time.time_ns()}")
-    for suffix in ("-wal", "-shm", ""):
-        with contextlib.suppress(FileNotFoundError):
-            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    return False
+
+
+def inodes(path: Path) -> Inodes:
+    """Of the files that now have the names of the ledger and its companions. An emptied ledger counts as gone."""
+
+    def inode(suffix: str) -> int | None:
+        try:
+            found = os.stat(f"{path}{suffix}")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return found.st_ino if found.st_size or suffix else None
+
+    return {suffix: inode(suffix) for suffix in ("", *_COMPANIONS)}
+
+
+def rescue(connection: sqlite3.Connection, path: Path, opened: Inodes) -> None:
+    """Copy out what only the open files still hold. A ledger that was put in its place is left for the next daemon."""
+    now = inodes(path)
+    if now[""] == opened[""]:
+        return  # Only a companion has gone, and closing the connection moves all that it held into the ledger.
+    aside = path.with_name(f"{path.name}.deleted-{time.time_ns()}")
+    try:
+        private_folder(path.parent)
+        with contextlib.closing(connect(aside, "rwc")) as copy:
+            connection.backup(copy)
+    except (OSError, sqlite3.Error, StorageError) as error:
+        log.error("cannot save a copy of the lost ledger: %s", error)
+        with contextlib.suppress(OSError):
+            aside.unlink()
+    if now[""] is not None:
+        for suffix in _COMPANIONS:  # Or SQLite would apply our log to that other ledger.
+            if now[suffix] == opened[suffix]:
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def kept_aside(path: Path) -> list[str]:
+    """What to tell the user of each earlier ledger beside this one."""
+    swap = f"run `agyctl daemon stop` and move it to {path}"
+    found = []
+    for aside in sorted(path.parent.glob(f"{path.name}.*-*[0-9]")):
+        if ".deleted-" in aside.name:
+            cause, remedy = "a ledger that was deleted while in use", f"To go back to it, {swap}"
+        elif ".corrupt-" not in aside.name:
+            continue
+        elif aside.stat().st_size:
+            cause = "a corrupt ledger"
+            remedy = f"`sqlite3 FILE .recover | sqlite3 NEW` salvages what it can; to use NEW, {swap}"
+        else:
+            cause, remedy = "an emptied ledger", f"If you have a backup, {swap}"
+        found.append(
+            f"{cause} was kept aside as {aside}, and a new one begun. {remedy}. Remove the file to clear this."
+        )
+    return found
 
 
 def migrate(connection: sqlite3.Connection) -> None:

@@ -15,6 +15,7 @@ import msgspec
 
 from agyd.protocol import base, board, daemon, governor, mesh, workers
 from agyd.protocol.errors import ProtocolError
+from agyd.protocol.fitting import fitted
 
 VERSION = 1  # Of `Command` and `Hook`. For `Call`, see versions.py.
 MAX_CLIENT_FRAME = 4 * 1024 * 1024
@@ -129,7 +130,12 @@ from_daemon: msgspec.msgpack.Decoder[Item | End] = msgspec.msgpack.Decoder(Item 
 
 
 def encode(frame: _Frame) -> bytes:
-    body = _encoder.encode(frame)
+    try:
+        body = _encoder.encode(frame)
+    except OverflowError:
+        if not isinstance(frame, Item):
+            raise
+        body = _encoder.encode(fitted(msgspec.to_builtins(frame)))  # A reply may quote whatever an agent sent.
     return len(body).to_bytes(4) + body
 
 

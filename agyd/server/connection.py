@@ -40,6 +40,7 @@ class Services(NamedTuple):
     routes: Routes
     hooks: Hooks
     identify: Callable[[Caller], str]
+    check_ledger: Callable[[], None]
 
 
 class Connection:
@@ -104,6 +105,7 @@ class Connection:
                 "If agyd was upgraded, run `agyctl daemon restart`."
             )
         try:
+            self._services.check_ledger()
             return await handler(request, call)
         except Exception as raised:
             error: BaseException = raised
@@ -157,6 +159,7 @@ class Connection:
     async def _hook(self, opening: frames.Hook) -> None:
         """On a fault the connection just ends, and the shim lets the call through."""
         with contextlib.suppress(StorageError):
+            self._services.check_ledger()
             caller = Caller(self._pid, "", opening.env)
             await self._services.hooks.handle(_text(opening.event), opening.payload, caller, _Shim(self))
 

@@ -18,13 +18,14 @@ from agyd.core.places import Places
 from agyd.core.settings import Settings, load_settings
 from agyd.governor.report import Reports
 from agyd.governor.service import Governor
-from agyd.ledger import Ledger
+from agyd.ledger import Ledger, reserve
 from agyd.mesh.foreign.bridge import Bridge
 from agyd.mesh.service import Mesh
 from agyd.protocol import daemon
 from agyd.protocol.errors import AgydError
 from agyd.server import listener
 from agyd.server.connection import Connection, Services
+from agyd.server.lock import Lock
 from agyd.server.routes import route_through, routes_to
 from agyd.starter import REBIND_SIGNAL
 from agyd.system import sockets
@@ -41,40 +42,53 @@ from agyd.workers.shop import Shop
 log = logging.getLogger(__name__)
 
 
-async def run(places: Places, ready: Callable[[], None], *, logs_to_file: bool) -> None:
-    """The caller holds the lock. Returns after SIGTERM or SIGINT."""
+async def run(places: Places, lock: Lock, ready: Callable[[], None], *, logs_to_file: bool) -> bool:
+    """Returns after SIGTERM or SIGINT, or with True once the ledger has been deleted under it."""
     settings = load_settings(places.config)
     with (
         anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, REBIND_SIGNAL) as signals,
-        contextlib.closing(Ledger(places.ledger)) as ledger,
+        contextlib.ExitStack() as starting,
     ):
-        inherited = listener.from_systemd()
-        control = inherited or listener.bind(places)
-        places.stop_marker.unlink(missing_ok=True)
-        async with anyio.create_task_group() as tasks:
-            agyd = Daemon(places, settings, ledger, tasks, logs_to_file)
-            agyd.listen(control)
-            for problem in agyd.problems():
-                log.warning("%s", problem)
-            ready()
-            listener.notify_systemd("READY=1")
-            log.info("agyd %s is listening at %s", __version__, places.socket)
-            async for number in signals:
-                if number != REBIND_SIGNAL:
-                    break
-                agyd.listen_again_if_deleted()
-            listener.notify_systemd("STOPPING=1")
-            await agyd.stop(remove_socket=inherited is None)
-            tasks.cancel_scope.cancel()
+        starting.enter_context(reserve.released(places.reserve))
+        with contextlib.closing(Ledger(places.ledger)) as ledger:
+            ledger.on_loss.append(lambda: signal.raise_signal(signal.SIGTERM))
+            inherited = listener.from_systemd()
+            control = inherited or listener.bind(places)
+            places.stop_marker.unlink(missing_ok=True)
+            async with anyio.create_task_group() as tasks:
+                agyd = Daemon(places, lock, settings, ledger, tasks, logs_to_file)
+                agyd.listen(control)
+                for problem in agyd.problems():
+                    log.warning("%s", problem)
+                starting.close()
+                ready()
+                listener.notify_systemd("READY=1")
+                log.info("agyd %s is listening at %s", __version__, places.socket)
+                async for number in signals:
+                    if number != REBIND_SIGNAL:
+                        break
+                    agyd.listen_again_if_deleted()
+                listener.notify_systemd("STOPPING=1")
+                await agyd.stop(remove_socket=inherited is None)
+                tasks.cancel_scope.cancel()
     log.info("agyd has stopped")
+    return ledger.lost
 
 
 class Daemon:
     def __init__(
-        self, places: Places, settings: Settings, ledger: Ledger, tasks: anyio.abc.TaskGroup, logs_to_file: bool
+        self,
+        places: Places,
+        lock: Lock,
+        settings: Settings,
+        ledger: Ledger,
+        tasks: anyio.abc.TaskGroup,
+        logs_to_file: bool,
     ) -> None:
         self._places = places
+        self._lock = lock
         self._settings = settings
+        self._ledger = ledger
         self._tasks = tasks
         self._logs_to_file = logs_to_file
         self._started_at = time.time()
@@ -88,7 +102,9 @@ class Daemon:
         overviews = Overviews(ledger, bells, workers, mesh)
         routes = routes_to(workers, mesh, Prompts(ledger, workers, mesh), reports, overviews)
         routes[daemon.DescribeDaemon] = self._describe
-        self._services = Services(routes, Hooks(workers, mesh, governor, settings.mesh, tasks), mesh.directory.name_of)
+        self._services = Services(
+            routes, Hooks(workers, mesh, governor, settings.mesh, tasks), mesh.directory.name_of, ledger.check_not_lost
+        )
         self._bridge = Bridge(ledger, bells, mesh, tasks) if settings.mesh.bridge else None
         workers.start(MeshObserver(mesh))
         if self._bridge:
@@ -96,6 +112,7 @@ class Daemon:
             self._bridge.start()
         mesh.pick_up()
         tasks.start_soon(keep_house, ledger, workers, mesh, settings.retention_days)
+        tasks.start_soon(mesh.notifier.follow, settings.notify)
 
     def listen(self, control: socket.socket) -> None:
         async def accept(scope: anyio.CancelScope) -> None:
@@ -106,6 +123,7 @@ class Daemon:
         self._accepting.cancel()
         self._accepting = anyio.CancelScope()
         self._inode = listener.inode_of(self._places.socket)
+        self._lock.note_socket()
         self._tasks.start_soon(accept, self._accepting)
 
     def _socket_is_ours(self) -> bool:
@@ -113,10 +131,11 @@ class Daemon:
 
     def listen_again_if_deleted(self) -> None:
         try:
+            self._ledger.check_not_lost()
             if not self._socket_is_ours():
                 self.listen(listener.bind(self._places))
                 self._workers.save_environments_again()
-                log.warning("the socket had been deleted, and is back")
+                log.warning("the socket had gone, and is now at %s", self._places.socket)
         except (AgydError, OSError) as error:
             log.error("%s", error)
 
@@ -131,12 +150,7 @@ class Daemon:
                 await self._workers.close_idle()
 
     def problems(self) -> list[str]:
-        aside = (path for path in self._places.state.glob("*.corrupt-*") if not path.name.endswith(("-wal", "-shm")))
-        found = [
-            f"a corrupt ledger was kept aside as {path}, and a new one begun. `sqlite3 FILE .recover` "
-            "salvages what it can; move the file away to clear this."
-            for path in sorted(aside)
-        ]
+        found = self._ledger.problems()
         found += self._bridge.problems() if self._bridge else []
         return found + self._workers.problems()
 

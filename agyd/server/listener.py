@@ -33,6 +33,8 @@ def bind(places: Places) -> socket.socket:
     path = places.socket
     if path.parent == places.runtime or not path.parent.exists():
         private_folder(path.parent)
+    if path.is_symlink() and not places.named_socket:  # A starter's, to where this folder's daemon listened.
+        path.unlink()
     if answers(path):
         raise Conflict(f"a daemon with another state folder is listening at {path}. Stop it, or set AGYD_SOCKET.")
     if path.exists() and not path.is_socket() and path.stat().st_size:
@@ -52,5 +54,5 @@ def bind(places: Places) -> socket.socket:
 
 def inode_of(path: Path) -> int | None:
     with contextlib.suppress(OSError):
-        return path.stat().st_ino
+        return path.lstat().st_ino
     return None

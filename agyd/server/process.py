@@ -1,7 +1,5 @@
 """The daemon as a process: its lock, its limits and its log."""
 
-import contextlib
-import fcntl
 import functools
 import gc
 import logging
@@ -14,9 +12,9 @@ import sys
 import anyio
 
 from agyd.cli import parsing
-from agyd.core.places import Places, private_folder
-from agyd.protocol.errors import Conflict
+from agyd.core.places import Places
 from agyd.server import daemon
+from agyd.server.lock import Lock
 from agyd.starter import LOG_BYTES, REBIND_SIGNAL
 from agyd.system import linux
 from agyd.text import printable
@@ -32,7 +30,7 @@ def serve(places: Places, *, detached: bool) -> None:
     os.umask(0o077)
     os.chdir("/")
     signal.signal(REBIND_SIGNAL, signal.SIG_IGN)
-    _take_lock(places)
+    lock = Lock(places)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
     linux.give_back_large_blocks()
@@ -48,27 +46,15 @@ def serve(places: Places, *, detached: bool) -> None:
     gc.freeze()  # What is loaded by now lasts, and scanning it would pause the loop.
     gc.enable()
     try:
-        anyio.run(
-            functools.partial(daemon.run, places, ready, logs_to_file=detached), backend_options={"use_uvloop": True}
-        )
+        run = functools.partial(daemon.run, places, lock, ready, logs_to_file=detached)
+        ledger_lost = anyio.run(run, backend_options={"use_uvloop": True})
     except ExceptionGroup:
         logging.exception("agyd has crashed")
         sys.exit(1)
-
-
-def _take_lock(places: Places) -> None:
-    """Held until the process ends."""
-    private_folder(places.state)
-    lock = os.open(places.lock, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        raise Conflict(
-            f"agyd is already running (pid {linux.lock_holder(places.lock)}). See `agyctl daemon status`."
-        ) from None
-    with contextlib.suppress(OSError):  # Only for a clearer message, so a full disk may skip it.
-        os.ftruncate(lock, 0)
-        os.write(lock, bytes(places.socket))
+    if ledger_lost:  # A new daemon has to deal with the agents that this one leaves; systemd starts its own.
+        if detached:
+            os.execv(sys.executable, [sys.executable, "-E", "-P", "-m", "agyd", "--background", "--unattended"])
+        sys.exit("agyd: the ledger was deleted or replaced while in use. Start agyd again.")
 
 
 def _log_to(handler: logging.Handler, layout: str) -> None:

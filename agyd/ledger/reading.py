@@ -1,0 +1,134 @@
+"""Statements and their rows. Every value passes through here, so that a bad one costs its row and nothing more."""
+
+import functools
+import logging
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from agyd.protocol.errors import StorageError
+from agyd.protocol.fitting import fitted
+from agyd.text import one_line, plural
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_NOT_JSON = object()  # It converts to no type, so its row is passed over.
+_MOST_NOTED = 1000
+
+
+def _from_json(stored: bytes) -> object:
+    try:
+        return msgspec.json.decode(stored)
+    except _UNREADABLE:
+        return _NOT_JSON
+
+
+sqlite3.register_converter("JSON", _from_json)
+
+
+def as_json(value: object) -> str:
+    """For a column declared `JSON TEXT`, which reads back decoded."""
+    try:
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:
+        return msgspec.json.encode(fitted(msgspec.to_builtins(value))).decode()
+
+
+class Explained:
+    """Turns SQLite's faults into errors with a remedy. Not a generator, since it is around every statement."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, sqlite3.OperationalError):
+            raise StorageError(
+                f"cannot use the ledger {self._path}: {error}. Check that its disk has free space, then try again."
+            ) from error
+        if kind is sqlite3.DatabaseError:
+            raise StorageError(
+                f"the ledger {self._path} is damaged: {error}. `agyctl daemon restart` keeps it aside and starts anew."
+            ) from error
+
+
+class BadRows:
+    """The rows that have been passed over. Each is logged once."""
+
+    def __init__(self) -> None:
+        self._noted: set[str] = set()
+
+    def note(self, kind: type, id: object, error: Exception) -> None:
+        what = f"{kind.__name__}{'' if id is None else f' {id}'}: {one_line(str(error))}"
+        if what not in self._noted and len(self._noted) < _MOST_NOTED:
+            self._noted.add(what)
+            log.warning("a damaged row of the ledger is passed over, %s", what)
+
+    def problems(self) -> list[str]:
+        if not self._noted:
+            return []
+        rows = plural(len(self._noted), "damaged row")
+        return [f"passed over {rows} of the ledger, which the log names. The rest is in use."]
+
+
+class Reader:
+    def __init__(self, path: Path, connection: sqlite3.Connection, bad_rows: BadRows) -> None:
+        self.path = path
+        self._connection = connection
+        self._bad_rows = bad_rows
+        self._explained = Explained(path)
+        connection.text_factory = functools.partial(str, encoding="utf-8", errors="replace")
+
+    def _execute(self, sql: str, values: Sequence[object]) -> sqlite3.Cursor:
+        try:
+            return self._connection.execute(sql, values)
+        except (OverflowError, UnicodeEncodeError):  # Raised while the values are bound, so nothing has run.
+            return self._connection.execute(sql, fitted(values))
+
+    def _sound(self, kind: type[T], sql: str, values: Sequence[object], read: Callable[[Any], T]) -> Iterator[T]:
+        with self._explained:
+            rows = self._execute(sql, values)
+            names = [column[0] for column in rows.description]
+            for row in rows:
+                columns = dict(zip(names, row, strict=True))
+                try:
+                    found = read(columns)
+                except _UNREADABLE as error:
+                    self._bad_rows.note(kind, columns.get("id"), error)
+                else:
+                    yield found
+
+    def each(self, kind: type[T], sql: str, *values: object) -> Iterator[T]:
+        """Rows as Structs, matched by column name, and read only as far as they are wanted."""
+        return self._sound(kind, sql, values, lambda columns: msgspec.convert(columns, kind, strict=False))
+
+    def all(self, kind: type[T], sql: str, *values: object) -> list[T]:
+        return list(self.each(kind, sql, *values))
+
+    def one(self, kind: type[T], sql: str, *values: object) -> T | None:
+        """The first sound row. With `LIMIT 1`, a bad one would hide the next."""
+        return next(self.each(kind, sql, *values), None)
+
+    def decoded(self, kind: type[T], sql: str, *values: object) -> Iterator[T]:
+        """As `each`, for rows whose first column is a whole Struct as JSON: stored so, or made by the query."""
+
+        def read(columns: dict[str, Any]) -> T:
+            first = next(iter(columns.values()))
+            return msgspec.json.decode(first, type=kind) if isinstance(first, str) else msgspec.convert(first, kind)
+
+        return self._sound(kind, sql, values, read)
+
+    def column(self, sql: str, *values: object) -> list[Any]:
+        with self._explained:
+            return [row[0] for row in self._execute(sql, values) if row[0] is not _NOT_JSON]
+
+    def value(self, sql: str, *values: object) -> Any:
+        return next(iter(self.column(sql, *values)), None)
