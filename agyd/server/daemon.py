@@ -94,7 +94,7 @@ class Daemon:
         self._started_at = time.time()
         self._accepting = anyio.CancelScope()
         bells = Bells()
-        self._workers = workers = Workers(Shop(ledger, bells, places, settings.workers), tasks)
+        self._workers = workers = Workers(Shop(ledger, bells, places, settings.workers, settings.agents), tasks)
         mesh = Mesh(ledger, bells, places.runtime, settings.mesh, WorkersOnMesh(workers), tasks)
         mesh.office.doors.insert(0, WorkerDoor(ledger, workers))
         governor = Governor(ledger, bells, settings.governor)
@@ -108,7 +108,7 @@ class Daemon:
         self._bridge = Bridge(ledger, bells, mesh, tasks) if settings.mesh.bridge else None
         workers.start(MeshObserver(mesh))
         if self._bridge:
-            route_through(self._bridge, routes)
+            route_through(self._bridge, routes, workers)
             self._bridge.start()
         mesh.pick_up()
         tasks.start_soon(keep_house, ledger, workers, mesh, settings.retention_days)

@@ -10,6 +10,7 @@ from agyd.protocol import workers as workers_wire
 from agyd.server.connection import Routes
 from agyd.team.overview import Overviews
 from agyd.team.prompts import Prompts
+from agyd.team.pruning import with_worktrees
 from agyd.workers.service import Workers
 
 
@@ -18,20 +19,25 @@ def routes_to(workers: Workers, mesh: Mesh, prompts: Prompts, reports: Reports, 
         daemon.WatchTeam: overviews.watch,
         workers_wire.Launch: workers.launch,
         workers_wire.Converse: prompts.converse,
-        workers_wire.WaitForTurn: workers.watching.wait_for_turn,
+        workers_wire.WaitForTurn: prompts.wait_for_turn,
         workers_wire.Status: workers.watching.status,
         workers_wire.ListWorkers: workers.watching.list_workers,
+        workers_wire.ListTurns: workers.watching.list_turns,
         workers_wire.ReadTurn: workers.watching.read_turn,
         workers_wire.ReadEvents: workers.watching.read_events,
-        workers_wire.Interrupt: workers.interrupt,
-        workers_wire.Stop: workers.stop,
-        workers_wire.Handoff: workers.handoff,
-        workers_wire.Reclaim: workers.reclaim,
-        workers_wire.SetBudget: workers.set_budget,
-        workers_wire.ReadQuota: workers.read_quota,
+        workers_wire.Interrupt: workers.steering.interrupt,
+        workers_wire.Stop: workers.steering.stop,
+        workers_wire.StopMany: workers.steering.stop_many,
+        workers_wire.Cancel: workers.steering.cancel,
+        workers_wire.Resume: workers.steering.resume,
+        workers_wire.RollOver: workers.roll_over,
+        workers_wire.Handoff: workers.steering.handoff,
+        workers_wire.Reclaim: workers.steering.reclaim,
+        workers_wire.SetBudget: workers.steering.set_budget,
+        workers_wire.ReadQuota: workers.steering.read_quota,
         mesh_wire.Listen: mesh.listen,
         mesh_wire.ListPeers: mesh.list_peers,
-        mesh_wire.Prune: mesh.prune,
+        mesh_wire.Prune: with_worktrees(mesh.prune, workers),
         mesh_wire.Send: prompts.send,
         mesh_wire.Wait: mesh.wait,
         mesh_wire.Post: mesh.threads.post,
@@ -46,10 +52,10 @@ def routes_to(workers: Workers, mesh: Mesh, prompts: Prompts, reports: Reports, 
     }
 
 
-def route_through(bridge: Bridge, routes: Routes) -> None:
+def route_through(bridge: Bridge, routes: Routes, workers: Workers) -> None:
     """Other products' sessions are looked for before they are asked about, and are told of ours."""
-    routes[mesh_wire.Prune] = bridge.prune
+    routes[mesh_wire.Prune] = with_worktrees(bridge.prune, workers)
     for asks in (mesh_wire.ListPeers, mesh_wire.Send):
         routes[asks] = bridge.informed(routes[asks])
-    for changes in (mesh_wire.Listen, workers_wire.Launch, workers_wire.Stop):
+    for changes in (mesh_wire.Listen, workers_wire.Launch, workers_wire.Stop, workers_wire.StopMany):
         routes[changes] = bridge.publishing(routes[changes])

@@ -16,6 +16,7 @@ from agyd.mesh.service import Mesh
 from agyd.system.environment import RUN_MARKER
 from agyd.team.governing import Governing, Shim, Speaker
 from agyd.team.reminders import Reminders
+from agyd.workers.records import WorkerRow
 from agyd.workers.service import Workers
 
 
@@ -40,6 +41,9 @@ class Hooks:
         if interactive and event in ("PreInvocation", "PreToolUse"):
             self._mesh.set_busy(interactive, True)
             self._reminders.awake(payload.conversation_id)
+        if speaker.worker and (answer := await self._steer_worker(event, payload, speaker.worker, caller)):
+            await shim.answer(answer)
+            return
         match event:
             case "PreToolUse" if payload.tool_call:
                 await self._governing.before_tool(payload, speaker, caller, shim)
@@ -47,12 +51,31 @@ class Hooks:
                 await self._governor.update(payload.conversation_id, lambda old: state.after_tool(old, payload))
                 if interactive and not interactive.busy and payload.step_idx is not None:
                     self._reminders.task_ended(payload.conversation_id, tools.task_of_step(payload.step_idx))
+            case "PreInvocation" if speaker.worker and self._workers.is_leaving_conversation(speaker.worker):
+                pass
             case "PreInvocation" if speaker.peer:
                 await self._deliver(speaker.peer, shim, at_stop=False)
             case "Stop":
                 await self._governor.update(payload.conversation_id, lambda old: state.after_stop(old, payload))
                 if interactive:
                     await self._stop(payload, interactive, shim)
+
+    async def _steer_worker(self, event: str, payload: Payload, worker: WorkerRow, caller: Caller) -> bytes | None:
+        """Tell the worker's turn what the hook shows. Returns an answer that goes before any other."""
+        is_own = (worker.conversation or "").lower() == payload.conversation_id.lower()
+        if not (attempt := self._workers.attempt_of(worker)) or not (is_own or worker.conversation is None):
+            return None
+        if refusal := attempt.hear_hook(payload.cwd, payload.model_name):
+            return hooks.deny(refusal) if event == "PreToolUse" else None
+        if event == "PreInvocation":
+            attempt.is_asked_before_calls = True
+            notice = await self._workers.wrap_up(worker, caller.pid)
+            return hooks.inject(notice) if notice else None
+        if event == "PreToolUse" and payload.tool_call and payload.step_idx is not None:
+            if not attempt.is_asked_before_calls and (notice := await self._workers.wrap_up(worker, caller.pid)):
+                return hooks.deny(notice)
+            attempt.hear_of_tool(payload.step_idx, payload.tool_call.name, payload.tool_call.args or {})
+        return None
 
     def _speaker(self, payload: Payload, caller: Caller) -> Speaker:
         """By the payload's conversation. The run marker only says whose subagent an unknown one is."""

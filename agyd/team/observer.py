@@ -2,13 +2,16 @@
 
 import time
 
+from agyd.mesh.doors import turn_door
 from agyd.mesh.service import Mesh
 from agyd.protocol.errors import Conflict
+from agyd.protocol.mesh import Kind
 from agyd.system import linux
 from agyd.team import notices
-from agyd.team.door import door_name
 from agyd.workers.records import WorkerRow
 from agyd.workers.shop import Ending
+
+_KIND_OF_SESSION: dict[str, Kind] = {"agy": "agy", "codex": "codex"}  # Once a person has the conversation.
 
 
 class MeshObserver:
@@ -19,7 +22,9 @@ class MeshObserver:
 
     def check_free(self, name: str, conversation: str | None) -> None:
         if conversation and (holder := self._mesh.directory.in_conversation(conversation)) and holder.alive:
-            raise Conflict(f"that conversation is open in agy (pid {holder.pid}). Exit that agy first.")
+            raise Conflict(
+                f"that conversation is open in {holder.kind} (pid {holder.pid}). Exit that {holder.kind} first."
+            )
         if (holder := self._mesh.directory.named(name)) and holder.alive:
             raise Conflict(f"the name {holder.name} is taken by a live session. Choose another.")
 
@@ -29,24 +34,30 @@ class MeshObserver:
         headless = worker.state in ("active", "stopping")
         if known and known.kind != "worker" and not headless:
             directory.change(known, reserved=worker.state != "stopped")  # A person may have it open.
-            return
-        directory.put(
-            worker.name,
-            keeper if headless else None,
-            wanted=worker.name,
-            kind="worker" if headless else "agy",
-            cwd=worker.setup.cwd,
-            conversation=worker.conversation,
-            busy=busy and headless,
-            listened=True,
-            reserved=worker.state != "stopped",
-            registered_at=time.time(),
-        )
+        else:
+            directory.put(
+                worker.name,
+                keeper if headless else None,
+                wanted=worker.name,
+                kind="worker" if headless else _KIND_OF_SESSION.get(worker.agent, "process"),
+                cwd=worker.setup.cwd,
+                conversation=worker.conversation,
+                busy=busy and headless,
+                listened=True,
+                reserved=worker.state != "stopped",
+                registered_at=time.time(),
+            )
+        if worker.state == "stopped":
+            self._mesh.worker_stopped(worker.name)
         self._mesh.office.nudge(worker.name)
+
+    def question_of(self, worker: WorkerRow) -> str:
+        return self._mesh.question_from(worker.name)
 
     def turn_ended(self, worker: WorkerRow, ending: Ending) -> None:
         if ending.turn.origin == "mail" and not ending.began:
-            self._mesh.office.mailboxes.give_back(worker.name, door_name(ending.turn.id))
+            self._mesh.office.mailboxes.give_back(worker.name, turn_door(ending.turn.id))
         for name in notices.who_hears_of(worker, ending):
             self._mesh.direct.tell(name, notices.turn_ended(worker, ending.turn))
+        self._mesh.questions.turn_ended(worker.name, ending.turn.id)
         self._mesh.office.nudge(worker.name)

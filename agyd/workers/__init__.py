@@ -1,1 +1,1 @@
-"""agy workers: launched, prompted, watched and handed off."""
+"""Workers: launched, prompted, watched and handed off. Nothing here knows one agent from another."""

@@ -1,115 +1,212 @@
-"""One try at a turn on one agy process: offer the prompt, follow the journal, and enforce the deadlines."""
+"""One try at one leg of a turn: offer the prompt, follow the journal, and enforce the deadlines."""
 
 import math
+import os
 import time
 from collections.abc import Callable
+from typing import Any
 
 import anyio.lowlevel
 
-from agyd.agents.agy.stream import prompt_line
+from agyd.agents.dialogue import Scene
+from agyd.agents.known import agent_named
 from agyd.core.bells import Bell
-from agyd.protocol.workers import Reason
-from agyd.workers.process import AgyProcess
-from agyd.workers.progress import Progress, judge
+from agyd.protocol.workers import Event, Reason
+from agyd.text import clip
+from agyd.workers import handover, legs
+from agyd.workers.outcome import Outcome, judge
+from agyd.workers.process import AgentProcess
+from agyd.workers.progress import Progress, believable
 from agyd.workers.records import TurnRow, WorkerRow
 from agyd.workers.run import Run
 from agyd.workers.shop import Shop
 
-# agy's own timeout goes first, since only that one releases a reply held back by a background command.
+# An agent's own timeout goes first, since only that one releases a reply held back by a background command.
 _TIMEOUT_MARGIN = 2
 _STDERR_LAG = 0.3  # The reason for a failure may reach stderr just after its result.
 
 
+class TurnClock:
+    """The deadline of a whole turn, across its legs, its retries and restarts of the daemon."""
+
+    def __init__(self, turn: int, limit: float, elapsed: float | None = None) -> None:
+        self.turn = turn
+        self._limit = limit or math.inf
+        self._since = math.inf if elapsed is None else time.monotonic() - max(elapsed, 0)
+
+    def start(self, now: float) -> None:
+        self._since = min(self._since, now)
+
+    @property
+    def deadline(self) -> float:
+        return self._since + self._limit + _TIMEOUT_MARGIN
+
+
 class Attempt:
-    def __init__(self, shop: Shop, worker: WorkerRow, turn: TurnRow, agy: AgyProcess, bell: Bell) -> None:
+    def __init__(
+        self, shop: Shop, worker: WorkerRow, turn: TurnRow, process: AgentProcess, bell: Bell, clock: TurnClock
+    ) -> None:
         self._shop = shop
         self._worker = worker
         self._turn = turn
-        self._agy = agy
+        self._process = process
         self._bell = bell
-        self._position = turn.position
+        self._clock = clock
+        self._agent = agent_named(worker.agent)
+        self._position, self._mark = turn.position, turn.mark
         self._began_at = time.monotonic()
-        self._working_since = math.inf
-        self._result_at = math.inf
+        self._ended_at = math.inf
         self._offered = False
         self._interrupted = False
-        self.progress = Progress(turn.id, turn.prompt, worker.conversation, cold=turn.position == 0)
+        self._detail = ""
+        self.is_asked_before_calls = False  # Whether a hook comes before each model call, and can add to it.
+        self._shown_early: dict[int, str] = {}  # By step, the tools that a hook told of before the stream did.
+        # A replay must see what the first fold saw, though a new conversation's id may be known by now.
+        scene = Scene(
+            turn.key,
+            worker.options,
+            None if turn.begins_conversation else worker.conversation,
+            turn.position == 0,
+            worker.errors,
+        )
+        self.progress = Progress(worker.agent, self._agent.dialogue(scene), turn.id, handover.prompt_of(turn, worker))
+
+    @property
+    def tool(self) -> str | None:
+        tools = {**self.progress.open_tools, **self._shown_early}
+        return tools[max(tools)] if tools else None
 
     def catch_up(self) -> bool:
         """False if the journal held nothing new."""
-        if self._agy.run is None:
+        if self._process.run is None:
             return False
-        before, self._position = self._position, self._agy.absorb(self.progress, self._position)
-        if self.progress.conversation and not self._worker.conversation:
-            self._shop.ledger.update("workers", self._worker.id, conversation=self.progress.conversation)
-            self._worker = self._shop.store.worker(self._worker.id)
+        progress, store, before = self.progress, self._shop.store, self._position
+        self._position = self._process.absorb(progress, before, self._is_new)
+        if progress.conversation and not self._worker.conversation:
+            store.set_conversation(self._worker.id, progress.conversation)
+            self._worker = store.worker(self._worker.id)
+        self._note_model(progress.model)
         return self._position != before
 
-    async def follow(self, run: Run, announce: Callable[[], None]) -> None:
+    def _is_new(self, event: Event) -> bool:
+        return event.event != "pre_tool_use" or event.step is None or self._shown_early.pop(event.step, None) is None
+
+    def _note_model(self, model: str | None) -> None:
+        if model and (model := clip(model, 200)) != self._worker.reported_model:
+            self._shop.store.set_reported_model(self._worker.id, model)
+            self._worker = self._shop.store.worker(self._worker.id)
+
+    def _read_transcript(self) -> None:
+        if self._mark is not None and self._worker.conversation:
+            env = self._shop.env_of(self._worker.folder)
+            tokens, context, self._mark = self._agent.read_transcript(self._worker.conversation, env, self._mark)
+            self.progress.transcript_tokens += believable(tokens)
+            self.progress.note_context(context)
+
+    def hear_hook(self, cwd: str, model: str) -> str | None:
+        """What a hook of the worker's own conversation shows. Returns why no tool may run, if none may."""
+        self.progress.model = model or self.progress.model
+        self._note_model(model)
+        self._read_transcript()
+        self._bell.ring()
+        project = self._worker.setup.cwd
+        if cwd and not f"{os.path.realpath(cwd)}/".startswith(os.path.join(os.path.realpath(project), "")):
+            self._end("wrong_folder", f"{self._agent.name} was working in {cwd}, and not in {project}")
+            return self._detail
+        return None
+
+    def hear_of_tool(self, step: int, tool: str, arguments: dict[str, Any]) -> None:
+        """While a background command's step is open, the agent may hold every later step back."""
+        earlier = [each for each in self.progress.open_tools if each < step]
+        is_held_back = bool(earlier) or not (self.progress.spoke or self.progress.cold)
+        if is_held_back and step not in self.progress.open_tools and step not in self._shown_early:
+            self._shown_early[step] = tool
+            self.progress.tools_begun += 1
+            shown = {name: clip(value, 2000) if isinstance(value, str) else value for name, value in arguments.items()}
+            event = Event(time.time(), "pre_tool_use", turn=self._turn.id, step=step, tool=tool, tool_input=shown)
+            self._shop.store.add_events(self._worker.id, [event])
+
+    def should_wrap_up(self, hook_pid: int) -> bool:
+        if self._worker.setup.roll_over is None or (run := self._process.run) is None:
+            return False
+        is_due = legs.should_wrap_up(self._shop.store.turn_row(self._turn.id), self._worker, self.progress)
+        return is_due and not run.runs_commands(besides=hook_pid)
+
+    async def follow(self, run: Run, announce: Callable[[], None]) -> Outcome:
         """Returns when there is a result to judge, or none can come."""
         while True:
             gone = not run.connected
             news = self.catch_up()
             announce()
+            if not self.progress.ended and run.has_lost_its_files:
+                self._end("lost", f"its folder {self._worker.folder} was deleted in mid-turn")
             if gone and not news:
-                return
+                break
             now = time.monotonic()
-            if self.progress.result:
-                self._result_at = min(self._result_at, now)
+            if self.progress.ended:
+                self._ended_at = min(self._ended_at, now)
                 if self._is_settled(now) and not news:
-                    return
+                    break
             else:
-                await self._steer(run, now)
+                self._steer(run, now)
             if news:
                 await anyio.lowlevel.checkpoint()
             else:
                 await self._bell.wait(min(at for at in (*self._deadlines(), math.inf) if at > now) - now)
+        self._read_transcript()
+        return self._verdict(run)
+
+    def _verdict(self, run: Run) -> Outcome:
+        cancel = self._shop.store.cancel_of(self._turn.id)
+        outcome = judge(self.progress, cancel)
+        if cancel and outcome.reason == cancel:
+            return outcome._replace(detail=self._detail)
+        if outcome.reason == "lost" and (said := run.last_words()):
+            words = f"its keeper failed: {' '.join(said.splitlines()[-3:])}"
+            return outcome._replace(reason="lost" if self.progress.taken else "start_failed", detail=words)
+        return outcome
 
     def _is_settled(self, now: float) -> bool:
         if self._interrupted:
             return False  # Whoever interrupted is promised that nothing is left running.
-        may_have_timed_out = now >= self._timeout_at() - 2 * _TIMEOUT_MARGIN
-        is_clean = judge(self.progress).reason is None and not may_have_timed_out
-        return is_clean or now >= self._result_at + _STDERR_LAG
+        may_have_timed_out = now >= self._clock.deadline - 2 * _TIMEOUT_MARGIN
+        is_doubtful = may_have_timed_out or (self.progress.ended and self.progress.ended.error)
+        return (not is_doubtful and judge(self.progress).reason is None) or now >= self._ended_at + _STDERR_LAG
 
-    async def _steer(self, run: Run, now: float) -> None:
+    def _steer(self, run: Run, now: float) -> None:
         progress = self.progress
         if progress.ready:
-            self._working_since = min(self._working_since, now)
-        if not self._interrupted and self._cancel(now):
+            self._clock.start(now)
+        if not self._interrupted and self._must_end(now):
             self._interrupted = True
-            await run.interrupt()
-        # agy opens a new conversation if it has lost the old one, so a resumed one is shown first if possible.
-        may_offer = progress.ready or not self._worker.conversation or now >= self._offer_at()
-        if may_offer and not (self._offered or progress.taken or run.closing):
+            self._process.interrupt(progress.dialogue.interruption())
+        if not (self._offered or progress.taken or run.closing) and (
+            line := progress.dialogue.prompt(progress.prompt, overdue=now >= self._offer_at())
+        ):
             self._offered = True
-            await run.offer(self._turn.id, prompt_line(self._turn.prompt))
+            run.offer(progress.key, line)
 
-    def _cancel(self, now: float) -> Reason | None:
-        if asked := self._shop.store.cancel_of(self._turn.id):
-            return asked
-        reason: Reason
-        if self.progress.replaced:
-            reason = "conversation_lost"
-        elif self._shop.store.worker(self._worker.id).is_over_budget(self.progress.step_tokens):
-            reason = "budget_exceeded"
+    def _must_end(self, now: float) -> bool:
+        if self._shop.store.worker(self._worker.id).is_over_budget(self.progress.tokens):
+            self._end("budget_exceeded")
         elif not self.progress.ready and now >= self._give_up_at():
-            reason = "start_failed"
-        elif now >= self._timeout_at():
-            reason = "timeout"
-        else:
-            return None
-        self._shop.ledger.update("turns", self._turn.id, cancel=reason)
-        return reason
+            self._end("start_failed")
+        elif now >= self._clock.deadline:
+            self._end("timeout")
+        return self.progress.replaced or self._shop.store.cancel_of(self._turn.id) is not None
+
+    def _end(self, reason: Reason, detail: str = "") -> None:
+        store = self._shop.store
+        if not store.cancel_of(self._turn.id):
+            self._detail = detail
+            store.remember_to_end(self._turn.id, reason)
+            store.ask_to_end(self._turn, reason, None)
 
     def _deadlines(self) -> tuple[float, ...]:
-        return self._offer_at(), self._give_up_at(), self._timeout_at(), self._result_at + _STDERR_LAG
+        return self._offer_at(), self._give_up_at(), self._clock.deadline, self._ended_at + _STDERR_LAG
 
     def _offer_at(self) -> float:
         return self._began_at + self._shop.settings.init_wait
 
     def _give_up_at(self) -> float:
         return self._began_at + self._shop.settings.start_timeout
-
-    def _timeout_at(self) -> float:
-        return self._working_since + (self._worker.setup.turn_timeout or math.inf) + _TIMEOUT_MARGIN

@@ -1,4 +1,4 @@
-"""The cap on turns that run at once, and the gap between agy starts."""
+"""The cap on turns that run at once, and the gap between agents' starts."""
 
 import contextlib
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ class Gate:
         self._bells.ring(*(("orders", each) for each in self._waiting[: self._capacity]))
 
     def book_start(self, now: float) -> float:
-        """When this start may happen. Several agys that renew one login at once can be told it has failed."""
+        """When this start may happen. Several agents that renew one login at once can be told it has failed."""
         start = max(now, self._next_start)
         self._next_start = start + self._start_gap
         return start

@@ -1,4 +1,4 @@
-"""A keeper's journal: everything that happened to one agy process, in order, a line each."""
+"""A keeper's journal: everything that happened to one process of an agent, in order, a line each."""
 
 import enum
 import time
@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 
 class Kind(enum.StrEnum):
-    PID = "pid"  # agy has started.
-    PROMPT = "prompt"  # The prompt of the turn with this id is on its way to agy.
+    PID = "pid"  # The agent has started.
+    PROMPT = "prompt"  # The prompt with this key is on its way.
     OUT = "out"
     ERR = "err"
-    CLOSING = "closing"  # agy has been asked to end, and no prompt will be taken.
-    UNREAD = "unread"  # agy has ended, and the last prompt was still in its pipe.
-    EXIT = "exit"  # agy and all its descendants have ended. Always the last line.
+    CLOSING = "closing"  # The agent has been asked to end, and no prompt will be taken.
+    UNREAD = "unread"  # The agent has ended, and the last prompt was still in its pipe.
+    EXIT = "exit"  # The agent has ended, and so has all that was not meant to last. Always the last line.
 
 
 class Record(NamedTuple):

@@ -1,11 +1,13 @@
-"""The keeper: agy's parent, and a program of its own, so that a turn outlives the daemon.
+"""The keeper: an agent's parent, and a program of its own, so that a turn outlives the daemon.
 
-It reads what to run from stdin and finds a listening socket on descriptor 3. Then it:
-1. starts agy, and writes all that follows to the journal;
-2. obeys the daemon's lines, `prompt TURN JSON`, `close` and `interrupt`, and sends a byte when there is news;
-3. gives agy each turn's prompt at most once, however often it is offered;
-4. closes agy if no daemon has connected for a while;
-5. when agy ends, ends every descendant, records any unread prompt and the exit status, and exits.
+It reads what to run from stdin and inherits a listening socket. Then it:
+1. starts the agent, and writes all that follows to the journal;
+2. obeys the daemon's lines, and sends it a byte when there is news;
+3. gives the agent each `prompt KEY LINE` and `write KEY LINE` at most once, however often it is offered;
+4. closes the agent's input on `close`, or if no daemon has connected for a while and no command is running;
+5. ends the agent on `interrupt` (by SIGINT) or `end` (by closing its input), and with it all that it has started;
+6. after any other exit, leaves running the commands that were meant to last;
+7. records any unread prompt and the exit status, and exits.
 """
 
 import contextlib
@@ -19,14 +21,12 @@ import subprocess
 import sys
 import time
 from collections import deque
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from agyd.system import linux
-from agyd.system.environment import OWNER_MARKER
-from agyd.workers import journal
+from agyd.workers import journal, leftovers
 from agyd.workers.journal import Kind
 
-LISTENER = 3
 MAX_LINE = 32 * 1024 * 1024
 RETRY_WRITING_AFTER = 0.5
 STDERR_BYTES, STDERR_SECONDS = 64 * 1024, 10
@@ -40,6 +40,7 @@ class Orders(TypedDict):
     journal: str
     grace: float
     orphan_timeout: float
+    listener: NotRequired[int]  # A 0.1.0 daemon names none, and means 3.
 
 
 class StderrThinner:
@@ -72,12 +73,16 @@ class Keeper:
         self.orders = orders
         self.journal = os.open(orders["journal"], os.O_WRONLY | os.O_APPEND)
         self.unwritten = bytearray()  # Waits here while the disk is full.
-        self.listener = socket.socket(fileno=LISTENER)
+        self.listener = socket.socket(fileno=orders.get("listener", 3))
         self.daemon: socket.socket | None = None
         self.commands = bytearray()
-        self.turns_taken: set[bytes] = set()
+        self.prompts_taken: set[bytes] = set()
+        self.writes_taken: set[bytes] = set()
+        self.bytes_after_prompt = 0
+        self.lasting: list[linux.Process] = []  # The commands that earlier turns left running.
+        self.ends_everything = False
         self.stdin: int | None = None
-        self.for_agy = bytearray()
+        self.for_agent = bytearray()
         self.outputs: dict[int, tuple[Kind, bytearray]] = {}
         self.thinner = StderrThinner()
         self.close_at = time.monotonic() + orders["orphan_timeout"]
@@ -86,41 +91,47 @@ class Keeper:
 
     def run(self) -> None:
         try:
-            self.agy = self.start()
+            self.agent = self.start()
         except OSError as error:
-            self.record(Kind.ERR, os.fsencode(f"error: cannot start agy: {error}".replace("\n", " ")))
+            self.record(Kind.ERR, os.fsencode(f"error: cannot start the agent: {error}".replace("\n", " ")))
             status = 127
         else:
-            self.record(Kind.PID, b"%d" % self.agy.pid)
+            self.record(Kind.PID, b"%d" % self.agent.pid)
             status = self.serve()
-            owner = os.environ[OWNER_MARKER]
-            # A hook may have started the daemon from below agy. It and its keepers are not ours to end.
-            linux.end_all(
-                lambda: linux.descendants(os.getpid(), lambda p: linux.has_variable(p.pid, OWNER_MARKER, owner))
-            )
+            self.end_leftovers()
             self.reap()
             for descriptor in list(self.outputs):
                 self.read_output(descriptor, last=True)
             self.close_stdin()
-            if len(os.read(self.agys_stdin, 2)) + len(self.for_agy) > len(b"\n"):
+            if len(os.read(self.agents_stdin, MAX_LINE)) + len(self.for_agent) > len(b"\n") + self.bytes_after_prompt:
                 self.record(Kind.UNREAD)
         self.record(Kind.EXIT, b"%d" % status)
         while not self.flush():
             time.sleep(RETRY_WRITING_AFTER)
 
+    def end_leftovers(self) -> None:
+        if self.ends_everything:
+            self.lasting = []
+        elif self.closing:
+            self.lasting = leftovers.commands_below(os.getpid(), self.agent.pid)
+        linux.end_all(lambda: leftovers.below(os.getpid(), self.lasting))
+
     def start(self) -> subprocess.Popen[bytes]:
         linux.become_subreaper()
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
+            signal.signal(number, signal.SIG_DFL)  # What the daemon's starter ignored, the agent is not to.
         self.signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
-        (self.agys_stdin, self.stdin), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
-        agy = subprocess.Popen(
+        (self.agents_stdin, self.stdin), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
+        agent = subprocess.Popen(
             self.orders["argv"],
             cwd=self.orders["cwd"],
             env=self.orders["env"],
             umask=self.orders["umask"],
-            stdin=self.agys_stdin,  # Stays open here too, to show afterwards what agy left unread.
+            stdin=self.agents_stdin,  # Stays open here too, to show afterwards what it left unread.
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
@@ -131,43 +142,45 @@ class Keeper:
             os.set_blocking(ours, False)
         # stderr first, so that the reason for a failure is in the journal before its result.
         self.outputs = {err: (Kind.ERR, bytearray()), out: (Kind.OUT, bytearray())}
-        return agy
+        return agent
 
     def serve(self) -> int:
-        while self.agy.returncode is None:
+        while self.agent.returncode is None:
             now = time.monotonic()
             if now >= self.close_at:
-                self.close(grace=math.inf)  # agy finishes its turn first.
+                self.close_at = now + self.orders["orphan_timeout"]
+                if not leftovers.commands_below(self.agent.pid, self.agent.pid):
+                    self.close(grace=math.inf)  # The agent finishes its turn first.
             if now >= self.kill_at:
                 self.kill_at = math.inf
-                os.kill(self.agy.pid, signal.SIGKILL)
+                os.kill(self.agent.pid, signal.SIGKILL)
             self.react(min(self.close_at - now, self.kill_at - now, 3600 if self.flush() else RETRY_WRITING_AFTER))
-        return self.agy.returncode
+        return self.agent.returncode
 
     def react(self, timeout: float) -> None:
-        sources = [self.signals, LISTENER, *([self.daemon.fileno()] if self.daemon else [])]
+        sources = [self.signals, self.listener.fileno(), *([self.daemon.fileno()] if self.daemon else [])]
         if len(self.unwritten) < MAX_LINE:
             sources += self.outputs
-        sinks = [self.stdin] if self.stdin is not None and self.for_agy else []
+        sinks = [self.stdin] if self.stdin is not None and self.for_agent else []
         readable, writable, _ = select.select(sources, sinks, [], timeout)
         for descriptor in [each for each in self.outputs if each in readable]:
             self.read_output(descriptor)
         for descriptor in writable:
-            del self.for_agy[: os.write(descriptor, self.for_agy)]
+            del self.for_agent[: os.write(descriptor, self.for_agent)]
         if self.signals in readable:
             if signal.SIGTERM in os.read(self.signals, 4096):
                 self.interrupt()
             self.reap()
-        if self.daemon and self.daemon.fileno() in readable and self.agy.returncode is None:
+        if self.daemon and self.daemon.fileno() in readable and self.agent.returncode is None:
             self.read_commands(self.daemon)
-        if LISTENER in readable:
+        if self.listener.fileno() in readable:
             self.accept_daemon()
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.agy.pid:
-                    self.agy.returncode = os.waitstatus_to_exitcode(ended[1])
+                if ended[0] == self.agent.pid:
+                    self.agent.returncode = os.waitstatus_to_exitcode(ended[1])
 
     def read_output(self, descriptor: int, last: bool = False) -> None:
         kind, unfinished = self.outputs[descriptor]
@@ -207,14 +220,29 @@ class Keeper:
         *commands, self.commands = (self.commands + data).split(b"\n")
         for command in commands:
             match bytes(command).split(b" ", 2):
-                case [b"prompt", turn, prompt] if turn not in self.turns_taken and not self.closing:
-                    self.turns_taken.add(turn)
-                    self.record(Kind.PROMPT, turn)
-                    self.for_agy += prompt + b"\n"
+                case [b"prompt", key, line] if key not in self.prompts_taken and not self.closing:
+                    self.take_prompt(key, line)
+                case [b"write", key, line] if key not in self.writes_taken and self.stdin is not None:
+                    self.writes_taken.add(key)
+                    self.bytes_after_prompt += len(line) + 1
+                    self.for_agent += line + b"\n"
+                    with contextlib.suppress(BlockingIOError):  # At once, since `end` may be the next command.
+                        del self.for_agent[: os.write(self.stdin, self.for_agent)]
                 case [b"close"]:
+                    self.close(self.orders["grace"])
+                case [b"end"]:
+                    self.ends_everything = True
                     self.close(self.orders["grace"])
                 case [b"interrupt"]:
                     self.interrupt()
+
+    def take_prompt(self, key: bytes, line: bytes) -> None:
+        if self.prompts_taken:
+            self.lasting = leftovers.commands_below(os.getpid(), self.agent.pid)
+        self.prompts_taken.add(key)
+        self.record(Kind.PROMPT, key)
+        self.for_agent += line + b"\n"
+        self.bytes_after_prompt = 0
 
     def close(self, grace: float) -> None:
         self.note_closing(grace)
@@ -226,8 +254,9 @@ class Keeper:
             self.stdin = None
 
     def interrupt(self) -> None:
+        self.ends_everything = True
         self.note_closing(self.orders["grace"])
-        os.kill(self.agy.pid, signal.SIGINT)
+        os.kill(self.agent.pid, signal.SIGINT)
 
     def note_closing(self, grace: float) -> None:
         self.record(Kind.CLOSING)

@@ -1,89 +1,157 @@
-"""Checking a launch and carrying it out, so that a refusal leaves nothing behind."""
+"""Checking a launch and carrying it out, so that neither a refusal nor a crash leaves anything behind."""
 
+import contextlib
 import os
 import re
 import secrets
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import anyio
 import anyio.to_thread
 
-from agyd.agents.agy import command
-from agyd.core import git
+from agyd.agents import known
+from agyd.agents.known import agent_named
+from agyd.agents.seam import Env, Option, Start
+from agyd.core import worktrees
 from agyd.core.calls import Call, Caller
+from agyd.core.git import Worktree
 from agyd.core.places import private_folder
-from agyd.ledger import as_json
 from agyd.protocol.base import check_name, check_safe
-from agyd.protocol.errors import BadInput, Conflict
+from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
 from agyd.protocol.workers import Launch
 from agyd.system.environment import without_session
-from agyd.workers.driver import remove_folder
+from agyd.workers.handover import MAX_BRIEF_BYTES
 from agyd.workers.records import Setup
 from agyd.workers.shop import Shop
+from agyd.workers.winding_up import clear_folder
 
 
-async def usable_agy(caller: Caller) -> str:
-    program = _storable(command.find(caller.env, caller.cwd))
-    await anyio.to_thread.run_sync(command.checked_version, program, without_session(caller.env))
-    return program
+class Launcher:
+    def __init__(self, shop: Shop) -> None:
+        self._shop = shop
+        self._under_way: set[str] = set()  # Names, in lower case.
+        self._recovered = anyio.Event()
 
+    async def undo_unfinished(self) -> None:
+        """The launches in the middle of which an earlier daemon died."""
+        try:
+            for each in self._shop.store.loose_worktrees(kept=False):
+                await self._undo(Path(each.folder), each.worktree, [])
+        finally:
+            self._recovered.set()
 
-async def launch(shop: Shop, request: Launch, call: Call) -> int:
-    """Returns the new worker's id. agy itself starts with the first turn."""
-    caller = call.caller
-    cwd, *add_dirs = (_existing_folder(caller, given) for given in (request.cwd, *request.add_dirs))
-    _check_options(request)
-    depth = _check_free(shop, request, call.session)
-    program = await usable_agy(caller)
-    key = secrets.token_hex(6)
-    files = caller.path(caller.env.get("AGY_WORKER_DIR") or str(shop.places.state / "workers"))
-    folder = Path(_storable(str(files)), request.name, key)
-    worktree = None
-    try:
-        private_folder(folder)
-        if request.worktree:
-            place, branch = folder.with_name(f"worktree-{key}"), f"agyd/{request.name}"
-            worktree = await anyio.to_thread.run_sync(git.add_worktree, cwd, place, branch, caller.env, caller.umask)
-            cwd = str(place / Path(cwd).relative_to(worktree.repository))
-            os.makedirs(cwd, exist_ok=True)
-        setup = Setup(
-            program=program,
-            cwd=cwd,
-            turn_timeout=shop.settings.turn_timeout if request.turn_timeout is None else request.turn_timeout,
-            skips_permissions=not request.ask_permissions,
-            add_dirs=add_dirs,
-            model=request.model,
-            effort=request.effort,
-            agent=request.agent,
-            agy_args=request.agy_args,
-            profile=request.profile,
-            allow_benchmark_edits=request.allow_benchmark_edits,
-            worktree=worktree,
-        )
-        shop.environments.keep(str(folder), caller)
+    async def find_programs(self, agents: Sequence[str], caller: Caller) -> dict[str, list[str]]:
+        found, env = {}, without_session(caller.env)
+        for name in agents:
+            configured = self._shop.agents[name].command if name in self._shop.agents else []
+            found[name] = await anyio.to_thread.run_sync(agent_named(name).find, configured, env, caller.cwd)
+            _storable(found[name][0])
+        return found
 
-        def record() -> int:
-            _check_free(shop, request, call.session)  # Again, since others ran while agy and git did.
-            id = shop.ledger.insert(
-                "workers",
-                name=request.name,
-                launcher=call.session,
-                depth=depth,
-                folder=str(folder),
-                setup=as_json(setup),
-                conversation=request.conversation,
-                agy_total=None if request.conversation else 0,
-                budget=request.budget or None,
-            )
-            shop.observer.worker_changed(shop.store.worker(id), None, False)
-            return id
+    async def launch(self, request: Launch, call: Call) -> int:
+        """Returns the new worker's id. Its agent starts with the first turn."""
+        shop, caller = self._shop, call.caller
+        cwd, *add_dirs = (_existing_folder(caller, given) for given in (request.cwd, *request.add_dirs))
+        agents = known.names_in(request.with_, shop.agents)
+        _check_options(request, agents)
+        await self._recovered.wait()
+        depth = _check_free(shop, request, call.session)
+        check_closed(agents[0], request.conversation, caller.env)
+        key, worktree = secrets.token_hex(6), None
+        files = caller.path(caller.env.get("AGY_WORKER_DIR") or str(shop.places.state / "workers"))
+        folder = Path(_storable(str(files)), request.name, key)
+        with self._reserving(request.name):
+            programs = await self.find_programs(agents, caller)
+            try:
+                private_folder(folder)
+                shop.environments.keep(str(folder), caller)
+                env = shop.env_of(str(folder))
+                if request.worktree:
+                    place, branch = folder.with_name(f"worktree-{key}"), f"agyd/{request.name}"
+                    worktree = await anyio.to_thread.run_sync(worktrees.plan, cwd, place, branch, request.base, env)
+                    shop.store.note_worktree(str(folder), request.name, worktree, kept=False)
+                    await shop.ledger.synced()
+                    await anyio.to_thread.run_sync(worktrees.create, worktree, request.setup, env, caller.umask)
+                    cwd = str(place / Path(cwd).relative_to(worktree.repository))
+                    os.makedirs(cwd, exist_ok=True)
+                setup = _setup(shop, request, programs, cwd, add_dirs, worktree)
+                await anyio.to_thread.run_sync(_try_commands, setup, env, folder)
+                return shop.ledger.once(
+                    call.id, int, lambda: _record(shop, request, call.session, depth, folder, setup)
+                )
+            except Exception:
+                await self._undo(folder, worktree, agents)
+                raise
 
-        return shop.ledger.once(call.id, int, record)
-    except Exception:
+    @contextlib.contextmanager
+    def _reserving(self, name: str) -> Iterator[None]:
+        if name.lower() in self._under_way:
+            raise Conflict(f"the name {name} is taken by a worker that is being launched. Choose another.")
+        self._under_way.add(name.lower())
+        try:
+            yield
+        finally:
+            self._under_way.remove(name.lower())
+
+    async def _undo(self, folder: Path, worktree: Worktree | None, agents: Sequence[str]) -> None:
+        env = self._shop.env_of(str(folder))
         if worktree:
-            await anyio.to_thread.run_sync(git.discard_new_worktree, worktree, caller.env)
-        shop.environments.forget(str(folder))
-        remove_folder(folder)
-        raise
+            await anyio.to_thread.run_sync(worktrees.undo, worktree, env)
+            with contextlib.suppress(StorageError):  # It is undone again at the next start, which does no harm.
+                self._shop.store.forget_worktree(str(folder))
+        self._shop.environments.forget(str(folder))
+        clear_folder(folder, agents, env)
+
+
+def _setup(
+    shop: Shop,
+    request: Launch,
+    programs: dict[str, list[str]],
+    cwd: str,
+    add_dirs: list[str],
+    worktree: Worktree | None,
+) -> Setup:
+    return Setup(
+        program=next(iter(programs.values()))[0],
+        programs=programs,
+        cwd=cwd,
+        turn_timeout=shop.settings.turn_timeout if request.turn_timeout is None else request.turn_timeout,
+        skips_permissions=not request.ask_permissions,
+        add_dirs=add_dirs,
+        model=request.model,
+        effort=request.effort,
+        agent=request.agent,
+        agy_args=request.agy_args,
+        profile=request.profile,
+        allow_benchmark_edits=request.allow_benchmark_edits,
+        worktree=worktree,
+        brief=request.brief.strip(),
+        holds_on_failure=request.on_failure == "hold",
+        roll_over=request.roll_over or None,
+    )
+
+
+def _try_commands(setup: Setup, env: Env, folder: Path) -> None:
+    """What an agent would refuse at the first turn, or at a fall-back in the night, is refused now."""
+    for name in setup.agents:
+        agent = agent_named(name)
+        agent.command(Start(setup.program_of(name), setup.options_of(name), None, env, folder))
+        agent.clear_up(folder, env)
+
+
+def _record(shop: Shop, request: Launch, launcher: str, depth: int, folder: Path, setup: Setup) -> int:
+    _check_free(shop, request, launcher)  # Again, since others ran while the agent and git did.
+    id = shop.store.add_worker(
+        request.name, launcher, depth, str(folder), setup, request.conversation, request.budget or None
+    )
+    shop.observer.worker_changed(shop.store.worker(id), None, False)
+    return id
+
+
+def check_closed(agent: str, conversation: str | None, env: Env) -> None:
+    if conversation and agent_named(agent).is_open(conversation, env):
+        raise Conflict(f"that conversation is open in {agent}. Exit that {agent} first.")
 
 
 def _existing_folder(caller: Caller, given: str) -> str:
@@ -93,19 +161,40 @@ def _existing_folder(caller: Caller, given: str) -> str:
 
 
 def _storable(path: str) -> str:
-    """The ledger and agy's stream hold only text."""
+    """The ledger and the agents' streams hold only text."""
     if re.search("[\ufffd\udc80-\udcff]", path):
         raise BadInput(f"the path {path!r} is not UTF-8 text. Rename it, or choose another.")
     return path
 
 
-def _check_options(request: Launch) -> None:
+def _check_options(request: Launch, agents: Sequence[str]) -> None:
     check_name(request.name)
     if request.conversation is not None:
         check_safe(request.conversation, "conversation id")
-    if any("\0" in (each or "") for each in (request.model, request.effort, request.agent, *request.agy_args)):
-        raise BadInput("an option for agy holds a NUL character, which no program can be given. Remove it.")
-    command.check_extra_arguments(request.agy_args)
+    words = (request.model, request.effort, request.agent, request.base, request.setup, *request.agy_args)
+    if any("\0" in (each or "") for each in words):
+        raise BadInput("an option holds a NUL character, which no program can be given. Remove it.")
+    if not request.worktree and (request.base is not None or request.setup is not None):
+        raise BadUsage("--base and --setup are for a new worktree. Add --worktree, or leave them out.")
+    if len(request.brief.encode()) > MAX_BRIEF_BYTES:
+        raise BadInput(f"the brief is over the limit of {MAX_BRIEF_BYTES:,} bytes. Have it name a file to read.")
+    for_all: dict[Option, object] = {
+        "--add-dir": request.add_dirs,
+        "--ask-permissions": request.ask_permissions,
+        "--budget": request.budget,
+    }
+    for_first: dict[Option, object] = {
+        "--model": request.model,
+        "--effort": request.effort,
+        "--agent": request.agent,
+        "--conversation": request.conversation,
+        "--profile": request.profile,
+        "--": request.agy_args,
+    }
+    for name in agents:
+        for option, value in (for_all | for_first if name == agents[0] else for_all).items():
+            if value and option not in agent_named(name).takes:
+                raise BadInput(f"{name} cannot take {option}. Leave it out, or choose another agent with --with.")
 
 
 def _check_free(shop: Shop, request: Launch, launcher: str) -> int:

@@ -1,6 +1,9 @@
-"""A worker's current agy process: starting it, copying its journal into the ledger, and retiring it."""
+"""A worker's current process: starting it, copying its journal into the ledger, and retiring it."""
 
+import logging
+import os
 import secrets
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import anyio
@@ -8,10 +11,15 @@ import anyio.abc
 import anyio.lowlevel
 import anyio.to_thread
 
-from agyd.agents.agy import command, plugin
+from agyd.agents.dialogue import Scene, Write
+from agyd.agents.known import agent_named
+from agyd.agents.seam import Start
 from agyd.core.bells import Bell
-from agyd.core.places import home_of
+from agyd.core.places import private_folder
+from agyd.protocol.errors import Conflict
+from agyd.protocol.workers import Event
 from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
+from agyd.workers import brakes
 from agyd.workers.journal import Kind
 from agyd.workers.keeper import Orders
 from agyd.workers.progress import Progress
@@ -19,8 +27,19 @@ from agyd.workers.records import WorkerRow
 from agyd.workers.run import Run, journal_path
 from agyd.workers.shop import Shop
 
+log = logging.getLogger(__name__)
 
-class AgyProcess:
+
+def run_prefix(worker: WorkerRow) -> str:
+    """Each of its runs' ids begins with this, so `stop` can find what any of them left running."""
+    return Path(worker.folder).name
+
+
+def inode_of(folder: str) -> str:
+    return str(os.stat(folder).st_ino)
+
+
+class AgentProcess:
     def __init__(self, shop: Shop, worker: WorkerRow, bell: Bell, tasks: anyio.abc.TaskGroup) -> None:
         """Picks up the process that an earlier daemon left, if there is one."""
         self._shop = shop
@@ -28,101 +47,120 @@ class AgyProcess:
         self._bell = bell
         self._tasks = tasks
         self._exited = False
+        self._watched = False
         self.recorded = worker.position  # The ledger has the events up to here.
         self.run = Run(Path(worker.folder), worker.run) if worker.run else None
         if self.run:
-            tasks.start_soon(self.run.listen, bell)
+            tasks.start_soon(self.run.serve, bell)
 
     async def start(self, worker: WorkerRow) -> Run:
+        id = run_prefix(worker) + secrets.token_hex(4)
+        inherited = self._shop.environments.of(worker.folder)
+        assert inherited
+        orders = await anyio.to_thread.run_sync(self._orders, worker, id, *inherited)
         # Recorded first, so that a crash cannot leave a keeper that the ledger does not know.
-        id = secrets.token_hex(8)
-        orders = await anyio.to_thread.run_sync(self._orders, worker, id)
-        self._shop.ledger.update("workers", worker.id, run=id, position=0)
-        self.recorded, self._exited = 0, False
+        self._shop.store.set_run(worker.id, id, inode_of(worker.setup.cwd))
+        self.recorded, self._exited, self._watched = 0, False, False
         try:
             self.run = await Run.start(Path(worker.folder), id, orders, self._shop.places.state)
-        except OSError:
+        except Exception:
             self._let_go()
             raise
-        self._tasks.start_soon(self.run.listen, self._bell)
+        self._tasks.start_soon(self.run.serve, self._bell)
         return self.run
 
-    def _orders(self, worker: WorkerRow, run: str) -> Orders:
-        inherited = self._shop.environments.of(worker)
-        assert inherited
-        setup, settings = worker.setup, self._shop.settings
-        folders = [setup.cwd, *setup.add_dirs]
-        if not plugin.plugin_is_active(home_of(inherited.env)):
-            folders.append(str(plugin.write_hooks_workspace(Path(worker.folder, "hooks"))))
-        argv = command.headless(
-            setup.program,
-            folders=folders,
-            conversation=worker.conversation,
-            skip_permissions=setup.skips_permissions,
-            turn_timeout=setup.turn_timeout,
-            model=setup.model,
-            effort=setup.effort,
-            agent=setup.agent,
-            extra=setup.agy_args,
-        )
-        own = {**dict.fromkeys(NAME_VARIABLES, worker.name), RUN_MARKER: run, "PWD": setup.cwd}
+    def _orders(self, worker: WorkerRow, run: str, env: dict[str, str], umask: int) -> Orders:
+        agent, settings = agent_named(worker.agent), self._shop.settings
+        if worker.conversation and agent.is_open(worker.conversation, env):
+            raise Conflict(f"its conversation is open in another {agent.name}. Exit that one first")
+        folder = private_folder(Path(worker.folder))
+        start = Start(worker.setup.program_of(agent.name), worker.options, worker.conversation, env, folder)
+        command = agent.command(start)
+        own = {**dict.fromkeys(NAME_VARIABLES, worker.name), RUN_MARKER: run, "PWD": command.cwd}
         return Orders(
-            argv=argv,
-            cwd=setup.cwd,
-            env={**inherited.env, **own},
-            umask=inherited.umask,
-            journal=str(journal_path(Path(worker.folder), run)),
+            argv=command.argv,
+            cwd=command.cwd,
+            env={**env, **command.env, **own},
+            umask=umask,
+            journal=str(journal_path(folder, run)),
             grace=settings.exit_grace,
             orphan_timeout=max(settings.idle_timeout, 60),
         )
 
-    def absorb(self, progress: Progress, position: int) -> int:
+    def runs_commands(self) -> bool:
+        return self.run is not None and not self.run.closing and self.run.runs_commands()
+
+    def absorb(self, progress: Progress, position: int, is_new: Callable[[Event], bool] = lambda _: True) -> int:
         """Fold the next records into `progress`, and return the new position.
 
         After a restart a turn is folded again from its start; events that the ledger has are not added twice.
         """
         assert self.run
-        records, events = self.run.records(position), []
+        records, events = self.run.records(position), list[Event]()
         for record in records:
             happened = progress.take(record)
             if record.end > self.recorded:
-                events += happened
+                events += filter(is_new, happened)
             if record.kind == Kind.PID:
-                self.run.note_agy(int(record.data))
+                self.run.note_agent(int(record.data))
             self.run.closing |= record.kind == Kind.CLOSING
             self._exited |= record.kind == Kind.EXIT
+        self.run.write(progress.writes)
+        progress.writes.clear()
         if not records:
             return position
         position = records[-1].end
-        if events or progress.result:
-            with self._shop.ledger.transaction():
-                self._shop.store.add_events(self._worker_id, events)
-                self._shop.ledger.update("workers", self._worker_id, position=position)
+        if position > self.recorded and (events or progress.ended):
+            self._shop.store.add_events(self._worker_id, events, position)
         self.recorded = max(self.recorded, position)
-        self._shop.bells.ring(("worker", self._worker_id))
+        self._shop.store.show(self._worker_id)
         return position
 
     async def catch_up(self) -> None:
         """Record whatever has happened between turns, and let go of a process that has ended."""
         while self.run:
-            gone, position = not self.run.connected, self.recorded
-            if self.absorb(Progress(), position) != position:
+            gone, position, worker = not self.run.connected, self.recorded, self._shop.store.worker(self._worker_id)
+            between_turns = agent_named(worker.agent).dialogue(Scene("", worker.options, worker.conversation))
+            if self.absorb(Progress(worker.agent, between_turns), position) != position:
                 await anyio.lowlevel.checkpoint()
                 continue
             if gone:
+                if said := self.run.last_words():
+                    log.error("%s's keeper failed: %s", worker.name, said)
                 await self.run.clear_up(sweep=not self._exited)
                 self._let_go()
             return
 
     def _let_go(self) -> None:
-        self._shop.ledger.update("workers", self._worker_id, run=None, position=0)
+        self._shop.store.set_run(self._worker_id, None)
         self.run = None
-        self._shop.bells.ring(("worker", self._worker_id))
+
+    def close(self) -> None:
+        """The agent ends, and the commands that it was asked to leave running go on."""
+        if self.run:
+            self.run.close()
+            self._watch(self.run, everything=False)
+
+    def interrupt(self, in_words: Sequence[Write] = ()) -> None:
+        """The agent ends, and so does all that it has started."""
+        if self.run:
+            self.run.interrupt(in_words)
+            self._watch(self.run, everything=True)
+
+    def _watch(self, run: Run, *, everything: bool) -> None:
+        if run.keeper and not self._watched:
+            self._watched = True
+            brakes.see_to_end(run.keeper, self._shop.settings.exit_grace, everything=everything)
+
+    def halt(self) -> None:
+        """`interrupt`, for when the connection to the keeper has been given up."""
+        if self.run and self.run.keeper and not self._watched:
+            brakes.interrupt(self.run.keeper)
+            self._watch(self.run, everything=True)
 
     async def retire(self) -> None:
-        """Returns once agy and all its descendants have ended."""
-        if self.run:
-            await self.run.close()
+        """Returns once the agent has ended."""
+        self.close()
         await self.catch_up()
         while self.run:
             await self._bell.wait()

@@ -1,18 +1,24 @@
 """Reading workers, turns and events from the ledger. `store.py` writes them."""
 
+import contextlib
 from typing import Literal
 
 import msgspec
 
+from agyd.agents.dialogue import Options
 from agyd.core.git import Snapshot, Worktree
-from agyd.ledger import Ledger
+from agyd.ledger import Ledger, Reader
 from agyd.protocol.errors import NotFound
 from agyd.protocol.policy import Profile
-from agyd.protocol.workers import Event, EventType, QuotaHold, Reason, Turn
+from agyd.protocol.workers import Event, EventType, Move, QuotaHold, Reason, Totals, Turn
 from agyd.text import did_you_mean, one_line
-from agyd.workers.progress import next_step
+from agyd.workers.outcome import next_step
+from agyd.workers.states import Phase, TurnState, WorkerState
 
-EVENT_PAGE = 100
+Origin = Literal["prompt", "mail", "roll_over"]
+_PAGE_EVENTS, _PAGE_BYTES = 100, 512 * 1024
+_MOVES_SHOWN = 20
+_FAR_FUTURE = 10**10  # Later times cannot be shown.
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -30,6 +36,24 @@ class Setup(msgspec.Struct, frozen=True):
     profile: Profile | None = None
     allow_benchmark_edits: bool = False
     worktree: Worktree | None = None
+    programs: dict[str, list[str]] = {}  # By agent, in the order of `--with`. If empty, it is agy at `program`.
+    brief: str = ""
+    holds_on_failure: bool = False
+    roll_over: int | None = None
+
+    @property
+    def agents(self) -> list[str]:
+        return list(self.programs)
+
+    def program_of(self, agent: str) -> list[str]:
+        return self.programs.get(agent, [self.program])
+
+    def options_of(self, agent: str) -> Options:
+        """One agent's model and arguments would mean nothing to another, so they are the first one's."""
+        shared = Options(self.cwd, self.skips_permissions, self.add_dirs, self.turn_timeout)
+        if agent in self.agents[1:]:
+            return shared
+        return shared._replace(model=self.model, effort=self.effort, persona=self.agent, extra=self.agy_args)
 
 
 class WorkerRow(msgspec.Struct, frozen=True):
@@ -39,7 +63,7 @@ class WorkerRow(msgspec.Struct, frozen=True):
     depth: int
     folder: str
     setup: Setup
-    state: Literal["active", "handed_off", "stopping", "stopped"]
+    state: WorkerState
     conversation: str | None
     tokens: int
     agy_total: int | None
@@ -47,6 +71,19 @@ class WorkerRow(msgspec.Struct, frozen=True):
     run: str | None
     position: int
     parting_note: str
+    agent: str
+    reported_model: str | None
+    context: int
+    opening: str | None
+    unproven: bool
+    errors: list[str] | None
+    held_by: int | None
+    cwd_inode: str | None
+    discard: bool
+
+    @property
+    def options(self) -> Options:
+        return self.setup.options_of(self.agent)
 
     def is_over_budget(self, running_tokens: int = 0) -> bool:
         return self.budget is not None and self.tokens + running_tokens >= self.budget
@@ -54,10 +91,13 @@ class WorkerRow(msgspec.Struct, frozen=True):
 
 class TurnRow(msgspec.Struct, frozen=True):
     id: int
-    origin: Literal["prompt", "mail"]
+    worker_id: int
+    origin: Origin
     sender: str
-    state: Literal["queued", "running", "succeeded", "failed"]
+    state: TurnState
+    urgent: bool
     notify: bool
+    started_at: float | None
     run: str | None
     position: int
     retried: bool
@@ -65,6 +105,25 @@ class TurnRow(msgspec.Struct, frozen=True):
     cancelled_by: str | None
     snapshot: Snapshot | None
     prompt: str
+    tokens: int
+    leg: int
+    phase: Phase
+    begun: bool
+    wrapping_up: bool
+    note: str
+    mark: int | None
+    begins_conversation: bool
+
+    @property
+    def key(self) -> str:
+        """Names this leg's prompt. A keeper takes each once."""
+        return f"{self.id}.{self.leg}" if self.leg else str(self.id)
+
+
+class LooseWorktree(msgspec.Struct, frozen=True):
+    folder: str
+    worker: str
+    worktree: Worktree
 
 
 class Records:
@@ -85,8 +144,26 @@ class Records:
     def require(self, name: str) -> WorkerRow:
         if found := self.named(name):
             return found
+        if stopped := self.last_named(name):
+            raise NotFound(f"no worker is named {stopped.name!r} now. `agyctl turns {stopped.name}` shows what it did.")
         hint = did_you_mean(name, (worker.name for worker in self.workers()))
         raise NotFound(f"no worker is named {one_line(name, 80)!r}.{hint or ' `agyctl status` lists them.'}")
+
+    def last_named(self, name: str) -> WorkerRow | None:
+        """The worker that has this name, or had it last."""
+        return self._ledger.one(WorkerRow, "SELECT * FROM workers WHERE name = ? ORDER BY id DESC LIMIT 1", name)
+
+    def require_any(self, name: str) -> WorkerRow:
+        return self.last_named(name) or self.require(name)
+
+    def usual_model(self, agent: str) -> str | None:
+        """What the agent last said that it uses when it is given none."""
+        model: str | None = self._ledger.value(
+            "SELECT reported_model FROM workers WHERE agent = ? AND reported_model IS NOT NULL"
+            " AND json_extract(setup, '$.model') IS NULL ORDER BY id DESC LIMIT 1",
+            agent,
+        )
+        return model
 
     def holding(self, conversation: str) -> WorkerRow | None:
         sql = "SELECT * FROM workers WHERE conversation = ? AND state != 'stopped'"
@@ -117,7 +194,44 @@ class Records:
         sql = "SELECT turns.*, name AS worker FROM turns JOIN workers ON workers.id = worker_id WHERE turns.id = ?"
         turn = self._ledger.one(Turn, sql, id)
         assert turn
-        return msgspec.structs.replace(turn, next_step=next_step(turn.reason, turn.worker)) if turn.reason else turn
+        advice = next_step(turn.reason, turn.worker, turn.agent) if turn.reason else ""
+        return msgspec.structs.replace(turn, next_step=advice, moves=self.moves(self.owner_of(id), id))
+
+    def owner_of(self, turn: int) -> int:
+        return int(self._ledger.value("SELECT worker_id FROM turns WHERE id = ?", turn))
+
+    def started_at(self, turn: int | None) -> float | None:
+        at: float | None = self._ledger.value("SELECT started_at FROM turns WHERE id = ?", turn)
+        return at
+
+    def last_failure(self, worker: int) -> Reason | None:
+        """Of the turn that ended last. One that was taken off the queue never ran, and does not count."""
+        reason: Reason | None = self._ledger.value(
+            "SELECT reason FROM (SELECT reason, ended_at FROM turns WHERE worker_id = ? AND started_at AND ended_at"
+            " ORDER BY id DESC LIMIT 10) ORDER BY ended_at DESC LIMIT 1",
+            worker,
+        )
+        return reason
+
+    def moves(self, worker: int, turn: int | None = None) -> list[Move]:
+        sql = "SELECT * FROM moves WHERE worker_id = ? AND turn = coalesce(?, turn) ORDER BY id DESC LIMIT ?"
+        return self._ledger.all(Move, sql, worker, turn, _MOVES_SHOWN)[::-1]
+
+    def count_moves(self, worker: int, turn: int, kind: str) -> int:
+        sql = "SELECT count(*) FROM moves WHERE worker_id = ? AND turn = ? AND kind = ?"
+        return int(self._ledger.value(sql, worker, turn, kind))
+
+    def finished_turns(self, worker: int, count: int) -> list[Turn]:
+        """The latest that ran, oldest first."""
+        sql = "SELECT id FROM turns WHERE worker_id = ? AND started_at AND ended_at ORDER BY id DESC LIMIT ?"
+        return [self.turn(id) for id in reversed(self._ledger.column(sql, worker, count))]
+
+    def totals(self) -> Totals:
+        """Of every turn that the ledger still has."""
+        return totals_of(self._ledger, "1")
+
+    def loose_worktrees(self, *, kept: bool) -> list[LooseWorktree]:
+        return self._ledger.all(LooseWorktree, "SELECT * FROM loose_worktrees WHERE kept = ? ORDER BY rowid", kept)
 
     def turn_in_view(self, worker: int) -> int | None:
         """The one that is running or about to, or else the latest."""
@@ -127,9 +241,10 @@ class Records:
     def pick_turn(self, worker: WorkerRow, given: int | None, *, started: bool) -> int:
         """The given turn, or else the latest that a prompt asked for; if `started`, one that has, where any has."""
         if given is not None:
-            if self._ledger.value("SELECT 1 FROM turns WHERE id = ? AND worker_id = ?", given, worker.id):
+            sql = "SELECT 1 FROM turns JOIN workers ON workers.id = worker_id WHERE turns.id = ? AND name = ?"
+            if self._ledger.value(sql, given, worker.name):
                 return given
-            raise NotFound(f"{worker.name} has no turn {given}. Leave out --turn for its latest.")
+            raise NotFound(f"{worker.name} has no turn {given}. `agyctl turns {worker.name}` lists them.")
         latest = "SELECT id FROM turns WHERE worker_id = ? AND origin = 'prompt' {} ORDER BY id DESC LIMIT 1"
         for condition in ("AND state != 'queued'", "") if started else ("",):
             if found := self._ledger.value(latest.format(condition), worker.id):
@@ -153,12 +268,36 @@ class Records:
 
     def _events(self, condition: str, *values: object) -> list[Event]:
         """One page."""
-        sql = f"SELECT json_set(event, '$.id', id) FROM events WHERE {condition} ORDER BY id LIMIT {EVENT_PAGE}"
-        return [msgspec.json.decode(each, type=Event) for each in self._ledger.column(sql, *values)]
+        page, size = [], 0
+        sql = f"SELECT id, CAST(event AS BLOB) AS event FROM events WHERE {condition} ORDER BY id LIMIT {_PAGE_EVENTS}"
+        for row in self._ledger.each(_StoredEvent, sql, *values):
+            page.append(row.decoded())
+            if (size := size + len(row.event)) >= _PAGE_BYTES:
+                break
+        return page
 
     def event_before_last(self, worker: int, kind: EventType | None, count: int) -> int:
         sql = "SELECT id FROM events WHERE worker_id = ? AND type = coalesce(?, type) ORDER BY id DESC LIMIT 1 OFFSET ?"
         return self._ledger.value(sql, worker, kind, count) or 0
 
     def holds(self, now: float) -> list[QuotaHold]:
-        return self._ledger.all(QuotaHold, "SELECT * FROM quota_holds WHERE until IS NULL OR until > ?", now)
+        sql = "SELECT models, min(until, ?) AS until FROM quota_holds WHERE until IS NULL OR until > ?"
+        return self._ledger.all(QuotaHold, sql, _FAR_FUTURE, now)
+
+
+class _StoredEvent(msgspec.Struct):
+    id: int
+    event: bytes
+
+    def decoded(self) -> Event:
+        with contextlib.suppress(ValueError, RecursionError):
+            return msgspec.structs.replace(msgspec.json.decode(self.event, type=Event), id=self.id)
+        return Event(0, "unknown", self.id, text="(this event is damaged)")
+
+
+def totals_of(reader: Reader, condition: str, *values: object) -> Totals:
+    sql = f"""
+        SELECT count(*) AS turns, total(state = 'succeeded') AS succeeded, total(state = 'failed') AS failed,
+            total(ended_at IS NULL) AS open, total(tokens) AS tokens, total(ended_at - started_at) AS seconds
+        FROM turns WHERE {condition}"""
+    return reader.one(Totals, sql, *values) or Totals()

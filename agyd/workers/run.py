@@ -1,26 +1,29 @@
-"""The daemon's hold on one keeper and its agy process."""
+"""The daemon's hold on one keeper and its agent's process."""
 
 import contextlib
 import json
 import os
-import signal
 import socket
+import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 import anyio
 import anyio.to_thread
 
+from agyd.agents.dialogue import Write
 from agyd.core.bells import Bell
 from agyd.core.places import private_folder
 from agyd.system import linux, sockets
-from agyd.system.environment import OWNER_MARKER, RUN_MARKER
-from agyd.workers import journal, keeper
+from agyd.system.environment import OWNER_MARKER
+from agyd.workers import journal, keeper, leftovers
 from agyd.workers.journal import Record
 
+SUFFIXES = ".journal", ".stderr", ".sock"  # Of a run's files.
 _BATCH_BYTES = 64 * 1024  # Small, so that a flood of output does not hold up the loop.
-_children: dict[str, int] = {}  # The pid of each keeper that this daemon has to reap, by run. It outlasts a `Run`.
+_children: dict[str, subprocess.Popen[bytes]] = {}  # The keepers that this daemon has to reap. It outlasts a `Run`.
 
 
 def journal_path(folder: Path, run: str) -> Path:
@@ -37,15 +40,16 @@ class Run:
     def __init__(self, folder: Path, id: str) -> None:
         """Connects to the run's keeper, if it still has one."""
         self.id = id
-        self.keeper: linux.Process | None = None
-        self.agy_pid: int | None = None
+        self.keeper = linux.process(_children[id].pid) if id in _children else None
+        self.agent_pid: int | None = None
         self.closing = False
         self._journal = journal_path(folder, id)
-        self._address = folder / f"{id}.sock"
-        # A keeper that is waiting for disk space accepts nobody, and a blocking connect would hang the daemon.
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        self._unsent = bytearray()  # Nobody waits on a keeper that is frozen.
+        self._more_to_send = Bell()
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.setblocking(False)  # A keeper that is waiting for disk space accepts nobody.
         try:
-            with linux.short_path(self._address) as address:
+            with linux.short_path(self._journal.with_suffix(".sock")) as address:
                 self._socket.connect(address)
         except OSError as error:
             self._socket.close()
@@ -54,28 +58,43 @@ class Run:
         else:
             with contextlib.suppress(FileNotFoundError), self._journal.open("rb") as file:
                 if (first := file.readline(100)).startswith(journal.Kind.PID.encode()):
-                    self.note_agy(int(journal.parse(first, 0).data))
+                    self.note_agent(int(journal.parse(first, 0).data))
 
     @classmethod
     async def start(cls, folder: Path, id: str, orders: keeper.Orders, owner: Path) -> Self:
         _children[id] = await anyio.to_thread.run_sync(_spawn_keeper, private_folder(folder), id, orders, owner)
         return cls(folder, id)
 
-    def note_agy(self, pid: int) -> None:
-        self.agy_pid = pid
-        if agy := linux.process(pid):
-            self.keeper = linux.process(agy.parent)
+    def note_agent(self, pid: int) -> None:
+        self.agent_pid = pid
+        if self.keeper is None and leftovers.run_of(pid) == self.id and (agent := linux.process(pid)):
+            parent = linux.process(agent.parent)
+            self.keeper = parent if parent and keeper.__name__ in linux.arguments(parent.pid) else None
 
     @property
     def connected(self) -> bool:
         return self._socket.fileno() != -1
 
-    async def listen(self, bell: Bell) -> None:
+    @property
+    def has_lost_its_files(self) -> bool:
+        return not self._journal.exists()
+
+    def runs_commands(self, besides: int | None = None) -> bool:
+        """Whether closing the agent would end a command, such as a dev server. `besides` is a hook's process."""
+        if not (self.connected and self.agent_pid):
+            return False
+        hook = {each.pid for each in linux.lineage(besides)} if besides else set()
+        return any(each.pid not in hook for each in leftovers.commands_below(self.agent_pid, self.agent_pid))
+
+    async def serve(self, bell: Bell) -> None:
         """Rings for each addition to the journal, and once more when the keeper has gone."""
         if self.connected:
             with self._socket:
-                while await sockets.receive(self._socket):
-                    bell.ring()
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._send_the_rest)
+                    while await sockets.receive(self._socket):
+                        bell.ring()
+                    tasks.cancel_scope.cancel()
                 anyio.notify_closing(self._socket)
         bell.ring()
 
@@ -90,56 +109,78 @@ class Run:
                     found.append(journal.parse(line, position))
         return found
 
-    async def offer(self, turn: int, prompt_line: bytes) -> None:
-        await self._command(b"prompt %d %b" % (turn, prompt_line))
+    def last_words(self) -> str:
+        """What the keeper itself wrote to stderr, which is nothing unless it failed."""
+        with contextlib.suppress(OSError):
+            return self._journal.with_suffix(".stderr").read_text(errors="replace")[-4000:].strip()
+        return ""
 
-    async def close(self) -> None:
+    def offer(self, key: str, line: bytes) -> None:
+        self._command(b"prompt %b %b" % (key.encode(), line))
+
+    def write(self, writes: Sequence[Write]) -> None:
+        for each in writes:
+            self._command(b"write %b %b" % ("".join(each.key.split()).encode(), each.line))
+
+    def close(self) -> None:
         self.closing = True
-        await self._command(b"close")
+        self._command(b"close")
 
-    async def interrupt(self) -> None:
+    def interrupt(self, in_words: Sequence[Write]) -> None:
         self.closing = True
-        await self._command(b"interrupt")
+        self.write(in_words)
+        self._command(b"end" if in_words else b"interrupt")
 
-    async def _command(self, line: bytes) -> None:
-        # A keeper that has gone shows in `connected`, and the journal says what it had done.
-        with contextlib.suppress(OSError, anyio.ClosedResourceError):
-            await sockets.send(self._socket, line + b"\n")
+    def _command(self, line: bytes) -> None:
+        self._unsent += line + b"\n"
+        self._send_some()
+        if self._unsent:
+            self._more_to_send.ring()
+
+    def _send_some(self) -> None:
+        try:
+            del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # A keeper that has gone shows in `connected`, and the journal says what it had done.
+            self._unsent.clear()
+
+    async def _send_the_rest(self) -> None:
+        while await self._more_to_send.wait():
+            while self._unsent:
+                await anyio.wait_writable(self._socket)
+                self._send_some()
 
     async def clear_up(self, *, sweep: bool) -> None:
         """`sweep` ends what a killed keeper left running."""
-
-        def orphans() -> list[linux.Process]:
-            return [each for each in linux.processes() if linux.has_variable(each.pid, RUN_MARKER, self.id)]
-
         if sweep:
-            await anyio.to_thread.run_sync(linux.end_all, orphans)
+            await anyio.to_thread.run_sync(linux.end_all, lambda: leftovers.marked(self.id))
         if child := _children.pop(self.id, None):
-            await anyio.to_thread.run_sync(os.waitpid, child, 0)
-        self._address.unlink(missing_ok=True)
+            await anyio.to_thread.run_sync(child.wait)
+        for suffix in (".sock", ".stderr"):
+            self._journal.with_suffix(suffix).unlink(missing_ok=True)
 
 
-def _spawn_keeper(folder: Path, id: str, orders: keeper.Orders, owner: Path) -> int:
+def _spawn_keeper(folder: Path, id: str, orders: keeper.Orders, owner: Path) -> subprocess.Popen[bytes]:
     """The socket listens before the keeper starts, so there is no moment at which it refuses the daemon."""
     journal_path(folder, id).touch(0o600)
-    with socket.socket(socket.AF_UNIX) as listener, linux.memory_file() as stdin:
+    with (
+        socket.socket(socket.AF_UNIX) as listener,
+        linux.memory_file() as stdin,
+        open(folder / f"{id}.stderr", "wb") as stderr,
+    ):
         with linux.short_path(folder / f"{id}.sock") as address:
             listener.bind(address)
             os.chmod(address, 0o600)
         listener.listen()
-        json.dump(orders, stdin)
+        json.dump({**orders, "listener": listener.fileno()}, stdin)
         stdin.seek(0)
-        return os.posix_spawn(
-            sys.executable,
-            [sys.executable, "-E", "-P", "-m", keeper.__name__],
-            {**os.environ, OWNER_MARKER: str(owner)},
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, stdin.fileno(), 0),
-                (os.POSIX_SPAWN_DUP2, listener.fileno(), keeper.LISTENER),
-                (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-                (os.POSIX_SPAWN_DUP2, 1, 2),
-            ],
-            setsid=True,
-            setsigmask=[],
-            setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+        return subprocess.Popen(
+            [sys.executable, "-E", "-P", "-m", keeper.__name__, id],
+            env={**os.environ, OWNER_MARKER: str(owner)},
+            stdin=stdin,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
         )

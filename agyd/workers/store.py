@@ -1,17 +1,250 @@
-"""Every write to the workers, their turns and their events."""
+"""Every write to the workers and their turns: one method for each change, checked against `states.py`."""
 
-from agyd.ledger import as_json
-from agyd.protocol.workers import Event
-from agyd.workers.records import Records
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from agyd.core.bells import Bells
+from agyd.core.git import Snapshot, Worktree
+from agyd.ledger import Ledger, as_json
+from agyd.protocol.errors import Conflict
+from agyd.protocol.workers import Event, Move, Reason
+from agyd.workers import states
+from agyd.workers.outcome import Outcome
+from agyd.workers.records import Origin, Records, Setup, TurnRow
+from agyd.workers.states import Phase, TurnEvent, WorkerEvent
+
+_EVENT_BYTES = 512 * 1024
+_ERRORS_KEPT = 10
 
 
 class Store(Records):
+    """Bells: ("orders", id) wakes a worker's driver, and ("worker", id) whoever is watching that worker."""
+
+    def __init__(self, ledger: Ledger, bells: Bells) -> None:
+        super().__init__(ledger)
+        self._bells = bells
+        self._unrecorded: dict[int, tuple[Reason, str | None]] = {}  # Turns to end, for when nothing can be written.
+
+    def wake(self, worker: int) -> None:
+        self._bells.ring(("orders", worker), ("worker", worker))
+
+    def show(self, worker: int) -> None:
+        self._bells.ring(("worker", worker))
+
+    def _change_worker(self, id: int, event: WorkerEvent, **columns: object) -> None:
+        worker = self.worker(id)
+        if (state := states.after(states.WORKER, worker.state, event)) is None:
+            raise Conflict(states.REFUSALS[worker.state].format(name=worker.name))
+        if columns or state != worker.state:
+            self._ledger.update("workers", id, state=state, **columns)
+        self.wake(id)
+
+    def _change_turn(self, id: int, event: TurnEvent, **columns: object) -> None:
+        before = self._ledger.value("SELECT state FROM turns WHERE id = ?", id)
+        if (state := states.after(states.TURN, before, event)) is None:
+            raise AssertionError(f"turn {id} is {before}, and cannot {event}")
+        self._ledger.update("turns", id, state=state, **columns)
+
+    # A worker's life
+
+    def add_worker(
+        self, name: str, launcher: str, depth: int, folder: str, setup: Setup, adopted: str | None, budget: int | None
+    ) -> int:
+        self.forget_worktree(folder)
+        return self._ledger.insert(
+            "workers",
+            name=name,
+            launcher=launcher,
+            depth=depth,
+            folder=folder,
+            setup=as_json(setup),
+            budget=budget,
+            agent=setup.agents[0],
+            **_in_conversation(adopted, setup.brief),
+        )
+
+    def hand_off(self, id: int) -> None:
+        self._change_worker(id, "hand_off")
+
+    def reclaim(self, id: int, setup: Setup) -> None:
+        """What the person used meanwhile is in the agent's total, and is not the next turn's."""
+        self._change_worker(id, "reclaim", setup=as_json(setup), agy_total=None, errors=None, unproven=False)
+
+    def begin_stop(self, id: int, *, discard: bool) -> None:
+        self._change_worker(id, "stop", discard=discard or self.worker(id).discard)
+
+    def finish_stop(self, id: int, note: str) -> None:
+        self._change_worker(id, "wind_up", at=time.time(), parting_note=note)
+
+    def move(self, id: int, move: Move, opening: str) -> None:
+        """To a new conversation, with no process running."""
+        assert self.worker(id).run is None
+        self._change_worker(id, "move", agent=move.to_agent, reported_model=None, **_in_conversation(None, opening))
+        self._ledger.insert("moves", worker_id=id, **msgspec.structs.asdict(move))
+
+    def set_budget(self, id: int, tokens: int | None) -> None:
+        self._ledger.update("workers", id, budget=tokens)
+        self.wake(id)
+
+    def hold_queue(self, id: int, failed_turn: int | None) -> None:
+        self._ledger.update("workers", id, held_by=failed_turn)
+        self.wake(id)
+
     def rename_session(self, old: str, new: str) -> None:
         self._ledger.write("UPDATE workers SET launcher = ? WHERE launcher = ?", new, old)
         self._ledger.write("UPDATE turns SET sender = ? WHERE sender = ? AND ended_at IS NULL", new, old)
 
-    def add_events(self, worker: int, events: list[Event]) -> None:
-        for event in events:
-            self._ledger.insert(
-                "events", worker_id=worker, turn=event.turn, at=event.ts, type=event.event, event=as_json(event)
-            )
+    # Its process and conversation
+
+    def set_run(self, id: int, run: str | None, cwd_inode: str | None = None) -> None:
+        self._ledger.update("workers", id, run=run, position=0, cwd_inode=cwd_inode)
+        self.show(id)
+
+    def set_conversation(self, id: int, conversation: str | None) -> None:
+        self._ledger.update("workers", id, conversation=conversation)
+
+    def set_reported_model(self, id: int, model: str) -> None:
+        self._ledger.update("workers", id, reported_model=model)
+
+    def add_events(self, id: int, events: Sequence[Event], position: int | None = None) -> None:
+        """`position` is how far they bring the ledger in the journal."""
+        with self._ledger.transaction():
+            for event in events:
+                stored = _storable(event)
+                self._ledger.insert(
+                    "events", worker_id=id, turn=event.turn, at=event.ts, type=event.event, event=stored
+                )
+            if position is not None:
+                self._ledger.update("workers", id, position=position)
+        self.show(id)
+
+    def charge(self, turn: TurnRow, tokens: int, total: int | None, context: int, error: str, *, spoke: bool) -> None:
+        """What a leg has used, and what it has shown of the conversation."""
+        worker = self.worker(turn.worker_id)
+        errors = [*(each for each in worker.errors or [] if each != error), *filter(None, [error])][-_ERRORS_KEPT:]
+        self._ledger.update(
+            "workers",
+            worker.id,
+            tokens=worker.tokens + tokens,
+            agy_total=total,
+            context=context or worker.context,
+            errors=as_json(errors if spoke or worker.errors is not None else None),
+            **({"opening": None, "unproven": False} if spoke else {}),
+        )
+        self._ledger.write("UPDATE turns SET tokens = tokens + ? WHERE id = ?", tokens, turn.id)
+
+    # A turn's life
+
+    def queue_turn(self, id: int, origin: Origin, sender: str, prompt: str, *, urgent: bool, notify: bool) -> int:
+        self._change_worker(id, "prompt")
+        return self._ledger.insert(
+            "turns",
+            worker_id=id,
+            origin=origin,
+            sender=sender,
+            prompt=prompt,
+            urgent=urgent,
+            notify=notify,
+            queued_at=time.time(),
+            agent=self.worker(id).agent,
+        )
+
+    def start_turn(self, id: int, turn: int, phase: Phase) -> None:
+        self._change_worker(id, "start_turn")
+        self._change_turn(turn, "start", started_at=time.time(), phase=phase)
+
+    def set_snapshot(self, turn: int, snapshot: Snapshot | None) -> None:
+        self._ledger.update("turns", turn, snapshot=as_json(snapshot))
+
+    def bind_turn(self, turn: int, run: str, position: int, mark: int | None) -> None:
+        """From here on, that process may have been given the prompt. `mark` is None if it has no conversation yet."""
+        self._ledger.update("turns", turn, run=run, position=position, mark=mark or 0, begins_conversation=mark is None)
+
+    def unbind_turn(self, turn: int, *, retried: bool) -> None:
+        """Only when it is certain that the process did nothing with the prompt."""
+        self._ledger.update("turns", turn, run=None, retried=retried)
+
+    def note_wrapping_up(self, turn: int) -> None:
+        self._ledger.update("turns", turn, wrapping_up=True)
+
+    def next_leg(self, turn: TurnRow, phase: Phase, *, begun: bool, note: str = "") -> None:
+        self._change_turn(
+            turn.id, "next_leg", leg=turn.leg + 1, phase=phase, begun=begun, note=note, run=None, wrapping_up=False
+        )
+
+    def ask_to_end(self, turn: TurnRow, reason: Reason, by: str | None) -> None:
+        sql = "UPDATE turns SET cancel = ?, cancelled_by = ? WHERE id = ? AND cancel IS NULL"
+        self._ledger.write(sql, reason, by, turn.id)
+        self.wake(turn.worker_id)
+
+    def remember_to_end(self, turn: int, reason: Reason, by: str | None = None) -> None:
+        """`ask_to_end` with no write, so that it cannot fail. The turn's end records it."""
+        self._unrecorded.setdefault(turn, (reason, by))
+
+    def cancel_of(self, turn: int) -> Reason | None:
+        return super().cancel_of(turn) or self._unrecorded.get(turn, (None,))[0]
+
+    def turn_row(self, id: int) -> TurnRow:
+        turn = super().turn_row(id)
+        if turn.cancel or turn.state != "running" or id not in self._unrecorded:
+            return turn
+        return msgspec.structs.replace(turn, cancel=self._unrecorded[id][0], cancelled_by=self._unrecorded[id][1])
+
+    def end_turn(self, turn: TurnRow, outcome: Outcome, changed: list[str] | None, shared_with: list[str]) -> None:
+        worker = self.worker(turn.worker_id)
+        self._change_turn(
+            turn.id,
+            "fail" if outcome.reason else "succeed",
+            ended_at=time.time(),
+            reason=outcome.reason,
+            detail=outcome.detail,
+            reply=outcome.reply,
+            cancel=turn.cancel,
+            cancelled_by=turn.cancelled_by,
+            changed_files=as_json(changed),
+            shared_with=as_json(shared_with),
+            snapshot=None,
+            note="",
+            agent=worker.agent,
+            conversation_id=worker.conversation if turn.started_at else None,
+        )
+        self.wake(worker.id)
+
+    # What outlasts a worker
+
+    def hold_quota(self, group: str, until: float | None) -> None:
+        self._ledger.write("INSERT OR REPLACE INTO quota_holds VALUES (?, ?)", group, until)
+        self._wake_everyone()
+
+    def release_quota(self) -> None:
+        self._ledger.write("DELETE FROM quota_holds")
+        self._wake_everyone()
+
+    def _wake_everyone(self) -> None:
+        for worker in self.workers():
+            self.wake(worker.id)
+
+    def note_worktree(self, folder: str, worker: str, worktree: Worktree, *, kept: bool) -> None:
+        sql = "INSERT OR REPLACE INTO loose_worktrees VALUES (?, ?, ?, ?)"
+        self._ledger.write(sql, folder, worker, as_json(worktree), kept)
+
+    def forget_worktree(self, folder: str) -> None:
+        self._ledger.write("DELETE FROM loose_worktrees WHERE folder = ?", folder)
+
+
+def _in_conversation(adopted: str | None, opening: str) -> dict[str, object]:
+    """The columns for a conversation that the worker has not spoken in. An adopted one has a past that is unknown."""
+    past = {"agy_total": None, "errors": None} if adopted else {"agy_total": 0, "errors": "[]"}
+    return {"conversation": adopted, "opening": opening, "unproven": not adopted, "context": 0, **past}
+
+
+def _storable(event: Event) -> str:
+    """Its text is bounded already, but a tool's arguments and the extra fields are as the agent gave them."""
+    try:
+        if len(stored := as_json(event)) <= _EVENT_BYTES:
+            return stored
+    except (ValueError, OverflowError, RecursionError):
+        pass
+    return as_json(msgspec.structs.replace(event, tool_input=None, extra={"left_out": "too large to keep"}))

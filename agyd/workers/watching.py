@@ -6,16 +6,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import anyio.lowlevel
+import msgspec
 from msgspec.structs import replace
 
 from agyd.core.calls import Call
 from agyd.protocol import workers as wire
-from agyd.protocol.errors import BadUsage
+from agyd.workers import history
 from agyd.workers.driver import Driver
 from agyd.workers.records import WorkerRow
-from agyd.workers.shop import Shop
+from agyd.workers.shop import Hold, Shop, others_in_order
 
 _DRAFT_CHARACTERS = 2000
+_EVENT_BYTES = 1024 * 1024
+_PHASES = {
+    "note": "writing a hand-over note",
+    "roll_over": "moving to a new conversation",
+    "fall_back": "moving to another agent",
+}
 
 
 class Watching:
@@ -25,48 +32,72 @@ class Watching:
         self._drivers = drivers
 
     def describe(self, worker: WorkerRow) -> wire.Worker:
-        driver = self._drivers.get(worker.id)
-        progress = driver.attempt.progress if driver and driver.attempt else None
-        open_turns, running = self._store.open_turns(worker.id), self._store.running_turn(worker.id)
-        working = running or (open_turns and worker.state == "active")
+        store, driver = self._store, self._drivers.get(worker.id)
+        attempt = driver.attempt if driver else None
+        progress, run = attempt.progress if attempt else None, driver.process.run if driver and driver.process else None
+        open_turns, running = store.open_turns(worker.id), store.running_turn(worker.id)
+        hold, question, failure = self._hold(worker), self._shop.observer.question_of(worker), None
+        working = running or (open_turns and (hold is None or hold.standing == "waiting_for_place"))
+        if running and not (driver and driver.trouble):
+            hold = None
+        if not working:
+            failure = store.last_failure(worker.id)
+        standing = hold.standing if hold else "asking" if question else "failed" if failure else None
         return wire.Worker(
             name=worker.name,
             state="gone" if worker.state == "stopped" else "working" if working else "idle",
-            note=self._note(worker),
+            note=hold.why if hold else self._doing(worker),
             cwd=worker.setup.cwd,
             conversation_id=worker.conversation,
-            model=worker.setup.model,
+            model=worker.options.model,
             launcher=worker.launcher,
             skips_permissions=worker.setup.skips_permissions,
             handed_off=worker.state == "handed_off",
             branch=worker.setup.worktree.branch if worker.setup.worktree else None,
-            tokens=worker.tokens + (progress.step_tokens if progress else 0),
+            tokens=worker.tokens + (progress.tokens if progress else 0),
             budget=worker.budget,
             queued=len(open_turns) - bool(running),
             turn=running,
-            turn_started_at=self._shop.ledger.value("SELECT started_at FROM turns WHERE id = ?", running),
-            tool=next(reversed(progress.open_tools.values()), None) if progress else None,
+            turn_started_at=store.started_at(running),
+            tool=attempt.tool if attempt else None,
             draft=progress.draft[-_DRAFT_CHARACTERS:] if progress else "",
-            pid=driver.agy.run.agy_pid if driver and driver.agy and driver.agy.run else None,
+            pid=run.agent_pid if run else None,
+            standing=standing,
+            question=question,
+            failure=failure,
+            held_until=hold.until if hold else None,
+            agent=worker.agent,
+            fall_backs=others_in_order(worker),
+            context_tokens=(progress.context if progress else 0) or worker.context,
+            roll_over=worker.setup.roll_over,
+            moves=store.moves(worker.id),
         )
+
+    def _doing(self, worker: WorkerRow) -> str:
+        if not ((driver := self._drivers.get(worker.id)) and driver.playing):
+            return ""
+        phase = driver.playing.phase
+        return _PHASES.get(phase) or (driver.attempt.progress.note if driver.attempt else "")
 
     def _note(self, worker: WorkerRow) -> str:
         driver = self._drivers.get(worker.id)
-        if driver and driver.attempt and not driver.trouble:
-            return driver.attempt.progress.note
-        return self.why_held(worker)
+        return self._doing(worker) if driver and driver.playing else self.why_held(worker)
+
+    def _hold(self, worker: WorkerRow) -> Hold | None:
+        if (driver := self._drivers.get(worker.id)) and driver.trouble:
+            return Hold("trouble", driver.trouble)
+        if worker.state == "handed_off":
+            return Hold("handed_off", f"handed off until `agyctl reclaim {worker.name}`")
+        if worker.state == "active" and (hold := self._shop.hold_on(worker, time.time())):
+            return hold
+        if self._shop.gate.is_waiting(worker.id):
+            why = f"waiting for a place: {self._shop.settings.max_running_turns} turns may run at once"
+            return Hold("waiting_for_place", why)
+        return None
 
     def why_held(self, worker: WorkerRow) -> str:
         """Why a queued turn would not start, apart from the turns ahead of it."""
-        if (driver := self._drivers.get(worker.id)) and driver.trouble:
-            return driver.trouble
-        if worker.state == "handed_off":
-            return f"handed off until `agyctl reclaim {worker.name}`"
-        if worker.state == "active" and (hold := self._shop.hold_on(worker, time.time())):
-            return hold.why
-        if self._shop.gate.is_waiting(worker.id):
-            return f"waiting for a place: {self._shop.settings.max_running_turns} turns may run at once"
-        return ""
+        return hold.why if (hold := self._hold(worker)) else ""
 
     async def status(self, request: wire.Status, call: Call) -> wire.Worker:
         worker = self._store.named(request.name)
@@ -75,30 +106,28 @@ class Watching:
     async def list_workers(self, request: wire.ListWorkers, call: Call) -> wire.Workers:
         return wire.Workers([self.describe(worker) for worker in self._store.workers()])
 
+    async def list_turns(self, request: wire.ListTurns, call: Call) -> wire.History:
+        if request.name is not None:
+            self._store.require_any(request.name)
+        found = await self._shop.ledger.scan(lambda reader: history.read(request, reader))
+        running = {each.attempt.progress.turn: each.attempt.progress for each in self._drivers.values() if each.attempt}
+        so_far = {turn.id: running[turn.id].tokens for turn in found.turns if turn.id in running and not turn.ended}
+        turns = [replace(turn, tokens=turn.tokens + so_far.get(turn.id, 0)) for turn in found.turns]
+        return replace(
+            found, turns=turns, totals=replace(found.totals, tokens=found.totals.tokens + sum(so_far.values()))
+        )
+
     async def until(self, id: int, reached: Callable[[WorkerRow], bool]) -> WorkerRow:
         with self._shop.bells.listen(("worker", id)) as bell:
             while not reached(worker := self._store.worker(id)):
                 await bell.wait()
         return worker
 
-    async def wait_for_turn(self, request: wire.WaitForTurn, call: Call) -> wire.Turns:
-        names = request.names.split(",") if isinstance(request.names, str) else request.names
-        if not names or (request.turn is not None and len(names) > 1):
-            raise BadUsage("give one worker's name with --turn, or one or more without it.")
-
-        def pick() -> list[int]:
-            workers = (self._store.require(name.strip()) for name in names)
-            return list(dict.fromkeys(self._store.pick_turn(each, request.turn, started=False) for each in workers))
-
-        # Stored, so that a call which reconnects does not take a turn that was sent meanwhile.
-        ids = self._shop.ledger.once(call.id, list[int], pick)
-        return wire.Turns(await self.wait(ids, call, request.timeout, enough=1 if request.any else len(ids)))
-
     async def wait(
         self, ids: Sequence[int], call: Call, timeout: float, *, enough: int = 1, live: bool = False
     ) -> list[wire.Turn]:
         """Until enough of the turns have ended or the time is up. The client is told of each hold on the way."""
-        owners = {id: self._shop.ledger.value("SELECT worker_id FROM turns WHERE id = ?", id) for id in ids}
+        owners = {id: self._store.owner_of(id) for id in ids}
         told: dict[int, str] = {}
         seen = call.bookmark
         with (
@@ -140,20 +169,22 @@ class Watching:
         finally:
             self._shop.awaited -= Counter(ids)
 
-    async def with_events(self, turn: wire.Turn) -> wire.Turn:
-        events: list[wire.Event] = []
-        while page := self._store.events_of_turn(turn.id, events[-1].id if events else 0):
-            events += page
+    async def with_events(self, turn: wire.Turn, after: int = 0) -> wire.Turn:
+        """As many as one reply holds."""
+        events, size = list[wire.Event](), 0
+        while page := self._store.events_of_turn(turn.id, after):
+            if size >= _EVENT_BYTES:
+                return replace(turn, events=events, more_after=after)
+            events, size, after = events + page, size + len(msgspec.msgpack.encode(page)), page[-1].id
             await anyio.lowlevel.checkpoint()
         return replace(turn, events=events)
 
     async def read_turn(self, request: wire.ReadTurn, call: Call) -> wire.Turn:
-        worker = self._store.require(request.name)
-        id = self._store.pick_turn(worker, request.turn, started=True)
-        return await self.with_events(self._as_it_stands(id, worker.id))
+        id = self._store.pick_turn(self._store.require_any(request.name), request.turn, started=True)
+        return await self.with_events(self._as_it_stands(id, self._store.owner_of(id)), request.after)
 
     async def read_events(self, request: wire.ReadEvents, call: Call) -> None:
-        id, seen = self._store.require(request.name).id, call.bookmark
+        id, seen = self._store.require_any(request.name).id, call.bookmark
         if request.last is not None and not seen:
             seen = self._store.event_before_last(id, request.event, request.last)
         await call.emit(wire.Events([]), bookmark=seen)

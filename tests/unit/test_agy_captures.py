@@ -6,8 +6,9 @@ import pytest
 
 from agyd.agents.agy import command, quota, stream
 from agyd.workers.journal import Kind, Record
-from agyd.workers.progress import Progress, judge, tokens_used
+from agyd.workers.outcome import judge, tokens_used
 from tests.harness import captures
+from tests.unit.test_outcomes import prompted
 
 # For each turn in a recording: the reason it failed for, and how its reply begins.
 EXPECTED = {
@@ -56,10 +57,8 @@ def journal_of(name):
 def replay(name):
     turns, events = [], []
     for kind, data in journal_of(name):
-        if not turns or (turns[-1].result and kind == Kind.OUT):
-            turns.append(
-                Progress(1, conversation=turns[-1].conversation if turns else None, cold=not turns, taken=True)
-            )
+        if not turns or (turns[-1].ended and kind == Kind.OUT):
+            turns.append(prompted(conversation=turns[-1].conversation if turns else None, cold=not turns))
         events += turns[-1].take(Record(kind, 0, str(data).encode()))
     return turns, events
 

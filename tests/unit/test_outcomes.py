@@ -8,14 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agyd.agents.agy.dialogue import AgyDialogue
 from agyd.agents.agy.failures import seconds_to_reset
+from agyd.agents.dialogue import Options, Scene
 from agyd.core.bells import Bells
 from agyd.ledger import as_json
 from agyd.protocol.workers import Reason
 from agyd.workers import journal
 from agyd.workers.gate import Gate
 from agyd.workers.journal import Kind, Record
-from agyd.workers.progress import Progress, judge, next_step, tokens_used
+from agyd.workers.outcome import judge, next_step, tokens_used
+from agyd.workers.progress import Progress
 from agyd.workers.run import Run
 
 KEYS = "conversation_id step_index state step_type text_delta tool_name tool_info usage total_tokens name error"
@@ -29,8 +32,14 @@ lines = st.binary() | st.builds(
 )
 
 
-def fold(*records):
-    progress = Progress(1, taken=True)
+def prompted(**scene):
+    progress = Progress("agy", AgyDialogue(Scene("1", Options("/"), **scene)), 1)
+    progress.take(Record(Kind.PROMPT, 0, b"1"))
+    return progress
+
+
+def fold(*records, **scene):
+    progress = prompted(**scene)
     for each in records:
         kind, data = each if isinstance(each, tuple) else (Kind.OUT, json.dumps(each).encode())
         progress.take(Record(kind, 0, data))
@@ -48,11 +57,11 @@ def result(status="SUCCESS", **more):
 
 @given(st.lists(st.tuples(st.sampled_from([Kind.OUT, Kind.ERR]), lines), max_size=8))
 def test_nothing_that_agy_prints_is_fatal_and_only_success_is_success(records):
-    progress = Progress(1, taken=True)
+    progress = prompted()
     for kind, data in records:
         as_json(progress.take(Record(kind, 0, data)))
     outcome = judge(progress)
-    assert outcome.reason or (progress.result.status == "SUCCESS" and outcome.reply.strip())
+    assert outcome.reason or (any(b"SUCCESS" in data for _, data in records) and outcome.reply.strip())
     assert 0 <= tokens_used(progress, 5)[0] < 2**62
 
 
@@ -65,11 +74,11 @@ def test_a_journal_line_reads_back(kind, data):
 @pytest.mark.parametrize("wording", ["interrupted", "timeout waiting for response", "context canceled"])
 def test_agyds_own_action_decides_that_a_turn_was_interrupted(wording):
     progress = fold(said(1, "so far"), (Kind.CLOSING, b""), result("ERROR", error=wording))
-    assert judge(progress, "interrupted") == ("interrupted", "", "so far")
+    assert judge(progress, "interrupted")[:3] == ("interrupted", "", "so far")
 
 
 def test_a_turn_that_finished_before_the_interrupt_succeeded():
-    assert judge(fold(said(1, "done\n"), result(), (Kind.CLOSING, b"")), "interrupted") == (None, "", "done")
+    assert judge(fold(said(1, "done\n"), result(), (Kind.CLOSING, b"")), "interrupted")[:3] == (None, "", "done")
 
 
 def test_an_interim_remark_is_not_the_answer():
@@ -77,7 +86,7 @@ def test_an_interim_remark_is_not_the_answer():
 
 
 def test_structured_output_is_an_answer():
-    assert judge(fold(said(1, ""), result(structured_output={"a": 1}))) == (None, "", '{"a":1}')
+    assert judge(fold(said(1, ""), result(structured_output={"a": 1})))[:3] == (None, "", '{"a":1}')
 
 
 def test_a_total_of_zero_never_makes_tokens_negative():
@@ -94,7 +103,7 @@ def test_the_time_to_a_reset_is_read_from_agys_words(words, seconds):
 
 @pytest.mark.parametrize("reason", typing.get_args(Reason))
 def test_every_reason_has_a_next_step(reason):
-    assert next_step(reason, "w").endswith(".")
+    assert next_step(reason, "w", "agy").endswith(".")
 
 
 def test_starts_are_staggered():

@@ -4,10 +4,12 @@ import math
 import os
 import re
 import shlex
-import shutil
 import unicodedata
 from collections.abc import Mapping, Sequence
 
+from agyd.agents.dialogue import Options
+from agyd.agents.seam import locate
+from agyd.core.places import home_of
 from agyd.protocol.errors import BadInput
 from agyd.system import programs
 from agyd.text import one_line
@@ -19,17 +21,16 @@ _OUR_FLAGS = {"p", "print", "prompt", "i", "prompt-interactive", "c", "continue"
 _OUR_FLAGS |= {"input-format", "output-format", "print-timeout", "dangerously-skip-permissions"}
 
 
-def find(env: Mapping[str, str], cwd: str) -> str:
-    wanted = env.get("AGY_BIN") or "agy"
-    path = os.pathsep.join(os.path.join(cwd, folder) for folder in os.get_exec_path(env))
-    if found := shutil.which(os.path.join(cwd, wanted) if os.sep in wanted else wanted, path=path):
-        return os.path.normpath(found)
+def find(env: Mapping[str, str], cwd: str, wanted: str = "agy") -> str:
+    wanted = env.get("AGY_BIN") or wanted
+    if found := locate(wanted, env, cwd, also_in=[str(home_of(env) / ".gemini/bin")]):  # The desktop app's place.
+        return found
     raise BadInput(f"cannot find the program {wanted!r}. Install the Antigravity CLI, or name it in AGY_BIN.")
 
 
-def checked_version(program: str, env: Mapping[str, str]) -> str:
+def checked_version(program: str, env: Mapping[str, str], arguments: Sequence[str] = ()) -> str:
     """Blocks while agy answers."""
-    answer = programs.run_blocking([program, "--version"], env, timeout=20)
+    answer = programs.run_blocking([program, *arguments, "--version"], env, timeout=20)
     if answer.returncode or not (found := re.search(r"\d+\.\d+\.\d+", answer.stdout)):
         said = one_line(answer.stderr or answer.stdout) or "nothing"
         raise BadInput(f"`{program} --version` gave no version ({said}). Check that AGY_BIN names agy.")
@@ -55,39 +56,37 @@ def check_prompt(text: str) -> str:
     return text
 
 
-def check_extra_arguments(arguments: Sequence[str]) -> None:
-    for argument in arguments:
-        if argument.startswith("-") and argument.lstrip("-").partition("=")[0] in _OUR_FLAGS:
+def split_extra(arguments: Sequence[str], cwd: str) -> tuple[list[str], list[str]]:
+    """The folders that the user's own arguments add, and the rest of those arguments."""
+    folders, rest, words = [], [], iter(arguments)
+    for argument in words:
+        flag, equals, value = argument.lstrip("-").partition("=") if argument.startswith("-") else ("", "", "")
+        if flag in _OUR_FLAGS:
             raise BadInput(f"agyd sets agy's {argument} itself. Leave it out; `launch --help` has the options.")
+        if flag != "add-dir":
+            rest.append(argument)
+        elif (given := value if equals else next(words, "")) and os.path.isdir(folder := os.path.join(cwd, given)):
+            folders.append(os.path.realpath(folder))
+        else:
+            raise BadInput(f"--add-dir {given!r} is not a folder, seen from {cwd}. Create it, or check the path.")
+    return folders, rest
 
 
-def headless(
-    program: str,
-    *,
-    folders: Sequence[str],
-    conversation: str | None,
-    skip_permissions: bool,
-    turn_timeout: float,
-    model: str | None,
-    effort: str | None,
-    agent: str | None,
-    extra: Sequence[str],
-) -> list[str]:
-    argv = [program, "--input-format", "stream-json", "--output-format", "stream-json"]
-    argv += ["--disable-slash-commands", "--print-timeout", f"{math.ceil(turn_timeout or _NO_TIMEOUT)}s"]
-    if skip_permissions:
+def headless(program: Sequence[str], options: Options, folders: Sequence[str], conversation: str | None) -> list[str]:
+    argv = [*program, "--input-format", "stream-json", "--output-format", "stream-json"]
+    argv += ["--disable-slash-commands", "--print-timeout", f"{math.ceil(options.turn_timeout or _NO_TIMEOUT)}s"]
+    if options.skips_permissions:
         argv.append("--dangerously-skip-permissions")
-    options = [("--add-dir", folder) for folder in folders]
     for flag, value in (
-        *options,
+        *(("--add-dir", folder) for folder in folders),
         ("--conversation", conversation),
-        ("--model", model),
-        ("--effort", effort),
-        ("--agent", agent),
+        ("--model", options.model),
+        ("--effort", options.effort),
+        ("--agent", options.persona),
     ):
         if value:
             argv += [flag, value]
-    return [*argv, *extra]
+    return argv
 
 
 def interactive(conversation: str) -> str:

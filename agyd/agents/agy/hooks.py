@@ -23,6 +23,7 @@ class Payload(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     transcript_path: str = ""
     artifact_directory_path: str = ""
     cwd: str = ""
+    model_name: str = ""
     last_user_input: str | None = None
     tool_call: ToolCall | None = None
     step_idx: int | None = None

@@ -1,5 +1,6 @@
 """How agy is told about agyd: by the installed plugin or, for hooks alone, by a private workspace folder."""
 
+import contextlib
 import shlex
 import sys
 from pathlib import Path
@@ -54,6 +55,14 @@ def write_hooks_workspace(folder: Path) -> Path:
     """Fill a folder for `--add-dir`, which leaves the project untouched."""
     write_atomically(private_folder(folder / ".agents") / "hooks.json", hooks_json())
     return folder
+
+
+def remove_hooks_workspace(folder: Path) -> None:
+    """Whatever else is in it may be a worker's work, and stays."""
+    with contextlib.suppress(OSError):
+        (folder / ".agents/hooks.json").unlink()
+        (folder / ".agents").rmdir()
+        folder.rmdir()
 
 
 def rules() -> bytes:

@@ -1,8 +1,15 @@
 """agy's `/usage` report, which costs no quota and starts no conversation."""
 
+import re
+from collections.abc import Mapping, Sequence
+
 import msgspec
 
+from agyd.agents.agy import command
+from agyd.protocol.errors import BadInput
 from agyd.protocol.workers import QuotaBucket
+from agyd.system import programs
+from agyd.text import one_line
 
 USAGE_ARGUMENTS = ("-p", "/usage", "--output-format", "json")
 
@@ -18,6 +25,14 @@ class _Group(msgspec.Struct):
     buckets: list[_Bucket] = []
 
 
+async def read(configured: Sequence[str], env: Mapping[str, str], cwd: str) -> list[QuotaBucket]:
+    argv = [command.find(env, cwd, *configured[:1]), *configured[1:], *USAGE_ARGUMENTS]
+    answer = await programs.run(argv, env, timeout=30)
+    if (buckets := decode_usage(answer.stdout)) is None:
+        raise BadInput(f"agy gave no quota figures ({one_line(answer.stderr or answer.stdout)}). Run `agy` to sign in.")
+    return buckets
+
+
 def decode_usage(output: str) -> list[QuotaBucket] | None:
     try:
         groups = msgspec.convert(msgspec.json.decode(output)["command"]["data"]["groups"], list[_Group])
@@ -31,5 +46,5 @@ def decode_usage(output: str) -> list[QuotaBucket] | None:
 
 
 def quota_group(model: str | None) -> str:
-    """Models in one group share a limit. agy's default model is a Gemini."""
-    return "Gemini" if model is None or model.lower().startswith("gemini") else "Claude and GPT"
+    """Models in one group share a limit."""
+    return "Claude and GPT" if re.search("claude|gpt", model or "", re.I) else "Gemini"

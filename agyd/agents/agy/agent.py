@@ -1,0 +1,77 @@
+"""agy as a worker's agent."""
+
+import contextlib
+import fcntl
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from agyd.agents.agy import command, meter, plugin, quota, workspaces
+from agyd.agents.agy.dialogue import AgyDialogue
+from agyd.agents.agy.reading import open_regular
+from agyd.agents.dialogue import Dialogue, Scene
+from agyd.agents.seam import Agent, Command, Env, Option, Reading, Start
+from agyd.core.places import home_of
+
+
+class Agy(Agent):
+    takes = frozenset(get_args(Option))
+
+    def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
+        program = command.find(env, cwd, *configured[:1])
+        command.checked_version(program, env, configured[1:])
+        return [program, *configured[1:]]
+
+    def command(self, start: Start) -> Command:
+        options = start.options
+        added, extra = command.split_extra(options.extra, options.cwd)
+        others = [*options.add_dirs, *added]
+        if not plugin.plugin_is_active(home_of(start.env)):
+            others.append(str(plugin.write_hooks_workspace(start.folder / "hooks")))
+        folders = workspaces.arrange(options.cwd, others, start.folder, start.env)
+        argv = [*command.headless(start.program, options, folders, start.conversation), *extra]
+        return Command(argv, folders[0], {"AGY_CLI_DISABLE_AUTO_UPDATE": "true"})
+
+    def clear_up(self, folder: Path, env: Env) -> None:
+        workspaces.remove_links(folder, env)
+        plugin.remove_hooks_workspace(folder / "hooks")
+
+    def dialogue(self, scene: Scene) -> Dialogue:
+        return AgyDialogue(scene)
+
+    def resume_command(self, program: Sequence[str], conversation: str) -> str:
+        return command.interactive(conversation)
+
+    def check_prompt(self, text: str) -> None:
+        command.check_prompt(text)
+
+    def quota_group(self, model: str | None) -> str:
+        return quota.quota_group(model)
+
+    def is_open(self, conversation: str, env: Env) -> bool:
+        with contextlib.suppress(OSError), open_regular(f"{_data(env)}/presence/{conversation}.lock") as presence:
+            try:
+                fcntl.flock(presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def how_to_search(self, conversation: str, env: Env) -> str:
+        return shlex.join(["agyctl", "transcript", "query", conversation, "--query", "WORD"])
+
+    def transcript_size(self, conversation: str, env: Env) -> int:
+        with contextlib.suppress(OSError):
+            return _transcript(conversation, env).stat().st_size
+        return 0
+
+    def read_transcript(self, conversation: str, env: Env, position: int) -> Reading:
+        return meter.read(_transcript(conversation, env), position)
+
+
+def _data(env: Env) -> Path:
+    return home_of(env) / ".gemini/antigravity-cli"
+
+
+def _transcript(conversation: str, env: Env) -> Path:
+    return _data(env) / "brain" / conversation / ".system_generated/logs/transcript_full.jsonl"

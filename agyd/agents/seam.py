@@ -1,0 +1,97 @@
+"""What the workers need of an agent. Each agent's folder gives it, and nothing else knows that agent's formats."""
+
+import abc
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, Literal, NamedTuple
+
+from agyd.agents.dialogue import Dialogue, Options, Scene
+from agyd.protocol.errors import BadInput
+
+Env = Mapping[str, str]
+# The options of `launch` that an agent may lack, by their flags. "--" is for the arguments that follow it.
+Option = Literal[
+    "--model", "--effort", "--agent", "--add-dir", "--conversation", "--ask-permissions", "--profile", "--budget", "--"
+]
+
+
+class Start(NamedTuple):
+    """All that one process is started from."""
+
+    program: Sequence[str]  # What `Agent.find` gave.
+    options: Options
+    conversation: str | None  # The one to resume.
+    env: Env
+    folder: Path  # The worker's private folder, for any file that the process needs. Never write to the project.
+
+
+class Command(NamedTuple):
+    argv: list[str]
+    cwd: str
+    env: Env = {}  # Added to the worker's.
+
+
+class Reading(NamedTuple):
+    """What a transcript has gained."""
+
+    tokens: int
+    context: int
+    position: int
+
+
+class Agent(abc.ABC):
+    takes: ClassVar[frozenset[Option]]
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abc.abstractmethod
+    def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
+        """The program, checked, with any arguments that the settings give it. Blocks, and raises BadInput."""
+
+    @abc.abstractmethod
+    def command(self, start: Start) -> Command:
+        """Blocks, and raises BadInput or OSError. `launch` calls it too, to refuse early what cannot work."""
+
+    @abc.abstractmethod
+    def dialogue(self, scene: Scene) -> Dialogue: ...
+
+    @abc.abstractmethod
+    def resume_command(self, program: Sequence[str], conversation: str) -> str | None:
+        """For a person to run in the worker's folder. None if the agent has no such command."""
+
+    def clear_up(self, folder: Path, env: Env) -> None:
+        """Remove what `command` wrote, and nothing else."""
+        return
+
+    def check_prompt(self, text: str) -> None:
+        if not text.strip():
+            raise BadInput("the prompt is empty. Give some text, `-` for stdin, or --file.")
+
+    def quota_group(self, model: str | None) -> str:
+        """Workers in one group share a limit."""
+        return self.name
+
+    def is_open(self, conversation: str, env: Env) -> bool:
+        """Whether some process is known to have this conversation open."""
+        return False
+
+    def how_to_search(self, conversation: str, env: Env) -> str | None:
+        """A shell command with which the next conversation can search this one, with WORD for what it seeks."""
+        return None
+
+    def transcript_size(self, conversation: str, env: Env) -> int:
+        return 0
+
+    def read_transcript(self, conversation: str, env: Env, position: int) -> Reading:
+        """For an agent whose output can lag behind its model calls."""
+        return Reading(0, 0, position)
+
+
+def locate(wanted: str, env: Env, cwd: str, also_in: Sequence[str] = ()) -> str | None:
+    """A program's absolute path, as the caller's shell would find it."""
+    path = os.pathsep.join(os.path.join(cwd, folder) for folder in (*os.get_exec_path(env), *also_in))
+    found = shutil.which(os.path.join(cwd, wanted) if os.sep in wanted else wanted, path=path)
+    return os.path.normpath(found) if found else None

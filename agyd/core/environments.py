@@ -1,0 +1,60 @@
+"""The environment and umask that a worker or a board runs with, kept out of the ledger and lost at reboot."""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from agyd.core import git
+from agyd.core.calls import Caller
+from agyd.core.places import Places, private_folder
+from agyd.system import environment
+from agyd.system.files import write_atomically
+
+
+class Inherited(NamedTuple):
+    env: dict[str, str]
+    umask: int
+
+
+class Environments:
+    """A key is a path or a name. Its last part names the file."""
+
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._known: dict[str, Inherited] = {}
+
+    @property
+    def _folder(self) -> Path:
+        return self._places.runtime / "environments"
+
+    def _path(self, key: str) -> Path:
+        return self._folder / Path(key).name
+
+    def keep(self, key: str, caller: Caller) -> None:
+        inherited = Inherited(git.without_redirection(environment.without_session(caller.env)), caller.umask)
+        self._save(key, inherited)
+        self._known[key] = inherited
+
+    def _save(self, key: str, inherited: Inherited) -> None:
+        private_folder(self._folder.parent)
+        private_folder(self._folder)
+        packed = msgspec.msgpack.encode((environment.pack(inherited.env), inherited.umask))
+        write_atomically(self._path(key), packed)
+
+    def save_again(self) -> None:
+        """For when the runtime folder has been deleted."""
+        for key, inherited in self._known.items():
+            self._save(key, inherited)
+
+    def of(self, key: str) -> Inherited | None:
+        if key not in self._known:
+            with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+                packed, umask = msgspec.msgpack.decode(self._path(key).read_bytes(), type=tuple[bytes, int])
+                self._known[key] = Inherited(git.without_redirection(environment.unpack(packed)), umask)
+        return self._known.get(key)
+
+    def forget(self, key: str) -> None:
+        self._known.pop(key, None)
+        self._path(key).unlink(missing_ok=True)

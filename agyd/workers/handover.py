@@ -1,0 +1,83 @@
+"""What a worker is told when it changes conversation, by a roll-over or by falling back on another agent. Pure."""
+
+from collections.abc import Sequence
+
+from agyd.core.letters import quoted
+from agyd.protocol.workers import Turn
+from agyd.text import clip, one_line
+from agyd.workers.records import TurnRow, WorkerRow
+
+MAX_BRIEF_BYTES = 32_000
+EARLIER_TURNS = 10
+_NOTE_BYTES, _PROMPT_BYTES, _FILES = 24_000, 90_000, 100
+
+WRITE_NOTE = """\
+Write a hand-over note. This conversation is about to be replaced by a new one, which will know only your note.
+Cover the goal, the decisions made and why, the state of the files, what is left to do, and what was tried and failed.
+Name the files, commands and open questions that matter. Change nothing and run no tool: answer with the note alone,
+in under 1,500 words."""
+
+WRAP_UP = """\
+agyd: this conversation has grown costly, and your work will go on in a new one. Leave the files in a consistent state
+and end your turn now, with one line on where you are. You will then be asked for a hand-over note."""
+
+_GO_ON = "The conversation stays as it is after all. Go on with the request that you were working on."
+_FINISH = "If it is complete already, give your final answer to it."
+
+
+def prompt_of(turn: TurnRow, worker: WorkerRow) -> str:
+    """What this leg says. It follows from the ledger alone, and nothing that it uses changes before the leg ends."""
+    if turn.phase == "note":
+        return WRITE_NOTE
+    if not turn.begun:
+        request = turn.prompt
+    elif worker.opening is None:
+        request = f"{_GO_ON} {_FINISH}"
+    else:
+        rest = f"agyctl read-turn {worker.name} --turn {turn.id} --full"
+        request = f"Continue this unfinished request. {_FINISH}\n\n{_excerpt(turn.prompt, _PROMPT_BYTES, rest)}"
+    return f"{worker.opening}\n\n{request}" if worker.opening else request
+
+
+def after_roll_over(worker: WorkerRow, turn: TurnRow, how_to_search: str | None) -> str:
+    rest = f"agyctl read-events {worker.name} --type response --last 1"
+    return _opening(
+        worker,
+        "You are continuing your own work from an earlier conversation, at the end of which you wrote this note:",
+        _excerpt(turn.note, _NOTE_BYTES, rest),
+        _search(worker, how_to_search),
+    )
+
+
+def after_fall_back(
+    worker: WorkerRow, turn: TurnRow, earlier: Sequence[Turn], changed: Sequence[str] | None, how_to_search: str | None
+) -> str:
+    if not (earlier or turn.begun):
+        return worker.setup.brief
+    exchanges = (
+        f"Asked: {one_line(each.prompt, 600)}\n{'Answered' if each.ok else 'Failed'}: {one_line(each.reply, 600)}"
+        for each in earlier
+    )
+    files = sorted({*(changed or ()), *(path for each in earlier for path in each.changed_files or ())})
+    listed = ", ".join(one_line(path, 100) for path in files[:_FILES]) + ", and more" * (len(files) > _FILES)
+    return _opening(
+        worker,
+        f"You are taking over in this folder from another agent ({worker.agent}), whose quota has run out.",
+        "Its latest turns, in short:\n" + quoted("\n\n".join(exchanges)) if earlier else "",
+        f"The last that it said:\n{quoted(clip(turn.note, 2000))}" if turn.note else "",
+        f"Files changed so far: {listed}" if files else "Look at the folder to see what it has changed.",
+        _search(worker, how_to_search),
+    )
+
+
+def _opening(worker: WorkerRow, *paragraphs: str) -> str:
+    return "\n\n".join(filter(None, [worker.setup.brief, *paragraphs]))
+
+
+def _search(worker: WorkerRow, how_to_search: str | None) -> str:
+    return f"To search the old conversation: {how_to_search or f'agyctl read-events {worker.name} | grep WORD'}"
+
+
+def _excerpt(text: str, size: int, rest: str) -> str:
+    whole = quoted(text)
+    return whole if (start := clip(whole, size)) == whole else f"{start}\n(Cut. All of it: {rest})"

@@ -1,0 +1,39 @@
+"""Finding what an agent has left running. The keeper uses it too, so it loads no third-party package."""
+
+import contextlib
+import os
+from collections.abc import Collection
+
+from agyd.system import linux
+from agyd.system.environment import OWNER_MARKER, RUN_MARKER, unpack
+from agyd.system.linux import Process
+
+
+def below(pid: int, spared: Collection[Process] = ()) -> list[Process]:
+    """A hook may have started a daemon from below an agent. It and its keepers are not the agent's."""
+    births = {(each.pid, each.ticks) for each in spared}
+
+    def is_spared(process: Process) -> bool:
+        return (process.pid, process.ticks) in births or OWNER_MARKER in unpack(linux.environment(process.pid))
+
+    return linux.descendants(pid, is_spared)
+
+
+def commands_below(pid: int, agent: int) -> list[Process]:
+    """An agent runs each command in a session of its own, and keeps its helpers, such as MCP servers, in its own."""
+    found = []
+    for each in below(pid):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(each.pid) != agent:
+                found.append(each)
+    return found
+
+
+def run_of(pid: int) -> str:
+    return unpack(linux.environment(pid)).get(RUN_MARKER, "")
+
+
+def marked(prefix: str) -> list[Process]:
+    """Whatever was started below a run whose id begins like this, wherever it is now."""
+    marker = f"\0{RUN_MARKER}={prefix}".encode()
+    return [each for each in linux.processes() if marker in b"\0" + linux.environment(each.pid)]

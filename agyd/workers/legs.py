@@ -1,0 +1,50 @@
+"""What a turn does next: end, try again, write a hand-over note, or move to a new conversation. Pure."""
+
+from agyd.workers.outcome import Outcome
+from agyd.workers.progress import Progress
+from agyd.workers.records import TurnRow, WorkerRow
+from agyd.workers.states import Phase
+
+# After these there is no point in going on without the note.
+_FATAL = {"conversation_lost", "lost", "quota_exhausted", "signed_out", "start_failed", "timeout", "interrupted"}
+
+
+def first_phase(turn: TurnRow, worker: WorkerRow, *, runs_commands: bool) -> Phase:
+    """A roll-over between turns waits for the next turn, so that a worker's last turn costs no note."""
+    size = worker.setup.roll_over
+    is_due = size is not None and worker.context >= size and not runs_commands
+    return "note" if turn.origin == "roll_over" or is_due else "work"
+
+
+def should_wrap_up(turn: TurnRow, worker: WorkerRow, progress: Progress) -> bool:
+    """After a move or a failed note the context must have grown again, or a small size would roll over for ever."""
+    size = worker.setup.roll_over
+    if size is None or turn.phase != "work" or turn.wrapping_up or turn.cancel or progress.context < size:
+        return False
+    return progress.tools_begun > 0 and (turn.leg == 0 or progress.context - progress.first_context >= size / 2)
+
+
+def deserves_another_try(turn: TurnRow, worker: WorkerRow, progress: Progress, outcome: Outcome) -> bool:
+    """Only ever when it is certain that the agent did nothing with the prompt."""
+    if turn.cancel or progress.began:
+        return False
+    if outcome.reason == "signed_out":
+        return not turn.retried  # Agents that renew one login at once can say so falsely.
+    if outcome.reason == "conversation_lost":
+        return worker.unproven and not (turn.retried or (progress.taken and not progress.ended))  # It was never saved.
+    was_on_its_way_out = not progress.cold or progress.asked_to_end
+    return was_on_its_way_out and not progress.taken and progress.exit_status is not None
+
+
+def next_phase(turn: TurnRow, outcome: Outcome, *, can_fall_back: bool, runs_commands: bool) -> Phase | None:
+    """None if the turn is over."""
+    by_request = turn.origin == "roll_over"
+    if outcome.reason == "quota_exhausted" and can_fall_back and not (turn.cancel or by_request):
+        return "fall_back"
+    if turn.phase == "work":
+        if turn.wrapping_up and outcome.reason in (None, "empty_reply"):
+            return "work" if runs_commands else "note"
+        return None
+    if outcome.reason is None and not runs_commands:
+        return "roll_over"
+    return None if by_request or turn.cancel or outcome.reason in _FATAL else "work"

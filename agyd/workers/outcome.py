@@ -1,0 +1,85 @@
+"""The verdict on one leg of a turn, and what to do about each kind of failure. Pure."""
+
+from typing import NamedTuple
+
+from agyd.agents.dialogue import Failure
+from agyd.protocol.workers import Reason
+from agyd.workers.progress import Progress, believable
+
+_LONGEST_HOLD = 35 * 86_400
+
+
+class Outcome(NamedTuple):
+    reason: Reason | None  # None for success.
+    detail: str = ""
+    reply: str = ""
+    failure: Failure | None = None  # As the agent put it.
+
+
+def judge(progress: Progress, cancel: Reason | None = None) -> Outcome:
+    """`cancel` is why agyd asked the agent to end, if it did. The agent's wording for that is not relied on."""
+    agent, ended = progress.agent, progress.ended
+    remarks = "".join(piece for pieces in progress.responses.values() for piece in pieces)
+    answer = progress.last_response if progress.last_response.strip() or not ended else ended.answer
+    partial = (answer if answer.strip() else remarks).rstrip("\n")
+
+    if progress.replaced:
+        return Outcome("conversation_lost", f"{agent} no longer knows conversation {progress.conversation}")
+    if cancel and (ended is None or progress.asked_to_end or cancel in ("wrong_folder", "lost")):
+        return Outcome(cancel, "", partial)
+    if ended is None and progress.exit_status is None:
+        return Outcome("lost", "its keeper ended without a word, as in a reboot", partial)
+    failure = progress.dialogue.failure(progress.stderr)
+    if ended is None:
+        failure = failure or Failure("crashed", "\n".join(list(progress.stderr)[-3:]))
+        words = f"{agent} exited with status {progress.exit_status} and no result. {failure.words}"
+        failure = failure._replace(words=words.strip())
+    if failure:
+        never_started = not progress.ready and failure.reason in ("crashed", "agy_error")
+        return Outcome("start_failed" if never_started else failure.reason, failure.words, partial, failure)
+    if not (progress.ready or progress.began):
+        return Outcome("start_failed", f"{agent} gave a result without having started")
+    if not answer.strip():
+        return Outcome("empty_reply", f"{agent} reported success but gave no answer", partial)
+    return Outcome(None, "", partial)
+
+
+def tokens_used(progress: Progress, total_before: int | None) -> tuple[int, int | None]:
+    """This leg's tokens, and the agent's running total after it. A failed turn may report a total of zero."""
+    ended = progress.ended
+    counted = max(progress.tokens, believable(ended.tokens) if ended else 0)
+    total = believable(ended.total) if ended else 0
+    if total_before is None:
+        return counted, total or None
+    used = max(total - total_before, counted)
+    return used, total or total_before + used
+
+
+def reset_time(failure: Failure, now: float) -> float | None:
+    """None if the agent named no time, or an absurd one. Then only a person lifts the hold."""
+    until = failure.reset_at if failure.reset_in is None else now + failure.reset_in
+    return until if until is not None and until <= now + _LONGEST_HOLD else None
+
+
+_NEXT_STEPS: dict[Reason, str] = {
+    "agy_error": "See `agyctl read-turn {name}`, then prompt again.",
+    "blocked": "Allow the tool in {agent}'s settings, or launch without --ask-permissions.",
+    "budget_exceeded": "Raise the budget with `agyctl budget {name} TOKENS`, then prompt again.",
+    "cancelled": "Send it again if it is still wanted.",
+    "conversation_lost": "Check the id and HOME, or start afresh: `agyctl stop {name}`, then launch it again.",
+    "crashed": "Check the files with `agyctl read-turn {name}`, then prompt again.",
+    "empty_reply": "See what it did with `agyctl read-turn {name}`, then ask for a summary.",
+    "interrupted": "Prompt again to go on in the same conversation.",
+    "lost": "It was not run again. Check the files and `agyctl read-turn {name}`, then prompt again.",
+    "quota_exhausted": "It was not run again. `agyctl quota` shows whether queued turns wait for the reset.",
+    "rate_limited": "{agent} has already retried. Prompt again in a few minutes.",
+    "signed_out": "Run `{agent}` in a terminal to sign in, then prompt again.",
+    "start_failed": "Check that `{agent}` starts in the worker's folder with the same options, then prompt again.",
+    "stopped": "Adopt its conversation with `agyctl launch {name} --conversation ID` to go on.",
+    "timeout": "Prompt again to go on, or launch with a longer --turn-timeout.",
+    "wrong_folder": "Look for its files there. `agyctl doctor --live` checks how {agent} chooses its folder.",
+}
+
+
+def next_step(reason: Reason, worker: str, agent: str) -> str:
+    return _NEXT_STEPS[reason].format(name=worker, agent=agent)

@@ -1,0 +1,77 @@
+"""Clearing up after a worker. Only what agyd wrote is removed, and whoever stopped it is told of anything else."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import anyio.to_thread
+
+from agyd.agents.known import agent_named
+from agyd.agents.seam import Env
+from agyd.core import worktrees
+from agyd.core.git import Worktree
+from agyd.core.worktrees import Retired
+from agyd.protocol.workers import LeftWorktree
+from agyd.system import linux
+from agyd.text import one_line
+from agyd.workers import leftovers, run, turns
+from agyd.workers.process import run_prefix
+from agyd.workers.records import WorkerRow
+from agyd.workers.shop import Shop
+
+log = logging.getLogger(__name__)
+
+_FILES_NAMED = 5
+
+
+async def wind_up(shop: Shop, worker: WorkerRow, announce: Callable[[], None]) -> None:
+    env, worktree, retired = shop.env_of(worker.folder), worker.setup.worktree, None
+    await anyio.to_thread.run_sync(linux.end_all, lambda: leftovers.marked(run_prefix(worker)))
+    if worktree:
+        retired = await _retire(shop, worktree, worker.id, env, discard=worker.discard)
+    agents = {worker.agent, *worker.setup.agents}
+    kept = await anyio.to_thread.run_sync(clear_folder, Path(worker.folder), agents, env)
+    with shop.ledger.transaction():
+        shop.store.finish_stop(worker.id, "\n".join(filter(None, [retired.note if retired else "", kept])))
+        if worktree and retired and not retired.removed:
+            shop.store.note_worktree(worker.folder, worker.name, worktree, kept=True)
+        announce()
+    shop.environments.forget(worker.folder)
+    log.info("stopped %s", worker.name)
+
+
+async def _retire(shop: Shop, worktree: Worktree, worker: int | None, env: Env, *, discard: bool) -> Retired:
+    guests = turns.others_in(shop, worker, worktree.path)
+    return await anyio.to_thread.run_sync(functools.partial(worktrees.retire, worktree, guests, env, discard=discard))
+
+
+async def prune(shop: Shop, env: Env, *, discard: bool) -> list[LeftWorktree]:
+    found = []
+    for left in shop.store.loose_worktrees(kept=True):
+        retired = await _retire(shop, left.worktree, None, env, discard=discard)
+        if retired.removed:
+            shop.store.forget_worktree(left.folder)
+            with contextlib.suppress(OSError):
+                Path(left.folder).parent.rmdir()
+        found.append(LeftWorktree(left.worker, left.worktree.path, retired.removed, retired.note))
+    return found
+
+
+def clear_folder(folder: Path, agents: Iterable[str], env: Env) -> str:
+    """Returns a sentence on what it had to keep, if anything. The parent, which bears the name, goes if it is empty."""
+    for name in agents:
+        agent_named(name).clear_up(folder, env)
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            if path.suffix in run.SUFFIXES:
+                path.unlink()
+        folder.rmdir()
+    with contextlib.suppress(OSError):
+        folder.parent.rmdir()
+    if not folder.exists():
+        return ""
+    files = sorted(str(path) for path in folder.rglob("*") if not path.is_dir())
+    named = ", ".join(one_line(name, 300) for name in files[:_FILES_NAMED]) + ", and more" * (len(files) > _FILES_NAMED)
+    return f"Kept files that agyd did not write, and that may be this worker's work: {named or folder}"
