@@ -3,19 +3,19 @@
 import hashlib
 import os
 import re
-import shlex
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
+from typing import Self
 
 import msgspec
 
-from agyd.protocol.errors import BadInput, Conflict
 from agyd.system import programs
-from agyd.text import one_line, plural
 
 MAX_CHANGED_FILES = 1000
+PATIENCE = 600  # Seconds for one command that may read or write a whole checkout.
 # Past these, a file that was already modified is compared by its size and time, not its content.
 _HASH_FILES, _HASH_BYTES = 500, 4 * 1024 * 1024
 # What git exports to a hook or an alias to tie it to one repository, and what changes the meaning of a path.
@@ -39,6 +39,7 @@ class Worktree(msgspec.Struct, frozen=True):
     path: str
     branch: str
     base: str | None = None  # The commit that it started from.
+    git_dir: str | None = None  # The repository's own. It outlasts `repository`, if that is a worktree too.
 
 
 def without_redirection(env: Mapping[str, str]) -> dict[str, str]:
@@ -51,6 +52,50 @@ def run(
 ) -> CompletedProcess[str]:
     argv = ["git", "--no-optional-locks", *arguments]
     return programs.run_blocking(argv, without_redirection(env), timeout, folder, umask, input)
+
+
+class Failed(Exception):
+    """git gave no answer that can be relied on."""
+
+
+@dataclass(frozen=True)
+class Git:
+    """git in one folder, for a series of commands in which a failure must not pass for an empty answer."""
+
+    folder: str
+    env: Mapping[str, str]
+    options: tuple[str, ...] = ()
+    umask: int = -1
+
+    @classmethod
+    def inside(cls, git_dir: Path, env: Mapping[str, str]) -> Self:
+        """For history alone. It works even if the checkout that belongs to `git_dir` is gone."""
+        return cls(str(git_dir), env, ("--git-dir=.", "--work-tree=."))
+
+    def __call__(self, *arguments: str, input: str = "") -> str:
+        done = run(self.folder, self.env, *self.options, *arguments, timeout=PATIENCE, umask=self.umask, input=input)
+        if done.returncode:
+            raise Failed(done.stderr.strip() or f"git exited with status {done.returncode}")
+        return done.stdout.removesuffix("\n")
+
+    def maybe(self, *arguments: str) -> str | None:
+        """For a question to which git says no by failing."""
+        try:
+            return self(*arguments)
+        except Failed:
+            return None
+
+    def commit(self, name: str) -> str | None:
+        return self.maybe("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+    def commits(self, tips: Iterable[str], without: Iterable[str], *options: str) -> list[str]:
+        """Those that lead up to any of `tips` and to none of `without`."""
+        lines = [*tips, *(f"^{each}" for each in without)]
+        return self("rev-list", *options, "--stdin", "--", input="".join(f"{line}\n" for line in lines)).split()
+
+    def submodules(self) -> list[str]:
+        entries = self("ls-files", "--stage", "-z").split("\0")
+        return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
 
 
 def current_branch(path: str, env: Mapping[str, str]) -> str | None:
@@ -109,51 +154,3 @@ def changed_since(before: Snapshot, env: Mapping[str, str]) -> list[str] | None:
         if _fingerprint(Path(before.root, path), fingerprint.startswith("#"), env) != fingerprint:
             changed.add(path)
     return sorted(changed)[:MAX_CHANGED_FILES]
-
-
-def add_worktree(folder: str, path: Path, branch: str, env: Mapping[str, str], umask: int) -> Worktree:
-    root = root_of(folder)
-    if root is None:
-        raise BadInput(f"{folder} is not in a git repository. Run `git init` there, or leave out --worktree.")
-    if (head := run(root, env, "rev-parse", "--verify", "HEAD")).returncode:
-        raise BadInput(f"{root} has no commit to branch from ({one_line(head.stderr)}). Commit something first.")
-    if run(root, env, "rev-parse", "--verify", "--quiet", f"refs/heads/{branch}").returncode == 0:
-        raise Conflict(f"the branch {branch} exists in {root}. Merge and delete it, or choose another name.")
-    added = run(root, env, "worktree", "add", "--quiet", "-b", branch, str(path), timeout=600, umask=umask)
-    worktree = Worktree(root, str(path), branch)
-    if added.returncode:
-        discard_new_worktree(worktree, env)
-        raise BadInput(
-            f"git could not add a worktree: {one_line(added.stderr)}. Correct that, or leave out --worktree."
-        )
-    return worktree
-
-
-def discard_new_worktree(worktree: Worktree, env: Mapping[str, str]) -> None:
-    """Only for one in which no worker has run."""
-    run(worktree.repository, env, "worktree", "remove", "--force", worktree.path)
-    run(worktree.repository, env, "branch", "--delete", worktree.branch)
-
-
-def retire_worktree(worktree: Worktree, guests: Sequence[str], env: Mapping[str, str]) -> str:
-    """Remove it only if that loses nothing and no other worker is a guest in it, and say what became of it."""
-    repository, path, branch = worktree.repository, worktree.path, worktree.branch
-    if not os.path.isdir(path):
-        return f"Its worktree is gone; the branch {branch} was left as it is."
-    status = run(path, env, "status", "--porcelain", "--untracked-files=normal", "--ignored")
-    head = run(path, env, "rev-parse", "HEAD").stdout.strip()
-    unmerged = run(repository, env, "rev-list", "--count", head, branch, "--not", "HEAD", "--")
-    entries = status.stdout.splitlines()
-    ignored = sum(entry.startswith("!!") for entry in entries)
-    counts = {
-        "uncommitted change": len(entries) - ignored,
-        "unmerged commit": int(unmerged.stdout or 0),
-        "ignored path": ignored,
-    }
-    found = [plural(count, what) for what, count in counts.items() if count]
-    work = ", ".join(found + [f"{guest} works there" for guest in guests])
-    if work or status.returncode or unmerged.returncode or run(repository, env, "worktree", "remove", path).returncode:
-        remove = shlex.join(["git", "-C", repository, "worktree", "remove", path])
-        return f"Kept its work ({work or 'state unknown'}) in {path}, on branch {branch}. When done: {remove}"
-    run(repository, env, "branch", "--delete", branch)
-    return f"Removed its worktree and the branch {branch}, which held nothing new."

@@ -1,41 +1,76 @@
-"""Running a short-lived program for its output, off the daemon's loop."""
+"""Running a short-lived program for its output, off the daemon's loop.
+
+Output goes to files, not pipes. A child that the program leaves in the background inherits them: with a pipe we would
+have to wait for that child, or else kill it at its next write.
+"""
 
 import contextlib
+import fcntl
 import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from typing import IO, Any
 
 import anyio.to_thread
 
+from agyd.system import linux
+
+_GRACE = 0.5  # For a program that has overrun to remove its lock files.
+
 
 def run_blocking(
-    argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str = "/", umask: int = -1, input: str = ""
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    timeout: float,
+    cwd: str = "/",
+    umask: int = -1,
+    input: str = "",
+    log: IO[bytes] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """A program that cannot start, or that overruns, comes back as a failure with the cause in stderr."""
-    try:
-        child = subprocess.Popen(
-            argv,
-            cwd=cwd,
-            env=env,
-            umask=umask,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="backslashreplace",
-            start_new_session=True,
-        )
-    except OSError as error:
-        return subprocess.CompletedProcess(argv, 127, "", f"{error.filename or argv[0]}: {error.strerror}")
-    with child:
+    """A program that cannot start, or that overruns, comes back as a failure with the cause in stderr.
+
+    With `log`, all that the program prints goes there instead.
+    """
+    with linux.memory_file() as given, linux.memory_file() as out, linux.memory_file() as err:
+        given.buffer.write(os.fsencode(input))
+        given.seek(0)
         try:
-            out, err = child.communicate(input, timeout=timeout)
-        except subprocess.TimeoutExpired:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            return subprocess.CompletedProcess(argv, 124, "", f"no answer within {timeout:g} s")
-    return subprocess.CompletedProcess(argv, child.returncode, out, err)
+            child = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env=env,
+                umask=umask,
+                stdin=given,
+                stdout=_appending(log or out),
+                stderr=_appending(log or err),
+                start_new_session=True,
+            )
+        except OSError as error:
+            return subprocess.CompletedProcess(argv, 127, "", f"{error.filename or argv[0]}: {error.strerror}")
+        except ValueError as error:  # A NUL in an argument.
+            return subprocess.CompletedProcess(argv, 127, "", f"{argv[0]}: {error}")
+        if linux.wait_for_exit(child.pid, timeout):
+            return subprocess.CompletedProcess(argv, child.wait(), written(out), written(err))
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, ending)
+            linux.wait_for_exit(child.pid, _GRACE)
+        child.poll()
+        return subprocess.CompletedProcess(argv, 124, "", f"no answer within {timeout:g} s")
+
+
+def _appending(file: IO[Any]) -> IO[Any]:
+    """So that processes which share the file do not write over each other."""
+    fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+    return file
+
+
+def written(file: IO[Any], last: int | None = None) -> str:
+    """What is in the file now, or its last so many bytes."""
+    size = os.fstat(file.fileno()).st_size
+    count = min(size, last or size)
+    return os.pread(file.fileno(), count, size - count).decode(errors="backslashreplace")
 
 
 async def run(
