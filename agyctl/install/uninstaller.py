@@ -88,8 +88,8 @@ def _check_unused(places: Places, workers: str) -> None:
 
 def _own_state(places: Places) -> list[Path]:
     """By exact name: a copy that someone has made beside them is not ours."""
-    ledger = [Path(f"{places.ledger}{ending}") for ending in ("-wal", "-shm", "-journal", "")]
-    return [*ledger, places.log, Path(f"{places.log}.1"), places.lock, places.state / "start.lock"]
+    ledger = [Path(f"{places.ledger}{ending}") for ending in ("-wal", "-shm", "-journal", ".new", "")]
+    return [*ledger, places.log, Path(f"{places.log}.1"), places.lock, places.state / "start.lock", places.reserve]
 
 
 def _systemctl(env: Mapping[str, str], *arguments: str) -> Iterator[Line]:
