@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from agyd.testing.scratch import scratch
+from tests.agents.rig import rigged
 from tests.harness import World
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -25,3 +26,9 @@ def world():
         place.end_everything()
         log = world.places.log.read_text() if world.places.log.exists() else ""
     assert "Traceback" not in log, log
+
+
+@pytest.fixture
+def rig(world):
+    with rigged(world) as rig:
+        yield rig

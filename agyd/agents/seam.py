@@ -90,6 +90,16 @@ class Agent(abc.ABC):
         return Reading(0, 0, position)
 
 
+def find_program(agent: str, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
+    """The command that the settings give, or else the program of the agent's name."""
+    wanted, *arguments = configured or [agent]
+    if found := locate(wanted, env, cwd):
+        return [found, *arguments]
+    raise BadInput(
+        f"cannot find the program {wanted!r}. Install it, or give its `command` under [agents.{agent}] in config.toml."
+    )
+
+
 def locate(wanted: str, env: Env, cwd: str, also_in: Sequence[str] = ()) -> str | None:
     """A program's absolute path, as the caller's shell would find it."""
     path = os.pathsep.join(os.path.join(cwd, folder) for folder in (*os.get_exec_path(env), *also_in))

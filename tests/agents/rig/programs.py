@@ -1,0 +1,117 @@
+"""The real programs: installing them for the tests, and pointing each at the scripted model.
+
+They are taken from the virtual environment, never from PATH, so a copy that somebody is signed in to is never started.
+"""
+
+import functools
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(sys.prefix, "agents")
+_FROM_PYPI = ["claude-agent-sdk==0.2.205", "openai-codex-cli-bin==0.169.0"]
+_FROM_NPM = "@google/gemini-cli@0.72.0"
+PROGRAMS = {
+    "claude": FOLDER / "py/claude_agent_sdk/_bundled/claude",
+    "codex": FOLDER / "py/codex_cli_bin/bin/codex",
+    "gemini": FOLDER / "npm/node_modules/.bin/gemini",
+}
+_KEY = "dummy-key"
+_UNSHARE = ["unshare", "--mount", *(["--map-current-user", "--keep-caps"] if os.getuid() else [])]
+
+
+def install():
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade", "--target", FOLDER / "py"]
+    subprocess.run([*pip, *_FROM_PYPI], check=True)
+    subprocess.run(
+        ["npm", "install", "--silent", "--ignore-scripts", "--prefix", FOLDER / "npm", _FROM_NPM], check=True
+    )
+
+
+def set_up(name, world, url):
+    """Put the program on the world's PATH, with a dummy key and the world's home. Skips the test if it cannot be."""
+    if not PROGRAMS[name].exists():
+        pytest.skip(f"{name} is not installed: run `.venv/bin/python -m tests.agents.rig`")
+    script = f'exec {shlex.quote(str(PROGRAMS[name]))} "$@"'
+    if name == "claude":
+        script = _with_private_tmp(script, world.root)
+    _write(world.root / "bin" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
+    world.env |= {"claude": _claude, "codex": _codex, "gemini": _gemini}[name](world.home, url)
+
+
+def _with_private_tmp(script, root):
+    """Claude Code keeps sockets in /tmp, where it would meet the user's own sessions."""
+    if not _can_mount():
+        pytest.skip("Claude Code needs a /tmp of its own, and `unshare --mount` is not allowed here")
+    private = root / "private-tmp"
+    private.mkdir()
+    needed = {root, Path(__file__).parents[3], Path(sys.prefix), Path(sys.base_prefix), FOLDER.resolve()}
+    steps = []
+    for folder in sorted(each for each in needed if each.is_relative_to("/tmp")):
+        (inside := private / folder.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
+        steps.append(shlex.join(["mount", "--bind", str(folder), str(inside)]))
+    steps += [shlex.join(["mount", "--rbind", str(private), "/tmp"]), 'cd "$PWD"', script]
+    return f'exec {shlex.join([*_UNSHARE, "sh", "-ec", "; ".join(steps), "claude"])} "$@"'
+
+
+@functools.cache
+def _can_mount():
+    attempt = shlex.join([*_UNSHARE, "mount", "-t", "tmpfs", "tmpfs", "/tmp"])
+    return subprocess.run(attempt, shell=True, capture_output=True).returncode == 0
+
+
+def _write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def _claude(home, url):
+    return {
+        "ANTHROPIC_BASE_URL": url,
+        "CLAUDE_CODE_OAUTH_TOKEN": _KEY,  # Only a subscriber is told when a quota resets.
+        "CLAUDE_CODE_MAX_RETRIES": "1",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+
+
+def _codex(home, url):
+    config = f"""\
+model = "scripted"
+model_provider = "scripted"
+check_for_update_on_startup = false
+
+[features]
+plugins = false
+
+[model_providers.scripted]
+name = "Scripted"
+base_url = "{url}/v1"
+wire_api = "responses"
+env_key = "SCRIPTED_API_KEY"
+request_max_retries = 0
+stream_max_retries = 1
+"""
+    _write(home / ".codex/config.toml", config)
+    return {"CODEX_HOME": str(home / ".codex"), "SCRIPTED_API_KEY": _KEY}
+
+
+def _gemini(home, url):
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 2},
+        "privacy": {"usageStatisticsEnabled": False},
+    }
+    _write(home / ".gemini/settings.json", json.dumps(settings))
+    return {
+        "GOOGLE_GEMINI_BASE_URL": url,
+        "GEMINI_API_KEY": _KEY,
+        "GEMINI_MODEL": "gemini-2.5-pro",  # The default asks a second model which one to use.
+        "GEMINI_CLI_TRUST_WORKSPACE": "true",
+        "GEMINI_CLI_NO_RELAUNCH": "true",
+    }
