@@ -68,6 +68,10 @@ def pss_megabytes(pids):
     return sum(int(text.split("\nPss:")[1].split()[0]) for text in rollups) / 1024
 
 
+def peak_megabytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("\nVmHWM:")[1].split()[0]) / 1024
+
+
 def cpu_seconds(pids):
     threads = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
@@ -94,6 +98,10 @@ def report(measure, figures, ratio, *, at_most=None, at_least=None):
         met = ratio <= at_most if at_least is None else ratio >= at_least
         verdict = f"{'met' if met else 'MISSED'}: {f'≤ {at_most:.3g}' if at_least is None else f'≥ {at_least:.3g}'}"
     print(f"| {measure} | {figures} | {ratio:.3g} | {verdict} |", flush=True)
+
+
+def compare(measure, times, ours, theirs, **target):
+    report(measure, f"{ms(times[ours])} against {ms(times[theirs])}", times[ours] / times[theirs], **target)
 
 
 def main(parts):

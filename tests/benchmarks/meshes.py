@@ -60,8 +60,8 @@ class Agyd(Mesh):
     def send(self, sender, to, text):
         return ["agyctl", "send", to, text, "--sender", sender]
 
-    def with_history(self, count):
-        """Copies of one real message, all read, and all to the session that waits."""
+    def with_history(self, count, read=True):
+        """Copies of one real message, all to the session that waits."""
         self.wake()
         self.world.ctl("daemon", "stop")
         with contextlib.closing(sqlite3.connect(self.world.places.ledger)) as ledger, ledger:
@@ -71,7 +71,8 @@ class Agyd(Mesh):
                 f"{numbers} INSERT INTO messages (id, {columns}) SELECT i, {columns} FROM n, messages WHERE id = 1"
             )
             ledger.execute(
-                f"{numbers} INSERT INTO deliveries (message, recipient, door) SELECT i, 'bob', 'wait' FROM n"
+                f"{numbers} INSERT INTO deliveries (message, recipient, door) SELECT i, 'bob', ? FROM n",
+                ["wait" if read else None],
             )
             ledger.execute(
                 f"{numbers} INSERT INTO calls SELECT CAST(printf('%016d', i) AS BLOB), ?, x'01' FROM n", [time.time()]

@@ -13,11 +13,11 @@ from pathlib import Path
 from agyctl import Client
 from agyd.agents.agy.plugin import hook_command
 from tests.benchmarks.measuring import (
+    compare,
     cpu_seconds,
     interleaved,
     main,
     medians,
-    ms,
     p99,
     pss_megabytes,
     report,
@@ -31,10 +31,6 @@ PAIR = ("alice", "bob")
 PYTHON = [sys.executable, "-c", "pass"]
 BARE_AGY = [sys.executable, "-I", "-S", str(Path(__file__).with_name("bare_agy.py"))]
 SENDERS = [f"sender{letter}" for letter in "abcdefgh"]
-
-
-def compare(measure, times, ours, theirs, **target):
-    report(measure, f"{ms(times[ours])} against {ms(times[theirs])}", times[ours] / times[theirs], **target)
 
 
 def wake():

@@ -116,7 +116,7 @@ class Chaos:
         """Whatever a command has printed has been handed over, even if it was then killed."""
         done = self.world.ctl(*argv, "--timeout", 0.2, "--json", code=None)
         self.received += LABEL.findall(done.stdout)
-        return bool(done.stdout)
+        return done.returncode == 0
 
     def hook(self):
         payload = json.dumps(self.world.payload("hooked"))
