@@ -25,7 +25,14 @@ def say(index, state):
 def flood(megabytes):
     for step in range(megabytes * 100):
         tool = {"parameters": {"CommandLine": "make"}, "output": "a line of a build's output\n" * 370}
-        emit("step_update", step_index=1000 + step, state="DONE", step_type="tool", tool_name="run_command", tool_info=tool)
+        emit(
+            "step_update",
+            step_index=1000 + step,
+            state="DONE",
+            step_type="tool",
+            tool_name="run_command",
+            tool_info=tool,
+        )
 
 
 if "--version" in sys.argv:

@@ -129,9 +129,16 @@ def governor():
         agyd = world.client()
         agyd.call(Explain("A=x; echo $A$A"))
         peak = peak_megabytes(world.daemon_pid)
-        times = medians(5, **{name: functools.partial(seconds, agyd.call, Explain(text)) for name, text in COMMANDS.items()})
+        times = medians(
+            5, **{name: functools.partial(seconds, agyd.call, Explain(text)) for name, text in COMMANDS.items()}
+        )
         grew, worst = peak_megabytes(world.daemon_pid) - peak, max(times, key=times.get)
-    report(f"The worst of {len(COMMANDS)} commands made to cost the governor most: seconds", worst, times[worst], at_most=0.5)
+    report(
+        f"The worst of {len(COMMANDS)} commands made to cost the governor most: seconds",
+        worst,
+        times[worst],
+        at_most=0.5,
+    )
     report("The same: MB added to the daemon's peak", "over all of them", grew, at_most=60)
 
 
