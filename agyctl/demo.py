@@ -30,7 +30,12 @@ steps = ["run agyctl send reviewer 'Could you check greet.py?'", "say I have ask
 
 [[rule]]
 when = "from author"
-steps = ["read greet.py", "run sleep 120", "run agyctl send author 'Looks right to me.'", "say Reviewed."]
+steps = [
+    "read greet.py",
+    'tool run_command {"CommandLine": "sleep 0.5; python3 greet.py", "WaitMsBeforeAsync": 100}',
+    "run agyctl send author 'Looks right to me.'",
+    "say Reviewed.",
+]
 """
 
 
@@ -49,7 +54,7 @@ def tour(*, real: bool) -> None:
         _agyctl(place.env, place, "converse", "author", _ASK, str(_PATIENCE))
         _await_review(place)
         _agyctl(place.env, place, "logs")
-        _say("The governor saw every tool call" + ("." if real else ", and refused the reviewer's two-minute sleep."))
+        _say("The governor saw every tool call" + ("." if real else ", and spared the reviewer a model request."))
         _agyctl(place.env, place, "governor", "report")
         _agyctl(place.env, place, "status")
         _say("A person can take a conversation over.")

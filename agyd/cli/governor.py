@@ -21,7 +21,7 @@ def report(
     last: Annotated[int, typer.Option(metavar="N", min=0, help="How many recent decisions to show.")] = 5,
     json: Json = False,
 ) -> Plan:
-    """Show what was passed, rewritten, held and denied."""
+    """Show what was passed, rewritten, held and denied, and an estimate of the net saving."""
     return Plan(wire.ReportGovernor(target, last), _show_report, json)
 
 
@@ -50,23 +50,33 @@ def rules_of(each: wire.Tally | wire.Decision | wire.Explanation) -> str:
     return ", ".join([*each.rules, *(f"{rule} (observed)" for rule in each.observed)]) or "none"
 
 
+def decision_of(each: wire.Tally | wire.Decision | wire.Explanation) -> str:
+    return f"{each.decision} (would {each.would})" if each.would else each.decision
+
+
+def _saves(size: int, saved: str, cost: str) -> str:
+    return f"{saved if size >= 0 else cost} about {abs(size):,} bytes"
+
+
 def _show_report(report: wire.GovernorReport, screen: Screen) -> Shown:
-    parts = [
+    summary = (
         f"{report.passed:,} passed, {report.rewritten:,} rewritten, "
         f"{report.held:,} held (for {duration(report.held_seconds)}), {report.denied:,} denied\n"
-        f"Estimated: {report.saved_bytes:,} bytes of tool results saved, each of which every later request "
-        f"would have sent again.\nDenials cost {plural(report.denied, 'model request')}, "
-        f"about {report.denial_bytes:,} bytes."
-    ]
+        f"{_saves(report.net_bytes, 'Saved', 'Cost')}, net: "
+        f"{plural(report.spared_requests, 'model request')} spared and {report.caused_requests:,} caused."
+    )
     tallies = [each for each in report.tallies if each.rules or each.observed]
-    if rows := [(rules_of(each), each.decision, f"{each.calls:,}", f"{each.saved_bytes:,}") for each in tallies]:
-        parts.append(table(("RULE", "DECISION", "CALLS", "BYTES SAVED"), rows, screen))
+    if any(each.observed for each in tallies):
+        summary += f"\nThe rules that only observe would have {_saves(report.would_net_bytes, 'saved', 'cost')}."
+    parts = [summary]
+    if rows := [(rules_of(each), decision_of(each), f"{each.calls:,}", _net(each)) for each in tallies]:
+        parts.append(table(("RULE", "DECISION", "CALLS", "NET BYTES SAVED"), rows, screen))
     if recent := [
         (
             time.strftime("%H:%M:%S", time.localtime(each.at)),
             each.session,
             each.tool,
-            each.decision,
+            decision_of(each),
             one_line(each.reason, 100),
         )
         for each in report.recent
@@ -75,9 +85,13 @@ def _show_report(report: wire.GovernorReport, screen: Screen) -> Shown:
     return Shown("\n\n".join(parts))
 
 
+def _net(tally: wire.Tally) -> str:
+    return f"{tally.net_bytes:,}" + (f" (would {tally.would_net_bytes:,})" if tally.would else "")
+
+
 def _show_explanation(reply: wire.Explanation, screen: Screen) -> Shown:
     facts = {
-        "decision": reply.decision,
+        "decision": decision_of(reply),
         "rule": rules_of(reply),
         "profile": reply.profile,
         "changes": json_line(reply.changes) if reply.changes else "",

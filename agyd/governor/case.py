@@ -8,7 +8,7 @@ from agyd.governor.profiles import PROFILES, Policy
 from agyd.governor.shell.effects import Changed, Shown
 from agyd.governor.state import State
 from agyd.governor.verdict import Decision, Hold, Session
-from agyd.protocol.policy import GovernorSettings
+from agyd.protocol.policy import GovernorSettings, Mode, RuleName
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,12 @@ class Case:
     def changed(self) -> list[Changed]:
         return [effect for effect in self.facts.effects(self.call) if isinstance(effect, Changed)]
 
+    def mode(self, rule: RuleName) -> Mode:
+        if not self.session.is_agy and rule != "benchmarks":  # The others answer agy's habits.
+            return "off"
+        is_on = rule not in self.policy.opt_in or (rule == "rtk" and self.settings.rtk_interactive)
+        return self.settings.rules.get(rule, "on" if is_on else "off")
+
     def has_ended(self, task: str) -> bool:
         return self.state.knows_ended(task) or self.facts.task_has_ended(task)
 
@@ -46,4 +52,6 @@ class Finding:
     call: Call | None = None  # The call to make instead.
     hold: Hold | None = None
     strike: bool = False
-    saved_bytes: int = 0
+    saved_bytes: int = 0  # Of the call's result.
+    spared_requests: int = 0
+    cut: bool = False  # A part of a file was kept from the model.

@@ -18,8 +18,8 @@ _MOST_EFFECTS = 500
 class Facts:
     """Paths that come from here have their symbolic links resolved."""
 
-    def __init__(self, payload: Payload, session: Session) -> None:
-        self.files = Files()
+    def __init__(self, payload: Payload, session: Session, files: Files | None = None) -> None:
+        self.files = files or Files()
         self._payload = payload
         self._session = session
         self._readings: dict[tuple[str, str], tuple[Script | None, list[Effect]]] = {}
@@ -32,7 +32,11 @@ class Facts:
 
     @cached_property
     def workspaces(self) -> list[str]:
-        return [self.files.real(folder) for folder in tools.workspaces(self._payload)]
+        return list(dict.fromkeys(map(self.files.real, self.workspaces_as_spelled)))
+
+    @property
+    def workspaces_as_spelled(self) -> tuple[str, ...]:
+        return tools.workspaces(self._payload)
 
     def script(self, run: tools.Run) -> Script | None:
         return self._read(run)[0]
@@ -43,10 +47,10 @@ class Facts:
                 return self._read(call)[1]
             case tools.Read(path):
                 return [Shown(self.files.real(path))]
-            case tools.Search(path, _, globs):
+            case tools.Search(path, _, globs, names_only=False):
                 return [Shown(self.files.real(path), Descent.of_globs(globs))]
             case tools.Write(path):
-                return [Changed(self.files.real(path))]
+                return [Changed(path).resolved(self.files)]
         return []
 
     def internal(self, path: str) -> Internal | None:
@@ -83,7 +87,7 @@ class Facts:
             variables = brain.command_variables(self._payload)
             if self._session.home:
                 variables["HOME"] = self._session.home
-            script = read_script(run.command, run.cwd, variables, self.files)
+            script = read_script(run.command, self.files.real(run.cwd), variables, self.files)
             found = list(dict.fromkeys(effects(script, self.files)))[:_MOST_EFFECTS] if script else []
             self._readings[key] = script, [effect.resolved(self.files) for effect in found]
         return self._readings[key]

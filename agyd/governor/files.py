@@ -1,4 +1,4 @@
-"""What the rules may ask of the file system. Every answer is bounded, and none is an error."""
+"""What the rules may ask of the file system. Every answer is bounded, and a missing file is no error."""
 
 import os
 import stat
@@ -9,18 +9,26 @@ from itertools import islice
 import msgspec
 
 from agyd.agents.agy.reading import open_regular
+from agyd.governor.budget import Budget
 from agyd.governor.tables import word_set
 
 _ENTRY_BUDGET = 5000
 _BYTES_COUNTED = 32 << 20
 _CHUNK = 1 << 20
-_LONGEST_PATH = 4096
+LONGEST_PATH = 4096
+_DEEPEST_PATH = 200
 
 # Made by tools and not by the project's authors, so never searched and never protected.
 GENERATED = word_set(
     ".git .venv venv .tox .nox node_modules site-packages __pycache__ .pytest_cache .mypy_cache .ruff_cache "
     ".cache build dist target"
 )
+
+
+def real_path(path: str) -> str:
+    """`path` with its links resolved, unless no file can have such a name."""
+    is_possible = len(path) < LONGEST_PATH and path.count("/") < _DEEPEST_PATH and "\0" not in path
+    return os.path.realpath(path) if is_possible else path
 
 
 class Contents(msgspec.Struct, frozen=True):
@@ -33,19 +41,23 @@ class Contents(msgspec.Struct, frozen=True):
 
 
 class Files:
-    """The disk as one judgement sees it. Listings share a budget, after which folders look empty."""
+    """The disk as one judgement sees it. After so many entries have been listed, folders look empty."""
 
     def __init__(self) -> None:
+        self.budget = Budget()
         self._entries_left = _ENTRY_BUDGET
 
     def exists(self, path: str) -> bool:
+        self.budget.spend()
         return os.path.lexists(path)
 
     def is_folder(self, path: str) -> bool:
+        self.budget.spend()
         return os.path.isdir(path)
 
     def real(self, path: str) -> str:
-        return os.path.realpath(path) if len(path) < _LONGEST_PATH and "\0" not in path else path
+        self.budget.spend()
+        return real_path(path)
 
     def version(self, path: str) -> tuple[int, int, int] | None:
         """Something that changes when a regular file does."""
@@ -91,6 +103,7 @@ class Files:
         while folders:
             folder = folders.popleft()
             for name, is_folder in self.names(folder).items():
+                self.budget.spend()
                 yield (path := os.path.join(folder, name)), is_folder
                 if is_folder and name not in GENERATED:
                     folders.append(path)

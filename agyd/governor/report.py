@@ -18,11 +18,30 @@ from agyd.protocol.policy import Profile
 from agyd.text import one_line
 
 _FOR_TARGET = "(?1 IS NULL OR session = ?1 OR conversation = ?1)"
+# The bytes that a decision kept out of the history count again at each later request. Each call is followed by one.
+_SUMS = f"""
+    SELECT decision, rules, observed, would, count(*) AS calls, total(held_seconds) AS held_seconds,
+        sum(max(saved_bytes, 0)) AS saved_bytes,
+        sum(saved_bytes * later + spared_requests * request_bytes) AS net_bytes,
+        sum(would_save_bytes * later + would_spare_requests * request_bytes) AS would_net_bytes,
+        sum(max(spared_requests, 0)) AS spared_requests,
+        sum(max(-spared_requests, 0)) AS caused_requests,
+        sum(max(-spared_requests, 0) * request_bytes) AS caused_bytes
+    FROM (
+        SELECT *, row_number() OVER (PARTITION BY conversation ORDER BY id DESC) AS later
+        FROM decisions WHERE {_FOR_TARGET}
+    )
+    GROUP BY decision, rules, observed, would ORDER BY calls DESC
+"""
+_OVERVIEW_LOOKS_AT = 200
+_OVERVIEW_SHOWS = 5
 
 
-class _Sum(wire.Tally, frozen=True):
+class _Sum(wire.Tally, frozen=True, kw_only=True):
     held_seconds: float
-    denial_bytes: int
+    spared_requests: int
+    caused_requests: int
+    caused_bytes: int
 
 
 def session_in(env: Mapping[str, str], profile: Profile) -> Session:
@@ -35,11 +54,14 @@ def session_in(env: Mapping[str, str], profile: Profile) -> Session:
     )
 
 
-def recent_decisions(reader: Reader, count: int, target: str | None = None) -> list[wire.Decision]:
-    """Plain passes are left out."""
-    of_note = "(reason != '' OR observed != '[]')"
-    sql = f"SELECT * FROM decisions WHERE {of_note} AND {_FOR_TARGET} ORDER BY id DESC LIMIT ?2"
-    return reader.all(wire.Decision, sql, target, count)[::-1]
+def recent_decisions(reader: Reader, count: int) -> list[wire.Decision]:
+    """For an overview: a few of the latest holds and refusals, with the like ones of a session folded into one."""
+    sql = """
+        SELECT *, max(id), count(*) AS times
+        FROM (SELECT * FROM decisions WHERE decision IN ('hold', 'deny', 'ask') ORDER BY id DESC LIMIT ?)
+        GROUP BY session, decision, rules ORDER BY max(id) DESC LIMIT ?
+    """
+    return reader.all(wire.Decision, sql, _OVERVIEW_LOOKS_AT, min(count, _OVERVIEW_SHOWS))[::-1]
 
 
 class Reports:
@@ -59,12 +81,10 @@ class Reports:
 
     async def report(self, request: wire.ReportGovernor, call: Call) -> wire.GovernorReport:
         def read(reader: Reader) -> tuple[list[_Sum], list[wire.Decision]]:
-            sql = (
-                "SELECT decision, rules, observed, count(*) AS calls, sum(saved_bytes) AS saved_bytes,"
-                " sum(held_seconds) AS held_seconds, sum(denial_bytes) AS denial_bytes"
-                f" FROM decisions WHERE {_FOR_TARGET} GROUP BY decision, rules, observed ORDER BY calls DESC"
-            )
-            return reader.all(_Sum, sql, request.target), recent_decisions(reader, request.last, request.target)
+            of_note = "(reason != '' OR observed != '[]')"
+            sql = f"SELECT * FROM decisions WHERE {of_note} AND {_FOR_TARGET} ORDER BY id DESC LIMIT ?2"
+            recent = reader.all(wire.Decision, sql, request.target, request.last)
+            return reader.all(_Sum, _SUMS, request.target), recent[::-1]
 
         await self._conversations(request.target)
         sums, recent = await self._ledger.scan(read)
@@ -79,9 +99,13 @@ class Reports:
             denied=calls("deny", "ask"),
             held_seconds=sum(each.held_seconds for each in sums),
             saved_bytes=sum(each.saved_bytes for each in sums),
-            denial_bytes=sum(each.denial_bytes for each in sums),
+            denial_bytes=sum(each.caused_bytes for each in sums if each.decision in ("deny", "ask")),
             tallies=msgspec.convert(msgspec.to_builtins(sums), list[wire.Tally]),
             recent=recent,
+            net_bytes=sum(each.net_bytes for each in sums),
+            spared_requests=sum(each.spared_requests for each in sums),
+            caused_requests=sum(each.caused_requests for each in sums),
+            would_net_bytes=sum(each.would_net_bytes for each in sums),
         )
 
     async def explain(self, request: wire.Explain, call: Call) -> wire.Explanation:
@@ -100,8 +124,9 @@ class Reports:
             session.profile,
             [*verdict.rules],
             [*verdict.observed],
-            verdict.reason,
+            verdict.reason or (verdict.would.reason if verdict.would else ""),
             verdict.changes,
+            verdict.would.decision if verdict.would else "",
         )
 
     async def reset(self, request: wire.ResetGovernor, call: Call) -> wire.StrikesCleared:

@@ -1,7 +1,5 @@
 """The governor in the daemon: each conversation's state in the ledger, held polls, and the record."""
 
-import contextlib
-import os
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Hashable, Sequence
@@ -11,19 +9,21 @@ import anyio
 import anyio.to_thread
 import msgspec
 
-from agyd.agents.agy import brain
+from agyd.agents.agy import brain, tools
 from agyd.agents.agy.hooks import Payload
+from agyd.agents.agy.transcript.context import BYTES_PER_TOKEN, context_tokens
 from agyd.core.bells import Bells
 from agyd.core.folder_watch import ring_on_change
 from agyd.governor import state as states
 from agyd.governor.judge import judge
+from agyd.governor.rules import window
 from agyd.governor.state import State
-from agyd.governor.verdict import Hold, Session, Verdict
+from agyd.governor.verdict import Hold, Saving, Session, Verdict, Would
 from agyd.ledger import Ledger, as_json
 from agyd.protocol.policy import GovernorSettings
 
 HEARTBEAT = 0.5
-_REQUEST_FLOOR = 46_000  # Bytes of prompt and tool schemas in every request of the engine's.
+_WINDOWS_KEPT = 64
 
 
 class Release(NamedTuple):
@@ -33,6 +33,15 @@ class Release(NamedTuple):
     is_due: Callable[[], bool]
 
 
+class _Window(NamedTuple):
+    """A command whose window was raised, or would have been, and that has yet to end."""
+
+    decision: int
+    began: float
+    call: tools.Call
+    observed: bool
+
+
 class Governor:
     def __init__(self, ledger: Ledger, bells: Bells, settings: GovernorSettings) -> None:
         self.settings = settings
@@ -40,6 +49,7 @@ class Governor:
         self._bells = bells
         self._threads = anyio.CapacityLimiter(8)  # Its own, since a hook is waiting.
         self._locks = weakref.WeakValueDictionary[str, anyio.Lock]()
+        self._windows: dict[tuple[str, int | None], _Window] = {}
 
     def state_of(self, conversation: str) -> State:
         stored = self._ledger.value("SELECT state FROM polling WHERE conversation = ?", conversation)
@@ -67,10 +77,13 @@ class Governor:
             judge, payload, session, self.settings, state, time.time(), limiter=self._threads
         )
 
-    async def decide(self, payload: Payload, session: Session, name: str) -> tuple[Verdict, int]:
+    async def decide(self, payload: Payload, session: Session, name: str, tool: str) -> tuple[Verdict, int]:
         """The verdict, and its id in the record."""
         async with self._lock(payload.conversation_id):
             verdict, state = await self.consider(payload, session)
+            would = verdict.would or Would("pass", "", Saving())
+            is_priced = verdict.saving.requests or would.saving.requests
+            request_bytes = await _request_bytes(payload) if is_priced else 0
             with self._ledger.transaction():
                 self._save(payload.conversation_id, state)
                 id = self._ledger.insert(
@@ -78,16 +91,34 @@ class Governor:
                     at=time.time(),
                     conversation=payload.conversation_id,
                     session=name,
-                    tool=payload.tool_call.name[:100] if payload.tool_call else "",
+                    tool=tool[:100],
                     decision=verdict.decision,
                     rules=as_json(verdict.rules),
                     observed=as_json(verdict.observed),
-                    reason=verdict.reason,
-                    saved_bytes=verdict.saved_bytes,
-                    denial_bytes=_request_size(payload) if verdict.decision in ("deny", "ask") else 0,
+                    reason=verdict.reason or would.reason,
+                    request_bytes=request_bytes,
+                    saved_bytes=verdict.saving.bytes,
+                    spared_requests=verdict.saving.requests,
+                    would=would.decision if verdict.would else "",
+                    would_save_bytes=would.saving.bytes,
+                    would_spare_requests=would.saving.requests,
                 )
+        if "window" in (*verdict.rules, *verdict.observed):
+            self._windows[payload.conversation_id, payload.step_idx] = _Window(
+                id, time.monotonic(), tools.normalise(payload), "window" in verdict.observed
+            )
+            if len(self._windows) > _WINDOWS_KEPT:
+                del self._windows[next(iter(self._windows))]
         self._bells.ring()
         return verdict, id
+
+    async def after_tool(self, payload: Payload) -> None:
+        """PostToolUse. Only now is it known whether a raised window kept its command in the foreground."""
+        await self.update(payload.conversation_id, lambda state: states.after_tool(state, payload))
+        raised = self._windows.pop((payload.conversation_id, payload.step_idx), None)
+        if raised and window.spared_a_request(raised.call, time.monotonic() - raised.began):
+            spared = {"would_spare_requests" if raised.observed else "spared_requests": 1}
+            self._ledger.update("decisions", raised.decision, request_bytes=await _request_bytes(payload), **spared)
 
     async def hold(
         self,
@@ -113,7 +144,9 @@ class Governor:
                     await heartbeat()
                     news = await bell.wait(min(left, HEARTBEAT))
                 watching.cancel_scope.cancel()
-        self._ledger.update("decisions", decision, held_seconds=time.monotonic() - began)
+        held, size = time.monotonic() - began, await _request_bytes(payload)
+        spared = int(held / hold.pace)
+        self._ledger.update("decisions", decision, held_seconds=held, spared_requests=spared, request_bytes=size)
         if ended:
             await self.update(conversation, lambda state: states.after_task_end(state, hold.task))
         else:
@@ -122,8 +155,6 @@ class Governor:
             )
 
 
-def _request_size(payload: Payload) -> int:
+async def _request_bytes(payload: Payload) -> int:
     """Roughly what one more model request sends, which is the whole conversation again."""
-    with contextlib.suppress(OSError, ValueError):
-        return _REQUEST_FLOOR + os.stat(payload.transcript_path).st_size
-    return _REQUEST_FLOOR
+    return BYTES_PER_TOKEN * await anyio.to_thread.run_sync(context_tokens, payload.transcript_path)

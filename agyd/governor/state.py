@@ -12,6 +12,8 @@ from agyd.protocol.policy import Profile
 
 BACKOFF = (0, 30, 75, 188, 469, 600)  # Seconds to wait after so many permitted checks.
 _TASKS_KEPT = 64
+_LOOKS_KEPT = 16
+_CUTS_KEPT = 8
 
 
 class Curve(msgspec.Struct, frozen=True, array_like=True):
@@ -38,6 +40,9 @@ class State(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     last_read: str = ""  # A digest of the last call, if it was a read.
     same_reads: int = 0
     user_input: str = ""  # A digest.
+    looks: tuple[str, ...] = ()  # Digests of the looks at tasks since the agent last worked, stopped or was spoken to.
+    cut: tuple[str, ...] = ()  # Digests of the latest files that the agent was shown only a part of.
+    told_costly: bool = False
 
     def curve(self, task: str, policy: Policy) -> Curve:
         return self.shared if policy.shared_curve else self.curves.get(task, Curve())
@@ -56,7 +61,7 @@ def after_user_input(state: State, text: str | None, profile: Profile) -> State:
     if not text or (said := digest(text)) == state.user_input:
         return state
     strikes = 0 if PROFILES[profile].forgiving else state.strikes
-    return replace(state, user_input=said, strikes=strikes, last_read="", same_reads=0)
+    return replace(state, user_input=said, strikes=strikes, last_read="", same_reads=0, looks=())
 
 
 def after_tool(state: State, payload: Payload) -> State:
@@ -67,12 +72,12 @@ def after_tool(state: State, payload: Payload) -> State:
         case tools.SteerTask(task, kill=True):
             return after_task_end(state, task)
         case tools.SteerTask(task):  # To look for the answer to new input is not to poll.
-            return replace(state, curves=_without(state.curves, task))
+            return replace(state, curves=_without(state.curves, task), looks=())
     return state
 
 
 def after_stop(state: State, payload: Payload) -> State:
-    state = replace(state, last_read="", same_reads=0)
+    state = replace(state, last_read="", same_reads=0, looks=())
     if not payload.fully_idle:
         return state
     for task in state.curves:
@@ -96,9 +101,16 @@ def after_check(state: State, task: str, policy: Policy, now: float) -> State:
     )
 
 
+def after_look(state: State, look: str) -> State:
+    return replace(state, looks=_with(state.looks, look, _LOOKS_KEPT))
+
+
+def after_cut(state: State, path: str) -> State:
+    return replace(state, cut=_with(state.cut, digest(path), _CUTS_KEPT))
+
+
 def after_task_end(state: State, task: str) -> State:
-    ended = (*(other for other in state.ended if other != task), task)
-    return replace(state, curves=_without(state.curves, task), ended=ended[-_TASKS_KEPT:])
+    return replace(state, curves=_without(state.curves, task), ended=_with(state.ended, task, _TASKS_KEPT))
 
 
 def before_call(state: State, call: tools.Call, step: int | None, policy: Policy, now: float) -> State:
@@ -110,6 +122,10 @@ def before_call(state: State, call: tools.Call, step: int | None, policy: Policy
         ended = tuple(task for task in state.ended if task != tools.task_of_step(step))
         state = replace(state, ended=ended, idle_at_step=min(state.idle_at_step, step - 1))
     return replace(state, last_step=step)
+
+
+def _with(items: tuple[str, ...], newest: str, kept: int) -> tuple[str, ...]:
+    return (*(item for item in items if item != newest), newest)[-kept:]
 
 
 def _without(curves: dict[str, Curve], task: str) -> dict[str, Curve]:

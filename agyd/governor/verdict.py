@@ -13,6 +13,7 @@ Decision = Literal["pass", "rewrite", "hold", "deny", "ask"]
 class Session(msgspec.Struct, frozen=True, kw_only=True):
     """`path`, `home` and `config_home` are agy's own PATH, HOME and XDG_CONFIG_HOME."""
 
+    is_agy: bool = True
     worker: bool = False
     skips_permissions: bool = False
     profile: Profile = "balanced"
@@ -25,6 +26,25 @@ class Session(msgspec.Struct, frozen=True, kw_only=True):
 class Hold(msgspec.Struct, frozen=True):
     task: str
     until: float
+    pace: float  # Seconds between the model's looks at the task, were it not held.
+
+
+class Saving(msgspec.Struct, frozen=True):
+    """An estimate. What is negative is a cost."""
+
+    bytes: int = 0  # Kept out of the history, and so out of every later request.
+    requests: int = 0
+
+    def __add__(self, other: "Saving") -> "Saving":
+        return Saving(self.bytes + other.bytes, self.requests + other.requests)
+
+
+class Would(msgspec.Struct, frozen=True):
+    """What the rules that only observe would have done."""
+
+    decision: Decision
+    reason: str
+    saving: Saving
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -34,7 +54,9 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str = ""
     changes: dict[str, str | int] = {}  # A hold may have some too, for when it ends.
     hold: Hold | None = None
-    saved_bytes: int = 0  # An estimate, of the one tool result.
+    saving: Saving = Saving()
+    would: Would | None = None
+    edits: tuple[str, ...] = ()  # The files that the call changes, if it goes ahead.
     tell_launcher: bool = False  # A worker has no user to ask, so it was denied.
 
     def answer(self) -> bytes:

@@ -1,6 +1,7 @@
 """The `[governor]` table of the settings file."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -32,6 +33,15 @@ BENCHMARK_PATTERNS = (
 
 class GovernorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     profile: Profile = "balanced"
-    rules: dict[RuleName, Mode] = {}  # A rule that is not named is on.
+    rules: dict[RuleName, Mode] = {}  # A rule that is not named is as the profile has it.
     benchmark_patterns: tuple[str, ...] = BENCHMARK_PATTERNS  # As in .gitignore, in any letter case.
-    rtk_interactive: bool = False  # Rewrite for sessions that ask permission too, at the cost of prompts.
+    rtk_interactive: bool = False  # Use RTK, also in sessions that ask permission, at the cost of prompts.
+    context_notice: Annotated[int, msgspec.Meta(ge=0)] = 100_000  # Tokens; 0 for never.
+
+    def __post_init__(self) -> None:
+        for pattern in self.benchmark_patterns:
+            if re.search(r"\\|\{.*,.*\}", pattern):
+                raise ValueError(
+                    f"`benchmark_patterns` cannot use {pattern!r}: "
+                    "write / between folders, and a pattern for each choice in place of braces"
+                )

@@ -1,6 +1,8 @@
 """A tool call on its way: what the governor decides, and who hears of it."""
 
+import os
 import time
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -8,7 +10,6 @@ from msgspec.structs import replace
 from agyd.agents.agy import tools
 from agyd.agents.agy.hooks import Payload
 from agyd.core.calls import Caller
-from agyd.governor.files import Files
 from agyd.governor.report import session_in
 from agyd.governor.service import Governor, Release
 from agyd.governor.verdict import Session, Verdict
@@ -43,8 +44,8 @@ class Governing:
         self._collisions = Collisions(collision_window)
         self._told_launcher: dict[int, tuple[int | None, str]] = {}
 
-    def _session(self, worker: WorkerRow | None, caller: Caller) -> Session:
-        session = session_in(caller.env, (worker and worker.setup.profile) or self._governor.settings.profile)
+    def _session(self, worker: WorkerRow | None, env: Mapping[str, str]) -> Session:
+        session = session_in(env, (worker and worker.setup.profile) or self._governor.settings.profile)
         if worker is None:
             return session
         setup = worker.setup
@@ -53,19 +54,43 @@ class Governing:
         )
 
     async def before_tool(self, payload: Payload, speaker: Speaker, caller: Caller, shim: Shim) -> None:
-        session = self._session(speaker.worker, caller)
-        verdict, decision = await self._governor.decide(payload, session, speaker.name)
-        if speaker.worker and (verdict.rules or verdict.observed):
-            self._record(speaker.worker, payload, verdict)
+        session = self._session(speaker.worker, caller.env)
+        tool = payload.tool_call.name if payload.tool_call else ""
+        verdict, decision = await self._decide(payload, session, speaker, tool)
         if speaker.worker and verdict.hold:
             release = self._release(speaker.worker, gets_mail=speaker.peer is not None)
             await self._governor.hold(payload, session, verdict.hold, decision, release, shim.keep_waiting)
-        if verdict.decision != "deny" and speaker.name and isinstance(call := tools.normalise(payload), tools.Write):
-            self._note_edit(Files().real(call.path), speaker.name)
+        if speaker.peer and "reads" in verdict.rules and verdict.changes:  # agy does not say that a read was cut.
+            self._mesh.direct.tell(speaker.name, verdict.reason, wake=False)
         if output := verdict.answer():
             await shim.answer(output)
 
-    def _record(self, worker: WorkerRow, payload: Payload, verdict: Verdict) -> None:
+    async def before_write(self, worker: WorkerRow, path: str, tool: str = "write") -> str | None:
+        """For an agent other than agy: why it may not write this file, or None if it may."""
+        return await self._before_change(worker, tools.payload_for_write(path, worker.setup.cwd), tool)
+
+    async def before_command(self, worker: WorkerRow, command: str, cwd: str = "", tool: str = "command") -> str | None:
+        """For an agent other than agy: why it may not run this shell command, or None if it may."""
+        payload = tools.payload_for_command(command, os.path.join(worker.setup.cwd, cwd))
+        return await self._before_change(worker, payload, tool)
+
+    async def _before_change(self, worker: WorkerRow, payload: Payload, tool: str) -> str | None:
+        conversation, setup = worker.conversation or worker.name, worker.setup
+        payload = replace(payload, conversation_id=conversation, cwd=setup.cwd, workspace_paths=tuple(setup.add_dirs))
+        session = replace(self._session(worker, os.environ), is_agy=False)
+        verdict, _ = await self._decide(payload, session, Speaker(worker.name, worker, None), tool)
+        return verdict.reason if verdict.decision == "deny" else None
+
+    async def _decide(self, payload: Payload, session: Session, speaker: Speaker, tool: str) -> tuple[Verdict, int]:
+        verdict, decision = await self._governor.decide(payload, session, speaker.name, tool)
+        if speaker.worker and (verdict.reason or verdict.observed):
+            self._record(speaker.worker, payload.step_idx, tool, verdict)
+        if speaker.name and verdict.decision != "deny":
+            for path in verdict.edits:
+                self._note_edit(path, speaker.name)
+        return verdict, decision
+
+    def _record(self, worker: WorkerRow, step: int | None, tool: str, verdict: Verdict) -> None:
         """agy's transcript keeps the original arguments, so this is the only place where a rewrite shows."""
         turn = self._workers.records.running_turn(worker.id)
         facts = {"decision": verdict.decision, "rules": verdict.rules, "observed": verdict.observed}
@@ -73,8 +98,8 @@ class Governing:
             time.time(),
             "governor",
             turn=turn,
-            step=payload.step_idx,
-            tool=payload.tool_call.name if payload.tool_call else None,
+            step=step,
+            tool=tool,
             text=verdict.reason,
             extra={**facts, "changes": verdict.changes},
         )

@@ -48,7 +48,7 @@ class Hooks:
             case "PreToolUse" if payload.tool_call:
                 await self._governing.before_tool(payload, speaker, caller, shim)
             case "PostToolUse":
-                await self._governor.update(payload.conversation_id, lambda old: state.after_tool(old, payload))
+                await self._governor.after_tool(payload)
                 if interactive and not interactive.busy and payload.step_idx is not None:
                     self._reminders.task_ended(payload.conversation_id, tools.task_of_step(payload.step_idx))
             case "PreInvocation" if speaker.worker and self._workers.is_leaving_conversation(speaker.worker):

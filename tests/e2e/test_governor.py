@@ -10,7 +10,7 @@ import pytest
 from agyd.system.environment import RUN_MARKER
 from tests.e2e.governed import Agent, events, ledger, tool
 from tests.harness import captures
-from tests.unit.governor.cases import GENERATIONS, Place, load_cases, outcome
+from tests.unit.governor.cases import GENERATIONS, OPT_IN, Place, load_cases, outcome
 
 
 def need_rtk(world):
@@ -29,10 +29,10 @@ def test_each_labelled_case_gets_its_decision_under_both_generations_of_names(wo
     captures()
     if rtk:
         need_rtk(world)
-    world.configure(governor={"rtk_interactive": True})
+    world.configure(governor={"rtk_interactive": True, "rules": dict.fromkeys(OPT_IN, "on")})
     world.ctl("daemon", "start")
     found, expected = {}, {}
-    for case in load_cases():
+    for case in (case for case in load_cases() if case.profile == "balanced"):
         for generation in GENERATIONS:
             place = Place(world.root / case.id / generation, str(uuid.uuid4()))
             env = {"HOME": str(place.home), "PATH": world.env["PATH"] if rtk else os.defpath}
@@ -82,13 +82,14 @@ def test_a_profile_given_at_launch_overrides_the_settings_for_that_worker_alone(
     path = write_lines(world.project / "big.py", 3000)
     world.launch(default)
     world.launch(other, "--profile", other)
-    for name, seen in {"balanced": "Showing lines 1 to 150", "strict": "Read at most 150 at a time"}.items():
+    for name, seen in {"balanced": "Showing lines 1 to 800", "strict": "Read at most 150 at a time"}.items():
         world.ctl("converse", name, f"!read {path}")
         assert seen in events(world, name, "post_tool_use")[0]["text"]
 
 
 def test_rtk_is_for_workers_that_skip_permissions(world):
     need_rtk(world)
+    world.configure(governor={"rules": {"rtk": "on"}})
     world.make_repository()
     world.launch("free")
     world.launch("asking", "--ask-permissions")
@@ -119,13 +120,15 @@ def test_a_workers_subagent_is_governed_as_that_worker_but_is_no_peer(world):
     assert subagent.id not in world.out("list", "--json")
 
 
-def test_a_workers_decisions_show_in_its_events_and_its_turn(world):
+def test_a_workers_decisions_show_in_its_events_and_its_turn_and_the_model_is_told_of_a_cut(world):
+    world.configure(governor={"rules": {"reads": "on", "sleep": "on"}})
     path = write_lines(world.project / "big.py", 3000)
     world.launch("w")
     world.ctl("converse", "w", "\n".join([f"!read {path}", "!run sleep 60", tool("search_web", query="x")]))
     cut, denied = events(world, "w", "governor")
     assert (cut["tool"], cut["extra"]["changes"]) == ("read_file", {"StartLine": 1, "EndLine": 150})
     assert (denied["extra"]["decision"], denied["extra"]["rules"]) == ("deny", ["sleep"])
+    assert "big.py was cut to lines 1-150 of 3000" in str(world.agy_records("model_call")[1]["injected"])
     turn = world.out("read-turn", "w")
     marks = [
         "### read_file",
@@ -141,11 +144,14 @@ def test_a_rule_that_only_observes_is_reported_and_changes_nothing(world):
     world.configure(governor={"rules": {"sleep": "observe"}})
     world.ctl("daemon", "start")
     assert Agent(world).run("sleep 60") is None
-    assert "sleep (observed)" in world.out("governor", "report")
+    shown = world.out("governor", "report")
+    assert "sleep (observed)  pass (would deny)" in shown and "A long sleep" in shown
+    assert "Saved about 0 bytes" in shown and "would have cost about 46," in shown
 
 
 def test_explain_judges_by_the_ledger_and_leaves_it_as_it_was(world):
-    world.configure(mesh={"bridge": False})  # It writes to the ledger in the background.
+    # The bridge writes to the ledger in the background.
+    world.configure(governor={"rules": {"sleep": "on"}}, mesh={"bridge": False})
     world.ctl("daemon", "start")
     agent = Agent(world)
     agent.check()
@@ -168,19 +174,28 @@ def test_explain_judges_by_the_ledger_and_leaves_it_as_it_was(world):
         assert "not a PreToolUse payload" in world.refused("governor", "explain", broken)
 
 
-def test_the_report_adds_up_for_everyone_or_for_one(world):
+def test_the_report_is_net_of_what_the_governor_caused_for_everyone_or_for_one(world):
+    world.configure(governor={"rules": {"reads": "on", "sleep": "on"}})
     assert world.out("governor", "report").startswith("0 passed, 0 rewritten, 0 held")
     path = write_lines(world.project / "big.py", 3000)
-    one, other = Agent(world), Agent(world)
-    one.run("make")
+    one, other, patient = Agent(world), Agent(world), Agent(world)
     one.call("view_file", AbsolutePath=str(path))
+    one.run("make")
     other.run("sleep 60")
-    everyone, first = world.json("governor", "report"), world.json("governor", "report", one.id)
-    assert [everyone[key] for key in ("passed", "rewritten", "held", "denied")] == [1, 1, 0, 1]
-    assert everyone["saved_bytes"] == pytest.approx(path.stat().st_size * (800 - 150) / 3000, rel=0.01)
-    assert everyone["denial_bytes"] > first["denial_bytes"] == first["denied"] == 0
-    shown = world.out("governor", "report", "--last", 1)
-    assert "Denials cost 1 model request," in shown and "A long sleep" in shown and "Cut to lines" not in shown
+    for step, wait in ((2, 0), (4, 9999)):  # Only the first would have gone to the background.
+        for event in ("PreToolUse", "PostToolUse"):
+            call = {"name": "run_command", "args": {"CommandLine": "make", "WaitMsBeforeAsync": wait}}
+            patient.fire(event, toolCall=call, stepIdx=step)
+    everyone = world.json("governor", "report")
+    cut, denied, raised = (world.json("governor", "report", agent.id) for agent in (one, other, patient))
+    assert [everyone[key] for key in ("passed", "rewritten", "held", "denied")] == [1, 3, 0, 1]
+    assert cut["saved_bytes"] == pytest.approx(path.stat().st_size * (800 - 150) / 3000, rel=0.05)
+    assert cut["net_bytes"] == 2 * cut["saved_bytes"]
+    assert denied["net_bytes"] < -denied["denial_bytes"] == -46_000
+    assert (raised["spared_requests"], raised["net_bytes"]) == (1, 46_000 - 3 * 95)
+    assert everyone["net_bytes"] == cut["net_bytes"] + denied["net_bytes"] + raised["net_bytes"]
+    shown = world.out("governor", "report", "--last", 3)
+    assert "1 model request spared and 1 caused" in shown and "A long sleep" in shown and "cut to lines" not in shown
     assert "nobody" in world.refused("governor", "report", "nobody")
 
 

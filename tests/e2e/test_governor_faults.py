@@ -26,6 +26,7 @@ SILENCE = (0, "", "")
 
 @pytest.fixture
 def sleep(world):
+    world.configure(governor={"rules": {"sleep": "on"}})
     call = {"name": "run_command", "args": {"CommandLine": "sleep 60"}}
     return json.dumps(world.payload(toolCall=call))
 

@@ -49,6 +49,7 @@ def test_an_interrupt_during_a_held_poll_ends_the_task_and_leaves_a_usable_conve
 
 
 def test_denials_and_rewrites_take_effect(world, model):
+    world.configure(governor={"rules": {"reads": "on"}})
     big, cases = world.project / "big.py", world.project / "benchmarks/cases.json"
     big.write_text("".join(f"line {number}\n" for number in range(1, 3001)))
     cases.parent.mkdir()

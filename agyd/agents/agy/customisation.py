@@ -76,6 +76,7 @@ def matches(expression: str, text: str) -> bool:
     """Match one of the user's expressions, in linear time. One that is not valid matches nothing."""
     options = re2.Options()
     options.log_errors = False
+    options.max_mem = 1 << 18  # The library keeps the last 128 expressions.
     try:
         return re2.fullmatch(expression, text, options) is not None
     except re2.error:

@@ -11,6 +11,7 @@ from agyd.agents.agy.hooks import Payload, ToolCall
 LONGEST_WAIT_MS = 10_000  # agy clamps WaitMsBeforeAsync to this.
 READ_CAP_LINES = 800  # agy cuts a read at these by itself.
 READ_CAP_BYTES = 46_080
+REWRITE_NOTICE_BYTES = 95  # What agy adds to the result of a call that a hook changed.
 
 _TASK_NUMBER = re.compile(r"(?<![\w-])task-(\d{1,9})(?![\w-])", re.IGNORECASE)
 
@@ -42,6 +43,7 @@ class Search(msgspec.Struct, frozen=True):
     path: str
     query: str
     globs: tuple[str, ...] = ()
+    names_only: bool = False
 
 
 class Browse(msgspec.Struct, frozen=True):
@@ -107,7 +109,8 @@ class _Arguments:
         return bool(self._typed(key, bool))
 
     def path(self, *keys: str) -> str:
-        return os.path.normpath(os.path.join(self._folder, self.text(*keys).removeprefix("file://")))
+        path = os.path.join(self._folder, self.text(*keys).removeprefix("file://"))
+        return path if "/../" in f"{path}/" else os.path.normpath(path)  # Where `..` leads depends on links.
 
     def _typed(self, key: str, kind: type) -> Any:
         try:
@@ -149,7 +152,8 @@ def normalise(payload: Payload) -> Call:
         ) if args.text("Path", "TargetFile"):
             return Write(args.path("Path", "TargetFile"))
         case "grep_search" | "search_directory":
-            return Search(args.path("SearchPath"), args.text("Query"), args.texts("Includes"))
+            names_only = not args.flag("MatchPerLine")
+            return Search(args.path("SearchPath"), args.text("Query"), args.texts("Includes"), names_only)
         case "find_by_name" | "find_file":
             return Browse(args.path("SearchDirectory"), args.text("Pattern") or "*")
         case "list_dir" | "list_directory":
@@ -200,3 +204,7 @@ def payload_for_command(command: str, cwd: str) -> Payload:
     """What a hook would get if an agent in `cwd` ran this command and waited the full window for it."""
     call = ToolCall("run_command", {"CommandLine": command, "Cwd": cwd, "WaitMsBeforeAsync": 10_000})
     return Payload(conversation_id="explain", workspace_paths=(cwd,), cwd=cwd, tool_call=call)
+
+
+def payload_for_write(path: str, cwd: str) -> Payload:
+    return Payload(conversation_id="explain", cwd=cwd, tool_call=ToolCall("write_file", {"Path": path}))

@@ -8,18 +8,11 @@ from agyd.agents.agy import customisation, tools
 from agyd.governor.case import Case, Finding
 from agyd.governor.shell.command import UNKNOWN, Command, Script
 
-# Commands that mean the same after `rtk`, and the options known not to change that. Any other option may
-# ask for output that RTK drops, such as prints, coverage, a listing or a format meant for a program.
+# Commands whose results and failures survive `rtk`, and the options known not to change that. Even these lose
+# their warnings, which is why `balanced` does not use RTK unless it is asked to.
 _SAFE_OPTIONS = {
     "git status": r"-b|--branch|-u\w*|--untracked-files|--long",
-    "pytest": r"-[vqx]+|-[vqx]*[kmnW].*|--(verbose|quiet|exitfirst|maxfail|tb|lf|ff|last-failed|failed-first"
-    r"|ignore|deselect|no-header|timeout|strict-markers|disable-warnings)",
-    "cargo test": r"-[pqjF]|--(package|quiet|jobs|release|workspace|all|lib|bins?|tests?|doc|features|locked"
-    r"|offline|all-features|all-targets|no-default-features|no-fail-fast)",
-    "go test": r"-(run|count|race|short|timeout|tags|failfast|p|parallel)",
-    "ruff check": r"-q|--(quiet|fix|select|ignore|extend-select|exclude|config|no-cache)",
     "mypy": r"-[pm]|--(strict|ignore-missing-imports|config-file|python-version|check-untyped-defs)",
-    "tsc": r"-[pb]|--(noEmit|project|build|strict|skipLibCheck)",
 }
 
 

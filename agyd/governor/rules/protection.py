@@ -1,13 +1,16 @@
 """Files that an agent should leave alone: agy's own, and the benchmarks that it is measured by."""
 
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
+import os
+from collections.abc import Iterator
 
 from agyd.agents.agy import brain, tools
 from agyd.governor.case import Case, Finding
-from agyd.governor.files import GENERATED
+from agyd.governor.patterns import Patterns
+from agyd.governor.rules.reads import shown_bytes
 from agyd.governor.shell.effects import Changed, Shown
 from agyd.text import one_line
+
+_READING_BYTES = 12_000  # The most that `agyctl transcript read` shows in a raw transcript's place.
 
 
 def internal_state(case: Case) -> Finding | None:
@@ -18,14 +21,22 @@ def internal_state(case: Case) -> Finding | None:
                 f"That would change agy's own record of a conversation, in {brain.SYSTEM}. "
                 "Keep your files in the workspace, or beside that folder.",
             )
-    if any(_shows_transcript(case, shown) for shown in case.shown):
-        return Finding(
-            "deny",
-            "That would read a raw transcript, which is mostly JSON framing. Use the MCP tools "
-            "read_transcript and query_transcript, or run `agyctl transcript read`. "
-            f"Leave {brain.SYSTEM}/logs out of searches.",
-        )
-    return None
+    shown = next((shown for shown in case.shown if _shows_transcript(case, shown)), None)
+    if shown is None:
+        return None
+    # agy cuts a command's output shorter than a reading, so only its own reading tool can show more.
+    contents = case.facts.files.contents(shown.path) if isinstance(case.call, tools.Read) else None
+    size = shown_bytes(case.call, contents) if contents and isinstance(case.call, tools.Read) else 0
+    if case.policy.large_transcripts_only and size <= 2 * _READING_BYTES:
+        return None
+    conversation = one_line(os.path.basename(brain.owner(shown.path, case.facts.brain) or case.facts.brain), 80)
+    reason = (
+        f"That would read a raw transcript, which is mostly JSON framing. Run `agyctl transcript read {conversation}`, "
+        "or use the MCP tools read_transcript and query_transcript."
+    )
+    if shown.descent:
+        reason += f" To search the rest, run `grep -r --exclude-dir={brain.SYSTEM}`."
+    return Finding("deny", reason, saved_bytes=max(size - _READING_BYTES, 0))
 
 
 def _transcripts(case: Case, folder: str) -> list[str]:
@@ -36,6 +47,7 @@ def _transcripts(case: Case, folder: str) -> list[str]:
 
 
 def _shows_transcript(case: Case, shown: Shown) -> bool:
+    case.facts.files.budget.spend()
     internal = case.facts.internal(shown.path)
     if internal and internal.kind == "transcript":
         return True
@@ -46,45 +58,38 @@ def _shows_transcript(case: Case, shown: Shown) -> bool:
 
 
 def benchmarks(case: Case) -> Finding | None:
-    if case.session.benchmark_edits:
+    if case.session.benchmark_edits or not case.changed:
         return None
-    for changed in case.changed:
-        if name := _protected(case, changed):
-            return Finding(
-                "ask",
-                f"This would change or remove {one_line(name)}, which belongs to a benchmark or evaluation. "
-                "That needs the user's approval.",
-            )
-    return None
-
-
-def _protected(case: Case, changed: Changed) -> str | None:
-    """The name of an existing benchmark file or folder that the change would hit."""
     files = case.facts.files
-    is_folder = files.is_folder(changed.path)
-    if changed.how == "touch" or not files.exists(changed.path) or (changed.how == "remove" and is_folder):
-        return None
     # Some versions of agy name no workspace in print mode.
     roots = case.facts.workspaces or ([files.real(case.call.cwd)] if isinstance(case.call, tools.Run) else [])
     for root in roots:
-        top = root if changed.how == "clear" and root.startswith(f"{changed.path}/") else changed.path
-        if not f"{top}/".startswith(f"{root}/") or GENERATED.intersection(top[len(root) :].split("/")):
-            continue
-        for path, holds_more in files.walk(top) if changed.how == "clear" else [(top, is_folder)]:
-            name = path[len(root) + 1 :]
-            if _matches(case.settings.benchmark_patterns, name.lower().split("/"), holds_more):
-                return name
+        patterns = Patterns(case.settings.benchmark_patterns, root, case.session.home, files)
+        for changed in case.changed:
+            for path, is_folder in _hit(case, changed, root, patterns.bases):
+                if patterns.protect(path, is_folder):
+                    return Finding(
+                        "ask",
+                        f"This would change or remove {one_line(path.removeprefix(f'{root}/'))}, which belongs to a "
+                        "benchmark or evaluation. That needs the user's approval.",
+                    )
     return None
 
 
-def _matches(patterns: Sequence[str], parts: list[str], is_folder: bool) -> bool:
-    """The last pattern to match decides, and one that starts with `!` decides against."""
-    for pattern in reversed(patterns):
-        text = pattern.removeprefix("!").lower()
-        wanted = text.removeprefix("**/").strip("/").split("/")
-        anchored = "/" in text.rstrip("/") and not text.startswith("**/")
-        names = parts[:-1] if text.endswith("/") and not is_folder else parts
-        starts = range(len(names) - len(wanted) + 1)[: 1 if anchored else None]
-        if any(all(map(fnmatchcase, names[start:], wanted)) for start in starts):
-            return not pattern.startswith("!")
-    return False
+def _hit(case: Case, changed: Changed, root: str, bases: list[str]) -> Iterator[tuple[str, bool]]:
+    """What exists and would be changed, each with whether it is a folder."""
+    files = case.facts.files
+    is_folder = files.is_folder(changed.path)
+    if changed.how == "touch" or not files.exists(changed.path) or (changed.how == "remove" and is_folder):
+        return
+    yield changed.path, is_folder
+    # A benchmark folder may itself be a link, to a place that no pattern names.
+    for spelling in (root, *case.facts.workspaces_as_spelled):
+        if changed.spelled.startswith(f"{spelling}/") and files.real(spelling) == root:
+            yield os.path.normpath(root + changed.spelled[len(spelling) :]), is_folder
+    if changed.how == "clear" and files.real(changed.path) == changed.path:  # Of a link, only the link goes.
+        for base in bases:
+            if base.startswith(f"{changed.path}/"):
+                yield from files.walk(base.rstrip("/"))
+            elif changed.path.startswith(base):
+                yield from files.walk(changed.path)

@@ -11,6 +11,7 @@ from agyd.governor.files import Contents
 from agyd.governor.rules.waiting import polled_tasks
 from agyd.governor.state import digest
 from agyd.governor.tables import word_set
+from agyd.text import one_line
 
 SLICE = 150
 FREE_REPEATS = 3
@@ -32,15 +33,25 @@ def reads(case: Case) -> Finding | None:
     contents = case.facts.files.contents(path)
     if contents is None or contents.binary:
         return None
+    if finding := _limit(case, call, contents, internal):
+        return finding
+    if digest(path) in case.state.cut and (call.start or 1) > 1:  # It has come back for what it was not shown.
+        return Finding("pass", "", saved_bytes=-shown_bytes(call, contents), spared_requests=-1)
+    return None
+
+
+def _limit(case: Case, call: tools.Read, contents: Contents, internal: brain.Internal | None) -> Finding | None:
     first, last = _range(call, contents)
     count = last - first + 1
     if count <= SLICE:
         return None
     small = contents.whole and contents.lines <= tools.READ_CAP_LINES and contents.size <= tools.READ_CAP_BYTES
     bounded = call.start is not None and call.end is not None
+    saved = _size(contents, count) - _size(contents, SLICE)
     if case.policy.slices_only:
-        is_audit = small and bounded and count == contents.lines and not internal
-        return None if is_audit else _refusal(case, contents, auditable=small and not internal)
+        if small and bounded and count == contents.lines and not internal:
+            return None
+        return Finding("deny", _refusal(case, contents, auditable=small and not internal), saved_bytes=saved, cut=True)
     is_output = internal is not None and internal.kind in ("log", "spillover")
     if not is_output and (small or (bounded and count <= tools.READ_CAP_LINES)):
         return None
@@ -49,8 +60,16 @@ def reads(case: Case) -> Finding | None:
         first = last - SLICE + 1
     # A log grows while its read is held, and the new lines are the ones waited for.
     cut = replace(call, start=first, end=call.end if case.hold and wants_ending else first + SLICE - 1)
-    saved = _size(contents, count) - _size(contents, SLICE)
-    return Finding("rewrite", f"Cut to lines {first}-{first + SLICE - 1}.", cut, saved_bytes=saved)
+    reason = (
+        f"The read of {one_line(os.path.basename(call.path))} was cut to lines {first}-{first + SLICE - 1} of "
+        f"{_length(contents)}. For others, give the first and last line."
+    )
+    return Finding("rewrite", reason, cut, saved_bytes=saved, cut=True)
+
+
+def shown_bytes(call: tools.Read, contents: Contents) -> int:
+    first, last = _range(call, contents)
+    return _size(contents, last - first + 1) if last >= first else 0
 
 
 def _is_exempt(case: Case, call: tools.Read, path: str) -> bool:
@@ -71,36 +90,43 @@ def _range(call: tools.Read, contents: Contents) -> tuple[int, int]:
 
 def _size(contents: Contents, lines: int) -> int:
     """About how much agy would show of so many lines."""
-    return min(min(lines, tools.READ_CAP_LINES) * contents.size // contents.lines, tools.READ_CAP_BYTES)
+    return min(min(lines, tools.READ_CAP_LINES) * contents.size // max(contents.lines, 1), tools.READ_CAP_BYTES)
 
 
-def _refusal(case: Case, contents: Contents, *, auditable: bool) -> Finding:
-    length = f"{'' if contents.whole else 'over '}{contents.lines}"
-    reason = f"This file has {length} lines. Read at most {SLICE} at a time, giving the first and last line."
+def _length(contents: Contents) -> str:
+    return f"{'' if contents.whole else 'over '}{contents.lines}"
+
+
+def _refusal(case: Case, contents: Contents, *, auditable: bool) -> str:
+    reason = f"This file has {_length(contents)} lines. Read at most {SLICE} at a time, giving the first and last line."
     if auditable:
         reason += f" To audit all of it, ask for lines 1 to {contents.lines}."
     if case.facts.has_waymark():
         reason += " To find the part you need, call waymark_ask with plain: true."
     elif case.facts.rtk:
         reason += " To find the part you need, run `rtk grep -n PATTERN FILE`."
-    return Finding("deny", reason)
+    return reason
 
 
 def read_digest(case: Case) -> str:
     """The same for two reads only if they would show the same. Empty for any other call."""
     call = case.call
-    version = case.facts.files.version(call.path) if isinstance(call, tools.Read) else None
-    return digest((call, version)) if version and not polled_tasks(case) else ""
+    if not isinstance(call, tools.Read):
+        return ""
+    version = case.facts.files.version(path := case.shown[0].path)
+    return digest((replace(call, path=path), version)) if version and not polled_tasks(case) else ""
 
 
 def repeats(case: Case) -> Finding | None:
     if case.state.same_reads < FREE_REPEATS or read_digest(case) != case.state.last_read:
         return None
+    contents = case.facts.files.contents(case.shown[0].path)
     return Finding(
         "deny",
         "You have just read this several times, and it has not changed. Work from what you have. "
         "If you are waiting for it to change, end your turn or use the `schedule` tool.",
         strike=True,
+        saved_bytes=shown_bytes(case.call, contents) if contents and isinstance(case.call, tools.Read) else 0,
     )
 
 
@@ -115,8 +141,10 @@ def native_tools(case: Case) -> Finding | None:
 
 def _rtk_equivalent(case: Case) -> list[str] | None:
     match case.call:
-        case tools.Search(path, query):
-            return ["grep", "-rnE", *(["--"] if query.startswith("-") else []), query, path]
+        case tools.Search(path, query, globs, names_only):
+            filters = [f"--exclude={glob[1:]}" if glob.startswith("!") else f"--include={glob}" for glob in globs]
+            dashes = ["--"] if query.startswith("-") else []
+            return ["grep", "-rlE" if names_only else "-rnE", *filters, *dashes, query, path]
         case tools.Browse(path, None):
             return ["ls", path]
         case tools.Browse(path, str(pattern)):

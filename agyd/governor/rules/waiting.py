@@ -1,19 +1,24 @@
 """Waiting for background work without spending a model request on each look."""
 
 import math
+import os
 
 from msgspec.structs import replace
 
 from agyd.agents.agy import tools
 from agyd.governor.case import Case, Finding
+from agyd.governor.rules.window import is_instant
 from agyd.governor.shell import inline
 from agyd.governor.shell.command import Command, seconds
+from agyd.governor.state import digest
 from agyd.governor.verdict import Hold
 
 SHORTEST_WATCHDOG = 30
 LONGEST_SLEEP = 10
+_FASTEST_PACE = 2  # Seconds that a model takes over a request, at the least.
 _MOST_LOGS = 4  # Of one call: each costs a look through the transcript.
 _FILLERS = ("echo", "printf", "true", ":", "date", "cd", "wait", "exit", "set", "seq")
+_GLANCES = ("ps", "pgrep", "jobs", "rg")
 
 
 def polled_tasks(case: Case) -> list[str]:
@@ -26,14 +31,42 @@ def polled_tasks(case: Case) -> list[str]:
     return [task for task in tasks[:_MOST_LOGS] if not case.has_ended(task)]
 
 
+def look_at(case: Case, task: str) -> str:
+    """The same for two looks that ask the same of a task, however long each sleeps first."""
+    match call := case.call:
+        case tools.Run() if script := case.facts.script(call):
+            return digest((task, [command.argv for command in script.commands if _slept(command) is None]))
+        case tools.Read() | tools.Search():
+            return digest((task, replace(call, path="")))
+    return digest(task)
+
+
+def is_work(case: Case) -> bool:
+    """Whether a call does more than wait and look at tasks. After work, a task may have something new to show."""
+    match case.call:
+        case tools.CheckTask() | tools.Timer() | tools.Other("manage_task"):
+            return False
+        case tools.Run() if script := case.facts.script(case.call):
+            writes = any(changed.path != os.devnull for changed in case.changed)
+            return writes or not all(map(_is_idle, script.commands))
+    return not polled_tasks(case)
+
+
+def _is_idle(command: Command) -> bool:
+    return is_instant(command) or command.program in _GLANCES or _slept(command) is not None
+
+
 def polling(case: Case) -> Finding | None:
     for task in polled_tasks(case):
-        due = case.state.curve(task, case.policy).due(case.now)
-        if due <= case.now:
+        curve = case.state.curve(task, case.policy)
+        due = curve.due(case.now)
+        is_new = case.policy.repeats_only and (look_at(case, task) not in case.state.looks or is_work(case))
+        if due <= case.now or is_new:
             continue
         wait = math.ceil(due - case.now)
         if case.session.worker:
-            return Finding("hold", f"Held until {task} ends, for at most {wait} s.", hold=Hold(task, due))
+            hold = Hold(task, due, pace=max(case.now - curve.last_at, _FASTEST_PACE))
+            return Finding("hold", f"Held until {task} ends, for at most {wait} s.", hold=hold, spared_requests=1)
         return Finding(
             "deny",
             f"Too soon to check on {task}. End your turn and wait: agy wakes you when it finishes. "
@@ -58,10 +91,12 @@ def follow(case: Case) -> Finding | None:
     internals = [case.facts.internal(shown.path) for shown in case.shown if shown.forever]
     if not any(internal and internal.kind == "log" for internal in internals):
         return None
+    # In `strict`, even one look may be refused.
+    once = " To see the log once, use `tail -n 50`." if case.policy.repeats_only else ""
     return Finding(
         "deny",
         "Following a task's log never ends, even when the task does. End your turn and wait: agy wakes you "
-        "when the task finishes. To see the log once, use `tail -n 50`.",
+        f"when the task finishes.{once}",
     )
 
 

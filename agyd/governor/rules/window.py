@@ -28,13 +28,20 @@ def window(case: Case) -> Finding | None:
     if not isinstance(call, tools.Run) or call.daemon or (call.wait_ms or 0) >= tools.LONGEST_WAIT_MS:
         return None
     script = case.facts.script(call)
-    if script is None or all(map(_is_instant, script.commands)) or any(map(_waits_on_mesh, script.commands)):
+    if script is None or all(map(is_instant, script.commands)) or any(map(_waits_on_mesh, script.commands)):
         return None
     reason = f"The command has {tools.LONGEST_WAIT_MS // 1000} s to finish before it goes to the background."
     return Finding("rewrite", reason, replace(call, wait_ms=tools.LONGEST_WAIT_MS))
 
 
-def _is_instant(command: Command) -> bool:
+def spared_a_request(call: tools.Call, took: float) -> bool:
+    """Whether only the raised window kept a command in the foreground, so that the model had not to wait for it."""
+    return (
+        isinstance(call, tools.Run) and call.wait_ms is not None and call.wait_ms < took * 1000 < tools.LONGEST_WAIT_MS
+    )
+
+
+def is_instant(command: Command) -> bool:
     if command.program == "git":
         return "".join(parse(command.args, "-C -c", in_order=True).operands[:1]) in _INSTANT_GIT
     if command.program in ("grep", "rm"):

@@ -3,6 +3,9 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from agyd.governor.files import LONGEST_PATH, real_path
 
 UNKNOWN = "\0"  # Stands in a word for whatever only running the command would tell.
 
@@ -69,10 +72,19 @@ def program_name(word: str) -> str:
 
 
 def resolve(cwd: str, word: str) -> str:
+    """The absolute path. As in the kernel, a link is followed before a `..`, a `.` or a final slash is applied."""
     path = os.path.join(cwd, word)
-    if UNKNOWN in path or word in ("", "-"):
+    if UNKNOWN in path or word in ("", "-") or len(path) > LONGEST_PATH:
         return UNKNOWN
-    return os.path.normpath(f"/{path.lstrip('/')}")
+    folder, name = os.path.split(f"/{path.lstrip('/')}")
+    if name in ("", ".") or "/../" in f"{folder}/{name}/":
+        folder = real_path(folder)
+    return os.path.normpath(os.path.join(folder, name))
+
+
+def glob_matches(name: str, pattern: str) -> bool:
+    """A pattern longer than any name matches nothing: it can take seconds to compile."""
+    return len(pattern) <= 255 and fnmatchcase(name, pattern)
 
 
 def parse(args: Sequence[str], valued: str = "", *, in_order: bool = False) -> Arguments:

@@ -5,12 +5,11 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Literal
 
 from agyd.governor.files import Files
 from agyd.governor.shell import inline, output
-from agyd.governor.shell.command import Arguments, Command, Script, parse, resolve
+from agyd.governor.shell.command import Arguments, Command, Script, glob_matches, parse, resolve
 from agyd.governor.tables import word_set
 
 
@@ -31,9 +30,9 @@ class Descent:
         parts = relative.split("/")
         if not self.hidden and any(part.startswith(".") for part in parts):
             return False
-        if any(fnmatchcase(part, _last_name(glob)) for glob in self.exclude for part in parts):
+        if any(glob_matches(part, _last_name(glob)) for glob in self.exclude for part in parts):
             return False
-        return not self.include or any(fnmatchcase(parts[-1], _last_name(glob)) for glob in self.include)
+        return not self.include or any(glob_matches(parts[-1], _last_name(glob)) for glob in self.include)
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,13 @@ class Changed:
 
     path: str
     how: Literal["write", "remove", "clear", "touch"] = "write"
+    spelled: str = ""  # The path before its links were resolved.
 
     def resolved(self, files: Files) -> "Changed":
         if self.how in ("remove", "clear"):  # These act on a link, and not on what it leads to.
             folder, name = os.path.split(self.path)
-            return replace(self, path=os.path.join(files.real(folder), name))
-        return replace(self, path=files.real(self.path))
+            return replace(self, path=os.path.join(files.real(folder), name), spelled=self.path)
+        return replace(self, path=files.real(self.path), spelled=self.path)
 
 
 Effect = Shown | Changed
@@ -101,10 +101,11 @@ def effects(script: Script, files: Files) -> list[Effect]:
     found: list[Effect] = [Changed(path) for path in script.redirected_to]
     copies: dict[str, str] = {}  # To show a copy made on the same line is to show the original.
     for command in script.commands:
+        files.budget.spend()
         found += _changed(command, files)
         if command.program in ("cp", "ln", "rsync"):
             copies.update({target: origin for origin, target in _transfers(command, files)})
-        visible = _is_visible(command)
+        visible = _is_visible(command, files)
         for shown in _shown(command):
             shown = replace(shown, path=copies.get(shown.path, shown.path))
             forever = (shown.forever or command.setting.times == math.inf) and command.setting.time_limit is None
@@ -115,9 +116,10 @@ def effects(script: Script, files: Files) -> list[Effect]:
     return found
 
 
-def _is_visible(command: Command | None) -> bool:
+def _is_visible(command: Command | None, files: Files) -> bool:
     """Whether what a command prints gets to the end of its pipe, and from there to the terminal."""
     while command:
+        files.budget.spend()
         if command.setting.stdout_file or _summarises(command):
             return False
         command = command.piped_to

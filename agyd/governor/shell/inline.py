@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agyd.governor.shell.command import UNKNOWN, Arguments, Command, parse
 
 _CODE_OPTIONS = {"python": "-c", "node": "-e -p --eval --print", "ruby": "-e", "perl": "-e -E"}
+_LONGEST_CODE = 1 << 16
 _LITERAL = r"""[rf]?['"][^'"\n]{0,4096}['"]"""
 _ATOM = rf"(?:{_LITERAL}|[\w.]{{1,80}}(?:\[\d\])?)"
 _PATH = rf"(?<![\w.])((?:pathlib\.|os\.path\.)?(?:Path|expanduser)\(\s*{_ATOM}\s*\)|{_ATOM})"
@@ -56,7 +57,7 @@ def code(command: Command) -> str | None:
 
 
 def files(command: Command) -> Touched:
-    if not (text := code(command)):
+    if not (text := code(command)) or len(text) > _LONGEST_CODE:
         return Touched([], [], [])
     operands = [word for word in _arguments(command).operands if word != "-"]
     names = {f"sys.argv[{number}]": word for number, word in enumerate(operands, start=1)}

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from itertools import islice, takewhile
 from typing import Literal
 
 from agyd.agents.agy.customisation import matches
 from agyd.governor.files import Files
-from agyd.governor.shell.command import UNKNOWN, Command, parse, resolve
+from agyd.governor.shell.command import UNKNOWN, Command, glob_matches, parse, resolve
 from agyd.governor.shell.words import MOST_WORDS
 
 _FIND_RUNS = ("-exec", "-execdir", "-ok")
@@ -28,6 +27,7 @@ _LONGEST_FIND = 60
 
 
 def printed(command: Command, files: Files) -> str:
+    files.budget.spend()
     given = parse(command.args, "-n -k" if command.program in ("head", "tail", "sort") else "")
     match command.program, given.operands:
         case ("echo", words) | ("printf", [_, _, *_] as words):
@@ -128,9 +128,9 @@ def _holds(test: str, value: str, path: str, is_folder: bool, depth: int) -> boo
     if test.endswith("depth"):
         return _is_count(value) and (depth <= int(value) if test == "-maxdepth" else depth >= int(value))
     if test.endswith("regex"):
-        return matches(f"(?i){value}" if test == "-iregex" else value, path)
+        return len(value) <= 255 and matches(f"(?i){value}" if test == "-iregex" else value, path)
     subject = os.path.basename(path) if test in ("-name", "-iname") else path
-    return fnmatchcase(subject.lower(), value.lower()) if test[1] == "i" else fnmatchcase(subject, value)
+    return glob_matches(subject.lower(), value.lower()) if test[1] == "i" else glob_matches(subject, value)
 
 
 def _is_count(word: str) -> bool:

@@ -1,6 +1,7 @@
 """Walks a command line as bash would run it, taking every branch, and runs nothing."""
 
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -66,6 +67,7 @@ class _Reader:
         self._walk(root, setting)
 
     def _spend(self, work: int) -> None:
+        self._files.budget.spend()
         self._work += work
         if self._work > _MOST_WORK or self._depth > _DEEPEST:
             raise _Unreadable
@@ -81,7 +83,7 @@ class _Reader:
         words = []
         for node in nodes:
             words += (made := self._expander.words(node))
-            self._spend(1 + len(made) + sum(map(len, made)) // 200)
+            self._spend(1 + len(made))
         return words
 
     def _walk(self, node: Node, setting: Setting, redirects: Sequence[Node] = ()) -> None:
@@ -234,7 +236,7 @@ class _Reader:
             self._run(command)
 
     def _run(self, command: Command) -> None:
-        self._spend(1 + len(command.argv) + sum(map(len, command.argv)) // 200)
+        self._spend(1 + len(command.argv))
         if inner := unwrap(command):
             self._run(inner)
         elif not self._run_nested(command, replace(command.setting, plain=False)):
@@ -272,6 +274,7 @@ class _Reader:
     def _run_each(self, template: list[str], marker: str, names: list[str], parent: Command) -> None:
         setting = replace(parent.setting, plain=False, stdin_file=None, stdin_text=None, stdin_from=None)
         for name in names[: _MOST_ROUNDS * 10]:
+            self._files.budget.spend(sum(len(word) + word.count(marker) * len(name) for word in template))
             self._run(Command([word.replace(marker, name) for word in template], parent.cwd, setting))
 
     def _set_parameters(self, words: list[str]) -> None:
@@ -294,10 +297,14 @@ class _Reader:
             case "cd":
                 target = operands[0] if operands else variables.get("HOME", UNKNOWN)
             case "pushd":
+                self._files.budget.spend(len(command.cwd))
                 variables[_FOLDER_STACK] = f"{command.cwd}\n{variables.get(_FOLDER_STACK, '')}"
                 target = operands[0] if operands else UNKNOWN
             case "popd":
                 target, _, variables[_FOLDER_STACK] = variables.get(_FOLDER_STACK, "").partition("\n")
             case _:
                 return
-        variables["OLDPWD"], variables["PWD"] = command.cwd, resolve(command.cwd, target or ".")
+        # `cd` first tries to take a `..` back along the link that it came by.
+        back = os.path.normpath(os.path.join(command.cwd, target))
+        folder = back if ".." in target and self._files.is_folder(back) else resolve(command.cwd, target or ".")
+        variables["OLDPWD"], variables["PWD"] = command.cwd, folder

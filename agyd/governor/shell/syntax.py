@@ -7,7 +7,7 @@ from tree_sitter import Language, Node, Parser
 
 _BASH = Language(tree_sitter_bash.language())
 _CPU_SECONDS = 0.1
-_MOST_PIPES = 1000  # A broken pipeline costs the square of its length, in one step that cannot be cancelled.
+_MOST_PIPES = 400  # A broken pipeline costs the square of its length, in one step that cannot be cancelled.
 
 
 def parse_bash(text: str) -> Node | None:

@@ -4,17 +4,16 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from fnmatch import fnmatchcase
 from itertools import islice
 
 from tree_sitter import Node
 
 from agyd.governor.files import Files
-from agyd.governor.shell.command import UNKNOWN, resolve
+from agyd.governor.shell.command import UNKNOWN, glob_matches, resolve
 
 MOST_WORDS = 200
-_LONGEST_WORD = 1 << 16
 _MOST_BRACES = 8
+_EXPANDS = ("expansion", "substitution")  # The ends of the names of the nodes that make new text.
 
 # A quoted character that would otherwise be special travels as a private-use one until expansion is over.
 _QUOTE = {ord(character): 0x10FF00 + ord(character) for character in "*?[]{},~ \t\n"}
@@ -44,8 +43,10 @@ class Expander:
         return _unquote(self._tilde(self._marked(node)))
 
     def words(self, node: Node) -> list[str]:
-        alternatives = islice(_braces(self._marked(node)), MOST_WORDS)
-        fields = islice((field for text in alternatives for field in text.split()), MOST_WORDS)
+        fields: list[str] = []
+        for number, text in enumerate(islice(_braces(self._marked(node)), MOST_WORDS)):
+            self._files.budget.spend(len(text) if number else 0)
+            fields += text.split()[: MOST_WORDS - len(fields)]
         return [word for field in fields for word in self._glob(self._tilde(field))][:MOST_WORDS]
 
     def _marked(self, node: Node) -> str:
@@ -66,7 +67,8 @@ class Expander:
                 text = str(math.prod(map(int, found[1].split("*"))))
             case _ if node.is_named:
                 text = self._substitute(node)
-        return text if len(text) <= _LONGEST_WORD else UNKNOWN
+        self._files.budget.spend(len(text) if not node.named_child_count or node.type.endswith(_EXPANDS) else 0)
+        return text
 
     def _double_quoted(self, node: Node) -> str:
         raw = node.text or b""
@@ -98,10 +100,11 @@ class Expander:
 
     def _matches(self, cwd: str, base: str, part: str) -> list[str]:
         pattern = _unquote(part)
-        if not _GLOB.search(part) or len(part) > 255:
+        if not _GLOB.search(part):
             return [pattern]
+        self._files.budget.spend()
         names = self._files.names(resolve(cwd, base or "."))
-        return [name for name in names if fnmatchcase(name, pattern) and (name[0] != "." or part[0] == ".")]
+        return [name for name in names if glob_matches(name, pattern) and (name[0] != "." or part[0] == ".")]
 
 
 def _braces(text: str, depth: int = 0) -> Iterator[str]:

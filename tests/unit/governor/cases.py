@@ -7,6 +7,7 @@ from pathlib import Path
 
 CONVERSATION = "11111111-2222-4333-8444-555555555555"
 GENERATIONS = ("old", "new")
+OPT_IN = ("sleep", "reads", "rtk")
 _NEW_TOOLS = {
     "view_file": "read_file",
     "write_to_file": "write_file",
@@ -79,8 +80,14 @@ class Case:
     why: str
     setup: dict = field(default_factory=dict)
 
+    @property
+    def profile(self):
+        """The one that the label holds for, with the rules in OPT_IN turned on."""
+        return "strict" if self.id.startswith("state-") and self.expect == "deny" else "balanced"
+
     def expected(self, *, rtk):
-        return "pass" if self.id.startswith("rtk-") and not rtk else self.expect
+        is_left_alone = self.id.startswith("rtk-") and (not rtk or "pytest" in self.id)
+        return "pass" if is_left_alone else self.expect
 
     def prepare(self, place, generation):
         """Make the case's files, and return its PreToolUse payload."""

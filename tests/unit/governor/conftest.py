@@ -26,6 +26,9 @@ class Conversation(Place):
     def be(self, **traits):
         self.session = msgspec.structs.replace(self.session, **traits)
 
+    def turn_on(self, *rules):
+        self.settings = GovernorSettings(rules=dict.fromkeys(rules, "on"))
+
     def judge(self, raw):
         verdict, state = judge(decode_payload(raw), self.session, self.settings, self.state, self.now)
         self.state = msgspec.msgpack.decode(msgspec.msgpack.encode(state), type=State)

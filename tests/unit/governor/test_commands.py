@@ -1,12 +1,14 @@
 """Other spellings of each kind of command, and the honest work that resembles it."""
 
 import os
+import tracemalloc
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agyd.protocol.policy import GovernorSettings
+from tests.unit.governor.explosive import COMMANDS
 
 SPELLINGS = {
     "internal-state": r"""
@@ -245,6 +247,7 @@ def project(agent):
     [(rule, line.strip()) for rule, text in SPELLINGS.items() for line in text.strip().splitlines()],
 )
 def test_a_command_is_judged_by_what_it_does(project, rule, line):
+    project.be(profile="strict")
     verdict = project.run(line.replace("⏎", "\n").replace("{T}", "{SYS}/logs/transcript.jsonl"))
     assert verdict.rules == ((rule,) if rule else ())
 
@@ -274,16 +277,6 @@ def test_the_window_is_raised_unless_waiting_is_pointless(agent, command, raised
     assert changes == ({"WaitMsBeforeAsync": 10_000} if raised else {})
 
 
-def test_benchmark_patterns_are_the_users_to_set(project):
-    project.settings = GovernorSettings(benchmark_patterns=("*.json", "src/scoring/", "!/cases.json"))
-    asked = [
-        name
-        for name in ("benchmarks/cases.json", "src/scoring/rank.py", "cases.json", "Eval_Main.PY")
-        if project.call("edit_file", Path=name).decision == "ask"
-    ]
-    assert asked == ["benchmarks/cases.json", "src/scoring/rank.py"]
-
-
 def test_a_worker_is_denied_what_a_user_would_be_asked_unless_it_is_its_job(project):
     project.be(worker=True)
     verdict = project.run("rm -r benchmarks")
@@ -299,27 +292,22 @@ def test_a_rule_that_is_not_on_leaves_the_call_to_the_others(agent, mode, observ
     assert (verdict.rules, verdict.observed) == (("window",), observed)
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "echo " + "a " * 500_000,
-        "echo " + "$(echo " * 2000 + ")" * 2000,
-        "f() { f; f; }; f",
-        "A=aaaa; " + "A=$A$A$A; " * 100,
-        "echo " + "{1..999999}" * 50,
-        "for a in {1..99}; do " * 20 + "ls" + "; done" * 20,
-        "ls /*/*/*/*/*/*/*/*/*/*",
-        "cat | " * 5000 + "cat",
-        "a|" * 30_000,
-        "a=(" * 20_000,
-        "env " * 5000 + "ls",
-        "cat fifo 'a\0b' " + "x" * 9000,
-    ],
-    ids=lambda command: command[:20].replace("\0", ""),
-)
-def test_a_command_built_to_explode_passes(agent, command):
-    os.mkfifo(agent.workspace / "fifo")
-    assert agent.run(command).decision == "pass"
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_built_to_explode_passes_and_builds_no_large_text(agent, name):
+    tracemalloc.start()
+    try:
+        assert agent.run(COMMANDS[name]).decision == "pass"
+        assert tracemalloc.get_traced_memory()[1] < 30_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_what_is_over_the_bound_passes_and_what_is_merely_long_is_judged(project):
+    os.mkfifo(project.workspace / "fifo")
+    for padding in (COMMANDS["variable"], "echo " + "a " * 500_000):
+        assert project.run(f"rm -r benchmarks; {padding}").decision == "pass"
+    assert project.run("cat fifo 'a\0b' " + "x" * 9000).decision == "pass"
+    assert project.run(f"""bash -c "echo '{"word " * 4000}' > benchmarks/cases.json\"""").decision == "ask"
 
 
 SYNTAX = r"""

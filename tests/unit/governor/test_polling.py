@@ -33,12 +33,12 @@ def test_checks_follow_the_backoff_and_a_denial_never_moves_the_clock(agent):
         assert agent.check().decision == "pass"
 
 
-def test_every_way_to_look_at_a_task_is_on_one_curve(agent):
+def test_in_strict_every_way_to_look_at_a_task_is_on_one_curve(agent):
+    agent.be(profile="strict")
     agent.write(LOG, 5)
     assert agent.read(LOG).decision == "pass"
     looks = [agent.check(ID), agent.run(f"sleep 2; tail {LOG}"), agent.call("command_status", CommandId=ID)]
     assert [look.rules for look in looks] == [("polling",)] * 3
-    assert agent.check("task-8").decision == "pass"
     for action in ("kill", "send_input", "list"):
         assert agent.call("manage_task", Action=action, TaskId=ID).decision == "pass"
 
@@ -84,7 +84,7 @@ def test_a_task_that_agy_says_has_ended_always_passes(agent, file, text, ended):
             ["pass", "deny"],
         ),
         (state.after_stop, {"fullyIdle": True}, ["pass", "pass"]),
-        (state.after_stop, {"fullyIdle": False}, ["deny", "deny"]),
+        (state.after_stop, {"fullyIdle": False}, ["pass", "deny"]),
     ],
 )
 def test_other_hooks_tell_of_a_task(agent, update, fields, expected):
@@ -117,7 +117,7 @@ def test_new_words_from_the_user_clear_strikes_in_balanced(agent, profile, words
     agent.state = state.after_user_input(agent.state, "go", profile)
     decisions(agent.check, 5)
     again = agent.payload("manage_task", {"Action": "status", "TaskId": ID}, lastUserInput=words)
-    assert agent.judge(again).decision == fifth
+    assert next(verdict for _ in range(2) if (verdict := agent.judge(again)).rules).decision == fifth
 
 
 def test_strict_has_one_curve_and_asks_until_a_check_is_due_or_an_hour_passes(agent):
@@ -146,6 +146,7 @@ def test_a_workers_early_check_is_held_and_is_no_strike(agent):
 
 def test_a_held_log_read_leaves_its_end_open_for_new_lines(agent):
     agent.be(worker=True)
+    agent.turn_on("reads")
     agent.write(LOG, 1000)
     assert agent.read(LOG).changes == {"StartLine": 851, "EndLine": 1000}
     held = agent.read(LOG)
@@ -160,6 +161,7 @@ def test_observed_polling_keeps_the_clock_that_it_would_have_kept(agent):
         agent.now += 10
     assert [verdict.observed for verdict in seen] == [(), ("polling",), ("polling",), ()]
     assert {verdict.decision for verdict in seen} == {"pass"}
+    assert seen[1].would.decision == "deny" and "Too soon" in seen[1].would.reason
 
 
 def test_a_watchdog_is_raised_to_the_present_gap(agent):

@@ -37,24 +37,28 @@ def bounds(start, end):
     ids=lambda value: str(value)[:24].replace("\0", ""),
 )
 def test_only_a_large_read_without_useful_bounds_is_cut(agent, name, content, asked, changed):
+    agent.turn_on("reads")
     verdict = agent.read(str(agent.write(name, content)), **bounds(*asked))
     assert verdict.changes == bounds(*changed)
-    assert (verdict.decision, verdict.saved_bytes > 0) == (("rewrite", True) if any(changed) else ("pass", False))
+    assert (verdict.decision, bool(verdict.saving.bytes)) == (("rewrite", True) if any(changed) else ("pass", False))
 
 
 @pytest.mark.parametrize("profile", ["balanced", "strict"])
 @pytest.mark.parametrize("offset", ["ContentOffset", "ByteOffset"])
 def test_a_read_with_an_offset_is_never_narrowed(agent, profile, offset):
+    agent.turn_on("reads")
     agent.be(profile=profile)
     assert agent.read(str(agent.write("a.py", 3000)), **{offset: 46_080}).decision == "pass"
 
 
 def test_a_log_too_long_to_count_is_cut_to_its_start(agent):
+    agent.turn_on("reads")
     os.truncate(agent.write(LOG, 3000), 1 << 40)
     assert agent.read(LOG).changes == bounds(1, 150)
 
 
 def test_what_is_no_regular_file_is_left_to_agy(agent):
+    agent.turn_on("reads")
     os.mkfifo(agent.workspace / "fifo")
     for path in ("{WS}/fifo", "{WS}", "/dev/zero", "/a\0b", "/" + "x" * 9000):
         assert agent.read(path).decision == "pass"
@@ -108,6 +112,19 @@ def test_strict_names_waymark_where_it_is_configured(agent):
     assert "waymark_ask" in agent.read(str(agent.write("a.py", 400))).reason
 
 
-def test_a_native_search_of_the_brain_passes_if_it_leaves_transcripts_out(agent):
-    assert agent.call("grep_search", SearchPath="{BRAIN}", Query="x").decision == "deny"
-    assert agent.call("grep_search", SearchPath="{BRAIN}", Query="x", Includes=["*.md"]).decision == "pass"
+def test_a_native_search_of_the_brain_passes_in_strict_if_it_shows_no_line_of_a_transcript(agent):
+    def search(**args):
+        return agent.call("grep_search", SearchPath="{BRAIN}", Query="x", **args).decision
+
+    agent.be(profile="strict")
+    assert search(MatchPerLine=True) == "deny"
+    assert search(MatchPerLine=True, Includes=["*.md"]) == search(MatchPerLine=False) == search() == "pass"
+
+
+def test_a_return_for_what_was_cut_is_charged_to_the_cut(agent):
+    agent.turn_on("reads")
+    path = str(agent.write("a.py", 3000))
+    assert agent.read(path, **bounds(151, 800)).saving.requests == 0
+    cut, rest = agent.read(path), agent.read(path, **bounds(151, 800))
+    assert "lines 1-150 of 3000" in cut.reason and rest.answer() == b""
+    assert cut.saving.bytes > 0 > (cut.saving + rest.saving).bytes and rest.saving.requests == -1

@@ -1,0 +1,74 @@
+"""`benchmark_patterns`, which read like the lines of a .gitignore."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from agyd.governor.files import GENERATED, Files
+
+_UP_TO_FIRST_WILDCARD = re.compile(r"[^*?[]*(?:/|$)")
+
+
+class _Pattern(NamedTuple):
+    base: str  # A folder, with its final slash.
+    parts: list[str]  # What must follow it, in lower case.
+    folders_only: bool
+    protects: bool
+
+
+class Patterns:
+    """As they apply to one workspace. They are tried on paths whose links are resolved."""
+
+    def __init__(self, texts: Sequence[str], root: str, home: str, files: Files) -> None:
+        self._patterns = [pattern for text in texts for pattern in _readings(text, root, home, files)]
+
+    @property
+    def bases(self) -> list[str]:
+        return list(dict.fromkeys(pattern.base for pattern in self._patterns))
+
+    def protect(self, path: str, is_folder: bool) -> bool:
+        """The last pattern to match decides."""
+        for base, wanted, folders_only, protects in reversed(self._patterns):
+            if not f"{path}/".startswith(base):
+                continue
+            names = path[len(base) :].lower().split("/") if f"{path}/" != base else []
+            # What tools generate is protected only by a pattern that spells its name.
+            if not GENERATED.isdisjoint(set(names).difference(wanted)):
+                continue
+            if _begins_with(names[:-1] if folders_only and not is_folder else names, wanted):
+                return protects
+        return False
+
+
+def _readings(text: str, root: str, home: str, files: Files) -> Iterator[_Pattern]:
+    """`/a/b` may be anchored at the workspace or be an absolute path, so it is taken as both."""
+    protects, text = not text.startswith("!"), text.removeprefix("!").strip()
+    folders_only = text.endswith("/")
+    if not text:
+        return
+    if "/" not in text.rstrip("/"):
+        yield _Pattern(os.path.join(root, ""), ["**", *_parts(text)], folders_only, protects)
+        return
+    yield _Pattern(os.path.join(root, ""), _parts(text), folders_only, protects)
+    if text.startswith(("../", "~/")) or (text.startswith("/") and len(_parts(text)) > 1):
+        text = home + text[1:] if text.startswith("~") else text
+        fixed = found[0] if (found := _UP_TO_FIRST_WILDCARD.match(text)) else ""
+        base = os.path.join(files.real(os.path.join(root, fixed)), "")
+        yield _Pattern(base, _parts(text[len(fixed) :]), folders_only, protects)
+
+
+def _parts(text: str) -> list[str]:
+    return [part for part in text.lower().split("/") if part not in ("", ".")]
+
+
+def _begins_with(names: list[str], wanted: list[str]) -> bool:
+    """Whether the path, or a folder above it, is what the pattern names."""
+    reached = {0}
+    for part in wanted:
+        if part == "**":
+            reached = set(range(min(reached), len(names) + 1))
+        elif not (reached := {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], part)}):
+            return False
+    return True
