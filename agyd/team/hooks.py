@@ -14,6 +14,7 @@ from agyd.governor.service import Governor
 from agyd.mesh.directory import Identity
 from agyd.mesh.service import Mesh
 from agyd.system.environment import RUN_MARKER
+from agyd.team.costly import warn_if_costly
 from agyd.team.governing import Governing, Shim, Speaker
 from agyd.team.reminders import Reminders
 from agyd.workers.records import WorkerRow
@@ -54,6 +55,8 @@ class Hooks:
             case "PreInvocation" if speaker.worker and self._workers.is_leaving_conversation(speaker.worker):
                 pass
             case "PreInvocation" if speaker.peer:
+                if interactive:
+                    await warn_if_costly(payload, interactive.name, self._governor, self._mesh)
                 await self._deliver(speaker.peer, shim, at_stop=False)
             case "Stop":
                 await self._governor.update(payload.conversation_id, lambda old: state.after_stop(old, payload))

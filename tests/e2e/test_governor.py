@@ -210,3 +210,35 @@ def test_reset_clears_strikes_and_leaves_the_backoff(world):
     other.check()
     assert world.out("governor", "reset") == "Cleared 2 strikes in 2 conversations"
     assert "nobody" in world.refused("governor", "reset", "nobody")
+
+
+def grow(agent, tokens):
+    """Gives the conversation a transcript whose latest request was this large, half of it cached."""
+    usage = {"input_tokens": tokens // 2, "cache_read_tokens": tokens // 2}
+    (agent.system / "logs").mkdir(parents=True, exist_ok=True)
+    with (agent.system / "logs/transcript_full.jsonl").open("a") as log:
+        print(json.dumps({"step_index": tokens, "type": "PLANNER_RESPONSE", **usage}), file=log)
+
+
+def test_an_interactive_session_is_told_once_that_its_context_has_grown_costly(world):
+    world.ctl("daemon", "start")
+    agent = Agent(world, runs=world.session())
+    grow(agent, 90_000)
+    assert agent.fire("PreInvocation") is None
+    grow(agent, 120_000)
+    notice = str(agent.fire("PreInvocation"))
+    assert "about 120,000 tokens" in notice and "hand-over note" in notice
+    grow(agent, 500_000)
+    world.ctl("daemon", "restart")
+    assert agent.fire("PreInvocation") is None
+
+
+def test_no_notice_of_cost_goes_to_a_worker_or_when_it_is_turned_off(world):
+    world.configure(governor={"context_notice": 1})
+    world.launch("w")
+    world.ctl("converse", "w", "!run true\n!run true")
+    assert not any(call["injected"] for call in world.agy_records("model_call"))
+    world.configure(governor={"context_notice": 0})
+    world.ctl("daemon", "restart")
+    grow(agent := Agent(world, runs=world.session()), 500_000)
+    assert agent.fire("PreInvocation") is None
