@@ -18,7 +18,7 @@ from agyctl.mcp import commands as mcp
 from agyctl.screens import commands as screens
 from agyctl.transcript import commands as transcript
 from agyd import __version__
-from agyd.cli import parsing
+from agyd.cli import governor, parsing
 from agyd.cli.plan import Plan
 from agyd.protocol.errors import AgydError, BadUsage, ProtocolError
 
@@ -29,6 +29,7 @@ app = parsing.build_app(
 )
 app.add_typer(screens.app)
 app.add_typer(transcript.app, name="transcript")
+governor.app.command("replay")(transcript.replay_command)
 app.add_typer(daemon.app, name="daemon")
 app.add_typer(mcp.app)
 app.add_typer(install.app)

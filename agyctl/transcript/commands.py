@@ -10,7 +10,10 @@ import typer
 
 from agyctl.transcript import options
 from agyctl.transcript.hints import command_hint
+from agyd.cli.plan import Json
+from agyd.cli.quantities import count_option
 from agyd.protocol.errors import BadUsage
+from agyd.protocol.policy import Profile
 
 app = typer.Typer(help="Read agy's transcripts as Markdown.", no_args_is_help=True)
 
@@ -110,6 +113,26 @@ def list_command(
 
     listing = list_conversations(Path.home(), containing, limit)
     _print(listing, as_json, lambda: render_listing(listing))
+
+
+def replay_command(
+    targets: Annotated[
+        list[str],
+        typer.Argument(metavar="TRANSCRIPT...", help="Each a file, a folder, a conversation id, a worker or a peer."),
+    ],
+    profile: Annotated[Profile | None, typer.Option(help="Judge by this profile.")] = None,
+    roll_over: Annotated[
+        int | None, count_option(metavar="TOKENS", help="Also count what rolling over at this size would save.")
+    ] = None,
+    worker: Annotated[bool, typer.Option("--worker", help="Judge the calls as a worker's.")] = False,
+    last: Annotated[int, typer.Option(min=0, help="How many of the denied calls to list.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """Show what the governor would have denied and saved in recorded conversations."""
+    from agyctl.transcript.replay import render_replay, replay
+
+    found = replay([_path(target) for target in targets], profile, roll_over or None, worker=worker)
+    _print(found, as_json, lambda: render_replay(found, last))
 
 
 def _path(target: str | None) -> Path:

@@ -79,7 +79,7 @@ def measure(steps: Iterable[Step], count: int) -> Usage:
         usage.failures += step.failed
         usage.tool_calls += len(step.calls)
         usage.context_tokens = step.context_tokens or usage.context_tokens
-        weight = _weight(step)
+        weight = step.size()
         if weight and (len(usage.largest) < LISTED or weight > usage.largest[-1].size):
             loads = [*usage.largest, Load(step.index, heading(step), weight)]
             usage.largest = heapq.nlargest(LISTED, loads, key=lambda load: load.size)
@@ -89,11 +89,6 @@ def measure(steps: Iterable[Step], count: int) -> Usage:
                 recent.append(tools.normalise(Payload(conversation_id="-", tool_call=ToolCall(call.name, call.args))))
     usage.polls, usage.repeated_reads = _polls(recent), _repeated_reads(recent)
     return usage
-
-
-def _weight(step: Step) -> int:
-    values = [value for call in step.calls for _, value in call.flat_args()]
-    return len("".join([step.text, step.thinking, *values]).encode())
 
 
 def _polls(calls: list[tools.Call]) -> int:

@@ -54,23 +54,34 @@ def decision_of(each: wire.Tally | wire.Decision | wire.Explanation) -> str:
     return f"{each.decision} (would {each.would})" if each.would else each.decision
 
 
+def counts_of(tallies: list[wire.Tally], held_for: str = "") -> str:
+    def calls(*decisions: str) -> str:
+        return f"{sum(each.calls for each in tallies if each.decision in decisions):,}"
+
+    return (
+        f"{calls('pass')} passed, {calls('rewrite')} rewritten, "
+        f"{calls('hold')} held{held_for}, {calls('deny', 'ask')} denied"
+    )
+
+
+def tally_table(tallies: list[wire.Tally], screen: Screen) -> str:
+    of_note = [each for each in tallies if each.rules or each.observed]
+    rows = [(rules_of(each), decision_of(each), f"{each.calls:,}", _net(each)) for each in of_note]
+    return table(("RULE", "DECISION", "CALLS", "NET BYTES SAVED"), rows, screen) if rows else ""
+
+
 def _saves(size: int, saved: str, cost: str) -> str:
     return f"{saved if size >= 0 else cost} about {abs(size):,} bytes"
 
 
 def _show_report(report: wire.GovernorReport, screen: Screen) -> Shown:
-    summary = (
-        f"{report.passed:,} passed, {report.rewritten:,} rewritten, "
-        f"{report.held:,} held (for {duration(report.held_seconds)}), {report.denied:,} denied\n"
-        f"{_saves(report.net_bytes, 'Saved', 'Cost')}, net: "
+    summary = counts_of(report.tallies, f" (for {duration(report.held_seconds)})") + (
+        f"\n{_saves(report.net_bytes, 'Saved', 'Cost')}, net: "
         f"{plural(report.spared_requests, 'model request')} spared and {report.caused_requests:,} caused."
     )
-    tallies = [each for each in report.tallies if each.rules or each.observed]
-    if any(each.observed for each in tallies):
+    if any(each.observed for each in report.tallies):
         summary += f"\nThe rules that only observe would have {_saves(report.would_net_bytes, 'saved', 'cost')}."
-    parts = [summary]
-    if rows := [(rules_of(each), decision_of(each), f"{each.calls:,}", _net(each)) for each in tallies]:
-        parts.append(table(("RULE", "DECISION", "CALLS", "NET BYTES SAVED"), rows, screen))
+    parts = [summary, tally_table(report.tallies, screen)]
     if recent := [
         (
             time.strftime("%H:%M:%S", time.localtime(each.at)),
@@ -82,7 +93,7 @@ def _show_report(report: wire.GovernorReport, screen: Screen) -> Shown:
         for each in report.recent
     ]:
         parts.append(table(("TIME", "SESSION", "TOOL", "DECISION", "REASON"), recent, screen))
-    return Shown("\n\n".join(parts))
+    return Shown("\n\n".join(filter(None, parts)))
 
 
 def _net(tally: wire.Tally) -> str:

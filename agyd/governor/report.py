@@ -1,7 +1,7 @@
 """`governor report`, `explain` and `reset`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from agyd.agents.agy import hooks, tools
 from agyd.core.calls import Call
 from agyd.governor.service import Governor
-from agyd.governor.verdict import Session
+from agyd.governor.verdict import session_in
 from agyd.ledger import Ledger, Reader
 from agyd.protocol import governor as wire
 from agyd.protocol.base import USER
 from agyd.protocol.errors import BadInput, NotFound
-from agyd.protocol.policy import Profile
 from agyd.text import one_line
 
 _FOR_TARGET = "(?1 IS NULL OR session = ?1 OR conversation = ?1)"
@@ -42,16 +41,6 @@ class _Sum(wire.Tally, frozen=True, kw_only=True):
     spared_requests: int
     caused_requests: int
     caused_bytes: int
-
-
-def session_in(env: Mapping[str, str], profile: Profile) -> Session:
-    """An interactive session with this environment."""
-    return Session(
-        profile=profile,
-        path=env.get("PATH", ""),
-        home=env.get("HOME", ""),
-        config_home=env.get("XDG_CONFIG_HOME", ""),
-    )
 
 
 def recent_decisions(reader: Reader, count: int) -> list[wire.Decision]:

@@ -1,5 +1,6 @@
 """Who is judged, and what is decided."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
@@ -21,6 +22,16 @@ class Session(msgspec.Struct, frozen=True, kw_only=True):
     path: str = ""
     home: str = ""
     config_home: str = ""
+
+
+def session_in(env: Mapping[str, str], profile: Profile) -> Session:
+    """An interactive session with this environment."""
+    return Session(
+        profile=profile,
+        path=env.get("PATH", ""),
+        home=env.get("HOME", ""),
+        config_home=env.get("XDG_CONFIG_HOME", ""),
+    )
 
 
 class Hold(msgspec.Struct, frozen=True):

@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from agyd.agents.agy import tools
 from agyd.agents.agy.hooks import Payload
 from agyd.core.calls import Caller
-from agyd.governor.report import session_in
 from agyd.governor.service import Governor, Release
-from agyd.governor.verdict import Session, Verdict
+from agyd.governor.verdict import Session, Verdict, session_in
 from agyd.mesh.directory import Identity
 from agyd.mesh.post_office import mailbox_bell
 from agyd.mesh.service import Mesh

@@ -109,14 +109,17 @@ def recent_tasks(brain: str, count: int) -> list[str]:
     return []
 
 
+def ending_of(task: str) -> re.Pattern[str]:
+    """The same sender also reports that a task is still running, or wants input, so the wording counts."""
+    return re.compile(rf'Task id "(?:[^"/]*/)?{re.escape(task)}" (?:finished|was canceled|failed)')
+
+
 def task_has_ended(brain: str, task: str) -> bool:
     """Whether agy has written that `task` is over. If not, it is running or unknown."""
     if not brain:
         return False
     system = f"{brain}/{SYSTEM}"
-    # The same sender also reports that a task is still running, or wants input, so the wording counts.
-    ending = re.compile(rf'Task id "(?:[^"/]*/)?{re.escape(task)}" (?:finished|was canceled|failed)')
-    number = task_number(task)
+    ending, number = ending_of(task), task_number(task)
     for raw in _records(system, rf"{task}\"".encode(errors="replace")):
         with suppress(ValueError, RecursionError):
             record = msgspec.json.decode(raw, type=_Record)

@@ -64,6 +64,11 @@ class Step(msgspec.Struct, omit_defaults=True, gc=False):
     context_tokens: int | None = None
     shortened: tuple[str, ...] = ()  # Fields that agy cut when it wrote the short file.
 
+    def size(self) -> int:
+        """About how many bytes it adds to the context."""
+        values = [value for call in self.calls for _, value in call.flat_args()]
+        return len("".join([self.text, self.thinking, *values]).encode())
+
 
 def step_of(record: Record, file_name: str) -> Step:
     kind, text = record.type, record.content or ""

@@ -1,0 +1,1 @@
+"""Puts recorded conversations to the rules. Start at `playback.Replay`."""

@@ -1,0 +1,126 @@
+"""A transcript as the hooks would have seen it. Its files have changed since, so what it says of them comes first."""
+
+import os
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from agyd.agents.agy import brain, tools
+from agyd.agents.agy.hooks import Payload, ToolCall
+from agyd.agents.agy.transcript.log import Log
+from agyd.agents.agy.transcript.steps import Step
+from agyd.agents.agy.transcript.store import conversation_id_of
+from agyd.governor.facts import Facts
+from agyd.governor.files import Contents, Files, real_path
+from agyd.governor.verdict import Session
+
+_TOTALS = re.compile(r"Total Lines: (\d{1,12})\s+Total Bytes: (\d{1,15})")
+_TASK_LOG = re.compile(rf"file://(/\S*)/{re.escape(brain.SYSTEM)}/tasks/\S+\.log")
+_HEAD = 2000  # Of a result, where agy's own words are.
+
+
+class Exchange(NamedTuple):
+    response: Step
+    results: list[Step]
+
+    def size(self) -> int:
+        return sum(step.size() for step in (self.response, *self.results))
+
+
+def exchanges(log: Log) -> Iterator[Step | Exchange]:
+    """The log's steps, with each response joined to the results of its calls."""
+    outline = log.outline(lambda _: False)
+    exchange: Exchange | None = None
+    for step in (log.step(outline, at) for at in range(len(outline.indices))):
+        if exchange and step.tool:
+            exchange.results.append(step)
+            continue
+        if exchange:
+            yield exchange
+        exchange = Exchange(step, []) if step.role == "assistant" else None
+        if exchange is None:
+            yield step
+    if exchange:
+        yield exchange
+
+
+def time_of(step: Step) -> float:
+    try:
+        return datetime.fromisoformat(step.time or "").timestamp()
+    except (ValueError, OverflowError):
+        return 0
+
+
+class Past:
+    """What is known of one conversation's surroundings, as far as it has been replayed."""
+
+    def __init__(self, log: Log, workspaces: list[str]) -> None:
+        folder = str(log.path.parents[2]) if conversation_id_of(log.path) else ""
+        self.payload = Payload(
+            conversation_id="replay", workspace_paths=tuple(workspaces), artifact_directory_path=folder
+        )
+        self.ended: set[str] = set()
+        self.contents: dict[str, Contents] = {}
+        self.shown: dict[str, int] = {}  # A hash of each file's latest read.
+        self.exists: dict[str, bool] = {}
+
+    @staticmethod
+    def compacts(checkpoint: Step) -> bool:
+        """Some versions of agy write a checkpoint among a conversation's first steps, and drop nothing."""
+        return checkpoint.index > 10
+
+    def note_task_end(self, step: Step) -> str | None:
+        task = tools.named_task(step.sender or "")
+        if task is None or not brain.ending_of(task).match(step.text):
+            return None
+        self.ended.add(task)
+        return task
+
+    def calls(self, exchange: Exchange) -> Iterator[tuple[Payload, Step]]:
+        """Those that ran, with their results. A call that a hook denied at the time has had its cost recorded."""
+        for result in exchange.results:
+            call = exchange.response.calls[result.index - exchange.response.index - 1]
+            if not self.payload.workspace_paths and os.path.isabs(cwd := str(call.args.get("Cwd"))):
+                self.payload = replace(self.payload, workspace_paths=(cwd,))
+            if "denied by pre-tool hook" not in result.text[:_HEAD] or not result.failed:
+                yield replace(self.payload, tool_call=ToolCall(call.name, call.args), step_idx=result.index), result
+
+    def facts(self, payload: Payload, result: Step, session: Session) -> Facts:
+        match tools.normalise(payload):
+            case tools.Read(path) if totals := _TOTALS.search(result.text[:_HEAD]):
+                path = real_path(path)
+                self.contents[path] = Contents(max(int(totals[1]) - 1, 1), int(totals[2]), whole=True, binary=False)
+                self.shown[path], self.exists[path] = hash(result.text), True
+            case tools.Write(path):
+                self.exists[real_path(path)] = not result.text.startswith("Created file")
+            case tools.Run() if result.status == "RUNNING" and (log := _TASK_LOG.search(result.text)):
+                self.payload = replace(self.payload, artifact_directory_path=log[1])  # The file may be a copy.
+                self.exists[real_path(log[0].removeprefix("file://"))] = True
+        return _PastFacts(payload, session, self)
+
+
+class _PastFacts(Facts):
+    def __init__(self, payload: Payload, session: Session, past: Past) -> None:
+        super().__init__(payload, session, _PastFiles(past))
+        self._past = past
+
+    def task_has_ended(self, task: str) -> bool:
+        return task in self._past.ended
+
+
+class _PastFiles(Files):
+    def __init__(self, past: Past) -> None:
+        super().__init__()
+        self._past = past
+
+    def exists(self, path: str) -> bool:
+        return self._past.exists[path] if path in self._past.exists else super().exists(path)
+
+    def contents(self, path: str) -> Contents | None:
+        return self._past.contents.get(path)
+
+    def version(self, path: str) -> tuple[int, int, int] | None:
+        return (0, 0, self._past.shown[path]) if path in self._past.shown else None
