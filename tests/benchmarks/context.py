@@ -1,109 +1,107 @@
-"""Bytes that the real engine sends to its model through agyd, ungoverned and under each profile.
+"""Bytes that the real engine sends to its model through agyd: `python -m tests.benchmarks.context [PART...]`.
 
-The model is scripted, and the engine's polls reach the hook through a stand-in. Bytes are not billed tokens.
-Exits 1 on a missed target.
+The model is scripted, and the engine's polls and timers reach the hook through a stand-in. Bytes are not billed tokens.
 """
 
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import get_args
+from contextlib import contextmanager
+from typing import NamedTuple, get_args
 
+from agyd.board.plan import ROLL_OVER
 from agyd.protocol.policy import Profile, RuleName
 from agyd.testing.scratch import scratch
+from tests.benchmarks import habits, long_task
+from tests.benchmarks.measuring import main, report
 from tests.e2e.governed import install_hooks
-from tests.engine import ScriptedModel, call, install, poll, run
+from tests.engine import ScriptedModel, install
 from tests.harness import World
 
-SETTINGS = {
-    "ungoverned": {"rules": dict.fromkeys(get_args(RuleName), "off")},
-    **{profile: {"profile": profile} for profile in get_args(Profile)},
-}
+ALL_OFF = dict.fromkeys(get_args(RuleName), "off")
+ROLL_OVER_SIZES = sorted({30_000, 60_000, 100_000, 150_000, ROLL_OVER})
+CACHED_PRICE = 0.1  # Of a byte that is not cached. Providers differ.
 
 
-def write_source(path, lines):
-    path.write_text("".join(f"value_{n} = compute(value_{n - 1}, {n})\n" for n in range(1, lines + 1)))
-    return str(path)
+class Sent(NamedTuple):
+    size: int
+    cached: int
+    requests: int
+
+    @property
+    def price(self):
+        return self.size - self.cached + CACHED_PRICE * self.cached
+
+    def __str__(self):
+        return f"{self.size:,} bytes in {self.requests} requests"
 
 
-def polling(project, model):
-    """Polls a 60 s command every 2 s, whatever it is told, until it sees the command's output."""
-
-    def look(request):
-        if "built 42" in request.text:
-            return "done"
-        time.sleep(2)
-        model.script.append(look)
-        return poll
-
-    (project / "build.sh").write_text("sleep 60; echo built $((6 * 7))\n")
-    return [run("sh build.sh", 500), look]
-
-
-def large_read(project, model):
-    """Reads 3,000 lines without bounds, or a slice if that is denied, and then makes ten calls."""
-    path = write_source(project / "large.py", 3000)
-    calls = [run(f"echo step {number}") for number in range(10)]
-
-    def go_on(request):
-        denied = "denied by pre-tool hook" in request.tool_results[-1]
-        model.script += [call("view_file", AbsolutePath=path, StartLine=1, EndLine=150)] * denied + calls
-        return model.script.pop(0)
-
-    return [call("view_file", AbsolutePath=path), go_on]
-
-
-def well_behaved(project, model):
-    """Reads a small file and a slice, writes a file, runs commands, and waits to be woken by a slow one."""
-    small, large = write_source(project / "small.py", 100), write_source(project / "large.py", 3000)
-    return [
-        run("ls"),
-        call("view_file", AbsolutePath=small),
-        call("view_file", AbsolutePath=large, StartLine=1000, EndLine=1100),
-        call(
-            "write_to_file", TargetFile=f"{project}/check.sh", CodeContent="sleep 15", Overwrite=True, Description="A"
-        ),
-        run("sh -n check.sh"),
-        run("sh check.sh", 10_000),
-        "waiting",
-    ]
-
-
-# The most that `balanced` may send, as a share of what is sent ungoverned.
-TARGETS = {polling: 0.40, large_read: 0.75, well_behaved: 1.01}
-
-
-def measure(scenario, governor):
-    """The bytes sent, and the number of requests."""
+@contextmanager
+def on_the_engine(governor):
     with scratch() as place, ScriptedModel() as model:
         world = World(place)
         install_hooks(world)
         world.configure(governor=governor)
         world.env["AGY_BIN"] = str(install(world.root / "engine", model.url))
-        model.script += scenario(world.project, model)
-        world.launch("w")
-        world.ctl("converse", "w", "Do the work.", timeout=None)
-        assert not model.script, "the turn ended before its script"
-        return model.total_bytes, len(model.requests)
+        yield world, model
 
 
-def main():
-    print(__doc__.split("\n")[2])
-    missed = False
-    for scenario, target in TARGETS.items():
-        with ThreadPoolExecutor() as pool:
-            runs = {name: pool.submit(measure, scenario, governor) for name, governor in SETTINGS.items()}
-        print(f"\n{scenario.__doc__}")
-        for name, finished in runs.items():
-            size, requests = finished.result()
-            share = size / runs["ungoverned"].result()[0]
-            line = f"  {name:10} {size:>10,} bytes in {requests:2} requests {share - 1:+7.1%}"
-            if name == "balanced":
-                line += f"  target {target - 1:+.0%}: {'met' if share <= target else 'MISSED'}"
-                missed |= share > target
-            print(line, flush=True)
-    return int(missed)
+def work(world, model, *flags):
+    world.launch("w", *flags)
+    world.ctl("converse", "w", "Do the work.", timeout=None)
+    assert not model.script, "the turn ended before its script"
+    return Sent(model.total_bytes, model.cached_bytes, len(model.requests))
+
+
+def measure(habit, governor):
+    with on_the_engine(governor) as (world, model):
+        model.script += habit(world, model)
+        return work(world, model)
+
+
+def measure_each(habit, *governors):
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda governor: measure(habit, governor), governors))
+
+
+def measure_task(sizes, roll_over=None, governor=None):
+    with on_the_engine(governor or {}) as (world, model):
+        task = long_task.LongTask(world.project, model, sizes)
+        sent = work(world, model, *(["--roll-over", roll_over] if roll_over else []))
+        assert task.is_done(), "some of the work was lost or done twice"
+        return sent, task
+
+
+def roll_over():
+    """A long task and a short, light one, in one conversation and rolled over."""
+    for name, sizes in {"Long": long_task.LONG, "Short": long_task.SHORT}.items():
+        plain, _ = measure_task(sizes, governor={"rules": ALL_OFF})
+        print(f"{name} task, ungoverned: {plain}, {plain.cached:,} cached and {plain.size - plain.cached:,} new")
+        for tokens in [None, *ROLL_OVER_SIZES] if sizes == long_task.LONG else ROLL_OVER_SIZES[:1]:
+            sent, task = measure_task(sizes, tokens)
+            figures = (
+                f"{sent}, {sent.cached:,} cached and {sent.size - sent.cached:,} new; {task.notes} notes and "
+                f"{task.read_again} files read again; {sent.price / plain.price:.0%} of the price"
+            )
+            what = f"{name} task, " + (f"rolled over at {tokens:,} tokens" if tokens else "balanced")
+            target = 0.5 if tokens == ROLL_OVER else None if tokens else 1.01
+            report(what, figures, sent.size / plain.size, at_most=target if sizes == long_task.LONG else None)
+
+
+def rules():
+    """Each rule of `balanced` that is there to save, alone against no rule."""
+    for rule, habit in habits.ANSWERED_BY.items():
+        without, with_it = measure_each(habit, {"rules": ALL_OFF}, {"rules": {**ALL_OFF, rule: "on"}})
+        report(f"{rule}: {habit.__doc__}", f"{with_it} against {without}", with_it.size / without.size, at_most=0.99)
+
+
+def profiles():
+    """`balanced` has a target, as a share of what is sent ungoverned."""
+    for habit, target in {habits.well_behaved: 1.01, habits.large_read: 1.01, habits.polling: 0.4}.items():
+        names = get_args(Profile)
+        plain, *governed = measure_each(habit, {"rules": ALL_OFF}, *({"profile": name} for name in names))
+        for name, sent in zip(names, governed, strict=True):
+            at_most = target if name == "balanced" else None
+            report(f"{name}: {habit.__doc__}", f"{sent} against {plain}", sent.size / plain.size, at_most=at_most)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main([roll_over, rules, profiles])

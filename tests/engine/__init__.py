@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 from agyd.testing.stand_in import write_launcher
-from tests.engine.model import ScriptedModel, after, call, poll, run
+from tests.engine.model import ScriptedModel, after, call, poll, run, timer
 
-__all__ = ["ScriptedModel", "after", "call", "install", "poll", "run"]
+__all__ = ["ScriptedModel", "after", "call", "install", "poll", "run", "timer"]
 HOOK_EVENTS = ("PreToolUse", "PostToolUse", "Stop")  # The SDK has no hook before a model call.
 
 

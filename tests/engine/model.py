@@ -9,6 +9,7 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
 
 BYTES_PER_TOKEN = 4
 REFUSED_POLL = "# a poll that the hook refused"
@@ -69,7 +70,20 @@ def poll(request: Request) -> Call:
     The SDK hides manage_task from hooks, so the model asks them before it makes the call. In place of a
     refused poll it makes a call that the front denies with the hook's reason, which costs the same request.
     """
-    wanted = call("manage_task", Action="status", TaskId=request.task_id)
+    return _if_allowed(request, call("manage_task", Action="status", TaskId=request.task_id))
+
+
+def timer(seconds: int):
+    """A step that sets a timer on the latest task. Like a `poll`, it is put to the hooks first."""
+
+    def set_it(request):
+        wanted = call("schedule", Prompt="Look at it", DurationSeconds=seconds, TimerCondition=request.task_id)
+        return _if_allowed(request, wanted)
+
+    return set_it
+
+
+def _if_allowed(request: Request, wanted: Call) -> Call:
     with socket.create_connection(("127.0.0.1", request.bridge_port)) as bridge:
         bridge.sendall(json.dumps({"name": wanted.name, "args": wanted.args}).encode() + b"\n")
         with bridge.makefile() as answers:
@@ -117,6 +131,16 @@ class ScriptedModel:
     def total_bytes(self) -> int:
         """Every request resends the whole history, so this is the context that the model had to read."""
         return sum(request.size for request in self.requests)
+
+    @property
+    def cached_bytes(self) -> int:
+        """Of those, what repeats the request before: the tools' schemas, and the messages up to the first new one."""
+        cached = 0
+        for before, request in pairwise(self.requests):
+            same = takewhile(lambda pair: pair[0] == pair[1], zip(before.messages, request.messages, strict=False))
+            new = request.messages[len(list(same)) :]
+            cached += request.size - len(json.dumps(new, separators=(",", ":")))
+        return cached
 
     def _answer(self, request: Request) -> list[str]:
         self.requests.append(request)
