@@ -3,16 +3,15 @@
 import contextlib
 from typing import Annotated
 
-import anyio
-import anyio.lowlevel
 from msgspec import Meta
 
-from agyctl.mcp.tool import MARKS_READ, READS, STEERS, Count, Seconds, Session, Tool, bounded
+from agyctl.mcp.handing_over import MailPage
+from agyctl.mcp.tool import MARKS_READ, READS, STEERS, Count, Seconds, Session, Tool, as_calls, bounded
 from agyd.cli import show_mesh, show_workers
 from agyd.cli.plan import Screen
 from agyd.core import letters
 from agyd.protocol import mesh as wire
-from agyd.protocol.errors import AgydError, Conflict, TimedOut
+from agyd.protocol.errors import Conflict, TimedOut
 from agyd.text import one_line, plural
 
 CALLS = letters.Phrases(
@@ -21,7 +20,6 @@ CALLS = letters.Phrases(
     post='post_to_thread(thread="{thread}")',
 )
 _CLOSING_BYTES = 300
-_CONFIRM_SECONDS = 5
 
 
 class ListPeers(Tool):
@@ -38,7 +36,10 @@ class ListPeers(Tool):
 
 
 class SendMail(Tool):
-    """Message a peer. To a worker it is a prompt that it may act on with full permissions; this does not wait."""
+    """Message a peer. To a worker it is a prompt that it may act on with full permissions; this does not wait.
+
+    A worker asks a question with to="user" or to="launcher".
+    """
 
     effect = STEERS
     to: str
@@ -50,7 +51,7 @@ class SendMail(Tool):
         async with session.agyd() as agyd:
             receipt = await agyd.send(self.to, self.text, reply_to=self.reply_to, notify=self.notify)
         if not receipt.turn:
-            return show_mesh.receipt(receipt, Screen()).out
+            return _in_words(receipt)
         why = f": {one_line(receipt.detail, 400)}" if receipt.detail else ""
         wait = f'wait_for_turn(name="{receipt.to}", turn={receipt.turn})'
         return f"{receipt.to} turn {receipt.turn} is queued{why}. For its answer: {wait}"
@@ -65,7 +66,7 @@ class PostToThread(Tool):
 
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
-            return show_mesh.receipt(await agyd.post(self.thread, self.text), Screen()).out
+            return _in_words(await agyd.post(self.thread, self.text))
 
 
 class ReadMail(Tool):
@@ -101,7 +102,12 @@ class ReadMessage(Tool):
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
             [message] = (await agyd.inbox(id=self.id)).messages
-        return f"{letters.letter(message, _room(session), self.offset, CALLS)}\n\n{letters.DISCLAIMER}"
+        return f"{letters.letter(message, _room(session), self.offset, CALLS)}\n\n{letters.disclaimer([message])}"
+
+
+def _in_words(receipt: wire.Receipt) -> str:
+    shown = show_mesh.receipt(receipt, Screen())
+    return "\n".join(filter(None, [shown.out, as_calls(shown.err)]))
 
 
 def _room(session: Session) -> int:
@@ -112,15 +118,13 @@ async def _take(session: Session, request: wire.Wait | wire.ReadThread, noun: st
     """The daemon hands over one page's worth, and marks only that read."""
     if session.conversations.own != session.conversations.root:
         raise Conflict("a subagent has no mail, and would take its parent's. Ask the agent that started you.")
-    async with session.agyd() as agyd, contextlib.aclosing(agyd.stream(request)) as replies:
+    async with contextlib.AsyncExitStack() as call:
+        agyd = await call.enter_async_context(session.agyd())
+        replies = await call.enter_async_context(contextlib.aclosing(agyd.stream(request)))
         try:
             mail = await anext(replies)
         except TimedOut:
             return f"No unread {noun}. To wait for one, call {again} with a timeout."
         more = f"({plural(mail.remaining, f'more {noun}')} remaining: {again})" if mail.remaining else ""
         page = letters.bundle(mail.messages, more, room=request.fit, phrases=CALLS)
-        await anyio.lowlevel.checkpoint()
-        # Going on confirms it. If the daemon dies just then, whatever its successor offers is left unread.
-        with anyio.move_on_after(_CONFIRM_SECONDS, shield=True), contextlib.suppress(AgydError):
-            await anext(replies, None)
-    return page
+        return MailPage(page).of(replies, call.pop_all())

@@ -1,18 +1,22 @@
 """The tools and the prompt, served over stdio by the official SDK."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import anyio
 import msgspec
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from agyctl.mcp.catalogue import TOOLS
+from agyctl.mcp.handing_over import MailPage, Output
 from agyctl.mcp.pages import Pages
 from agyctl.mcp.tool import Session, Tool, as_calls, description_of, schema_of
 from agyd import __version__
 from agyd.agents.agy import plugin
 from agyd.agents.agy.mcp import conversations_in
+from agyd.protocol.base import is_safe_name
 from agyd.protocol.errors import AgydError, BadUsage, NotFound
 from agyd.text import did_you_mean, one_line, printable
 
@@ -21,14 +25,21 @@ SHIELD = types.Prompt(name="context_shield", description="Rules for spending a c
 
 
 async def serve(page_bytes: int) -> None:
-    pages = Pages(page_bytes)
+    async with anyio.create_task_group() as tasks:
+        await _serve(Pages(page_bytes), Output(tasks))
+        tasks.cancel_scope.cancel()
 
+
+async def _serve(pages: Pages, output: Output) -> None:
     async def call_tool(context: Context, call: types.CallToolRequestParams) -> types.CallToolResult:
-        session = Session(conversations_in(context.meta or {}), pages)
+        await output.caught_up()
+        session = Session(conversations_in(meta := context.meta or {}), pages, codex_thread=_codex_thread_in(meta))
         try:
             text, failed = await _decode(call.name, call.arguments or {}).run(session), False
         except (AgydError, OSError) as error:
             text, failed = as_calls(printable(str(error))), True
+        if isinstance(text, MailPage):
+            output.expect(context.request_id, text)
         return types.CallToolResult(content=[types.TextContent(text=pages.first(text))], is_error=failed)
 
     server = Server[Any](
@@ -39,8 +50,15 @@ async def serve(page_bytes: int) -> None:
         on_list_prompts=_list_prompts,
         on_get_prompt=_get_prompt,
     )
-    async with stdio_server() as (requests, answers):
+    async with stdio_server(stdout=output) as (requests, answers):
         await server.run(requests, answers, server.create_initialization_options())
+
+
+def _codex_thread_in(meta: Mapping[str, object]) -> str | None:
+    """Codex runs many threads in one process, and passes none of their variables to a server."""
+    turn = meta.get("x-codex-turn-metadata")
+    thread = turn.get("thread_id") if isinstance(turn, dict) else None
+    return thread if isinstance(thread, str) and is_safe_name(thread) else None
 
 
 def _decode(name: str, arguments: dict[str, Any]) -> Tool:

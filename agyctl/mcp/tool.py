@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import re
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -53,9 +54,10 @@ class Session(NamedTuple):
 
     conversations: Conversations
     pages: Pages
+    codex_thread: str | None = None
 
     def is_me(self, peer: Peer) -> bool:
-        root = self.conversations.root
+        root = self.conversations.root or self.codex_thread
         return root is not None and root.lower() == (peer.conversation_id or "").lower()
 
     @contextlib.asynccontextmanager
@@ -65,7 +67,8 @@ class Session(NamedTuple):
         if self.conversations.root:
             async with AsyncClient() as anyone:
                 cwd = next((peer.cwd for peer in (await anyone.list_peers()).peers if self.is_me(peer)), None)
-        async with AsyncClient(cwd=cwd, conversation=self.conversations.root, for_agent=True) as client:
+        env = {**os.environ, "CODEX_THREAD_ID": self.codex_thread} if self.codex_thread else None
+        async with AsyncClient(env, cwd, conversation=self.conversations.root, for_agent=True) as client:
             yield client
 
 

@@ -1,0 +1,73 @@
+"""Mail counts as read only once the result that holds it has been written to the agent."""
+
+import contextlib
+import json
+import sys
+from collections.abc import AsyncIterator
+from typing import Self
+
+import anyio
+import anyio.abc
+
+from agyd.protocol.errors import AgydError
+
+_PATIENCE = 10
+
+
+class MailPage(str):
+    """A tool's result, with the call to the daemon that still waits to hear what became of it."""
+
+    replies: AsyncIterator[object]
+    call: contextlib.AsyncExitStack
+
+    def of(self, replies: AsyncIterator[object], call: contextlib.AsyncExitStack) -> Self:
+        self.replies, self.call = replies, call
+        return self
+
+    async def settle(self, *, is_written: bool) -> None:
+        """Going on confirms it. If the daemon dies just then, whatever its successor offers is left unread."""
+        with anyio.move_on_after(_PATIENCE, shield=True), contextlib.suppress(AgydError):
+            async with self.call:
+                if is_written:
+                    await anext(self.replies, None)
+
+
+class Output(anyio.AsyncFile[str]):
+    """The server's stdout. The SDK writes one whole message at a time."""
+
+    def __init__(self, tasks: anyio.abc.TaskGroup) -> None:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        super().__init__(sys.stdout)
+        self._tasks = tasks
+        self._pages: dict[object, MailPage] = {}
+        self._confirming = anyio.Lock()
+
+    def expect(self, request: object, page: MailPage) -> None:
+        async def give_up() -> None:  # A request that is cancelled at the last moment gets no result.
+            try:
+                await anyio.sleep(_PATIENCE)
+            finally:
+                if self._pages.get(request) is page:
+                    await self._pages.pop(request).settle(is_written=False)
+
+        self._pages[request] = page
+        self._tasks.start_soon(give_up)
+
+    async def caught_up(self) -> None:
+        """An agent can ask for the next page sooner than the daemon hears of the last."""
+        async with self._confirming:
+            pass
+
+    async def write(self, line: str) -> int:
+        message = json.loads(line) if self._pages else {}
+        if "method" in message or (page := self._pages.pop(message.get("id"), None)) is None:
+            return await super().write(line)
+        async with self._confirming:
+            is_written = False
+            try:
+                count = await super().write(line)
+                await self.flush()
+                is_written = "result" in message
+            finally:
+                await page.settle(is_written=is_written)
+        return count
