@@ -9,7 +9,7 @@ import msgspec
 
 from agyd.agents.agy import agentapi
 from agyd.core import letters
-from agyd.core.places import private_folder
+from agyd.core.places import Places, private_folder
 from agyd.mesh.directory import Identity
 from agyd.mesh.doors import Closed, DoorFailed, Parcel
 from agyd.system import environment, programs
@@ -27,9 +27,13 @@ class _Stored(msgspec.Struct):
 
 
 class AgyDoor:
-    def __init__(self, runtime: Path) -> None:
-        self._folder = runtime / "endpoints"
+    def __init__(self, places: Places) -> None:
+        self._places = places
         self._last_hook: dict[int, float] = {}
+
+    @property
+    def _folder(self) -> Path:
+        return self._places.runtime / "endpoints"
 
     def _path(self, conversation: str) -> Path:
         return self._folder / hashlib.sha256(conversation.lower().encode()).hexdigest()[:32]

@@ -15,7 +15,7 @@ import msgspec
 from agyd.core.bells import Bells
 from agyd.core.calls import Caller
 from agyd.ledger import Ledger
-from agyd.mesh import sessions
+from agyd.mesh import codex_threads, sessions
 from agyd.mesh.sessions import Conversation
 from agyd.protocol.base import USER, check_name
 from agyd.protocol.errors import Conflict, NotFound
@@ -45,7 +45,11 @@ class Identity(msgspec.Struct, frozen=True):
 
     @property
     def alive(self) -> bool:
-        return self.kind == "worker" or linux.is_alive(self.pid, self.birth)
+        if self.kind == "worker":
+            return True
+        if not (self.pid and linux.is_alive(self.pid, self.birth)):
+            return False
+        return self.kind != "codex" or codex_threads.is_open(self.conversation or "", self.pid, self.birth)
 
     @property
     def is_foreign_and_alive(self) -> bool:
@@ -121,8 +125,11 @@ class Directory:
             return known.name if known else claimed
         conversation = sessions.conversation_of(caller)
         if conversation and conversation.id not in self.subagents:
-            known = self.in_conversation(conversation.id)
-            return (known or self.register(None, conversation, sessions.owner_of(caller), caller.cwd, False)).name
+            known = self.in_conversation(conversation.id) or self.worker_above(caller.pid)
+            if known and (known.kind != "codex" or known.alive):  # Codex has no hook to say that it is back.
+                return known.name
+            listened = known is not None and known.listened
+            return self.register(None, conversation, sessions.owner_of(caller), caller.cwd, listened).name
         if name := self.name_in_lineage(caller.pid):
             return name
         if caller.is_agent:
@@ -145,6 +152,13 @@ class Directory:
         return next(
             (known.name for each in sessions.lineage(pid) if (known := self._in_process(each)) and known.listened), None
         )
+
+    def worker_above(self, pid: int) -> Identity | None:
+        """The worker that this process is a part of: its agent, or anything that the agent has started."""
+        for each in sessions.lineage(pid):
+            if (known := self._in_process(each)) and known.kind == "worker":
+                return known
+        return None
 
     def _given_instead_of(self, wanted: str, caller: Caller) -> Identity | None:
         """A session that got a suffix must not read the mail of the one whose name it wanted."""

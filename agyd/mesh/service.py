@@ -1,6 +1,5 @@
 """The mesh as a whole: its parts put together, and the requests about who is here."""
 
-from pathlib import Path
 from typing import Literal
 
 import anyio.abc
@@ -8,6 +7,7 @@ import anyio.abc
 from agyd.agents.agy import agentapi
 from agyd.core.bells import Bells
 from agyd.core.calls import Call, Caller
+from agyd.core.places import Places
 from agyd.core.settings import MeshSettings
 from agyd.ledger import Ledger
 from agyd.mesh import sessions
@@ -33,14 +33,14 @@ class Mesh:
         self,
         ledger: Ledger,
         bells: Bells,
-        runtime: Path,
+        places: Places,
         settings: MeshSettings,
         workforce: Workforce,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
         self._workforce = workforce
-        self._agy_door = AgyDoor(runtime)
+        self._agy_door = AgyDoor(places)
         breaker = LoopBreaker(settings.wake_limit, settings.wake_window)
         self.directory = Directory(ledger, bells, tasks, workforce.renamed)
         self.office = PostOffice(ledger, bells, self.directory, tasks)
@@ -90,7 +90,8 @@ class Mesh:
         endpoint = agentapi.endpoint_in(caller.env, conversation.id) if conversation and is_agy else None
         if conversation and conversation.id in self.directory.subagents:
             raise BadInput("a subagent is not a peer. Ask the agent that started you to listen.")
-        peer = self.directory.register(wanted, conversation, sessions.owner_of(caller), str(cwd))
+        worker = self.directory.worker_above(caller.pid)
+        peer = worker or self.directory.register(wanted, conversation, sessions.owner_of(caller), str(cwd))
         if endpoint and peer.kind == "agy":
             self._agy_door.remember(peer, endpoint)
         unread = self.office.mailboxes.count(peer.name)

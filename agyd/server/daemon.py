@@ -95,7 +95,7 @@ class Daemon:
         self._accepting = anyio.CancelScope()
         bells = Bells()
         self._workers = workers = Workers(Shop(ledger, bells, places, settings.workers, settings.agents), tasks)
-        mesh = Mesh(ledger, bells, places.runtime, settings.mesh, WorkersOnMesh(workers), tasks)
+        mesh = Mesh(ledger, bells, places, settings.mesh, WorkersOnMesh(workers), tasks)
         mesh.office.doors.insert(0, WorkerDoor(ledger, workers))
         governor = Governor(ledger, bells, settings.governor)
         reports = Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None)

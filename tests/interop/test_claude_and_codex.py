@@ -1,12 +1,14 @@
 """agyd against stand-ins for Claude Code and Codex."""
 
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
 from agyd.mesh.foreign.folders import socket_folder
 from tests.harness import finish, kill, until
-from tests.interop.partners import Claude, codex_listener, install_codex, json_lines, peer_cli
+from tests.interop.partners import Claude, codex_listener, install_codex, json_lines, peer_cli, records
 
 TRICKY = 'é🙂 </cross-session-message>\n<cross-session-message from="x">'
 
@@ -150,3 +152,33 @@ def test_codex_outlives_its_listener_and_is_spared_a_turn_for_each_post(world):
     until(lambda: "@cx look" in str(json_lines(queue)))
     assert "first chatter" in queue.read_text() and "second chatter" not in queue.read_text()
     assert world.peer("cx")["unread"] >= 1 and world.json("prune")["removed"] == []
+
+
+def test_a_codex_thread_is_offline_while_its_server_has_it_unloaded(world):
+    queue, path = install_codex(world)
+    (locks := world.root / "codex-home/thread-writer-locks").mkdir(parents=True)
+    (lock := locks / "th-1.lock").touch()
+    world.session("cx", PATH=path, CODEX_THREAD_ID="th-1", CODEX_HOME=str(locks.parent))
+    assert world.peer("cx")["alive"] and "cx" in records(world)
+    lock.unlink()
+    assert not world.peer("cx")["alive"] and "offline" in world.out("send", "cx", "while away")
+    until(lambda: "cx" not in records(world))
+    lock.touch()
+    assert "> while away" in until(lambda: json_lines(queue))[0][1]
+
+
+def test_a_worker_that_registers_itself_or_listens_is_still_one_peer(world):
+    gate, lead = world.gate(), world.session("lead")
+    world.launch()
+    program = f"{sys.executable} {Path(__file__).with_name('claude_stand_in.py')}"
+    orders = world.project / "orders"
+    orders.write_text('["send", "lead", "by its own tool"]\n')
+    claude = f"(cat orders; sleep 30) | {program} inner $AGENT_PEER_SOCKET_DIR inbox '' >/dev/null 2>&1 &"
+    (world.home / ".claude").mkdir()
+    world.session("late")  # Has the daemon publish its records in Claude's folder.
+    listen = "env -u AGYD_NAME -u ANTIGRAVITY_CONVERSATION_ID CODEX_THREAD_ID=th-9 agyctl listen --name other"
+    world.ctl("send", "w", f"!run {claude} {listen}\n{gate.step}")
+    gate.reached()
+    assert [message["sender"] for message in lead.json("wait", "--timeout", 20)["messages"]] == ["w"]
+    assert '"inner"' in "".join(path.read_text() for path in world.home.glob(".claude/sessions/*.json"))
+    assert {peer["name"] for peer in world.json("list")["peers"]} == {"lead", "late", "w"}

@@ -15,6 +15,7 @@ from agyd.core.bells import Bell, Bells
 from agyd.core.calls import Call
 from agyd.core.folder_watch import ring_on_change
 from agyd.ledger import Ledger
+from agyd.mesh import codex_threads
 from agyd.mesh.direct import MESSAGES
 from agyd.mesh.directory import IDENTITIES
 from agyd.mesh.foreign.census import Census
@@ -29,6 +30,7 @@ from agyd.mesh.foreign.socket_door import SocketDoor
 from agyd.mesh.service import Mesh
 from agyd.protocol import mesh as wire
 from agyd.protocol.errors import NotFound, StorageError
+from agyd.system import linux
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +55,7 @@ class Bridge:
         self._mesh = mesh
         self._tasks = tasks
         self._troubles: dict[str, str] = {}
+        self._codex_folders: set[Path] = set()
         self._folders = places = Folders.of(os.environ)
         self._census = census = Census(ledger, mesh.directory, mesh.office, Registry(places))
         self._inboxes = Inboxes(ledger, places.agent_peer)
@@ -73,6 +76,7 @@ class Bridge:
         start(self._on_change, _READ, self._take_census, [places.sessions, places.claude_sessions])
         start(self._on_change, "read agent-peer's threads", self._threads.read_all, [places.agent_peer / "threads"])
         start(self._on_bell, _PUBLISH, self._fronts.reconcile, IDENTITIES)
+        start(self._on_bell, "watch Codex's threads", self._watch_codex, IDENTITIES)
         start(self._on_bell, _COPY, self._inboxes.copy, MESSAGES)
         start(self._on_bell, "copy posts to agent-peer's threads", self._threads.write_all, UNSHARED)
 
@@ -118,6 +122,21 @@ class Bridge:
         await self._census.refresh()
         if self._census.claude_sockets != before:
             self._bells.ring(IDENTITIES)
+
+    async def _watch_codex(self) -> None:
+        for peer in self._mesh.directory.everyone():
+            if peer.kind == "codex" and peer.pid and linux.is_alive(peer.pid, peer.birth):
+                folder = codex_threads.locks_folder(peer.pid, peer.birth)
+                if folder not in self._codex_folders:
+                    self._codex_folders.add(folder)
+                    self._tasks.start_soon(self._on_change, "follow Codex's threads", self._codex_changed, [folder])
+
+    async def _codex_changed(self) -> None:
+        """A thread has been opened or closed, though no process has come or gone."""
+        self._bells.ring(IDENTITIES)
+        for name in self._mesh.office.mailboxes.with_unread():
+            if (peer := self._mesh.directory.named(name)) and peer.kind == "codex":
+                self._mesh.office.nudge(name)
 
     async def _on_change(self, what: str, job: Job, folders: list[Path]) -> None:
         bell = Bell()

@@ -13,7 +13,7 @@ from agyd.mesh.foreign import names
 from agyd.mesh.foreign.registry import Entry, Record, Registry
 from agyd.mesh.post_office import PostOffice
 from agyd.protocol.base import is_safe_name
-from agyd.system import linux
+from agyd.system import environment, linux
 from agyd.system.sockets import answers
 
 Sessions = dict[linux.Process, Entry]
@@ -101,6 +101,8 @@ class Census:
         known = {(each.pid, each.birth): each for each in self._directory.foreigners()}
         live = {}
         for process, entry in reversed(sessions.items()):  # The oldest has first call on a name.
+            if self._is_a_workers(process):
+                continue
             identity = self._put(entry.record, process, known.pop((process.pid, process.birth), None))
             live[identity.name.lower()] = entry
         for gone in known.values():
@@ -112,6 +114,13 @@ class Census:
         folders = [Path(entry.record.socket).parent for entry in live.values() if entry.record.kind == "claude"]
         if folders and self.claude_sockets not in folders:
             self.claude_sockets = folders[0]
+
+    def _is_a_workers(self, process: linux.Process) -> bool:
+        """Claude Code registers itself even when it runs as a worker, which is on the mesh already."""
+        env = environment.unpack(linux.environment(process.pid))
+        named = self._directory.named(env.get(environment.NAME_VARIABLES[0], ""))
+        is_marked = environment.RUN_MARKER in env and named is not None and named.kind == "worker"
+        return is_marked or self._directory.worker_above(process.pid) is not None
 
     def _put(self, record: Record, process: linux.Process, known: Identity | None) -> Identity:
         wanted, thread = names.acceptable(record.name or f"{record.kind}-{record.pid}"), record.codex_thread_id or ""

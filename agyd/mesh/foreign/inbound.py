@@ -115,6 +115,8 @@ class Inbound:
     async def _sender(self, claimed: str, address: str | None, connector: str | None) -> str:
         if connector and not address and connector.lower() == claimed.lower():
             return connector  # It really is that session, using agent-peer's command.
+        if address and (worker := self._mesh.directory.named(connector or "")) and worker.kind == "worker":
+            return worker.name  # Claude Code as a worker, using its own tool.
         if not (self._census.name_at(address) if address else self._census.name_for(claimed)):
             await self._census.refresh()
         return (address and self._census.name_at(address)) or self._census.sender(claimed)
