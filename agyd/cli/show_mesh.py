@@ -85,7 +85,7 @@ def posts(thread: str, reply: Mail, screen: Screen) -> Shown:
 def one_message(offset: int, reply: Mail, screen: Screen) -> Shown:
     [message] = reply.messages
     text = letters.letter(message, None if screen.is_terminal else letters.ROOM, offset)
-    return Shown(f"{text}\n\n{letters.DISCLAIMER}")
+    return Shown(f"{text}\n\n{letters.disclaimer([message])}")
 
 
 def _entry(message: Message, screen: Screen, viewer: str | None = None) -> str:

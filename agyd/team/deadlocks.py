@@ -1,6 +1,7 @@
 """Which workers are blocked on which, so that one that would close a ring is refused instead. Pure."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Deadlocks:
         def wait_for(need: Need) -> None:
             if (turn := self._running_turn(name)) is None:
                 return
-            if ring := self._way_back(need, name.lower(), {}):
+            if ring := self._ring_through(need, name.lower()):
                 raise Conflict(_explain(name, ring))
             self._blocked[key] = name.lower(), turn, need
 
@@ -36,23 +37,27 @@ class Deadlocks:
         finally:
             self._blocked.pop(key, None)
 
-    def _way_back(self, need: Need, origin: str, seen: dict[str, list[str]]) -> list[str]:
-        """The workers through which this need depends on `origin`, ending with that; or nothing."""
-        ways = [self._way_from(name, origin, seen) for name in need.workers()]
-        return [] if need.one_will_do and not all(ways) else next(filter(None, ways), [])
+    def _ring_through(self, need: Need, origin: str) -> list[str]:
+        """The workers through which this need leads back to `origin`; nothing if it can still be met."""
+        # A call that has outlived its turn is in the background, and holds nobody up.
+        waits = [(who, each) for who, turn, each in self._blocked.values() if turn == self._running_turn(who)]
+        stuck = {who for who, _ in waits} | {origin}
 
-    def _way_from(self, name: str, origin: str, seen: dict[str, list[str]]) -> list[str]:
-        if (key := name.lower()) == origin:
-            return [name]
-        if key not in seen:
-            seen[key] = []
-            # A call that has outlived its turn is in the background, and holds nobody up.
-            needs = (
-                need for who, turn, need in self._blocked.values() if who == key and turn == self._running_turn(key)
-            )
-            if way := next(filter(None, (self._way_back(need, origin, seen) for need in needs)), None):
-                seen[key] = [name, *way]
-        return seen[key]
+        def in_the_way(need: Need) -> list[str]:
+            wanted = need.workers()
+            found = [name for name in wanted if name.lower() in stuck]
+            return [] if need.one_will_do and found != wanted else found
+
+        # Take everyone who waits to be stuck, then let go of those who wait only for the free.
+        while stuck != (still := {who for who, each in waits if in_the_way(each)} | {origin}):
+            stuck = still
+        ways = deque([name] for name in in_the_way(need))
+        while ways:
+            if (last := (way := ways.popleft())[-1].lower()) == origin:
+                return way
+            ways += ([*way, name] for who, each in waits if who == last for name in in_the_way(each))
+            waits = [(who, each) for who, each in waits if who != last]
+        return []
 
 
 def _explain(name: str, ring: list[str]) -> str:

@@ -30,6 +30,3 @@ class WorkerDoor:
         with self._ledger.transaction():
             worker = self._workers.records.require(peer.name)
             parcel.confirm(turn_door(self._workers.queue_mail(worker, prompt, sender, urgent=parcel.urgent)))
-
-
-door_name = turn_door

@@ -130,3 +130,16 @@ def test_thread_and_join_exit_as_agent_peers_do(world):
         assert "terminal" in world.refused(*command)
     world.refused("send", "--thread", "room", " ")
     world.refused("send", "--thread", "room", "bob", "an extra target")
+
+
+def test_a_call_that_reaches_nobody_is_reported_and_an_answer_reaches_its_caller(world):
+    client = world.client()
+    world.session("ann"), world.session("api")
+    receipt = client.post("t", "@apy, is @api/client broken? @all", sender="ann")
+    assert receipt.detail == "" and receipt.note.startswith("Not called: @apy (nobody has that name).")
+    assert client.post("t", "Over to @api.", sender="ann").note == ""
+    world.kill_daemon()
+    assert client.post("t", "It is.", sender="api").detail == "calls ann"
+    assert client.post("t", "Another matter.", sender="api").detail == ""
+    assert [post.text for post in client.read_thread("t", "ann", mention_only=True).messages] == ["It is."]
+    assert client.post("t", "Thanks.", sender="ann").detail == ""

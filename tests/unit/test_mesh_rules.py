@@ -1,5 +1,7 @@
 """Mentions, the loop breaker and message frames."""
 
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +9,9 @@ from hypothesis import strategies as st
 from agyd.core import letters
 from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.mentions import Member, mentions_in, pushes
+from agyd.protocol.errors import Conflict
 from agyd.protocol.mesh import Mail, Message
+from agyd.team.deadlocks import Deadlocks, Need
 
 prose = st.text(st.sampled_from("@bob al`~\n.[stop]é"))
 
@@ -19,6 +23,7 @@ prose = st.text(st.sampled_from("@bob al`~\n.[stop]é"))
         "hi @Bob.",
         "(@bob)",
         "@al,@bob:",
+        "@bob/ and",
         "`a` @bob `b`",
         "a ` b @bob",
         "```\nx\n```\n@bob",
@@ -45,6 +50,8 @@ def test_these_call_for_bob(text):
         "~~~\n@all\n~~~",
         "`[stop]`",
         "x.org/@bob",
+        "@bob/client",
+        "@bob.x/client",
     ],
 )
 def test_these_do_not(text):
@@ -84,3 +91,33 @@ def test_a_delivery_fits_and_only_its_frames_are_unquoted(bodies, cwd):
     text = letters.pushed(Mail(fitting, remaining=10**6))
     assert len(text.encode()) + text.count("\n") < 8192
     assert sum(line.startswith("[") for line in text.splitlines()) == len(fitting)
+
+
+def held_after(route, laps=10):
+    """Whether any message is held back, when each pair in turn ends the other's `wait`."""
+    breaker = LoopBreaker(limit=3, window=100)
+    return any(breaker.wake_at(frozenset((a, b)), a, [b], 0, asked=True) for _ in range(laps) for a, b in route)
+
+
+@pytest.mark.parametrize("names", ["ab", "abc", "abcdefgh"])
+def test_a_ring_of_any_length_is_held_and_a_pipeline_is_not(names):
+    pipeline = list(itertools.pairwise(names))
+    assert held_after([*pipeline, (names[-1], "a")]) and not held_after(pipeline)
+
+
+def test_one_old_answer_does_not_make_a_stream_a_loop():
+    assert not held_after([("c", "a"), *[("a", "b"), ("b", "c")] * 10], laps=1)
+
+
+def test_a_wait_is_refused_only_if_it_could_never_end():
+    turns = {"a": 1, "b": 2, "c": 3}
+    deadlocks = Deadlocks(turns.get)
+    with deadlocks.call_by("a") as a_waits, deadlocks.call_by("b") as b_waits:
+        a_waits(Need(lambda: ["b"]))
+        b_waits(Need(lambda: ["a", "c"], one_will_do=True))
+        with deadlocks.call_by("c") as c_waits, pytest.raises(Conflict, match="c would wait for b, which is waiting"):
+            c_waits(Need(lambda: ["b"]))
+        with pytest.raises(Conflict):
+            b_waits(Need(lambda: ["a", "c"]))
+        turns["a"] = 4  # Its call is in the background now.
+        b_waits(Need(lambda: ["a"]))
