@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 from agyd.agents.agy import quota
 from agyd.agents.agy.agent import Agy
+from agyd.agents.claude.agent import Claude
 from agyd.agents.seam import Agent, Env
 from agyd.protocol.errors import BadInput
 from agyd.protocol.workers import QuotaBucket
 from agyd.text import did_you_mean, one_line
 
-BUILT_IN: dict[str, type[Agent]] = {"agy": Agy}
+BUILT_IN: dict[str, type[Agent]] = {"agy": Agy, "claude": Claude}
 
 
 def agent_named(name: str) -> Agent:

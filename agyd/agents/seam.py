@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
 from agyd.agents.dialogue import Dialogue, Options, Scene
+from agyd.agents.tool_hooks import Act, Payload
 from agyd.protocol.errors import BadInput
 
 Env = Mapping[str, str]
@@ -69,6 +70,10 @@ class Agent(abc.ABC):
     def check_prompt(self, text: str) -> None:
         if not text.strip():
             raise BadInput("the prompt is empty. Give some text, `-` for stdin, or --file.")
+
+    def acts_of(self, call: Payload) -> list[Act]:
+        """For an agent that has `tool_hooks`: what this call could change."""
+        return []
 
     def quota_group(self, model: str | None) -> str:
         """Workers in one group share a limit."""

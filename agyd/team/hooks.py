@@ -1,11 +1,16 @@
-"""agy's hooks: who fired one, and what the mesh and the governor make of it."""
+"""The agents' hooks: who fired one, and what the mesh and the governor make of it."""
 
+import functools
+import os
 import time
+from collections.abc import Callable
 
 import anyio.abc
 
+from agyd.agents import tool_hooks
 from agyd.agents.agy import brain, hooks, plugin, tools
 from agyd.agents.agy.hooks import Payload
+from agyd.agents.known import agent_named
 from agyd.core import letters
 from agyd.core.calls import Caller
 from agyd.core.settings import MeshSettings
@@ -32,8 +37,50 @@ class Hooks:
         self._reminders = Reminders(mesh, settings.missed_wake_after, tasks)
 
     async def handle(self, event: str, raw: bytes, caller: Caller, shim: Shim) -> None:
-        if (payload := hooks.decode_payload(raw)) is None:
-            return
+        if event in (tool_hooks.BEFORE_TOOL, tool_hooks.AFTER_TOOLS):
+            serve = self._before_tool if event == tool_hooks.BEFORE_TOOL else self._after_tools
+            if (call := tool_hooks.decode(raw)) and (worker := self._worker_above(caller)):
+                await serve(call, worker, caller, shim)
+        elif payload := hooks.decode_payload(raw):
+            await self._from_agy(event, payload, caller, shim)
+
+    def _worker_above(self, caller: Caller) -> WorkerRow | None:
+        return self._workers.running_as(caller.env[RUN_MARKER]) if RUN_MARKER in caller.env else None
+
+    async def _deliver(self, peer: Identity, shim: Shim, form: Callable[[str], bytes], *, later: bool) -> bool:
+        if self._mesh.office.is_waiting(peer.name):
+            return False
+        with self._mesh.office.claim(peer.name, later=later) as parcel:
+            if parcel:
+                await shim.answer(form(letters.pushed(parcel.mail)))
+                parcel.confirm("hook")
+        return parcel is not None
+
+    # Other agents have hooks only as workers.
+
+    async def _before_tool(self, call: tool_hooks.Payload, worker: WorkerRow, caller: Caller, shim: Shim) -> None:
+        for act in agent_named(worker.agent).acts_of(call):
+            match act:
+                case tool_hooks.Writes(path):
+                    refusal = await self._governing.before_write(worker, os.path.join(call.cwd, path), call.tool_name)
+                case tool_hooks.Runs(command):
+                    refusal = await self._governing.before_command(worker, command, call.cwd, call.tool_name)
+            if refusal:
+                return await shim.answer(tool_hooks.deny(call, refusal))
+        return None
+
+    async def _after_tools(self, call: tool_hooks.Payload, worker: WorkerRow, caller: Caller, shim: Shim) -> None:
+        if call.agent_id or not self._workers.attempt_of(worker):
+            return  # A subagent gets no mail, nor does a turn whose answer nobody would see.
+        tell = functools.partial(tool_hooks.tell, call)
+        if notice := await self._workers.wrap_up(worker, caller.pid):
+            await shim.answer(tell(notice))
+        elif not self._workers.is_leaving_conversation(worker) and (peer := self._mesh.directory.named(worker.name)):
+            await self._deliver(peer, shim, tell, later=False)
+
+    # agy
+
+    async def _from_agy(self, event: str, payload: Payload, caller: Caller, shim: Shim) -> None:
         if payload.conversation_id == plugin.PROBE:
             await shim.answer(plugin.PROBE.encode())
             return
@@ -57,7 +104,9 @@ class Hooks:
             case "PreInvocation" if speaker.peer:
                 if interactive:
                     await warn_if_costly(payload, interactive.name, self._governor, self._mesh)
-                await self._deliver(speaker.peer, shim, at_stop=False)
+                # An interactive session that could not be woken has yet to see what was left for its turn's end.
+                later = speaker.peer.kind == "agy" and not speaker.peer.busy
+                await self._deliver(speaker.peer, shim, hooks.inject, later=later)
             case "Stop":
                 await self._governor.update(payload.conversation_id, lambda old: state.after_stop(old, payload))
                 if interactive:
@@ -83,7 +132,7 @@ class Hooks:
     def _speaker(self, payload: Payload, caller: Caller) -> Speaker:
         """By the payload's conversation. The run marker only says whose subagent an unknown one is."""
         conversation, directory = payload.conversation_id, self._mesh.directory
-        below = self._workers.running_as(caller.env[RUN_MARKER]) if RUN_MARKER in caller.env else None
+        below = self._worker_above(caller)
         worker = self._workers.records.holding(conversation)
         if worker and (worker.state != "handed_off" or worker.run):
             return Speaker(worker.name, worker, directory.named(worker.name))
@@ -99,22 +148,10 @@ class Hooks:
         peer = self._mesh.seen_by_hook(conversation, caller, cwd, alone_in_process=hooks.is_cli(payload))
         return Speaker(peer.name, None, peer)
 
-    async def _deliver(self, peer: Identity, shim: Shim, *, at_stop: bool) -> bool:
-        if self._mesh.office.is_waiting(peer.name):
-            return False
-        # An interactive session that could not be woken has yet to see what was left for its turn's end.
-        later = at_stop or (peer.kind == "agy" and not peer.busy)
-        with self._mesh.office.claim(peer.name, later=later) as parcel:
-            if parcel:
-                text = letters.pushed(parcel.mail)
-                await shim.answer(hooks.keep_going(text) if at_stop else hooks.inject(text))
-                parcel.confirm("hook")
-        return parcel is not None
-
     async def _stop(self, payload: Payload, peer: Identity, shim: Shim) -> None:
         """A worker's mail starts a turn of its own instead, so that it never displaces a prompt's answer."""
         may_wake = self._mesh.office.next_wake(peer.name, now := time.time()) <= now
-        if may_wake and hooks.can_keep_going(payload) and await self._deliver(peer, shim, at_stop=True):
+        if may_wake and hooks.can_keep_going(payload) and await self._deliver(peer, shim, hooks.keep_going, later=True):
             return
         self._mesh.set_busy(peer, False)
         if not payload.fully_idle:

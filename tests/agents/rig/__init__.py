@@ -1,11 +1,20 @@
 """The real Claude Code, Codex and Gemini CLI in a throwaway world, with a scripted model and no account."""
 
 import contextlib
+import json
 import os
+
+import pytest
+import tomlkit
 
 from tests.agents.rig import programs
 from tests.agents.rig.model import ScriptedModel
 from tests.harness import until
+
+
+def real(agent):
+    """As a test's parameter."""
+    return pytest.param(agent, marks=pytest.mark.thorough)
 
 
 class Rig:
@@ -13,6 +22,8 @@ class Rig:
         self.world, self.model = world, model
         self._set_up = {"agy"}  # Every world has its stand-in.
         world.env["PATH"] = f"{world.root / 'bin'}{os.pathsep}{world.env['PATH']}"
+        world.env["AGYD_STAND_IN_SCRIPT"] = str(world.root / "rig-rules.toml")
+        self.rules({})
 
     def use(self, *agents):
         """Make these programs the world's, or skip the test."""
@@ -27,6 +38,30 @@ class Rig:
 
     def gate(self, name="gate"):
         return Gate(self, self.world.root / name)
+
+    def rules(self, rules):
+        """For every agent, by a regular expression: the script for a prompt that has none."""
+        self.model.rules = rules
+        tables = [{"when": when, "steps": [step[1:] for step in text.split("\n")]} for when, text in rules.items()]
+        (self.world.root / "rig-rules.toml").write_text(tomlkit.dumps({"rule": tables}))
+
+    def conversation(self, agent):
+        """The prompts of the one in which the agent last called its model."""
+        if agent != "agy":
+            return [each for each in self.model.requests if each.agent == agent][-1].prompts
+        prompts = self.world.agy_records("prompt")
+        return [each["text"] for each in prompts if each["conversation"] == prompts[-1]["conversation"]]
+
+    def was_shown(self, agent, text):
+        """Whether the agent's model has read this."""
+        if agent == "agy":
+            return json.dumps(text)[1:-1] in json.dumps(self.world.agy_records(None))
+        return any(each.mentions(text) for each in self.model.requests if each.agent == agent)
+
+    def settings(self):
+        """The user's own settings for the real programs."""
+        paths = (self.world.home / name for name in programs.SETTINGS)
+        return {path: path.read_text() for path in paths if path.exists()}
 
 
 class Gate:

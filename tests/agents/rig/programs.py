@@ -21,6 +21,7 @@ PROGRAMS = {
     "codex": FOLDER / "py/codex_cli_bin/bin/codex",
     "gemini": FOLDER / "npm/node_modules/.bin/gemini",
 }
+SETTINGS = [".claude/settings.json", ".codex/config.toml", ".gemini/settings.json", ".gemini/trustedFolders.json"]
 _KEY = "dummy-key"
 _UNSHARE = ["unshare", "--mount", *(["--map-current-user", "--keep-caps"] if os.getuid() else [])]
 

@@ -1,0 +1,59 @@
+"""Claude Code as a worker's agent."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from agyd.agents import tool_hooks
+from agyd.agents.claude import command
+from agyd.agents.claude.dialogue import ClaudeDialogue
+from agyd.agents.dialogue import Dialogue, Scene
+from agyd.agents.seam import Agent, Command, Env, Option, Start, find_program
+from agyd.core.places import home_of
+from agyd.system import linux
+
+
+class _Session(msgspec.Struct, rename="camel"):
+    """Each running Claude Code keeps one of these on disk."""
+
+    pid: int
+    session_id: str
+    proc_start: str
+
+
+class Claude(Agent):
+    takes = frozenset(get_args(Option)) - {"--profile"}
+
+    def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
+        program = find_program(self.name, configured, env, cwd)
+        command.check_version(program, env)
+        return program
+
+    def command(self, start: Start) -> Command:
+        return command.headless(start, as_root=os.getuid() == 0)
+
+    def dialogue(self, scene: Scene) -> Dialogue:
+        return ClaudeDialogue(scene)
+
+    def resume_command(self, program: Sequence[str], conversation: str) -> str:
+        return shlex.join([*program, "--resume", conversation])
+
+    def acts_of(self, call: tool_hooks.Payload) -> list[tool_hooks.Act]:
+        if call.tool_name == command.SHELL:
+            return [tool_hooks.Runs(call.argument("command"))]
+        path = call.argument(command.EDITORS.get(call.tool_name, ""))
+        return [tool_hooks.Writes(path)] if path else []
+
+    def is_open(self, conversation: str, env: Env) -> bool:
+        for path in Path(env.get("CLAUDE_CONFIG_DIR") or home_of(env) / ".claude").glob("sessions/*.json"):
+            with contextlib.suppress(OSError, ValueError):
+                session = msgspec.json.decode(path.read_bytes() if path.is_file() else b"", type=_Session)
+                process = linux.process(session.pid) if session.session_id == conversation.lower() else None
+                if process and str(process.ticks) == session.proc_start:
+                    return True
+        return False

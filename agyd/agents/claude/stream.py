@@ -1,0 +1,161 @@
+"""Claude Code's stream-json: the lines that go in, and the part of each line out that agyd reads."""
+
+from typing import Any
+
+import msgspec
+
+
+class Usage(msgspec.Struct, frozen=True):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+
+
+class ModelUsage(msgspec.Struct, frozen=True, rename="camel"):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+
+
+class Block(msgspec.Struct, frozen=True):
+    """Text, a tool call, a tool's result, or a piece of one."""
+
+    type: str = ""
+    text: str = ""
+    id: str = ""
+    name: str = ""
+    input: dict[str, Any] | None = None
+    tool_use_id: str = ""
+    content: Any = None
+    is_error: bool | None = None
+
+
+class Message(msgspec.Struct, frozen=True):
+    id: str = ""
+    content: str | list[Block] = ""
+    usage: Usage | None = None
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [] if isinstance(self.content, str) else self.content
+
+
+class ApiEvent(msgspec.Struct, frozen=True):
+    type: str
+    message: Message = Message()
+    delta: Block = Block()
+    usage: Usage | None = None
+
+
+class Limit(msgspec.Struct, frozen=True, rename="camel"):
+    status: str = ""
+    resets_at: float | None = None
+    is_using_overage: bool = False
+
+
+class Line(msgspec.Struct, frozen=True, tag_field="type"):
+    pass
+
+
+class System(Line, frozen=True, tag="system"):
+    subtype: str
+    session_id: str = ""
+    model: str | None = None
+    claude_code_version: str | None = None
+    error: Any = None
+    tool_name: str = ""
+    decision_reason_type: str | None = None
+
+
+class Lifecycle(Line, frozen=True, tag="command_lifecycle"):
+    command_uuid: str
+    state: str
+
+
+class Partial(Line, frozen=True, tag="stream_event"):
+    event: ApiEvent
+    parent_tool_use_id: str | None = None
+
+
+class Assistant(Line, frozen=True, tag="assistant"):
+    message: Message
+    parent_tool_use_id: str | None = None  # Only from a subagent.
+    error: str | None = None  # Then the words are Claude Code's, and not the model's.
+
+
+class User(Line, frozen=True, tag="user"):
+    message: Message
+
+
+class RateLimit(Line, frozen=True, tag="rate_limit_event"):
+    rate_limit_info: Limit
+
+
+class Persona(msgspec.Struct, frozen=True):
+    name: str
+
+
+class Offer(msgspec.Struct, frozen=True):
+    agents: list[Persona] | None = None
+
+
+class Reply(msgspec.Struct, frozen=True):
+    request_id: str = ""
+    response: Offer | None = None
+
+
+class ControlResponse(Line, frozen=True, tag="control_response"):
+    response: Reply
+
+
+class Heartbeat(Line, frozen=True, tag="tool_progress"):
+    pass
+
+
+class Result(Line, frozen=True, tag="result"):
+    is_error: bool  # `subtype` says "success" after an API error.
+    session_id: str = ""
+    subtype: str = ""
+    terminal_reason: str | None = None
+    result: str | None = None
+    structured_output: Any = None
+    errors: list[str] = []
+    api_error: str | None = None
+    api_error_status: int | None = None
+    total_cost_usd: float | None = None
+    model_usage: dict[str, ModelUsage] = msgspec.field(default_factory=dict, name="modelUsage")  # Cumulative.
+    user_message_uuids: list[str] | None = None
+    origin: Any = None  # Only if no prompt started the turn.
+
+    @property
+    def words(self) -> str:
+        return self.result or "\n".join(self.errors) or f"claude ended the turn as {self.subtype or 'an error'}"
+
+
+Known = System | Lifecycle | Partial | Assistant | User | RateLimit | ControlResponse | Heartbeat | Result
+_decoder: msgspec.json.Decoder[Known] = msgspec.json.Decoder(Known)
+
+
+def decode(line: bytes) -> Known | None:
+    try:
+        return _decoder.decode(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def text_of(content: object) -> str:
+    """Of a tool's result, which is text or a list of blocks."""
+    if isinstance(content, list):
+        return "\n".join(str(each.get("text", f"({each.get('type')})")) for each in content if isinstance(each, dict))
+    return str(content or "")
+
+
+def prompt_line(uuid: str, text: str) -> bytes:
+    """Without `client_composed`, a prompt that begins with / would run as a command, and @ would read a file."""
+    message = {"role": "user", "content": text}
+    return msgspec.json.encode({"type": "user", "uuid": uuid, "message": message, "client_composed": True})
+
+
+def request_line(subtype: str) -> bytes:
+    return msgspec.json.encode({"type": "control_request", "request_id": subtype, "request": {"subtype": subtype}})
