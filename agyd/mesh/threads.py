@@ -118,9 +118,7 @@ class Threads:
     def _call(self, post: Message, thread: str) -> str:
         """Push a new post to those whom it calls or answers. Returns what its receipt says of that."""
         mentions, members, sender = mentions_in(post.text), self.members(thread), post.sender
-        callers = self._ledger.column(
-            "DELETE FROM callers WHERE thread = ? AND called = ? RETURNING lower(caller)", thread, sender
-        )
+        callers = self._answered_by(sender, thread, mentions)
         wanted = pushes(
             mentions._replace(names=mentions.names.union(callers)), sender, members, time.time(), self._knock_after
         )
@@ -137,6 +135,16 @@ class Threads:
             if mentions.include(name):
                 self._ledger.write("INSERT OR IGNORE INTO callers VALUES (?, ?, ?)", thread, name, sender)
         return held_by_breaker(held_until) if held_until else f"calls {', '.join(sorted(targets))}" if targets else ""
+
+    def _answered_by(self, sender: str, thread: str, mentions: Mentions) -> list[str]:
+        """Who has called the poster, and now has an answer. A post that turns to others is none yet."""
+        is_for_others = any(self._in_reach(name) for name in mentions.names - {sender.lower()})
+        theirs = "FROM callers WHERE thread = ? AND called = ?"
+        waiting = self._ledger.column(f"SELECT lower(caller) {theirs}", thread, sender)
+        answered = [name for name in waiting if mentions.include(name) or not is_for_others]
+        for name in answered:
+            self._ledger.write(f"DELETE {theirs} AND caller = ?", thread, sender, name)
+        return answered
 
     def _in_reach(self, name: str) -> str | None:
         """The name as its holder spells it, if mail for it can ever arrive."""

@@ -127,7 +127,7 @@ class Send(Request[Receipt], frozen=True):
 class Post(Request[Receipt], frozen=True):
     """Add `text` to a thread, which its first post creates. `sender` posts under another name.
 
-    It is pushed to those whom it calls with `@name` or `@all`, and to whoever has called you since your last post.
+    It is pushed to those whom it calls with `@name` or `@all` or, if it names nobody, to whoever has called you.
     The receipt's `note` lists the names that reached nobody.
     """
 

@@ -45,9 +45,9 @@ def test_a_lead_and_five_workers_get_through_a_night(world):
         assert lead.json("read-turn", name)["changed_files"] == [f"{name}.py"]
     assert world.git("status", "--porcelain") == ""
 
-    # A thread: mentions wake the critic, then the author, then the lead. Each answer reaches whoever asked.
+    # A thread: mentions wake the critic, then the author, then the lead.
     lead.ctl("send", "--thread", "review", "@critic Review the api branch.")
-    assert mail(lead, 2) == ["@api The limit is missing.", "@lead The limit is in."]
+    assert mail(lead, 1) == ["@lead The limit is in."]
     assert re.findall(r"from (\w+)", lead.out("logs", "--thread", "review")) == ["lead", "critic", "api"]
     lead.ctl("converse", "api", "!say Nothing more from api")  # Behind the turns that the thread started.
     lead.ctl("converse", "critic", "!say Nothing more from critic")
@@ -83,7 +83,7 @@ def test_a_lead_and_five_workers_get_through_a_night(world):
 
     # The morning: no turn ran twice, no notice came twice, and no work is discarded.
     prompts = world.prompts()
-    assert len(prompts) == len(set(prompts)) == 16
+    assert len(prompts) == len(set(prompts)) == 15
     assert world.peer("lead")["unread"] == 0
     world.git("merge", "--no-edit", *(f"agyd/{name}" for name in WRITERS))
     assert {path.name for path in world.project.glob("*.py")} == {"api.py", "cli.py", "web.py", "limit.py"}

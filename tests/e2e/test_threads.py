@@ -139,6 +139,7 @@ def test_a_call_that_reaches_nobody_is_reported_and_an_answer_reaches_its_caller
     assert receipt.detail == "" and receipt.note.startswith("Not called: @apy (nobody has that name).")
     assert client.post("t", "Over to @api.", sender="ann").note == ""
     world.kill_daemon()
+    assert client.post("t", "@user do you know?", sender="api").detail == "calls user"
     assert client.post("t", "It is.", sender="api").detail == "calls ann"
     assert client.post("t", "Another matter.", sender="api").detail == ""
     assert [post.text for post in client.read_thread("t", "ann", mention_only=True).messages] == ["It is."]
