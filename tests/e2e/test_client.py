@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import inspect
+import pydoc
 import subprocess
 import sys
 import threading
@@ -9,7 +11,7 @@ import threading
 import pytest
 
 import agyctl
-from agyctl import AsyncClient, BadInput, NotFound, ReadEvents, TimedOut, Wait
+from agyctl import AgydError, AsyncClient, BadInput, Client, NotFound, ReadEvents, TimedOut, Wait
 from tests.harness import until
 
 
@@ -95,10 +97,22 @@ def test_paths_may_be_path_objects(world):
     assert world.client().launch("w", world.project).cwd == str(world.project)
 
 
-def test_every_public_name_exists():
+def test_every_public_name_exists_and_every_error_is_one():
     assert [name for name in agyctl.__all__ if not hasattr(agyctl, name)] == []
+    errors = {kind.__name__ for kind in AgydError.__subclasses__() if kind.__module__ == AgydError.__module__}
+    assert errors <= {*agyctl.__all__}
+
+
+@pytest.mark.parametrize("client", [Client, AsyncClient])
+def test_help_explains_every_method(client):
+    methods = {name: each for name, each in inspect.getmembers(client, inspect.isfunction) if name[0] != "_"}
+    assert [name for name, method in methods.items() if not method.__doc__] == []
+    assert inspect.iscoroutinefunction(methods["stop_many"]) == (client is AsyncClient)
+    shown = pydoc.plain(pydoc.render_doc(client))
+    assert "converse(self, name: str, text: str, timeout: float = 600.0," in shown
+    assert "stop_many(self, names: list[str] = [], " in shown
 
 
 def test_the_blocking_client_does_not_pay_for_importing_asyncio(world):
-    probe = [sys.executable, "-c", "import sys, agyctl; print('asyncio' in sys.modules)"]
+    probe = [sys.executable, "-c", "import sys; from agyctl import Client; print('asyncio' in sys.modules)"]
     assert subprocess.check_output(probe, env=world.env, text=True) == "False\n"

@@ -1,18 +1,22 @@
 """Starting, stopping and talking to the daemon."""
 
+import fcntl
+import json
 import os
 import shutil
 import socket
 import sqlite3
 import stat
 import sys
+from pathlib import Path
 
 import msgspec
 import pytest
 
 from agyd import starter
-from agyd.core.places import shipped
+from agyd.core.places import private_folder, shipped
 from agyd.protocol import frames
+from agyd.protocol.versions import CALL_VERSIONS
 from agyd.system import linux
 from tests.harness import finish, until
 
@@ -73,6 +77,50 @@ def test_a_second_daemon_is_refused_and_a_foreground_one_logs_plain_lines(world)
 def test_a_client_that_looks_elsewhere_is_told_where_the_daemon_is(world):
     world.ctl("status")
     assert str(world.places.socket) in world.refused("status", env={"AGYD_SOCKET": str(world.root / "other.sock")})
+    pid = world.daemon_pid
+    assert world.json("daemon", "status", env={"XDG_RUNTIME_DIR": str(world.root / "next-login")})["pid"] == pid
+
+
+def test_a_daemon_that_cannot_start_says_why_at_once_and_in_the_log(world):
+    world.places.ledger.mkdir(parents=True)
+    done = world.ctl("status", "--json", code=1)
+    error = json.loads(done.stdout)["error"]
+    assert error["code"] == "unreachable" and error["message"] in done.stderr
+    assert str(world.places.ledger) in error["message"] and error["message"] in world.places.log.read_text()
+
+
+def test_hooks_leave_no_starters_waiting_behind_another(world):
+    with (private_folder(world.places.state) / "start.lock").open("w") as turnstile:
+        fcntl.flock(turnstile, fcntl.LOCK_EX)
+        assert world.hook("Stop", world.payload()) is None
+        starters = world.scratch.processes()
+        assert all(linux.wait_for_exit(each.pid, 20) for each in starters)
+    assert world.daemon_pid is None
+    world.hook("Stop", world.payload())
+    until(lambda: starter.answers(world.places.socket), "a hook to start the daemon")
+
+
+# In a /run of its own. A read-only parent keeps even root from making the folder again.
+LOGOUT = """
+mount -t tmpfs tmpfs /run && mkdir -p /run/user/0 /run/login && mount -t tmpfs tmpfs /run/login
+export XDG_RUNTIME_DIR=/run/login/me && mkdir $XDG_RUNTIME_DIR
+agyctl launch before . >&2 && agyctl daemon status --json
+rm -r $XDG_RUNTIME_DIR && mount -o remount,ro /run/login 2>&1
+agyctl launch between . >&2 && agyctl daemon status --json
+mount -o remount,rw /run/login && mkdir $XDG_RUNTIME_DIR
+agyctl daemon status --json && agyctl daemon restart >&2
+agyctl converse before hi --json && agyctl converse between hi --json
+"""
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(not shutil.which("unshare") or os.getuid() != 0, reason="needs a mount namespace")
+def test_the_daemon_and_its_workers_outlast_a_logout_and_the_next_login(world):
+    done = world.run(["unshare", "--mount", "sh", "-ec", LOGOUT])
+    assert done.returncode == 0, done.stderr
+    *daemons, first, second = map(json.loads, done.stdout.splitlines())
+    assert [Path(each["socket"]).parts[2] for each in daemons] == ["login", "user", "login"]
+    assert len({each["pid"] for each in daemons}) == 1 and first["reply"] == second["reply"] == "You said: hi"
 
 
 @pytest.mark.parametrize(
@@ -103,6 +151,10 @@ def test_bad_frames_are_answered_and_harm_nobody(world):
     assert "malformed" in raw_answer(world, b"\0\0\0\3\xc1\xc1\xc1")[2]
     newer = frames.Command(frames.VERSION + 1, b"12345678", b"status\0", b"/", b"", 0, 0, 0, 0)
     assert b"agyctl daemon restart" in raw_answer(world, frames.encode(newer))[2]
+    for version in CALL_VERSIONS:
+        call = msgspec.msgpack.encode([3, version, b"12345678", {"type": "Stop", "name": "w", "new": 1}, b"/", b"", 0])
+        refusal = raw_answer(world, len(call).to_bytes(4) + call)[2]
+        assert "unknown field `new`" in refusal and "agyctl daemon restart" in refusal
     assert world.json("daemon", "status")["pid"] == pid
 
 
@@ -151,12 +203,15 @@ for path in sys.argv[3:]:
     assert len(world.agy_records("start")) == 1
 
 
-def test_a_corrupt_ledger_is_kept_aside_with_a_message(world):
+@pytest.mark.parametrize(
+    ("keep", "junk", "called"), [(4096, b"\xff" * 20_000, "corrupt"), (0, b"", "emptied")], ids=["corrupt", "emptied"]
+)
+def test_a_damaged_ledger_is_kept_aside_with_a_message(world, keep, junk, called):
     world.launch()
     world.ctl("daemon", "stop")
-    damaged = world.places.ledger.read_bytes()[:4096] + b"\xff" * 20_000
+    damaged = world.places.ledger.read_bytes()[:keep] + junk
     world.places.ledger.write_bytes(damaged)
-    assert "kept aside" in world.ctl("status").stderr
+    assert f"{called} ledger was kept aside" in world.ctl("status").stderr
     [kept] = [path for path in world.places.state.glob("*.corrupt-*") if path.name[-1].isdigit()]
     assert kept.read_bytes() == damaged and str(kept) in world.out("daemon", "status")
 

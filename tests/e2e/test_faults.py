@@ -1,8 +1,11 @@
 """A machine that misbehaves: a full disk, no descriptors, a stepped clock; and what retention drops."""
 
+import asyncio
 import contextlib
 import os
 import resource
+import shutil
+import signal
 import socket
 import sqlite3
 import subprocess
@@ -10,6 +13,8 @@ import sys
 
 import pytest
 
+from agyctl import AsyncClient, DaemonUnreachable, entry
+from agyd import starter
 from tests.harness import finish, until
 
 
@@ -45,6 +50,51 @@ def test_a_full_disk_refuses_new_work_and_loses_no_running_turn(world, small_dis
     assert finish(caller)[:2] == (0, "Finished.\n") and len(world.prompts()) == 1
     world.ctl("send", "bob", "accepted")
     assert [message["text"] for message in bob.json("wait")["messages"]] == ["accepted"]
+
+
+def test_the_daemon_starts_on_a_full_disk(world, small_disk):
+    world.session("bob"), world.launch()
+    world.ctl("send", "bob", "kept")
+    world.ctl("daemon", "stop")
+    for _ in range(2):
+        fill(small_disk.with_name(f"filler-{os.urandom(4).hex()}"))
+        assert world.out("status", "w") == "idle" and "kept" in world.out("logs")
+        assert "free space" in world.refused("send", "bob", "x" * 50_000)
+        world.kill_daemon()
+
+
+async def test_every_client_gives_up_on_a_frozen_daemon_and_restart_replaces_it(world):
+    world.session("bob"), world.launch()
+    (world.project / "long.txt").write_text("x" * 900_000)
+    blocked, agyd = world.waiter("bob", "--timeout", 3), world.client()
+    agyd.status("w")  # It keeps this connection.
+    os.kill(frozen := world.daemon_pid, signal.SIGSTOP)
+    commands = [["wait", "--name", "bob"], ["status", "--json"], ["send", "bob", "--file", "long.txt"]]
+    callers = [blocked, *(world.start(*command) for command in commands)]
+    async with AsyncClient(world.env) as awaited:
+        calls = [asyncio.to_thread(agyd.wait, "bob", 0.1), asyncio.to_thread(agyd.send, "nobody", "x" * 900_000)]
+        calls += [awaited.list_peers(), awaited.send("nobody", "x" * 900_000)]
+        errors = await asyncio.gather(*calls, return_exceptions=True)
+    assert [(type(error), str(error)) for error in errors] == [(DaemonUnreachable, entry.FROZEN)] * len(calls)
+    assert {finish(caller)[::2] for caller in callers} == {(1, f"agyctl: {entry.FROZEN}\n")}
+    assert world.json("daemon", "restart")["pid"] != frozen
+    assert "agyd has stopped" in world.places.log.read_text()
+
+
+def test_a_deleted_ledger_acknowledges_nothing_and_can_be_gone_back_to(world):
+    bob, pid = world.session("bob"), world.daemon_pid
+    world.ctl("send", "bob", "accepted")
+    shutil.rmtree(world.places.state)
+    assert "deleted" in world.refused("send", "bob", "refused")
+    until(lambda: world.daemon_pid and starter.answers(world.places.socket), "it to start anew by itself")
+    [kept] = world.places.state.glob("*.deleted-*")
+    assert world.daemon_pid != pid and str(kept) in world.out("daemon", "status")
+    world.ctl("daemon", "stop")
+    kept.replace(world.places.ledger)
+    assert [message["text"] for message in bob.json("wait")["messages"]] == ["accepted"]
+    pid = world.daemon_pid
+    shutil.rmtree(world.places.state)
+    assert world.json("daemon", "stop")["pid"] == pid and not world.places.state.exists()
 
 
 def test_running_out_of_descriptors_only_delays(world):

@@ -17,6 +17,8 @@ from agyd.protocol import frames
 from agyd.protocol.errors import ProtocolError
 from agyd.protocol.frames import Do
 from agyd.protocol.mesh import Send
+from agyd.protocol.versions import version_for
+from agyd.protocol.workers import Event, Events, Launch, ListTurns, Stop
 
 _spec = importlib.util.spec_from_file_location("shim", shipped("hooks") / "shim.py")
 shim = importlib.util.module_from_spec(_spec)
@@ -47,14 +49,43 @@ def test_an_instruction_has_the_shape_that_thin_clients_rely_on(size):
 
 def test_the_entry_point_numbers_instructions_as_the_daemon_does():
     names = {"DO_CONFIRM": "CONFIRM", "IF_INTERRUPTED": "PRINT_IF_INTERRUPTED"}
-    for name in ("PRINT", "PRINT_ERROR", "SEND_INPUT", "EXIT", "RUN_LOCALLY", "BOOKMARK", *names):
+    for name in ("PRINT", "PRINT_ERROR", "SEND_INPUT", "EXIT", "RUN_LOCALLY", "KEEP_WAITING", "BOOKMARK", *names):
         assert getattr(entry, name) == Do[names.get(name, name)]
 
 
-@pytest.mark.parametrize("env", [{}, {"XDG_RUNTIME_DIR": "/r"}, {"XDG_RUNTIME_DIR": ""}, {"AGYD_SOCKET": "/s"}])
+@pytest.mark.parametrize(
+    "env",
+    [{}, {"AGYD_SOCKET": "/s"}, *({"XDG_RUNTIME_DIR": each} for each in ("", "r", "/r", "/r/", "/r/s", "/proc/r"))],
+)
 def test_all_three_find_the_same_socket(env):
     raw = {name.encode(): value.encode() for name, value in env.items()}
     assert entry.socket_path(raw) == shim.socket_path(raw) == os.fsencode(Places.of(env).socket)
+
+
+def test_relative_xdg_folders_are_ignored():
+    relative = {f"XDG_{kind}": "here" for kind in ("RUNTIME_DIR", "STATE_HOME", "CONFIG_HOME")}
+    assert Places.of({"HOME": "/h", **relative}) == Places.of({"HOME": "/h"})
+
+
+@pytest.mark.parametrize(
+    ("request_", "version"),
+    [(Stop("w"), 1), (Stop("w", discard=False), 1), (Launch("w", budget=5, with_="agy"), 1)]
+    + [(each, 2) for each in (Stop("w", discard=True), Launch("w", brief="Be brief."), ListTurns())],
+)
+def test_a_call_that_the_first_release_would_misread_has_a_version_that_it_refuses(request_, version):
+    assert version_for(request_) == version
+
+
+def test_a_number_past_64_bits_in_a_reply_is_clamped():
+    item = frames.Item(Events([Event(0, "unknown", extra={"n": [-(2**70)]})]))
+    [event] = frames.decode(frames.from_daemon, frames.encode(item)[4:]).reply.events
+    assert event.extra == {"n": [1 - 2**63]}
+
+
+@given(st.floats(0, 10**6), st.floats(0.001, 10**4))
+def test_a_frozen_daemon_costs_a_timeout_eight_seconds_at_most_and_a_live_one_is_not_probed_within_it(waited, limit):
+    quiet, patience = entry.lull(waited, limit)
+    assert limit < waited + quiet and waited + quiet + patience <= max(waited, limit) + 8.001
 
 
 @pytest.mark.parametrize("script", [entry.__file__, shim.__file__])
