@@ -1,21 +1,28 @@
 """Installs agyd outside the checkout, at a path with spaces, and uses it as a newcomer would.
 
 `python -m tests.release [INSTALLER:SOURCE...]` takes pip, pipx or uv, and wheel, sdist or git (the last commit).
-With no argument it tries all nine. It needs the `release` extra and a package index.
+With no argument it tries all nine. It needs the `test` and `release` extras and a package index.
+The installer `conda` is pip on conda-forge's newest CPython, which lacks calls that other builds have.
+It needs micromamba.
 """
 
 import itertools
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from agyd import starter
 from agyd.testing.scratch import scratch
+from tests.harness import until
 
 CHECKOUT = Path(__file__).parent.parent
 INSTALLERS, SOURCES = ("pip", "pipx", "uv"), ("wheel", "sdist", "git")
+OLDEST_MINOR = 11
 
 
 def run(*argv, **how):
@@ -24,12 +31,35 @@ def run(*argv, **how):
     return done.stdout
 
 
+def install_on_newest_conda_python(source, folder):
+    """Steps back a release while a dependency has no wheel for it."""
+    prefix, wanted = folder.with_name("conda"), "python"
+    while True:
+        create = ["micromamba", "create", "--yes", "--prefix", prefix, "--override-channels", "-c", "conda-forge"]
+        run(*create, wanted)
+        run(prefix / "bin/python", "-m", "venv", "--clear", folder)
+        minor = int(run(folder / "bin/python", "-c", "import sys; print(sys.version_info.minor)"))
+        try:
+            run(folder / "bin/python", "-m", "pip", "install", "--only-binary", ":all:", source)
+        except AssertionError as failure:
+            if minor <= OLDEST_MINOR:
+                raise
+            print(f"conda-forge's 3.{minor} is passed over: {str(failure).strip().splitlines()[-1]}", flush=True)
+            shutil.rmtree(prefix)
+            wanted = f"python=3.{minor - 1}"
+        else:
+            print(f"conda-forge's Python is 3.{minor}", flush=True)
+            return
+
+
 def install(installer, source, folder):
     """Returns the folder that holds the commands."""
     commands, tool = folder / "bin", [sys.executable, "-m", installer]
     if installer == "pip":
         run(sys.executable, "-m", "venv", folder)
         run(commands / "python", "-m", "pip", "install", source)
+    elif installer == "conda":
+        install_on_newest_conda_python(source, folder)
     elif installer == "pipx":
         own = {"PIPX_HOME": folder / "pipx", "PIPX_BIN_DIR": commands, "PIPX_MAN_DIR": folder / "man"}
         run(*tool, "install", source, env={**os.environ, **own, "PIPX_HOME_ALLOW_SPACE": "1"})
@@ -39,14 +69,26 @@ def install(installer, source, folder):
     return commands
 
 
+def quick_start():
+    blocks = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
+    return next(block for block in blocks if "agyctl launch" in block)
+
+
 def use(commands):
     with scratch() as place:
-        how = {"cwd": place.project, "env": {**place.env, "PATH": f"{commands}:/usr/bin:/bin"}}
+        how = {"cwd": place.project, "env": {**place.env, "PATH": f"{commands}:/usr/bin:/bin"}, "timeout": 300}
         assert "Looks right to me" in run("agyctl", "demo", **how)
+        (place.home / "project").mkdir()
+        assert "You said: Refactor" in run("sh", "-ec", quick_start(), **how)
         run("agyctl", "install", **how)
         [hooks] = place.home.rglob("hooks.json")
         assert str(commands.parent) in hooks.read_text() and str(CHECKOUT) not in hooks.read_text()
         run("agyctl", "doctor", **how)
+        starter.stop(place.places, for_good=False)
+        [shim] = commands.parent.rglob("agyd/data/hooks/shim.py")
+        [python] = [each / "bin/python" for each in shim.parents if (each / "pyvenv.cfg").exists()]
+        run(python, "-I", "-S", shim, "Stop", input="{}", **how)
+        until(lambda: starter.answers(place.places.socket), "a hook to start the daemon")
         assert json.loads(run("agyctl", "daemon", "start", "--json", **how))["problems"] == []
         how["env"] |= {"_AGYCTL_COMPLETE": "complete_bash", "COMP_WORDS": "agyctl conv", "COMP_CWORD": "1"}
         assert run("agyctl", **how).split() == ["converse"]
@@ -60,7 +102,7 @@ def main():
         sources["git"] = f"git+{CHECKOUT.as_uri()}"
         for installer, source in ways:
             use(install(installer, sources[source], Path(top, f"{installer} from {source}")))
-            print(f"{installer}, from {source}: demo, install, doctor and completion work", flush=True)
+            print(f"{installer}, from {source}: the demo, the quick start, the plugin and completion work", flush=True)
 
 
 if __name__ == "__main__":
