@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rich.table import Table
 from rich.text import Text
 
-from agyd.cli import show_turns
+from agyd.cli import show_turns, show_workers
 from agyd.protocol.base import DAEMON
 from agyd.protocol.daemon import Overview
 from agyd.protocol.governor import Decision
@@ -22,10 +22,13 @@ _NAME_COLOURS = (BLUE, GREEN, YELLOW, "#d7a3ff", "#6fdcd6", "#ffab7a", "#ff9ecb"
 _STATES = {
     "working": ("●", GREEN),
     "busy": ("●", GREEN),
-    "held": ("◆", YELLOW),
+    **dict.fromkeys(show_workers.STANDINGS.values(), ("◆", YELLOW)),
+    "asking": ("?", YELLOW),
     "failed": ("✗", RED),
+    "trouble": ("✗", RED),
     "by hand": ("◇", BLUE),
 }
+_NOTABLE = ("governor", "retry", "fall_back", "roll_over")
 _POST_CHARACTERS = 10_000
 
 
@@ -42,7 +45,7 @@ class Row(NamedTuple):
 def rows(team: Overview, now: float) -> list[Row]:
     """Workers, then the other peers that are here or have mail."""
     peers = {peer.name: peer for peer in team.peers}
-    found = [_worker_row(each, peers.pop(each.name, None), team.failures.get(each.name), now) for each in team.workers]
+    found = [_worker_row(each, peers.pop(each.name, None), now) for each in team.workers]
     return found + [
         Row(peer.name, peer.kind, peer.status, "", "", str(peer.unread or ""), "")
         for peer in peers.values()
@@ -50,22 +53,18 @@ def rows(team: Overview, now: float) -> list[Row]:
     ]
 
 
-def _worker_row(worker: Worker, peer: Peer | None, failure: str | None, now: float) -> Row:
-    if worker.handed_off:
-        state = "by hand"
-    elif worker.turn is None and (failure or worker.note):
-        state = "failed" if failure else "held"
-    else:
-        state = worker.state
-    doing = worker.tool or ("thinking" if worker.turn and not worker.note else failure)
+def _worker_row(worker: Worker, peer: Peer | None, now: float) -> Row:
+    remarks = show_workers.remarks(worker)
+    doing = "" if worker.question else worker.tool or ("thinking" if worker.turn and not remarks else "")
+    queue = f"{worker.queued} queued" * bool(worker.queued)
     return Row(
         worker.name,
-        "worker",
-        state,
+        f"{worker.agent} worker",
+        show_workers.condition(worker),
         duration(now - worker.turn_started_at) if worker.turn_started_at else "",
         _count(worker.tokens) + (f"/{_count(worker.budget)}" if worker.budget else ""),
         str(peer.unread or "") if peer else "",
-        " · ".join(filter(None, [f"{worker.queued} queued" * bool(worker.queued), doing, worker.note])),
+        " · ".join(filter(None, [queue, doing, *remarks, *show_workers.past(worker)])),
     )
 
 
@@ -84,7 +83,7 @@ def cells(row: Row) -> list[Text]:
         _cell(f"{mark} {row.state}", colour),
         *(Text(figure, justify="right") for figure in (row.time, row.tokens)),
         Text(row.mail, YELLOW, justify="right"),
-        _cell(row.now, colour if row.state in ("held", "failed") else ""),
+        _cell(row.now, colour if colour in (YELLOW, RED) else ""),
     ]
 
 
@@ -97,7 +96,8 @@ def headline(team: Overview, shown: list[Row]) -> Text:
     facts = [
         Text(plural(len(states), "worker")),
         *(Text(f"{states.count(each)} {each}", colour) for each, (_, colour) in _STATES.items() if each in states),
-        Text(f"{_count(sum(each.tokens for each in team.workers))} tokens"),
+        Text(plural(team.totals.turns, "turn") + f" ({team.totals.failed:,} failed)" * bool(team.totals.failed)),
+        Text(f"{_count(team.totals.tokens)} tokens"),
         *([Text(f"{team.unread_for_user} unread", YELLOW)] if team.unread_for_user else []),
     ]
     return Text.assemble(("agyd  ", "bold"), Text(" · ").join(facts))
@@ -118,14 +118,16 @@ def turn(worker: Worker, shown: Turn) -> Table:
     answer = next((each for each in reversed(shown.events) if each.event == "response" and shown.reply), None)
     for event in shown.events:
         if event is not answer and (line := show_turns.glance(_seen_from(worker.cwd, event))):
-            lines.append(("·", line, YELLOW if event.failed or event.event in ("governor", "retry") else GREY))
+            lines.append(("·", line, YELLOW if event.failed or event.event in _NOTABLE else GREY))
     if said := (shown.reply or worker.draft).strip():
         lines.append(("✓" if shown.ok else "…", said, ""))
     if shown.reason:
         lines.append(("✗", f"{one_line(shown.detail, 500)}\n{shown.next_step}".strip(), RED))
     if shown.changed_files:
         lines.append(("±", one_line(", ".join(shown.changed_files), 300), GREEN))
-    if worker.note:
+    if worker.question:
+        lines.append(("?", f"{worker.question}\nPress p to answer.", YELLOW))
+    elif worker.note and worker.standing != "failed":
         lines.append(("◆", worker.note, YELLOW))
     return _columns((Text(mark, colour), Text(printable(text), colour)) for mark, text, colour in lines)
 

@@ -17,7 +17,7 @@ from agyd.cli import show_mesh, show_turns, show_workers
 from agyd.cli.plan import Screen
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.mesh import Send
-from agyd.protocol.workers import Interrupt, Stop, Worker
+from agyd.protocol.workers import Interrupt, Resume, Stop, Worker
 from agyd.text import one_line
 
 _LONGEST_NAME = 20
@@ -62,7 +62,8 @@ class Roster(DataTable[Text]):
     def _fit(self, rows: list[Row]) -> list[int]:
         name = min(max([4, *(len(row.name) for row in rows)]), _LONGEST_NAME)
         kind, tokens = max([6, *(len(row.kind) for row in rows)]), max([6, *(len(row.tokens) for row in rows)])
-        widths = [name, kind, 9, 6, tokens, 4]
+        state = max([7, *(len(row.state) for row in rows)]) + len("● ")
+        widths = [name, kind, state, 6, tokens, 4]
         padding_and_scrollbar = 2 * len(Row._fields) + 1
         return [*widths, max(self.app.size.width - sum(widths) - padding_and_scrollbar, 3)]
 
@@ -72,6 +73,7 @@ class Top(LiveApp):
     BINDINGS = [
         Binding("p", "prompt", "Prompt"),
         Binding("i", "interrupt", "Interrupt"),
+        Binding("r", "resume", "Resume"),
         Binding("s", "stop", "Stop"),
         Binding("q", "quit", "Quit"),
         Binding("ctrl+c", "quit", show=False),
@@ -131,7 +133,7 @@ class Top(LiveApp):
         if not (team := self._team):
             return
         worker, body, pane = self._worker(), self.query_one("#turn", Static), self.query_one("#turn-pane")
-        title, facts = self._watched or "", [worker.model, worker.branch] if worker else []
+        title, facts = self._watched or "", [worker.agent, worker.model, worker.branch] if worker else []
         if worker and team.turn and team.turn.worker == worker.name:
             title = show_turns.summary(team.turn)
             body.update(drawing.turn(worker, team.turn))
@@ -143,7 +145,7 @@ class Top(LiveApp):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         """None greys the key out."""
-        if action in ("interrupt", "stop"):
+        if action in ("interrupt", "resume", "stop"):
             return self._worker() is not None or None
         return action != "prompt" or self._roster.chosen is not None or None
 
@@ -156,12 +158,20 @@ class Top(LiveApp):
                 self.tell(shown.err or f"Sent {name} turn {receipt.turn}" if receipt.turn else shown.out)
             return receipt is not None
 
-        self.push_screen(Prompt(f"{'Prompt' if self._worker() else 'Message'} {name}", send))
+        worker = self._worker()
+        verb = "Message" if worker is None else "Answer" if worker.question else "Prompt"
+        self.push_screen(Prompt(f"{verb} {name}", send))
 
     @work
     async def action_interrupt(self) -> None:
         if (name := self._roster.chosen) and (reply := await self.ask(Interrupt(name))):
             self.tell(show_workers.interrupted(reply, Screen()).out)
+
+    @work
+    async def action_resume(self) -> None:
+        if (name := self._roster.chosen) and (reply := await self.ask(Resume(name))):
+            shown = show_workers.resumed(reply, Screen())
+            self.tell(shown.err or shown.out)
 
     @work
     async def action_stop(self) -> None:

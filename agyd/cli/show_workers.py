@@ -4,8 +4,50 @@ import shlex
 import time
 
 from agyd.cli.plan import Screen, Shown, table
-from agyd.protocol.workers import Cancelled, Interrupted, Quota, QuotaHold, Released, Resumed, Stopped, Worker, Workers
+from agyd.cli.show_turns import moved
+from agyd.protocol.workers import (
+    Cancelled,
+    Interrupted,
+    Quota,
+    QuotaHold,
+    Released,
+    Resumed,
+    Standing,
+    Stopped,
+    Worker,
+    Workers,
+)
 from agyd.text import one_line, plural, printable
+
+_MOVES_SHOWN = 10
+STANDINGS: dict[Standing, str] = {
+    "asking": "asking",
+    "failed": "failed",
+    "handed_off": "by hand",
+    "held": "held",
+    "over_budget": "over budget",
+    "quota": "no quota",
+    "reboot": "rebooted",
+    "trouble": "trouble",
+    "waiting_for_place": "queued",
+}
+
+
+def condition(worker: Worker) -> str:
+    """Its state in a word or two, with any reason for not moving put first."""
+    return STANDINGS[worker.standing] if worker.standing else worker.state
+
+
+def remarks(worker: Worker) -> list[str]:
+    """What a person should know of it, the most pressing first."""
+    said = [f"asks: {one_line(worker.question, 1000)}" if worker.question else "", worker.note]
+    if worker.failure and worker.turn is None and worker.failure not in worker.note:
+        said.append(f"{worker.failure}: its last turn failed")
+    return [each for each in said if each]
+
+
+def past(worker: Worker) -> list[str]:
+    return list(dict.fromkeys(map(moved, worker.moves)))
 
 
 def tokens(worker: Worker) -> str:
@@ -14,12 +56,14 @@ def tokens(worker: Worker) -> str:
 
 def launched(worker: Worker, screen: Screen) -> Shown:
     place = printable(worker.cwd) + (f", on branch {worker.branch}" if worker.branch else "")
+    if worker.agent != "agy" or worker.fall_backs:
+        place += f", with {' and then '.join([worker.agent, *worker.fall_backs])}"
     warning = f"{worker.name} skips permission prompts: it can run any command as you (see --ask-permissions)."
     return Shown(f"Launched {worker.name} in {place}", warning if worker.skips_permissions else "")
 
 
 def state(worker: Worker, screen: Screen) -> Shown:
-    return Shown(worker.state, printable(worker.note))
+    return Shown(worker.state, printable("\n".join(remarks(worker))))
 
 
 def listing(reply: Workers, screen: Screen) -> Shown:
@@ -28,16 +72,17 @@ def listing(reply: Workers, screen: Screen) -> Shown:
     rows = [
         (
             each.name,
-            each.state,
+            condition(each),
+            each.agent,
             each.turn or "-",
             each.queued,
             tokens(each),
             each.cwd,
-            each.note or each.tool or "",
+            "; ".join([*(remarks(each) or filter(None, [each.tool])), *past(each)]),
         )
         for each in reply.workers
     ]
-    return Shown(table(("NAME", "STATE", "TURN", "QUEUED", "TOKENS", "FOLDER", "NOW"), rows, screen))
+    return Shown(table(("NAME", "STATE", "AGENT", "TURN", "QUEUED", "TOKENS", "FOLDER", "NOW"), rows, screen))
 
 
 def interrupted(reply: Interrupted, screen: Screen) -> Shown:
@@ -75,7 +120,18 @@ def stopped(reply: Released, screen: Screen) -> Shown:
 
 def handed_off(reply: Released, screen: Screen) -> Shown:
     where = printable(shlex.quote(reply.cwd))
-    return Shown(reply.command or "", f"Run that in {where}. Afterwards, exit agy and `agyctl reclaim {reply.name}`.")
+    back = f"`agyctl reclaim {reply.name}`"
+    if reply.command:
+        advice = f"Run that in {where}. Afterwards, exit {reply.agent} and {back}."
+    else:
+        advice = f"{reply.name} has let go of {where}; there is no command that opens its conversation. Then {back}."
+    return Shown(reply.command or "", "\n".join([advice, *_earlier(reply)]))
+
+
+def _earlier(reply: Released) -> list[str]:
+    return [
+        printable(f"Before it {moved(each)}: {each.command}") for each in reply.moves[-_MOVES_SHOWN:] if each.command
+    ]
 
 
 def reclaimed(worker: Worker, screen: Screen) -> Shown:

@@ -1,9 +1,11 @@
 """Requests about the daemon itself, and about its three jobs together."""
 
+import msgspec
+
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.governor import Decision
 from agyd.protocol.mesh import Message, Peer
-from agyd.protocol.workers import Reason, Turn, Worker
+from agyd.protocol.workers import Totals, Turn, Worker
 
 
 class DaemonInfo(Reply, frozen=True):
@@ -25,9 +27,9 @@ class Overview(Reply, frozen=True):
     messages: list[Message]
     decisions: list[Decision]
     turn: Turn | None  # The chosen worker's running or latest turn.
-    failures: dict[str, Reason]  # By name, for the workers whose latest turn failed.
     repositories: dict[str, str]  # By name, for the workers that have a worktree of one.
     unread_for_user: int
+    totals: Totals = msgspec.field(default_factory=Totals)  # Of all turns, those of stopped workers too.
 
 
 class WatchTeam(Request[Overview], frozen=True):

@@ -12,7 +12,7 @@ from agyd.governor.report import recent_decisions
 from agyd.ledger import Ledger
 from agyd.mesh.service import Mesh
 from agyd.protocol.daemon import Overview, WatchTeam
-from agyd.protocol.workers import Reason, Turn, Worker
+from agyd.protocol.workers import Totals, Turn, Worker
 from agyd.workers.records import WorkerRow
 from agyd.workers.service import Workers
 
@@ -27,6 +27,7 @@ class Overviews:
         self._bells = bells
         self._workers = workers
         self._mesh = mesh
+        self._summed: tuple[object, Totals] = (None, Totals())
 
     async def watch(self, request: WatchTeam, call: Call) -> None:
         sent = None
@@ -44,25 +45,30 @@ class Overviews:
     def _overview(self, chosen: str | None) -> Overview:
         mesh, workers = self._mesh, self._workers.records.workers()
         everyone = mesh.peers()
+        described = [self._describe(worker, chosen) for worker in workers]
         return Overview(
-            workers=[self._describe(worker, chosen) for worker in workers],
+            workers=described,
             peers=everyone.peers,
             messages=[replace(each, text=each.text[:_CHARACTERS]) for each in mesh.history.latest(_LATEST)],
             decisions=recent_decisions(self._ledger, _LATEST),
             turn=self._turn(chosen) if chosen else None,
-            failures={worker.name: reason for worker in workers if (reason := self._failure(worker))},
             repositories={worker.name: worker.setup.worktree.repository for worker in workers if worker.setup.worktree},
             unread_for_user=everyone.unread_for_user,
+            totals=self._totals(workers, described),
         )
 
     def _describe(self, worker: WorkerRow, chosen: str | None) -> Worker:
         described = self._workers.watching.describe(worker)
         return described if worker.name == chosen else replace(described, draft="")
 
-    def _failure(self, worker: WorkerRow) -> Reason | None:
-        turn = self._workers.records.turn_in_view(worker.id)
-        reason: Reason | None = self._ledger.value("SELECT reason FROM turns WHERE id = ?", turn)
-        return reason
+    def _totals(self, workers: list[WorkerRow], described: list[Worker]) -> Totals:
+        """Summing reads every turn, so it is done again only when one has come, gone or been charged."""
+        ends = self._ledger.column("SELECT min(id) FROM turns UNION ALL SELECT max(id) FROM turns")
+        state = ends, [each.tokens for each in workers], [(each.turn, each.queued) for each in described]
+        if state != self._summed[0]:
+            self._summed = state, self._workers.records.totals()
+        uncharged = sum(each.tokens for each in described) - sum(each.tokens for each in workers)
+        return replace(self._summed[1], tokens=self._summed[1].tokens + uncharged)
 
     def _turn(self, name: str) -> Turn | None:
         records = self._workers.records

@@ -75,6 +75,31 @@ async def test_top_prompts_interrupts_and_stops_only_after_asking(world):
         assert [each.name for each in agyd.list_workers().workers] == ["ada"]
 
 
+async def test_top_answers_a_question_resumes_a_queue_and_counts_stopped_workers(world):
+    agyd, gate = world.client(), world.gate()
+    agyd.launch("ada", on_failure="hold")
+    agyd.launch("old")
+    agyd.converse("old", "!tokens 40000\n!say Done.")
+    agyd.stop("old")
+    async with top(world) as person:
+        await person.sees("1 worker", "1 turn", "40k tokens")
+        agyd.send("ada", "!run agyctl send user 'Which port?' --await-reply 1m >answer")
+        await person.sees("ada", "agy worker", "? asking", "Which port?")
+        await person.press("p")
+        await person.sees("Answer ada")
+        person.types("8080\r")
+        await person.sees("ada", "idle")
+        assert "8080" in (world.project / "answer").read_text()
+
+        agyd.send("ada", f"{gate.step}\n!fail crash")
+        agyd.send("ada", "!say Went on.")
+        gate.open()
+        await person.sees("ada", "◆ held", "1 queued")
+        await person.press("r")
+        await person.sees("✓ Went on.")
+        await person.sees("4 turns (1 failed)")
+
+
 async def test_top_keeps_its_place_in_a_table_that_scrolls(world):
     agyd = world.client()
     for number in range(20):
@@ -97,7 +122,7 @@ async def test_top_shows_a_quota_hold_and_its_end(world):
     async with top(world) as person:
         await person.sees("bob", "idle")
         agyd.converse("ada", "!fail quota 4s")
-        await person.sees("bob", "◆ held", "held until")
+        await person.sees("bob", "◆ no quota", "until")
         await person.sees("bob", "idle")
 
 
@@ -112,7 +137,7 @@ async def test_top_shows_what_agents_wrote_as_text(world):
         await person.sees(f"!say {SPELLED_OUT}")
         await person.sees("✓ [bold]x[/nope]", "[31mred")
         await person.sees(f"#plan {SPELLED_OUT}")
-        await person.sees("─ [/x] ─")
+        await person.sees("─ agy · [/x] ─")
         await person.press("down")
         await person.sees(r"[bold]x[nope] \x1b[31mred")
         assert "\x1b" not in person.screen()
