@@ -31,7 +31,14 @@ def cook(world):
 
 
 def test_every_block_on_the_page_has_a_test_here():
-    assert list(RECIPES) == ["Delegate", "Fan out", "Pipeline", "Review in a thread", "Hand off"]
+    assert list(RECIPES) == [
+        "Delegate",
+        "Fan out",
+        "Queue a night's work",
+        "Pipeline",
+        "Review in a thread",
+        "Hand off",
+    ]
     assert PAGE.count("```") == 2 * len(RECIPES)
 
 
@@ -48,6 +55,20 @@ def test_fanning_out_merges_all_the_work_and_leaves_no_worktree(world, cook):
     assert [(world.project / f"{part}.md").read_text().strip() for part in PARTS] == [f"About {p}" for p in PARTS]
     assert world.git("branch") == "* main\n"
     assert world.git("worktree", "list").count("\n") == 1
+
+
+def test_fanning_out_keeps_a_failed_turns_commit_on_its_branch(world, cook):
+    rules = {f"the {part} package": [f"write {part}.md x", "run git add . && git commit -qm Half"] for part in PARTS}
+    rules["the cli package"].append("fail crash")
+    cook("Fan out", rules)
+    assert sorted(path.name for path in world.project.glob("*.md")) == ["api.md", "web.md"]
+    assert "cli.md" in world.git("ls-tree", "agyd/cli")
+
+
+def test_a_nights_queue_is_briefed_once_and_summed_up(world, cook):
+    out = cook("Queue a night's work", {".": ["say Done."]})
+    assert ["Run the tests" in prompt for prompt in world.prompts()] == [True, False, False]
+    assert "Remove dead code." in out and "3 turns: 3 succeeded" in out
 
 
 def test_a_pipeline_feeds_one_answer_to_the_next_worker(world, cook):
