@@ -42,7 +42,8 @@ def _paragraphs(context: typer.Context) -> Iterator[str]:
     arguments = [each for each in parameters if each.param_type_name == "argument"]
     commands = {name: each for name, each in getattr(command, "commands", {}).items() if not each.hidden}
     words = [_word(each) if each.required else f"[{_word(each)}]" for each in arguments] + ["COMMAND"] * bool(commands)
-    yield " ".join(["Usage:", context.command_path, *words, "[OPTIONS]"])
+    words = [*words, "[OPTIONS]"] if context.allow_interspersed_args or commands else ["[OPTIONS]", *words]
+    yield " ".join(["Usage:", context.command_path, *words])
     yield from (textwrap.fill(each, _width()) for each in (command.help or "").split("\n\n"))
     for title, names in _grouped(commands).items() if not path else [("Commands", list(commands))]:
         yield _section(title, _listed(names, commands, with_examples=title == _FIRST))

@@ -60,7 +60,9 @@ def prune(
 
 @app.command()
 def send(
-    to: Annotated[str | None, typer.Argument(metavar="NAME", help="A worker, a peer or a pid.")] = None,
+    to: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="A worker, a peer, a pid, `user`, or a worker's `launcher`.")
+    ] = None,
     text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The text, or - for stdin.")] = None,
     thread: Annotated[str | None, typer.Option(metavar="ID", help="Post here, with no NAME.")] = None,
     sender: Annotated[str | None, typer.Option(metavar="NAME", help="Send mail as this session.")] = None,
@@ -73,7 +75,7 @@ def send(
     file: File = None,
     json: Json = False,
 ) -> Plan:
-    """Queue a turn for a worker, message a peer, or post in a thread."""
+    """Prompt or answer a worker, message a peer, or post in a thread."""
     if thread is not None:
         if text is not None or reply_to is not None or await_reply is not None or notify:
             raise BadInput("a post takes only its text. Mention people in it as @name.")
@@ -88,7 +90,7 @@ def send(
 
 @app.command()
 def wait(name: As = None, timeout: Timeout = 0, json: Json = False) -> Plan:
-    """Print the unread mail, or block until there is some."""
+    """Print your unread mail, or block until there is some."""
     return Plan(wire.Wait(name, timeout, fit=0 if json else letters.ROOM), show_mesh.mail, json)
 
 

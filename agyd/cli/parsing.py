@@ -100,7 +100,3 @@ def show_error(error: AgydError, argv: list[str]) -> Shown:
     message = printable(str(error))
     described = {"type": "error", "error": {"code": error.code, "message": message}}
     return Shown(json_line(described) if wants_json else "", f"agyctl: {message}", error.exit_code)
-
-
-def error_line(error: AgydError) -> str:
-    return f"agyctl: {printable(str(error))}\n"

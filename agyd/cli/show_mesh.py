@@ -17,7 +17,7 @@ def listening(reply: Listening, screen: Screen) -> Shown:
 
 def peers(reply: Peers, screen: Screen) -> Shown:
     count = reply.unread_for_user
-    note = f"{plural(count, 'unread message')} for you: `agyctl inbox --name user`." if count else ""
+    note = f"{plural(count, 'unread message')} for you: `agyctl wait` prints them." if count else ""
     if not reply.peers:
         return Shown(err=note or "Nobody is here. Join with `agyctl listen`, or launch a worker.")
     rows = [
@@ -50,6 +50,9 @@ def receipt(reply: Receipt, screen: Screen) -> Shown:
     if reply.answer:
         return Shown(letters.bundle([reply.answer]))
     detail = one_line(reply.detail, 400)
+    if reply.turn and reply.answers:
+        said = f"That answers {reply.to}'s message {reply.answers}, in turn {reply.turn}"
+        return Shown(str(reply.turn), f"{said}: {detail}" if detail else f"{said}.")
     if reply.turn:
         return Shown(str(reply.turn), f"{reply.to} turn {reply.turn} is queued: {detail}" if detail else "")
     line = {

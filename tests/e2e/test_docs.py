@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from agyctl.mcp.catalogue import TOOLS
+from agyctl.mcp.tool import schema_of
+from agyd.cli.show_workers import STANDINGS
 from agyd.core.settings import Settings, load_settings
-from agyd.protocol.workers import EventType, Reason
+from agyd.protocol.workers import EventType, Reason, Standing
 
 TOP = Path(__file__).parents[2]
 
@@ -18,7 +21,7 @@ def blocks(page, language):
 
 
 def test_the_settings_shown_are_the_defaults(tmp_path):
-    (tmp_path / "config.toml").write_text(shown := blocks("configuration.md", "toml")[0])
+    (tmp_path / "config.toml").write_text(shown := blocks("configuration.md", "toml")[1])
     defaults = Settings()
     assert load_settings(tmp_path / "config.toml") == defaults
     assert [
@@ -26,9 +29,24 @@ def test_the_settings_shown_are_the_defaults(tmp_path):
     ] == []
 
 
-def test_every_reason_and_event_is_listed():
+def test_every_example_of_settings_loads(tmp_path):
+    for block in blocks("configuration.md", "toml"):
+        (tmp_path / "config.toml").write_text(block)
+        load_settings(tmp_path / "config.toml")
+
+
+def test_every_mcp_tool_is_listed_with_its_arguments():
+    rows = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", (TOP / "docs/mcp.md").read_text(), re.M))
+    listed = {name: set(re.findall(r"`(\w+)`", arguments)) for name, arguments in rows.items()}
+    assert listed == {name: set(schema_of(tool)["properties"]) for name, tool in TOOLS.items()}
+
+
+def test_every_state_reason_and_event_is_listed():
     page = (TOP / "docs/workers.md").read_text()
-    assert [word for word in (*typing.get_args(Reason), *typing.get_args(EventType)) if f"`{word}`" not in page] == []
+    states = [STANDINGS[each] for each in typing.get_args(Standing)]
+    assert [
+        word for word in (*states, *typing.get_args(Reason), *typing.get_args(EventType)) if f"`{word}`" not in page
+    ] == []
 
 
 def test_the_python_examples_run(world):

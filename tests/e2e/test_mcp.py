@@ -194,6 +194,29 @@ def test_a_worker_is_driven_from_launch_to_stop(world):
     assert world.out("status", "w") == "gone"
 
 
+def test_an_agent_sees_and_steers_a_queue_by_following_what_it_is_told(world):
+    pipe, gate = Pipe(world), world.gate()
+    pipe.call("launch_worker", name="w", cwd=str(world.project), brief="Be kind.", onFailure="hold", **{"with": "agy"})
+    for text in (f"{gate.step}\n!fail crash", "second", "third", "fourth"):
+        pipe.call("send_mail", to="w", text=text)
+    gate.reached()
+    assert "Interrupted w turn 2" in pipe.call("interrupt_turn", name="w", turn=2)
+    assert "all=true" in pipe.call("cancel_turns", name="w", fails=True)
+    assert "Cancelled w turn 3" in pipe.call("cancel_turns", name="w", turn=3)
+    gate.open()
+    pipe.call("wait_for_turn", name="w", turn=1, fails=True)
+    assert "4 turns: 3 failed, 1 queued" in pipe.call("list_turns", name="w")
+    pipe.follow(pipe.call("list_workers"), "resume_worker")
+    assert "fourth" in pipe.call("wait_for_turn", name="w")
+    assert ["Be kind." in prompt for prompt in world.prompts()] == [True, False]
+
+    steps = "\n".join(f'!tool search_web {{"query": "{n:0700}"}}' for n in range(30))
+    pipe.all_pages(pipe.call("converse", name="w", text=f"{steps}\n!say Done."))
+    first = pipe.all_pages(pipe.call("read_turn", name="w"))
+    second = pipe.all_pages(pipe.follow(re.search("More steps follow.*", first)[0], "read_turn"))
+    assert (first + second).count("### search_web") == 30
+
+
 def test_a_worker_cannot_launch_past_the_depth_limit(world):
     world.configure(workers={"max_depth": 1})
     world.launch("w")

@@ -55,4 +55,12 @@ def test_the_first_page_begins_with_the_everyday_commands_and_omits_none(capsys)
 def test_help_loads_nothing_heavy():
     run = [sys.executable, "-X", "importtime", "-m", "agyctl", "--help"]
     loaded = {line.split()[-1] for line in subprocess.run(run, capture_output=True, text=True).stderr.splitlines()}
-    assert "typer" in loaded and not loaded & {"rich", "textual", "mcp", "pydantic", "asyncio"}
+    assert "typer" in loaded and not loaded & {
+        "rich",
+        "textual",
+        "mcp",
+        "pydantic",
+        "asyncio",
+        "anyio",
+        "agyctl.client",
+    }
