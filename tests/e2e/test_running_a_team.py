@@ -138,8 +138,9 @@ def test_a_worker_starts_from_a_brief_a_base_and_a_set_up(world):
     first, second = world.prompts()
     assert "Be brief.\nUse £." in first and "\ufeff" not in first and second == "second"
 
+    (folder / "work.txt").write_text("unmerged")
     world.ctl("stop", "w")
-    assert f"Kept the worktree of w, {folder}" in world.out("prune") and (folder / "copy.txt").exists()
+    assert f"Kept the worktree of w, {folder}" in world.out("prune") and (folder / "work.txt").exists()
     assert "Removed the worktree of w" in world.out("prune", "--discard") and not folder.exists()
 
 
