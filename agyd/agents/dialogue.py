@@ -31,6 +31,7 @@ class Scene(NamedTuple):
     conversation: str | None = None  # None if the process is to begin one.
     cold: bool = False  # The process was started for this prompt.
     past_errors: Sequence[str] | None = ()  # The `Ended.error`s of this conversation; None if they are not known.
+    context: int = 0  # The conversation's size before this prompt, or 0 if that is not known.
 
 
 class Write(NamedTuple):

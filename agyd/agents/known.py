@@ -2,19 +2,23 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from agyd.agents.acp.agent import Acp
+from agyd.agents.acp.gemini import Gemini
 from agyd.agents.agy import quota
 from agyd.agents.agy.agent import Agy
 from agyd.agents.claude.agent import Claude
+from agyd.agents.codex.agent import Codex
 from agyd.agents.seam import Agent, Env
 from agyd.protocol.errors import BadInput
 from agyd.protocol.workers import QuotaBucket
 from agyd.text import did_you_mean, one_line
 
-BUILT_IN: dict[str, type[Agent]] = {"agy": Agy, "claude": Claude}
+BUILT_IN: dict[str, type[Agent]] = {"agy": Agy, "claude": Claude, "codex": Codex, "gemini": Gemini}
 
 
 def agent_named(name: str) -> Agent:
-    return BUILT_IN[name](name)
+    """Any other name is one that the settings add."""
+    return BUILT_IN.get(name, Acp)(name)
 
 
 async def quota_left(configured: Mapping[str, Sequence[str]], env: Env, cwd: str) -> list[QuotaBucket]:

@@ -1,7 +1,9 @@
 """What the workers need of an agent. Each agent's folder gives it, and nothing else knows that agent's formats."""
 
 import abc
+import fcntl
 import os
+import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -103,6 +105,26 @@ def find_program(agent: str, configured: Sequence[str], env: Env, cwd: str) -> l
     raise BadInput(
         f"cannot find the program {wanted!r}. Install it, or give its `command` under [agents.{agent}] in config.toml."
     )
+
+
+def is_locked(path: Path) -> bool:
+    """Whether some process holds an `flock` on it."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def search_command(folder: Path, files: str) -> str:
+    """For `Agent.how_to_search`, where a transcript has lines too long to show whole."""
+    return f"{shlex.join(['grep', '-rhoiE', '.{0,200}WORD.{0,200}', f'--include={files}', str(folder)])} | head -n 20"
 
 
 def locate(wanted: str, env: Env, cwd: str, also_in: Sequence[str] = ()) -> str | None:

@@ -68,6 +68,7 @@ class Attempt:
             None if turn.begins_conversation else worker.conversation,
             turn.position == 0,
             worker.errors,
+            worker.context,
         )
         self.progress = Progress(worker.agent, self._agent.dialogue(scene), turn.id, handover.prompt_of(turn, worker))
 

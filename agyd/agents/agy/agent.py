@@ -1,7 +1,6 @@
 """agy as a worker's agent."""
 
 import contextlib
-import fcntl
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import get_args
 
 from agyd.agents.agy import command, meter, plugin, quota, workspaces
 from agyd.agents.agy.dialogue import AgyDialogue
-from agyd.agents.agy.reading import open_regular
 from agyd.agents.dialogue import Dialogue, Scene
-from agyd.agents.seam import Agent, Command, Env, Option, Reading, Start
+from agyd.agents.seam import Agent, Command, Env, Option, Reading, Start, is_locked
 from agyd.core.places import home_of
 
 
@@ -50,12 +48,7 @@ class Agy(Agent):
         return quota.quota_group(model)
 
     def is_open(self, conversation: str, env: Env) -> bool:
-        with contextlib.suppress(OSError), open_regular(f"{_data(env)}/presence/{conversation}.lock") as presence:
-            try:
-                fcntl.flock(presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+        return is_locked(_data(env) / "presence" / f"{conversation}.lock")
 
     def how_to_search(self, conversation: str, env: Env) -> str:
         return shlex.join(["agyctl", "transcript", "query", conversation, "--query", "WORD"])

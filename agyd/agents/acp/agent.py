@@ -1,0 +1,23 @@
+"""An agent that the settings add, of which agyd knows only that it speaks the protocol."""
+
+from collections.abc import Sequence
+
+from agyd.agents.acp.dialogue import AcpDialogue
+from agyd.agents.dialogue import Dialogue, Scene
+from agyd.agents.seam import Agent, Command, Env, Start, find_program
+
+
+class Acp(Agent):
+    takes = frozenset({"--conversation", "--ask-permissions", "--budget", "--"})
+
+    def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
+        return find_program(self.name, configured, env, cwd)
+
+    def command(self, start: Start) -> Command:
+        return Command([*start.program, *start.options.extra], start.options.cwd)
+
+    def dialogue(self, scene: Scene) -> Dialogue:
+        return AcpDialogue(scene)
+
+    def resume_command(self, program: Sequence[str], conversation: str) -> str | None:
+        return None

@@ -1,0 +1,74 @@
+"""Gemini CLI: its command line, and what it adds to the protocol."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from agyd.agents import dialogue as facts
+from agyd.agents.acp import messages
+from agyd.agents.acp.agent import Acp
+from agyd.agents.acp.dialogue import AcpDialogue
+from agyd.agents.dialogue import Dialogue, Fact, Options, Scene
+from agyd.agents.seam import Command, Env, Start, search_command
+from agyd.core.places import home_of
+from agyd.protocol.errors import BadInput
+
+# In a folder that is not trusted, yolo mode is silently turned off. The trust lasts for this process only.
+_SKIPPING_PERMISSIONS = ("--approval-mode=yolo", "--skip-trust")
+_ABOUT_PERMISSIONS = {"--approval-mode", "-y", "--yolo"}
+_OURS = {"-p", "--prompt", "-i", "--prompt-interactive", "-r", "--resume", "--session-id", "--session-file"}
+_OURS |= {"-w", "--worktree"}
+
+
+class Gemini(Acp):
+    takes = Acp.takes | {"--model", "--add-dir"}
+
+    def command(self, start: Start) -> Command:
+        options = start.options
+        _check([*start.program[1:], *options.extra], options)
+        argv = [*start.program, "--acp", *(_SKIPPING_PERMISSIONS if options.skips_permissions else ())]
+        argv += [f"--model={options.model}"] if options.model else []
+        argv += [f"--include-directories={folder}" for folder in options.add_dirs]
+        return Command([*argv, *options.extra], options.cwd, {"GEMINI_CLI_NO_RELAUNCH": "true"})  # Or it runs twice.
+
+    def dialogue(self, scene: Scene) -> Dialogue:
+        return GeminiDialogue(scene)
+
+    def resume_command(self, program: Sequence[str], conversation: str) -> str:
+        return shlex.join([*program, "--resume", conversation])
+
+    def how_to_search(self, conversation: str, env: Env) -> str:
+        return search_command(_data(env) / "tmp", f"session-*-{conversation[:8]}.jsonl")
+
+
+def _data(env: Env) -> Path:
+    return Path(env.get("GEMINI_CLI_HOME") or home_of(env), ".gemini")
+
+
+def _check(arguments: Sequence[str], options: Options) -> None:
+    for flag in (argument.partition("=")[0] for argument in arguments):
+        if flag in _OURS:
+            raise BadInput(
+                f"a worker cannot be given Gemini CLI's {flag}. Leave it out; `launch --help` has the options."
+            )
+        if flag in _ABOUT_PERMISSIONS and options.skips_permissions:
+            raise BadInput(f"agyd sets Gemini CLI's {flag} while permissions are skipped. Add --ask-permissions.")
+    if folder := next((each for each in options.add_dirs if "," in each), None):
+        raise BadInput(f"Gemini CLI cannot add {folder!r}, since it splits a path at a comma. Rename the folder.")
+
+
+class GeminiDialogue(AcpDialogue):
+    def may_allow(self) -> bool:
+        """In yolo mode it asks only where the user's own policy says that it must."""
+        return False
+
+    def follow(self, update: messages.Update) -> list[Fact]:
+        text = messages.text_in(update.content)
+        if update.session_update == "agent_thought_chunk" and (text.startswith("[Retry ") or update.meta.get("retry")):
+            return [*self.updates.end_remark(), facts.Step(None, text[:2000], retry=True)]
+        if update.session_update == "agent_message_chunk" and text.startswith("[MODE_UPDATE] "):
+            return [facts.Step(None, text)]
+        return super().follow(update)
+
+    def tokens_in(self, usage: messages.Usage) -> int:
+        return super().tokens_in(usage) + usage.thought_tokens  # Its total leaves them out.

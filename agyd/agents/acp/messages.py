@@ -1,0 +1,96 @@
+"""What agyd reads of the protocol's messages.
+
+The official package's types are not used: they would load pydantic and the whole schema into the daemon for these
+few fields.
+"""
+
+from typing import Any
+
+import msgspec
+
+from agyd.agents.rpc import Json, Shape
+
+VERSION = 1
+
+
+class SessionCapabilities(Shape):
+    resume: Json | None = None
+
+
+class Capabilities(Shape):
+    load_session: bool = False
+    session_capabilities: SessionCapabilities = msgspec.field(default_factory=SessionCapabilities)
+
+
+class Greeting(Shape):
+    protocol_version: int
+    agent_capabilities: Capabilities = msgspec.field(default_factory=Capabilities)
+
+
+class Models(Shape):
+    current_model_id: str | None = None
+
+
+class Opened(Shape):
+    session_id: str = ""
+    models: Models = msgspec.field(default_factory=Models)
+
+
+class Location(Shape):
+    path: str = ""
+
+
+class Update(Shape):
+    """Of any kind. A tool call in a request for permission has the same fields."""
+
+    session_update: str = ""
+    content: Any = None
+    message_id: str = ""
+    tool_call_id: str = ""
+    title: str = ""
+    kind: str = ""
+    status: str = ""
+    locations: list[Location] = []
+    raw_input: Any = None
+    used: int = 0
+    meta: Json = msgspec.field(default={}, name="_meta")
+
+
+class Notification(Shape):
+    session_id: str
+    update: Update
+
+
+class Choice(Shape):
+    option_id: str
+    kind: str
+
+
+class PermissionRequest(Shape):
+    options: list[Choice]
+    tool_call: Update = msgspec.field(default_factory=Update)
+
+
+class Usage(Shape):
+    total_tokens: int = 0
+    cached_read_tokens: int = 0
+    thought_tokens: int = 0
+
+
+class Answer(Shape):
+    stop_reason: str
+    usage: Usage = msgspec.field(default_factory=Usage)
+
+
+def text_in(content: Any) -> str:
+    """Of a content block, or of a tool's list of them."""
+    match content:
+        case list():
+            return "\n".join(filter(None, map(text_in, content)))
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "content", "content": inner}:
+            return text_in(inner)
+        case {"type": "diff", "path": str(path)}:
+            return f"(changed {path})"
+    return ""

@@ -1,0 +1,1 @@
+"""OpenAI's Codex, through `codex app-server`."""

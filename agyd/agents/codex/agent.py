@@ -1,0 +1,58 @@
+"""Codex as a worker's agent."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from agyd.agents.codex import hooks
+from agyd.agents.codex.dialogue import CodexDialogue
+from agyd.agents.dialogue import Dialogue, Options, Scene
+from agyd.agents.seam import Agent, Command, Env, Start, find_program, is_locked, search_command
+from agyd.agents.tool_hooks import Act, Payload
+from agyd.core.places import home_of
+from agyd.protocol.errors import BadInput
+
+# With a goal, Codex starts turn after turn by itself, outside the queue, the budget and the time limit.
+_SETTINGS = ("-c", "features.goals=false")
+_OURS = re.compile(r"--listen(=|$)|(-c|--config=)?\s*hooks(\.P\w+ToolUse)?\s*=")
+_ABOUT_PERMISSIONS = re.compile(r"(-c|--config=)?\s*(sandbox_mode|approval_policy|default_permissions)\s*=")
+
+
+class Codex(Agent):
+    takes = frozenset({"--model", "--effort", "--add-dir", "--conversation", "--ask-permissions", "--budget", "--"})
+
+    def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
+        return find_program(self.name, configured, env, cwd)
+
+    def command(self, start: Start) -> Command:
+        _check_arguments([*start.program[1:], *start.options.extra], start.options)
+        argv = [*start.program, "app-server", *_SETTINGS, *hooks.arguments(), *start.options.extra]
+        return Command(argv, start.options.cwd)
+
+    def dialogue(self, scene: Scene) -> Dialogue:
+        return CodexDialogue(scene)
+
+    def resume_command(self, program: Sequence[str], conversation: str) -> str:
+        return shlex.join([*program, "resume", "--no-daemon", conversation])
+
+    def acts_of(self, call: Payload) -> list[Act]:
+        return hooks.acts_of(call)
+
+    def is_open(self, conversation: str, env: Env) -> bool:
+        return is_locked(_home(env) / "thread-writer-locks" / f"{conversation}.lock")
+
+    def how_to_search(self, conversation: str, env: Env) -> str:
+        return search_command(_home(env) / "sessions", f"*{conversation}.jsonl")
+
+
+def _home(env: Env) -> Path:
+    return Path(env.get("CODEX_HOME") or home_of(env) / ".codex")
+
+
+def _check_arguments(arguments: Sequence[str], options: Options) -> None:
+    for argument in arguments:
+        if _OURS.match(argument):
+            raise BadInput(f"agyd sets Codex's {argument.partition('=')[0]} itself. Leave out {argument!r}.")
+        if options.skips_permissions and _ABOUT_PERMISSIONS.match(argument):
+            raise BadInput(f"{argument!r} would have no effect while permissions are skipped. Add --ask-permissions.")

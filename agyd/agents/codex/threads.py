@@ -1,0 +1,44 @@
+"""What a new app server is told, so that it opens the worker's thread as `launch` chose."""
+
+from agyd.agents.codex.messages import Opened
+from agyd.agents.dialogue import Scene
+from agyd.agents.rpc import Json
+
+GREETING = {
+    "clientInfo": {"name": "agyd", "version": "1"},
+    "capabilities": {
+        "experimentalApi": True,
+        # They repeat what the items hold, and would fill the journal.
+        "optOutNotificationMethods": [
+            "hook/started",
+            "hook/completed",
+            "item/commandExecution/outputDelta",
+            "item/fileChange/outputDelta",
+            "item/fileChange/patchUpdated",
+            "item/reasoning/summaryTextDelta",
+            "item/reasoning/textDelta",
+            "turn/diff/updated",
+        ],
+    },
+}
+SKIPPING_PERMISSIONS = {"approvalPolicy": "never", "sandbox": "danger-full-access"}
+_SANDBOXES = {"workspaceWrite": "workspace-write", "dangerFullAccess": "danger-full-access"}
+
+
+def parameters(scene: Scene, config: Json) -> Json:
+    options = scene.options
+    given: Json = {"config": config | ({"model_reasoning_effort": options.effort} if options.effort else {})}
+    if options.model:
+        given["model"] = options.model
+    if options.add_dirs:
+        given["runtimeWorkspaceRoots"] = [options.cwd, *options.add_dirs]
+    # A resumed thread would go on in its old folder. Naming a new one's would mark it trusted in the user's settings.
+    if scene.conversation:
+        given |= {"threadId": scene.conversation, "cwd": options.cwd, "excludeTurns": True}
+    return given
+
+
+def permissions_of(thread: Opened) -> Json:
+    if profile := thread.active_permission_profile:
+        return {"approvalPolicy": thread.approval_policy, "permissions": profile.id}
+    return {"approvalPolicy": thread.approval_policy, "sandbox": _SANDBOXES.get(thread.sandbox.type, "read-only")}

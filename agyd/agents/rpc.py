@@ -1,0 +1,135 @@
+"""JSON-RPC with one message to a line, as Codex and the Agent Client Protocol both speak it."""
+
+import abc
+import json
+import re
+from collections import Counter
+from typing import Any, TypeVar
+
+import msgspec
+
+from agyd.agents.dialogue import Dialogue, Fact, Scene, Unknown, Write
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+_METHOD_NOT_FOUND, _INVALID_PARAMS, _INTERNAL_ERROR = -32601, -32602, -32603
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+class Shape(msgspec.Struct, rename="camel"):
+    """The part of a message that agyd reads. Anything else in it is ignored."""
+
+
+class Error(Shape):
+    code: int = 0
+    message: str = ""
+    data: Any = None
+
+    @property
+    def words(self) -> str:
+        """The message may be only "Internal error", with the cause in `data`."""
+        cause = self.data.get("details", self.data) if isinstance(self.data, dict) else self.data
+        cause = cause if isinstance(cause, str) else json.dumps(cause) if cause else ""
+        return ": ".join(filter(None, [self.message, cause]))[:2000] or f"error {self.code}"
+
+
+class _Message(Shape):
+    id: int | str | None = None
+    method: str | None = None
+    params: Any = None
+    result: Any = None
+    error: Any = None
+
+
+def read(value: Any, shape: type[T]) -> T:
+    """A null is the same as a missing field. Raises msgspec.ValidationError."""
+    return msgspec.convert(_without_nulls(value or {}), shape, strict=False)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def _encode(**fields: Any) -> bytes:
+    return msgspec.json.encode({"jsonrpc": "2.0", **fields})
+
+
+def _decode(line: bytes) -> _Message:
+    try:
+        return msgspec.json.decode(line, type=_Message)
+    except ValueError:  # JavaScript cuts long output in the middle of a character, and the line may be a request.
+        mended = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False)
+        return msgspec.json.decode(_HALF_CHARACTER.sub("\ufffd", mended), type=_Message)
+
+
+class RpcDialogue(Dialogue):
+    """A request's id is its method and the prompt's key, so a dialogue knows its own answers with nothing stored."""
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._asked: Counter[int | str] = Counter()  # An agent may use an id again once it has been answered.
+
+    def request(self, method: str, params: Json) -> Write:
+        id = f"{self.scene.key}:{method}"
+        return Write(id, _encode(id=id, method=method, params=params))
+
+    def notification(self, method: str, params: Json) -> Write:
+        return Write(f"{self.scene.key}:{method}", _encode(method=method, params=params))
+
+    def take(self, line: bytes) -> list[Fact]:
+        try:
+            message = _decode(line)
+            if message.method is None:
+                return self._take_answer(message, line)
+            if message.id is None:
+                return self.notified(message.method, message.params)
+        except (ValueError, RecursionError):
+            return [_unknown(line)]
+        return self._serve(message.id, message.method, message.params, line)
+
+    def _take_answer(self, message: _Message, line: bytes) -> list[Fact]:
+        if message.id is None:
+            return [_unknown(line)]
+        key, _, method = str(message.id).rpartition(":")
+        if not key or key != self.scene.key:
+            return []
+        try:
+            if message.error is not None:
+                return self.refused(method, read(message.error, Error))
+            return self.answered(method, message.result)
+        except msgspec.ValidationError as flaw:  # No other answer will come, so the turn must not wait for one.
+            said = line.decode(errors="replace")[:800]
+            return self.refused(method, Error(_INTERNAL_ERROR, f"agyd cannot read the answer ({flaw})", said))
+
+    def _serve(self, id: int | str, method: str, params: Any, line: bytes) -> list[Fact]:
+        """Every request is answered, or the agent would wait for ever."""
+        self._asked[id] += 1
+        key = f"{self.scene.key}:answer:{json.dumps(id)}:{self._asked[id]}"
+        try:
+            if (result := self.asked(method, params)) is not None:
+                return [Write(key, _encode(id=id, result=result))]
+            error = {"code": _METHOD_NOT_FOUND, "message": f"agyd does not offer {method}"}
+        except msgspec.ValidationError as flaw:
+            error = {"code": _INVALID_PARAMS, "message": str(flaw)}
+        return [Write(key, _encode(id=id, error=error)), _unknown(line)]
+
+    @abc.abstractmethod
+    def answered(self, method: str, result: Any) -> list[Fact]:
+        """The answer to one of this dialogue's requests."""
+
+    @abc.abstractmethod
+    def refused(self, method: str, error: Error) -> list[Fact]: ...
+
+    @abc.abstractmethod
+    def notified(self, method: str, params: Any) -> list[Fact]: ...
+
+    @abc.abstractmethod
+    def asked(self, method: str, params: Any) -> Json | None:
+        """The result for a request of the agent's, or None if there is no such method."""
+
+
+def _unknown(line: bytes) -> Unknown:
+    return Unknown(line.decode(errors="replace"))
