@@ -16,7 +16,7 @@ from agyctl.exchange import CONFIRM, Exchange, Origin
 from agyctl.methods import Methods
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import DaemonUnreachable
-from agyd.system import linux, sockets
+from agyd.system import kernel, sockets
 
 R = TypeVar("R", bound=Reply)
 
@@ -66,7 +66,7 @@ class _BaseClient(Methods):
                     ) from None
                 self._start_daemon()
                 continue
-            if linux.peer_of(daemon)[1] == os.getuid():
+            if kernel.peer_of(daemon)[1] == os.getuid():
                 self._path = bytes(path)
                 return daemon
             daemon.close()

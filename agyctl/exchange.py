@@ -11,7 +11,7 @@ from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request, time_limit
 from agyd.protocol.errors import BadInput, DaemonUnreachable, error_for
 from agyd.protocol.versions import version_for
-from agyd.system import environment, linux
+from agyd.system import environment, kernel
 
 CONFIRM = frames.encode(frames.Confirm())
 _MAX_QUICK_LOSSES = 10
@@ -31,7 +31,7 @@ class Origin:
         self.places = Places.of(self.env)
         self.packed_env = environment.pack(self.env)
         self.cwd = os.fsencode(os.path.abspath(cwd or os.curdir))
-        self.umask = linux.umask()
+        self.umask = kernel.umask()
         self.conversation = conversation
         self.for_agent = for_agent
 

@@ -13,7 +13,7 @@ from typing import TextIO
 
 from agyd.core.places import Places, private_folder
 from agyd.protocol.errors import DaemonUnreachable
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.system.environment import OWNER_MARKER, without_session
 from agyd.system.sockets import answers
 
@@ -27,11 +27,11 @@ _GRACE = 15
 
 def running(places: Places) -> int | None:
     """The daemon's pid, or 0 if it is in another pid namespace. It does not connect, which could start one."""
-    if (pid := linux.lock_holder(places.lock)) is not None:
+    if (pid := kernel.lock_holder(places.lock)) is not None:
         return pid
     # Its lock may have been deleted under it.
-    ours = (each.pid for each in linux.processes() if "agyd" in map(os.path.basename, linux.arguments(each.pid)))
-    return next((pid for pid in ours if linux.has_deleted_file_open(pid, places.lock)), None)
+    ours = (each.pid for each in kernel.processes() if "agyd" in map(os.path.basename, kernel.arguments(each.pid)))
+    return next((pid for pid in ours if kernel.has_deleted_file_open(pid, places.lock)), None)
 
 
 def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
@@ -40,7 +40,7 @@ def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
     Nobody waits for an `unattended` start, such as a hook's, so it gives way to any other.
     """
     places, deadline = Places.of(env), time.monotonic() + _PATIENCE
-    if linux.has_private_network() and _is_agents_command(env):
+    if kernel.has_private_network() and _is_agents_command(env):
         raise DaemonUnreachable(f"agyd cannot be reached or started from a sandbox. {SANDBOX_ADVICE}")
     try:
         (path := private_folder(places.state) / "start.lock").touch(0o600)
@@ -92,7 +92,7 @@ def _prod(pid: int, places: Places) -> None:
         places.socket.symlink_to(listening_at)
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, REBIND_SIGNAL)
-    linux.wait_for_exit(pid, 0.05)
+    kernel.wait_for_exit(pid, 0.05)
 
 
 def _spawn(places: Places, env: Mapping[str, str], deadline: float) -> str | None:
@@ -109,13 +109,15 @@ def _spawn(places: Places, env: Mapping[str, str], deadline: float) -> str | Non
     heard = b""
     with daemon.stderr:
         stderr = daemon.stderr.fileno()
-        while (ready := linux.readable_within(stderr, deadline - time.monotonic())) and (more := os.read(stderr, 4096)):
+        while (ready := kernel.readable_within(stderr, deadline - time.monotonic())) and (
+            more := os.read(stderr, 4096)
+        ):
             heard += more
     said = heard.decode(errors="replace")
     if not ready or answers(places.socket):
         daemon.returncode = 0  # It outlives this process, which is not to wait for it.
         return said if ready else None
-    if -daemon.wait() in (signal.SIGKILL, signal.SIGTERM) or linux.lock_holder(places.lock):
+    if -daemon.wait() in (signal.SIGKILL, signal.SIGTERM) or kernel.lock_holder(places.lock):
         return None
     ending = signal.strsignal(-daemon.returncode) if daemon.returncode < 0 else f"exit status {daemon.returncode}"
     message = f"agyd did not start: {said.strip().removeprefix('agyd: ') or ending}"
@@ -146,6 +148,6 @@ def stop(places: Places, *, for_good: bool) -> int | None:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, ending)
             os.kill(pid, signal.SIGCONT)  # A stopped process hears nothing else.
-        if linux.wait_for_exit(pid, _GRACE):
+        if kernel.wait_for_exit(pid, _GRACE):
             return pid
     raise DaemonUnreachable(f"agyd (pid {pid}) does not end even when killed. Check the disk of {places.state}.")

@@ -14,7 +14,7 @@ import pytest
 
 from agyctl import Client
 from agyd.agents.agy.plugin import hook_command
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.testing import stand_in
 from agyd.testing.scratch import Scratch
 
@@ -158,7 +158,7 @@ class World(Runs):
 
     @property
     def daemon_pid(self):
-        return linux.lock_holder(self.places.lock)
+        return kernel.lock_holder(self.places.lock)
 
     def kill_daemon(self):
         kill(self.daemon_pid)
@@ -213,7 +213,7 @@ class Gate:
 
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
-    assert linux.wait_for_exit(pid, PATIENCE)
+    assert kernel.wait_for_exit(pid, PATIENCE)
 
 
 def finish(process):

@@ -14,7 +14,7 @@ from agyd import starter
 from agyd.agents.agy import plugin
 from agyd.core.places import Places, home_of
 from agyd.protocol.errors import AgydError, Conflict, StorageError
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.system.environment import OWNER_MARKER
 
 _KEEPER = "agyd.workers.keeper"
@@ -76,8 +76,8 @@ def _check_unused(places: Places, workers: str) -> None:
         raise Conflict(f"the ledger is in use by {workers}. End them with `agyctl stop --all`, or keep the ledger.")
     keepers = [
         str(each.pid)
-        for each in linux.processes()
-        if linux.has_variable(each.pid, OWNER_MARKER, str(places.state)) and _KEEPER in linux.arguments(each.pid)
+        for each in kernel.processes()
+        if kernel.has_variable(each.pid, OWNER_MARKER, str(places.state)) and _KEEPER in kernel.arguments(each.pid)
     ]
     if keepers:
         raise Conflict(

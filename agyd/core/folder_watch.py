@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 
 from agyd.core.bells import Bell
-from agyd.system import linux
+from agyd.system import kernel
 
 log = logging.getLogger(__name__)
 
@@ -16,12 +16,10 @@ log = logging.getLogger(__name__)
 async def ring_on_change(folders: Sequence[str], bell: Bell) -> None:
     """Rings once it is watching, and for each change until cancelled. The folders need not exist yet."""
     try:
-        with contextlib.closing(linux.FolderWatch()) as watch:
+        with contextlib.closing(kernel.watch_folders([Path(folder) for folder in folders])) as watch:
             while True:
-                for folder in folders:
-                    watch.add(Path(folder))
+                watch.rearm()
                 bell.ring()
                 await anyio.wait_readable(watch.fileno())
-                watch.changed()
     except OSError as error:
         log.warning("cannot watch %s: %s", ", ".join(folders), error)

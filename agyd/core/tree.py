@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agyd.core import git
 from agyd.core.git import Git, Worktree
-from agyd.system import linux, programs
+from agyd.system import kernel, programs
 from agyd.system.environment import OWNER_MARKER, unpack
 
 MARKER = "AGYD_WORKTREE"  # On all that runs to make one, so that it can be found after a crash.
@@ -65,7 +65,7 @@ class Tree:
 
     def delete_folders(self) -> None:
         """Not by `git worktree remove`, which refuses one that is half made or has submodules."""
-        linux.end_all(self._started_by_create)
+        kernel.end_all(self._started_by_create)
         own, aside = self.own_git_dir(), self.path.with_name(f"{self.path.name}.removing")
         if self.path.exists():
             self.path.rename(aside)  # So that what a crash leaves of it does not pass for work.
@@ -75,9 +75,9 @@ class Tree:
             programs.run_blocking(["chmod", "-R", "u+rwX", str(aside)], self.env, git.PATIENCE)
             shutil.rmtree(aside)
 
-    def _started_by_create(self) -> list[linux.Process]:
-        marked = (each for each in linux.processes() if linux.has_variable(each.pid, MARKER, self.mark))
-        return [each for each in marked if OWNER_MARKER not in unpack(linux.environment(each.pid))]
+    def _started_by_create(self) -> list[kernel.Process]:
+        marked = (each for each in kernel.processes() if kernel.has_variable(each.pid, MARKER, self.mark))
+        return [each for each in marked if OWNER_MARKER not in unpack(kernel.environment(each.pid))]
 
     def whereabouts(self) -> str:
         if not self.path.exists():

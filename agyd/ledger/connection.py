@@ -21,6 +21,7 @@ import msgspec
 from agyd.ledger import opening
 from agyd.ledger.reading import BadRows, Explained, Reader, as_json
 from agyd.protocol.errors import StorageError
+from agyd.system import kernel
 from agyd.system.files import sync_folder
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Ledger(Reader):
             self._connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
                 "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
+                "PRAGMA checkpoint_fullfsync = ON;"  # Only macOS heeds it.
             )
             opening.migrate(self._connection)
         self._log = os.open(f"{path}-wal", os.O_RDONLY)
@@ -175,7 +177,7 @@ class Ledger(Reader):
     async def _sync(self) -> None:
         covered = self._connection.total_changes
         try:
-            await anyio.to_thread.run_sync(os.fdatasync, self._log, limiter=self._sync_thread)
+            await anyio.to_thread.run_sync(kernel.sync_data, self._log, limiter=self._sync_thread)
         except OSError as error:
             raise StorageError(f"cannot sync {self.path}: {error.strerror}. Check its disk.") from error
         self.check_not_lost()

@@ -8,13 +8,13 @@ import functools
 import os
 from pathlib import Path
 
-from agyd.system import environment, linux
+from agyd.system import environment, kernel
 
 
 @functools.lru_cache(256)
 def locks_folder(pid: int, birth: str | None) -> Path:
     """`birth` keeps a pid that is used again from being found in the cache."""
-    env = environment.unpack(linux.environment(pid))
+    env = environment.unpack(kernel.environment(pid))
     return Path(env.get("CODEX_HOME") or Path(env.get("HOME", "/"), ".codex"), "thread-writer-locks")
 
 

@@ -20,7 +20,7 @@ from agyd.mesh.sessions import Conversation
 from agyd.protocol.base import USER, check_name
 from agyd.protocol.errors import Conflict, NotFound
 from agyd.protocol.mesh import Kind
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
 from agyd.text import did_you_mean, one_line
 
@@ -47,7 +47,7 @@ class Identity(msgspec.Struct, frozen=True):
     def alive(self) -> bool:
         if self.kind == "worker":
             return True
-        if not (self.pid and linux.is_alive(self.pid, self.birth)):
+        if not (self.pid and kernel.is_alive(self.pid, self.birth)):
             return False
         return self.kind != "codex" or codex_threads.is_open(self.conversation or "", self.pid, self.birth)
 
@@ -56,7 +56,7 @@ class Identity(msgspec.Struct, frozen=True):
         """Then its own record says what it is called, and where its mail goes."""
         return self.address is not None and self.alive
 
-    def is_of(self, conversation: Conversation | None, process: linux.Process | None) -> bool:
+    def is_of(self, conversation: Conversation | None, process: kernel.Process | None) -> bool:
         if conversation or self.conversation:
             return conversation is not None and conversation.id.lower() == (self.conversation or "").lower()
         return process is not None and (process.pid, process.birth) == (self.pid, self.birth)
@@ -102,7 +102,7 @@ class Directory:
         self._where.cache_clear()
         self._bells.ring(IDENTITIES)
 
-    def _in_process(self, process: linux.Process) -> Identity | None:
+    def _in_process(self, process: kernel.Process) -> Identity | None:
         return self._newest("pid = ? AND birth = ?", process.pid, process.birth)
 
     def find(self, target: str) -> Identity:
@@ -112,7 +112,7 @@ class Directory:
         elif (pid := int(target)) in self.holders:
             found = self.named(self.holders[pid])
         else:
-            found = self._in_process(process) if (process := linux.process(pid)) else None
+            found = self._in_process(process) if (process := kernel.process(pid)) else None
         if found:
             return found
         hint = did_you_mean(target, self._ledger.column("SELECT name FROM identities"))
@@ -171,7 +171,7 @@ class Directory:
         self,
         wanted: str | None,
         conversation: Conversation | None,
-        process: linux.Process | None,
+        process: kernel.Process | None,
         cwd: str,
         listened: bool = True,
     ) -> Identity:
@@ -228,7 +228,7 @@ class Directory:
         self.remove(old)
         self._end_readers(lambda reader: reader.id == old.id)
 
-    def put(self, name: str, process: linux.Process | None, **columns: object) -> Identity:
+    def put(self, name: str, process: kernel.Process | None, **columns: object) -> Identity:
         """Create or overwrite the identity with this name."""
         columns.update(name=name, pid=process and process.pid, birth=process and process.birth)
         columns = {"address": None, "stopped": False, **columns}
@@ -289,7 +289,7 @@ class Directory:
         """Ring when this process ends."""
 
         async def until_it_ends() -> None:
-            with contextlib.suppress(OSError), linux.exit_descriptor(pid) as ended:
+            with contextlib.suppress(OSError), kernel.exit_descriptor(pid) as ended:
                 await anyio.wait_readable(ended)
             self._watched.remove(pid)
             self._end_readers(lambda reader: reader.pid == pid)
@@ -309,7 +309,7 @@ def _conversation(identity: Identity) -> Conversation | None:
     return Conversation(identity.conversation, identity.kind) if identity.conversation else None
 
 
-def _made_up_name(conversation: Conversation | None, process: linux.Process | None) -> str:
+def _made_up_name(conversation: Conversation | None, process: kernel.Process | None) -> str:
     if conversation:
         words = f"{conversation.kind}-{conversation.id[:8]}"
     else:

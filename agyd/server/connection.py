@@ -24,7 +24,7 @@ from agyd.protocol.errors import AgydError, ProtocolError, StorageError
 from agyd.protocol.frames import Do, Instruction
 from agyd.protocol.versions import CALL_VERSIONS
 from agyd.server.incoming import incoming
-from agyd.system import linux, sockets
+from agyd.system import kernel, sockets
 from agyd.team.hooks import Hooks
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Connection:
     async def serve(self) -> None:
         """A client's faults, and our own bugs, end this connection and nothing else."""
         with self._socket:
-            self._pid, uid = linux.peer_of(self._socket)
+            self._pid, uid = kernel.peer_of(self._socket)
             if uid != os.getuid():
                 return
             try:

@@ -6,7 +6,7 @@ import os
 
 from agyd.core.places import Places, private_folder
 from agyd.protocol.errors import Conflict
-from agyd.system import linux
+from agyd.system import kernel
 
 
 class Lock:
@@ -19,7 +19,7 @@ class Lock:
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             raise Conflict(
-                f"agyd is already running (pid {linux.lock_holder(places.lock)}). See `agyctl daemon status`."
+                f"agyd is already running (pid {kernel.lock_holder(places.lock)}). See `agyctl daemon status`."
             ) from None
 
     def note_socket(self) -> None:

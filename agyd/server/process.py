@@ -16,7 +16,7 @@ from agyd.core.places import Places
 from agyd.server import daemon
 from agyd.server.lock import Lock
 from agyd.starter import LOG_BYTES, REBIND_SIGNAL
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.text import printable
 
 
@@ -33,7 +33,7 @@ def serve(places: Places, *, detached: bool) -> None:
     lock = Lock(places)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
-    linux.give_back_large_blocks()
+    kernel.give_back_large_blocks()
     _log_to(logging.StreamHandler(), "agyd: %(message)s")
 
     def ready() -> None:

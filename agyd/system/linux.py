@@ -1,36 +1,28 @@
-"""Every Linux-only call: /proc, pidfds, subreapers, peer credentials and inotify."""
+"""Every Linux-only call: /proc, pidfds, memfds, subreapers, peer credentials and inotify."""
 
 import contextlib
 import fcntl
 import functools
 import os
-import select
-import signal
+import re
 import socket
 import struct
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
+
+from agyd.system.process import Process
+
+assert sys.platform == "linux"
+
+START_STAMP = re.compile("[0-9]+")
 
 _PIDFD_OPEN = 434  # The system call's number, which glibc had no name for until 2.36.
 _MFD_CLOEXEC = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_FLOCK = struct.Struct("hhqqi4x")
-
-
-class Process(NamedTuple):
-    pid: int
-    parent: int
-    name: str
-    ticks: int  # When it started, in clock ticks since boot.
-
-    @property
-    def birth(self) -> str:
-        """Tells this process from every other that has had, or will have, its pid."""
-        return f"{_boot_id()}:{self.ticks}"
+_FLOCK = struct.Struct("hhqqi4x")  # Type, whence, start, length, pid.
 
 
 @functools.cache
@@ -72,12 +64,13 @@ def process(pid: int) -> Process | None:
     fields = tail.split()
     if not fields or fields[0] in b"ZX":
         return None
-    return Process(pid, int(fields[1]), head.partition(b"(")[2].decode(errors="replace"), int(fields[19]))
+    name, ticks = head.partition(b"(")[2].decode(errors="replace"), int(fields[19])
+    return Process(pid, int(fields[1]), name, ticks, f"{_boot_id()}:{ticks}")
 
 
-def is_alive(pid: int | None, birth: str | None) -> bool:
-    found = process(pid) if pid else None
-    return found is not None and found.birth == birth
+def start_stamp(process: Process) -> str:
+    """As Claude Code records it."""
+    return str(process.ticks)
 
 
 def arguments(pid: int) -> list[str]:
@@ -89,47 +82,8 @@ def environment(pid: int) -> bytes:
     return _read(pid, "environ")
 
 
-def has_variable(pid: int, name: str, value: str) -> bool:
-    """Whether the process was started with this in its environment."""
-    return os.fsencode(f"\0{name}={value}\0") in b"\0" + environment(pid)
-
-
-def lineage(pid: int) -> Iterator[Process]:
-    """The process, its parent, and so on up."""
-    while found := process(pid):
-        yield found
-        pid = found.parent
-
-
 def processes() -> list[Process]:
     return [found for entry in os.listdir("/proc") if entry.isdigit() and (found := process(int(entry)))]
-
-
-def descendants(pid: int, spare: Callable[[Process], bool]) -> list[Process]:
-    """Everything below `pid`, less the spared processes and everything below those."""
-    children = defaultdict(list)
-    for each in processes():
-        children[each.parent].append(each)
-    found, parents = [], [pid]
-    while parents:
-        for child in children[parents.pop()]:
-            if not spare(child):
-                found.append(child)
-                parents.append(child.pid)
-    return found
-
-
-def end_all(find: Callable[[], list[Process]], grace: float = 1) -> None:
-    """Terminate, then kill, until `find` comes back empty, since the dying may still fork."""
-    for ending in (signal.SIGTERM, *[signal.SIGKILL] * 10):
-        if not (victims := find()):
-            return
-        for victim in victims:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(victim.pid, ending)
-        deadline = time.monotonic() + grace
-        for victim in victims:
-            wait_for_exit(victim.pid, deadline - time.monotonic())
 
 
 @contextlib.contextmanager
@@ -142,22 +96,19 @@ def exit_descriptor(pid: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def readable_within(descriptor: int, seconds: float) -> bool:
-    poller = select.poll()
-    poller.register(descriptor, select.POLLIN)
-    return bool(poller.poll(max(seconds, 0) * 1000))
-
-
-def wait_for_exit(pid: int, timeout: float) -> bool:
-    with contextlib.suppress(ProcessLookupError), exit_descriptor(pid) as descriptor:
-        return readable_within(descriptor, timeout)
-    return True
-
-
-def become_subreaper() -> None:
-    """Adopt orphaned descendants, so that none can escape by detaching."""
+def adopt_orphans(name: str, value: str) -> None:
+    """Keep descendants below this process, however they detach. Linux needs no variable to know them by."""
     if libc := _libc():
         libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def orphans(everyone: list[Process]) -> set[Process]:
+    """None, since the kernel has made them our children."""
+    return set()
+
+
+def note_descendants(found: list[Process]) -> None:
+    """The kernel keeps track."""
 
 
 def give_back_large_blocks() -> None:
@@ -170,10 +121,12 @@ def give_back_large_blocks() -> None:
 def has_private_network() -> bool:
     """Whether this process was put in a network namespace that an ancestor is not in."""
     own = os.readlink("/proc/self/ns/net")
-    for ancestor in lineage(os.getppid()):
+    pid = os.getppid()
+    while ancestor := process(pid):
         with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/{ancestor.pid}/ns/net") != own:
+            if os.readlink(f"/proc/{pid}/ns/net") != own:
                 return True
+        pid = ancestor.parent
     return False
 
 
@@ -200,12 +153,10 @@ def peer_of(connection: socket.socket) -> tuple[int, int]:
     return pid, uid
 
 
-def lock_holder(path: Path) -> int | None:
-    """The pid that holds a `lockf` lock on the file; 0 if it is in another pid namespace."""
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)))
-        return None if kind == fcntl.F_UNLCK else int(pid)
-    return None
+def conflicting_lock(descriptor: int) -> tuple[int, int]:
+    """Its type, and who holds it."""
+    kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)))
+    return kind, pid
 
 
 def has_deleted_file_open(pid: int, path: Path) -> bool:
@@ -235,27 +186,38 @@ def memory_file() -> TextIO:
     return open(_new_descriptor("memfd_create", b"agyd", _MFD_CLOEXEC), "w+")
 
 
-class FolderWatch:
-    """A descriptor that becomes readable when something in the watched folders changes."""
+def sync_data(descriptor: int) -> None:
+    os.fdatasync(descriptor)
 
-    def __init__(self) -> None:
+
+class FolderWatch:
+    """A descriptor that becomes readable when something in the folders changes."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
         from inotify_simple import INotify, flags
 
         self._inotify = INotify(nonblocking=True)
         self._mask = flags.CREATE | flags.MODIFY | flags.MOVED_TO | flags.MOVED_FROM | flags.DELETE
-        self._folders: dict[int, Path] = {}
+        self._folders = folders
 
     def fileno(self) -> int:
         return int(self._inotify.fileno())
 
-    def add(self, folder: Path) -> None:
-        """Watch `folder` or, until it exists and is added again, its nearest ancestor."""
-        nearest = next(each for each in (folder, *folder.parents) if each.is_dir())
-        self._folders[self._inotify.add_watch(nearest, self._mask)] = nearest
-
-    def changed(self) -> set[Path]:
-        events = self._inotify.read(timeout=0)
-        return {self._folders[event.wd] / event.name for event in events if event.wd in self._folders}
+    def rearm(self) -> None:
+        """Call it before each wait. Until a folder exists, its nearest ancestor is watched."""
+        self._inotify.read(timeout=0)
+        for folder in self._folders:
+            self._inotify.add_watch(next(each for each in (folder, *folder.parents) if each.is_dir()), self._mask)
 
     def close(self) -> None:
         self._inotify.close()
+
+
+watch_folders = FolderWatch
+
+
+def __getattr__(name: str) -> Any:
+    """For callers that have yet to move to `kernel`."""
+    from agyd.system import kernel
+
+    return getattr(kernel, name)

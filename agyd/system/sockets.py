@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 
-from agyd.system import linux
+from agyd.system import kernel
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ async def readable_within(descriptor: int, seconds: float) -> bool:
     with anyio.move_on_after(seconds):
         await anyio.wait_readable(descriptor)
         return True
-    return linux.readable_within(descriptor, 0)
+    return kernel.readable_within(descriptor, 0)
 
 
 async def receive(connection: socket.socket) -> bytes:

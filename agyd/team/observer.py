@@ -6,7 +6,7 @@ from agyd.mesh.doors import turn_door
 from agyd.mesh.service import Mesh
 from agyd.protocol.errors import Conflict
 from agyd.protocol.mesh import Kind
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.team import notices
 from agyd.workers.records import WorkerRow
 from agyd.workers.shop import Ending
@@ -28,7 +28,7 @@ class MeshObserver:
         if (holder := self._mesh.directory.named(name)) and holder.alive:
             raise Conflict(f"the name {holder.name} is taken by a live session. Choose another.")
 
-    def worker_changed(self, worker: WorkerRow, keeper: linux.Process | None, busy: bool) -> None:
+    def worker_changed(self, worker: WorkerRow, keeper: kernel.Process | None, busy: bool) -> None:
         directory = self._mesh.directory
         known = directory.named(worker.name)
         headless = worker.state in ("active", "stopping")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from agyd import starter
 from agyd.core.places import Places
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.system.environment import without_session
 from agyd.testing import stand_in
 
@@ -56,13 +56,13 @@ class Scratch:
         self.places.config.parent.mkdir(parents=True, exist_ok=True)
         self.places.config.write_text(toml)
 
-    def processes(self) -> list[linux.Process]:
+    def processes(self) -> list[kernel.Process]:
         """All that was started with this environment, and nothing else."""
-        return [each for each in linux.processes() if linux.has_variable(each.pid, _MARKER, str(self.root))]
+        return [each for each in kernel.processes() if kernel.has_variable(each.pid, _MARKER, str(self.root))]
 
     def end_everything(self) -> None:
         starter.stop(self.places, for_good=True)
-        linux.end_all(self.processes)
+        kernel.end_all(self.processes)
 
 
 @contextlib.contextmanager

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Collection
 from pathlib import Path
 
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.system.environment import OWNER_MARKER
-from agyd.system.linux import Process
+from agyd.system.kernel import Process
 from agyd.workers import keeper as keeper_program
 from agyd.workers import leftovers
 
@@ -27,21 +27,21 @@ def see_to_end(keeper: Process, grace: float, *, everything: bool) -> None:
 
 
 def _insist(keeper: Process, grace: float, everything: bool) -> None:
-    if not linux.is_alive(keeper.pid, keeper.birth) or linux.wait_for_exit(keeper.pid, grace + _SWEEP_TIME):
+    if not kernel.is_alive(keeper.pid, keeper.birth) or kernel.wait_for_exit(keeper.pid, grace + _SWEEP_TIME):
         return
     _signal(keeper, signal.SIGCONT)  # It may yet write down what the agent said.
     if everything:
-        linux.end_all(lambda: leftovers.below(keeper.pid))
-    if not linux.wait_for_exit(keeper.pid, _SWEEP_TIME + (0 if everything else grace)):
+        kernel.end_all(lambda: leftovers.below(keeper.pid))
+    if not kernel.wait_for_exit(keeper.pid, _SWEEP_TIME + (0 if everything else grace)):
         _signal(keeper, signal.SIGKILL)
 
 
 def strays(state: Path, known_runs: Collection[str]) -> dict[Process, list[Process]]:
     """This daemon's keepers that the ledger does not know, as after it was lost, each with its children."""
-    everyone, found = linux.processes(), {}
+    everyone, found = kernel.processes(), {}
     for each in everyone:
-        argv = linux.arguments(each.pid)
-        if keeper_program.__name__ in argv and linux.has_variable(each.pid, OWNER_MARKER, str(state)):
+        argv = kernel.arguments(each.pid)
+        if keeper_program.__name__ in argv and kernel.has_variable(each.pid, OWNER_MARKER, str(state)):
             children = [child for child in everyone if child.parent == each.pid]
             runs = {argv[-1], *(leftovers.run_of(child.pid) for child in children)}  # 0.1.0 has none in its argv.
             if runs.isdisjoint(known_runs) and children:
@@ -50,6 +50,6 @@ def strays(state: Path, known_runs: Collection[str]) -> dict[Process, list[Proce
 
 
 def _signal(process: Process, number: int) -> None:
-    if linux.is_alive(process.pid, process.birth):
+    if kernel.is_alive(process.pid, process.birth):
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, number)

@@ -23,12 +23,14 @@ import time
 from collections import deque
 from typing import NotRequired, TypedDict
 
-from agyd.system import linux
+from agyd.system import PORTABLE, kernel
+from agyd.system.environment import RUN_MARKER
 from agyd.workers import journal, leftovers
 from agyd.workers.journal import Kind
 
 MAX_LINE = 32 * 1024 * 1024
 RETRY_WRITING_AFTER = 0.5
+LOOK_AFTER = 0.5  # From the agent's news to a look for the commands that it has started.
 STDERR_BYTES, STDERR_SECONDS = 64 * 1024, 10
 
 
@@ -79,7 +81,7 @@ class Keeper:
         self.prompts_taken: set[bytes] = set()
         self.writes_taken: set[bytes] = set()
         self.bytes_after_prompt = 0
-        self.lasting: list[linux.Process] = []  # The commands that earlier turns left running.
+        self.lasting: list[kernel.Process] = []  # The commands that earlier turns left running.
         self.ends_everything = False
         self.stdin: int | None = None
         self.for_agent = bytearray()
@@ -87,6 +89,7 @@ class Keeper:
         self.thinner = StderrThinner()
         self.close_at = time.monotonic() + orders["orphan_timeout"]
         self.kill_at = math.inf
+        self.look_at = math.inf  # Without a subreaper, only a process that was seen is known once it is orphaned.
         self.closing = False
 
     def run(self) -> None:
@@ -97,6 +100,7 @@ class Keeper:
             status = 127
         else:
             self.record(Kind.PID, b"%d" % self.agent.pid)
+            self.look_for_children()
             status = self.serve()
             self.end_leftovers()
             self.reap()
@@ -114,14 +118,15 @@ class Keeper:
             self.lasting = []
         elif self.closing:
             self.lasting = leftovers.commands_below(os.getpid(), self.agent.pid)
-        linux.end_all(lambda: leftovers.below(os.getpid(), self.lasting))
+        kernel.end_all(lambda: leftovers.below(os.getpid(), self.lasting))
 
     def start(self) -> subprocess.Popen[bytes]:
-        linux.become_subreaper()
+        kernel.adopt_orphans(RUN_MARKER, self.orders["env"].get(RUN_MARKER, "none"))
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
             signal.signal(number, signal.SIG_DFL)  # What the daemon's starter ignored, the agent is not to.
-        self.signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
@@ -154,8 +159,16 @@ class Keeper:
             if now >= self.kill_at:
                 self.kill_at = math.inf
                 os.kill(self.agent.pid, signal.SIGKILL)
-            self.react(min(self.close_at - now, self.kill_at - now, 3600 if self.flush() else RETRY_WRITING_AFTER))
+            if now >= self.look_at:
+                self.look_for_children()
+            next_at = min(self.close_at, self.kill_at, self.look_at)
+            self.react(min(next_at - now, 3600 if self.flush() else RETRY_WRITING_AFTER))
         return self.agent.returncode
+
+    def look_for_children(self) -> None:
+        self.look_at = math.inf
+        if PORTABLE:
+            leftovers.below(os.getpid())
 
     def react(self, timeout: float) -> None:
         sources = [self.signals, self.listener.fileno(), *([self.daemon.fileno()] if self.daemon else [])]
@@ -184,6 +197,8 @@ class Keeper:
 
     def read_output(self, descriptor: int, last: bool = False) -> None:
         kind, unfinished = self.outputs[descriptor]
+        if PORTABLE:
+            self.look_at = min(self.look_at, time.monotonic() + LOOK_AFTER)
         try:
             data = os.read(descriptor, 1024 * 1024)
         except BlockingIOError:
@@ -199,8 +214,11 @@ class Keeper:
                 self.record(kind, bytes(unfinished))
 
     def accept_daemon(self) -> None:
-        connection, _ = self.listener.accept()
-        if linux.peer_of(connection)[1] != os.getuid():
+        try:
+            connection, _ = self.listener.accept()
+        except ConnectionAbortedError:  # On macOS, if that daemon has gone already.
+            return
+        if kernel.peer_of(connection)[1] != os.getuid():
             connection.close()
             return
         if self.daemon:
@@ -259,6 +277,7 @@ class Keeper:
         os.kill(self.agent.pid, signal.SIGINT)
 
     def note_closing(self, grace: float) -> None:
+        self.look_for_children()
         self.record(Kind.CLOSING)
         self.closing, self.close_at = True, math.inf
         self.kill_at = min(self.kill_at, time.monotonic() + grace)

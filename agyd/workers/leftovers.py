@@ -4,9 +4,9 @@ import contextlib
 import os
 from collections.abc import Collection
 
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER, unpack
-from agyd.system.linux import Process
+from agyd.system.kernel import Process
 
 
 def below(pid: int, spared: Collection[Process] = ()) -> list[Process]:
@@ -14,9 +14,9 @@ def below(pid: int, spared: Collection[Process] = ()) -> list[Process]:
     births = {(each.pid, each.ticks) for each in spared}
 
     def is_spared(process: Process) -> bool:
-        return (process.pid, process.ticks) in births or OWNER_MARKER in unpack(linux.environment(process.pid))
+        return (process.pid, process.ticks) in births or OWNER_MARKER in unpack(kernel.environment(process.pid))
 
-    return linux.descendants(pid, is_spared)
+    return kernel.descendants(pid, is_spared)
 
 
 def commands_below(pid: int, agent: int) -> list[Process]:
@@ -30,10 +30,10 @@ def commands_below(pid: int, agent: int) -> list[Process]:
 
 
 def run_of(pid: int) -> str:
-    return unpack(linux.environment(pid)).get(RUN_MARKER, "")
+    return unpack(kernel.environment(pid)).get(RUN_MARKER, "")
 
 
 def marked(prefix: str) -> list[Process]:
     """Whatever was started below a run whose id begins like this, wherever it is now."""
     marker = f"\0{RUN_MARKER}={prefix}".encode()
-    return [each for each in linux.processes() if marker in b"\0" + linux.environment(each.pid)]
+    return [each for each in kernel.processes() if marker in b"\0" + kernel.environment(each.pid)]

@@ -16,7 +16,7 @@ import anyio.to_thread
 from agyd.agents.dialogue import Write
 from agyd.core.bells import Bell
 from agyd.core.places import private_folder
-from agyd.system import linux, sockets
+from agyd.system import kernel, sockets
 from agyd.system.environment import OWNER_MARKER
 from agyd.workers import journal, keeper, leftovers
 from agyd.workers.journal import Record
@@ -40,7 +40,7 @@ class Run:
     def __init__(self, folder: Path, id: str) -> None:
         """Connects to the run's keeper, if it still has one."""
         self.id = id
-        self.keeper = linux.process(_children[id].pid) if id in _children else None
+        self.keeper = kernel.process(_children[id].pid) if id in _children else None
         self.agent_pid: int | None = None
         self.closing = False
         self._journal = journal_path(folder, id)
@@ -49,7 +49,7 @@ class Run:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.setblocking(False)  # A keeper that is waiting for disk space accepts nobody.
         try:
-            with linux.short_path(self._journal.with_suffix(".sock")) as address:
+            with kernel.short_path(self._journal.with_suffix(".sock")) as address:
                 self._socket.connect(address)
         except OSError as error:
             self._socket.close()
@@ -67,9 +67,9 @@ class Run:
 
     def note_agent(self, pid: int) -> None:
         self.agent_pid = pid
-        if self.keeper is None and leftovers.run_of(pid) == self.id and (agent := linux.process(pid)):
-            parent = linux.process(agent.parent)
-            self.keeper = parent if parent and keeper.__name__ in linux.arguments(parent.pid) else None
+        if self.keeper is None and leftovers.run_of(pid) == self.id and (agent := kernel.process(pid)):
+            parent = kernel.process(agent.parent)
+            self.keeper = parent if parent and keeper.__name__ in kernel.arguments(parent.pid) else None
 
     @property
     def connected(self) -> bool:
@@ -83,7 +83,7 @@ class Run:
         """Whether closing the agent would end a command, such as a dev server. `besides` is a hook's process."""
         if not (self.connected and self.agent_pid):
             return False
-        hook = {each.pid for each in linux.lineage(besides)} if besides else set()
+        hook = {each.pid for each in kernel.lineage(besides)} if besides else set()
         return any(each.pid not in hook for each in leftovers.commands_below(self.agent_pid, self.agent_pid))
 
     async def serve(self, bell: Bell) -> None:
@@ -154,7 +154,7 @@ class Run:
     async def clear_up(self, *, sweep: bool) -> None:
         """`sweep` ends what a killed keeper left running."""
         if sweep:
-            await anyio.to_thread.run_sync(linux.end_all, lambda: leftovers.marked(self.id))
+            await anyio.to_thread.run_sync(kernel.end_all, lambda: leftovers.marked(self.id))
         if child := _children.pop(self.id, None):
             await anyio.to_thread.run_sync(child.wait)
         for suffix in (".sock", ".stderr"):
@@ -166,10 +166,10 @@ def _spawn_keeper(folder: Path, id: str, orders: keeper.Orders, owner: Path) -> 
     journal_path(folder, id).touch(0o600)
     with (
         socket.socket(socket.AF_UNIX) as listener,
-        linux.memory_file() as stdin,
+        kernel.memory_file() as stdin,
         open(folder / f"{id}.stderr", "wb") as stderr,
     ):
-        with linux.short_path(folder / f"{id}.sock") as address:
+        with kernel.short_path(folder / f"{id}.sock") as address:
             listener.bind(address)
             os.chmod(address, 0o600)
         listener.listen()

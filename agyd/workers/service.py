@@ -12,7 +12,7 @@ from agyd.core.calls import Call
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import Conflict
 from agyd.system.environment import without_session
-from agyd.system.linux import Process
+from agyd.system.kernel import Process
 from agyd.workers import brakes, handover, turns, winding_up
 from agyd.workers.attempt import Attempt
 from agyd.workers.driver import Driver

@@ -13,7 +13,7 @@ from agyd.core.places import Places
 from agyd.core.settings import AgentSettings, WorkerSettings
 from agyd.ledger import Ledger
 from agyd.protocol.workers import QuotaHold, Standing, Turn
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.workers.gate import Gate
 from agyd.workers.records import TurnRow, WorkerRow
 from agyd.workers.store import Store
@@ -32,7 +32,7 @@ class Observer(Protocol):
     def check_free(self, name: str, conversation: str | None) -> None:
         """Raise if a live session outside the workers has this name or this conversation."""
 
-    def worker_changed(self, worker: WorkerRow, keeper: linux.Process | None, busy: bool) -> None: ...
+    def worker_changed(self, worker: WorkerRow, keeper: kernel.Process | None, busy: bool) -> None: ...
 
     def turn_ended(self, worker: WorkerRow, ending: Ending) -> None: ...
 

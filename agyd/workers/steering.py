@@ -11,7 +11,7 @@ from agyd.core.calls import Call
 from agyd.protocol import workers as wire
 from agyd.protocol.base import USER
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.system.environment import without_session
 from agyd.workers import turns
 from agyd.workers.driver import Driver
@@ -168,7 +168,7 @@ class Steering:
                 driver.process.halt()
                 pids.append(driver.process.run.agent_pid)
         for pid in filter(None, pids):
-            await anyio.to_thread.run_sync(linux.wait_for_exit, pid, self._shop.settings.exit_grace + _BRAKING_TIME)
+            await anyio.to_thread.run_sync(kernel.wait_for_exit, pid, self._shop.settings.exit_grace + _BRAKING_TIME)
         if not pids:
             return error
         names = ", ".join(worker.name for worker in workers)

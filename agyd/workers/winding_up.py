@@ -14,7 +14,7 @@ from agyd.core import worktrees
 from agyd.core.git import Worktree
 from agyd.core.worktrees import Retired
 from agyd.protocol.workers import LeftWorktree
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.text import one_line
 from agyd.workers import leftovers, run, turns
 from agyd.workers.process import run_prefix
@@ -28,7 +28,7 @@ _FILES_NAMED = 5
 
 async def wind_up(shop: Shop, worker: WorkerRow, announce: Callable[[], None]) -> None:
     env, worktree, retired = shop.env_of(worker.folder), worker.setup.worktree, None
-    await anyio.to_thread.run_sync(linux.end_all, lambda: leftovers.marked(run_prefix(worker)))
+    await anyio.to_thread.run_sync(kernel.end_all, lambda: leftovers.marked(run_prefix(worker)))
     if worktree:
         retired = await _retire(shop, worktree, worker.id, env, discard=worker.discard)
     agents = {worker.agent, *worker.setup.agents}

@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from agyd.system import linux
+from agyd.system import kernel
 from tests.agents.rig import real
 from tests.harness import finish, kill, until
 
@@ -61,7 +61,7 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     assert [peer["name"] for peer in world.json("list")["peers"] if peer["name"] != "user"] == ["w"]
 
     world.ctl("stop", "w")
-    assert linux.process(after["pid"]) is None
+    assert kernel.process(after["pid"]) is None
     assert sorted(os.listdir(world.project)) == [".git", "by-command", "by-tool", "tracked.txt"]
     assert rig.settings() == settings
 
@@ -105,7 +105,7 @@ def test_an_interrupt_ends_the_command_and_the_conversation_goes_on(rig, world, 
     world.ctl("send", "w", f"{step}\n!run touch too-late")
     pid = command()
     world.ctl("interrupt", "w")
-    assert linux.process(pid) is None and world.json("read-turn", "w")["reason"] == "interrupted"
+    assert kernel.process(pid) is None and world.json("read-turn", "w")["reason"] == "interrupted"
     turn = world.json("converse", "w", "!say Still here.")
     assert (turn["reply"], turn["conversation_id"], turn["tokens"]) == ("Still here.", conversation, 100)
     assert rig.conversation(agent)[0] == "Remember the heron." and os.listdir(world.project) == []
@@ -118,7 +118,7 @@ def test_a_crash_is_reported_and_not_run_again(rig, world, agent):
     caller = world.start("converse", "w", step, "--json")
     pid = command()
     kill(world.json("status", "w")["pid"])
-    assert '"crashed"' in finish(caller)[1] and linux.wait_for_exit(pid, 10)
+    assert '"crashed"' in finish(caller)[1] and kernel.wait_for_exit(pid, 10)
     assert world.out("converse", "w", "!say Back.") == "Back." and command() == pid
 
 
@@ -127,7 +127,7 @@ def test_a_conversation_is_handed_off_reclaimed_and_adopted(rig, world, agent):
     conversation = world.json("converse", "w", "Remember the heron.")["conversation_id"]
     pid = world.json("status", "w")["pid"]
     program, *arguments = shlex.split(world.out("handoff", "w"))
-    assert (os.path.basename(program), arguments[-1], linux.process(pid)) == (agent, conversation, None)
+    assert (os.path.basename(program), arguments[-1], kernel.process(pid)) == (agent, conversation, None)
     world.ctl("reclaim", "w")
     gate = rig.gate()
     world.ctl("send", "w", gate.step)

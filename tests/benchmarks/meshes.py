@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import time
 
-from agyd.system import linux
+from agyd.system import kernel
 from tests.benchmarks.measuring import PAUSES, until_asleep, world_on_disk
 from tests.harness import finish, until
 
@@ -44,7 +44,7 @@ class Mesh:
         time.sleep(PAUSES.uniform(0.01, 0.11))
         began = time.perf_counter()
         sender = self.world.spawn(self.send("alice", "bob", BODY))
-        assert linux.wait_for_exit(waiter.pid, 30)
+        assert kernel.wait_for_exit(waiter.pid, 30)
         took = time.perf_counter() - began
         assert BODY in finish(waiter)[1] and finish(sender)[0] == 0
         return took

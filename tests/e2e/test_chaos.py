@@ -24,7 +24,7 @@ import pytest
 from agyctl import Logs
 from agyd.agents.agy.plugin import hook_command
 from agyd.protocol.errors import StorageError
-from agyd.system import linux
+from agyd.system import kernel
 from tests.harness import until
 
 MESSAGES, FAULTS = (10_000, 320) if os.environ.get("AGYD_CHAOS") == "long" else (300, 16)
@@ -50,7 +50,7 @@ class Faults:
 
     def choose(self, victim):
         pids = [each.pid for each in self.world.scratch.processes()]
-        return self.random.choice([pid for pid in pids if VICTIMS[victim] in " ".join(linux.arguments(pid))])
+        return self.random.choice([pid for pid in pids if VICTIMS[victim] in " ".join(kernel.arguments(pid))])
 
     def kill(self, victim):
         os.kill(self.choose(victim), signal.SIGKILL)

@@ -17,12 +17,12 @@ from agyd import starter
 from agyd.core.places import private_folder, shipped
 from agyd.protocol import frames
 from agyd.protocol.versions import CALL_VERSIONS
-from agyd.system import linux
+from agyd.system import kernel
 from tests.harness import finish, until
 
 
 def daemons(world):
-    return [each.pid for each in world.scratch.processes() if "--detached" in linux.arguments(each.pid)]
+    return [each.pid for each in world.scratch.processes() if "--detached" in kernel.arguments(each.pid)]
 
 
 def raw_answer(world, data):
@@ -45,7 +45,7 @@ def test_start_status_restart_and_stop(world):
     assert world.json("daemon", "status", code=1) == {"running": False, "pid": None}
     first = world.json("daemon", "start")["pid"]
     assert world.json("daemon", "status")["pid"] == first == world.daemon_pid
-    assert world.json("daemon", "restart")["pid"] != first and linux.process(first) is None
+    assert world.json("daemon", "restart")["pid"] != first and kernel.process(first) is None
     world.ctl("daemon", "stop")
     assert daemons(world) == [] and not world.places.socket.exists()
     assert "not running" in world.out("daemon", "stop")
@@ -94,7 +94,7 @@ def test_hooks_leave_no_starters_waiting_behind_another(world):
         fcntl.flock(turnstile, fcntl.LOCK_EX)
         assert world.hook("Stop", world.payload()) is None
         starters = world.scratch.processes()
-        assert all(linux.wait_for_exit(each.pid, 20) for each in starters)
+        assert all(kernel.wait_for_exit(each.pid, 20) for each in starters)
     assert world.daemon_pid is None
     world.hook("Stop", world.payload())
     until(lambda: starter.answers(world.places.socket), "a hook to start the daemon")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from agyd.system import linux
+from agyd.system import kernel
 from tests.harness import finish, kill, until
 
 
@@ -55,11 +55,11 @@ def test_a_daemon_started_from_inside_a_worker_survives_that_workers_end(world):
     gate.reached()
     world.kill_daemon()
     gate.open()
-    keeper = linux.process(second.reached()["pid"]).parent
+    keeper = kernel.process(second.reached()["pid"]).parent
     daemon, warm = world.daemon_pid, world.json("status", "other")["pid"]
-    assert keeper in [each.pid for each in linux.lineage(daemon)]
+    assert keeper in [each.pid for each in kernel.lineage(daemon)]
     world.ctl("stop", "w")
-    assert world.daemon_pid == daemon and linux.process(warm)
+    assert world.daemon_pid == daemon and kernel.process(warm)
     world.ctl("converse", "other", "from a person")
     assert world.prompts()[-1] == "from a person"
 
@@ -68,12 +68,12 @@ def test_a_killed_keeper_loses_the_turn_but_leaves_no_orphan_and_repeats_nothing
     world.launch()
     gate = world.gate()
     caller = world.start("converse", "w", f"!run setsid -f tail -f /dev/null >/dev/null 2>&1\n{gate.step}")
-    agy = linux.process(gate.reached()["pid"])
+    agy = kernel.process(gate.reached()["pid"])
     [orphan] = until(lambda: [each for each in world.scratch.processes() if each.name == "tail"])
     kill(agy.parent)
     code, _, err = finish(caller)
     assert code == 3 and "(lost)" in err
-    assert linux.process(agy.pid) is None and linux.process(orphan.pid) is None
+    assert kernel.process(agy.pid) is None and kernel.process(orphan.pid) is None
     world.ctl("converse", "w", "next")
     assert len(world.prompts()) == 2
 
@@ -92,7 +92,7 @@ def test_after_a_reboot_the_queue_waits_for_the_launchers_environment(world):
     gate.reached()
     world.kill_daemon()
     for each in sorted(world.scratch.processes(), key=lambda each: each.ticks):
-        if linux.process(each.pid):
+        if kernel.process(each.pid):
             kill(each.pid)
     shutil.rmtree(world.places.runtime)
     assert "(lost)" in world.ctl("wait-for-turn", "w", "--turn", 1, code=3).stderr

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from agyd.system import linux
+from agyd.system import kernel
 from tests.harness import finish, until
 
 
@@ -26,7 +26,7 @@ def test_two_turns_share_one_warm_process_and_then_hand_off(world):
     [start] = world.agy_records("start")
     conversation = world.json("status", "auth")["conversation_id"]
     assert world.out("handoff", "auth") == f"agy --conversation {conversation}"
-    assert linux.process(start["pid"]) is None
+    assert kernel.process(start["pid"]) is None
     assert list(world.project.iterdir()) == []
 
 
@@ -242,7 +242,7 @@ def test_ending_a_turn_leaves_no_descendant(world, verb):
     caller = world.start("converse", "w", f"{step}\n!say So far.\n{gate.step}")
     agy, escaped = gate.reached()["pid"], pid()
     world.ctl(verb, "w")
-    assert linux.process(escaped) is None and linux.process(agy) is None
+    assert kernel.process(escaped) is None and kernel.process(agy) is None
     code, out, err = finish(caller)
     assert (code, out) == (3, "So far.\n") and ("(stopped)" if verb == "stop" else "(interrupted)") in err
 

@@ -4,7 +4,7 @@ import os
 import socket
 from pathlib import Path
 
-from agyd.system import linux
+from agyd.system import kernel
 from tests.harness import finish, kill, until
 from tests.interop.partners import json_lines, peer_cli, peer_inbox, peer_listener, records
 
@@ -25,8 +25,8 @@ def test_its_list_shows_ten_identities_each_with_a_pid_of_its_own(world):
     for record in records(world).values():
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(record["messagingSocketPath"])
-            assert linux.peer_of(connection)[0] == record["pid"]
-        assert linux.process(record["pid"]).parent == world.daemon_pid
+            assert kernel.peer_of(connection)[0] == record["pid"]
+        assert kernel.process(record["pid"]).parent == world.daemon_pid
         assert os.stat(record["messagingSocketPath"]).st_mode & 0o777 == 0o600
     assert not (world.home / ".claude").exists()
 
@@ -102,7 +102,7 @@ def test_a_record_outlasts_its_holder_and_the_daemon_but_not_its_session(world):
     for end in (kill, lambda holder: world.kill_daemon(), lambda holder: world.ctl("daemon", "restart")):
         old = records(world)["ours"]
         end(old["pid"])
-        assert linux.wait_for_exit(old["pid"], 20)
+        assert kernel.wait_for_exit(old["pid"], 20)
         world.ctl("list")
         until(lambda old=old: not old["path"].exists() and "ours" in records(world))
         assert not Path(old["messagingSocketPath"]).exists()

@@ -11,7 +11,7 @@ import pytest
 
 from agyd.core import git, worktrees
 from agyd.protocol.errors import BadInput, Conflict
-from agyd.system import linux, programs
+from agyd.system import kernel, programs
 from tests.harness import until
 
 COMMIT = "echo work >> new.txt; git add -A; git commit -qm Work"
@@ -65,14 +65,14 @@ class Project:
         return not list(self.home.glob("tree*")) and len(listed.splitlines()) == 1
 
     def running(self):
-        return [each for each in linux.processes() if linux.has_variable(each.pid, "HOME", str(self.home))]
+        return [each for each in kernel.processes() if kernel.has_variable(each.pid, "HOME", str(self.home))]
 
 
 @pytest.fixture
 def project(tmp_path):
     project = Project(tmp_path)
     yield project
-    linux.end_all(project.running)
+    kernel.end_all(project.running)
 
 
 @pytest.mark.parametrize(

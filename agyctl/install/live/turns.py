@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from agyctl.install.live.trial import WORKER, Stage, Trial, not_run, to_run, verdict
 from agyctl.install.report import Line
-from agyd.system import linux
+from agyd.system import kernel
 
 _WORD = "heron"
 
@@ -34,7 +34,7 @@ def _interrupt(trial: Trial) -> Iterator[Line]:
         yield not_run("interrupt")
         return
     trial.agyd.interrupt(WORKER)
-    ended = trial.agyd.read_turn(WORKER).reason == "interrupted" and linux.wait_for_exit(pid, 5)
+    ended = trial.agyd.read_turn(WORKER).reason == "interrupted" and kernel.wait_for_exit(pid, 5)
     trial.ask("Leave that command be. Without using a tool, say ok.")
     assumption = "an interrupt ends the turn and its command, and the conversation goes on"
     yield verdict(ended, "interrupt", assumption, "Commands may run on after an interrupt.")

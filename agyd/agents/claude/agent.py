@@ -15,7 +15,7 @@ from agyd.agents.claude.dialogue import ClaudeDialogue
 from agyd.agents.dialogue import Dialogue, Scene
 from agyd.agents.seam import Agent, Command, Env, Option, Start, find_program
 from agyd.core.places import home_of
-from agyd.system import linux
+from agyd.system import kernel
 
 
 class _Session(msgspec.Struct, rename="camel"):
@@ -53,7 +53,7 @@ class Claude(Agent):
         for path in Path(env.get("CLAUDE_CONFIG_DIR") or home_of(env) / ".claude").glob("sessions/*.json"):
             with contextlib.suppress(OSError, ValueError):
                 session = msgspec.json.decode(path.read_bytes() if path.is_file() else b"", type=_Session)
-                process = linux.process(session.pid) if session.session_id == conversation.lower() else None
+                process = kernel.process(session.pid) if session.session_id == conversation.lower() else None
                 if process and str(process.ticks) == session.proc_start:
                     return True
         return False

@@ -30,7 +30,7 @@ from agyd.mesh.foreign.socket_door import SocketDoor
 from agyd.mesh.service import Mesh
 from agyd.protocol import mesh as wire
 from agyd.protocol.errors import NotFound, StorageError
-from agyd.system import linux
+from agyd.system import kernel
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +125,7 @@ class Bridge:
 
     async def _watch_codex(self) -> None:
         for peer in self._mesh.directory.everyone():
-            if peer.kind == "codex" and peer.pid and linux.is_alive(peer.pid, peer.birth):
+            if peer.kind == "codex" and peer.pid and kernel.is_alive(peer.pid, peer.birth):
                 folder = codex_threads.locks_folder(peer.pid, peer.birth)
                 if folder not in self._codex_folders:
                     self._codex_folders.add(folder)

@@ -13,10 +13,10 @@ from agyd.mesh.foreign import names
 from agyd.mesh.foreign.registry import Entry, Record, Registry
 from agyd.mesh.post_office import PostOffice
 from agyd.protocol.base import is_safe_name
-from agyd.system import environment, linux
+from agyd.system import environment, kernel
 from agyd.system.sockets import answers
 
-Sessions = dict[linux.Process, Entry]
+Sessions = dict[kernel.Process, Entry]
 
 
 class Census:
@@ -115,14 +115,14 @@ class Census:
         if folders and self.claude_sockets not in folders:
             self.claude_sockets = folders[0]
 
-    def _is_a_workers(self, process: linux.Process) -> bool:
+    def _is_a_workers(self, process: kernel.Process) -> bool:
         """Claude Code registers itself even when it runs as a worker, which is on the mesh already."""
-        env = environment.unpack(linux.environment(process.pid))
+        env = environment.unpack(kernel.environment(process.pid))
         named = self._directory.named(env.get(environment.NAME_VARIABLES[0], ""))
         is_marked = environment.RUN_MARKER in env and named is not None and named.kind == "worker"
         return is_marked or self._directory.worker_above(process.pid) is not None
 
-    def _put(self, record: Record, process: linux.Process, known: Identity | None) -> Identity:
+    def _put(self, record: Record, process: kernel.Process, known: Identity | None) -> Identity:
         wanted, thread = names.acceptable(record.name or f"{record.kind}-{record.pid}"), record.codex_thread_id or ""
         facts = {
             "wanted": wanted,

@@ -7,7 +7,7 @@ from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
 from agyd.mesh.doors import QUEUE, Closed, DoorFailed, Parcel
 from agyd.mesh.foreign.fronts import Fronts
-from agyd.system import environment, linux, programs
+from agyd.system import environment, kernel, programs
 from agyd.text import one_line
 
 _TIMEOUT = 10
@@ -38,6 +38,6 @@ class CodexDoor:
 
 def _environment_for(peer: Identity) -> dict[str, str]:
     """The session knows where its Codex and its queue are, which a daemon under systemd does not."""
-    own = environment.unpack(linux.environment(peer.pid or 0))
+    own = environment.unpack(kernel.environment(peer.pid or 0))
     path = os.pathsep.join([*os.get_exec_path(own), *os.get_exec_path()])
     return {**environment.without_session(own or os.environ), "PATH": path}

@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from agyd.system import linux, sockets
+from agyd.system import kernel, sockets
 
 _PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("holder_program.py"))]
 _PATIENCE = 10
@@ -20,7 +20,7 @@ _PATIENCE = 10
 
 class Holder:
     def __init__(self, child: subprocess.Popen[bytes], channel: socket.socket) -> None:
-        if (process := linux.process(child.pid)) is None:
+        if (process := kernel.process(child.pid)) is None:
             raise ProcessLookupError(errno.ESRCH, "a holder ended as it started")
         self.process = process
         self._child = child
@@ -51,7 +51,7 @@ class Holder:
             raise OSError(code, os.strerror(code))
 
     async def ended(self) -> None:
-        with contextlib.suppress(OSError), linux.exit_descriptor(self.process.pid) as descriptor:
+        with contextlib.suppress(OSError), kernel.exit_descriptor(self.process.pid) as descriptor:
             await anyio.wait_readable(descriptor)
 
 

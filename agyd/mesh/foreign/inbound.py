@@ -18,7 +18,7 @@ from agyd.mesh.service import Mesh
 from agyd.protocol.base import DAEMON
 from agyd.protocol.errors import StorageError
 from agyd.protocol.mesh import Message
-from agyd.system import linux, sockets
+from agyd.system import kernel, sockets
 from agyd.text import one_line
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class Inbound:
         """A peer's faults, and our own bugs, end this connection and nothing else."""
         with connection:
             try:
-                pid, uid = linux.peer_of(connection)
+                pid, uid = kernel.peer_of(connection)
                 if uid == os.getuid():
                     await self._read(front, connection, self._mesh.directory.name_in_lineage(pid))
             except Exception as error:

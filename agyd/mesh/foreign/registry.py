@@ -15,7 +15,7 @@ from agyd import __version__
 from agyd.mesh.foreign import folders, lenient
 from agyd.mesh.foreign.folders import Folders
 from agyd.protocol.mesh import Kind
-from agyd.system import linux
+from agyd.system import kernel
 from agyd.system.sockets import answers
 
 _MAX_BYTES = 64 * 1024
@@ -47,20 +47,20 @@ class Record(msgspec.Struct, frozen=True, rename="camel"):
 
     @property
     def is_checkable(self) -> bool:
-        """Whether it says when its process started. agent-peer's do not, in any form that Linux can confirm."""
-        return str(self.proc_start).isdigit()
+        """Whether it says when its process started. On Linux agent-peer's do not, in any form that can be confirmed."""
+        return bool(kernel.START_STAMP.fullmatch(str(self.proc_start)))
 
     @property
     def is_from_here(self) -> bool:
         """A pid from another pid namespace, such as a container's, means nothing in this one."""
         domain = self.pid_domain or ""
-        return ":pid:[" not in domain or domain.endswith(linux.pid_namespace())
+        return ":pid:[" not in domain or domain.endswith(kernel.pid_namespace())
 
-    def process(self) -> linux.Process | None:
-        if self.kind == "codex" and (codex := linux.process(self.harness_pid or 0)) and "codex" in codex.name:
+    def process(self) -> kernel.Process | None:
+        if self.kind == "codex" and (codex := kernel.process(self.harness_pid or 0)) and "codex" in codex.name:
             return codex  # Its queue works without the listener, which Codex often ends.
-        found = linux.process(self.pid)
-        return found if found and (not self.is_checkable or str(found.ticks) == str(self.proc_start)) else None
+        found = kernel.process(self.pid)
+        return found if found and (not self.is_checkable or kernel.start_stamp(found) == str(self.proc_start)) else None
 
 
 class _Key(msgspec.Struct, rename="camel"):
@@ -160,10 +160,10 @@ class Listing(NamedTuple):
 class Publication:
     """The record and key of one holder, in agent-peer's folder and in Claude Code's."""
 
-    def __init__(self, places: Folders, ledger: Path, holder: linux.Process, socket: Path, session: str) -> None:
+    def __init__(self, places: Folders, ledger: Path, holder: kernel.Process, socket: Path, session: str) -> None:
         pid, began = holder.pid, int(time.time() * 1000)
         self._own, self._claudes = _files(places, socket)
-        self._process = {"procStart": str(holder.ticks), "pidDomain": linux.pid_domain()}
+        self._process = {"procStart": kernel.start_stamp(holder), "pidDomain": kernel.pid_domain()}
         self._fixed = {
             "pid": pid,
             "sessionId": session,

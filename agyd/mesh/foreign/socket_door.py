@@ -18,7 +18,7 @@ from agyd.mesh.foreign.registry import Record
 from agyd.mesh.mailboxes import Mailboxes
 from agyd.protocol.base import DAEMON
 from agyd.protocol.mesh import Message
-from agyd.system import linux, sockets
+from agyd.system import kernel, sockets
 
 _TIMEOUT = 5
 
@@ -71,7 +71,7 @@ class SocketDoor:
             frame = claude.frame(message, sender, str(front.socket), hop_chain)
         with socket.socket(socket.AF_UNIX) as connection:
             await front.holder.connect(connection, to.socket)
-            if linux.peer_of(connection)[1] != os.getuid():
+            if kernel.peer_of(connection)[1] != os.getuid():
                 raise PermissionError("another user listens there")
             with anyio.fail_after(_TIMEOUT):
                 await sockets.send(connection, auth + lenient.line(frame))

@@ -12,7 +12,7 @@ import msgspec
 
 from agyd.mesh.foreign import folders, lenient
 from agyd.mesh.mentions import Mentions
-from agyd.system import linux
+from agyd.system import kernel
 
 _LOCK_PATIENCE, _EMPTY_FOR = 0.5, 2
 _ACTIVE_FOR = 30
@@ -47,7 +47,7 @@ class Presence(msgspec.Struct, frozen=True):
 
     @property
     def is_reading(self) -> bool:
-        return not isinstance(self.pid, int) or linux.process(self.pid) is not None
+        return not isinstance(self.pid, int) or kernel.process(self.pid) is not None
 
 
 class _Cursor(msgspec.Struct):
@@ -167,7 +167,7 @@ def _remove_if_stale(path: Path) -> bool:
         before, owner = path.stat(), path.read_bytes()[:20].strip()
         if not owner and time.time() - before.st_mtime < _EMPTY_FOR:
             return False
-        if owner.isdigit() and int(owner) != os.getpid() and linux.process(int(owner)):
+        if owner.isdigit() and int(owner) != os.getpid() and kernel.process(int(owner)):
             return False
         after = path.stat()  # Its owner may have let go and ended, and another taken it, since it was read.
         if (after.st_ino, after.st_mtime_ns) == (before.st_ino, before.st_mtime_ns):

@@ -1,0 +1,117 @@
+"""Processes, locks and sockets, the same on every system."""
+
+import contextlib
+import fcntl
+import os
+import select
+import signal
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from agyd.system import PORTABLE
+from agyd.system.process import Process as Process
+
+if sys.platform == "darwin":
+    from agyd.system import darwin as _own
+else:
+    from agyd.system import linux as _own
+
+if sys.platform != "linux" or PORTABLE:
+    from agyd.system import portable as _way
+else:
+    from agyd.system import linux as _way  # type: ignore[no-redef]
+
+# What each system has in a form of its own.
+START_STAMP = _own.START_STAMP
+start_stamp = _own.start_stamp
+pid_domain = _own.pid_domain
+pid_namespace = _own.pid_namespace
+peer_of = _own.peer_of
+
+# What Linux does better.
+process = _way.process
+processes = _way.processes
+arguments = _way.arguments
+environment = _way.environment
+exit_descriptor = _way.exit_descriptor
+adopt_orphans = _way.adopt_orphans
+has_private_network = _way.has_private_network
+has_deleted_file_open = _way.has_deleted_file_open
+give_back_large_blocks = _way.give_back_large_blocks
+umask = _way.umask
+short_path = _way.short_path
+memory_file = _way.memory_file
+sync_data = _way.sync_data
+watch_folders = _way.watch_folders
+
+
+def is_alive(pid: int | None, birth: str | None) -> bool:
+    found = process(pid) if pid else None
+    return found is not None and found.birth == birth
+
+
+def has_variable(pid: int, name: str, value: str) -> bool:
+    """Whether the process was started with this in its environment."""
+    return os.fsencode(f"\0{name}={value}\0") in b"\0" + environment(pid)
+
+
+def lineage(pid: int) -> Iterator[Process]:
+    """The process, its parent, and so on up."""
+    while found := process(pid):
+        yield found
+        pid = found.parent
+
+
+def descendants(pid: int, spare: Callable[[Process], bool]) -> list[Process]:
+    """Everything below `pid`, adopted orphans included, less the spared processes and everything below those."""
+    everyone, children = processes(), defaultdict(list)
+    adopted = _way.orphans(everyone) if pid == os.getpid() else set()
+    for each in everyone:
+        children[pid if each in adopted else each.parent].append(each)
+    found, parents = [], [pid]
+    while parents:
+        for child in children.pop(parents.pop(), []):
+            if not spare(child):
+                found.append(child)
+                parents.append(child.pid)
+    if pid == os.getpid():
+        _way.note_descendants(found)
+    return found
+
+
+def end_all(find: Callable[[], list[Process]], grace: float = 1) -> None:
+    """Terminate, then kill, until `find` comes back empty, since the dying may still fork."""
+    victims: list[Process] = []
+    for ending in (signal.SIGTERM, *[signal.SIGKILL] * 10):
+        survivors = [each for each in victims if is_alive(each.pid, each.birth)]  # Orphaned, they may elude `find`.
+        if not (victims := list({each.pid: each for each in (*survivors, *find())}.values())):
+            return
+        for victim in victims:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(victim.pid, ending)
+        deadline = time.monotonic() + grace
+        for victim in victims:
+            wait_for_exit(victim.pid, deadline - time.monotonic())
+
+
+def readable_within(descriptor: int, seconds: float) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(max(seconds, 0) * 1000))
+
+
+def wait_for_exit(pid: int, timeout: float) -> bool:
+    with contextlib.suppress(ProcessLookupError), exit_descriptor(pid) as descriptor:
+        return readable_within(descriptor, timeout)
+    return True
+
+
+def lock_holder(path: Path) -> int | None:
+    """The pid that holds a `lockf` lock on the file; 0 if it is in another pid namespace."""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        kind, pid = _own.conflicting_lock(file.fileno())
+        return None if kind == fcntl.F_UNLCK else pid
+    return None
