@@ -1,6 +1,7 @@
 """What a plan says, once it has been read. It is stored, so a new field needs a default. Pure."""
 
 import graphlib
+import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -50,6 +51,11 @@ class Spec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": "wi
     manual: bool = False
     hold: bool = False
 
+    @property
+    def wording(self) -> str:
+        """Changes with what its author is told."""
+        return digest(self.title, self.body, self.check)
+
 
 class Plan(msgspec.Struct, frozen=True):
     options: Options
@@ -62,6 +68,10 @@ class Plan(msgspec.Struct, frozen=True):
         if spec.with_ in (None, self.options.with_):
             return self.options.with_, spec.model or self.options.model
         return spec.with_ or "", spec.model
+
+
+def digest(*facts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]
 
 
 def waves(tasks: Sequence[Spec]) -> dict[str, int]:

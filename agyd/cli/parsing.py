@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import io
 import itertools
 import re
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 import msgspec
 import typer
 
-from agyd.cli import governor, mesh, workers
+from agyd.cli import board, governor, mesh, workers
 from agyd.cli.plan import TEXT_MARK, Plan, Screen, Shown, json_line
-from agyd.protocol.base import MAX_MESSAGE_BYTES, Reply, Request
+from agyd.protocol.base import Reply, Request, decode_text
 from agyd.protocol.errors import AgydError, BadInput, BadUsage
 from agyd.protocol.workers import Converse
 from agyd.text import is_duration, printable
@@ -25,6 +24,7 @@ def build_app(**settings: Any) -> typer.Typer:
     app = typer.Typer(**settings)
     app.add_typer(workers.app)
     app.add_typer(mesh.app)
+    app.add_typer(board.app, name="board")
     app.add_typer(governor.app, name="governor")
     return app
 
@@ -77,16 +77,7 @@ def parse(packed_argv: bytes) -> Plan | None:
 
 
 def with_text(plan: Plan, data: bytes) -> Plan:
-    source = plan.text_from or "stdin"
-    if len(data) > 2 * MAX_MESSAGE_BYTES:
-        raise BadInput(f"{source} is over the limit of 1 MiB. Send its path instead.")
-    try:
-        # A file reads the same however its editor ends lines; what a program pipes in is left exact.
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=None if plan.text_from else "").read()
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{source} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
-    if "\0" in text:
-        raise BadInput(f"{source} holds NUL bytes, as binary and UTF-16 files do. Save it as UTF-8 text.")
+    text = decode_text(data, plan.text_from)
     return dataclasses.replace(plan, request=msgspec.structs.replace(plan.request, **{plan.text_field: text}))
 
 

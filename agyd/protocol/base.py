@@ -1,5 +1,6 @@
 """What all requests and replies have in common, and the checks on names and text."""
 
+import io
 import re
 from typing import Annotated, Generic, TypeVar
 
@@ -60,6 +61,20 @@ def check_name(name: str) -> str:
     if name.isdigit():
         raise BadInput(f"the name {name!r} would be taken for a pid. Add a letter.")
     return name
+
+
+def decode_text(data: bytes, file: str | None) -> str:
+    """A file reads the same however its editor ends lines. What a program pipes in, with no `file`, is left exact."""
+    source = file or "stdin"
+    if len(data) > 2 * MAX_MESSAGE_BYTES:
+        raise BadInput(f"{source} is over the limit of 1 MiB. Send a shorter text, which may name a file.")
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=None if file else "").read()
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{source} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise BadInput(f"{source} holds NUL bytes, as binary and UTF-16 files do. Save it as UTF-8 text.")
+    return text
 
 
 def check_message(text: str) -> str:

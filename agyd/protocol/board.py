@@ -75,6 +75,7 @@ class Board(Reply, frozen=True):
     all_landed: bool
     tasks: list[BoardTask]  # In the plan's order.
     base: str  # The commit that it started from.
+    next_step: str = ""  # For one that is held or stopped.
     tokens: int = 0
     budget: int | None = None
     seconds: float = 0

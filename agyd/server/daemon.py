@@ -12,6 +12,8 @@ import anyio
 import anyio.abc
 
 from agyd import __version__
+from agyd.board.service import Boards
+from agyd.board.sheet import Office
 from agyd.core.bells import Bells
 from agyd.core.calls import Call
 from agyd.core.places import Places
@@ -26,9 +28,10 @@ from agyd.protocol.errors import AgydError
 from agyd.server import listener
 from agyd.server.connection import Connection, Services
 from agyd.server.lock import Lock
-from agyd.server.routes import route_through, routes_to
+from agyd.server.routes import route_through, routes_to, routes_to_boards
 from agyd.starter import REBIND_SIGNAL
 from agyd.system import sockets
+from agyd.team.crew import Crew
 from agyd.team.door import WorkerDoor
 from agyd.team.hooks import Hooks
 from agyd.team.housekeeping import keep_house
@@ -99,8 +102,11 @@ class Daemon:
         mesh.office.doors.insert(0, WorkerDoor(ledger, workers))
         governor = Governor(ledger, bells, settings.governor)
         reports = Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None)
+        prompts = Prompts(ledger, workers, mesh)
+        crew = Crew(bells, workers, mesh, prompts)
+        self._boards = boards = Boards(Office(ledger, bells, mesh.direct.tell), places, crew, tasks)
         overviews = Overviews(ledger, bells, workers, mesh)
-        routes = routes_to(workers, mesh, Prompts(ledger, workers, mesh), reports, overviews)
+        routes = routes_to(workers, mesh, prompts, reports, overviews) | routes_to_boards(boards)
         routes[daemon.DescribeDaemon] = self._describe
         self._services = Services(
             routes, Hooks(workers, mesh, governor, settings.mesh, tasks), mesh.directory.name_of, ledger.check_not_lost
@@ -111,6 +117,7 @@ class Daemon:
             route_through(self._bridge, routes, workers)
             self._bridge.start()
         mesh.pick_up()
+        boards.start()
         tasks.start_soon(keep_house, ledger, workers, mesh, settings.retention_days)
         tasks.start_soon(mesh.notifier.follow, settings.notify)
 
@@ -135,6 +142,7 @@ class Daemon:
             if not self._socket_is_ours():
                 self.listen(listener.bind(self._places))
                 self._workers.save_environments_again()
+                self._boards.save_environments_again()
                 log.warning("the socket had gone, and is now at %s", self._places.socket)
         except (AgydError, OSError) as error:
             log.error("%s", error)
@@ -152,7 +160,7 @@ class Daemon:
     def problems(self) -> list[str]:
         found = self._ledger.problems()
         found += self._bridge.problems() if self._bridge else []
-        return found + self._workers.problems()
+        return found + self._workers.problems() + self._boards.problems()
 
     async def _describe(self, request: daemon.DescribeDaemon, call: Call) -> daemon.DaemonInfo:
         return daemon.DaemonInfo(

@@ -1,8 +1,10 @@
 """Which handler answers each request."""
 
+from agyd.board.service import Boards
 from agyd.governor.report import Reports
 from agyd.mesh.foreign.bridge import Bridge
 from agyd.mesh.service import Mesh
+from agyd.protocol import board as board_wire
 from agyd.protocol import daemon
 from agyd.protocol import governor as governor_wire
 from agyd.protocol import mesh as mesh_wire
@@ -49,6 +51,21 @@ def routes_to(workers: Workers, mesh: Mesh, prompts: Prompts, reports: Reports, 
         governor_wire.ReportGovernor: reports.report,
         governor_wire.Explain: reports.explain,
         governor_wire.ResetGovernor: reports.reset,
+    }
+
+
+def routes_to_boards(boards: Boards) -> Routes:
+    return {
+        board_wire.CheckPlan: boards.check,
+        board_wire.RunBoard: boards.run,
+        board_wire.ReadBoard: boards.read,
+        board_wire.ListBoards: boards.list_boards,
+        board_wire.StopBoard: boards.stop,
+        board_wire.AnswerTask: boards.answer,
+        board_wire.RetryTask: boards.retry,
+        board_wire.ApproveTask: boards.approve,
+        board_wire.DropTask: boards.drop,
+        board_wire.RevertTask: boards.revert,
     }
 
 

@@ -40,7 +40,7 @@ class Prompts:
                     f"this prompt would keep a loop going, and {held_by_breaker(held_until)}. "
                     "End your turn, or use `agyctl send`, which keeps the text until then."
                 )
-            turn = self._prompt(worker, request.text, call).id
+            turn = self.prompt(worker, request.text, call).id
             wait_for(self._end_of({turn: worker}))
             return turn
 
@@ -61,7 +61,7 @@ class Prompts:
                 return direct.accept(request, call)
             if held_until := direct.hold_for(call.session, worker.name):
                 return direct.accept(request, call, held_until)
-            return self._prompt(worker, request.text, call, notify=request.notify, reply_to=request.reply_to)
+            return self.prompt(worker, request.text, call, notify=request.notify, reply_to=request.reply_to)
 
         def accept() -> _Accepted:
             accepted = store()
@@ -160,7 +160,7 @@ class Prompts:
             return worker
         return None if self._records.named(call.session) or worker.state == "handed_off" else worker
 
-    def _prompt(
+    def prompt(
         self, worker: WorkerRow, text: str, call: Call, *, notify: bool = False, reply_to: int | None = None
     ) -> Receipt:
         self._workers.check_prompt(worker, text)

@@ -49,6 +49,15 @@ class Launcher:
             _storable(found[name][0])
         return found
 
+    async def vet(self, request: Launch, caller: Caller | None) -> None:
+        """For a launch that is yet to come. Without a caller, the programs are not looked for."""
+        _check_options(request, agents := known.names_in(request.with_, self._shop.agents))
+        if caller:
+            await self.find_programs(agents, caller)
+
+    def is_launching(self, name: str) -> bool:
+        return name.lower() in self._under_way
+
     async def launch(self, request: Launch, call: Call) -> int:
         """Returns the new worker's id. Its agent starts with the first turn."""
         shop, caller = self._shop, call.caller
@@ -86,7 +95,7 @@ class Launcher:
 
     @contextlib.contextmanager
     def _reserving(self, name: str) -> Iterator[None]:
-        if name.lower() in self._under_way:
+        if self.is_launching(name):
             raise Conflict(f"the name {name} is taken by a worker that is being launched. Choose another.")
         self._under_way.add(name.lower())
         try:

@@ -131,9 +131,13 @@ class Records:
         self._ledger = ledger
 
     def worker(self, id: int) -> WorkerRow:
-        found = self._ledger.one(WorkerRow, "SELECT * FROM workers WHERE id = ?", id)
+        found = self.find(id)
         assert found
         return found
+
+    def find(self, id: int) -> WorkerRow | None:
+        """None once a stopped worker has outlived its retention."""
+        return self._ledger.one(WorkerRow, "SELECT * FROM workers WHERE id = ?", id)
 
     def workers(self) -> list[WorkerRow]:
         return self._ledger.all(WorkerRow, "SELECT * FROM workers WHERE state != 'stopped' ORDER BY name")

@@ -8,7 +8,7 @@ import anyio.abc
 import anyio.to_thread
 
 from agyd.agents.known import agent_named
-from agyd.core.calls import Call
+from agyd.core.calls import Call, Caller
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import Conflict
 from agyd.system.environment import without_session
@@ -91,7 +91,16 @@ class Workers:
     async def prune_worktrees(self, call: Call, *, discard: bool) -> list[wire.LeftWorktree]:
         return await winding_up.prune(self._shop, without_session(call.caller.env), discard=discard)
 
+    async def vet(self, request: wire.Launch, caller: Caller | None) -> None:
+        await self._launcher.vet(request, caller)
+
+    def has_name(self, name: str) -> bool:
+        return self._launcher.is_launching(name) or self._store.named(name) is not None
+
     async def launch(self, request: wire.Launch, call: Call) -> wire.Worker:
+        return self.watching.describe(self._store.worker(await self.create(request, call)))
+
+    async def create(self, request: wire.Launch, call: Call) -> int:
         id = self._shop.ledger.recall(call.id, int) or 0
         with anyio.CancelScope(shield=True):  # A client that leaves must not leave half a worker.
             if not id:
@@ -99,7 +108,7 @@ class Workers:
                 self._drive(id)
                 log.info("%s launched %s", call.session, request.name)
         await self._shop.ledger.synced()
-        return self.watching.describe(self._store.worker(id))
+        return id
 
     # Prompts
 

@@ -1,0 +1,110 @@
+"""What the jobs of one board share: its records, workers, checks and folders."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+import anyio.to_thread
+from msgspec.structs import replace
+
+from agyd.board.checkouts import Checkout, Scratch, Workplace
+from agyd.board.checks import ShellChecks
+from agyd.board.plan import digest
+from agyd.board.records import Hand, Role, Task
+from agyd.board.repository import Repository
+from agyd.board.seams import Checks, Failure, WorkerPool
+from agyd.board.sheet import Sheet
+from agyd.core.calls import Caller
+from agyd.core.environments import Environments, Inherited
+from agyd.core.places import Places, private_folder
+from agyd.protocol.errors import BadInput, Conflict
+from agyd.protocol.workers import Launch
+from agyd.system import environment
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Held(Exception):
+    """A fault that is no task's, so the whole board stops. The message has its cause and its remedy."""
+
+
+async def blocking(work: Callable[P, T], *arguments: P.args, **more: P.kwargs) -> T:
+    """A cancellation waits for it, and takes effect at the caller's next wait."""
+    return await anyio.to_thread.run_sync(lambda: work(*arguments, **more))
+
+
+class Kit:
+    def __init__(self, sheet: Sheet, pool: WorkerPool, places: Places, environments: Environments) -> None:
+        row = sheet.row
+        self.sheet = sheet
+        self.pool = pool
+        self._environments = environments
+        self._folder = places.state.resolve() / "boards" / f"{row.name}-{row.key}"
+        self.repository = Repository(row, self._folder, self._inherited)
+        self.checks: Checks = ShellChecks(row.marker, self._inherited)
+
+    @property
+    def has_environment(self) -> bool:
+        return self._environments.of(self.sheet.row.marker) is not None
+
+    def take_environment(self, caller: Caller) -> None:
+        self._environments.keep(self.sheet.row.marker, caller)
+
+    def _inherited(self) -> Inherited:
+        """After a reboot, the daemon's will do for clearing up."""
+        return self._environments.of(self.sheet.row.marker) or Inherited(dict(os.environ), 0o022)
+
+    def _place(self, kind: str, name: str) -> Path:
+        return private_folder(self._folder / kind) / name
+
+    def workplace(self, id: str) -> Workplace:
+        return Workplace(self.repository, self._place("tasks", id))
+
+    def review_copy(self, id: str) -> Checkout:
+        return Checkout(self.repository, self._place("reviews", id))
+
+    def scratch(self, number: int) -> Scratch:
+        return Scratch(self.repository, self._place("gates", str(number)))
+
+    def scratches(self) -> list[Scratch]:
+        """Those that are there, whole or in part."""
+        return [self.scratch(int(name)) for name in {path.stem for path in self._folder.glob("gates/[0-9]*")}]
+
+    async def run(self, step: str, command: str, checkout: Checkout, label: str) -> Failure | None:
+        log, timeout = self._place("logs", f"{label}-{step}.log"), self.sheet.plan.options.check_timeout
+        result = await self.checks.run(command, checkout.path, str(log), timeout)
+        return Failure(step, command, result) if result.failure else None
+
+    async def caller(self) -> Caller:
+        """Whoever ran the board, as its workers are to see them."""
+        env, umask = await blocking(self.repository.barring_pushes)
+        return Caller(os.getpid(), self.repository.top, environment.pack(env), umask)
+
+    async def hire(self, id: str, role: Role, request: Launch, caller: Caller) -> Hand:
+        """The worker that the task has in that role, if it was launched just so. Otherwise a new one."""
+        terms = digest(request.with_, request.model, request.brief, request.turn_timeout, request.roll_over)
+        if (hand := self.sheet.tasks[id].hand(role)) and hand.terms == terms and self.pool.look(hand).state != "gone":
+            return hand
+        await self.release(id, role)
+        hires = self.sheet.tasks[id].hires
+        try:
+            hand = await self.pool.launch(request, f"{self.sheet.row.marker}/{id}/{hires}", caller)
+        except (BadInput, Conflict) as error:
+            raise Held(f"no worker could be launched for {id}: {error}") from None
+        self.sheet.note(id, hires=hires + 1, **{role: (hand := replace(hand, terms=terms))})
+        return hand
+
+    async def release(self, id: str, role: Role) -> None:
+        if hand := self.sheet.tasks[id].hand(role):
+            await self.pool.stop(hand)
+            self.sheet.note(id, tokens=self.sheet.tasks[id].tokens + self.pool.look(hand).tokens, **{role: None})
+
+    def tokens_of(self, task: Task) -> int:
+        return task.tokens + sum(self.pool.look(hand).tokens for hand in task.hands)
+
+    def is_over_budget(self, task: Task | None = None) -> bool:
+        """The task's own, or else the board's."""
+        budget = task.spec.budget if task else self.sheet.plan.options.budget
+        return budget is not None and sum(map(self.tokens_of, [task] if task else self.sheet.tasks.values())) >= budget

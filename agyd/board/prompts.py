@@ -1,0 +1,140 @@
+"""All that the board says to authors and reviewers, and the one line that it reads in an answer. Pure."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from agyd.board.diffs import listed
+from agyd.board.plan import Plan, Spec
+from agyd.board.records import Task
+from agyd.board.seams import Failure
+from agyd.protocol.base import USER
+from agyd.text import clip, one_line, printable
+
+_REPORTS_SHOWN = 20
+_PATCH_BYTES = 60_000
+_VERDICT = re.compile(r"[\s*_`]*verdict[*_`]*:[\s*_`]*(approve|revise)[\s*_`.]*", re.IGNORECASE)
+
+UNCHANGED = "You changed no file, so there is nothing to land. Make the change that the task asks for."
+_VERDICT_WANTED = "End your reply with a line that is exactly `VERDICT: approve` or `VERDICT: revise`."
+ASK_FOR_VERDICT = f"Your review had no verdict. Give it again, with any changes that you ask for. {_VERDICT_WANTED}"
+
+
+def _quoted(text: str) -> str:
+    """So that no line of it passes for one of ours."""
+    return textwrap.indent(printable(text).strip("\n"), "> ", lambda line: True)
+
+
+def _joined(*parts: str | None) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def brief(plan: Plan) -> str:
+    options = plan.options
+    rules = [
+        "You are doing one task of a plan, in a git worktree of your own. Work only there.",
+        "When your turn ends, every file that git does not ignore is committed for you, tested and merged. "
+        "So leave no scratch files, and do not push, open a pull request, or create or switch branches.",
+        options.gate and f"Every change must pass `{options.gate}`.",
+        "Do not delete, skip or weaken a test to get it to pass. The user is shown any that you do.",
+        options.protect and f"Do not change these paths: {', '.join(options.protect)}.",
+        "Nobody is watching, so make sensible choices yourself. If you cannot go on without the user, run "
+        "`agyctl send user 'your question?'` and end your turn. Send the user nothing else.",
+        "End with a short report of what you did, for the authors of the tasks that build on yours.",
+    ]
+    return _joined("\n".join(f"- {rule}" for rule in rules if rule), plan.brief)
+
+
+def _task(spec: Spec) -> str:
+    return _joined(f"Task {spec.id}: {spec.title}", spec.body, spec.check and f"It must pass `{spec.check}`.")
+
+
+def for_author(task: Task, before: Sequence[Task], conversation: str | None, conflicts: list[str]) -> str:
+    """The task is told again only if its text or the conversation has changed."""
+    parts: list[str | None] = []
+    if task.told != task.spec.wording or task.conversation != conversation or not conversation:
+        edited = task.told not in ("", task.spec.wording)
+        parts += ["The user has rewritten your task." if edited else None, _task(task.spec)]
+        for each in before[-_REPORTS_SHOWN:]:
+            said = f", and its author reported:\n{_quoted(each.report)}" if each.report else "."
+            parts.append(f"It builds on {each.id} ({each.spec.title}), which is done{said}")
+        if task.attempts and not task.cut_short:
+            parts.append("Any work done on it so far is in the worktree.")
+    if task.cut_short:
+        parts.append("The last turn on this task was cut short. See how far it got, and go on from there.")
+    parts.append(task.message)
+    if conflicts:
+        parts.append(
+            f"What has landed meanwhile is now merged into your worktree, with conflicts in: {listed(conflicts, 50)}. "
+            "Resolve them, keeping what both sides meant, and leave no conflict markers."
+        )
+    return _joined(*parts) or f"Go on with task {task.id}, and end with your report."
+
+
+def _sent_back(spec: Spec, why: str) -> str:
+    return f"Task {spec.id} has not landed. {why}\n\nPut that right, then give your report on the whole task again."
+
+
+def summary(failure: Failure) -> str:
+    return f"the {failure.step} `{one_line(failure.command)}` failed ({failure.result.failure})"
+
+
+def failed(spec: Spec, failure: Failure) -> str:
+    step, command, result = failure
+    why = (
+        f"The {step} `{command}` failed ({result.failure}) in a clean checkout of your work, merged with all "
+        f"that has landed. Your worktree has that merge now. The output ends as below; all of it is in {result.log}."
+    )
+    return _sent_back(spec, _joined(why, _quoted(result.tail)))
+
+
+def conflicted(spec: Spec, paths: list[str]) -> str:
+    return _sent_back(spec, f"It conflicts with work that landed first, in: {listed(paths, 50)}.")
+
+
+def markers_left(spec: Spec, paths: list[str]) -> str:
+    return _sent_back(spec, f"Conflict markers are left in: {listed(paths, 50)}.")
+
+
+def repositories_left(spec: Spec, paths: list[str]) -> str:
+    why = f"These are git repositories of their own, so their files cannot be committed: {listed(paths)}."
+    return _sent_back(spec, f"{why} Remove the `.git` in each, and run `git rm --cached` on it.")
+
+
+def protected(spec: Spec, paths: list[str], base: str) -> str:
+    return _sent_back(spec, f"It changes protected paths: {listed(paths, 50)}. They must stay as they are in {base}.")
+
+
+def revise(spec: Spec, review: str) -> str:
+    return _sent_back(spec, f"A reviewer asks for changes:\n{_quoted(clip(review, 8000))}")
+
+
+def answer(session: str, text: str) -> str:
+    return f"{'The user' if session == USER else f'{session}, an agent,'} answers:\n\n{text}"
+
+
+def for_reviewer(plan: Plan, task: Task, base: str, patch: str) -> str:
+    shown = clip(patch, _PATCH_BYTES)
+    return _joined(
+        f"Review task {task.id}. Another agent wrote the change below, and this folder is a copy of the result. "
+        "Change nothing. Tests are run separately, so judge whether it does all that the task asks and nothing else, "
+        "whether it is correct, and whether it weakens a test. Ask for changes only for what matters, and be specific.",
+        plan.brief and f"The brief:\n{_quoted(plan.brief)}",
+        f"The task:\n{_quoted(_task(task.spec))}",
+        f"Noticed already: {'; '.join(task.flags)}." if task.flags else None,
+        f"The change{'' if shown == patch else ', cut short'} (`git diff {base} HEAD`):\n{_quoted(shown)}",
+        _VERDICT_WANTED,
+    )
+
+
+def approves(reply: str) -> bool | None:
+    """None unless the whole last line is a verdict, so that no quotation or denial counts as one."""
+    found = _VERDICT.fullmatch(reply.strip().rpartition("\n")[2][:200])
+    return found[1].lower() == "approve" if found else None
+
+
+def commit_message(board: str, task: Task) -> str:
+    spec = task.spec
+    if task.reverting:
+        return _joined(f"Revert {spec.id}: {spec.title}", f"This reverts commit {task.commit}.") + "\n"
+    return printable(_joined(f"{spec.id}: {spec.title}", task.report, f"Agyd-Task: {board}/{spec.id}")) + "\n"

@@ -1,0 +1,41 @@
+"""From a request's plan to a `Plan` whose workers can be launched."""
+
+import os
+import stat
+from pathlib import Path
+
+from agyd.board import hiring
+from agyd.board.kit import blocking
+from agyd.board.parser import parse
+from agyd.board.plan import Plan
+from agyd.board.seams import WorkerPool
+from agyd.core.calls import Caller
+from agyd.protocol.base import MAX_MESSAGE_BYTES, decode_text
+from agyd.protocol.board import CheckPlan, RunBoard
+from agyd.protocol.errors import BadInput
+from agyd.text import one_line
+
+
+async def plan_of(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool) -> Plan:
+    """To be checked, a plan needs only agents that agyd knows. To be run, it needs them installed."""
+    if "\0" in request.plan:
+        raise BadInput("the plan's path holds a NUL character. Remove it.")
+    source = one_line(request.plan, 300)
+    text = await blocking(_read, caller.path(request.plan), source) if request.text is None else request.text
+    plan = await blocking(parse, text, source)
+    for who, launch in hiring.samples(plan).items():
+        try:
+            await pool.vet(launch, caller if isinstance(request, RunBoard) else None)
+        except BadInput as error:
+            raise BadInput(f"{source}: no worker could be launched for {who}: {error}") from None
+    return plan
+
+
+def _read(path: Path, source: str) -> str:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise BadInput(f"{source} is not a file. Name the plan's file, or give its text.")
+            return decode_text(file.read(2 * MAX_MESSAGE_BYTES + 1), source)
+    except OSError as error:
+        raise BadInput(f"cannot read {source}: {error.strerror}. Check the path.") from None

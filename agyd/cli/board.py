@@ -1,0 +1,106 @@
+"""The commands for boards."""
+
+from typing import Annotated
+
+import typer
+
+from agyd.cli import show_board as show
+from agyd.cli.plan import File, Json, Plan, text_source
+from agyd.cli.quantities import duration_option
+from agyd.protocol import board as wire
+from agyd.protocol.errors import BadUsage
+
+app = typer.Typer(help="Turn a plan into tested commits on a branch of their own.", no_args_is_help=True)
+
+PlanFile = Annotated[str, typer.Argument(metavar="PLAN", help="A Markdown file, whose stem names the board.")]
+Board = Annotated[str | None, typer.Argument(metavar="BOARD", help="Default: the one run last in this repository.")]
+Task = Annotated[str, typer.Argument(metavar="TASK", help="Its id, or BOARD/ID.")]
+Timeout = Annotated[float, duration_option(help="Stop waiting after this long, with exit code 124.")]
+
+
+def _source(plan: str) -> str:
+    if not plan:
+        raise BadUsage("name the plan's file.")
+    return "" if plan == "-" else plan
+
+
+@app.command()
+def check(plan: PlanFile, json: Json = False) -> Plan:
+    """Name a plan's mistakes, or show the order of its tasks. It spends nothing."""
+    return Plan(wire.CheckPlan(plan), show.outline, json, text_from=_source(plan))
+
+
+@app.command()
+def run(
+    plan: PlanFile,
+    detach: Annotated[bool, typer.Option("--detach", help="Return at once.")] = False,
+    timeout: Timeout = 0,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Forget what a board of this name has landed.")] = False,
+    json: Json = False,
+) -> Plan:
+    """Start a plan from HEAD, or go on with it, and wait until nothing can move.
+
+    The exit code is 0 if every task has landed, and otherwise 3. Ctrl-C leaves the board running.
+    """
+    request = wire.RunBoard(plan, detach=detach, timeout=timeout, fresh=fresh)
+    return Plan(request, show.started if detach else show.outcome, json, show.progress, text_from=_source(plan))
+
+
+@app.command()
+def status(
+    board: Board = None,
+    wait: Annotated[bool, typer.Option("--wait", help="First wait until nothing can move. Exit as `run`.")] = False,
+    timeout: Timeout = 0,
+    json: Json = False,
+) -> Plan:
+    """Show what needs you, then what has landed."""
+    waits = wait or timeout > 0
+    return Plan(wire.ReadBoard(board, waits, timeout), show.outcome if waits else show.report, json, show.progress)
+
+
+@app.command("list")
+def list_boards(json: Json = False) -> Plan:
+    """List every board, in any repository."""
+    return Plan(wire.ListBoards(), show.boards, json)
+
+
+@app.command()
+def answer(
+    task: Task,
+    text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The answer, or - for stdin.")] = None,
+    file: File = None,
+    json: Json = False,
+) -> Plan:
+    """Answer or advise a parked task's author, or say that a manual task is done."""
+    given, source = text_source(text, file)
+    return Plan(wire.AnswerTask(task, given), show.steered, json, text_from=source)
+
+
+@app.command()
+def retry(task: Task, json: Json = False) -> Plan:
+    """Give a parked or dropped task a new set of attempts."""
+    return Plan(wire.RetryTask(task), show.steered, json)
+
+
+@app.command()
+def approve(task: Task, json: Json = False) -> Plan:
+    """Queue a parked task's worktree as it stands, despite protect, hold and review. It must still pass."""
+    return Plan(wire.ApproveTask(task), show.steered, json)
+
+
+@app.command()
+def drop(task: Task, json: Json = False) -> Plan:
+    """Give up a task that has not landed. Its work is kept, and its dependents wait."""
+    return Plan(wire.DropTask(task), show.steered, json)
+
+
+@app.command()
+def revert(task: Task, json: Json = False) -> Plan:
+    """Undo a landed task, with a commit that must pass the gate. The exit code is 3 if it does not."""
+    return Plan(wire.RevertTask(task), show.reverted, json)
+
+
+@app.command()
+def stop(board: Board = None, json: Json = False) -> Plan:
+    """End a board's turns and checks, and keep its work. Running its plan again goes on."""
+    return Plan(wire.StopBoard(board), show.stopped, json)

@@ -1,0 +1,143 @@
+"""Boards as text."""
+
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from agyd.cli.plan import Screen, Shown, table
+from agyd.protocol.board import Board, Boards, BoardTask, PlanOutline
+from agyd.text import duration, one_line, plural, printable
+
+_ROWS = 50
+_COLOURS = {"landed": "green", "parked": "yellow", "dropped": "red"}
+
+
+def outline(plan: PlanOutline, screen: Screen) -> Shown:
+    limits = [plural(len(plan.tasks), "task"), plural(plan.workers, "worker")]
+    limits += [f"a budget of {plan.budget:,} tokens"] if plan.budget else []
+    commands = [f"{key}: {one_line(text)}" for key, text in (("Set-up", plan.setup), ("Gate", plan.gate)) if text]
+    rows = [
+        (t.wave, t.id, one_line(t.title, 50) + " (manual)" * t.manual, ", ".join(t.after) or "-", t.check or "-")
+        for t in plan.tasks
+    ]
+    heading = "\n".join([f"{plan.name} can run: {', '.join(limits)}.", *commands])
+    order = table(("STEP", "TASK", "TITLE", "AFTER", "CHECK"), rows, screen)
+    return Shown(f"{heading}\n\n{order}", _warnings(plan.warnings))
+
+
+def _warnings(warnings: Sequence[str]) -> str:
+    return printable("\n".join(f"Warning: {each}" for each in warnings))
+
+
+def started(board: Board, screen: Screen) -> Shown:
+    if not board.moving:
+        return outcome(board, screen)
+    return Shown(f"{_headline(board)}\nSee `agyctl board status {board.name}`.", _warnings(board.warnings))
+
+
+def progress(news: Board | BoardTask, screen: Screen) -> Shown:
+    if isinstance(news, Board):
+        parting = f"The board goes on. See `agyctl board status {news.name}`, or end it with `agyctl board stop`."
+        opening = "\n".join(filter(None, [f"{_headline(news)} Ctrl-C leaves it running.", _warnings(news.warnings)]))
+        return Shown(err=opening if screen.shows_progress else "", if_interrupted=parting)
+    if not screen.shows_progress:
+        return Shown()
+    detail = news.commit[:10] if news.commit and news.state == "landed" else one_line(news.reason, 160)
+    state = screen.style(f"{news.state:8}", fg=_COLOURS.get(news.state))
+    return Shown(err=f"{time.strftime('%H:%M:%S')} {state} {news.id}{': ' if detail else ''}{detail}")
+
+
+def outcome(board: Board, screen: Screen) -> Shown:
+    return report(board, screen)._replace(code=124 if board.moving else 0 if board.all_landed else 3)
+
+
+def report(board: Board, screen: Screen) -> Shown:
+    return Shown("\n\n".join(filter(None, _sections(board, screen))))
+
+
+def _tally(board: Board) -> str:
+    counts = Counter(task.state for task in board.tasks)
+    landed = f"{counts.pop('landed', 0):,} of {len(board.tasks):,} landed"
+    return ", ".join([landed, *(f"{count:,} {state}" for state, count in counts.items())])
+
+
+def _headline(board: Board) -> str:
+    return f"Board {board.name} {'has ended' if board.state == 'ended' else f'is {board.state}'}: {_tally(board)}."
+
+
+def _sections(board: Board, screen: Screen) -> Iterator[str]:
+    def among(*states: str) -> list[BoardTask]:
+        return [task for task in board.tasks if task.state in states]
+
+    def section(title: str, tasks: list[BoardTask], body: str) -> str:
+        more = f"\nand {len(tasks) - _ROWS:,} more, which --json lists" if len(tasks) > _ROWS else ""
+        return f"{screen.style(title, bold=True)}\n{textwrap.indent(body + more, '  ')}" if tasks else ""
+
+    of_budget = f" of {board.budget:,}" if board.budget else ""
+    yield f"{_headline(board)} {board.tokens:,}{of_budget} tokens, {duration(board.seconds)}."
+    yield printable(
+        "\n".join(filter(None, [f"Why: {board.reason}" if board.next_step else board.reason, board.next_step]))
+    )
+    parked, landed = among("parked"), among("landed")
+    yield section("Needs you", parked, printable("\n".join(map(_needs, parked[:_ROWS]))))
+    flagged = [task for task in board.tasks if task.warnings]
+    yield section("Worth a look", flagged, printable("\n".join(map(_flags, flagged[:_ROWS]))))
+    yield _warnings(board.warnings)
+    rows = [
+        (t.id, (t.commit or "-")[:10], t.attempts, f"{t.tokens:,}", duration(t.seconds), one_line(t.title, 60))
+        for t in landed[:_ROWS]
+    ]
+    yield section("Landed", landed, table(("TASK", "COMMIT", "ATTEMPTS", "TOKENS", "TIME", "TITLE"), rows, screen))
+    rest = [*among("working", "queued", "landing"), *among("dropped"), *among("waiting")]
+    notes = [(task.id, task.state, _note(task)) for task in rest[:_ROWS]]
+    yield section("Not landed", rest, table(("TASK", "STATE", "NOTE"), notes, screen))
+    if any(task.commit for task in landed):
+        yield printable(
+            f"The work is on {board.branch} in {board.repository}. Take it with `git merge {board.branch}`."
+        )
+
+
+def _needs(task: BoardTask) -> str:
+    facts = [task.next_step, task.log and f"Log: {task.log}", task.worktree and f"Work: {task.worktree}"]
+    return "\n  ".join(filter(None, [f"{task.id} ({one_line(task.title, 60)}): {task.reason}", *facts]))
+
+
+def _flags(task: BoardTask) -> str:
+    return "\n".join(f"{task.id}: {warning}" for warning in task.warnings)
+
+
+def _note(task: BoardTask) -> str:
+    if task.state == "working":
+        doing = f"{task.worker or 'setting up'}, attempt {max(task.attempts, 1)}, {task.tokens:,} tokens"
+        return f"{doing}: {task.reason}" if task.reason else doing
+    return (
+        f"{task.reason}; its work is in {task.worktree}" if task.state == "dropped" and task.worktree else task.reason
+    )
+
+
+def boards(reply: Boards, screen: Screen) -> Shown:
+    if not reply.boards:
+        return Shown(err="No board has been run. Start one with `agyctl board run PLAN`.")
+    rows = [(each.name, each.state, _tally(each), f"{each.tokens:,}", each.repository) for each in reply.boards]
+    return Shown(table(("BOARD", "STATE", "TASKS", "TOKENS", "REPOSITORY"), rows, screen))
+
+
+def steered(task: BoardTask, screen: Screen) -> Shown:
+    note = "" if task.state == "working" else _note(task)
+    said = f"{task.id} is {task.state}{': ' if note else ''}{note}"
+    return Shown(printable(said), printable(f"Its board is not running. {task.next_step}") if _is_stalled(task) else "")
+
+
+def _is_stalled(task: BoardTask) -> bool:
+    return bool(task.next_step) and task.state != "parked"
+
+
+def reverted(task: BoardTask, screen: Screen) -> Shown:
+    if task.state == "dropped":
+        return steered(task, screen)
+    return Shown(err=printable(f"{task.id}: {task.reason}" + (f"\nLog: {task.log}" if task.log else "")), code=3)
+
+
+def stopped(board: Board, screen: Screen) -> Shown:
+    return Shown(printable("\n".join(filter(None, [_headline(board), board.next_step]))))

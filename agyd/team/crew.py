@@ -1,0 +1,100 @@
+"""What a board may ask of the workers. They are launched in agyd's own name, so no launcher hears of their turns."""
+
+import itertools
+import secrets
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from agyd.board.records import Hand
+from agyd.core.bells import Bells
+from agyd.core.calls import Call, Caller
+from agyd.mesh.direct import MESSAGES
+from agyd.mesh.service import Mesh
+from agyd.protocol.base import DAEMON, USER, Reply
+from agyd.protocol.workers import Cancel, Interrupt, Launch, Stop, Turn, Worker
+from agyd.team.prompts import Prompts
+from agyd.workers.records import WorkerRow
+from agyd.workers.service import Workers
+
+
+class _OwnCall(Call):
+    """A call that has no client."""
+
+    def __init__(self, caller: Caller | None = None, key: str = "", session: str = DAEMON) -> None:
+        id = key.encode() or secrets.token_bytes(16)
+        super().__init__(id, caller or Caller(0, "/", b""), lambda _: session, time.monotonic(), 0)
+
+    async def emit(self, reply: Reply, *, interim: bool = False, bookmark: int = 0) -> None:
+        pass
+
+    async def hand_over(self, reply: Reply) -> None:
+        pass
+
+
+class Crew:
+    """The board's `WorkerPool`."""
+
+    def __init__(self, bells: Bells, workers: Workers, mesh: Mesh, prompts: Prompts) -> None:
+        self._bells = bells
+        self._workers = workers
+        self._records = workers.records
+        self._mesh = mesh
+        self._prompts = prompts
+
+    async def vet(self, request: Launch, caller: Caller | None) -> None:
+        await self._workers.vet(request, caller)
+
+    async def launch(self, request: Launch, key: str, caller: Caller) -> Hand:
+        names = itertools.chain([request.name], (f"{request.name}-{n}" for n in itertools.count(2)))
+        name = next(name for name in names if self._is_free(name))
+        worker = self._records.worker(await self._workers.create(replace(request, name=name), _OwnCall(caller, key)))
+        return Hand(worker.id, worker.name)
+
+    def _is_free(self, name: str) -> bool:
+        session = self._mesh.directory.named(name)
+        return not (self._workers.has_name(name) or (session and session.alive))
+
+    def _live(self, hand: Hand) -> WorkerRow | None:
+        worker = self._records.named(hand.name)
+        return worker if worker and worker.id == hand.id else None
+
+    def prompt(self, hand: Hand, text: str, caller: Caller) -> int:
+        worker = self._records.worker(hand.id)
+        session = USER if self._mesh.question_from(worker.name) else DAEMON
+        return self._prompts.prompt(worker, text, _OwnCall(caller, session=session)).id
+
+    def look(self, hand: Hand) -> Worker:
+        if worker := self._live(hand):
+            return self._workers.watching.describe(worker)
+        stopped = self._records.find(hand.id)
+        return Worker(hand.name, "gone", tokens=stopped.tokens if stopped else 0)
+
+    def outcome(self, hand: Hand, turn: int) -> Turn | None:
+        if self._records.find(hand.id) is None:
+            return None
+        later = (each for each in self._records.finished_turns(hand.id, 10) if each.id > turn and each.sender == USER)
+        return max(later, key=lambda each: each.id, default=None) or self._records.turn(turn)
+
+    async def until(self, hand: Hand, reached: Callable[[Worker], bool]) -> Worker:
+        with self._bells.listen(("worker", hand.id), MESSAGES) as bell:
+            while not reached(worker := self.look(hand)):
+                await bell.wait()
+        return worker
+
+    async def interrupt(self, hand: Hand) -> None:
+        while self._live(hand) and self._records.open_turns(hand.id):
+            await self._workers.steering.cancel(Cancel(hand.name, all=True), _OwnCall())
+            if self._live(hand):
+                await self._workers.steering.interrupt(Interrupt(hand.name), _OwnCall())
+
+    async def stop(self, hand: Hand) -> None:
+        if self._live(hand):
+            await self._workers.steering.stop(Stop(hand.name), _OwnCall())
+
+    def has_hired(self, session: str) -> bool:
+        worker = self._records.named(session)
+        for _ in range(worker.depth - 1 if worker else 0):
+            worker = worker and self._records.named(worker.launcher)
+        return worker is not None and worker.launcher == DAEMON
