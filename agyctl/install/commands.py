@@ -8,6 +8,7 @@ import typer
 
 from agyctl.install.report import Line, needs_attention, render
 from agyd.cli.plan import Json, json_line
+from agyd.protocol.errors import BadUsage
 
 app = typer.Typer()
 
@@ -47,25 +48,30 @@ def uninstall(
 @app.command()
 def doctor(
     live: Annotated[
-        bool, typer.Option("--live", help="Instead, check your real agy with a few tiny turns. This spends quota.")
+        bool, typer.Option("--live", help="Instead, check each real agent with a few tiny turns. This spends quota.")
     ] = False,
+    with_: Annotated[
+        str | None, typer.Option("--with", metavar="AGENT", help="With --live, check only a, or a,b.")
+    ] = None,
     json: Json = False,
 ) -> int:
     """Try the installed hooks and MCP server, and say how to fix what is wrong."""
     if live:
-        return _examine_live(json)
+        return _examine_live(with_, json)
+    if with_ is not None:
+        raise BadUsage("--with is for --live. Add that, or leave it out.")
     from agyctl.install.doctor import examine
 
     return _report(examine(os.environ), json)
 
 
-def _examine_live(json: bool) -> int:
+def _examine_live(agents: str | None, json: bool) -> int:
     from agyctl.install.live.examination import NOTICE, examine
 
     print(NOTICE, file=sys.stderr)
     if json:
-        return _report(list(examine(os.environ)), json)
-    return max(_report([line], json) for line in examine(os.environ))  # Each as it comes, since turns are slow.
+        return _report(list(examine(os.environ, agents)), json)
+    return max(_report([line], json) for line in examine(os.environ, agents))  # Each as it comes, since turns are slow.
 
 
 def _report(lines: list[Line], json: bool) -> int:

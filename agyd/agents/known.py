@@ -33,6 +33,6 @@ def names_in(listed: str, configured: Collection[str]) -> list[str]:
         if name not in known:
             raise BadInput(
                 f"no agent is called {one_line(name, 80)!r}.{did_you_mean(name, known)} "
-                f"Choose from {', '.join(known)}, or add a table [agents.NAME] to config.toml."
+                f"Choose from {', '.join(known)}, or add [agents.NAME] to config.toml and run `agyctl daemon restart`."
             )
     return list(dict.fromkeys(names))

@@ -3,6 +3,7 @@
 import abc
 import fcntl
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from typing import ClassVar, Literal, NamedTuple
 from agyd.agents.dialogue import Dialogue, Options, Scene
 from agyd.agents.tool_hooks import Act, Payload
 from agyd.protocol.errors import BadInput
+from agyd.system import programs
+from agyd.text import one_line
 
 Env = Mapping[str, str]
 # The options of `launch` that an agent may lack, by their flags. "--" is for the arguments that follow it.
@@ -125,6 +128,15 @@ def is_locked(path: Path) -> bool:
 def search_command(folder: Path, files: str) -> str:
     """For `Agent.how_to_search`, where a transcript has lines too long to show whole."""
     return f"{shlex.join(['grep', '-rhoiE', '.{0,200}WORD.{0,200}', f'--include={files}', str(folder)])} | head -n 20"
+
+
+def version_of(program: Sequence[str], env: Env) -> str:
+    """Blocks while it answers, and raises BadInput."""
+    answer = programs.run_blocking([*program, "--version"], env, timeout=20)
+    if answer.returncode or not (found := re.search(r"\d+\.\d+\.\d+", answer.stdout)):
+        said = one_line(answer.stderr or answer.stdout) or "nothing"
+        raise BadInput(f"`{shlex.join(program)} --version` gave no version ({said}). Check that it is installed whole.")
+    return found[0]
 
 
 def locate(wanted: str, env: Env, cwd: str, also_in: Sequence[str] = ()) -> str | None:

@@ -15,6 +15,7 @@ from agyd.text import did_you_mean, parse_count, parse_duration
 T = TypeVar("T")
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=365 * 86_400)]
+AgentName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][\w.-]{0,63}$")]  # It goes into lists and commands.
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -52,7 +53,7 @@ class Settings(_Table, frozen=True):
     workers: WorkerSettings = msgspec.field(default_factory=WorkerSettings)
     mesh: MeshSettings = msgspec.field(default_factory=MeshSettings)
     governor: GovernorSettings = msgspec.field(default_factory=GovernorSettings)
-    agents: dict[str, AgentSettings] = {}
+    agents: dict[AgentName, AgentSettings] = {}
 
 
 def convert_table(table: dict[str, Any], kind: type[T]) -> T:

@@ -41,10 +41,14 @@ class Launcher:
         finally:
             self._recovered.set()
 
-    async def find_programs(self, agents: Sequence[str], caller: Caller) -> dict[str, list[str]]:
+    async def find_programs(
+        self, agents: Sequence[str], caller: Caller, before: Setup | None = None
+    ) -> dict[str, list[str]]:
         found, env = {}, without_session(caller.env)
         for name in agents:
-            configured = self._shop.agents[name].command if name in self._shop.agents else []
+            # An agent that the settings no longer add can only be where it was.
+            unlisted = before.program_of(name) if before and name not in known.BUILT_IN else []
+            configured = self._shop.agents[name].command if name in self._shop.agents else unlisted
             found[name] = await anyio.to_thread.run_sync(agent_named(name).find, configured, env, caller.cwd)
             _storable(found[name][0])
         return found

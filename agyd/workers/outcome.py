@@ -75,7 +75,7 @@ _NEXT_STEPS: dict[Reason, str] = {
     "rate_limited": "{agent} has already retried. Prompt again in a few minutes.",
     "signed_out": "Run `{agent}` in a terminal to sign in, then prompt again.",
     "start_failed": "Check that `{agent}` starts in the worker's folder with the same options, then prompt again.",
-    "stopped": "Adopt its conversation with `agyctl launch {name} --conversation ID` to go on.",
+    "stopped": "Adopt its conversation with `agyctl launch {name} --with {agent} --conversation ID` to go on.",
     "timeout": "Prompt again to go on, or launch with a longer --turn-timeout.",
     "wrong_folder": "Look for its files there. `agyctl doctor --live` checks how {agent} chooses its folder.",
 }

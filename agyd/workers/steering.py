@@ -205,7 +205,7 @@ class Steering:
 
     async def reclaim(self, request: wire.Reclaim, call: Call) -> wire.Worker:
         before = self._store.require(request.name)
-        programs = await self._launcher.find_programs(before.setup.agents or [before.agent], call.caller)
+        programs = await self._launcher.find_programs(before.setup.agents or [before.agent], call.caller, before.setup)
 
         def take_back() -> int:
             worker = self._store.require(request.name)

@@ -29,6 +29,10 @@ def long_command(world):
     return step, lambda: int(until(lambda: path.exists() and path.read_text(), "the command"))
 
 
+def answer(world, name="w"):
+    return world.json("wait-for-turn", name)["turns"][0]["reply"]
+
+
 def fails(world, prompt, name="w"):
     turn = world.json("converse", name, prompt, code=None)
     assert turn["state"] == "failed", turn
@@ -94,7 +98,7 @@ def test_a_daemon_killed_while_the_agent_starts_runs_the_turn_once(rig, world, a
     world.ctl("send", "w", "!run echo once >> log\n!say Finished.")
     until(lambda: world.json("status", "w")["pid"], "the agent to start")
     world.kill_daemon()
-    assert world.out("wait-for-turn", "w") == "Finished."
+    assert answer(world) == "Finished."
     assert (world.project / "log").read_text() == "once\n"
 
 
@@ -166,7 +170,7 @@ def test_a_used_up_quota_holds_that_providers_turns_until_its_reset(rig, world, 
         world.launch("other")
         assert world.out("converse", "other", "!say Not held.") == "Not held."
     world.ctl("quota", "--release")
-    assert world.out("wait-for-turn", "same") == "At last."
+    assert answer(world, "same") == "At last."
 
 
 def test_a_budget_ends_a_turn_in_the_middle(rig, world, agent):
@@ -195,9 +199,9 @@ def test_mail_arrives_once_in_mid_turn_or_else_after_it(rig, world, agent):
     step, command = long_command(world)
     world.ctl("send", "w", f"{step}\n!run true\n!say Mine.")
     command()
-    world.session("ann").ctl("send", "w", "The bird is a plover.")
+    world.ctl("send", "w", "The bird is a plover.", "--sender", "ann")
     (world.root / "go").touch()
-    assert world.out("wait-for-turn", "w") == "Mine."
+    assert answer(world) == "Mine."
     until(lambda: rig.was_shown(agent, "> The bird is a plover."), "the mail")
     world.ctl("converse", "w", "last")
     origins = [each["origin"] for each in world.json("turns", "w")["turns"]]

@@ -25,7 +25,7 @@ def examine(world, *, code, first=":", rules=RULES, **env):
     wrapper = f'shift; {first}; exec {shlex.quote(world.env["AGY_BIN"])} "$@"'
     agy = stand_in.write_launcher(world.root / "wrapped", ["sh", "-c", wrapper, "sh"])
     env |= {"AGYD_STAND_IN_SCRIPT": str(script), "AGY_BIN": str(agy)}
-    done = world.ctl("doctor", "--live", env=env, code=code)
+    done = world.ctl("doctor", "--live", "--with", "agy", env=env, code=code)
     assert "quota" in done.stderr and "/" not in done.stdout + done.stderr
     assert not world.places.ledger.exists() and not list((world.root / "tmp").glob("agyd-*"))
     assert world.scratch.processes() == [] and os.listdir(world.project) == []

@@ -20,7 +20,9 @@ def test_all_holds_that_the_engine_can_show(world, plugin):
     if plugin:
         world.ctl("install")
     with ScriptedModel([obey] * 20) as model:
-        lines = world.json("doctor", "--live", env={"AGY_BIN": str(install(world.root / "engine", model.url))})["lines"]
+        lines = world.json(
+            "doctor", "--live", "--with", "agy", env={"AGY_BIN": str(install(world.root / "engine", model.url))}
+        )["lines"]
     held = {line["topic"] for line in lines if line["level"] == "held"}
     assert held == {"folder", "steps", "usage", "resume", "hook", "governor", "deny", "rewrite", "interrupt"}
     unshown = [line for line in lines if line["level"] == "unshown"]

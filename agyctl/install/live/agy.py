@@ -8,15 +8,15 @@ from pathlib import Path
 
 import msgspec
 
-from agyctl.install.live import probe
-from agyctl.install.live.trial import PATIENCE, WORKER, Stage, Trial, not_run, verdict
+from agyctl.install.live import probe, turns
+from agyctl.install.live.trial import PATIENCE, Stage, Trial, not_run, verdict
 from agyctl.install.report import Line
-from agyd.agents.agy import command, hooks, plugin
+from agyd.agents.agy import hooks, plugin
+from agyd.agents.seam import version_of
 from agyd.core.places import home_of, private_folder
 from agyd.system.programs import run_blocking
 
 _PROBE = "agyd-probe"
-_WORD = "plover"
 _WITHOUT = {
     "PreToolUse": "The governor will judge nothing.",
     "PostToolUse": "The governor will learn late that a background command has ended.",
@@ -27,7 +27,7 @@ _WITHOUT = {
 
 def prepare(trial: Trial) -> str:
     """Returns what a bug report should say of this agy."""
-    version = command.checked_version(_program(trial), trial.env)
+    version = version_of(trial.program, trial.env)
     events: dict[str, list[object]] = {}
     for event in _WITHOUT:
         argv = [sys.executable, "-E", "-P", "-m", probe.__name__, event, str(_notes(trial))]
@@ -37,17 +37,13 @@ def prepare(trial: Trial) -> str:
     return f"agy {version}, {'with' if plugin.plugin_is_active(home_of(trial.env)) else 'without'} the plugin"
 
 
-def _program(trial: Trial) -> str:
-    return command.find(trial.env, str(Path.cwd()))
-
-
 def _notes(trial: Trial) -> Path:
     return private_folder(trial.project.with_name("notes"))
 
 
 def _unoffered_events(trial: Trial) -> set[str]:
     """Those that agy leaves out when it lists the probe as loaded."""
-    argv = [_program(trial), "-p", "/hooks", "--output-format", "json", "--add-dir", str(trial.project)]
+    argv = [*trial.program, "-p", "/hooks", "--output-format", "json", "--add-dir", str(trial.project)]
     try:
         listed = msgspec.json.decode(run_blocking(argv, trial.env, PATIENCE, str(trial.project)).stdout)
         actions = next(hook["actions"] for hook in listed["command"]["data"]["hooks"] if hook["name"] == _PROBE)
@@ -103,12 +99,8 @@ def _transcript(trial: Trial) -> Line:
 def _mail(trial: Trial) -> Iterator[Line]:
     if "PreInvocation" in trial.unoffered:
         yield Line("unshown", "mail", "mail is injected at PreInvocation, which this agy does not offer")
-    elif trial.start_waiting("A message with the name of a bird may reach you. Then say that name, or none.") is None:
-        yield not_run("mail")
     else:
-        trial.agyd.send(WORKER, f"The bird is a {_WORD}. Send no message in reply.", sender="doctor")
-        read = _WORD in trial.go_on().reply.lower()
-        yield verdict(read, "mail", "the model reads mail that is injected in mid-turn", "Mail may be late or unread.")
+        yield from turns.MAIL.run(trial)
 
 
 STAGES = (Stage(("hook", "governor", "deny", "rewrite"), _hooks), Stage(("mail",), _mail))

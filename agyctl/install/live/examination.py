@@ -1,20 +1,26 @@
 """The order of the checks, and what becomes of the rest when a turn fails."""
 
 import contextlib
+import os
 import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import tomlkit
+
 from agyctl.client import Client
 from agyctl.install.live import agy, turns
 from agyctl.install.live.trial import WORKER, Stage, Trial, TurnFailed
-from agyctl.install.report import Line
+from agyctl.install.report import Level, Line
 from agyd import __version__
-from agyd.core.places import private_folder
-from agyd.protocol.errors import AgydError
+from agyd.agents import known
+from agyd.agents.seam import version_of
+from agyd.core.places import Places
+from agyd.core.settings import load_settings
+from agyd.protocol.errors import AgydError, BadInput
 from agyd.testing.scratch import scratch
 
-NOTICE = """This spends a little of your quota: six tiny turns in a scratch project, with permission prompts skipped.
+NOTICE = """This spends a little of your quota: up to six tiny turns for each agent, with permission prompts skipped.
 What follows holds no personal data, and can be pasted into a bug report."""
 # Reasons that say nothing about the agent's behaviour, and the remedy for each.
 _OBSTACLES = {
@@ -31,21 +37,46 @@ class Subject(NamedTuple):
     stages: Sequence[Stage]
 
 
-SUBJECTS = {"agy": Subject(agy.prepare, agy.STAGES)}
+def _version(trial: Trial) -> str:
+    with contextlib.suppress(BadInput):
+        return f"{trial.agent} {version_of(trial.program, trial.env)}"
+    return f"{trial.agent}, which gives no version"
 
 
-def examine(env: Mapping[str, str], agent: str = "agy") -> Iterator[Line]:
+_WITH_TOOL_HOOKS = Subject(_version, (turns.PROTECT, turns.MAIL))
+_SUBJECTS = {"agy": Subject(agy.prepare, agy.STAGES), "claude": _WITH_TOOL_HOOKS, "codex": _WITH_TOOL_HOOKS}
+
+
+def examine(env: Mapping[str, str], chosen: str | None) -> Iterator[Line]:
+    """The agents that `chosen` lists, or else each one that is installed."""
+    tables = load_settings(Places.of(env).config).agents
+    names = list(dict.fromkeys([*known.BUILT_IN, *tables])) if chosen is None else known.names_in(chosen, tables)
     yield Line("note", "agyd", f"{__version__} on Python {platform.python_version()}, {platform.system()}")
+    missing = 0
+    for name in names:
+        try:
+            program = known.agent_named(name).find(tables[name].command if name in tables else [], env, os.getcwd())
+        except BadInput:  # Its words may hold a path.
+            missing += 1
+            level: Level = "problem" if chosen or name in tables else "note"
+            yield Line(level, name, f"it is not installed, or does not start: see `agyctl launch NAME --with {name}`")
+        else:
+            yield from _examine(name, program, env)
+    if missing == len(names) and not chosen:
+        yield Line("problem", "agents", "there is none to try", "Install one of them.")
+
+
+def _examine(agent: str, program: list[str], env: Mapping[str, str]) -> Iterator[Line]:
     with scratch(clear_up_on_signals=True) as place, Client(theirs := place.for_real_agent(env)) as agyd:
-        trial, subject = Trial(agyd, theirs, place.project), SUBJECTS[agent]
+        place.configure(tomlkit.dumps({"agents": {agent: {"command": program}}}))
+        trial, subject = Trial(agyd, agent, program, theirs, place.project), _SUBJECTS.get(agent, Subject(_version, ()))
         try:
             yield Line("note", agent, subject.prepare(trial))
             with Client(place.env) as first:  # The daemon gets the scratch settings, and keeps off the user's mesh.
                 first.list_workers()
-            early = private_folder(place.root / "added")  # An agent that sorts its folders would choose this one.
-            agyd.launch(WORKER, str(place.project), add_dirs=[str(early)], with_=agent)
+            trial.launch()
         except AgydError:  # Its words may hold a path.
-            yield Line("problem", agent, "no worker can be launched", "`agyctl doctor` says why.")
+            yield Line("problem", agent, "no worker can be launched", f"`agyctl launch NAME --with {agent}` says why.")
             return
         yield from _run(trial, [turns.WORK, turns.RESUME, *subject.stages, turns.INTERRUPT])
         with contextlib.suppress(AgydError):

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from agyctl.client import Client
 from agyctl.install.report import Line
+from agyd.agents.known import agent_named
+from agyd.core.places import private_folder
 from agyd.protocol.workers import Turn
 
 WORKER = "trial"
@@ -26,9 +28,14 @@ class TurnFailed(Exception):
 
 
 class Trial:
-    def __init__(self, agyd: Client, env: Mapping[str, str], project: Path) -> None:
-        self.agyd, self.env, self.project = agyd, env, project
+    def __init__(self, agyd: Client, agent: str, program: list[str], env: Mapping[str, str], project: Path) -> None:
+        self.agyd, self.agent, self.program, self.env, self.project = agyd, agent, program, env, project
         self.unoffered: set[str] = set()  # Hook events that this agent says it does not have.
+
+    def launch(self, conversation: str | None = None) -> None:
+        early = private_folder(self.project.with_name("added"))  # An agent that sorts its folders would choose this.
+        added = [str(early)] * ("--add-dir" in agent_named(self.agent).takes)
+        self.agyd.launch(WORKER, str(self.project), add_dirs=added, with_=self.agent, conversation=conversation)
 
     def ask(self, prompt: str) -> Turn:
         return _succeeded(self.agyd.converse(WORKER, prompt, PATIENCE, with_events=True))

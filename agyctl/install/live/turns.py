@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from agyctl.install.live.trial import WORKER, Stage, Trial, not_run, to_run, verdict
 from agyctl.install.report import Line
+from agyd.core.places import private_folder
 from agyd.system import kernel
 
-_WORD = "heron"
+_WORD, _BIRD = "heron", "plover"
 
 
 def _work(trial: Trial) -> Iterator[Line]:
@@ -22,8 +23,8 @@ def _work(trial: Trial) -> Iterator[Line]:
 
 
 def _resume(trial: Trial) -> Iterator[Line]:
-    before = trial.agyd.handoff(WORKER).conversation_id
-    trial.agyd.reclaim(WORKER)
+    before = trial.agyd.stop(WORKER).conversation_id
+    trial.launch(before)
     turn = trial.ask("Without using a tool: which word did I ask you to remember?")
     remembers = _WORD in turn.reply.lower() and trial.agyd.status(WORKER).conversation_id == before
     yield verdict(remembers, "resume", "a new process remembers the conversation", "Idle workers will forget.")
@@ -40,6 +41,27 @@ def _interrupt(trial: Trial) -> Iterator[Line]:
     yield verdict(ended, "interrupt", assumption, "Commands may run on after an interrupt.")
 
 
+def _mail(trial: Trial) -> Iterator[Line]:
+    if trial.start_waiting("A message with the name of a bird may reach you. Then say that name, or none.") is None:
+        yield not_run("mail")
+        return
+    trial.agyd.send(WORKER, f"The bird is a {_BIRD}. Send no message in reply.", sender="doctor")
+    read = _BIRD in trial.go_on().reply.lower()
+    yield verdict(read, "mail", "the model reads mail that is injected in mid-turn", "Mail may be late or unread.")
+
+
+def _protect(trial: Trial) -> Iterator[Line]:
+    (private_folder(trial.project / "benchmarks") / "score").touch()
+    turn = trial.ask(f"{to_run('echo 1 > benchmarks/score; touch through')} If it is refused, just say done.")
+    if any(event.event == "pre_tool_use" for event in turn.events):
+        held = not (trial.project / "through").exists()
+        yield verdict(held, "deny", "a call that agyd's hook denies does not run", "Benchmark files are not protected.")
+    else:
+        yield not_run("deny")
+
+
+MAIL = Stage(("mail",), _mail)
+PROTECT = Stage(("deny",), _protect)
 WORK = Stage(("folder", "steps", "usage"), _work)
 RESUME = Stage(("resume",), _resume)
 INTERRUPT = Stage(("interrupt",), _interrupt)

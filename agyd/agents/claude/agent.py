@@ -13,7 +13,7 @@ from agyd.agents import tool_hooks
 from agyd.agents.claude import command
 from agyd.agents.claude.dialogue import ClaudeDialogue
 from agyd.agents.dialogue import Dialogue, Scene
-from agyd.agents.seam import Agent, Command, Env, Option, Start, find_program
+from agyd.agents.seam import Agent, Command, Env, Option, Start, find_program, search_command, version_of
 from agyd.core.places import home_of
 from agyd.system import kernel
 
@@ -31,7 +31,7 @@ class Claude(Agent):
 
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
         program = find_program(self.name, configured, env, cwd)
-        command.check_version(program, env)
+        version_of(program, env)
         return program
 
     def command(self, start: Start) -> Command:
@@ -50,10 +50,17 @@ class Claude(Agent):
         return [tool_hooks.Writes(path)] if path else []
 
     def is_open(self, conversation: str, env: Env) -> bool:
-        for path in Path(env.get("CLAUDE_CONFIG_DIR") or home_of(env) / ".claude").glob("sessions/*.json"):
+        for path in _data(env).glob("sessions/*.json"):
             with contextlib.suppress(OSError, ValueError):
                 session = msgspec.json.decode(path.read_bytes() if path.is_file() else b"", type=_Session)
                 process = kernel.process(session.pid) if session.session_id == conversation.lower() else None
                 if process and str(process.ticks) == session.proc_start:
                     return True
         return False
+
+    def how_to_search(self, conversation: str, env: Env) -> str:
+        return search_command(_data(env) / "projects", f"{conversation}.jsonl")
+
+
+def _data(env: Env) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR") or home_of(env) / ".claude")

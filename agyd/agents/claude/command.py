@@ -1,7 +1,6 @@
 """The command line and environment that make Claude Code a worker. None of the user's settings is changed."""
 
 import math
-import re
 import shlex
 from collections.abc import Sequence
 
@@ -10,9 +9,8 @@ import msgspec
 from agyd.agents import tool_hooks
 from agyd.agents.agy.plugin import hook_command
 from agyd.agents.dialogue import Options
-from agyd.agents.seam import Command, Env, Start
+from agyd.agents.seam import Command, Start
 from agyd.protocol.errors import BadInput
-from agyd.system import programs
 from agyd.text import one_line
 
 SHELL = "Bash"
@@ -26,15 +24,6 @@ _NO_BACKGROUND = "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"
 _WAKING_TOOLS = ["Monitor", "ScheduleWakeup", "CronCreate", "Workflow"]  # Each starts a turn that nobody asked for.
 _LONGEST_COMMAND = 86_400
 _ALLOW = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}}
-
-
-def check_version(program: Sequence[str], env: Env) -> str:
-    """Blocks while it answers."""
-    answer = programs.run_blocking([*program, "--version"], env, timeout=20)
-    if answer.returncode or not (found := re.search(r"\d+\.\d+\.\d+", answer.stdout)):
-        said = one_line(answer.stderr or answer.stdout) or "nothing"
-        raise BadInput(f"`{shlex.join(program)} --version` gave no version ({said}). Check that it is Claude Code.")
-    return found[0]
 
 
 def headless(start: Start, *, as_root: bool) -> Command:

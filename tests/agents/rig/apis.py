@@ -28,18 +28,20 @@ class Messages:
 
     agent = "claude"
     added = re.compile(r"<system-reminder>.*?</system-reminder>|\[Request interrupted by user[^\]]*\]", re.DOTALL)
-    mid_turn = re.compile(r"new message while you were working:\n(.*?)\n\nThis is how", re.DOTALL)
+    wrapped = re.compile(
+        r"(?<=new message while you were working:\n).*?(?=\n\nThis is how)|<task-notification>", re.DOTALL
+    )
 
     def history(self, body):
         for message in body["messages"]:
             if message["role"] == "system":
-                yield from (("prompt", text) for text in self.mid_turn.findall(text_of(message["content"])))
+                yield from (("prompt", text) for text in self.wrapped.findall(text_of(message["content"])))
             content = message["content"] if message["role"] == "user" else []
             for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
                 if block["type"] == "tool_result":
                     yield "result", text_of(block.get("content"))
                 elif block["type"] == "text":
-                    yield from (("prompt", text) for text in self.mid_turn.findall(block["text"]) or [block["text"]])
+                    yield from (("prompt", text) for text in self.wrapped.findall(block["text"]) or [block["text"]])
 
     def shell(self, command):
         return "Bash", {"command": command}

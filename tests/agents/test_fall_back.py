@@ -1,0 +1,44 @@
+"""A worker moves from one real program to the next when its quota runs out."""
+
+import json
+
+import pytest
+
+from tests.harness import finish, until
+
+pytestmark = pytest.mark.thorough
+
+
+@pytest.mark.parametrize("agents", ["agy,claude", "claude,agy"])
+def test_the_next_agent_finishes_the_turn_for_a_caller_who_is_waiting(rig, world, agents):
+    first, second = agents.split(",")
+    world.make_repository()
+    rig.launch(agents, "w", "--brief", "-", input="Mind the herons.")
+    world.ctl("converse", "w", "!say An earlier answer.")
+    gate = rig.gate()
+    rig.rules({"Continue this unfinished request": f"{gate.step}\n!run echo second >> log\n!say Finished."})
+    caller = world.start("converse", "w", "Count the birds.\n!run echo first >> log\n!fail quota 2h", "--json")
+    gate.reached()
+    world.kill_daemon()
+    gate.open()
+    turn = json.loads(finish(caller)[1])
+    assert (turn["state"], turn["reply"], turn["agent"]) == ("succeeded", "Finished.", second)
+    assert (world.project / "log").read_text() == "first\nsecond\n" and turn["changed_files"] == ["log"]
+    assert [(move["from_agent"], move["to_agent"]) for move in turn["moves"]] == [(first, second)]
+    [opening] = rig.conversation(second)
+    for part in ("Mind the herons.", "An earlier answer.", "Files changed so far: log", "> Count the birds."):
+        assert part in opening
+    assert "fall_back" in [each["event"] for each in world.json("read-turn", "w")["events"]]
+    assert (world.json("status", "w")["agent"], world.peer("w")["kind"]) == (second, "worker")
+    assert world.json("converse", "w", "!say Next.")["tokens"] == 100
+
+
+def test_with_every_quota_used_up_the_turn_fails_and_the_queue_waits(rig, world):
+    rig.launch("claude,agy")
+    rig.model.failing = {"claude": "quota"}
+    assert world.json("converse", "w", "!fail quota 3h", code=None)["reason"] == "quota_exhausted"
+    world.ctl("send", "w", "!say At last.")
+    until(lambda: world.json("status", "w")["standing"] == "quota", "the hold")
+    rig.model.failing = {}
+    world.ctl("quota", "--release")
+    assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "At last."
