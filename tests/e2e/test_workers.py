@@ -1,5 +1,6 @@
 """Workers from launch to handoff, on the stand-in."""
 
+import itertools
 import json
 import os
 import pty
@@ -36,8 +37,9 @@ def test_agy_is_started_with_the_options_and_never_the_prompt(world):
     world.ctl("converse", "w", "a secret")
     [start] = world.agy_records("start")
     argv = " ".join(start["argv"])
-    for expected in (f"--add-dir {world.project}", f"--add-dir {world.root}/more", "--model gemini-x", "--effort low"):
-        assert expected in argv
+    folders = [os.path.realpath(value) for flag, value in itertools.pairwise(start["argv"]) if flag == "--add-dir"]
+    assert folders[:2] == [str(world.project), str(world.root / "more")]
+    assert "--model gemini-x" in argv and "--effort low" in argv
     assert argv.endswith("--mode plan") and "--disable-slash-commands" in argv and "secret" not in argv
     assert start["cwd"] == str(world.project)
 
@@ -116,7 +118,7 @@ def test_bad_input_is_refused_in_one_line_and_changes_nothing(world):
     ]
     for argv, env, cause in refusals:
         assert cause in world.refused(*argv, env=env)
-    assert "out of range" in world.refused("converse", "taken", "hi", "nan", code=2)
+    assert "'nan'" in world.ctl("converse", "taken", "hi", "nan", code=2).stderr
     world.ctl("read-events", "taken", "--type", "nonsense", code=2)
     assert (world.json("status"), world.json("list")) == before
     assert [path.name for path in (world.places.state / "workers").iterdir()] == ["taken"]

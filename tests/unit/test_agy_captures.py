@@ -5,10 +5,11 @@ import json
 import pytest
 
 from agyd.agents.agy import command, quota, stream
+from agyd.agents.dialogue import Options
 from agyd.workers.journal import Kind, Record
 from agyd.workers.outcome import judge, tokens_used
 from tests.harness import captures
-from tests.unit.test_outcomes import prompted
+from tests.unit.test_outcomes import fold, prompted
 
 # For each turn in a recording: the reason it failed for, and how its reply begins.
 EXPECTED = {
@@ -77,8 +78,9 @@ def test_a_recording_gets_the_right_outcome(name):
 
 
 def test_a_result_that_repeats_the_last_reply_is_not_taken_for_an_answer():
-    (_, second), _ = replay("stream-input-malformed-after-turn.json")
-    assert second.result.response and judge(second).reply == ""
+    (_, second), _ = replay(name := "stream-input-malformed-after-turn.json")
+    *_, last_result = (data for kind, data in journal_of(name) if kind == Kind.OUT)
+    assert stream.decode_line(last_result.encode()).response and judge(second).reply == ""
 
 
 def test_each_turn_is_charged_only_its_own_tokens():
@@ -97,14 +99,13 @@ def test_a_subagents_step_is_one_tool_call():
 
 def test_the_plain_json_result_is_the_streams_result():
     [[_, line]] = json.loads(recording("success-json.json"))["stdout"]
-    result = stream.decode_line(b'{"event":"result","result":%b}' % line.encode())
-    assert judge(Progress(result=result)) == (None, "", json.loads(line)["response"].rstrip("\n"))
+    outcome = judge(fold({"event": "result", "result": json.loads(line)}))
+    assert (outcome.reason, outcome.reply) == (None, json.loads(line)["response"].rstrip("\n"))
 
 
 def test_every_flag_that_agyd_passes_is_in_agys_help():
     help_text = "".join(line for _, line in json.loads(recording("help.json"))["stderr"])
-    options = dict.fromkeys(("conversation", "model", "effort", "agent"), "x")
-    argv = command.headless("agy", folders=["x"], skip_permissions=True, turn_timeout=1, extra=[], **options)
+    argv = command.headless(["agy"], Options("x", turn_timeout=1, model="x", effort="x", persona="x"), ["x"], "x")
     assert [flag for flag in argv if flag.startswith("--") and f"  {flag} " not in help_text] == []
 
 

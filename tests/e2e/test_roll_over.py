@@ -1,0 +1,128 @@
+"""A worker that goes on in a new conversation, from its own hand-over note."""
+
+import random
+import time
+
+import pytest
+
+from agyctl import Conflict
+from tests.harness import finish, until
+
+NOTE = "The parser is half done."
+SERVER = '!tool run_command {"CommandLine": "tail -f /dev/null", "IsDaemon": true}'
+LONG_WORK = "Write the parser.\n!tokens 5000\n!run echo first >> log\n!say Stopping here."
+
+
+def launch(world, *note_steps, **options):
+    """A worker whose model writes a note when asked, and finishes an unfinished request."""
+    (rules := world.root / "rules.toml").write_text(f"""
+        [[rule]]
+        when = "^Write a hand-over note"
+        steps = {list(note_steps or [f"say {NOTE}"])}
+        [[rule]]
+        when = "Continue this unfinished|stays as it is"
+        steps = ["run echo second >> log", "say All done."]
+    """)
+    agyd = world.client(AGYD_STAND_IN_SCRIPT=str(rules))
+    agyd.launch("w", **options)
+    return agyd
+
+
+def conversations(world):
+    """For each prompt, the number of the conversation that got it."""
+    ids = [record["conversation"] for record in world.agy_records("prompt")]
+    return [list(dict.fromkeys(ids)).index(id) for id in ids]
+
+
+def test_the_new_conversation_begins_with_the_brief_the_note_and_a_search_that_works(world):
+    agyd = launch(world, brief="Use tabs.", budget=10_000)
+    first = agyd.converse("w", "!say The word is aardvark.")
+    assert NOTE in world.out("roll-over", "w") + world.out("read-turn", "w", "--turn", first.id + 1)
+    with pytest.raises(Conflict, match="done nothing"):
+        agyd.roll_over("w")
+    second = agyd.converse("w", "Go on.\n!say Going.")
+    agyd.converse("w", "And again.")
+
+    opening = world.prompts()[2]
+    assert conversations(world) == [0, 0, 1, 1] and world.prompts()[3] == "And again."
+    assert opening.startswith("Use tabs.") and opening.index(NOTE) < opening.index("Go on.")
+    [search] = [line.partition(": ")[2] for line in opening.splitlines() if line.startswith("To search")]
+    assert "The word is aardvark" in world.run(["sh", "-c", search.replace("WORD", "aardvark")]).stdout
+
+    worker, history = agyd.status("w"), agyd.turns("w")
+    assert (worker.tokens, worker.budget, history.totals.tokens) == (400, 10_000, 400)
+    assert [turn.conversation_id for turn in history.turns[::2]] == [first.conversation_id, second.conversation_id]
+    assert agyd.read_turn("w", first.id).reply == "The word is aardvark."
+    handed = world.ctl("handoff", "w")
+    assert second.conversation_id in handed.stdout and first.conversation_id in handed.stderr
+
+
+def test_a_large_context_rolls_over_before_the_next_turn_and_only_if_asked(world):
+    agyd = launch(world, roll_over=4000)
+    agyd.launch("plain")
+    for name in ("w", "plain"):
+        agyd.converse(name, "!tokens 5000\n!say Large.")
+        turn = agyd.converse(name, "!say Small.")
+        assert (turn.reply, len(turn.moves)) == ("Small.", name == "w")
+    assert conversations(world) == [0, 0, 1, 2, 2] and len(agyd.turns("w").turns) == 2
+
+
+def test_a_long_turn_rolls_over_in_the_middle_and_is_one_turn_to_its_caller(world):
+    world.make_repository()
+    gate = world.gate()
+    agyd = launch(world, gate.step[1:], f"say {NOTE}", roll_over=4000)
+    world.session("bob")
+    caller = world.start("converse", "w", LONG_WORK, "--json")
+    gate.reached()
+    assert agyd.status("w").note == "writing a hand-over note"
+    world.ctl("send", "w", "Mind the comments.", "--sender", "bob")
+    queued = agyd.send("w", "!say Next.")
+    gate.open()
+    assert finish(caller)[0] == 0 and agyd.wait_for_turn("w", 20).turns[0].id == queued.turn
+
+    turn, _ = agyd.turns("w").turns
+    assert (turn.reply, turn.changed_files, turn.tokens) == ("All done.", ["log"], 10_400)
+    assert (world.project / "log").read_text() == "first\nsecond\n" and conversations(world) == [0, 0, 1, 1]
+    assert NOTE in world.prompts()[2] and "Write the parser." in world.prompts()[2]
+    [told] = [call for call in world.agy_records("model_call") if "Mind the comments" in str(call["injected"])]
+    assert told["conversation"] == turn.conversation_id
+
+
+@pytest.mark.parametrize("failure", ["fail empty", pytest.param("fail crash", marks=pytest.mark.thorough)])
+def test_without_a_note_the_old_conversation_stays_and_the_work_goes_on(world, failure):
+    agyd = launch(world, failure, roll_over=4000)
+    turn = agyd.converse("w", LONG_WORK)
+    assert (turn.reply, turn.moves) == ("All done.", [])
+    assert not agyd.roll_over("w").ok
+    assert agyd.converse("w", "!say Still here.").ok and set(conversations(world)) == {0}
+
+
+def test_it_never_rolls_over_under_a_running_command(world):
+    agyd = launch(world, roll_over=4000)
+    assert agyd.converse("w", f"{SERVER}\n{LONG_WORK}").reply == "Stopping here."
+    with pytest.raises(Conflict, match="still running"):
+        agyd.roll_over("w")
+    assert agyd.converse("w", "!say Next.").moves == [] and conversations(world) == [0, 0]
+
+
+def test_a_size_below_any_conversations_start_does_not_roll_over_for_ever(world):
+    turn = launch(world, roll_over=50).converse("w", LONG_WORK, 20)
+    assert (turn.reply, len(turn.moves)) == ("All done.", 1)
+
+
+@pytest.mark.thorough
+def test_kills_at_any_point_of_a_roll_over_lose_and_repeat_nothing(world):
+    agyd, chance, rounds = launch(world, roll_over=4000), random.Random(17), 4
+    for _ in range(rounds):
+        id = agyd.send("w", LONG_WORK).turn
+        while not agyd.read_turn("w", id).ended:
+            time.sleep(chance.uniform(0, 0.3))
+            world.kill_daemon()
+        assert agyd.read_turn("w", id).ok
+    # A hook that finds no daemon fails open, so a turn may miss its wrap-up, and roll over before the next one.
+    turns = agyd.turns("w").turns
+    lines = (world.project / "log").read_text().split()
+    assert lines.count("first") == rounds and lines.count("second") == [t.reply for t in turns].count("All done.")
+    moves = sum(len(turn.moves) for turn in turns)
+    assert moves == max(conversations(world)) == sum(NOTE in prompt for prompt in world.prompts()) >= rounds - 1
+    until(lambda: agyd.status("w").state == "idle")
