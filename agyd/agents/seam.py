@@ -49,6 +49,7 @@ class Reading(NamedTuple):
 
 class Agent(abc.ABC):
     takes: ClassVar[frozenset[Option]]
+    starts_for_free = False  # Known to spend no quota before its first prompt, so it may be started early.
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -28,6 +28,7 @@ class WorkerSettings(_Table, frozen=True):
     max_depth: Count = 2
     turn_timeout: Seconds = 7200
     idle_timeout: Seconds = 300
+    early_starts: Annotated[int, msgspec.Meta(ge=0)] = 4
     start_gap: Seconds = 0.5
     start_timeout: Seconds = 60
     init_wait: Seconds = 8

@@ -237,7 +237,7 @@ class Quota(Reply, frozen=True):
 
 
 class Launch(Request[Worker], frozen=True):
-    """Create a worker that works in `cwd`. Its agent starts with the first turn."""
+    """Create a worker that works in `cwd`. It spends nothing until it is prompted."""
 
     name: str
     cwd: str = "."

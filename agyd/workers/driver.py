@@ -27,8 +27,9 @@ _RECHECK_COMMANDS = 60
 
 
 class Driver:
-    def __init__(self, shop: Shop, worker_id: int) -> None:
+    def __init__(self, shop: Shop, worker_id: int, *, is_new: bool) -> None:
         self._shop = shop
+        self._is_new = is_new
         self._id = worker_id
         self._announced: object = None
         self._clock: TurnClock | None = None
@@ -85,6 +86,9 @@ class Driver:
 
     async def _work(self, process: AgentProcess) -> None:
         shop = self._shop
+        if self._is_new:
+            self._is_new = False
+            await process.start_early()
         close_at = time.monotonic() + shop.settings.idle_timeout
         while True:
             if running := shop.store.running_turn(self._id):

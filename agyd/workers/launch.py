@@ -63,7 +63,7 @@ class Launcher:
         return name.lower() in self._under_way
 
     async def launch(self, request: Launch, call: Call) -> int:
-        """Returns the new worker's id. Its agent starts with the first turn."""
+        """Returns the new worker's id."""
         shop, caller = self._shop, call.caller
         cwd, *add_dirs = (_existing_folder(caller, given) for given in (request.cwd, *request.add_dirs))
         agents = known.names_in(request.with_, shop.agents)

@@ -86,14 +86,11 @@ class Playing:
             return Outcome("cancelled", why_not)
         if turn.snapshot is None and (root := git.root_of(worker.setup.cwd)):
             self._store.set_snapshot(turn.id, await anyio.to_thread.run_sync(git.snapshot, root, inherited.env))
-        is_unused = process.recorded == 0  # Started just before a crash, so no turn has checked its conversation.
         await process.catch_up()
-        if process.run and (is_unused or process.run.closing or process.run.has_lost_its_files or _has_moved(worker)):
+        if process.run and (process.run.closing or process.run.has_lost_its_files or _has_moved(worker)):
             await process.retire()
         if process.run is None:
-            start_at = shop.gate.book_start(time.monotonic())
-            while (wait := start_at - time.monotonic()) > 0 and not self._store.cancel_of(turn.id):
-                await self._bell.wait(wait)
+            await process.wait_to_start(lambda: not self._store.cancel_of(turn.id))
         if cancel := self._store.cancel_of(turn.id):
             return Outcome(cancel)
         try:
@@ -106,6 +103,7 @@ class Playing:
         agent = agent_named(worker.agent)
         mark = agent.transcript_size(worker.conversation, inherited.env) if worker.conversation else None
         self._store.bind_turn(turn.id, run.id, process.recorded, mark)
+        shop.started_early.discard(worker.id)
         return None
 
     async def _play_leg(self, turn: TurnRow) -> None:

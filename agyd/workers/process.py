@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -16,11 +17,11 @@ from agyd.agents.known import agent_named
 from agyd.agents.seam import Start
 from agyd.core.bells import Bell
 from agyd.core.places import private_folder
-from agyd.protocol.errors import Conflict
+from agyd.protocol.errors import AgydError, Conflict
 from agyd.protocol.workers import Event
 from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
 from agyd.workers import brakes
-from agyd.workers.journal import Kind
+from agyd.workers.journal import Kind, Record
 from agyd.workers.keeper import Orders
 from agyd.workers.progress import Progress
 from agyd.workers.records import WorkerRow
@@ -52,6 +53,37 @@ class AgentProcess:
         self.run = Run(Path(worker.folder), worker.run) if worker.run else None
         if self.run:
             tasks.start_soon(self.run.serve, bell)
+
+    @property
+    def is_early(self) -> bool:
+        """Then its journal is left unread, for the first turn to take as that of a new process."""
+        return self._worker_id in self._shop.started_early
+
+    async def wait_to_start(self, is_wanted: Callable[[], bool]) -> None:
+        start_at = self._shop.gate.book_start(time.monotonic())
+        while (wait := start_at - time.monotonic()) > 0 and is_wanted():
+            await self._bell.wait(wait)
+
+    async def start_early(self) -> None:
+        """Spare the first turn the agent's start-up. If that fails, the turn will meet the fault, and report it."""
+        shop, worker = self._shop, self._shop.store.worker(self._worker_id)
+        has_room = len(shop.started_early) < shop.settings.early_starts
+        if not has_room or not agent_named(worker.agent).starts_for_free or shop.hold_on(worker, time.time()):
+            return
+
+        def is_wanted() -> bool:
+            return shop.store.worker(worker.id).state == "active"
+
+        shop.started_early.add(worker.id)
+        try:
+            await self.wait_to_start(is_wanted)
+            if is_wanted():
+                await self.start(worker)
+        except (AgydError, OSError) as error:
+            log.info("cannot start %s early: %s", worker.name, error)
+        finally:
+            if self.run is None:
+                shop.started_early.discard(worker.id)
 
     async def start(self, worker: WorkerRow) -> Run:
         id = run_prefix(worker) + secrets.token_hex(4)
@@ -101,10 +133,7 @@ class AgentProcess:
             happened = progress.take(record)
             if record.end > self.recorded:
                 events += filter(is_new, happened)
-            if record.kind == Kind.PID:
-                self.run.note_agent(int(record.data))
-            self.run.closing |= record.kind == Kind.CLOSING
-            self._exited |= record.kind == Kind.EXIT
+            self._note(record)
         self.run.write(progress.writes)
         progress.writes.clear()
         if not records:
@@ -116,12 +145,24 @@ class AgentProcess:
         self._shop.store.show(self._worker_id)
         return position
 
+    def _note(self, record: Record) -> None:
+        assert self.run
+        if record.kind == Kind.PID:
+            self.run.note_agent(int(record.data))
+        self.run.closing |= record.kind == Kind.CLOSING
+        self._exited |= record.kind == Kind.EXIT
+
     async def catch_up(self) -> None:
         """Record whatever has happened between turns, and let go of a process that has ended."""
+        if self.recorded == 0 and not self.is_early:
+            self.close()  # Started just before a crash, so no turn has checked its conversation.
         while self.run:
             gone, position, worker = not self.run.connected, self.recorded, self._shop.store.worker(self._worker_id)
             between_turns = agent_named(worker.agent).dialogue(Scene("", worker.options, worker.conversation))
-            if self.absorb(Progress(worker.agent, between_turns), position) != position:
+            if self.is_early:
+                for first in self.run.records(0)[:1]:
+                    self._note(first)
+            elif self.absorb(Progress(worker.agent, between_turns), position) != position:
                 await anyio.lowlevel.checkpoint()
                 continue
             if gone:
@@ -133,6 +174,7 @@ class AgentProcess:
 
     def _let_go(self) -> None:
         self._shop.store.set_run(self._worker_id, None)
+        self._shop.started_early.discard(self._worker_id)
         self.run = None
 
     def close(self) -> None:

@@ -51,13 +51,13 @@ class Workers:
         for keeper, children in brakes.strays(self._shop.places.state, {each.run or "" for each in workers}).items():
             self._end_stray(keeper, children[0])
 
-    def _drive(self, id: int) -> None:
+    def _drive(self, id: int, *, is_new: bool = False) -> None:
         async def serve(driver: Driver) -> None:
             await driver.serve()
             del self._drivers[id]
 
         if id not in self._drivers:
-            self._drivers[id] = Driver(self._shop, id)
+            self._drivers[id] = Driver(self._shop, id, is_new=is_new)
             self._tasks.start_soon(serve, self._drivers[id])
 
     def _end_stray(self, keeper: Process, agent: Process) -> None:
@@ -105,7 +105,7 @@ class Workers:
         with anyio.CancelScope(shield=True):  # A client that leaves must not leave half a worker.
             if not id:
                 id = await self._launcher.launch(request, call)
-                self._drive(id)
+                self._drive(id, is_new=True)
                 log.info("%s launched %s", call.session, request.name)
         await self._shop.ledger.synced()
         return id

@@ -60,6 +60,7 @@ class Shop:
         self.environments = Environments(self.places)
         self.gate = Gate(self.settings.max_running_turns, self.settings.start_gap, self.bells)
         self.awaited: Counter[int] = Counter()
+        self.started_early: set[int] = set()  # The workers whose process still waits for its first turn.
 
     def env_of(self, folder: str) -> dict[str, str]:
         """A worker's or, after a reboot, the daemon's, which will do for clearing up."""

@@ -1,12 +1,13 @@
 """Every pair of state and event, tried on the real store."""
 
+import contextlib
 import itertools
 import typing
 
-import anyio
 import pytest
 
 from agyd.core.bells import Bells
+from agyd.ledger import Ledger
 from agyd.protocol.errors import Conflict
 from agyd.protocol.workers import Move
 from agyd.workers.outcome import Outcome
@@ -32,6 +33,12 @@ TURN_GRID = {
     "succeeded": (NO, NO, NO, NO),
     "failed": (NO, NO, NO, NO),
 }
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    with contextlib.closing(Ledger(tmp_path / "ledger.db")) as opened:
+        yield opened
 
 
 def happen(store, event, worker, turn):

@@ -15,6 +15,7 @@ from agyd.core.places import home_of
 
 class Agy(Agent):
     takes = frozenset(get_args(Option))
+    starts_for_free = True
 
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
         program = command.find(env, cwd, *configured[:1])
