@@ -97,6 +97,7 @@ def test_a_long_prompt_arrives_whole_or_is_refused(world):
 
 
 def test_bad_input_is_refused_in_one_line_and_changes_nothing(world):
+    world.configure(workers={"early_starts": 0})
     world.launch("taken")
     before = world.json("status"), world.json("list")
     refusals = [
