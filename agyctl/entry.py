@@ -26,6 +26,10 @@ FROZEN = (
     "the daemon has stopped answering, and may still carry out this call if it wakes. "
     "Run `agyctl daemon restart`; running turns go on."
 )
+if sys.platform == "darwin":
+    PEER_CREDENTIALS = 0, 1, 76  # LOCAL_PEERCRED. The uid is its second word, as on Linux.
+else:
+    PEER_CREDENTIALS = _socket.SOL_SOCKET, _socket.SO_PEERCRED, 12
 
 
 class Failure(Exception):
@@ -87,7 +91,7 @@ def connect(starter: "list[str]", again: bool) -> "tuple[_socket.socket, bytes]"
             daemon.close()
             start(starter)
             continue
-        owner = daemon.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8]
+        owner = daemon.getsockopt(*PEER_CREDENTIALS)[4:8]
         if int.from_bytes(owner, sys.byteorder) != posix.getuid():
             raise Failure(f"the socket {path.decode()!r} is another user's. Set AGYD_SOCKET to a path of your own.")
         return daemon, path
@@ -168,6 +172,13 @@ def write(descriptor: int, data: bytes) -> None:
             raise Failure(f"cannot print: {error.strerror}. Unread mail stays unread.", "error") from None
 
 
+def working_folder() -> bytes:
+    try:
+        return posix.getcwdb()
+    except OSError:  # Most commands do not need it.
+        return posix.environ.get(b"PWD", b"/") + b" (deleted)"
+
+
 def read_input(path: bytes) -> bytes:
     try:
         with open(path or 0, "rb", buffering=0, closefd=bool(path)) as source:
@@ -191,7 +202,7 @@ def relay(argv: "list[str]", starter: "list[str]") -> "int | None":
     call = (
         time.time_ns().to_bytes(8, "big") + posix.urandom(8),
         b"".join(each.encode(sys.getfilesystemencoding(), "surrogateescape") + b"\0" for each in argv),
-        posix.readlink(b"/proc/self/cwd"),  # Unlike getcwd, it has a name for a folder that was deleted.
+        working_folder(),
         b"\0".join(name + b"=" + value for name, value in posix.environ.items()),
         umask,
         sum(posix.isatty(descriptor) << descriptor for descriptor in (1, 2)),

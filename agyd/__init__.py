@@ -1,3 +1,8 @@
 """One daemon that runs a team of Google Antigravity (agy) coding agents."""
 
+import sys
+
 __version__ = "0.1.0"
+
+if sys.platform == "win32":
+    raise SystemExit("agyd does not run on Windows itself. Install it, and your agents, in WSL: `wsl --install`.")

@@ -13,7 +13,7 @@ from typing import TextIO
 
 from agyd.core.places import Places, private_folder
 from agyd.protocol.errors import DaemonUnreachable
-from agyd.system import kernel
+from agyd.system import PORTABLE, kernel
 from agyd.system.environment import OWNER_MARKER, without_session
 from agyd.system.sockets import answers
 
@@ -31,7 +31,16 @@ def running(places: Places) -> int | None:
         return pid
     # Its lock may have been deleted under it.
     ours = (each.pid for each in kernel.processes() if "agyd" in map(os.path.basename, kernel.arguments(each.pid)))
-    return next((pid for pid in ours if kernel.has_deleted_file_open(pid, places.lock)), None)
+    return next(
+        (pid for pid in ours if kernel.has_deleted_file_open(pid, places.lock) or _was_started(pid, places)), None
+    )
+
+
+def _was_started(pid: int, places: Places) -> bool:
+    """Only Linux shows a process's deleted files. Elsewhere a daemon is known by what a starter gave it."""
+    return (
+        PORTABLE and "--detached" in kernel.arguments(pid) and kernel.has_variable(pid, OWNER_MARKER, str(places.state))
+    )
 
 
 def start(env: Mapping[str, str], *, unattended: bool = False) -> str:

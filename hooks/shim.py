@@ -13,6 +13,10 @@ VERSION = 1
 HOOK, CONFIRM, INSTRUCTION = 2, 4, 6
 PRINT, KEEP_WAITING = 1, 7
 PATIENCE = 1.5
+if sys.platform == "darwin":
+    PEER_CREDENTIALS = 0, 1, 76  # LOCAL_PEERCRED. The uid is its second word, as on Linux.
+else:
+    PEER_CREDENTIALS = _socket.SOL_SOCKET, _socket.SO_PEERCRED, 12
 
 
 def pack(tag: int, *fields: int | bytes) -> bytes:
@@ -55,7 +59,7 @@ def main() -> None:
     except (FileNotFoundError, ConnectionRefusedError):
         start_daemon()
         return
-    owner = daemon.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8]
+    owner = daemon.getsockopt(*PEER_CREDENTIALS)[4:8]
     if int.from_bytes(owner, sys.byteorder) != posix.getuid():
         return
     env = b"\0".join(name + b"=" + value for name, value in posix.environ.items())

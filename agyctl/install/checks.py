@@ -5,7 +5,8 @@ import shutil
 import sysconfig
 from collections.abc import Iterator, Mapping
 
-from agyctl.install import installer, rtk_config, systemd
+from agyctl.install import installer, rtk_config
+from agyctl.install.manager import manager
 from agyctl.install.report import Level, Line
 from agyd.agents.agy import customisation, plugin
 from agyd.core.places import home_of
@@ -15,7 +16,7 @@ REINSTALL = "Run `agyctl install`."
 
 
 def installation(env: Mapping[str, str]) -> list[Line]:
-    return [*_files(env), *_plugins(env), _rtk(env), _path(env), *_lingering(env)]
+    return [*_files(env), *_plugins(env), _rtk(env), _path(env), *_manager(env)]
 
 
 def _files(env: Mapping[str, str]) -> Iterator[Line]:
@@ -61,7 +62,5 @@ def _path(env: Mapping[str, str]) -> Line:
     return Line("ok", "path", found)
 
 
-def _lingering(env: Mapping[str, str]) -> Iterator[Line]:
-    if not systemd.why_unusable(env) and not systemd.lingers(env):
-        text = "lingering is off, so the daemon and its workers end when you log out"
-        yield Line("note", "systemd", text, "`loginctl enable-linger` keeps them running.")
+def _manager(env: Mapping[str, str]) -> list[Line]:
+    return [] if manager.why_unusable(env) else manager.caveats(env)

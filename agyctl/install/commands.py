@@ -21,7 +21,7 @@ def install(
     ] = False,
     json: Json = False,
 ) -> int:
-    """Install or repair the agy plugin, the skills and the systemd units."""
+    """Install or repair the agy plugin, the skills and the systemd or launchd job."""
     from agyctl.install import installer
 
     allowed: list[str] = []

@@ -15,6 +15,7 @@ from mcp import StdioServerParameters, stdio_client, types
 
 from agyctl import daemon
 from agyctl.client import Client
+from agyctl.install import system_calls
 from agyctl.install.checks import REINSTALL, installation
 from agyctl.install.report import Line
 from agyd.agents.agy import command, plugin
@@ -30,7 +31,7 @@ _PATIENCE = 30
 
 def examine(env: Mapping[str, str]) -> list[Line]:
     about_daemon = list(_daemon(Places.of(env)))
-    lines = [*installation(env), _agy(env), _keeper(), *about_daemon]
+    lines = [*system_calls.examine(), *installation(env), _agy(env), _keeper(), *about_daemon]
     if any(line.level == "ok" for line in about_daemon):
         return [*lines, _hooks(env, home_of(env)), _server(env, home_of(env))]
     return [*lines, Line("note", "hooks", "the hooks and the MCP server were not tried, since they need the daemon")]

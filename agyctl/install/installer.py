@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from agyctl.install import foreign, record, rtk_config, systemd
+from agyctl.install import foreign, record, rtk_config
+from agyctl.install.manager import manager
 from agyctl.install.record import Record, backup_name, content_of, digest, why_untouchable
 from agyctl.install.report import Level, Line
-from agyd import starter
 from agyd.agents.agy import allow_list, plugin
 from agyd.core.places import Places, home_of, shipped
 from agyd.protocol.errors import AgydError, StorageError
@@ -29,19 +29,19 @@ class Part(NamedTuple):
         return next(filter(None, map(why_untouchable, self.stale())), "")
 
     def left_alone(self) -> Line:
-        source = shipped("systemd") if self.topic == "systemd" else shipped("hooks") / "skills"
-        fix = f"Copy what is in {source} to {self.folder} yourself, if you want it."
+        source = {"systemd": shipped("systemd"), "claude": shipped("hooks") / "skills"}.get(self.topic)
+        fix = f"Copy what is in {source} to {self.folder} yourself, if you want it." if source else ""
         return Line("note", self.topic, f"{self.obstacle()}, so {self.folder} is left alone", fix)
 
 
 def parts(env: Mapping[str, str], *, with_units: bool) -> list[Part]:
-    home, places = home_of(env), Places.of(env)
+    home = home_of(env)
     folder, claude = plugin.plugin_folder(home), Path(env.get("CLAUDE_CONFIG_DIR") or home / ".claude").absolute()
     found = [Part("plugin", folder, {folder / name: content for name, content in plugin.plugin_files().items()})]
     if claude.is_dir():
         found.append(Part("claude", claude / "skills", {claude / name: text for name, text in plugin.skills().items()}))
     if with_units:
-        found.append(Part("systemd", systemd.unit_folder(places), systemd.unit_files(places)))
+        found.append(Part(manager.NAME, manager.folder(env), manager.files(env)))
     return found
 
 
@@ -58,14 +58,14 @@ class _Plan:
     def __init__(self, env: Mapping[str, str], allowed_tools: Sequence[str]) -> None:
         self._env, self._places = env, Places.of(env)
         self._record = record.load(self._places)
-        self._no_systemd = systemd.why_unusable(env)
-        own, *optional = parts(env, with_units=not self._no_systemd)
+        self._unmanaged = manager.why_unusable(env)
+        own, *optional = parts(env, with_units=not self._unmanaged)
         if why := own.obstacle():
             raise _refusal(why)
         self._parts = [own, *(part for part in optional if not part.obstacle())]
         self._advice = [part.left_alone() for part in optional if part not in self._parts]
         self._stale = {part.topic: part.stale() for part in self._parts}
-        self._enable = "systemd" in self._stale and (bool(self._stale["systemd"]) or not systemd.is_listening(env))
+        self._enable = manager.NAME in self._stale and (bool(self._stale[manager.NAME]) or not manager.is_enabled(env))
         self._dropped = [
             path
             for path in map(Path, self._record.files)
@@ -90,9 +90,9 @@ class _Plan:
             else:
                 lines.append(Line("ok", part.topic, f"up to date in {part.folder}"))
         if self._enable:
-            lines.append(Line(level, "systemd", f"enable and start {systemd.SOCKET}"))
-        elif self._no_systemd:
-            lines.append(Line("note", "systemd", f"{self._no_systemd}, so the daemon starts on demand"))
+            lines.append(Line(level, manager.NAME, f"enable and start {manager.JOB}"))
+        elif self._unmanaged:
+            lines.append(Line("note", manager.NAME, f"{self._unmanaged}, so the daemon starts on demand"))
         lines += [Line(level, "plugin", f"remove {path}, of another version") for path in self._dropped]
         lines += [Line(level, each.topic, f"add {', '.join(each.added)} to {each.path}") for each in self._edits]
         return lines + self._advice
@@ -120,27 +120,24 @@ class _Plan:
         for edit in self._edits:
             edit.apply(notes[edit.topic])
         if self._enable:
-            lines += self._hand_to_systemd()
+            lines += self._hand_to_manager()
         if self._stale["plugin"]:
             self._places.stop_marker.unlink(missing_ok=True)  # An uninstall leaves one, which silences the hooks.
             lines.append(Line("note", "agy", "restart agy to load the plugin; `agyctl doctor` checks that it works"))
         return lines
 
     def _make_folders(self, files: list[Path]) -> None:
-        files = [record.record_file(self._places), *files, *[systemd.socket_link(self._places)] * self._enable]
+        files = [record.record_file(self._places), *files, *manager.links(self._env) * self._enable]
         missing = sorted({folder for path in files for folder in path.parents if not os.path.lexists(folder)})
         for folder in missing:
             folder.mkdir(0o700)
         self._record.folders = sorted({*self._record.folders, *map(str, missing)})
 
-    def _hand_to_systemd(self) -> list[Line]:
+    def _hand_to_manager(self) -> list[Line]:
         try:
-            systemd.systemctl(self._env, "daemon-reload")
-            systemd.systemctl(self._env, "enable", "--now", systemd.SOCKET)
+            manager.enable(self._env)
         except AgydError as error:
-            return [Line("problem", "systemd", str(error), "Until that is put right, the daemon starts on demand.")]
-        # Only now, so that clients which reconnect find systemd's socket and start no daemon of their own.
-        starter.stop(self._places, for_good=False)
+            return [Line("problem", manager.NAME, str(error), "Until that is put right, the daemon starts on demand.")]
         return []
 
 

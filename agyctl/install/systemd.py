@@ -7,28 +7,30 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from agyctl.install.report import Line
+from agyd import starter
 from agyd.core.places import Places, shipped
 from agyd.protocol.errors import AgydError
 from agyd.system.programs import run_blocking
 from agyd.text import one_line
 
-SERVICE, SOCKET = "agyd.service", "agyd.socket"
+NAME, JOB = "systemd", "agyd.socket"
+_SERVICE = "agyd.service"
 _TIMEOUT = 30
 
 
-def unit_folder(places: Places) -> Path:
-    return places.config.parents[1] / "systemd/user"
+def folder(env: Mapping[str, str]) -> Path:
+    return Places.of(env).config.parents[1] / "systemd/user"
 
 
-def socket_link(places: Places) -> Path:
-    """What enabling the socket makes."""
-    return unit_folder(places) / "sockets.target.wants" / SOCKET
+def links(env: Mapping[str, str]) -> list[Path]:
+    return [folder(env) / "sockets.target.wants" / JOB]
 
 
-def unit_files(places: Places) -> dict[Path, bytes]:
-    units = {name: (shipped("systemd") / name).read_text() for name in (SERVICE, SOCKET)}
-    units[SERVICE] = re.sub(r"(?m)^(#.*\n)?ExecStart=.*", lambda _: exec_start(sys.executable), units[SERVICE])
-    return {unit_folder(places) / name: os.fsencode(text) for name, text in units.items()}
+def files(env: Mapping[str, str]) -> dict[Path, bytes]:
+    units = {name: (shipped("systemd") / name).read_text() for name in (_SERVICE, JOB)}
+    units[_SERVICE] = re.sub(r"(?m)^(#.*\n)?ExecStart=.*", lambda _: exec_start(sys.executable), units[_SERVICE])
+    return {folder(env) / name: os.fsencode(text) for name, text in units.items()}
 
 
 def exec_start(python: str) -> str:
@@ -39,7 +41,6 @@ def exec_start(python: str) -> str:
 
 
 def why_unusable(env: Mapping[str, str]) -> str:
-    """Empty if the units can be used. With another HOME they never can, so a trial leaves the real manager alone."""
     places, absent = Places.of(env), "no user manager is running"
     if not (places.runtime.parent / "systemd/private").exists():
         return absent
@@ -60,18 +61,36 @@ def _unquoted(value: str) -> str:
     return os.fsdecode(value[2:-1].encode().decode("unicode_escape").encode("latin-1"))
 
 
-def systemctl(env: Mapping[str, str], *arguments: str) -> str:
+def _systemctl(env: Mapping[str, str], *arguments: str) -> str:
     done = run_blocking(["systemctl", "--user", *arguments], env, _TIMEOUT)
     if done.returncode:
         raise AgydError(f"`systemctl --user {' '.join(arguments)}` failed: {one_line(done.stderr)}")
     return done.stdout
 
 
-def is_listening(env: Mapping[str, str]) -> bool:
-    state = systemctl(env, "show", "--property=ActiveState,UnitFileState", SOCKET)
+def is_enabled(env: Mapping[str, str]) -> bool:
+    state = _systemctl(env, "show", "--property=ActiveState,UnitFileState", JOB)
     return {"ActiveState=active", "UnitFileState=enabled"} <= set(state.split())
 
 
-def lingers(env: Mapping[str, str]) -> bool:
+def enable(env: Mapping[str, str]) -> None:
+    _systemctl(env, "daemon-reload")
+    _systemctl(env, "enable", "--now", JOB)
+    # Only now, so that clients which reconnect find systemd's socket and start no daemon of their own.
+    starter.stop(Places.of(env), for_good=False)
+
+
+def disable(env: Mapping[str, str]) -> None:
+    _systemctl(env, "disable", "--now", JOB, _SERVICE)
+
+
+def forget(env: Mapping[str, str]) -> None:
+    _systemctl(env, "daemon-reload")
+
+
+def caveats(env: Mapping[str, str]) -> list[Line]:
     asked = run_blocking(["loginctl", "show-user", str(os.getuid()), "--property=Linger"], env, _TIMEOUT)
-    return asked.stdout.strip() == "Linger=yes"
+    if asked.stdout.strip() == "Linger=yes":
+        return []
+    text = "lingering is off, so the daemon and its workers end when you log out"
+    return [Line("note", NAME, text, "`loginctl enable-linger` keeps them running.")]

@@ -1,13 +1,14 @@
 """`agyctl uninstall`: take back what the record says was added, and say what stays."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from agyctl.client import Client
 from agyctl.daemon import is_running
-from agyctl.install import foreign, record, systemd
+from agyctl.install import foreign, record
 from agyctl.install.installer import parts, set_aside
+from agyctl.install.manager import manager
 from agyctl.install.record import Record, digest, why_untouchable
 from agyctl.install.report import Line
 from agyd import starter
@@ -37,16 +38,17 @@ def _uninstall(env: Mapping[str, str], places: Places, delete_ledger: bool) -> I
     known.files = ours | known.files
     own = plugin.plugin_folder(home_of(env))
     known.folders += {str(folder) for path in ours for folder in Path(path).parents if folder.is_relative_to(own)}
-    manages = (systemd.unit_folder(places) / systemd.SOCKET).exists() and not systemd.why_unusable(env)
+    manages = any(map(Path.exists, manager.files(env))) and not manager.why_unusable(env)
     if manages:
-        yield from _systemctl(env, "disable", "--now", systemd.SOCKET, systemd.SERVICE)
+        yield from _tell_manager(manager.disable, env)
     if pid := starter.stop(places, for_good=True):
         yield Line("done", "daemon", f"stop agyd (pid {pid})")
     yield from _remove_files(known)
-    with contextlib.suppress(OSError):  # Where the units could not be removed either, which has been said.
-        systemd.socket_link(places).unlink()
+    for link in manager.links(env):
+        with contextlib.suppress(OSError):  # Where the units could not be removed either, which has been said.
+            link.unlink()
     if manages:
-        yield from _systemctl(env, "daemon-reload")
+        yield from _tell_manager(manager.forget, env)
     yield from _take_back_edits(known)
     if known.edits or known.files:
         record.save(places, known)
@@ -92,13 +94,13 @@ def _own_state(places: Places) -> list[Path]:
     return [*ledger, places.log, Path(f"{places.log}.1"), places.lock, places.state / "start.lock", places.reserve]
 
 
-def _systemctl(env: Mapping[str, str], *arguments: str) -> Iterator[Line]:
+def _tell_manager(step: Callable[[Mapping[str, str]], None], env: Mapping[str, str]) -> Iterator[Line]:
     try:
-        systemd.systemctl(env, *arguments)
+        step(env)
     except AgydError as error:
-        yield Line("problem", "systemd", str(error), f"Check `systemctl --user status {systemd.SOCKET}`.")
+        yield Line("problem", manager.NAME, str(error), "Run that yourself once it can work.")
     else:
-        yield Line("done", "systemd", " ".join(arguments))
+        yield Line("done", manager.NAME, f"{step.__name__} {manager.JOB}")
 
 
 def _remove_files(known: Record) -> Iterator[Line]:

@@ -14,7 +14,7 @@ import anyio.to_thread
 
 from agyd.board.seams import CheckResult
 from agyd.core.environments import Inherited
-from agyd.system import linux, programs
+from agyd.system import kernel, programs
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER, unpack
 from agyd.text import duration
 
@@ -61,7 +61,7 @@ class ShellChecks:
 
 async def _failure_of(child: subprocess.Popen[bytes], output: IO[bytes], timeout: float) -> str:
     deadline = time.monotonic() + timeout
-    with linux.exit_descriptor(child.pid) as ended:
+    with kernel.exit_descriptor(child.pid) as ended:
         while (code := child.poll()) is None:
             if (left := deadline - time.monotonic()) <= 0:
                 return f"no end within {duration(timeout)}"
@@ -83,8 +83,8 @@ def _end(child: subprocess.Popen[bytes], marker: str) -> None:
 def _end_marked(prefix: str) -> None:
     """A check may have started an agyd daemon, which is not the check's."""
 
-    def is_marked(process: linux.Process) -> bool:
-        packed = linux.environment(process.pid)
+    def is_marked(process: kernel.Process) -> bool:
+        packed = kernel.environment(process.pid)
         return f"\0{RUN_MARKER}={prefix}".encode() in b"\0" + packed and OWNER_MARKER not in unpack(packed)
 
-    linux.end_all(lambda: list(filter(is_marked, linux.processes())))
+    kernel.end_all(lambda: list(filter(is_marked, kernel.processes())))

@@ -47,12 +47,12 @@ async def readable_within(descriptor: int, seconds: float) -> bool:
     return kernel.readable_within(descriptor, 0)
 
 
-async def receive(connection: socket.socket) -> bytes:
+async def receive(connection: socket.socket, most: int = 65_536) -> bytes:
     """Empty once the other end has gone."""
     while True:
         await anyio.wait_readable(connection)
         try:
-            return connection.recv(65_536)
+            return connection.recv(most)
         except BlockingIOError:
             continue
         except ConnectionError:

@@ -55,8 +55,7 @@ def note_start(arguments: list[str]) -> None:
     umask = os.umask(0)
     os.umask(umask)
     # The descriptor that made the listing is closed again by the time that it is looked up.
-    links = [link for link in list(Path("/proc/self/fd").iterdir()) if link.is_symlink()]
-    descriptors = sorted(int(link.name) for link in links)
+    descriptors = sorted(number for number in map(int, os.listdir("/dev/fd")) if os.path.exists(number))
     record("start", argv=arguments, cwd=os.getcwd(), env=dict(os.environ), umask=umask, fds=descriptors)
 
 

@@ -36,4 +36,7 @@ def run_of(pid: int) -> str:
 def marked(prefix: str) -> list[Process]:
     """Whatever was started below a run whose id begins like this, wherever it is now."""
     marker = f"\0{RUN_MARKER}={prefix}".encode()
-    return [each for each in kernel.processes() if marker in b"\0" + kernel.environment(each.pid)]
+    found = {each for each in kernel.processes() if marker in b"\0" + kernel.environment(each.pid)}
+    # A child may have cleared its environment, and macOS hides that of its own programs.
+    pids = {each.pid for each in found}
+    return list(found.union(*(below(each.pid) for each in found if each.parent not in pids)))

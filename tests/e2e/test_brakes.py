@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agyd.system import linux
+from agyd.system import kernel
 from tests.e2e.test_faults import fill, small_disk  # noqa: F401
 from tests.harness import finish, kill, until
 
@@ -24,7 +24,7 @@ def in_mid_turn(world, *flags):
     world.configure(workers={"exit_grace": 0.5})
     world.launch("w", *flags)
     world.ctl("send", "w", f"{serve(world)}\n{world.gate().step}")
-    return linux.process(world.gate().reached()["pid"])
+    return kernel.process(world.gate().reached()["pid"])
 
 
 def serve(world):
@@ -36,7 +36,7 @@ def server(world):
 
 
 def has_ended(*pids):
-    return until(lambda: not any(map(linux.process, pids)), "the processes to end")
+    return until(lambda: not any(map(kernel.process, pids)), "the processes to end")
 
 
 @pytest.mark.parametrize(("verb", "reason"), BRAKES)
@@ -99,9 +99,9 @@ def test_a_server_outlives_its_idle_agent_and_goes_only_with_stop(world):
     until(lambda: world.json("status", "w")["pid"] is None, "the idle agent to be closed")
     world.ctl("converse", "w", "!fail crash", code=3)
     world.ctl("daemon", "restart"), world.ctl("handoff", "w")
-    assert linux.process(server(world))
+    assert kernel.process(server(world))
     world.ctl("stop", "w")
-    assert linux.process(server(world)) is None
+    assert kernel.process(server(world)) is None
 
 
 def test_an_agent_that_would_take_its_server_along_is_not_closed_for_being_idle(world):
@@ -111,7 +111,7 @@ def test_an_agent_that_would_take_its_server_along_is_not_closed_for_being_idle(
     world.ctl("converse", "w", f'!tool run_command {{"CommandLine": "{command}", "IsDaemon": true}}\n!say Serving.')
     world.ctl("daemon", "restart")
     world.ctl("converse", "w", "Is it up?")
-    assert linux.process(server(world)) and len(world.agy_records("start")) == 1
+    assert kernel.process(server(world)) and len(world.agy_records("start")) == 1
 
 
 def test_a_crash_during_a_launch_leaves_the_name_and_the_branch_free(world):

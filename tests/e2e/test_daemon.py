@@ -105,9 +105,9 @@ LOGOUT = """
 mount -t tmpfs tmpfs /run && mkdir -p /run/user/0 /run/login && mount -t tmpfs tmpfs /run/login
 export XDG_RUNTIME_DIR=/run/login/me && mkdir $XDG_RUNTIME_DIR
 agyctl launch before . >&2 && agyctl daemon status --json
-rm -r $XDG_RUNTIME_DIR && mount -o remount,ro /run/login 2>&1
+rm -r $XDG_RUNTIME_DIR && mount -o remount,bind,ro /run/login
 agyctl launch between . >&2 && agyctl daemon status --json
-mount -o remount,rw /run/login && mkdir $XDG_RUNTIME_DIR
+mount -o remount,bind,rw /run/login && mkdir $XDG_RUNTIME_DIR
 agyctl daemon status --json && agyctl daemon restart >&2
 agyctl converse before hi --json && agyctl converse between hi --json
 """

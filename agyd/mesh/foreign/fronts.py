@@ -24,7 +24,6 @@ from agyd.mesh.foreign.folders import Folders
 from agyd.mesh.foreign.registry import Listing, Publication
 from agyd.protocol.base import USER
 from agyd.protocol.errors import StorageError
-from agyd.system import sockets
 from agyd.system.sockets import answers
 
 log = logging.getLogger(__name__)
@@ -53,7 +52,7 @@ class Fronts:
         directory: Directory,
         census: Census,
         places: Folders,
-        serve: Callable[[Front, socket.socket], Coroutine[None, None, None]],
+        serve: Callable[[Front, holders.Link], Coroutine[None, None, None]],
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
@@ -154,7 +153,7 @@ class Fronts:
 
     async def _accept(self, front: Front, listener: socket.socket) -> None:
         while True:
-            self._tasks.start_soon(self._serve, front, await sockets.accept(listener))
+            self._tasks.start_soon(self._serve, front, await front.holder.accept(listener))
 
 
 async def _keep_current(front: Front, files: Publication) -> None:

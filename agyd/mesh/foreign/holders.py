@@ -8,14 +8,24 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 import anyio.to_thread
 
-from agyd.system import kernel, sockets
+from agyd.mesh.foreign import relay_program
+from agyd.mesh.foreign.relay_program import ACCEPT, LISTEN, PEER, WRITTEN
+from agyd.system import PORTABLE, kernel, sockets
 
 _PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("holder_program.py"))]
-_PATIENCE = 10
+_RELAY = [sys.executable, "-E", "-P", "-m", relay_program.__name__]
+_PATIENCE, _WRITING_TIME = 10, 5
+
+
+class Link(NamedTuple):
+    connection: socket.socket
+    pid: int  # Of the other product's process, as is `uid`.
+    uid: int
 
 
 class Holder:
@@ -31,10 +41,27 @@ class Holder:
         path.unlink(missing_ok=True)  # It is named for this pid, so whoever left it is dead.
         listener.bind(str(path))
         path.chmod(0o600)
-        await self._lend(listener, b"\0")
+        await self._lend(listener, LISTEN)
 
-    async def connect(self, connection: socket.socket, path: str) -> None:
-        await self._lend(connection, os.fsencode(path))
+    async def accept(self, listener: socket.socket) -> Link:
+        connection = await sockets.accept(listener)
+        return Link(connection, *kernel.peer_of(connection))
+
+    async def write(self, path: str, data: bytes) -> None:
+        """On a connection of its own. Returns once the listener's socket has taken it all."""
+        link = await self._connect(os.fsencode(path))
+        with link.connection, anyio.fail_after(_WRITING_TIME):
+            if link.uid != os.getuid():
+                raise PermissionError("another user listens there")
+            await self._send(link.connection, data)
+
+    async def _connect(self, path: bytes) -> Link:
+        with socket.socket(socket.AF_UNIX) as connection:
+            await self._lend(connection, path)
+            return Link(connection.dup(), *kernel.peer_of(connection))
+
+    async def _send(self, connection: socket.socket, data: bytes) -> None:
+        await sockets.send(connection, data)
 
     async def _lend(self, lent: socket.socket, request: bytes) -> None:
         lent.setblocking(False)
@@ -55,20 +82,51 @@ class Holder:
             await anyio.wait_readable(descriptor)
 
 
+class Relay(Holder):
+    """Its connections lead to the holder, which has the real ones."""
+
+    async def accept(self, listener: socket.socket) -> Link:
+        while True:
+            try:
+                return await self._open(ACCEPT)
+            except OSError:  # Out of descriptors, or the holder has ended and is about to be replaced.
+                await anyio.sleep(0.5)
+
+    async def _connect(self, path: bytes) -> Link:
+        with anyio.fail_after(_PATIENCE):
+            return await self._open(path)
+
+    async def _open(self, request: bytes) -> Link:
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                await self._lend(theirs, request)
+            ours.setblocking(False)
+            if len(peer := await sockets.receive(ours, PEER.size)) < PEER.size:
+                raise ConnectionResetError
+            return Link(ours.dup(), *PEER.unpack(peer))
+
+    async def _send(self, connection: socket.socket, data: bytes) -> None:
+        await sockets.send(connection, data)
+        connection.shutdown(socket.SHUT_WR)
+        if await sockets.receive(connection) != WRITTEN:
+            raise ConnectionResetError("it closed the connection")
+
+
 @contextlib.asynccontextmanager
 async def holder() -> AsyncIterator[Holder]:
-    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    ours, theirs = socket.socketpair()
 
     def start() -> subprocess.Popen[bytes]:
         with theirs:
-            quiet = subprocess.DEVNULL
-            return subprocess.Popen(_PROGRAM, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True)
+            argv, quiet = _RELAY if PORTABLE else _PROGRAM, subprocess.DEVNULL
+            return subprocess.Popen(argv, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True)
 
     with ours, theirs:
         ours.setblocking(False)
         child = await anyio.to_thread.run_sync(start)
         try:
-            yield Holder(child, ours)
+            yield (Relay if PORTABLE else Holder)(child, ours)
         finally:
             anyio.notify_closing(ours)
             child.kill()

@@ -14,11 +14,12 @@ from agyd.ledger import Ledger
 from agyd.mesh.foreign import agent_peer, claude, lenient
 from agyd.mesh.foreign.census import Census
 from agyd.mesh.foreign.fronts import Front
+from agyd.mesh.foreign.holders import Link
 from agyd.mesh.service import Mesh
 from agyd.protocol.base import DAEMON
 from agyd.protocol.errors import StorageError
 from agyd.protocol.mesh import Message
-from agyd.system import kernel, sockets
+from agyd.system import sockets
 from agyd.text import one_line
 
 log = logging.getLogger(__name__)
@@ -59,13 +60,12 @@ class Inbound:
         self._census = census
         self._take_push = take_push
 
-    async def serve(self, front: Front, connection: socket.socket) -> None:
+    async def serve(self, front: Front, link: Link) -> None:
         """A peer's faults, and our own bugs, end this connection and nothing else."""
-        with connection:
+        with link.connection:
             try:
-                pid, uid = kernel.peer_of(connection)
-                if uid == os.getuid():
-                    await self._read(front, connection, self._mesh.directory.name_in_lineage(pid))
+                if link.uid == os.getuid():
+                    await self._read(front, link.connection, self._mesh.directory.name_in_lineage(link.pid))
             except Exception as error:
                 expected = isinstance(error, OSError | StorageError)
                 log.warning("a connection to %s was dropped: %s", front.name, error, exc_info=not expected)

@@ -1,7 +1,5 @@
 """Writing mail to the socket of an agent-peer listener or a Claude Code session."""
 
-import os
-import socket
 from collections.abc import Callable
 
 import anyio
@@ -18,9 +16,6 @@ from agyd.mesh.foreign.registry import Record
 from agyd.mesh.mailboxes import Mailboxes
 from agyd.protocol.base import DAEMON
 from agyd.protocol.mesh import Message
-from agyd.system import kernel, sockets
-
-_TIMEOUT = 5
 
 
 class SocketDoor:
@@ -69,9 +64,4 @@ class SocketDoor:
         else:
             hop_chain = self._ledger.value("SELECT chain FROM hop_chains WHERE message = ?", message.reply_to)
             frame = claude.frame(message, sender, str(front.socket), hop_chain)
-        with socket.socket(socket.AF_UNIX) as connection:
-            await front.holder.connect(connection, to.socket)
-            if kernel.peer_of(connection)[1] != os.getuid():
-                raise PermissionError("another user listens there")
-            with anyio.fail_after(_TIMEOUT):
-                await sockets.send(connection, auth + lenient.line(frame))
+        await front.holder.write(to.socket, auth + lenient.line(frame))

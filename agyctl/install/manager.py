@@ -1,0 +1,42 @@
+"""The service manager that starts the daemon for this user: systemd, or launchd on macOS."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+from agyctl.install import launchd, systemd
+from agyctl.install.report import Line
+from agyd.system import PORTABLE
+
+Env = Mapping[str, str]
+
+
+class Manager(Protocol):
+    """Whatever asks or tells the manager raises AgydError if that fails."""
+
+    NAME: str
+    JOB: str
+
+    def folder(self, env: Env) -> Path: ...
+
+    def files(self, env: Env) -> dict[Path, bytes]: ...
+
+    def links(self, env: Env) -> list[Path]:
+        """What `enable` makes."""
+
+    def why_unusable(self, env: Env) -> str:
+        """Empty if it can be used. With another HOME it never can, so a trial leaves the real manager alone."""
+
+    def is_enabled(self, env: Env) -> bool: ...
+
+    def enable(self, env: Env) -> None: ...
+
+    def disable(self, env: Env) -> None: ...
+
+    def forget(self, env: Env) -> None:
+        """After its files have been removed."""
+
+    def caveats(self, env: Env) -> list[Line]: ...
+
+
+manager: Manager = launchd if PORTABLE else systemd
