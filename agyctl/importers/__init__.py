@@ -1,0 +1,1 @@
+"""`agyctl board import`: a reader for each other tool's task list, and one writer of plans."""

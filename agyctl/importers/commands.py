@@ -1,0 +1,32 @@
+"""The command line of `agyctl board import`, which runs in the user's own process."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from agyd.cli.plan import Json, json_line
+
+Format = Literal["spec-kit", "ralphex", "beads", "ralph", "task-master", "backlog"]
+_NOTES_SHOWN = 30
+
+
+def import_command(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The task list; for Backlog.md, its folder.")],
+    gate: Annotated[str | None, typer.Option(metavar="COMMAND", help="What every commit must pass.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Task Master's tag. Default: the current one.")] = None,
+    format: Annotated[Format | None, typer.Option("--from", help="The format, if it is not recognised.")] = None,
+    json: Json = False,
+) -> None:
+    """Print a plan made from Spec Kit, ralphex, Beads, Ralph, Task Master or Backlog.md."""
+    from agyctl.importers import formats, writing
+
+    plan, summary, notes = writing.write(formats.read(file, format, tag), str(file), gate)
+    if json:
+        print(json_line({"type": "imported", "plan": plan, "notes": notes}))
+        return
+    print(plan, end="", flush=True)
+    if len(notes) > _NOTES_SHOWN:
+        notes[_NOTES_SHOWN - 1 : -1] = [f"({len(notes) - _NOTES_SHOWN:,} more notes; --json has them all.)"]
+    print(summary, *notes, sep="\n", file=sys.stderr)

@@ -1,0 +1,69 @@
+"""Markdown as lines that know whether they are code, a comment or a heading."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt
+
+_BLOCKS = MarkdownIt("commonmark").disable(["inline", "lheading", "reference"])
+_HEADING = re.compile(r" {0,3}(#{1,6})\s+(.*)")
+_BOX = re.compile(r"\s*(?:[-*+]|\d+[.)])\s+\[([ xX~/-]?)](?!\()\s*(.*)")
+
+
+class Box(NamedTuple):
+    ticked: bool
+    text: str
+
+
+class Line(NamedTuple):
+    text: str
+    is_code: bool = False
+    is_comment: bool = False
+
+    def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return None if self.is_code or self.is_comment else pattern.match(self.text)
+
+    @property
+    def level(self) -> int:
+        """0 if it is no heading."""
+        return len(found[1]) if (found := self._match(_HEADING)) else 0
+
+    @property
+    def heading(self) -> str:
+        return " ".join(found[2].replace("**", "").split()) if (found := self._match(_HEADING)) else ""
+
+    @property
+    def box(self) -> Box | None:
+        return Box(found[1].lower() == "x", found[2]) if (found := self._match(_BOX)) else None
+
+
+def lines_of(text: str) -> list[Line]:
+    lines = [Line(each) for each in re.split(r"\r\n?|\n", text)]
+    for token in _BLOCKS.parse(text):
+        is_comment = token.type == "html_block" and token.content.lstrip().startswith("<!--")
+        if token.map and (is_comment or token.type == "fence"):
+            for at in range(*token.map):
+                lines[at] = Line(lines[at].text, not is_comment, is_comment)
+    return lines
+
+
+def text_of(lines: Iterable[Line]) -> str:
+    """Without comments, rules and the blank lines that they leave."""
+    kept = [""]
+    for line in lines:
+        blank = not line.text.strip()
+        if line.is_code or not (line.is_comment or line.text.strip() == "---" or (blank and not kept[-1])):
+            kept.append(line.text.rstrip())
+    return "\n".join(kept).strip("\n")
+
+
+def below_level_two(text: str) -> str:
+    """In a plan, a heading of the second level begins a task."""
+    lines = lines_of(text)
+    top = min((line.level for line in lines if line.level), default=3)
+    deeper = max(3 - top, 0)
+    return "\n".join(
+        "#" * min(line.level + deeper, 6) + line.text.lstrip().lstrip("#") if line.level else line.text
+        for line in lines
+    )
