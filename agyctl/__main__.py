@@ -13,12 +13,13 @@ from typer._click.exceptions import NoArgsIsHelpError
 
 from agyctl import daemon, entry, rehearse
 from agyctl.help import with_our_help
+from agyctl.importers.commands import import_command
 from agyctl.install import commands as install
 from agyctl.mcp import commands as mcp
 from agyctl.screens import commands as screens
 from agyctl.transcript import commands as transcript
 from agyd import __version__
-from agyd.cli import governor, parsing
+from agyd.cli import board, governor, parsing
 from agyd.cli.plan import Plan
 from agyd.protocol.errors import AgydError, BadUsage, ProtocolError
 
@@ -29,6 +30,7 @@ app = parsing.build_app(
 )
 app.add_typer(screens.app)
 app.add_typer(transcript.app, name="transcript")
+board.app.command("import")(import_command)
 governor.app.command("replay")(transcript.replay_command)
 app.add_typer(daemon.app, name="daemon")
 app.add_typer(mcp.app)

@@ -42,6 +42,7 @@ EXAMPLES = {
     "doctor": ["doctor", "doctor --live"],
     "uninstall": ["uninstall"],
     "board run": ["board run plan.md", "board run plan.md --detach"],
+    "board import": ["board import tasks.md --gate 'pytest -q' > plan.md", "board import backlog/ > plan.md"],
     "board check": ["board check plan.md"],
     "board status": ["board status", "board status plan --wait --timeout 2h"],
     "board list": ["board list"],

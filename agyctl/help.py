@@ -10,12 +10,13 @@ import typer
 from agyctl.examples import EXAMPLES
 
 SECTIONS = {
-    "Every day": "launch converse send wait-for-turn status top turns read-turn stop",
+    "Every day": "board launch converse send wait-for-turn status top turns read-turn stop",
     "Steering workers": "interrupt cancel resume roll-over budget handoff reclaim quota read-events prune",
     "Mail and threads": "list wait inbox thread join logs watch listen",
     "Setting up": "demo install doctor rehearse daemon uninstall",
 }
 _FIRST, _REST = next(iter(SECTIONS)), "More"
+_STANDS_FOR = {"board": "board run"}
 _WIDEST_MARGIN = 26
 
 
@@ -65,7 +66,7 @@ def _listed(names: list[str], commands: dict[str, Any], *, with_examples: bool) 
     for name in names:
         yield name, (commands[name].help or "").partition("\n\n")[0]
         if with_examples:
-            yield "", f"  agyctl {EXAMPLES[name][0]}"
+            yield "", f"  agyctl {EXAMPLES[_STANDS_FOR.get(name, name)][0]}"
 
 
 def _word(parameter: Any) -> str:

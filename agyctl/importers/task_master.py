@@ -75,7 +75,7 @@ def _current_tag(path: Path) -> str:
 
 def _task(item: _Item, finished: set[str]) -> Task:
     steps = [
-        titled(f"Step {part.id}: {one_line(part.title)}", _text(part) or part.title)
+        paragraphs(f"### Step {part.id}: {one_line(part.title)}", _text(part))
         for part in item.subtasks
         if not part.done
     ]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agyctl.importers.markdown import below_level_two
-from agyctl.importers.tasks import Task, TaskList, paragraphs, titled
+from agyctl.importers.tasks import Task, TaskList, paragraphs
 from agyd.board import parser
 from agyd.protocol.errors import BadInput
 from agyd.text import one_line, plural, printable
@@ -92,7 +92,7 @@ def _without_cycles(tasks: list[Task], notes: list[str]) -> list[Task]:
             cycle = set(error.args[1])
         first, *rest = members = [task for task in tasks if task.id in cycle]
         notes.append(f"{', '.join(task.id for task in members)} wait for each other, so they are one task, {first.id}.")
-        parts = [titled(f"With {task.id}: {one_line(task.title)}", task.body or task.title) for task in rest]
+        parts = [paragraphs(f"### With {task.id}: {one_line(task.title)}", task.body) for task in rest]
         first.body, first.after = paragraphs(first.body, *parts), [id for task in members for id in task.after]
         first.manual = next((task.manual for task in members if task.manual), "")
         tasks = [task for task in tasks if task is first or task.id not in cycle]

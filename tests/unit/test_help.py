@@ -43,12 +43,14 @@ def test_a_page_shows_examples_that_parse_and_no_python_types(path, capsys):
     assert not any(kind in page for kind in ("<bool>", "<str>", "<int", "<float>"))
     for example in EXAMPLES[path]:
         assert example.startswith(path) and f"agyctl {example}\n" in page
-        COMMANDS[path].make_context(path, parsing.prepare(shlex.split(example))[len(path.split()) :])
+        COMMANDS[path].make_context(
+            path, parsing.prepare(shlex.split(example.partition(" > ")[0]))[len(path.split()) :]
+        )
 
 
 def test_the_first_page_begins_with_the_everyday_commands_and_omits_none(capsys):
     listed = [line.split()[0] for line in help_of("", capsys).splitlines() if line[:2] == "  " and line[2].isalpha()]
-    assert listed[:3] == ["launch", "converse", "send"]
+    assert listed[:3] == ["board", "launch", "converse"]
     assert sorted(listed) == sorted({path.split()[0] for path in COMMANDS})
 
 
