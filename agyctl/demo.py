@@ -2,77 +2,104 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
 
 import typer
 
+from agyctl import demo_project
 from agyctl.client import Client
 from agyd.agents.agy import command
 from agyd.protocol.errors import AgydError
 from agyd.protocol.mesh import Logs
 from agyd.testing.scratch import Scratch, scratch
 
-_WRITE = "Write greet.py, which prints a greeting, and run it."
-_ASK = "Use `agyctl send` to ask the worker named reviewer to check greet.py and answer you. Then end your turn."
+_ASK = "Use `agyctl send` to ask the worker named reviewer to check slug.py and answer you. Then end your turn."
 _PATIENCE = 300
+_NOT_ALL_LANDED = 3
 
-# What the stand-in does in place of a model.
-_SCRIPT = """
-[[rule]]
-when = "Write greet.py"
-steps = ["write greet.py print('Hello, team')", "run python3 greet.py", "say I wrote greet.py, and it runs."]
 
-[[rule]]
-when = "ask the worker named reviewer"
-steps = ["run agyctl send reviewer 'Could you check greet.py?'", "say I have asked reviewer."]
+class _Stage:
+    """Runs commands in the project, as the person would."""
 
-[[rule]]
-when = "from author"
-steps = [
-    "read greet.py",
-    'tool run_command {"CommandLine": "sleep 0.5; python3 greet.py", "WaitMsBeforeAsync": 100}',
-    "run agyctl send author 'Looks right to me.'",
-    "say Reviewed.",
-]
-"""
+    def __init__(self, place: Scratch, env: dict[str, str]) -> None:
+        self.place = place
+        self._env = env
+
+    def run(self, *argv: str, quiet: bool = False, allow: int = 0) -> None:
+        if not quiet:
+            typer.secho(f"$ {shlex.join(argv)}", bold=True)
+        sys.stdout.flush()
+        output = subprocess.DEVNULL if quiet else None
+        code = subprocess.run(argv, env=self._env, cwd=self.place.project, stdout=output).returncode
+        if code not in (0, allow):
+            raise AgydError(f"the demo stops here, since `{shlex.join(argv[:3])}` exited with {code}.")
 
 
 def tour(*, real: bool) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it too clears up.
-    with scratch() as place:
-        launcher = _launcher(place, real=real)
-        _say("The daemon is real, and lives in a throwaway folder. Two workers share a project.")
-        _agyctl(place.env, place, "daemon", "start", quiet=True)
-        for name in ("author", "reviewer"):
-            _agyctl(launcher, place, "launch", name)
-        _say("Prompt one and wait. Its process stays warm for the next turn.")
-        _agyctl(place.env, place, "converse", "author", _WRITE, str(_PATIENCE))
-        _agyctl(place.env, place, "read-turn", "author")
-        _say("Workers are peers: a message wakes the other, with nobody polling.")
-        _agyctl(place.env, place, "converse", "author", _ASK, str(_PATIENCE))
-        _await_review(place)
-        _agyctl(place.env, place, "logs")
-        _say("The governor saw every tool call" + ("." if real else ", and spared the reviewer a model request."))
-        _agyctl(place.env, place, "governor", "report")
-        _agyctl(place.env, place, "status")
-        _say("A person can take a conversation over.")
-        _agyctl(place.env, place, "handoff", "author")
-        _agyctl(place.env, place, "stop", "reviewer")
+    if missing := [name for name in ("git", "python3") if not shutil.which(name)]:
+        raise AgydError(f"the demo needs {' and '.join(missing)} on PATH.")
+    with scratch(clear_up_on_signals=True) as place:
+        stage, ours = _Stage(place, _launcher(place, real=real)), _Stage(place, place.env)
+        _make_project(ours)
+        ours.run("agyctl", "daemon", "start", quiet=True)
+        _run_a_board(stage, real=real)
+        _talk(stage)
+        _say("The governor saw every tool call. It keeps short commands in the foreground, which spares requests.")
+        stage.run("agyctl", "governor", "report")
     _say("That was agy itself." if real else "That was a stand-in for agy. `agyctl demo --real` uses yours.")
 
 
 def _launcher(place: Scratch, *, real: bool) -> dict[str, str]:
     """The environment that the workers get."""
+    env = place.env | {"GIT_PAGER": "cat"}
     if real:
         signed_in = {name: os.environ[name] for name in ("HOME", "DBUS_SESSION_BUS_ADDRESS") if name in os.environ}
-        env = {**place.env, **signed_in, "AGY_BIN": command.find(os.environ, os.getcwd())}
-        _say("This uses your agy and a little of your quota. Its workers skip permission prompts.")
+        env |= {**signed_in, "AGY_BIN": command.find(os.environ, os.getcwd())}
+        _say("This uses your agy and a little of your quota, in a throwaway folder. Workers skip permission prompts.")
         return env
-    (script := place.root / "script.toml").write_text(_SCRIPT)
-    _say("agy is played by a scripted stand-in: there is no model, and no quota is used.")
-    return {**place.env, "AGYD_STAND_IN_SCRIPT": str(script)}
+    (script := place.root / "script.toml").write_text(demo_project.SCRIPT)
+    _say("agy is played by a scripted stand-in, so no quota is used. All else is real, in a throwaway folder.")
+    return env | {"AGYD_STAND_IN_SCRIPT": str(script)}
+
+
+def _make_project(stage: _Stage) -> None:
+    for name, text in demo_project.FILES.items():
+        (path := stage.place.project / name).parent.mkdir(exist_ok=True)
+        path.write_text(text)
+    identity = ("config user.name demo", "config user.email demo@example.com", "config commit.gpgsign false")
+    for line in ("init -b main", *identity, "add .", "commit -m 'Start a blog'"):
+        stage.run("git", *shlex.split(line), quiet=True)
+
+
+def _run_a_board(stage: _Stage, *, real: bool) -> None:
+    _say("A plan is a Markdown file. A task lands only when the gate and its own check pass.")
+    stage.run("cat", "plan.md")
+    _say("Hand it over." + " The author of slug will claim success too soon, and be sent back." * (not real))
+    stage.run("agyctl", "board", "run", "plan.md", allow=_NOT_ALL_LANDED)
+    with Client(stage.place.env, stage.place.project) as agyd:
+        asking = [task.id for task in agyd.read_board().tasks if task.cause == "question"]
+    if "licence" in asking:
+        _say("A question held up only its own task. Answer it, and the board goes on.")
+        stage.run("agyctl", "board", "answer", "licence", "MIT")
+        stage.run("agyctl", "board", "status", "--wait", allow=_NOT_ALL_LANDED)
+    _say("Your checkout was never touched. Each commit on the board's branch has passed the gate.")
+    stage.run("git", "merge", "--quiet", "agyd-board/plan")
+    stage.run("git", "log", "--oneline")
+
+
+def _talk(stage: _Stage) -> None:
+    _say("You can also drive workers yourself. They are peers: a message wakes the other, with nobody polling.")
+    for name in ("author", "reviewer"):
+        stage.run("agyctl", "launch", name)
+    stage.run("agyctl", "converse", "author", _ASK)
+    _await_review(stage.place)
+    stage.run("agyctl", "logs", "--session", "reviewer")
+    _say("Every turn is on record, and a person can take a conversation over.")
+    stage.run("agyctl", "turns")
+    stage.run("agyctl", "handoff", "author")
 
 
 def _await_review(place: Scratch) -> None:
@@ -85,17 +112,10 @@ def _await_review(place: Scratch) -> None:
         for page in agyd.stream(Logs(follow=True)):
             if any(message.sender == "reviewer" for message in page.messages):
                 break
+        if turn := agyd.status("reviewer").turn:
+            agyd.wait_for_turn("reviewer", turn=turn)
     signal.alarm(0)
 
 
 def _say(text: str) -> None:
     typer.secho(f"\n# {text}", fg="cyan")
-
-
-def _agyctl(env: dict[str, str], place: Scratch, *argv: str, quiet: bool = False) -> None:
-    if not quiet:
-        typer.secho(f"$ {shlex.join(['agyctl', *argv])}", bold=True)
-    sys.stdout.flush()
-    output = subprocess.DEVNULL if quiet else None
-    if code := subprocess.run(["agyctl", *argv], env=env, cwd=place.project, stdout=output).returncode:
-        raise AgydError(f"the demo stops here, since `agyctl {argv[0]}` exited with {code}.")

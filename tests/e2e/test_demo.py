@@ -1,8 +1,14 @@
-def test_the_demo_shows_two_workers_talking_and_leaves_nothing(world):
+import re
+
+
+def test_the_demo_lands_a_plan_shows_two_workers_talking_and_leaves_nothing(world):
     before = set(world.root.rglob("*"))
-    out = world.out("demo", env={"CLAUDECODE": "1", "AGYD_NAME": "someone"})
-    assert "stand-in" in out and "I wrote greet.py" in out and "1 model request spared" in out
+    out = world.out("demo", env={"CLAUDECODE": "1", "AGYD_NAME": "someone"}, timeout=110)
+    assert "stand-in" in out and "2 of 3 landed, 1 parked" in out and "MIT or Apache-2.0?" in out
+    assert re.search(r"^  slug +\w{10} +2 ", out, re.M) and "3 of 3 landed" in out
+    assert sorted(re.findall(r"^[0-9a-f]{7,} (\w+):", out, re.M)) == ["licence", "link", "slug"]
     assert "from author" in out and "> Looks right to me." in out and "agy --conversation" in out
+    assert "3 model requests spared and 0 caused" in out
     assert set(world.root.rglob("*")) == before and world.daemon_pid is None
 
 
