@@ -6,7 +6,7 @@ import anyio.to_thread
 
 from agyctl.install import checks, installer
 from agyctl.install.report import render
-from agyctl.mcp import mesh, transcripts, workers
+from agyctl.mcp import board, mesh, transcripts, workers
 from agyctl.mcp.tool import READS, REPLACES, Session, Tool, name_of
 
 
@@ -62,6 +62,13 @@ TOOLS: dict[str, type[Tool]] = {
         workers.ResumeWorker,
         workers.RollOverWorker,
         workers.StopWorker,
+        board.CheckPlan,
+        board.RunBoard,
+        board.ReadBoard,
+        board.AnswerTask,
+        board.RetryTask,
+        board.DropTask,
+        board.StopBoard,
         GetInstallationStatus,
         SyncInstallation,
         NextPage,

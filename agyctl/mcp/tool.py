@@ -13,6 +13,8 @@ from msgspec import Meta
 from agyctl.client import AsyncClient
 from agyctl.mcp.pages import Pages
 from agyd.agents.agy.mcp import LONGEST_WAIT, Conversations
+from agyd.cli.plan import Shown
+from agyd.protocol.errors import BadInput
 from agyd.protocol.mesh import Peer
 
 Seconds = Annotated[float, Meta(ge=0, description=f"Seconds to wait, at most {LONGEST_WAIT}.")]
@@ -31,6 +33,10 @@ _COMMANDS_AS_CALLS = {
     r"`agyctl resume (\w[\w.-]*)`": r'resume_worker(name="\1")',
     r"`agyctl roll-over ([\w.-]+)`": r'roll_over_worker(name="\1")',
     r"`agyctl read-turn ([\w.-]+)`": r'read_turn(name="\1")',
+    r"`agyctl board status`": "read_board()",
+    r"`agyctl board run [^`]+`": "run_board",
+    r"`agyctl board answer ([\w./-]+) TEXT`": r'answer_task(task="\1", text="...")',
+    r"`agyctl board (retry|drop) ([\w./-]+)`": r'\1_task(task="\2")',
     r"`agyctl stop (\w[\w.-]*)`": r'stop_worker(name="\1")',
 }
 
@@ -61,10 +67,9 @@ class Session(NamedTuple):
         return root is not None and root.lower() == (peer.conversation_id or "").lower()
 
     @contextlib.asynccontextmanager
-    async def agyd(self) -> AsyncIterator[AsyncClient]:
+    async def agyd(self, cwd: str | None = None) -> AsyncIterator[AsyncClient]:
         """A subagent speaks as its parent. agy starts the server in the plugin's folder, which is nobody's project."""
-        cwd = None
-        if self.conversations.root:
+        if cwd is None and self.conversations.root:
             async with AsyncClient() as anyone:
                 cwd = next((peer.cwd for peer in (await anyone.list_peers()).peers if self.is_me(peer)), None)
         env = {**os.environ, "CODEX_THREAD_ID": self.codex_thread} if self.codex_thread else None
@@ -102,6 +107,16 @@ def _flat(field: dict[str, Any]) -> dict[str, Any]:
 def bounded(seconds: float) -> float:
     """A timeout for the daemon that runs out before agy's patience does."""
     return min(max(seconds, _AT_ONCE), LONGEST_WAIT)
+
+
+def absolute(path: str, argument: str) -> str:
+    if not os.path.isabs(path):
+        raise BadInput(f"{argument} is relative, and this server does not run in your folder. Give an absolute path.")
+    return path
+
+
+def said(shown: Shown) -> str:
+    return f"{as_calls(shown.err)}\n{shown.out}".strip()
 
 
 def as_calls(advice: str) -> str:

@@ -1,15 +1,14 @@
 """The tools for workers."""
 
-import os
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 from msgspec.structs import asdict, replace
 
-from agyctl.mcp.tool import READS, REPLACES, STEERS, Count, Seconds, Session, Tool, as_calls, bounded
+from agyctl.mcp.tool import READS, REPLACES, STEERS, Count, Seconds, Session, Tool, absolute, as_calls, bounded, said
 from agyd.agents.agy.mcp import LONGEST_WAIT
 from agyd.cli import show_history, show_turns, show_workers, turn_report
-from agyd.cli.plan import Screen, Shown
+from agyd.cli.plan import Screen
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import AgydError, BadInput
 from agyd.protocol.workers import Turn
@@ -42,8 +41,7 @@ class LaunchWorker(Tool):
     ) = None
 
     async def run(self, session: Session) -> str:
-        if not os.path.isabs(self.cwd):
-            raise BadInput("cwd is relative, and this server does not run in your folder. Give an absolute path.")
+        absolute(self.cwd, "cwd")
         async with session.agyd() as agyd:
             worker = await agyd.call(wire.Launch(**asdict(self)))
         permissions = " It skips permission prompts." if worker.skips_permissions else ""
@@ -124,7 +122,7 @@ class ListTurns(Tool):
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
             history = await agyd.call(wire.ListTurns(**asdict(self)))
-        return _said(show_history.listing(history, Screen(), "`last`"))
+        return said(show_history.listing(history, Screen(), "`last`"))
 
 
 class InterruptTurn(Tool):
@@ -136,7 +134,7 @@ class InterruptTurn(Tool):
 
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
-            return _said(show_workers.interrupted(await agyd.call(wire.Interrupt(self.name, self.turn)), Screen()))
+            return said(show_workers.interrupted(await agyd.call(wire.Interrupt(self.name, self.turn)), Screen()))
 
 
 class CancelTurns(Tool):
@@ -151,7 +149,7 @@ class CancelTurns(Tool):
         if (self.turn is not None) == self.all:
             raise BadInput("give either turn or all=true. list_turns() shows what is queued.")
         async with session.agyd() as agyd:
-            return _said(show_workers.cancelled(await agyd.call(wire.Cancel(**asdict(self))), Screen()))
+            return said(show_workers.cancelled(await agyd.call(wire.Cancel(**asdict(self))), Screen()))
 
 
 class ResumeWorker(Tool):
@@ -162,7 +160,7 @@ class ResumeWorker(Tool):
 
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
-            return _said(show_workers.resumed(await agyd.call(wire.Resume(self.name)), Screen()))
+            return said(show_workers.resumed(await agyd.call(wire.Resume(self.name)), Screen()))
 
 
 class RollOverWorker(Tool):
@@ -186,11 +184,7 @@ class StopWorker(Tool):
 
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
-            return _said(show_workers.stopped(await agyd.call(wire.Stop(self.name, self.discard)), Screen()))
-
-
-def _said(shown: Shown) -> str:
-    return f"{as_calls(shown.err)}\n{shown.out}".strip()
+            return said(show_workers.stopped(await agyd.call(wire.Stop(self.name, self.discard)), Screen()))
 
 
 def _naming(turn: Turn) -> str:

@@ -22,6 +22,8 @@ _NAME_COLOURS = (BLUE, GREEN, YELLOW, "#d7a3ff", "#6fdcd6", "#ffab7a", "#ff9ecb"
 _STATES = {
     "working": ("●", GREEN),
     "busy": ("●", GREEN),
+    "running": ("●", GREEN),
+    "parked": ("◆", YELLOW),
     **dict.fromkeys(show_workers.STANDINGS.values(), ("◆", YELLOW)),
     "asking": ("?", YELLOW),
     "failed": ("✗", RED),
@@ -62,10 +64,14 @@ def _worker_row(worker: Worker, peer: Peer | None, now: float) -> Row:
         f"{worker.agent} worker",
         show_workers.condition(worker),
         duration(now - worker.turn_started_at) if worker.turn_started_at else "",
-        _count(worker.tokens) + (f"/{_count(worker.budget)}" if worker.budget else ""),
+        tokens(worker.tokens, worker.budget),
         str(peer.unread or "") if peer else "",
         " · ".join(filter(None, [queue, doing, *remarks, *show_workers.past(worker)])),
     )
+
+
+def tokens(used: int, budget: int | None = None) -> str:
+    return _count(used) + (f"/{_count(budget)}" if budget else "")
 
 
 def _count(number: int) -> str:
@@ -91,8 +97,8 @@ def _cell(text: str, style: str) -> Text:
     return Text(one_line(text), style, no_wrap=True, overflow="ellipsis")
 
 
-def headline(team: Overview, shown: list[Row]) -> Text:
-    states = [row.state for row in shown[: len(team.workers)]]
+def headline(team: Overview) -> Text:
+    states = [show_workers.condition(worker) for worker in team.workers]
     facts = [
         Text(plural(len(states), "worker")),
         *(Text(f"{states.count(each)} {each}", colour) for each, (_, colour) in _STATES.items() if each in states),
@@ -129,6 +135,11 @@ def turn(worker: Worker, shown: Turn) -> Table:
         lines.append(("?", f"{worker.question}\nPress p to answer.", YELLOW))
     elif worker.note and worker.standing != "failed":
         lines.append(("◆", worker.note, YELLOW))
+    return marked(lines)
+
+
+def marked(lines: Iterable[tuple[str, str, str]]) -> Table:
+    """Each is a mark for the margin, a text and a colour."""
     return _columns((Text(mark, colour), Text(printable(text), colour)) for mark, text, colour in lines)
 
 
@@ -152,7 +163,8 @@ def _message(message: Message) -> Text:
 
 
 def _decision(each: Decision) -> Text:
-    what = one_line(f"{each.decision} {each.tool}: {each.reason or 'observed ' + ', '.join(each.observed)}", 300)
+    times = f" ×{each.times}" * (each.times > 1)  # noqa: RUF001
+    what = one_line(f"{each.decision} {each.tool}{times}: {each.reason or 'observed ' + ', '.join(each.observed)}", 300)
     return Text.assemble(("governor", YELLOW), (" → ", GREY), name(each.session), " ", what)
 
 

@@ -32,7 +32,7 @@ class LiveApp(App[None]):
     def __init__(self, env: Mapping[str, str] | None = None, cwd: str | os.PathLike[str] | None = None) -> None:
         super().__init__()
         self.folder = os.path.realpath(cwd or os.curdir)
-        self._client = AsyncClient(env, cwd)
+        self._env, self._client = env, AsyncClient(env, cwd)
         self._stop_marker = Places.of(os.environ if env is None else env).stop_marker
 
     def on_unmount(self) -> None:
@@ -40,18 +40,23 @@ class LiveApp(App[None]):
 
     @property
     def agyd(self) -> AsyncClient:
+        self._check_not_stopped()
+        return self._client
+
+    def _check_not_stopped(self) -> None:
         """Under systemd merely connecting starts the daemon, so a stopped one is not even tried."""
         if self._stop_marker.exists():
             raise DaemonUnreachable("the daemon is stopped. This screen goes on after `agyctl daemon start`.")
-        return self._client
 
     def tell(self, text: str) -> None:
         self.notify(printable(text), markup=False)
 
-    async def ask(self, request: Request[R]) -> R | None:
-        """None if it was refused, which the person is told."""
+    async def ask(self, request: Request[R], cwd: str | None = None) -> R | None:
+        """None if it was refused, which the person is told. It is asked from `cwd`, if that is given."""
         try:
-            return await self.agyd.call(request)
+            self._check_not_stopped()
+            async with AsyncClient(self._env, cwd or self.folder) as agyd:
+                return await agyd.call(request)
         except AgydError as error:
             self.notify(printable(str(error)), severity="error", markup=False)
             return None

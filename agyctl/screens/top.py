@@ -9,12 +9,13 @@ from textual.binding import Binding
 from textual.containers import Container
 from textual.widgets import DataTable, Footer, Static
 
-from agyctl.screens import drawing
+from agyctl.screens import boards, drawing
 from agyctl.screens.drawing import GREY, Row
 from agyctl.screens.live import LiveApp
 from agyctl.screens.widgets import Confirm, Prompt, Tail
-from agyd.cli import show_mesh, show_turns, show_workers
+from agyd.cli import show_board, show_mesh, show_turns, show_workers
 from agyd.cli.plan import Screen
+from agyd.protocol.board import AnswerTask, DropTask, RetryTask, RunBoard, StopBoard
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.mesh import Send
 from agyd.protocol.workers import Interrupt, Resume, Stop, Worker
@@ -81,6 +82,8 @@ class Top(LiveApp):
     TITLE = "agyctl top"
 
     _team: Overview | None = None
+    _heard_at = 0.0
+    _entries: dict[str, boards.Entry] = {}
     _watched: str | None = None
 
     def compose(self) -> ComposeResult:
@@ -113,21 +116,27 @@ class Top(LiveApp):
 
     def _show(self, team: Overview) -> None:
         before, self._team = self._team, team
+        self._heard_at, self._entries = time.monotonic(), boards.entries(team.boards)
         self._show_roster()
         self._show_turn()
         if not before or (before.messages, before.decisions) != (team.messages, team.decisions):
             self.query_one("#activity", Static).update(drawing.activity(team))
         # The timer only moves the running times along.
-        (self._clock.resume if any(each.turn for each in team.workers) else self._clock.pause)()
+        moving = any(each.turn for each in team.workers) or any(each.moving for each in team.boards)
+        (self._clock.resume if moving else self._clock.pause)()
 
     def _show_roster(self) -> None:
         if self._team:
-            rows = drawing.rows(self._team, time.time())
-            self._roster.show(rows)
-            self.query_one("#headline", Static).update(drawing.headline(self._team, rows))
+            age = time.monotonic() - self._heard_at
+            rows = [boards.row(name, entry, age) for name, entry in self._entries.items()]
+            self._roster.show([*rows, *drawing.rows(self._team, time.time())])
+            self.query_one("#headline", Static).update(drawing.headline(self._team))
 
     def _worker(self) -> Worker | None:
         return next((each for each in self._team.workers if each.name == self._watched), None) if self._team else None
+
+    def _entry(self) -> boards.Entry | None:
+        return self._entries.get(self._roster.chosen or "")
 
     def _show_turn(self) -> None:
         if not (team := self._team):
@@ -137,6 +146,9 @@ class Top(LiveApp):
         if worker and team.turn and team.turn.worker == worker.name:
             title = show_turns.summary(team.turn)
             body.update(drawing.turn(worker, team.turn))
+        elif entry := self._entry():
+            title, facts = boards.title(entry), [entry.board.branch]
+            body.update(boards.body(entry))
         elif peer := next((each for each in team.peers if each.name == self._watched), None):
             body.update(Text(f"In {one_line(peer.cwd, 500)}", GREY))
         else:
@@ -145,12 +157,17 @@ class Top(LiveApp):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         """None greys the key out."""
-        if action in ("interrupt", "resume", "stop"):
+        if (entry := self._entry()) and action in ("prompt", "interrupt"):
+            return (action == "prompt" and entry.task is not None) or None
+        if action in ("interrupt", "resume", "stop") and not entry:
             return self._worker() is not None or None
         return action != "prompt" or self._roster.chosen is not None or None
 
     def action_prompt(self) -> None:
         name = self._roster.chosen or ""
+        if entry := self._entry():
+            self.push_screen(Prompt(f"Answer {name}", lambda text: self._steer(entry, AnswerTask(entry.address, text))))
+            return
 
         async def send(text: str) -> bool:
             if receipt := await self.ask(Send(name, text)):
@@ -169,15 +186,40 @@ class Top(LiveApp):
 
     @work
     async def action_resume(self) -> None:
-        if (name := self._roster.chosen) and (reply := await self.ask(Resume(name))):
+        if (entry := self._entry()) and entry.task:
+            await self._steer(entry, RetryTask(entry.address))
+        elif entry:
+            if board := await self.ask(RunBoard(entry.board.plan, detach=True), entry.board.repository):
+                self.tell(show_board.headline(board))
+        elif (name := self._roster.chosen) and (reply := await self.ask(Resume(name))):
             shown = show_workers.resumed(reply, Screen())
             self.tell(shown.err or shown.out)
 
     @work
     async def action_stop(self) -> None:
         name = self._roster.chosen or ""
+        if entry := self._entry():
+            await self._give_up(name, entry)
+            return
         consequence = "Its running and queued turns end. Its conversation and its work on disk are kept."
         if await self.push_screen_wait(Confirm(f"Stop {name}?", consequence)) and (reply := await self.ask(Stop(name))):
             shown = show_workers.stopped(reply, Screen())
             self.parting_notes.append(f"{shown.err}\n{shown.out}".strip())
             self.tell(f"Stopped {name}. {reply.note}")
+
+    async def _give_up(self, name: str, entry: boards.Entry) -> None:
+        if entry.task:
+            if await self.push_screen_wait(Confirm(f"Drop {name}?", "Its work is kept, and its dependents wait.")):
+                await self._steer(entry, DropTask(entry.address))
+            return
+        question = Confirm(f"Stop the board {entry.board.name}?", "Its turns and checks end. Its work is kept.")
+        if await self.push_screen_wait(question) and (
+            board := await self.ask(StopBoard(entry.board.name), entry.board.repository)
+        ):
+            self.tell(show_board.headline(board))
+
+    async def _steer(self, entry: boards.Entry, request: AnswerTask | RetryTask | DropTask) -> bool:
+        if task := await self.ask(request, entry.board.repository):
+            shown = show_board.steered(task, Screen())
+            self.tell(f"{shown.out}\n{shown.err}".strip())
+        return task is not None

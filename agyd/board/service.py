@@ -62,6 +62,15 @@ class Boards:
         """The one that was run last comes first."""
         return [reports.board(runner) for runner in self._latest_first()]
 
+    def of_note(self) -> list[wire.Board]:
+        """The one that was run last, and the others that are moving or need a person."""
+
+        def needs_watching(runner: Runner) -> bool:
+            sheet = runner.kit.sheet
+            return runner.is_moving or sheet.row.state == "held" or any(each.cause for each in sheet.tasks.values())
+
+        return [reports.board(each) for at, each in enumerate(self._latest_first()) if not at or needs_watching(each)]
+
     def _latest_first(self) -> list[Runner]:
         return sorted(self._runners.values(), key=lambda runner: -runner.kit.sheet.row.ran_at)
 

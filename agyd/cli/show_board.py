@@ -33,13 +33,13 @@ def _warnings(warnings: Sequence[str]) -> str:
 def started(board: Board, screen: Screen) -> Shown:
     if not board.moving:
         return outcome(board, screen)
-    return Shown(f"{_headline(board)}\nSee `agyctl board status {board.name}`.", _warnings(board.warnings))
+    return Shown(f"{headline(board)}\nSee `agyctl board status {board.name}`.", _warnings(board.warnings))
 
 
 def progress(news: Board | BoardTask, screen: Screen) -> Shown:
     if isinstance(news, Board):
         parting = f"The board goes on. See `agyctl board status {news.name}`, or end it with `agyctl board stop`."
-        opening = "\n".join(filter(None, [f"{_headline(news)} Ctrl-C leaves it running.", _warnings(news.warnings)]))
+        opening = "\n".join(filter(None, [f"{headline(news)} Ctrl-C leaves it running.", _warnings(news.warnings)]))
         return Shown(err=opening if screen.shows_progress else "", if_interrupted=parting)
     if not screen.shows_progress:
         return Shown()
@@ -56,14 +56,14 @@ def report(board: Board, screen: Screen) -> Shown:
     return Shown("\n\n".join(filter(None, _sections(board, screen))))
 
 
-def _tally(board: Board) -> str:
+def tally(board: Board) -> str:
     counts = Counter(task.state for task in board.tasks)
     landed = f"{counts.pop('landed', 0):,} of {len(board.tasks):,} landed"
     return ", ".join([landed, *(f"{count:,} {state}" for state, count in counts.items())])
 
 
-def _headline(board: Board) -> str:
-    return f"Board {board.name} {'has ended' if board.state == 'ended' else f'is {board.state}'}: {_tally(board)}."
+def headline(board: Board) -> str:
+    return f"Board {board.name} {'has ended' if board.state == 'ended' else f'is {board.state}'}: {tally(board)}."
 
 
 def _sections(board: Board, screen: Screen) -> Iterator[str]:
@@ -75,7 +75,7 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
         return f"{screen.style(title, bold=True)}\n{textwrap.indent(body + more, '  ')}" if tasks else ""
 
     of_budget = f" of {board.budget:,}" if board.budget else ""
-    yield f"{_headline(board)} {board.tokens:,}{of_budget} tokens, {duration(board.seconds)}."
+    yield f"{headline(board)} {board.tokens:,}{of_budget} tokens, {duration(board.seconds)}."
     yield printable(
         "\n".join(filter(None, [f"Why: {board.reason}" if board.next_step else board.reason, board.next_step]))
     )
@@ -119,7 +119,7 @@ def _note(task: BoardTask) -> str:
 def boards(reply: Boards, screen: Screen) -> Shown:
     if not reply.boards:
         return Shown(err="No board has been run. Start one with `agyctl board run PLAN`.")
-    rows = [(each.name, each.state, _tally(each), f"{each.tokens:,}", each.repository) for each in reply.boards]
+    rows = [(each.name, each.state, tally(each), f"{each.tokens:,}", each.repository) for each in reply.boards]
     return Shown(table(("BOARD", "STATE", "TASKS", "TOKENS", "REPOSITORY"), rows, screen))
 
 
@@ -140,4 +140,4 @@ def reverted(task: BoardTask, screen: Screen) -> Shown:
 
 
 def stopped(board: Board, screen: Screen) -> Shown:
-    return Shown(printable("\n".join(filter(None, [_headline(board), board.next_step]))))
+    return Shown(printable("\n".join(filter(None, [headline(board), board.next_step]))))

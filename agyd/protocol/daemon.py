@@ -3,6 +3,7 @@
 import msgspec
 
 from agyd.protocol.base import Reply, Request
+from agyd.protocol.board import Board
 from agyd.protocol.governor import Decision
 from agyd.protocol.mesh import Message, Peer
 from agyd.protocol.workers import Totals, Turn, Worker
@@ -30,6 +31,7 @@ class Overview(Reply, frozen=True):
     repositories: dict[str, str]  # By name, for the workers that have a worktree of one.
     unread_for_user: int
     totals: Totals = msgspec.field(default_factory=Totals)  # Of all turns, those of stopped workers too.
+    boards: list[Board] = []  # The one that was run last, and others that are moving or need a person.
 
 
 class WatchTeam(Request[Overview], frozen=True):

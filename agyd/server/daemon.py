@@ -105,7 +105,7 @@ class Daemon:
         prompts = Prompts(ledger, workers, mesh)
         crew = Crew(bells, workers, mesh, prompts)
         self._boards = boards = Boards(Office(ledger, bells, mesh.direct.tell), places, crew, tasks)
-        overviews = Overviews(ledger, bells, workers, mesh)
+        overviews = Overviews(ledger, bells, workers, mesh, boards)
         routes = routes_to(workers, mesh, prompts, reports, overviews) | routes_to_boards(boards)
         routes[daemon.DescribeDaemon] = self._describe
         self._services = Services(

@@ -6,11 +6,13 @@ import time
 import anyio
 from msgspec.structs import replace
 
+from agyd.board.service import Boards
 from agyd.core.bells import EVERYTHING, Bells
 from agyd.core.calls import Call
 from agyd.governor.report import recent_decisions
 from agyd.ledger import Ledger
 from agyd.mesh.service import Mesh
+from agyd.protocol.board import Board
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.workers import Totals, Turn, Worker
 from agyd.workers.records import WorkerRow
@@ -22,11 +24,12 @@ _CHARACTERS = 2000
 
 
 class Overviews:
-    def __init__(self, ledger: Ledger, bells: Bells, workers: Workers, mesh: Mesh) -> None:
+    def __init__(self, ledger: Ledger, bells: Bells, workers: Workers, mesh: Mesh, boards: Boards) -> None:
         self._ledger = ledger
         self._bells = bells
         self._workers = workers
         self._mesh = mesh
+        self._boards = boards
         self._summed: tuple[object, Totals] = (None, Totals())
 
     async def watch(self, request: WatchTeam, call: Call) -> None:
@@ -55,6 +58,7 @@ class Overviews:
             repositories={worker.name: worker.setup.worktree.repository for worker in workers if worker.setup.worktree},
             unread_for_user=everyone.unread_for_user,
             totals=self._totals(workers, described),
+            boards=[_without_reports(board) for board in self._boards.of_note()],
         )
 
     def _describe(self, worker: WorkerRow, chosen: str | None) -> Worker:
@@ -77,3 +81,7 @@ class Overviews:
         turn = records.turn(id)
         events = [replace(each, text=each.text[:_CHARACTERS]) for each in records.last_events_of_turn(id, _LATEST)]
         return replace(turn, prompt=turn.prompt[:_CHARACTERS], reply=turn.reply[:_CHARACTERS], events=events)
+
+
+def _without_reports(board: Board) -> Board:
+    return replace(board, tasks=[replace(task, report="") for task in board.tasks])

@@ -9,8 +9,10 @@ import pytest
 
 from agyctl.mcp.catalogue import TOOLS
 from agyctl.mcp.tool import schema_of
+from agyctl.methods import Methods
 from agyd.cli.show_workers import STANDINGS
 from agyd.core.settings import Settings, load_settings
+from agyd.protocol.errors import AgydError
 from agyd.protocol.workers import EventType, Reason, Standing
 
 TOP = Path(__file__).parents[2]
@@ -49,9 +51,18 @@ def test_every_state_reason_and_event_is_listed():
     ] == []
 
 
+def test_every_method_and_error_of_the_client_is_listed():
+    named = set(re.findall(r"`(\w+)", (TOP / "docs/python.md").read_text()))
+    errors = [word for kind in AgydError.__subclasses__() for word in (kind.__name__, kind.code)]
+    assert {name for name in (*vars(Methods), *errors) if not name.startswith("_")} - named == set()
+
+
 def test_the_python_examples_run(world):
+    world.make_repository()
+    (world.project / "plan.md").write_text("## a: Write\n\n!write a.txt a\n")
     done = world.run([sys.executable, "-W", "error", "-c", "\n".join(blocks("python.md", "python"))], cwd=world.root)
     assert (done.stderr, done.stdout.count("You said")) == ("", 3)
+    assert done.stdout.endswith("All landed on agyd-board/plan\n")
 
 
 @pytest.mark.parametrize("page", [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))], ids=lambda page: page.name)

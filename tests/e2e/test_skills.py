@@ -8,6 +8,7 @@ import pytest
 
 from agyctl.mcp.catalogue import TOOLS
 from agyd.agents.agy import plugin
+from agyd.board import parser
 from agyd.cli import parsing
 from tests.e2e.mcp_pipe import arguments_in
 
@@ -22,6 +23,11 @@ def test_every_command_and_call_in_a_skill_is_real(name):
         assert parsing.parse("".join(f"{word}\0" for word in shlex.split(command)).encode()), command
     for tool, arguments in calls:
         msgspec.convert(arguments_in(arguments), TOOLS[tool])
+
+
+def test_the_plan_in_the_workers_skill_can_be_run():
+    [plan] = re.findall(r"```markdown\n(.*?)```", plugin.skills()["skills/agyd-workers/SKILL.md"].decode(), re.S)
+    assert parser.parse(plan).warnings == []
 
 
 def test_the_rules_name_real_tools_and_skills():

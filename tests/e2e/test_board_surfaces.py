@@ -1,0 +1,77 @@
+"""A board is seen and steered from `top` and over MCP."""
+
+from agyctl.screens.top import Top
+from tests.e2e.mcp_pipe import Pipe
+from tests.e2e.screens import HOSTILE, SPELLED_OUT, opened
+
+PLAN = f"""+++
+gate = "true"
++++
+## first: {HOSTILE}
+
+!write first.txt one
+
+## port: Choose a port
+
+!run agyctl send user 'Which port?'
+
+## sign: Sign it
+manual: yes
+
+## last: Finish
+after: port
+
+!write last.txt three
+"""
+ANSWER = "!write port.txt 8080"
+
+
+def plan_in(world):
+    world.make_repository()
+    (path := world.root / "night.md").write_text(PLAN)
+    return str(path)
+
+
+def landed(world):
+    return world.git("ls-tree", "--name-only", "agyd-board/night").split()
+
+
+async def test_top_shows_a_board_from_any_folder_and_steers_its_parked_tasks(world):
+    agyd = world.client()
+    agyd.run_board(plan_in(world))
+    async with opened(Top(world.env, world.root)) as person:
+        await person.sees("night/ ", "board", "ended", "1 of 4 landed")
+        await person.sees(f"✓ first: {SPELLED_OUT}")
+        await person.sees("○ last", "it waits for port")
+        await person.sees("night/port", "task", "asking")
+        await person.press("down", "down")
+        await person.sees("sign: Sign it")
+        await person.press("s")
+        await person.sees("Drop night/sign?")
+        await person.press("y")
+        await person.sees("sign is dropped")
+        await person.no_longer_sees("night/sign")
+        await person.press("ctrl+home", "down")
+        await person.sees("? ", "Which port?")
+        await person.press("p")
+        await person.sees("Answer night/port")
+        person.types(f"{ANSWER}\r")
+        await person.sees("night/ ", "ended", "3 of 4 landed")
+    assert landed(world) == ["first.txt", "last.txt", "port.txt", "tracked.txt"]
+
+
+def test_an_agent_runs_a_plan_and_follows_what_it_is_told(world):
+    pipe, plan = Pipe(world), plan_in(world)
+    assert "absolute" in pipe.call("run_board", plan="night.md", cwd=str(world.project), fails=True)
+    assert "4 tasks" in pipe.call("check_plan", plan=plan)
+    started = pipe.call("run_board", plan=plan, cwd=str(world.project))
+    assert "is parked" in pipe.call("read_mail", timeout=60)
+    report = pipe.follow(started, "read_board")
+    assert "Which port?" in report and 'answer_task(task="night/port"' in report and "agyctl board" not in report
+    pipe.call("answer_task", task="night/port", text=ANSWER)
+    assert "sign is dropped" in pipe.call("drop_task", task="sign")
+    assert "3 of 4 landed" in pipe.call("read_board", timeout=60)
+    assert landed(world) == ["first.txt", "last.txt", "port.txt", "tracked.txt"]
+    assert not any("The user answers" in prompt for prompt in world.prompts())
+    assert "dropped" not in pipe.call("retry_task", task="sign")
+    assert "Board night" in pipe.call("stop_board")
