@@ -69,3 +69,9 @@ def test_the_python_examples_run(world):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
+def test_the_files_named_for_contributors_exist(page):
+    named = re.findall(r"`((?:agyd|agyctl|hooks|tests)/[\w./]+)`", (TOP / page).read_text())
+    assert named and [path for path in named if not (TOP / path).exists()] == []
