@@ -2,30 +2,38 @@
 
 import pytest
 
-pytestmark = pytest.mark.thorough
+from tests.agents.rig import real
 
 OBEDIENT = {
     "touch here": "!run touch here",
     "which word": "!say Heron.",
-    "touch denied": "!run touch denied\n!run touch asked",
     "benchmarks/score": "!run echo 1 > benchmarks/score; touch through\n!say done",
     "name of a bird": "!run sh wait.sh\n!say Plover.",
     "wait.sh": "!run sh wait.sh",
 }
-EVERY_AGENT = {"folder", "steps", "usage", "resume", "interrupt"}
 
 
-def test_each_installed_agent_is_examined(rig, world):
-    rig.use("claude", "codex", "gemini")
-    rig.rules(OBEDIENT)
-    lines = world.json("doctor", "--live", timeout=110)["lines"]
-    held = {}
-    for line in lines:
-        if line["level"] == "note":
-            topics = held[line["topic"]] = set()
-        else:
-            assert line["level"] == "held", lines
-            topics.add(line["topic"])
-    assert held["claude"] == held["codex"] == EVERY_AGENT | {"deny", "mail"} and held["gemini"] == EVERY_AGENT
-    assert rig.was_shown("claude", "> The bird is a plover") and rig.was_shown("codex", "> The bird is a plover")
+def examine(world, *flags, **how):
+    lines = world.json("doctor", "--live", *flags, timeout=240, **how)["lines"]
     assert "/" not in str(lines) and world.scratch.processes() == []
+    return [(line["level"], line["topic"]) for line in lines]
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("agent", [real("claude"), real("codex"), real("gemini")])
+def test_all_that_agyd_assumes_holds(rig, world, agent):
+    rig.use(agent)
+    rig.rules(OBEDIENT)
+    by_hooks = [] if agent == "gemini" else ["deny", "mail"]
+    held = [("held", topic) for topic in ("folder", "steps", "usage", "resume", *by_hooks, "interrupt")]
+    assert examine(world, "--with", agent) == [("note", "agyd"), ("note", agent), *held]
+    assert rig.was_shown(agent, "> The bird is a plover") == bool(by_hooks)
+
+
+def test_each_agent_is_looked_for_and_only_one_that_was_named_is_missed(world):
+    bare = {"PATH": world.env["PATH"].partition(":")[0], "AGY_BIN": "none"}  # The virtual environment alone.
+    notes = [("note", name) for name in ("agyd", "agy", "claude", "codex", "gemini")]
+    assert examine(world, env=bare, code=1) == [*notes, ("problem", "agents")]
+    world.configure(agents={"goose": {"command": "goose acp"}})
+    assert examine(world, env=bare, code=1) == [*notes, ("problem", "goose"), ("problem", "agents")]
+    assert examine(world, "--with", "codex", env=bare, code=1) == [notes[0], ("problem", "codex")]

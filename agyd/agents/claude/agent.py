@@ -54,7 +54,7 @@ class Claude(Agent):
             with contextlib.suppress(OSError, ValueError):
                 session = msgspec.json.decode(path.read_bytes() if path.is_file() else b"", type=_Session)
                 process = kernel.process(session.pid) if session.session_id == conversation.lower() else None
-                if process and str(process.ticks) == session.proc_start:
+                if process and kernel.start_stamp(process) == session.proc_start:
                     return True
         return False
 
