@@ -7,6 +7,7 @@ import abc
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from agyd.agents.tool_hooks import Act
 from agyd.protocol.workers import Reason
 
 Extra = dict[str, Any] | None  # Whatever the agent said that has no field here.
@@ -78,6 +79,16 @@ class ToolEnded(NamedTuple):
     text: str = ""
     failed: bool = False
     extra: Extra = None
+    edited: Sequence[str] = ()  # From an agent that has no hook to show it.
+
+
+class Asks(NamedTuple):
+    """A tool that has begun waits for an answer. The user allows it, unless it would change a protected file."""
+
+    step: int
+    acts: Sequence[Act]
+    allow: Write
+    refuse: Write  # It has the same key, so a replay cannot give both.
 
 
 class Step(NamedTuple):
@@ -121,6 +132,7 @@ Fact = (
     | Text
     | ToolBegan
     | ToolEnded
+    | Asks
     | Step
     | Usage
     | Waiting

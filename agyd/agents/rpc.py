@@ -4,6 +4,7 @@ import abc
 import json
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 from agyd.agents.dialogue import Dialogue, Fact, Scene, Unknown, Write
 
 Json = dict[str, Any]
+Replier = Callable[[Json], Write]
 T = TypeVar("T")
 
 _METHOD_NOT_FOUND, _INVALID_PARAMS, _INTERNAL_ERROR = -32601, -32602, -32603
@@ -109,8 +111,8 @@ class RpcDialogue(Dialogue):
         self._asked[id] += 1
         key = f"{self.scene.key}:answer:{json.dumps(id)}:{self._asked[id]}"
         try:
-            if (result := self.asked(method, params)) is not None:
-                return [Write(key, _encode(id=id, result=result))]
+            if meant := self.asked(method, params, lambda result: Write(key, _encode(id=id, result=result))):
+                return meant
             error = {"code": _METHOD_NOT_FOUND, "message": f"agyd does not offer {method}"}
         except msgspec.ValidationError as flaw:
             error = {"code": _INVALID_PARAMS, "message": str(flaw)}
@@ -127,8 +129,8 @@ class RpcDialogue(Dialogue):
     def notified(self, method: str, params: Any) -> list[Fact]: ...
 
     @abc.abstractmethod
-    def asked(self, method: str, params: Any) -> Json | None:
-        """The result for a request of the agent's, or None if there is no such method."""
+    def asked(self, method: str, params: Any, reply: Replier) -> list[Fact]:
+        """A request of the agent's. Nothing, if there is no such method."""
 
 
 def _unknown(line: bytes) -> Unknown:

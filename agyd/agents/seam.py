@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
-from agyd.agents.dialogue import Dialogue, Options, Scene
+from agyd.agents.dialogue import Dialogue, Options, Scene, Usage
 from agyd.agents.tool_hooks import Act, Payload
 from agyd.protocol.errors import BadInput
 from agyd.system import programs
@@ -37,14 +37,6 @@ class Command(NamedTuple):
     argv: list[str]
     cwd: str
     env: Env = {}  # Added to the worker's.
-
-
-class Reading(NamedTuple):
-    """What a transcript has gained."""
-
-    tokens: int
-    context: int
-    position: int
 
 
 class Agent(abc.ABC):
@@ -93,12 +85,13 @@ class Agent(abc.ABC):
         """A shell command with which the next conversation can search this one, with WORD for what it seeks."""
         return None
 
-    def transcript_size(self, conversation: str, env: Env) -> int:
-        return 0
+    def transcript(self, conversation: str, env: Env) -> Path | None:
+        """Where tokens are counted from, if the agent's output can lag behind its model calls."""
+        return None
 
-    def read_transcript(self, conversation: str, env: Env, position: int) -> Reading:
-        """For an agent whose output can lag behind its model calls."""
-        return Reading(0, 0, position)
+    def usage_in(self, line: bytes) -> Usage:
+        """Of a line of the transcript. Raises ValueError."""
+        return Usage(0)
 
 
 def find_program(agent: str, configured: Sequence[str], env: Env, cwd: str) -> list[str]:

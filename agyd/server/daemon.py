@@ -108,11 +108,10 @@ class Daemon:
         overviews = Overviews(ledger, bells, workers, mesh, boards)
         routes = routes_to(workers, mesh, prompts, reports, overviews) | routes_to_boards(boards)
         routes[daemon.DescribeDaemon] = self._describe
-        self._services = Services(
-            routes, Hooks(workers, mesh, governor, settings.mesh, tasks), mesh.directory.name_of, ledger.check_not_lost
-        )
+        hooks = Hooks(workers, mesh, governor, settings.mesh, tasks)
+        self._services = Services(routes, hooks, mesh.directory.name_of, ledger.check_not_lost)
         self._bridge = Bridge(ledger, bells, mesh, tasks) if settings.mesh.bridge else None
-        workers.start(MeshObserver(mesh))
+        workers.start(MeshObserver(mesh), hooks.governing)
         if self._bridge:
             route_through(self._bridge, routes, workers)
             self._bridge.start()

@@ -2,14 +2,16 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from agyd.agents.agy import tools
 from agyd.agents.agy.hooks import Payload
+from agyd.agents.tool_hooks import Act, Runs, Writes
 from agyd.core.calls import Caller
+from agyd.governor.files import real_path
 from agyd.governor.service import Governor, Release
 from agyd.governor.verdict import Session, Verdict, session_in
 from agyd.mesh.directory import Identity
@@ -64,14 +66,21 @@ class Governing:
         if output := verdict.answer():
             await shim.answer(output)
 
-    async def before_write(self, worker: WorkerRow, path: str, tool: str = "write") -> str | None:
-        """For an agent other than agy: why it may not write this file, or None if it may."""
-        return await self._before_change(worker, tools.payload_for_write(path, worker.setup.cwd), tool)
+    async def before_acts(self, worker: WorkerRow, acts: Sequence[Act], cwd: str, tool: str) -> str | None:
+        """For an agent other than agy: why it may not make this call, or None if it may."""
+        folder = os.path.join(worker.setup.cwd, cwd)
+        for act in acts:
+            match act:
+                case Writes(path):
+                    payload = tools.payload_for_write(os.path.join(folder, path), worker.setup.cwd)
+                case Runs(command):
+                    payload = tools.payload_for_command(command, folder)
+            if refusal := await self._before_change(worker, payload, tool):
+                return refusal
+        return None
 
-    async def before_command(self, worker: WorkerRow, command: str, cwd: str = "", tool: str = "command") -> str | None:
-        """For an agent other than agy: why it may not run this shell command, or None if it may."""
-        payload = tools.payload_for_command(command, os.path.join(worker.setup.cwd, cwd))
-        return await self._before_change(worker, payload, tool)
+    def after_write(self, worker: WorkerRow, path: str) -> None:
+        self._note_edit(real_path(os.path.join(worker.setup.cwd, path)), worker.name)
 
     async def _before_change(self, worker: WorkerRow, payload: Payload, tool: str) -> str | None:
         conversation, setup = worker.conversation or worker.name, worker.setup

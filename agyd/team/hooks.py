@@ -1,7 +1,6 @@
 """The agents' hooks: who fired one, and what the mesh and the governor make of it."""
 
 import functools
-import os
 import time
 from collections.abc import Callable
 
@@ -33,7 +32,7 @@ class Hooks:
         self._workers = workers
         self._mesh = mesh
         self._governor = governor
-        self._governing = Governing(workers, mesh, governor, settings.collision_window)
+        self.governing = Governing(workers, mesh, governor, settings.collision_window)
         self._reminders = Reminders(mesh, settings.missed_wake_after, tasks)
 
     async def handle(self, event: str, raw: bytes, caller: Caller, shim: Shim) -> None:
@@ -59,15 +58,9 @@ class Hooks:
     # Other agents have hooks only as workers.
 
     async def _before_tool(self, call: tool_hooks.Payload, worker: WorkerRow, caller: Caller, shim: Shim) -> None:
-        for act in agent_named(worker.agent).acts_of(call):
-            match act:
-                case tool_hooks.Writes(path):
-                    refusal = await self._governing.before_write(worker, os.path.join(call.cwd, path), call.tool_name)
-                case tool_hooks.Runs(command):
-                    refusal = await self._governing.before_command(worker, command, call.cwd, call.tool_name)
-            if refusal:
-                return await shim.answer(tool_hooks.deny(call, refusal))
-        return None
+        acts = agent_named(worker.agent).acts_of(call)
+        if refusal := await self.governing.before_acts(worker, acts, call.cwd, call.tool_name):
+            await shim.answer(tool_hooks.deny(call, refusal))
 
     async def _after_tools(self, call: tool_hooks.Payload, worker: WorkerRow, caller: Caller, shim: Shim) -> None:
         if call.agent_id or not self._workers.attempt_of(worker):
@@ -94,7 +87,7 @@ class Hooks:
             return
         match event:
             case "PreToolUse" if payload.tool_call:
-                await self._governing.before_tool(payload, speaker, caller, shim)
+                await self.governing.before_tool(payload, speaker, caller, shim)
             case "PostToolUse":
                 await self._governor.after_tool(payload)
                 if interactive and not interactive.busy and payload.step_idx is not None:

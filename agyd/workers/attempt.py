@@ -4,11 +4,13 @@ import math
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import anyio.lowlevel
 
-from agyd.agents.dialogue import Scene
+from agyd.agents import meter
+from agyd.agents.dialogue import Asks, Scene
 from agyd.agents.known import agent_named
 from agyd.core.bells import Bell
 from agyd.protocol.workers import Event, Reason
@@ -58,6 +60,7 @@ class Attempt:
         self._ended_at = math.inf
         self._offered = False
         self._interrupted = False
+        self._transcript: Path | None = None
         self._detail = ""
         self.is_asked_before_calls = False  # Whether a hook comes before each model call, and can add to it.
         self._shown_early: dict[int, str] = {}  # By step, the tools that a hook told of before the stream did.
@@ -82,11 +85,16 @@ class Attempt:
         if self._process.run is None:
             return False
         progress, store, before = self.progress, self._shop.store, self._position
+        tools_begun = progress.tools_begun
         self._position = self._process.absorb(progress, before, self._is_new)
         if progress.conversation and not self._worker.conversation:
             store.set_conversation(self._worker.id, progress.conversation)
             self._worker = store.worker(self._worker.id)
         self._note_model(progress.model)
+        if progress.tools_begun > tools_begun:
+            self._read_transcript()
+        while progress.edited:
+            self._shop.guard.after_write(self._worker, progress.edited.pop())
         return self._position != before
 
     def _is_new(self, event: Event) -> bool:
@@ -98,9 +106,13 @@ class Attempt:
             self._worker = self._shop.store.worker(self._worker.id)
 
     def _read_transcript(self) -> None:
-        if self._mark is not None and self._worker.conversation:
-            env = self._shop.env_of(self._worker.folder)
-            tokens, context, self._mark = self._agent.read_transcript(self._worker.conversation, env, self._mark)
+        if self._mark is None or not (conversation := self._worker.conversation):
+            return
+        self._transcript = self._transcript or self._agent.transcript(
+            conversation, self._shop.env_of(self._worker.folder)
+        )
+        if self._transcript:
+            tokens, context, self._mark = meter.read(self._transcript, self._mark, self._agent.usage_in)
             self.progress.transcript_tokens += believable(tokens)
             self.progress.note_context(context)
 
@@ -130,6 +142,7 @@ class Attempt:
     def should_wrap_up(self, hook_pid: int) -> bool:
         if self._worker.setup.roll_over is None or (run := self._process.run) is None:
             return False
+        self._read_transcript()
         is_due = legs.should_wrap_up(self._shop.store.turn_row(self._turn.id), self._worker, self.progress)
         return is_due and not run.runs_commands(besides=hook_pid)
 
@@ -152,10 +165,18 @@ class Attempt:
                 self._steer(run, now)
             if news:
                 await anyio.lowlevel.checkpoint()
+            elif self.progress.asks:
+                await self._answer(run, self.progress.asks.pop(0))
             else:
                 await self._bell.wait(min(at for at in (*self._deadlines(), math.inf) if at > now) - now)
         self._read_transcript()
         return self._verdict(run)
+
+    async def _answer(self, run: Run, asks: Asks) -> None:
+        """After a restart, a tool that has ended shows that it had its answer."""
+        if tool := self.progress.open_tools.get(asks.step):
+            refusal = await self._shop.guard.before_acts(self._worker, asks.acts, "", tool)
+            run.write([asks.refuse if refusal else asks.allow])
 
     def _verdict(self, run: Run) -> Outcome:
         cancel = self._shop.store.cancel_of(self._turn.id)

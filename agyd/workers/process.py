@@ -133,6 +133,8 @@ class AgentProcess:
             happened = progress.take(record)
             if record.end > self.recorded:
                 events += filter(is_new, happened)
+            else:
+                progress.edited.clear()
             self._note(record)
         self.run.write(progress.writes)
         progress.writes.clear()

@@ -52,6 +52,8 @@ class Progress:
     open_tools: dict[int, str] = dataclasses.field(default_factory=dict)
     stderr: deque[str] = dataclasses.field(default_factory=lambda: deque(maxlen=20))
     writes: list[facts.Write] = dataclasses.field(default_factory=list)  # Yet to be offered to the keeper.
+    asks: list[facts.Asks] = dataclasses.field(default_factory=list)  # Yet to be answered.
+    edited: list[str] = dataclasses.field(default_factory=list)  # Yet to be told of.
 
     def __post_init__(self) -> None:
         self.key, self.cold = self.dialogue.scene.key, self.dialogue.scene.cold
@@ -132,6 +134,8 @@ class Progress:
         match fact:
             case facts.Write():
                 self.writes.append(fact)
+            case facts.Asks():
+                self.asks.append(fact)
             case facts.Ready() if self.cold and not self.initialised:
                 self.initialised, self.model = True, fact.model
                 self._compare(fact.conversation)
@@ -186,6 +190,7 @@ class Progress:
                 return [self._event(at, "pre_tool_use", tool=step.tool, tool_input=step.arguments, **common)]
             case facts.ToolEnded() if step.step in self.open_tools:
                 tool = self.open_tools.pop(step.step)
+                self.edited += step.edited
                 return [self._event(at, "post_tool_use", step.text, tool=tool, failed=step.failed, **common)]
             case facts.Step():
                 return [self._event(at, "retry" if step.retry else "step", step.kind, **common)]

@@ -20,7 +20,7 @@ from agyd.workers.launch import Launcher
 from agyd.workers.playing import why_not_roll_over
 from agyd.workers.records import Origin, Records, WorkerRow
 from agyd.workers.run import remove_old_journals
-from agyd.workers.shop import Hold, Observer, Shop
+from agyd.workers.shop import Guard, Hold, Observer, Shop
 from agyd.workers.steering import Steering, is_owner
 from agyd.workers.watching import Watching
 
@@ -39,9 +39,9 @@ class Workers:
         self.watching = Watching(shop, self._drivers)
         self.steering = Steering(shop, self._drivers, self.watching, self._launcher)
 
-    def start(self, observer: Observer) -> None:
+    def start(self, observer: Observer, guard: Guard) -> None:
         """Take over what an earlier daemon left."""
-        self._shop.observer = observer
+        self._shop.observer, self._shop.guard = observer, guard
         workers = self._store.workers()
         for worker in workers:
             if self._store.running_turn(worker.id):

@@ -4,9 +4,11 @@ import dataclasses
 import os
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from agyd.agents.known import agent_named
+from agyd.agents.tool_hooks import Act
 from agyd.core.bells import Bells
 from agyd.core.environments import Environments
 from agyd.core.places import Places
@@ -40,6 +42,15 @@ class Observer(Protocol):
         """What it has asked the user and has no answer to, if anything."""
 
 
+class Guard(Protocol):
+    """For an agent that shows its tools in its output, and has no hook."""
+
+    async def before_acts(self, worker: WorkerRow, acts: Sequence[Act], cwd: str, tool: str) -> str | None:
+        """Why the tool may not run, or None if it may."""
+
+    def after_write(self, worker: WorkerRow, path: str) -> None: ...
+
+
 class Hold(NamedTuple):
     standing: Standing
     why: str
@@ -53,7 +64,8 @@ class Shop:
     places: Places
     settings: WorkerSettings
     agents: dict[str, AgentSettings] = dataclasses.field(default_factory=dict)
-    observer: Observer = dataclasses.field(init=False)  # Set by `Workers.start`.
+    observer: Observer = dataclasses.field(init=False)  # Set by `Workers.start`, like the guard.
+    guard: Guard = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         self.store = Store(self.ledger, self.bells)

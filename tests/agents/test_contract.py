@@ -11,8 +11,8 @@ from agyd.system import kernel
 from tests.agents.rig import real
 from tests.harness import finish, kill, until
 
-WITH_HOOKS = ["agy", real("claude")]
-ALL = [*WITH_HOOKS]
+WITH_HOOKS = ["agy", real("claude"), real("codex")]
+ALL = [*WITH_HOOKS, real("gemini")]
 only_with_hooks = pytest.mark.parametrize("agent", WITH_HOOKS, indirect=True)
 
 
@@ -210,7 +210,8 @@ def test_mail_arrives_once_in_mid_turn_or_else_after_it(rig, world, agent):
 
 def test_permissions_can_be_left_to_the_agent(rig, world, agent):
     rig.launch(agent, "w", "--ask-permissions")
-    assert fails(world, "!run touch made\n!say I could not.")["reason"] == "blocked"
+    step = f"!write {world.project}/made x" if agent == "codex" else "!run touch made"  # Codex tries it in a sandbox.
+    assert fails(world, f"{step}\n!say I could not.")["reason"] == "blocked"
     assert os.listdir(world.project) == []
 
 

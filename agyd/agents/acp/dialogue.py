@@ -7,7 +7,7 @@ from agyd.agents import dialogue as facts
 from agyd.agents.acp import failures, messages
 from agyd.agents.acp.updates import Updates
 from agyd.agents.dialogue import Fact, Failure, Scene, Write
-from agyd.agents.rpc import Error, Json, RpcDialogue, read
+from agyd.agents.rpc import Error, Replier, RpcDialogue, read
 from agyd.protocol.base import is_safe_name
 
 # An agent runs a prompt that begins with one of these as a command of its own.
@@ -87,20 +87,19 @@ class AcpDialogue(RpcDialogue):
         said = read(params, messages.Notification)
         return self.follow(said.update) if said.session_id == self._session else []
 
-    def asked(self, method: str, params: Any) -> Json | None:
-        if method != "session/request_permission":
-            return None
-        request = read(params, messages.PermissionRequest)
-        # Never "always", which the agent may save in the user's settings.
-        choices = {choice.kind: choice.option_id for choice in reversed(request.options)}
-        if (chosen := choices.get("allow_once") if self.may_allow() else None) is None:
-            self._denied.append(request.tool_call.title[:200] or "a tool")
-            chosen = choices.get("reject_once")
-        return {"outcome": {"outcome": "cancelled"} if chosen is None else {"outcome": "selected", "optionId": chosen}}
-
-    def may_allow(self) -> bool:
+    def asked(self, method: str, params: Any, reply: Replier) -> list[Fact]:
         """The protocol has no option for skipping permissions, other than to allow each request."""
-        return self.scene.options.skips_permissions
+        if method != "session/request_permission":
+            return []
+        request = read(params, messages.PermissionRequest)
+        refuse = reply(request.choose("reject_once"))  # Never "always", which may be saved in the user's settings.
+        if not self.prompted:
+            return [refuse]
+        tool, began = self.updates.describe(request.tool_call)
+        if self.scene.options.skips_permissions and request.offers("allow_once"):
+            return [*began, facts.Asks(tool.step, tool.acts, reply(request.choose("allow_once")), refuse)]
+        self._denied.append(tool.title[:200] or tool.kind)
+        return [*began, refuse]
 
     def follow(self, update: messages.Update) -> list[Fact]:
         return self.updates.take(update)

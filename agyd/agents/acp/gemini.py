@@ -4,11 +4,14 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from agyd.agents import dialogue as facts
 from agyd.agents.acp import messages
 from agyd.agents.acp.agent import Acp
 from agyd.agents.acp.dialogue import AcpDialogue
-from agyd.agents.dialogue import Dialogue, Fact, Options, Scene
+from agyd.agents.dialogue import Dialogue, Fact, Options, Scene, Usage
+from agyd.agents.rpc import Shape
 from agyd.agents.seam import Command, Env, Start, search_command
 from agyd.core.places import home_of
 from agyd.protocol.errors import BadInput
@@ -18,6 +21,16 @@ _SKIPPING_PERMISSIONS = ("--approval-mode=yolo", "--skip-trust")
 _ABOUT_PERMISSIONS = {"--approval-mode", "-y", "--yolo"}
 _OURS = {"-p", "--prompt", "-i", "--prompt-interactive", "-r", "--resume", "--session-id", "--session-file"}
 _OURS |= {"-w", "--worktree"}
+
+
+class _Tokens(Shape):
+    total: int
+    cached: int = 0
+
+
+class _Message(Shape):
+    tokens: _Tokens
+    tool_calls: list[object] | None = None
 
 
 class Gemini(Acp):
@@ -38,7 +51,20 @@ class Gemini(Acp):
         return shlex.join([*program, "--resume", conversation])
 
     def how_to_search(self, conversation: str, env: Env) -> str:
-        return search_command(_data(env) / "tmp", f"session-*-{conversation[:8]}.jsonl")
+        return search_command(_data(env) / "tmp", _file_of(conversation))
+
+    def transcript(self, conversation: str, env: Env) -> Path | None:
+        """Over the protocol it counts a turn's tokens only at the end, and not at all if the turn is cut short."""
+        return min(_data(env).glob(f"tmp/*/chats/{_file_of(conversation)}"), default=None)
+
+    def usage_in(self, line: bytes) -> Usage:
+        message = msgspec.json.decode(line, type=_Message)
+        is_repeated = message.tool_calls is not None  # It is written again as each of its tools ends.
+        return Usage(0 if is_repeated else message.tokens.total - message.tokens.cached, message.tokens.total)
+
+
+def _file_of(conversation: str) -> str:
+    return f"session-*-{conversation[:8]}.jsonl"
 
 
 def _data(env: Env) -> Path:
@@ -58,16 +84,14 @@ def _check(arguments: Sequence[str], options: Options) -> None:
 
 
 class GeminiDialogue(AcpDialogue):
-    def may_allow(self) -> bool:
-        """In yolo mode it asks only where the user's own policy says that it must."""
-        return False
-
     def follow(self, update: messages.Update) -> list[Fact]:
         text = messages.text_in(update.content)
         if update.session_update == "agent_thought_chunk" and (text.startswith("[Retry ") or update.meta.get("retry")):
             return [*self.updates.end_remark(), facts.Step(None, text[:2000], retry=True)]
         if update.session_update == "agent_message_chunk" and text.startswith("[MODE_UPDATE] "):
             return [facts.Step(None, text)]
+        if update.session_update == "usage_update":
+            return [Usage(0, update.used)]  # The transcript has the count.
         return super().follow(update)
 
     def tokens_in(self, usage: messages.Usage) -> int:

@@ -70,6 +70,13 @@ class PermissionRequest(Shape):
     options: list[Choice]
     tool_call: Update = msgspec.field(default_factory=Update)
 
+    def offers(self, kind: str) -> bool:
+        return any(each.kind == kind for each in self.options)
+
+    def choose(self, kind: str) -> Json:
+        chosen = ({"outcome": "selected", "optionId": each.option_id} for each in self.options if each.kind == kind)
+        return {"outcome": next(chosen, {"outcome": "cancelled"})}
+
 
 class Usage(Shape):
     total_tokens: int = 0

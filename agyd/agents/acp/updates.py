@@ -1,10 +1,34 @@
 """A session's updates, as remarks, tools and steps."""
 
+import dataclasses
 import itertools
 
 from agyd.agents import dialogue as facts
 from agyd.agents.acp.messages import Update, text_in
 from agyd.agents.dialogue import Fact
+from agyd.agents.rpc import Json
+from agyd.agents.tool_hooks import Act, Runs, Writes
+
+
+@dataclasses.dataclass
+class Tool:
+    step: int
+    kind: str = "other"
+    title: str = ""
+    paths: list[str] = dataclasses.field(default_factory=list)
+    arguments: Json = dataclasses.field(default_factory=dict)
+    output: str = ""
+
+    @property
+    def edits(self) -> list[str]:
+        return self.paths if self.kind in ("edit", "delete", "move") else []
+
+    @property
+    def acts(self) -> list[Act]:
+        if self.kind != "execute":
+            return [Writes(path) for path in self.edits]
+        command = self.arguments.get("command")
+        return [Runs(command if isinstance(command, str) else self.title)]
 
 
 class Updates:
@@ -15,8 +39,7 @@ class Updates:
         self._context = context
         self._remark: tuple[int, str] | None = None  # Its step, and its message's id.
         self._ends_in_tool = False
-        self._steps: dict[str, int] = {}  # Of the tools that are running.
-        self._output: dict[str, str] = {}
+        self._running: dict[str, Tool] = {}
 
     def take(self, update: Update) -> list[Fact]:
         match update.session_update:
@@ -24,7 +47,9 @@ class Updates:
                 return self._say(update)
             case "agent_thought_chunk":
                 return [facts.Began()]
-            case "tool_call" | "tool_call_update":
+            case "tool_call":
+                return self._use_tool(update)
+            case "tool_call_update" if update.tool_call_id in self._running:
                 return self._use_tool(update)
             case "plan":
                 return [facts.Step(next(self._numbers), "plan")]
@@ -48,15 +73,23 @@ class Updates:
         self._ends_in_tool = False
         return [*earlier, facts.Text(self._remark[0], text_in(chunk.content), done=False)]
 
+    def describe(self, call: Update) -> tuple[Tool, list[Fact]]:
+        """The first word of a tool begins it, and each later one may fill in more."""
+        is_new = call.tool_call_id not in self._running
+        if is_new:
+            self._running[call.tool_call_id], self._ends_in_tool = Tool(next(self._numbers)), True
+        tool = self._running[call.tool_call_id]
+        tool.kind, tool.title = call.kind or tool.kind, call.title or tool.title
+        tool.paths = [each.path for each in call.locations] or tool.paths
+        tool.arguments = call.raw_input if isinstance(call.raw_input, dict) else tool.arguments
+        tool.output = tool.output if call.content is None else text_in(call.content)
+        began = facts.ToolBegan(tool.step, tool.kind, {"title": tool.title, **tool.arguments})
+        return tool, [*self.end_remark(), began] if is_new else []
+
     def _use_tool(self, call: Update) -> list[Fact]:
-        id, found = call.tool_call_id, list[Fact]()
-        if call.session_update == "tool_call" and id not in self._steps:
-            found += self.end_remark()
-            self._steps[id], self._ends_in_tool = next(self._numbers), True
-            given = call.raw_input if isinstance(call.raw_input, dict) else {}
-            found.append(facts.ToolBegan(self._steps[id], call.kind or "other", {"title": call.title, **given}))
-        if id in self._steps and call.content is not None:
-            self._output[id] = text_in(call.content)
-        if id in self._steps and call.status in ("completed", "failed"):
-            found.append(facts.ToolEnded(self._steps.pop(id), self._output.pop(id, ""), call.status == "failed"))
+        tool, found = self.describe(call)
+        if call.status in ("completed", "failed"):
+            del self._running[call.tool_call_id]
+            failed = call.status == "failed"
+            found.append(facts.ToolEnded(tool.step, tool.output, failed, edited=() if failed else tool.edits))
         return found

@@ -1,16 +1,23 @@
 """agy as a worker's agent."""
 
-import contextlib
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from agyd.agents.agy import command, meter, plugin, quota, workspaces
+import msgspec
+
+from agyd.agents.agy import command, plugin, quota, workspaces
 from agyd.agents.agy.dialogue import AgyDialogue
-from agyd.agents.dialogue import Dialogue, Scene
-from agyd.agents.seam import Agent, Command, Env, Option, Reading, Start, is_locked
+from agyd.agents.dialogue import Dialogue, Scene, Usage
+from agyd.agents.seam import Agent, Command, Env, Option, Start, is_locked
 from agyd.core.places import home_of
+
+
+class _ModelCall(msgspec.Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
 
 
 class Agy(Agent):
@@ -54,18 +61,15 @@ class Agy(Agent):
     def how_to_search(self, conversation: str, env: Env) -> str:
         return shlex.join(["agyctl", "transcript", "query", conversation, "--query", "WORD"])
 
-    def transcript_size(self, conversation: str, env: Env) -> int:
-        with contextlib.suppress(OSError):
-            return _transcript(conversation, env).stat().st_size
-        return 0
+    def transcript(self, conversation: str, env: Env) -> Path:
+        """It goes on while a background command holds the stream back."""
+        return _data(env) / "brain" / conversation / ".system_generated/logs/transcript_full.jsonl"
 
-    def read_transcript(self, conversation: str, env: Env, position: int) -> Reading:
-        return meter.read(_transcript(conversation, env), position)
+    def usage_in(self, line: bytes) -> Usage:
+        call = msgspec.json.decode(line, type=_ModelCall, strict=False)
+        used = (call.input_tokens or 0) + (call.output_tokens or 0)
+        return Usage(used, used + (call.cache_read_tokens or 0))
 
 
 def _data(env: Env) -> Path:
     return home_of(env) / ".gemini/antigravity-cli"
-
-
-def _transcript(conversation: str, env: Env) -> Path:
-    return _data(env) / "brain" / conversation / ".system_generated/logs/transcript_full.jsonl"

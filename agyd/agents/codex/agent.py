@@ -4,10 +4,13 @@ import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
+
+import msgspec
 
 from agyd.agents.codex import hooks
 from agyd.agents.codex.dialogue import CodexDialogue
-from agyd.agents.dialogue import Dialogue, Options, Scene
+from agyd.agents.dialogue import Dialogue, Options, Scene, Usage
 from agyd.agents.seam import Agent, Command, Env, Start, find_program, is_locked, search_command
 from agyd.agents.tool_hooks import Act, Payload
 from agyd.core.places import home_of
@@ -17,6 +20,20 @@ from agyd.protocol.errors import BadInput
 _SETTINGS = ("-c", "features.goals=false")
 _OURS = re.compile(r"--listen(=|$)|(-c|--config=)?\s*hooks(\.P\w+ToolUse)?\s*=")
 _ABOUT_PERMISSIONS = re.compile(r"(-c|--config=)?\s*(sandbox_mode|approval_policy|default_permissions)\s*=")
+
+
+class _Tokens(msgspec.Struct):
+    total_tokens: int
+    cached_input_tokens: int = 0
+
+
+class _ModelCall(msgspec.Struct):
+    usage: _Tokens
+
+
+class _Record(msgspec.Struct):
+    type: Literal["token_usage_record"]
+    payload: _ModelCall
 
 
 class Codex(Agent):
@@ -44,6 +61,14 @@ class Codex(Agent):
 
     def how_to_search(self, conversation: str, env: Env) -> str:
         return search_command(_home(env) / "sessions", f"*{conversation}.jsonl")
+
+    def transcript(self, conversation: str, env: Env) -> Path | None:
+        """The app server tells of a model call's tokens only once the call's tools have ended."""
+        return min(_home(env).glob(f"sessions/*/*/*/rollout-*-{conversation}.jsonl"), default=None)
+
+    def usage_in(self, line: bytes) -> Usage:
+        usage = msgspec.json.decode(line, type=_Record).payload.usage
+        return Usage(usage.total_tokens - usage.cached_input_tokens, usage.total_tokens)
 
 
 def _home(env: Env) -> Path:

@@ -7,7 +7,7 @@ from agyd.agents import dialogue as facts
 from agyd.agents.codex import failures, hooks, messages, threads
 from agyd.agents.codex.items import Items
 from agyd.agents.dialogue import Fact, Failure, Scene, Write
-from agyd.agents.rpc import Error, Json, RpcDialogue, read
+from agyd.agents.rpc import Error, Json, Replier, RpcDialogue, read
 
 # Nobody is there to ask. If permissions are skipped, Codex's own options see to it that it does not.
 _DENIALS: dict[str, Json] = {
@@ -83,12 +83,13 @@ class CodexDialogue(RpcDialogue):
         self._failure = Failure("agy_error", f"Codex refused {method}: {error.words}")
         return [facts.Ended()]
 
-    def asked(self, method: str, params: Any) -> Json | None:
+    def asked(self, method: str, params: Any, reply: Replier) -> list[Fact]:
         if method == "item/tool/requestUserInput":
-            return {"answers": {}}
-        if method in _DENIALS:
-            self._denied.append(_subject_of(method, params))
-        return _DENIALS.get(method)
+            return [reply({"answers": {}})]
+        if method not in _DENIALS:
+            return []
+        self._denied.append(_subject_of(method, params))
+        return [reply(_DENIALS[method])]
 
     def notified(self, method: str, params: Any) -> list[Fact]:
         if not (self.prompted and isinstance(params, dict)):
