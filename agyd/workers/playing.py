@@ -102,7 +102,7 @@ class Playing:
             log.error("cannot start %s: %r", worker.name, error, exc_info=not isinstance(error, AgydError | OSError))
             return Outcome("start_failed", f"cannot start {worker.agent}: {error or repr(error)}")
         agent = agent_named(worker.agent)
-        mark = meter.size(agent.transcript(worker.conversation, inherited.env)) if worker.conversation else 0
+        mark = meter.size(agent.transcript(worker.conversation, inherited.env)) if worker.conversation else None
         self._store.bind_turn(turn.id, run.id, process.recorded, mark)
         shop.started_early.discard(worker.id)
         return None
