@@ -46,7 +46,7 @@ class Watching:
         return wire.Worker(
             name=worker.name,
             state="gone" if worker.state == "stopped" else "working" if working else "idle",
-            note=hold.why if hold else self._doing(worker),
+            note=hold.why if hold else self._doing(worker) or self._why_uncounted(worker),
             cwd=worker.setup.cwd,
             conversation_id=worker.conversation,
             model=worker.options.model,
@@ -72,6 +72,13 @@ class Watching:
             roll_over=worker.setup.roll_over,
             moves=store.moves(worker.id),
         )
+
+    def _why_uncounted(self, worker: WorkerRow) -> str:
+        is_needed = (worker.budget and not worker.tokens) or (worker.setup.roll_over and not worker.context)
+        latest = self._store.finished_turns(worker.id, 1) if is_needed and not worker.unproven else []
+        if latest and latest[0].state == "succeeded" and not latest[0].moves:
+            return f"{worker.agent} reports no tokens, so no budget or roll-over size applies"
+        return ""
 
     def _doing(self, worker: WorkerRow) -> str:
         if not ((driver := self._drivers.get(worker.id)) and driver.playing):

@@ -51,7 +51,8 @@ class AcpDialogue(RpcDialogue):
             words = f"its session id {session[:100]!r} is not 1 to 64 letters, digits, dots, dashes or underscores"
             return self._end(Failure("agy_error", words))
         self._session = session
-        return [facts.Ready(session, opened.models.current_model_id)]
+        model = opened.models.current_model_id
+        return [facts.Ready(session, model, {"model": model, "mode": opened.modes.current_mode_id})]
 
     def _open(self, greeting: messages.Greeting) -> list[Fact]:
         if (version := greeting.protocol_version) != messages.VERSION:

@@ -8,9 +8,12 @@ from agyd.text import parse_duration
 
 _AUTHENTICATION_REQUIRED, _NOT_FOUND = -32000, -32002
 _SIGNED_OUT = re.compile(r"authentication (required|failed)|API key (is )?(not valid|missing)|not logged in", re.I)
-_QUOTA = re.compile(r"quota|usage.?limit|exhausted your|hit your [\w -]*limit|out of credits", re.I)
+_QUOTA = re.compile(
+    r"(?<!disk )quota (exceeded|reached|will reset)|usage.?limit|exhausted your|hit your [\w -]*limit|out of credits",
+    re.I,
+)
 _BUSY = re.compile(r"rate.?limit|overloaded|too many requests", re.I)
-_WAIT = re.compile(r"(?:retry|resets?) (?:after|in) ((?:\d{1,9}(?:\.\d+)?[dhms])+)\b", re.I)
+_WAIT = re.compile(r"(?:retry|resets?) (?:after|in) ((?:\d{1,9}(?:\.\d+)?[dhms]){1,4})\b", re.I)
 _NO_SESSION = re.compile(r"not found|no (previous|such) session|(invalid|unknown) session", re.I)
 _LONGEST_PASSING_WAIT = 300  # A limit for each minute is called a quota too.
 

@@ -35,6 +35,7 @@ class _Message(Shape):
 
 class Gemini(Acp):
     takes = Acp.takes | {"--model", "--add-dir"}
+    starts_for_free = True
 
     def command(self, start: Start) -> Command:
         options = start.options

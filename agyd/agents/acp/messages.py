@@ -31,8 +31,13 @@ class Models(Shape):
     current_model_id: str | None = None
 
 
+class Modes(Shape):
+    current_mode_id: str | None = None
+
+
 class Opened(Shape):
     session_id: str = ""
+    modes: Modes = msgspec.field(default_factory=Modes)
     models: Models = msgspec.field(default_factory=Models)
 
 

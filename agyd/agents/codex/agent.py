@@ -38,6 +38,7 @@ class _Record(msgspec.Struct):
 
 class Codex(Agent):
     takes = frozenset({"--model", "--effort", "--add-dir", "--conversation", "--ask-permissions", "--budget", "--"})
+    starts_for_free = True
 
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
         return find_program(self.name, configured, env, cwd)

@@ -61,7 +61,9 @@ class CodexDialogue(RpcDialogue):
             case "thread/start" | "thread/resume":
                 opened = read(result, messages.Opened)
                 self._thread = opened.thread.id
-                return [facts.Ready(opened.thread.id, opened.model, threads.permissions_of(opened))]
+                return [
+                    facts.Ready(self._thread, opened.model, {"model": opened.model, **threads.permissions_of(opened)})
+                ]
             case "turn/start":
                 self._turn = read(result, messages.AboutTurn).turn.id
                 return [facts.Began(), *self._end_if_finished()]
