@@ -10,6 +10,7 @@ exec "$_python" -I -S -c "$_load" "$_self" "$@"
 
 # agyctl: sends its command line to the daemon and does as it is told (see agyd/protocol/frames.py).
 # It is installed as a script and imports only built-in modules, since agents run it all day.
+# Where native/client.c is compiled, that is `agyctl`, and it runs this as `agyctl-python` for all but a plain call.
 
 import _socket
 import posix
@@ -19,8 +20,20 @@ import time
 VERSION = 1
 COMMAND, CONFIRM, INPUT, INSTRUCTION = 1, 4, 5, 6
 PRINT, PRINT_ERROR, DO_CONFIRM, SEND_INPUT, EXIT, RUN_LOCALLY, KEEP_WAITING, BOOKMARK, IF_INTERRUPTED = range(1, 10)
-MAX_INPUT = 2 * 1024 * 1024
-LOCAL = ("daemon", "demo", "doctor", "install", "join", "mcp", "rehearse", "top", "transcript", "uninstall")
+MAX_INPUT, MAX_DAEMON_FRAME = 2 * 1024 * 1024, 256 * 1024 * 1024
+LOCAL = (
+    "daemon",
+    "demo",
+    "doctor",
+    "install",
+    "join",
+    "mcp",
+    "rehearse",
+    "top",
+    "transcript",
+    "uninstall",
+    "governor replay",
+)
 QUIET, PATIENCE, LONGEST_LULL = 1.0, 7.0, 60.0  # Seconds; see `lull`.
 FROZEN = (
     "the daemon has stopped answering, and may still carry out this call if it wakes. "
@@ -35,6 +48,27 @@ else:
 class Failure(Exception):
     def __init__(self, message: str, code: str = "unreachable") -> None:
         self.message, self.code = message, code  # The code is one of agyd/protocol/errors.py.
+
+
+class Progress:
+    """How far a call has got: nowhere, or as far as the compiled client says that it took it."""
+
+    def __init__(self, handed_over: str = "", parting: str = "") -> None:
+        self.id = time.time_ns().to_bytes(8, "big") + posix.urandom(8)
+        self.began, self.bookmark, self.parting = 0.0, 0, encoded(parting)
+        self.failure: Failure | None = None
+        if handed_over:
+            trouble, errno, id, began_ms, bookmark = handed_over.split()
+            self.id, self.began, self.bookmark = bytes.fromhex(id), int(began_ms) / 1000, int(bookmark)
+            self.failure = {"frozen": Failure(FROZEN), "unprinted": unprinted(int(errno))}.get(trouble)
+
+
+def encoded(argument: str) -> bytes:
+    return argument.encode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def unprinted(errno: int) -> Failure:
+    return Failure(f"cannot print: {posix.strerror(errno)}. Unread mail stays unread.", "error")
 
 
 def pack(*fields: "int | bytes") -> bytes:
@@ -158,6 +192,18 @@ def receive(daemon: _socket.socket, size: int) -> bytes:
     return data
 
 
+def receive_instruction(daemon: _socket.socket, head: bytes) -> "tuple[int, bytes]":
+    size = int.from_bytes(head + receive(daemon, 4 - len(head)), "big")
+    frame = receive(daemon, size) if size <= MAX_DAEMON_FRAME else b""
+    if len(frame) >= 5 and frame[:2] == bytes([0x93, INSTRUCTION]) and 0xC4 <= frame[3] <= 0xC6:
+        start = 4 + (1 << frame[3] - 0xC4)
+        do, data = frame[2], frame[start:]
+        is_whole = int.from_bytes(frame[4:start], "big") == len(frame) - start
+        if is_whole and (data.isdigit() or do not in (KEEP_WAITING, BOOKMARK, EXIT)):
+            return do, data
+    raise Failure("the daemon refused the call as too large or malformed. Send less.", "protocol")
+
+
 def write(descriptor: int, data: bytes) -> None:
     try:
         while data:
@@ -169,7 +215,7 @@ def write(descriptor: int, data: bytes) -> None:
         raise SystemExit(141) from None
     except OSError as error:
         if descriptor == 1:  # A remark that is lost is no reason to give up.
-            raise Failure(f"cannot print: {error.strerror}. Unread mail stays unread.", "error") from None
+            raise unprinted(error.errno or 0) from None
 
 
 def working_folder() -> bytes:
@@ -195,19 +241,22 @@ def read_input(path: bytes) -> bytes:
         ) from None
 
 
-def relay(argv: "list[str]", starter: "list[str]") -> "int | None":
+def relay(argv: "list[str]", starter: "list[str]", so_far: Progress) -> "int | None":
     """Returns the exit code, or None if the command has to run in this process."""
+    if so_far.failure:
+        raise so_far.failure
     umask = posix.umask(0o077)
     posix.umask(umask)
     call = (
-        time.time_ns().to_bytes(8, "big") + posix.urandom(8),
-        b"".join(each.encode(sys.getfilesystemencoding(), "surrogateescape") + b"\0" for each in argv),
+        so_far.id,
+        b"".join(encoded(each) + b"\0" for each in argv),
         working_folder(),
         b"\0".join(name + b"=" + value for name, value in posix.environ.items()),
         umask,
         sum(posix.isatty(descriptor) << descriptor for descriptor in (1, 2)),
     )
-    began, limit, bookmark, text, parting, losses = 0.0, 0.0, 0, None, b"", 0
+    began, bookmark, parting = so_far.began, so_far.bookmark, so_far.parting
+    limit, text, losses = 0.0, None, 0
     try:
         while losses < 10:
             # After a lost connection the same id attaches to the first call, and never repeats it.
@@ -217,11 +266,7 @@ def relay(argv: "list[str]", starter: "list[str]") -> "int | None":
             try:
                 daemon.sendall(pack(COMMAND, VERSION, *call, int((tried - began) * 1000), bookmark))
                 while True:
-                    head = hear(daemon, 4, path, began, limit)
-                    frame = receive(daemon, int.from_bytes(head + receive(daemon, 4 - len(head)), "big"))
-                    if frame[1] != INSTRUCTION:
-                        raise Failure("the daemon refused the call as too large or malformed. Send less.", "protocol")
-                    do, data = frame[2], frame[4 + (1 << frame[3] - 0xC4) :]
+                    do, data = receive_instruction(daemon, hear(daemon, 4, path, began, limit))
                     if do in (PRINT, PRINT_ERROR):
                         write(do, data)
                     elif do == DO_CONFIRM:
@@ -231,7 +276,7 @@ def relay(argv: "list[str]", starter: "list[str]") -> "int | None":
                             text, began = read_input(data), time.monotonic()  # Typing is no part of the wait.
                         daemon.sendall(pack(INPUT, text))
                     elif do == KEEP_WAITING:
-                        limit = int(data) / 1000
+                        limit = int(data[:18]) / 1000
                     elif do == BOOKMARK:
                         bookmark = int(data)
                     elif do == IF_INTERRUPTED:
@@ -248,9 +293,9 @@ def relay(argv: "list[str]", starter: "list[str]") -> "int | None":
         return 130
 
 
-def run(argv: "list[str]", starter: "list[str]") -> "int | None":
+def run(argv: "list[str]", starter: "list[str]", so_far: "Progress | None" = None) -> "int | None":
     try:
-        return relay(argv, starter)
+        return relay(argv, starter, so_far or Progress())
     except TimeoutError:
         report(Failure(FROZEN), argv)
     except OSError as error:
@@ -280,12 +325,15 @@ def fill_closed_descriptors() -> None:
             posix.set_inheritable(posix.open("/dev/null", posix.O_WRONLY if descriptor == 2 else posix.O_RDONLY), True)
 
 
+def is_local(argv: "list[str]") -> bool:
+    return not argv or argv[0][:1] == "-" or "--help" in argv or argv[0] in LOCAL or " ".join(argv[:2]) in LOCAL
+
+
 def main() -> None:
     fill_closed_descriptors()
     folder, argv = sys.argv[0].rpartition("/")[0] or ".", sys.argv[1:]
-    is_local = not argv or argv[0] in LOCAL or argv[0][:1] == "-" or "--help" in argv
-    is_local = is_local or argv[:2] == ["governor", "replay"]
-    code = None if is_local else run(argv, [folder + "/agyd", "--background"])
+    so_far, argv = (Progress(*argv[1:3]), argv[3:]) if argv[:1] == ["--take-over"] else (None, argv)
+    code = None if is_local(argv) else run(argv, [folder + "/agyd", "--background"], so_far)
     if code is None:
         posix.execv(folder + "/agyctl-local", ["agyctl", *argv])
     posix._exit(code)  # Tearing the interpreter down would only take time.

@@ -2,6 +2,7 @@
 
 It passes the payload to the daemon and prints the answer (see agyd/protocol/frames.py). agy blocks a tool
 whose hook fails, so on any fault, or 1.5 s of silence, it prints nothing and exits 0.
+Where agyctl/native/client.c is compiled, that goes first, and this runs only if it finds no daemon.
 """
 
 import _signal
@@ -66,11 +67,13 @@ def main() -> None:
     daemon.sendall(pack(HOOK, VERSION, sys.argv[1].encode(), env, payload))
     while size := int.from_bytes(daemon.recv(4, _socket.MSG_WAITALL)):
         frame = daemon.recv(size, _socket.MSG_WAITALL)
-        if len(frame) < size or frame[1] != INSTRUCTION or frame[2] not in (PRINT, KEEP_WAITING):
+        start = 4 + (1 << frame[3] - 0xC4)
+        is_whole = frame[3] <= 0xC6 and len(frame) == size == start + int.from_bytes(frame[4:start])
+        if not is_whole or frame[:2] != bytes([0x93, INSTRUCTION]) or frame[2] not in (PRINT, KEEP_WAITING):
             return
         _signal.setitimer(_signal.ITIMER_REAL, PATIENCE)
         if frame[2] == PRINT:
-            sys.stdout.buffer.write(frame[4 + (1 << frame[3] - 0xC4) :])
+            sys.stdout.buffer.write(frame[start:])
             sys.stdout.buffer.flush()
             daemon.sendall(pack(CONFIRM))
 

@@ -1,9 +1,12 @@
+import functools
 import os
 
 import pytest
 from hypothesis import settings
 
+from agyd.core import thin
 from agyd.testing.scratch import scratch
+from tests import thin_clients
 from tests.agents.rig import rigged
 from tests.harness import World
 
@@ -16,14 +19,38 @@ def pytest_runtest_setup(item):
         pytest.skip("slow: set AGYD_THOROUGH=1 to run it")
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("each_client") and "thin_client" in metafunc.fixturenames:
+        metafunc.parametrize("thin_client", thin_clients.BUILDS, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def laid_out(tmp_path_factory):
+    return functools.cache(lambda build: (to := tmp_path_factory.mktemp("bin"), thin_clients.lay_out(build, to)))
+
+
 @pytest.fixture
-def world():
-    """Its daemon starts on first use. A test also fails if that daemon logged a traceback."""
+def thin_client(request, laid_out, monkeypatch):
+    """The folder of the `agyctl` to use, if that is not the installed one."""
+    if build := getattr(request, "param", os.environ.get("AGYD_TEST_CLIENT")):
+        folder, native = laid_out(build)
+        monkeypatch.setenv(thin.CHOICE, native)
+        return folder
+    return None
+
+
+@pytest.fixture
+def world(thin_client):
+    """Its daemon starts on first use. A test also fails if that daemon logged a traceback, or a sanitizer a fault."""
     with scratch() as place:
         world = World(place)
+        if thin_client:
+            world.env["PATH"] = f"{thin_client}:{world.env['PATH']}"
+        faults = thin_clients.watch(world)
         yield world
         world.close()
         place.end_everything()
+        assert not faults(), faults()
         log = world.places.log.read_text() if world.places.log.exists() else ""
     assert "Traceback" not in log, log
 

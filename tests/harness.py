@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from agyctl import Client
-from agyd.agents.agy.plugin import hook_command
+from agyd.core.thin import hook_command
 from agyd.system import kernel
 from agyd.testing import stand_in
 from agyd.testing.scratch import Scratch

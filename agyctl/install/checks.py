@@ -9,6 +9,7 @@ from agyctl.install import installer, rtk_config
 from agyctl.install.manager import manager
 from agyctl.install.report import Level, Line
 from agyd.agents.agy import customisation, plugin
+from agyd.core import thin
 from agyd.core.places import home_of
 from agyd.protocol.errors import AgydError
 
@@ -16,7 +17,7 @@ REINSTALL = "Run `agyctl install`."
 
 
 def installation(env: Mapping[str, str]) -> list[Line]:
-    return [*_files(env), *_plugins(env), _rtk(env), _path(env), *_manager(env)]
+    return [*_files(env), *_plugins(env), _rtk(env), _path(env), _client(), *_manager(env)]
 
 
 def _files(env: Mapping[str, str]) -> Iterator[Line]:
@@ -60,6 +61,13 @@ def _path(env: Mapping[str, str]) -> Line:
     if os.path.realpath(found) != os.path.realpath(os.path.join(scripts, "agyctl")):
         return Line("note", "path", f"agents will run {found}, which may belong to another installation", fix)
     return Line("ok", "path", found)
+
+
+def _client() -> Line:
+    if program := thin.native():
+        return Line("ok", "client", f"agyctl and the hooks use the compiled client, {program}")
+    fix = "On Linux, install agyd from its source with a C compiler (`cc`) on PATH for a quicker one."
+    return Line("note", "client", "agyctl and the hooks run on Python, which is slower to start", fix)
 
 
 def _manager(env: Mapping[str, str]) -> list[Line]:

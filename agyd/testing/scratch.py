@@ -10,13 +10,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from agyd import starter
+from agyd.core import thin
 from agyd.core.places import Places
 from agyd.system import SWITCH, kernel
 from agyd.system.environment import without_session
 from agyd.testing import stand_in
 
 _MARKER = "AGYD_SCRATCH"
-_PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "USER", "LOGNAME", SWITCH)
+_PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "USER", "LOGNAME", SWITCH, thin.CHOICE)
 _OF_THE_DAEMON = ("XDG_RUNTIME_DIR", "XDG_STATE_HOME", "AGENT_PEER_SOCKET_DIR", _MARKER)
 
 

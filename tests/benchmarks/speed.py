@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from agyctl import Client
-from agyd.agents.agy.plugin import hook_command
+from agyd.core.thin import hook_command
 from tests.benchmarks.measuring import (
     compare,
     cpu_seconds,

@@ -5,7 +5,8 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
-from agyd.agents.agy.plugin import hook_command, hooks_json, plugin_folder
+from agyd.agents.agy.plugin import hooks_json, plugin_folder
+from agyd.core.thin import hook_command
 
 
 class Agent:

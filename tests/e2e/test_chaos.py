@@ -22,13 +22,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agyctl import Logs
-from agyd.agents.agy.plugin import hook_command
+from agyd.core.thin import hook_command
 from agyd.protocol.errors import StorageError
 from agyd.system import kernel
 from tests.harness import until
 
 MESSAGES, FAULTS = (10_000, 320) if os.environ.get("AGYD_CHAOS") == "long" else (300, 16)
-VICTIMS = {"daemon": "--detached", "keeper": "workers.keeper", "holder": "holder", "client": "/agyctl "}
+VICTIMS = {
+    "daemon": "--detached",
+    "keeper": "workers.keeper",
+    "holder": "holder",
+    "client": r"agyctl(-python)? (--take-over|send|wait|thread)",
+}
 FOLDERS = {"runtime": "run/agyd", "sockets": "socks", "worker": "home/.local/state/agyd/workers/*"}
 HARMED = ("lost", "start_failed")
 LABEL = re.compile(r"\b(s\d)-(\d+)\b")
@@ -50,7 +55,7 @@ class Faults:
 
     def choose(self, victim):
         pids = [each.pid for each in self.world.scratch.processes()]
-        return self.random.choice([pid for pid in pids if VICTIMS[victim] in " ".join(kernel.arguments(pid))])
+        return self.random.choice([pid for pid in pids if re.search(VICTIMS[victim], " ".join(kernel.arguments(pid)))])
 
     def kill(self, victim):
         os.kill(self.choose(victim), signal.SIGKILL)

@@ -7,21 +7,20 @@ import json
 import os
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 
 import pytest
 
-from agyd.agents.agy.plugin import hook_command
 from agyd.core.places import shipped
-from agyd.protocol import frames
+from agyd.core.thin import hook_command, native
 from tests.e2e.governed import Agent
-from tests.harness import PATIENCE, finish, until
+from tests.harness import until
 
 SHIM = shipped("hooks") / "shim.py"
-COMMAND = hook_command("PreToolUse")
 SILENCE = (0, "", "")
+
+pytestmark = pytest.mark.each_client
 
 
 @pytest.fixture
@@ -65,40 +64,22 @@ def test_a_frozen_daemon_is_given_up_on(world, sleep):
 
 
 def test_a_daemon_of_another_protocol_version_is_passed_over(world, sleep):
-    world.ctl("daemon", "start")
-    copy = world.root / "shim.py"
-    command = COMMAND.replace(shlex.quote(str(SHIM)), str(copy))
-    copy.write_text(SHIM.read_text())
-    assert "deny" in answer_of(world, command, sleep)[1]
-    copy.write_text(SHIM.read_text().replace(f"VERSION = {frames.VERSION}", f"VERSION = {frames.VERSION + 1}"))
-    assert answer_of(world, command, sleep) == SILENCE
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        b"HTTP/1.1 400 Bad Request\r\n\r\n",
-        b"\0\0\0\1\0",
-        frames.encode(frames.Instruction(frames.Do.PRINT, b'{"decision": "deny"}'))[:-3],
-        frames.encode(frames.Instruction(frames.Do.PRINT_ERROR, b"{}")),
-    ],
-    ids=["foreign", "short", "torn", "unknown"],
-)
-def test_a_broken_answer_is_not_printed(world, reply):
-    path = str(world.root / "other.sock")
-    with socket.create_server(path, family=socket.AF_UNIX) as server:
-        server.settimeout(PATIENCE)
-        hook = world.spawn(["sh", "-c", COMMAND], {"AGYD_SOCKET": path})
-        with server.accept()[0] as connection:
-            connection.recv(1 << 20)
-            connection.sendall(reply)
-    assert finish(hook) == SILENCE
+    newer = "from agyd.protocol import frames; frames.VERSION += 1; from agyd.__main__ import main; main()"
+    assert "is listening" in world.spawn([sys.executable, "-c", newer]).stderr.readline()
+    assert world.hook("PreToolUse", sleep) is None
 
 
 @pytest.mark.parametrize("removed", [sys.executable, str(SHIM)], ids=["interpreter", "package"])
 def test_an_uninstalled_agyd_blocks_nothing(world, sleep, removed):
+    def without(*paths):
+        command = hook_command("PreToolUse")
+        for path in filter(None, paths):
+            command = command.replace(shlex.quote(path), str(world.root / "gone"))
+        return answer_of(world, command, sleep)
+
     world.ctl("daemon", "start")
-    assert answer_of(world, COMMAND.replace(shlex.quote(removed), str(world.root / "gone")), sleep) == SILENCE
+    assert without(removed, native()) == SILENCE
+    assert "deny" in without(native())[1]  # As after an upgrade on a machine that has lost its compiler.
 
 
 def test_garbage_on_stdin_passes_and_harms_nothing(world, sleep):
@@ -122,4 +103,4 @@ def test_garbage_on_stdin_passes_and_harms_nothing(world, sleep):
 
 
 def test_stdin_that_never_ends_is_given_up_on(world):
-    assert world.spawn(["sh", "-c", COMMAND], stdin=subprocess.PIPE).wait(10) == 0
+    assert world.spawn(["sh", "-c", hook_command("PreToolUse")], stdin=subprocess.PIPE).wait(10) == 0

@@ -18,6 +18,7 @@ from agyctl.install.systemd import exec_start
 from agyd.agents.agy import allow_list
 from agyd.agents.agy.customisation import parse_settings
 from agyd.core.places import Places
+from agyd.core.thin import native
 from agyd.testing import stand_in
 from tests.harness import until
 
@@ -312,7 +313,7 @@ def test_doctor_finds_a_moved_interpreter_and_install_repairs_it(world, home):
     assert shlex.quote(str(moved / "bin/python")) in (home / PLUGIN / "hooks.json").read_text()
     moved.unlink()
     problems = findings(world, "problem", "doctor", code=1)
-    assert set(problems) == {"plugin", "hooks", "mcp"}
+    assert set(problems) == {"plugin", "mcp"} | (set() if native() else {"hooks"})  # That needs no interpreter.
     assert all("agyctl install" in problem for problem in problems.values())
     assert findings(world, "kept", "install", code=0) == {}
     world.ctl("doctor")

@@ -15,11 +15,13 @@ def shell(world, script):
     return done
 
 
+@pytest.mark.each_client
 def test_a_deleted_folder_is_never_taken_for_another(world):
     done = shell(world, "mkdir gone; cd gone; rmdir ../gone; agyctl status w && agyctl launch w")
     assert (done.returncode, done.stdout) == (1, "gone\n") and "not a folder" in done.stderr
 
 
+@pytest.mark.each_client
 def test_closed_descriptors_are_never_confused_with_the_socket(world):
     done = shell(world, "agyctl launch w 2>&- && agyctl converse w hi 2>&-")
     assert done.returncode == 0 and done.stdout.endswith("You said: hi\n")
@@ -54,6 +56,7 @@ def test_a_change_inside_a_submodule_that_was_already_dirty_is_seen(world):
     assert world.json("converse", "w", "hi")["changed_files"] == []
 
 
+@pytest.mark.each_client
 def test_pipes_that_another_program_made_non_blocking_cut_nothing(world):
     world.launch()
     (stdin, feed), (drain, stdout) = os.pipe(), os.pipe()

@@ -2,6 +2,8 @@
 
 import socket
 
+import pytest
+
 from tests.harness import PATIENCE, finish, until
 
 
@@ -47,6 +49,7 @@ def test_a_repeated_call_spares_what_has_come_since_the_first(world):
     assert world.out("status", "w") == "idle"
 
 
+@pytest.mark.each_client
 def test_a_timeout_runs_out_however_often_the_daemon_is_replaced(world):
     world.session("bob")
     agyd, waiter = world.client(), world.start("wait", "--name", "bob", "--timeout", 1.5)

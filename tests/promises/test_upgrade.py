@@ -34,8 +34,10 @@ class Installation:
             shutil.copytree(source / package, self.packages / package)
         for data in ("hooks", "systemd"):
             shutil.copytree(source / data, self.packages / "agyd/data" / data)
-        (self.bin / "agyctl").unlink(missing_ok=True)
-        Path(shutil.copy(source / "agyctl/entry.py", self.bin / "agyctl")).chmod(0o755)
+        entry, native = source / "agyctl/entry.py", source / "agyd/agyctl-native"
+        for command, program in {"agyctl-python": entry, "agyctl": native if native.exists() else entry}.items():
+            (self.bin / command).unlink(missing_ok=True)
+            Path(shutil.copy(program, self.bin / command)).chmod(0o755)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """How agy is told about agyd: by the installed plugin or, for hooks alone, by a private workspace folder."""
 
 import contextlib
-import shlex
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import msgspec
 from agyd import __version__
 from agyd.agents.agy import customisation, mcp
 from agyd.core.places import private_folder, shipped
+from agyd.core.thin import hook_command
 from agyd.system.files import write_atomically
 
 PLUGIN_NAME = "agyd"
@@ -30,12 +30,6 @@ def plugin_folder(home: Path) -> Path:
 
 def plugin_is_active(home: Path) -> bool:
     return (plugin_folder(home) / "hooks.json").is_file() and customisation.has_plugin(PLUGIN_NAME, str(home), [])
-
-
-def hook_command(event: str) -> str:
-    """agy blocks the tool if a hook fails, so even a missing interpreter has to end in silence and 0."""
-    shim = shipped("hooks") / "shim.py"
-    return f"{shlex.join([sys.executable, '-I', '-S', str(shim), event])} 2>/dev/null || true"
 
 
 def hooks_json() -> bytes:

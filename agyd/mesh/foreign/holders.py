@@ -13,11 +13,12 @@ from typing import NamedTuple
 import anyio
 import anyio.to_thread
 
+from agyd.core import thin
 from agyd.mesh.foreign import relay_program
 from agyd.mesh.foreign.relay_program import ACCEPT, LISTEN, PEER, WRITTEN
 from agyd.system import PORTABLE, kernel, sockets
 
-_PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("holder_program.py"))]
+_IN_PYTHON = [sys.executable, "-I", "-S", str(Path(__file__).with_name("holder_program.py"))]
 _RELAY = [sys.executable, "-E", "-P", "-m", relay_program.__name__]
 _PATIENCE, _WRITING_TIME = 10, 5
 
@@ -119,7 +120,8 @@ async def holder() -> AsyncIterator[Holder]:
 
     def start() -> subprocess.Popen[bytes]:
         with theirs:
-            argv, quiet = _RELAY if PORTABLE else _PROGRAM, subprocess.DEVNULL
+            argv = [native, "--holder"] if (native := thin.native()) else _RELAY if PORTABLE else _IN_PYTHON
+            quiet = subprocess.DEVNULL
             return subprocess.Popen(argv, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True)
 
     with ours, theirs:
