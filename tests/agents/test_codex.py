@@ -16,6 +16,12 @@ def test_settings_that_would_undo_agyds_own_are_refused(world, setting, advice):
     assert advice in world.refused("launch", "w", "--with", "codex", "--", "-c", setting)
 
 
+def test_a_prompt_that_it_would_refuse_is_refused_at_once(world):
+    world.configure(agents={"codex": {"command": ["true", "app-server"]}})
+    world.launch("w", "--with", "codex")
+    assert "Put it in a file" in world.refused("converse", "w", "-", input="x" * 1_048_577)
+
+
 @pytest.mark.thorough
 def test_it_takes_its_options_and_no_hook_is_trusted_but_agyds(rig, world):
     rig.use("codex")

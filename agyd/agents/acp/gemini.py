@@ -37,6 +37,10 @@ class Gemini(Acp):
     takes = Acp.takes | {"--model", "--add-dir"}
     starts_for_free = True
 
+    def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
+        """Without `--acp`, which the settings may give and a handoff must not."""
+        return [word for word in super().find(configured, env, cwd) if word != "--acp"]
+
     def command(self, start: Start) -> Command:
         options = start.options
         _check([*start.program[1:], *options.extra], options)

@@ -18,6 +18,7 @@ from agyd.protocol.errors import BadInput
 
 # With a goal, Codex starts turn after turn by itself, outside the queue, the budget and the time limit.
 _SETTINGS = ("-c", "features.goals=false")
+_LONGEST_PROMPT = 1 << 20
 _OURS = re.compile(r"--listen(=|$)|(-c|--config=)?\s*hooks(\.P\w+ToolUse)?\s*=")
 _ABOUT_PERMISSIONS = re.compile(r"(-c|--config=)?\s*(sandbox_mode|approval_policy|default_permissions)\s*=")
 
@@ -41,7 +42,8 @@ class Codex(Agent):
     starts_for_free = True
 
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
-        return find_program(self.name, configured, env, cwd)
+        """Without `app-server`, which the settings may give and a handoff must not."""
+        return [word for word in find_program(self.name, configured, env, cwd) if word != "app-server"]
 
     def command(self, start: Start) -> Command:
         _check_arguments([*start.program[1:], *start.options.extra], start.options)
@@ -53,6 +55,14 @@ class Codex(Agent):
 
     def resume_command(self, program: Sequence[str], conversation: str) -> str:
         return shlex.join([*program, "resume", "--no-daemon", conversation])
+
+    def check_prompt(self, text: str) -> None:
+        super().check_prompt(text)
+        if len(text) > _LONGEST_PROMPT:
+            raise BadInput(
+                f"the prompt is {len(text):,} characters, and Codex takes {_LONGEST_PROMPT:,}. "
+                "Put it in a file and tell the worker to read that."
+            )
 
     def acts_of(self, call: Payload) -> list[Act]:
         return hooks.acts_of(call)
