@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from agyd.core import thin
+from agyd.system import PORTABLE
 from agyd.testing.scratch import scratch
 from tests import thin_clients
 from tests.agents.rig import rigged
@@ -17,6 +18,8 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("thorough") and not os.environ.get("AGYD_THOROUGH"):
         pytest.skip("slow: set AGYD_THOROUGH=1 to run it")
+    if item.get_closest_marker("linux") and PORTABLE:
+        pytest.skip("needs what only Linux has")
 
 
 def pytest_generate_tests(metafunc):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -209,6 +210,14 @@ class Gate:
 
     def open(self):
         self._path.touch()
+
+
+def escapee(world):
+    """A step that leaves a process in a session of its own, and a way to learn its pid."""
+    path = world.root / "escapee"
+    script = "import os, time; os.fork() and os._exit(0); os.setsid(); print(os.getpid(), flush=True); time.sleep(600)"
+    step = f"!run {shlex.join([sys.executable, '-I', '-S', '-c', script])} >{path} 2>/dev/null"
+    return step, lambda: int(until(lambda: path.exists() and path.read_text()))
 
 
 def kill(pid):

@@ -19,12 +19,13 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from agyctl import Logs
 from agyd.core.thin import hook_command
 from agyd.protocol.errors import StorageError
-from agyd.system import kernel
+from agyd.system import PORTABLE, kernel
 from tests.harness import until
 
 MESSAGES, FAULTS = (10_000, 320) if os.environ.get("AGYD_CHAOS") == "long" else (300, 16)
@@ -49,7 +50,7 @@ class Faults:
     def rounds(self):
         """Every kind once in each round, and every kill twice."""
         faults = [(harm, victim) for harm in (self.kill, self.kill, self.freeze) for victim in VICTIMS]
-        faults += [(self.delete, folder) for folder in FOLDERS] + [(self.fill_disk, "daemon")]
+        faults += [(self.delete, folder) for folder in FOLDERS] + [(self.fill_disk, "daemon")] * (not PORTABLE)
         while True:
             yield from self.random.sample(faults, len(faults))
 
@@ -183,7 +184,7 @@ class Chaos:
 
 
 def descriptors(pid):
-    return len(os.listdir(f"/proc/{pid}/fd"))
+    return psutil.Process(pid).num_fds()
 
 
 @pytest.mark.timeout(60 + 10 * FAULTS)

@@ -115,6 +115,7 @@ agyctl converse before hi --json && agyctl converse between hi --json
 
 @pytest.mark.thorough
 @pytest.mark.skipif(not shutil.which("unshare") or os.getuid() != 0, reason="needs a mount namespace")
+@pytest.mark.linux
 def test_the_daemon_and_its_workers_outlast_a_logout_and_the_next_login(world):
     done = world.run(["unshare", "--mount", "sh", "-ec", LOGOUT])
     assert done.returncode == 0, done.stderr
@@ -167,6 +168,7 @@ def test_everything_is_private_whatever_the_umask(world):
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="needs root, to act as a second user")
+@pytest.mark.linux
 def test_a_second_user_is_let_in_by_no_socket_even_with_the_modes_opened(world):
     world.launch()
     world.ctl("converse", "w", "hi")
@@ -228,6 +230,7 @@ def test_a_newer_ledger_is_refused_and_untouched(world):
 
 
 @pytest.mark.skipif(not shutil.which("unshare") or os.getuid() != 0, reason="needs a network namespace")
+@pytest.mark.linux
 def test_no_daemon_is_started_from_inside_agys_sandbox(world):
     done = world.run(["unshare", "--net", "agyctl", "list"], {"ANTIGRAVITY_CONVERSATION_ID": "c"})
     assert done.returncode == 1 and "MCP" in done.stderr and world.daemon_pid is None

@@ -97,6 +97,7 @@ def test_a_deleted_ledger_acknowledges_nothing_and_can_be_gone_back_to(world):
     assert world.json("daemon", "stop")["pid"] == pid and not world.places.state.exists()
 
 
+@pytest.mark.linux
 def test_running_out_of_descriptors_only_delays(world):
     world.session("bob"), world.launch()
     daemon = world.daemon_pid

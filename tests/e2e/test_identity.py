@@ -13,7 +13,7 @@ def agy(conversation):
 def test_listen_needs_no_name_and_twice_is_harmless(world):
     session = world.session()
     name = session.json("listen")["name"]
-    assert session.run(["sh", "-c", "timeout 30 agyctl listen; true"]).stdout == f"Listening as {name}\n"
+    assert session.run(["sh", "-c", "nice agyctl listen; true"]).stdout == f"Listening as {name}\n"
     [peer] = world.json("list")["peers"]
     assert (peer["name"], peer["pid"], peer["alive"], peer["cwd"]) == (
         name,

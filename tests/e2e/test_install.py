@@ -255,6 +255,7 @@ def test_uninstall_ends_the_daemon_keeps_the_ledger_and_is_undone_by_install(wor
     assert world.out("status", "w") == "idle"
 
 
+@pytest.mark.linux
 def test_units_are_enabled_once_and_disabled_again(world, home):
     changes = run_manager(world, home)
     world.ctl("list")
@@ -270,6 +271,7 @@ def test_units_are_enabled_once_and_disabled_again(world, home):
     assert (home / PLUGIN / "plugin.json").exists()
 
 
+@pytest.mark.linux
 def test_another_home_never_changes_the_users_manager(world, home):
     changes = run_manager(world, "/home/real")
     assert "another HOME" in findings(world, "note", "install", code=0)["systemd"]
@@ -284,6 +286,7 @@ def test_the_service_names_any_interpreter_as_systemd_reads_it():
     assert exec_start("/o'b/$x/\"/python") == 'ExecStart=/usr/bin/env "/o\'b/$$x/\\"/python" -E -P -m agyd'
 
 
+@pytest.mark.linux
 def test_doctor_passes_with_notes_and_leaves_no_trace(world, home):
     run_manager(world, home)
     program(world, "rtk", "echo Rust Type Kit")

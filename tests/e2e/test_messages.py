@@ -164,6 +164,7 @@ def test_a_frozen_reader_stalls_nobody(world):
     assert [json.loads(follower.stdout.readline())["id"] for _ in range(8)] == list(range(2, 10))
 
 
+@pytest.mark.linux
 def test_a_full_disk_refuses_and_then_works_again(world):
     """A limit on file size stands in for the disk, since any user can set one. test_faults fills a real one."""
     bob = world.session("bob")

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from agyd.system import kernel
-from tests.harness import finish, kill, until
+from agyd.system import PORTABLE, kernel
+from tests.harness import escapee, finish, kill, until
 
 
 @pytest.mark.parametrize("how", ["kill", "restart"])
@@ -57,7 +57,7 @@ def test_a_daemon_started_from_inside_a_worker_survives_that_workers_end(world):
     gate.open()
     keeper = kernel.process(second.reached()["pid"]).parent
     daemon, warm = world.daemon_pid, world.json("status", "other")["pid"]
-    assert keeper in [each.pid for each in kernel.lineage(daemon)]
+    assert PORTABLE or keeper in [each.pid for each in kernel.lineage(daemon)]
     world.ctl("stop", "w")
     assert world.daemon_pid == daemon and kernel.process(warm)
     world.ctl("converse", "other", "from a person")
@@ -66,10 +66,10 @@ def test_a_daemon_started_from_inside_a_worker_survives_that_workers_end(world):
 
 def test_a_killed_keeper_loses_the_turn_but_leaves_no_orphan_and_repeats_nothing(world):
     world.launch()
-    gate = world.gate()
-    caller = world.start("converse", "w", f"!run setsid -f tail -f /dev/null >/dev/null 2>&1\n{gate.step}")
+    gate, (escape, escaped) = world.gate(), escapee(world)
+    caller = world.start("converse", "w", f"{escape}\n{gate.step}")
     agy = kernel.process(gate.reached()["pid"])
-    [orphan] = until(lambda: [each for each in world.scratch.processes() if each.name == "tail"])
+    orphan = kernel.process(escaped())
     kill(agy.parent)
     code, _, err = finish(caller)
     assert code == 3 and "(lost)" in err

@@ -9,14 +9,7 @@ import signal
 import pytest
 
 from agyd.system import kernel
-from tests.harness import finish, until
-
-
-def escapee(world):
-    """A step that leaves a process in a session of its own, and a way to learn its pid."""
-    path = world.root / "escapee"
-    step = f"!run setsid -f sh -c 'echo $$ > {path}; exec sleep 600' >/dev/null 2>&1"
-    return step, lambda: int(until(lambda: path.exists() and path.read_text()))
+from tests.harness import escapee, finish, until
 
 
 def test_two_turns_share_one_warm_process_and_then_hand_off(world):

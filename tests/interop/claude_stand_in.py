@@ -1,9 +1,10 @@
-"""A strict stand-in for Claude Code's cross-session messaging on Linux. It shares no code with agyd.
+"""A strict stand-in for Claude Code's cross-session messaging. It shares no code with agyd.
 
 It makes every check that Claude Code is known or thought to make, and records a violation where that would
 drop or refuse. Orders come on stdin, and answers go to stdout, as JSON lines.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -21,7 +22,10 @@ NAME, SOCKETS, INBOX, HOLDS = sys.argv[1:]
 SESSIONS = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "sessions")
 SOCKET, TOKEN = f"{SOCKETS}/{os.getpid()}.sock", uuid.uuid4().hex
 MACHINE = Path("/etc/machine-id")
-DOMAIN = f"linux:{MACHINE.read_text().strip() if MACHINE.exists() else ''}:{os.readlink('/proc/self/ns/pid')}"
+ON_MAC = sys.platform == "darwin"
+DOMAIN = "darwin"
+if not ON_MAC:
+    DOMAIN = f"linux:{MACHINE.read_text().strip() if MACHINE.exists() else ''}:{os.readlink('/proc/self/ns/pid')}"
 ENVELOPE = re.compile(
     r'<cross-session-message from="([\w:/.%-]+)"(?: hop-chain="([^"]+)")?'
     r' from-name="([^"<>\n]{1,64})"(?: from-mode="(\w+)")?>\n'
@@ -31,6 +35,9 @@ ENVELOPE = re.compile(
 
 
 def proc_start(pid):
+    if ON_MAC:
+        argv, env = ["/bin/ps", "-o", "lstart=", "-p", str(pid)], {"LC_ALL": "C", "TZ": "UTC"}
+        return subprocess.run(argv, env=env, capture_output=True, text=True).stdout.strip()
     return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[19]
 
 
@@ -39,6 +46,8 @@ def key_of(pid, path):
 
 
 def pid_at(connection):
+    if ON_MAC:
+        return connection.getsockopt(0, 2)
     return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
 
 
@@ -106,7 +115,7 @@ def take(lines, pid):
     assert (frame["type"], frame["msgV"], frame["message"]["role"]) == ("user", 1, "user")
     assert uuid.UUID(frame["msg_id"]).version == 4
     address, hops, name, mode, text = ENVELOPE.fullmatch(frame["message"]["content"]).groups()
-    assert address == frame["from"] and at(address)["pid"] == pid, "the connector is not who listens at `from`"
+    assert address == frame["from"] and pid in (at(address)["pid"], None), "the connector is not who listens at `from`"
     mail = {"id": frame["msg_id"], "from": address, "name": name, "mode": mode, "priority": frame["priority"]}
     if HOLDS:
         receipt(mail, "held")
@@ -116,9 +125,12 @@ def take(lines, pid):
 def serve(listener):
     while True:
         with listener.accept()[0] as connection, connection.makefile() as stream:
+            pid = None
+            with contextlib.suppress(OSError):  # macOS forgets it once the peer has closed.
+                pid = pid_at(connection)
             if lines := stream.readlines():
                 try:
-                    mail = take(lines, pid_at(connection))
+                    mail = take(lines, pid)
                 except Exception:
                     mail = {"violation": traceback.format_exc()}
                 with open(INBOX, "a") as inbox:

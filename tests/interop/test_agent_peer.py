@@ -4,6 +4,8 @@ import os
 import socket
 from pathlib import Path
 
+import psutil
+
 from agyd.system import kernel
 from tests.harness import finish, kill, until
 from tests.interop.partners import json_lines, peer_cli, peer_inbox, peer_listener, records
@@ -111,7 +113,7 @@ def test_a_record_outlasts_its_holder_and_the_daemon_but_not_its_session(world):
     assert [each["content"] for each in peer_inbox(world, "ours")] == ["once", "twice"]
     holder = records(world)["ours"]["pid"]
     ours.kill()
-    until(lambda: not Path(f"/proc/{holder}").exists(), "the holder to be reaped")
+    until(lambda: not psutil.pid_exists(holder), "the holder to be reaped")
     assert [each["pid"] for each in records(world).values()] == [theirs.pid]
 
 

@@ -63,8 +63,9 @@ def is_apples(program):
 for module, names in MISSING.items():
     for name in names.split():
         vars(module).pop(name, None)
-os.readlink = readlink
 sys.modules["inotify_simple"] = None
-sys.addaudithook(refuse)
+if not any("stand_in" in word for word in sys.orig_argv[1:2]):  # A stand-in for Linux's Claude Code reads /proc.
+    sys.addaudithook(refuse)
+    os.readlink = readlink
 if {"--detached", "agyd.workers.keeper"} & {*sys.orig_argv}:  # The tests must still find all that they have to end.
     hide_environments()

@@ -47,6 +47,7 @@ def test_mail_that_is_on_its_way_through_one_door_goes_through_no_other(world):
 
 
 @pytest.mark.each_client
+@pytest.mark.linux
 def test_mail_that_a_hook_could_not_print_comes_with_the_next(world):
     session, payload = hooked_session(world)
     world.ctl("send", "agy-c1", "do not lose me")

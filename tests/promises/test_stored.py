@@ -15,7 +15,7 @@ ledger, platter = map(pathlib.Path, sys.argv[1:])
 del sys.argv[1:]
 
 def sync(file):
-    if not os.readlink(f"/proc/self/fd/{file if isinstance(file, int) else file.fileno()}").startswith(str(ledger)):
+    if os.fstat(file).st_ino not in [each.stat().st_ino for each in ledger.parent.glob(f"{ledger.name}*")]:
         return
     if (platter / "failing").exists():
         raise OSError(errno.EIO, os.strerror(errno.EIO))
@@ -27,6 +27,9 @@ def sync(file):
         (platter / "new").rename(platter / name)
 
 os.fsync = os.fdatasync = sync
+if sys.platform == "darwin":
+    from agyd.system import kernel
+    kernel.sync_data = sync
 from agyd.__main__ import main
 main()
 """

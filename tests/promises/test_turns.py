@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from agyd.system import kernel
 from tests.harness import until
 
 
@@ -55,6 +56,6 @@ def test_a_launchers_secrets_are_in_no_record_or_argv_and_go_with_its_worker(wor
         return [path for path in paths if path.is_file() and b"hush-hush" in path.read_bytes()]
 
     assert telling(world.places.state.rglob("*")) == []
-    assert telling(Path(f"/proc/{each.pid}/cmdline") for each in world.scratch.processes()) == []
+    assert not any("hush-hush" in " ".join(kernel.arguments(each.pid)) for each in world.scratch.processes())
     world.ctl("stop", "w")
     assert telling(world.places.runtime.rglob("*")) == []

@@ -54,6 +54,7 @@ def injected(world):
 
 
 @pytest.mark.thorough
+@pytest.mark.linux
 def test_an_upgrade_under_a_running_turn_loses_nothing_before_the_restart_or_after(world, released):
     installation = Installation(world.root / "venv")
     installation.install(released)

@@ -88,7 +88,7 @@ def test_a_long_prompt_is_cut_without_a_word(agy):
 
 
 def test_commands_really_run_each_as_a_session_leader(agy):
-    done = agy.ask("!write a.txt apple\n!run cat a.txt; [ $(cut -d' ' -f6 /proc/$$/stat) = $$ ]\n!read a.txt")
+    done = agy.ask("!write a.txt apple\n!run cat a.txt; kill -0 -$$\n!read a.txt")
     assert done.tools[1]["output"] == "Command exited with code 0.\n\nCommand output:\napple"
     assert done.tools[2]["output"].endswith("apple")
 

@@ -14,12 +14,12 @@ import anyio
 import anyio.to_thread
 
 from agyd.core import thin
-from agyd.mesh.foreign import relay_program
-from agyd.mesh.foreign.relay_program import ACCEPT, LISTEN, PEER, WRITTEN
+from agyd.mesh.foreign import relaying_holder
+from agyd.mesh.foreign.relaying_holder import ACCEPT, LISTEN, PEER, WRITTEN
 from agyd.system import PORTABLE, kernel, sockets
 
 _IN_PYTHON = [sys.executable, "-I", "-S", str(Path(__file__).with_name("holder_program.py"))]
-_RELAY = [sys.executable, "-E", "-P", "-m", relay_program.__name__]
+_RELAY = [sys.executable, "-E", "-P", "-m", relaying_holder.__name__]
 _PATIENCE, _WRITING_TIME = 10, 5
 
 
