@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from agyctl.importers.tasks import Task, TaskList, load_json, paragraphs, shaped, status_of, titled
+from agyctl.importers.tasks import Priority, Task, TaskList, load_json, paragraphs, shaped, status_of, titled
 
 _CONTAINERS = ("epic", "molecule")
 _NOT_WORK = ("message", "event")
@@ -22,7 +22,7 @@ class _Issue(msgspec.Struct):
     id: str
     title: str = ""
     status: str = "open"
-    priority: float = 2
+    priority: Priority = 2
     issue_type: str = "task"
     description: str = ""
     design: str = ""

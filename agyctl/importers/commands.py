@@ -23,10 +23,10 @@ def import_command(
     from agyctl.importers import formats, writing
 
     plan, summary, notes = writing.write(formats.read(file, format, tag), str(file), gate)
+    result = json_line({"type": "imported", "plan": plan, "notes": notes}) + "\n" if json else plan
+    typer.echo(result.encode(), nl=False)  # A plan is UTF-8, whatever the locale.
     if json:
-        print(json_line({"type": "imported", "plan": plan, "notes": notes}))
         return
-    print(plan, end="", flush=True)
     if len(notes) > _NOTES_SHOWN:
         notes[_NOTES_SHOWN - 1 : -1] = [f"({len(notes) - _NOTES_SHOWN:,} more notes; --json has them all.)"]
     print(summary, *notes, sep="\n", file=sys.stderr)

@@ -44,15 +44,18 @@ def _refuse(tag: str | None) -> None:
 
 
 def _recognised(text: str, path: Path) -> str | None:
-    if not text.lstrip().startswith("{"):
+    if path.suffix == ".jsonl":
+        return "beads"
+    if path.suffix != ".json" and not text.lstrip().startswith("{"):
         if backlog.recognises(text):
             return "backlog"
         lines = lines_of(text)
         return "ralphex" if ralphex.recognises(lines) else "spec-kit" if spec_kit.recognises(lines) else None
     with contextlib.suppress(BadInput):
-        if {"id", "_type"} & load_json(text.lstrip().partition("\n")[0], path).keys() and "userStories" not in text:
-            return "beads"
-    if path.suffix == ".jsonl":
-        return "beads"
-    whole = load_json(text, path)
-    return "ralph" if "userStories" in whole else "task-master" if task_master.tags_in(whole) else None
+        match load_json(text.lstrip().partition("\n")[0], path):
+            case {"issue_type": _} | {"_type": _}:
+                return "beads"
+    match whole := load_json(text, path):
+        case {"userStories": _}:
+            return "ralph"
+    return "task-master" if task_master.tags_in(whole) else None

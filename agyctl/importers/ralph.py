@@ -5,7 +5,17 @@ from pathlib import Path
 
 import msgspec
 
-from agyctl.importers.tasks import Task, TaskList, load_json, one_after_another, paragraphs, shaped, status_of, titled
+from agyctl.importers.tasks import (
+    Priority,
+    Task,
+    TaskList,
+    load_json,
+    one_after_another,
+    paragraphs,
+    shaped,
+    status_of,
+    titled,
+)
 
 _FINISHED = ("done", "complete", "completed", "passed", "closed", "cancelled")
 
@@ -17,7 +27,7 @@ class _Story(msgspec.Struct, rename="camel"):
     acceptance_criteria: list[str] | str = ""
     verification: list[str] | str = ""
     notes: list[str] | str = ""
-    priority: float = math.inf
+    priority: Priority = math.inf
     passes: bool | None = None
     status: str = ""
     depends_on: list[str] | None = None

@@ -5,13 +5,15 @@ import itertools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from agyd.protocol.errors import BadInput
 
 T = TypeVar("T")
+
+Priority = Annotated[float, msgspec.Meta(ge=-1e9)]  # The bound refuses NaN, which cannot be sorted.
 
 _MAX_BYTES = 64 * 1024 * 1024
 

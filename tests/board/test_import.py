@@ -128,6 +128,8 @@ def test_repeated_ids_missing_tasks_and_cycles_are_reported_and_lose_no_task(tmp
         ("tasks.md", "- [x] T001 Done", "no open task"),
         ("prd.json", '{\n"userStories": [,]}', "prd.json:2: this is not JSON"),
         ("prd.json", '{"userStories": [{"id": 1}]}', "title"),
+        ("prd.json", '// A note\n{"userStories": []}', "prd.json:1: this is not JSON"),
+        ("prd.json", '{"userStories": [{"id": 1, "title": "A", "priority": NaN}]}', "priority"),
         ("issues.jsonl", '{"id": "a"}\n<<<<<<< HEAD', "issues.jsonl:2"),
         ("task.md", "---\nid: 1\ntitle: a: b\n---", "not valid YAML"),
         ("many.jsonl", "\n".join(f'{{"id": "a{n}"}}' for n in range(2001)), "2,001 open tasks"),
@@ -171,5 +173,6 @@ def test_the_command_prints_the_plan_alone_on_stdout(world):
     done = world.ctl("board", "import", LISTS / "prd.json", "--gate", 'pytest -k "not £"')
     assert parser.parse(done.stdout).options.gate == 'pytest -k "not £"'
     assert done.stderr == "Imported 3 tasks, and left out 1 finished.\n"
-    assert "--gate" in world.json("board", "import", LISTS / "prd.json")["notes"][0]
+    found = world.json("board", "import", LISTS / "prd.json", env={"PYTHONIOENCODING": "ascii"})
+    assert "£ survives" in found["plan"] and "--gate" in found["notes"][0]
     assert "missing.md" in world.refused("board", "import", "missing.md")
