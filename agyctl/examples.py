@@ -27,7 +27,7 @@ EXAMPLES = {
     "reclaim": ["reclaim auth"],
     "quota": ["quota", "quota --release"],
     "read-events": ["read-events auth --last 20 --follow"],
-    "prune": ["prune"],
+    "prune": ["prune", "prune auth --discard"],
     "list": ["list"],
     "wait": ["wait --timeout 5m"],
     "inbox": ["inbox --name user", "inbox --id 42"],

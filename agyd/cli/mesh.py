@@ -50,12 +50,13 @@ def list_peers(
 
 @app.command()
 def prune(
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this stopped worker's worktree.")] = None,
     discard: Annotated[bool, typer.Option("--discard", help="Also delete worktrees that hold unmerged work.")] = False,
     force: Force = False,
     json: Json = False,
 ) -> Plan:
     """Forget dead sessions with no unread mail, and clear the worktrees that stopped workers left."""
-    return Plan(wire.Prune(discard), show_mesh.pruned, json)
+    return Plan(wire.Prune(discard, name), show_mesh.pruned, json)
 
 
 @app.command()

@@ -38,8 +38,7 @@ def peers(reply: Peers, screen: Screen) -> Shown:
 def pruned(reply: Pruned, screen: Screen) -> Shown:
     kept = f"Kept for their unread mail: {', '.join(reply.kept_for_mail)}" if reply.kept_for_mail else ""
     lines = [f"Pruned {', '.join(reply.removed)}"] * bool(reply.removed) + [
-        f"{'Removed' if each.removed else 'Kept'} the worktree of {each.worker}, {each.path}. {each.note}"
-        for each in reply.worktrees
+        f"{each.worker}: {each.note}" for each in reply.worktrees
     ]
     return Shown("\n".join(one_line(line, 4000) for line in lines) or "Nothing to prune", kept)
 

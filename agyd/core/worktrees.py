@@ -39,6 +39,7 @@ _UNFINISHED = {
 class Retired(NamedTuple):
     removed: bool  # If not, `retire` has more to do later.
     note: str
+    holds_work: bool = False
 
 
 def plan(folder: str, path: str | os.PathLike[str], branch: str, base: str | None, env: Mapping[str, str]) -> Worktree:
@@ -164,8 +165,10 @@ def _retire(tree: Tree) -> Retired:
             work.append(plural(fate.unmerged, "unmerged commit") + where)
     if work:
         saved = tree.save([head]) if head and not checked_out else ""
-        advice = "`agyctl prune` clears it once that is merged or gone; `agyctl prune --discard` drops it."
-        return Retired(False, f"Kept its work ({', '.join(work)}) in {tree.whereabouts()}.{saved} {advice}")
+        advice = "`agyctl prune` clears it once that is merged or gone."
+        return Retired(
+            False, f"Kept its work ({', '.join(work)}) in {tree.whereabouts()}.{saved} {advice}", holds_work=True
+        )
 
     # The reflog goes too, and may be all that leads to a commit left behind by a reset or a checkout.
     visited = inside("rev-list", "--walk-reflogs", "HEAD", "--").split() if inside and head else []

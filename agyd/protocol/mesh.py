@@ -104,6 +104,7 @@ class Prune(Request[Pruned], frozen=True):
     """Forget dead sessions with no unread mail, and clear the worktrees of stopped workers that hold nothing new."""
 
     discard: bool = False  # Clear the worktrees that hold work too.
+    worker: str | None = None  # Only this stopped worker's worktree, and no session.
 
 
 class Send(Request[Receipt], frozen=True):

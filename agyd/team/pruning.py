@@ -13,7 +13,8 @@ Pruning = Callable[[Prune, Call], Awaitable[Pruned]]
 
 def with_worktrees(prune_sessions: Pruning, workers: Workers) -> Pruning:
     async def prune(request: Prune, call: Call) -> Pruned:
-        worktrees = await workers.prune_worktrees(call, discard=request.discard)
-        return replace(await prune_sessions(request, call), worktrees=worktrees)
+        worktrees = await workers.prune_worktrees(call, request.worker, discard=request.discard)
+        sessions = await prune_sessions(request, call) if request.worker is None else Pruned([], [])
+        return replace(sessions, worktrees=worktrees)
 
     return prune

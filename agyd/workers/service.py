@@ -88,8 +88,8 @@ class Workers:
         for worker in self._store.workers():
             await anyio.to_thread.run_sync(remove_old_journals, worker.folder, worker.run, before)
 
-    async def prune_worktrees(self, call: Call, *, discard: bool) -> list[wire.LeftWorktree]:
-        return await winding_up.prune(self._shop, without_session(call.caller.env), discard=discard)
+    async def prune_worktrees(self, call: Call, name: str | None, *, discard: bool) -> list[wire.LeftWorktree]:
+        return await winding_up.prune(self._shop, without_session(call.caller.env), name, discard=discard)
 
     async def vet(self, request: wire.Launch, caller: Caller | None) -> None:
         await self._launcher.vet(request, caller)

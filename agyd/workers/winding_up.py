@@ -13,6 +13,7 @@ from agyd.agents.seam import Env
 from agyd.core import worktrees
 from agyd.core.git import Worktree
 from agyd.core.worktrees import Retired
+from agyd.protocol.errors import NotFound
 from agyd.protocol.workers import LeftWorktree
 from agyd.system import kernel
 from agyd.text import one_line
@@ -30,7 +31,7 @@ async def wind_up(shop: Shop, worker: WorkerRow, announce: Callable[[], None]) -
     env, worktree, retired = shop.env_of(worker.folder), worker.setup.worktree, None
     await anyio.to_thread.run_sync(kernel.end_all, lambda: leftovers.marked(run_prefix(worker)))
     if worktree:
-        retired = await _retire(shop, worktree, worker.id, env, discard=worker.discard)
+        retired = await _retire(shop, worktree, worker.name, worker.id, env, discard=worker.discard)
     agents = {worker.agent, *worker.setup.agents}
     kept = await anyio.to_thread.run_sync(clear_folder, Path(worker.folder), agents, env)
     with shop.ledger.transaction():
@@ -42,15 +43,21 @@ async def wind_up(shop: Shop, worker: WorkerRow, announce: Callable[[], None]) -
     log.info("stopped %s", worker.name)
 
 
-async def _retire(shop: Shop, worktree: Worktree, worker: int | None, env: Env, *, discard: bool) -> Retired:
+async def _retire(shop: Shop, worktree: Worktree, name: str, worker: int | None, env: Env, *, discard: bool) -> Retired:
     guests = turns.others_in(shop, worker, worktree.path)
-    return await anyio.to_thread.run_sync(functools.partial(worktrees.retire, worktree, guests, env, discard=discard))
+    done = await anyio.to_thread.run_sync(functools.partial(worktrees.retire, worktree, guests, env, discard=discard))
+    return done._replace(note=f"{done.note} `agyctl prune {name} --discard` drops it.") if done.holds_work else done
 
 
-async def prune(shop: Shop, env: Env, *, discard: bool) -> list[LeftWorktree]:
+async def prune(shop: Shop, env: Env, name: str | None, *, discard: bool) -> list[LeftWorktree]:
+    kept = shop.store.loose_worktrees(kept=True)
+    if name is not None and not (kept := [each for each in kept if each.worker.lower() == name.lower()]):
+        raise NotFound(
+            f"no stopped worker named {one_line(name, 80)!r} has left a worktree. `agyctl prune` lists them."
+        )
     found = []
-    for left in shop.store.loose_worktrees(kept=True):
-        retired = await _retire(shop, left.worktree, None, env, discard=discard)
+    for left in kept:
+        retired = await _retire(shop, left.worktree, left.worker, None, env, discard=discard)
         if retired.removed:
             shop.store.forget_worktree(left.folder)
             with contextlib.suppress(OSError):
