@@ -20,6 +20,7 @@ from agyd.protocol.workers import (
 from agyd.text import one_line, plural, printable
 
 _MOVES_SHOWN = 10
+_SAID_TWICE = (("over_budget", "budget_exceeded"), ("quota", "quota_exhausted"))
 STANDINGS: dict[Standing, str] = {
     "asking": "asking",
     "failed": "failed",
@@ -41,8 +42,8 @@ def condition(worker: Worker) -> str:
 def remarks(worker: Worker) -> list[str]:
     """What a person should know of it, the most pressing first."""
     said = [f"asks: {one_line(worker.question, 1000)}" if worker.question else "", worker.note]
-    if worker.failure and worker.turn is None and worker.failure not in worker.note:
-        said.append(f"{worker.failure}: its last turn failed")
+    if worker.failure and worker.turn is None and (worker.standing, worker.failure) not in _SAID_TWICE:
+        said.append(f"last turn: {worker.failure}")
     return [each for each in said if each]
 
 
@@ -77,7 +78,7 @@ def listing(reply: Workers, screen: Screen) -> Shown:
             each.turn or "-",
             each.queued,
             tokens(each),
-            each.cwd,
+            f"({each.branch})" if each.branch and screen.is_terminal else each.cwd,
             "; ".join([*(remarks(each) or filter(None, [each.tool])), *past(each)]),
         )
         for each in reply.workers
@@ -109,13 +110,18 @@ def all_stopped(reply: Stopped, screen: Screen) -> Shown:
     lines = [f"{each.name}: {each.command}" for each in reply.workers if each.command]
     said = f"Stopped {', '.join(each.name for each in reply.workers)}."
     how = " Each command resumes that worker's conversation." if lines else ""
-    notes = [f"{each.name}: {printable(each.note)}" for each in reply.workers if each.note]
+    notes = [f"{each.name}: {note}" for each in reply.workers for note in _parting_notes(each)]
     return Shown("\n".join(lines), "\n".join([said + how, *notes]))
 
 
 def stopped(reply: Released, screen: Screen) -> Shown:
     how = " That command resumes its conversation." if reply.command else ""
-    return Shown(reply.command or "", "\n".join(filter(None, [f"Stopped {reply.name}.{how}", printable(reply.note)])))
+    return Shown(reply.command or "", "\n".join([f"Stopped {reply.name}.{how}", *_parting_notes(reply)]))
+
+
+def _parting_notes(reply: Released) -> list[str]:
+    """Right after a move there is no conversation yet, so the one before it is named."""
+    return [*_earlier(reply)[-1:] * (not reply.command), *filter(None, [printable(reply.note)])]
 
 
 def handed_off(reply: Released, screen: Screen) -> Shown:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import signal
 
 from tests.harness import finish, until
@@ -103,6 +104,21 @@ def test_a_held_queue_can_be_seen_thinned_and_resumed_and_its_history_outlives_t
     assert "stopped" in world.refused("send", "w", "too late")
 
 
+def test_after_a_reboot_the_table_says_that_a_queue_waits_and_resume_lets_it_go_on(world):
+    agyd, gate = world.client(), world.gate()
+    agyd.launch("w")
+    agyd.send("w", gate.step)
+    agyd.send("w", "second")
+    gate.reached()
+    world.kill_everything()
+    shutil.rmtree(world.places.socket.parent)
+    until(lambda: outcomes(world) == [(1, "lost"), (2, "queued")])
+    assert re.search(r"^w +rebooted .*resume", world.out("status"), re.M) and world.out("status", "w") == "idle"
+    assert world.out("resume", "--all") == "Resumed w"
+    world.ctl("wait-for-turn", "w")
+    assert world.prompts() == [gate.step, "second"]
+
+
 def test_cancel_all_spares_the_running_turn_and_stop_all_spares_nobody(world):
     agyd, gate = world.client(), world.gate()
     agyd.launch("w")
@@ -140,8 +156,31 @@ def test_a_worker_starts_from_a_brief_a_base_and_a_set_up(world):
 
     (folder / "work.txt").write_text("unmerged")
     world.ctl("stop", "w")
-    assert f"Kept the worktree of w, {folder}" in world.out("prune") and (folder / "work.txt").exists()
-    assert "Removed the worktree of w" in world.out("prune", "--discard") and not folder.exists()
+    assert str(folder) in world.out("prune") and (folder / "work.txt").exists()
+
+
+def test_the_advice_for_dropping_one_worktree_spares_the_others(world):
+    world.make_repository()
+    agyd = world.client()
+    files = [world.root / agyd.launch(name, worktree=True).cwd / "work.txt" for name in ("dropped", "kept")]
+    for each in files:
+        each.write_text("unmerged")
+    agyd.stop("kept")
+    world.ctl(*re.search(r"`agyctl ([^`]+)` drops it", agyd.stop("dropped").note)[1].split())
+    assert "dropped" in world.refused("prune", "dropped", "--discard")
+    assert [each.exists() for each in files] == [False, True]
+    world.ctl("prune", "--discard")
+    assert not files[1].exists()
+
+
+def test_a_roll_over_shows_wherever_the_worker_does_and_stop_still_names_a_conversation(world):
+    agyd = world.client()
+    agyd.launch("w")
+    first = agyd.converse("w", "hello").conversation_id
+    assert "new conversation" in world.ctl("roll-over", "w").stderr
+    assert "rolled over" in row(world.out("status"), "w") and "[rolled over]" in world.out("turns")
+    assert first in world.out("read-events", "w", "--type", "roll_over")
+    assert f"w: Before it rolled over: agy --conversation {first}" in world.ctl("stop", "--all").stderr
 
 
 def test_a_long_turn_is_read_in_bounded_pages_that_miss_nothing(world):
