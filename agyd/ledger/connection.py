@@ -115,6 +115,19 @@ class Ledger(Reader):
         assignments = ", ".join(f"{column} = ?" for column in columns)
         self.write(f"UPDATE {table} SET {assignments} WHERE id = ?", *columns.values(), id)
 
+    def mend(self, kind: type[msgspec.Struct], table: str, condition: str, **blanks: object) -> dict[int, set[str]]:
+        """For rows that cannot be passed over. Each value that `kind` cannot take becomes its blank, or the default.
+
+        Returns the columns that it changed, by row.
+        """
+        defaults = {name: default for _, name, _, _, default, _ in self._execute(f"PRAGMA table_info({table})", ())}
+        damage = self.damage(kind, f"SELECT * FROM {table} WHERE {condition}")
+        for id, columns in damage.items():
+            for column in columns:
+                blank = blanks[column] if column in blanks else self.value(f"SELECT {defaults[column] or 'NULL'}")
+                self.update(table, id, **{column: blank})
+        return damage
+
     def recall(self, call_id: bytes, kind: "TypeForm[T]") -> T | None:
         """What `once` returned for this call, if it has run."""
         stored = self.value("SELECT result FROM calls WHERE id = ?", call_id)

@@ -126,6 +126,18 @@ class Reader:
 
         return self._sound(kind, sql, values, read)
 
+    def damage(self, kind: type[msgspec.Struct], sql: str) -> dict[int, set[str]]:
+        """By the row's id, the columns whose values `kind` cannot take."""
+        types, found = {field.name: field.type for field in msgspec.structs.fields(kind)}, dict[int, set[str]]()
+        for row in self._sound(dict, sql, (), dict):
+            for name in row.keys() & types:
+                try:
+                    msgspec.convert(row[name], types[name], strict=False)
+                except _UNREADABLE as error:
+                    self._bad_rows.note(kind, f"{row['id']}, {name}", error)
+                    found.setdefault(row["id"], set()).add(name)
+        return found
+
     def column(self, sql: str, *values: object) -> list[Any]:
         with self._explained:
             return [row[0] for row in self._execute(sql, values) if row[0] is not _NOT_JSON]

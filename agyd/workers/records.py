@@ -1,14 +1,14 @@
 """Reading workers, turns and events from the ledger. `store.py` writes them."""
 
 import contextlib
-from typing import Literal
+from typing import Literal, NoReturn
 
 import msgspec
 
 from agyd.agents.dialogue import Options
 from agyd.core.git import Snapshot, Worktree
 from agyd.ledger import Ledger, Reader
-from agyd.protocol.errors import NotFound
+from agyd.protocol.errors import NotFound, StorageError
 from agyd.protocol.policy import Profile
 from agyd.protocol.workers import Event, EventType, Move, QuotaHold, Reason, Totals, Turn
 from agyd.text import did_you_mean, one_line
@@ -18,6 +18,7 @@ from agyd.workers.states import Phase, TurnState, WorkerState
 Origin = Literal["prompt", "mail", "roll_over"]
 _PAGE_EVENTS, _PAGE_BYTES = 100, 512 * 1024
 _MOVES_SHOWN = 20
+DAMAGED = "its record in the ledger was damaged"
 _FAR_FUTURE = 10**10  # Later times cannot be shown.
 
 
@@ -132,8 +133,7 @@ class Records:
 
     def worker(self, id: int) -> WorkerRow:
         found = self.find(id)
-        assert found
-        return found
+        return found or _damaged(f"worker {id}")
 
     def find(self, id: int) -> WorkerRow | None:
         """None once a stopped worker has outlived its retention."""
@@ -164,7 +164,7 @@ class Records:
         """What the agent last said that it uses when it is given none."""
         model: str | None = self._ledger.value(
             "SELECT reported_model FROM workers WHERE agent = ? AND reported_model IS NOT NULL"
-            " AND json_extract(setup, '$.model') IS NULL ORDER BY id DESC LIMIT 1",
+            " AND iif(json_valid(setup), json_extract(setup, '$.model') IS NULL, 0) ORDER BY id DESC LIMIT 1",
             agent,
         )
         return model
@@ -175,8 +175,7 @@ class Records:
 
     def turn_row(self, id: int) -> TurnRow:
         found = self._ledger.one(TurnRow, "SELECT * FROM turns WHERE id = ?", id)
-        assert found
-        return found
+        return found or _damaged(f"turn {id}")
 
     def cancel_of(self, turn: int) -> Reason | None:
         reason: Reason | None = self._ledger.value("SELECT cancel FROM turns WHERE id = ?", turn)
@@ -196,8 +195,9 @@ class Records:
 
     def turn(self, id: int) -> Turn:
         sql = "SELECT turns.*, name AS worker FROM turns JOIN workers ON workers.id = worker_id WHERE turns.id = ?"
-        turn = self._ledger.one(Turn, sql, id)
-        assert turn
+        if (turn := self._ledger.one(Turn, sql, id)) is None:
+            name = self.worker(self.owner_of(id)).name
+            turn = Turn(id, name, "prompt", "", "", "failed", 0, reason="lost", detail=DAMAGED)
         advice = next_step(turn.reason, turn.worker, turn.agent) if turn.reason else ""
         return msgspec.structs.replace(turn, next_step=advice, moves=self.moves(self.owner_of(id), id))
 
@@ -297,6 +297,10 @@ class _StoredEvent(msgspec.Struct):
         with contextlib.suppress(ValueError, RecursionError):
             return msgspec.structs.replace(msgspec.json.decode(self.event, type=Event), id=self.id)
         return Event(0, "unknown", self.id, text="(this event is damaged)")
+
+
+def _damaged(what: str) -> NoReturn:
+    raise StorageError(f"the ledger's record of {what} is damaged. `agyctl daemon restart` mends those in use.")
 
 
 def totals_of(reader: Reader, condition: str, *values: object) -> Totals:

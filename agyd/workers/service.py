@@ -1,5 +1,6 @@
 """The workers as the rest of the daemon sees them, and the drivers that run them."""
 
+import contextlib
 import logging
 import time
 
@@ -10,7 +11,7 @@ import anyio.to_thread
 from agyd.agents.known import agent_named
 from agyd.core.calls import Call, Caller
 from agyd.protocol import workers as wire
-from agyd.protocol.errors import Conflict
+from agyd.protocol.errors import Conflict, StorageError
 from agyd.system.environment import without_session
 from agyd.system.kernel import Process
 from agyd.workers import brakes, handover, turns, winding_up
@@ -42,6 +43,8 @@ class Workers:
     def start(self, observer: Observer, guard: Guard) -> None:
         """Take over what an earlier daemon left."""
         self._shop.observer, self._shop.guard = observer, guard
+        with contextlib.suppress(StorageError):  # On a full disk, damaged rows stay passed over.
+            self._store.mend()
         workers = self._store.workers()
         for worker in workers:
             if self._store.running_turn(worker.id):

@@ -8,15 +8,17 @@ import msgspec
 from agyd.core.bells import Bells
 from agyd.core.git import Snapshot, Worktree
 from agyd.ledger import Ledger, as_json
+from agyd.protocol.base import USER
 from agyd.protocol.errors import Conflict
-from agyd.protocol.workers import Event, Move, Reason
+from agyd.protocol.workers import Event, Move, Reason, Turn
 from agyd.workers import states
 from agyd.workers.outcome import Outcome
-from agyd.workers.records import Origin, Records, Setup, TurnRow
+from agyd.workers.records import DAMAGED, Origin, Records, Setup, TurnRow, WorkerRow
 from agyd.workers.states import Phase, TurnEvent, WorkerEvent
 
 _EVENT_BYTES = 512 * 1024
 _ERRORS_KEPT = 10
+_COUNTS = {"tokens", "agy_total", "context", "errors", "reported_model"}  # As an agent reported them.
 
 
 class Store(Records):
@@ -46,6 +48,29 @@ class Store(Records):
         if (state := states.after(states.TURN, before, event)) is None:
             raise AssertionError(f"turn {id} is {before}, and cannot {event}")
         self._ledger.update("turns", id, state=state, **columns)
+
+    def mend(self) -> None:
+        """Before any driver starts. A damaged count is reset; other damage ends that turn, or stops that worker."""
+        ledger, blank = self._ledger, {"name": "", "launcher": USER, "depth": 1, "folder": "/nonexistent"}
+        with ledger.transaction():
+            setup = as_json(Setup("", "/", 0, skips_permissions=False))
+            workers = ledger.mend(WorkerRow, "workers", "state != 'stopped'", **blank, setup=setup)
+            doomed = {id for id, columns in workers.items() if columns - _COUNTS}
+            lost = {turn for id in doomed for turn in self.open_turns(id)}
+            for kind in (TurnRow, Turn):
+                turns = ledger.mend(
+                    kind, "turns", "ended_at IS NULL", origin="prompt", sender="", prompt="", queued_at=0
+                )
+                lost |= {id for id, columns in turns.items() if columns - _COUNTS}
+            for id in lost:
+                # An agent that may be at work on it becomes a stray, and is ended.
+                sql = (
+                    "UPDATE workers SET run = NULL WHERE id = (SELECT worker_id FROM turns WHERE id = ? AND started_at)"
+                )
+                ledger.write(sql, id)
+                ledger.update("turns", id, state="failed", reason="lost", detail=DAMAGED, ended_at=time.time())
+            for id in doomed:
+                ledger.update("workers", id, state="stopping", run=None, discard=False)
 
     # A worker's life
 

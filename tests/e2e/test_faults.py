@@ -15,7 +15,8 @@ import pytest
 
 from agyctl import AsyncClient, DaemonUnreachable, entry
 from agyd import starter
-from tests.harness import finish, until
+from agyd.system import kernel
+from tests.harness import PATIENCE, finish, until
 
 
 @pytest.fixture
@@ -95,6 +96,29 @@ def test_a_deleted_ledger_acknowledges_nothing_and_can_be_gone_back_to(world):
     pid = world.daemon_pid
     shutil.rmtree(world.places.state)
     assert world.json("daemon", "stop")["pid"] == pid and not world.places.state.exists()
+
+
+def test_a_damaged_worker_or_turn_costs_only_itself_and_leaves_no_agent_unwatched(world):
+    agyd, gate = world.client(), world.gate()
+    world.make_repository()
+    worktree = agyd.launch("spoilt", worktree=True).cwd
+    agyd.launch("w"), agyd.converse("w", "first"), agyd.send("w", gate.step), agyd.send("w", "third")
+    agent = gate.reached()["pid"]
+    agyd.send("w", "fourth")
+    world.kill_daemon()
+    with contextlib.closing(sqlite3.connect(world.places.ledger)) as ledger, ledger:
+        ledger.execute("UPDATE workers SET setup = '{cut', reported_model = 'm' WHERE name = 'spoilt'")
+        ledger.execute("UPDATE workers SET tokens = 'many', errors = '7' WHERE name = 'w'")
+        ledger.execute("UPDATE turns SET changed_files = '[1]' WHERE id = 1")
+        ledger.execute("UPDATE turns SET phase = 'odd' WHERE id = 2")
+        ledger.execute("UPDATE turns SET state = 'soon', queued_at = 'noon' WHERE id = 3")
+    assert world.out("wait-for-turn", "w") and kernel.wait_for_exit(agent, PATIENCE)
+    assert world.prompts() == ["first", gate.step, "fourth"]
+    assert all("damaged" in world.json("read-turn", "w", "--turn", id, code=None)["detail"] for id in (1, 2, 3))
+    until(lambda: world.out("status", "spoilt", code=None) == "gone")
+    assert os.path.isdir(worktree) and "damaged rows" in world.out("daemon", "status")
+    agyd.launch("spoilt")
+    assert agyd.converse("spoilt", "again").ok
 
 
 @pytest.mark.linux
