@@ -1,6 +1,16 @@
 """From a plan to commits: what lands, and what the user's repository is spared."""
 
+import os
+import pty
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from agyd.system import kernel
 from tests.board.driving import BRANCH, task
+from tests.harness import finish
 
 
 def users_side(world):
@@ -52,3 +62,123 @@ def test_a_failed_check_goes_back_to_its_author_whatever_the_author_claimed(worl
     first, second = world.agy_records("prompt")
     assert first["conversation"] == second["conversation"]
     assert "> 500\n> wanted 42" in second["text"] and "> 100\n" not in second["text"]
+
+
+def test_a_conflict_goes_back_with_its_paths_and_markers_never_land(world, board):
+    gate = world.gate()
+    board.rules({"markers are left": ["write tracked.txt both"], "It conflicts": ["say Done."]})
+    board.plan(task("a", "!write tracked.txt a"), task("b", "!write tracked.txt b", gate.step))
+    board.start(), board.reaches("a", "landed"), gate.open()
+    assert board.wait().b["attempts"] == 3
+    assert "conflicts in: tracked.txt" in world.prompts()[2] and "left in: tracked.txt" in world.prompts()[3]
+    assert (board.landed(), board.file("tracked.txt").strip(), board.worktrees()) == (["a", "b"], "both", [])
+
+
+def test_candidates_are_tested_side_by_side_and_only_the_one_that_breaks_the_sum_is_blamed(world, board):
+    """`b` passes alone, and fails on top of `a`. `c` is first tried on top of both."""
+    pause, passed, gates = board.pause(), world.root / "passed", [world.gate(name) for name in "bc"]
+    test = f"! test -e a.txt -a -e b.txt && git rev-parse HEAD >> {passed}"
+    board.plan(
+        task("a"),
+        *(task(id, gate.step, f"!write {id}.txt x") for id, gate in zip("bc", gates, strict=True)),
+        gate=f"if test -e a.txt; then {pause.shell}; fi; {test}",
+        workers=3,
+        gates=3,
+        attempts=1,
+    )
+    board.start()
+    for count, gate in enumerate(gates, 1):
+        pause.reached(count), gate.open()
+    assert all(map(kernel.process, pause.reached(3)))
+    pause.open()
+    report = board.wait(code=3)
+    assert (report.states, report.c["attempts"]) == ({"a": "landed", "b": "parked", "c": "landed"}, 1)
+    assert board.files() == ["a.txt", "c.txt"]
+    assert set(world.git("rev-list", BRANCH).split()) == set(passed.read_text().split())
+
+
+@pytest.mark.thorough
+def test_set_up_runs_everywhere_and_nothing_that_it_makes_is_committed(world, board):
+    board.commit({".gitignore": "deps/\n*.out\n"})
+    board.rules({"has not landed": ["write fixed yes"]})
+    gate = world.gate()
+    board.plan(
+        task("a", "!run cp deps/lib a.txt; mkdir -p x/__pycache__; touch x/__pycache__/m.pyc test.out cache/mine"),
+        task("lock", "!write made.lock pinned"),
+        task("b", gate.step, "!write b.txt b", check="test -e fixed"),
+        task("idle", "!say Nothing to do."),
+        setup="mkdir -p deps cache; echo lib > deps/lib; touch cache/theirs; test -e made.lock || echo x > made.lock",
+        gate="test -e deps/lib && touch test.out",
+        workers=4,
+    )
+    board.start(), board.reaches("lock", "landed"), gate.open()
+    report = board.wait(code=3)
+    assert board.files() == [".gitignore", "a.txt", "b.txt", "cache/mine", "fixed", "made.lock"]
+    assert (board.file("a.txt"), board.file("made.lock").strip()) == ("lib\n", "pinned")
+    assert report.idle["cause"] == "no_change" and len(board.worktrees()) == 1
+
+
+@pytest.mark.thorough
+def test_a_check_sees_the_commit_and_not_what_the_author_or_the_gate_left(world, board):
+    board.commit({".gitignore": "*.local\n"})
+    board.plan(
+        task("ignored", "!write a.txt a", "!write needed.local x", check="test -e needed.local"),
+        task("mended", "!write b.txt bad", check="grep -q good b.txt"),
+        task("notes", "!write c.txt c", "!write notes.local precious"),
+        gate="if test -e b.txt; then echo good > b.txt; fi",
+        attempts=1,
+    )
+    report = board.run(code=3)
+    assert report.states == {"ignored": "parked", "mended": "parked", "notes": "landed"}
+    assert "notes.local" in report.notes["warnings"][0] and Path(report.notes["worktree"], "notes.local").exists()
+
+
+@pytest.mark.thorough
+def test_whatever_an_author_does_with_git_its_task_is_one_commit(world, board):
+    git = "git -c user.name=x -c user.email=x@example.com"
+    hook = world.project / ".git/hooks/pre-commit"
+    board.plan(
+        task("commits", f"!run for n in 1 2; do touch c$n; git add .; {git} commit -qnm $n; done; touch c3"),
+        task("branches", "!run git switch -qc own; touch b1; touch $(git rev-parse --git-dir)/index.lock"),
+        task("nests", f"!run git init -q lib; cd lib; touch n1; git add .; {git} commit -qm x"),
+        task("odd", "!run touch -- '-rf' 'a b' é $(printf 'x\\377'); ln -s nowhere link; rm tracked.txt"),
+        task("unlinks", "!run touch u1; rm .git"),
+    )
+    board.rules({"repositories of their own": ["run rm -rf lib/.git; git rm -qf --cached lib"]})
+    hook.write_text("#!/bin/sh\nexit 1\n"), hook.chmod(0o755)
+    world.git("init", "-q", cwd=world.home)  # The state folder is inside it.
+    report = board.run(code=3)
+    assert sorted(board.landed()) == ["branches", "commits", "nests", "odd"]
+    names = world.git("ls-tree", "-r", "--name-only", BRANCH).splitlines()
+    assert len(names) == 10 and {"c1", "c3", "b1", "lib/n1", "-rf", "link"} < set(names)
+    assert world.git("rev-parse", "own") == world.git("rev-parse", "main")
+    assert report.unlinks["cause"] == "trouble" and Path(report.unlinks["worktree"], "u1").exists()
+    assert world.git("ls-files", cwd=world.home) == ""
+
+
+@pytest.mark.thorough
+def test_submodules_are_there_for_authors_and_for_the_gate(world, board):
+    library = world.root / "library"
+    world.git("init", "-q", library), board.commit({"code": "shared\n"}, library)
+    world.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib")
+    world.git("commit", "-qm", "Add a submodule")
+    board.plan(task("a", "!run cp lib/code a.txt"), gate="test -e lib/code")
+    board.run()
+    assert (board.file("a.txt"), board.worktrees()) == ("shared\n", [])
+
+
+def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_board_running(world, board):
+    gate, (screen, terminal) = world.gate(), pty.openpty()
+    board.plan(task("a"), task("b", gate.step, "!write b.txt b", after="a"))
+    run = world.start("board", "run", board.path, stderr=terminal)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:
+        lines = iter(shown.readline, b"")
+        assert any(re.search(rb"landed +a: [0-9a-f]{10}", line) for line in lines)
+        gate.reached(), run.send_signal(signal.SIGINT)
+        assert any(b"The board goes on" in line for line in lines)
+    assert finish(run)[0] == 130
+    assert board("status", "--timeout", "0.1", code=124).states == {"a": "landed", "b": "working"}
+    gate.open()
+    done = world.ctl("board", "status", "--wait")
+    assert done.stderr == "" and f"git merge {BRANCH}" in done.stdout

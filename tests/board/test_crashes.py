@@ -1,0 +1,141 @@
+"""Kills and reboots.
+
+`AGYD_THOROUGH=1 AGYD_CHAOS=long pytest -s tests/board/test_crashes.py -k chaos` runs the long form of the last test.
+"""
+
+import contextlib
+import os
+import random
+import shutil
+import signal
+import time
+from collections import Counter
+
+import psutil
+import pytest
+
+from agyd.system import kernel
+from tests.board.driving import BRANCH, task
+from tests.harness import finish, until
+
+KILLS = 200 if os.environ.get("AGYD_CHAOS") == "long" else 12
+
+
+def die_at_the_swap(world, when):
+    """Puts a git on the path that kills the daemon once, just before or after it moves the branch on."""
+    real, died = shutil.which("git"), world.root / "died"
+    move = f'{real} "$@"' if when == "after" else ":"
+    (world.root / "bin/git").write_text(
+        f"""#!/bin/sh
+        case "$*" in *update-ref*{BRANCH}*[0-9a-f]) mkdir {died} && {{ {move}; kill -9 $PPID; exit; }}; esac
+        exec {real} "$@"
+        """
+    )
+    (world.root / "bin/git").chmod(0o755)
+    world.env["PATH"] = f"{world.root / 'bin'}:{world.env['PATH']}"
+    return died
+
+
+@pytest.mark.parametrize("when", [pytest.param("before", marks=pytest.mark.thorough), "after"])
+def test_a_kill_at_the_swap_lands_the_task_once_even_if_it_is_no_longer_the_tip(world, board, when):
+    died = die_at_the_swap(world, when)
+    board.plan(task("a", "!run echo line >> tracked.txt"))
+    board.start()
+    until(lambda: died.exists() and not world.daemon_pid, "the daemon to die")
+    board.commit_on_branch({"theirs": "x"})
+    report = board.wait()
+    assert board.landed() == (["a", "By hand"] if when == "after" else ["By hand", "a"])
+    assert report.a["commit"] in world.git("rev-list", BRANCH) and len(world.prompts()) == 1
+
+
+@pytest.mark.thorough
+def test_a_restart_hires_nobody_twice_ends_stray_checks_and_lands_nothing_that_was_dropped(world, board):
+    gate, pause = world.gate(), board.pause()
+    board.plan(task("a", gate.step, "!write a.txt a"), task("b", check=pause.shell))
+    run = world.start("board", "run", board.path)
+    gate.reached(), pause.reached(), world.kill_daemon()
+    stray, _ = pause.reached(2)
+    assert not kernel.process(stray)
+    board("drop", "b"), world.kill_daemon(), pause.open(), gate.open()
+    assert finish(run)[0] == 3
+    assert (board.landed(), len(world.agy_records("start")), board("status").a["attempts"]) == (["a"], 2, 1)
+
+
+def test_after_a_reboot_it_waits_to_be_run_and_goes_on_from_where_it_stood(world, board):
+    gate, pause = world.gate(), board.pause()
+    board.plan(
+        task("a"),
+        task("b", "!run echo $SECRET | tr a-z A-Z >> b.txt", gate.step, after="a"),
+        task("c", check=pause.shell, after="a"),
+        attempts=1,
+    )
+    board.run("--detach", env={"SECRET": "hunter2"}), gate.reached(), pause.reached()
+    world.kill_everything(), shutil.rmtree(world.places.runtime), gate.open(), pause.open()
+    (world.project / f".git/refs/heads/{BRANCH}.lock").touch()
+    report = board.wait(code=3)
+    assert report["state"] == "held" and "restarted" in board.notices()[0] and len(world.prompts()) == 3
+    board.run(env={"SECRET": "renewed"})
+    assert (sorted(board.landed()), board.file("b.txt")) == (["a", "b", "c"], "HUNTER2\nRENEWED\n")
+    assert not any(b"hunter2" in path.read_bytes() for path in world.places.state.glob("ledger*"))
+
+
+@pytest.mark.thorough
+def test_work_outlives_a_worktree_that_was_deleted(world, board):
+    board.plan(task("a", hold="yes"))
+    shutil.rmtree(board.run(code=3).a["worktree"])
+    world.git("worktree", "prune"), world.git("gc", "-q", "--prune=now")
+    board("approve", "a"), board.wait()
+    assert (board.files(), world.git("for-each-ref", "refs/agyd")) == (["a.txt"], "")
+
+
+@pytest.mark.thorough
+def test_a_board_that_waits_does_nothing(world, board):
+    board.plan(task("asks", "!run agyctl send user 'Well?'"), task("paused", "!fail quota 2h"), workers=1)
+    board.start()
+    until(lambda: "quota" in board("status").paused["reason"], "the hold")
+    daemon, prompts = psutil.Process(world.daemon_pid), world.prompts()
+
+    def sleeps_through_three_seconds():
+        before = daemon.num_ctx_switches()
+        time.sleep(3)
+        return daemon.num_ctx_switches() == before
+
+    until(sleeps_through_three_seconds, "the daemon to sleep")
+    assert world.prompts() == prompts
+
+
+@pytest.mark.timeout(120 + 10 * KILLS)
+@pytest.mark.thorough
+def test_chaos_leaves_every_task_landed_once(world, board):
+    """No agent is killed but in a power cut, so nothing here may cost an attempt."""
+    choose, client = random.Random(int(os.environ.get("AGYD_CHAOS_SEED", "1"))), world.client()
+    kills, passed, tasks = Counter(), world.root / "passed", []
+
+    def run_with_tasks_to_spare():
+        left = sum(each.state != "landed" for each in client.read_board().tasks) if tasks else 0
+        for n in range(len(tasks), len(tasks) + 6 - left):
+            after = {"after": f"t{choose.randrange(n)}"} if n % 3 == 2 else {}
+            tasks.append(task(f"t{n}", f"!write t{n}.txt {n}", check=f"test -s t{n}.txt", **after))
+        board.plan(*tasks, gate=f"sleep 0.05; git rev-parse HEAD >> {passed}", workers=3, gates=2, attempts=1)
+        board.start()
+
+    while kills.total() < KILLS:
+        run_with_tasks_to_spare()
+        time.sleep(choose.uniform(0, 1.5))
+        victim = choose.choice(["--detached"] * 4 + ["workers.keeper", "everything"])
+        if victim == "everything":
+            world.kill_everything(), shutil.rmtree(world.places.runtime)
+            kills[victim] += 1
+        elif found := [each for each in world.scratch.processes() if victim in " ".join(kernel.arguments(each.pid))]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(choose.choice(found).pid, signal.SIGKILL)
+                kills[victim] += 1
+    report = board.run()
+
+    ids = [f"t{n}" for n in range(len(tasks))]
+    assert sorted(board.landed()) == sorted(ids) and board.files() == sorted(f"{id}.txt" for id in ids)
+    assert set(world.git("rev-list", BRANCH).split()) <= set(passed.read_text().split())
+    assert {each["attempts"] for each in report["tasks"]} == {1}
+    assert (board.worktrees(), world.json("status")["workers"], world.git("status", "-s")) == ([], [], "")
+    world.git("fsck", "--no-dangling")
+    print(f"\n{len(ids)} tasks landed once each, through these kills: {dict(kills)}")
