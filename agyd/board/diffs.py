@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agyd.text import one_line, plural
 
 _LONGEST_LINE = 500  # Anything longer is generated.
-_TEST_FILE = re.compile(r"(^|[/_.-])(tests?|specs?|conftest)([/_.-]|$)|[a-z](Tests?|Spec)\.\w+$|\.rs$")
+_TEST_FILE = re.compile(r"(^|[/_.-])(tests?|specs?|conftest)([/_.-]|$)|\w(Tests?|Spec)\.\w+$|\.rs$")
 _TEST = re.compile(
     r"""\b(?:def|func|fn|void)\s+([Tt]est\w*)
       | \b(?:it|test|specify)(?:\.\w+)?[\s(]+["'`]([^"'`]+)

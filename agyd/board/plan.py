@@ -15,7 +15,7 @@ Tokens = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 Few = Annotated[int, msgspec.Meta(ge=1, le=100)]
 Text = Annotated[str, msgspec.Meta(pattern=r"^[^\0]*\S[^\0]*$")]
 
-ROLL_OVER = 150_000
+ROLL_OVER = 60_000
 VERIFIES_NOTHING = "The plan has no gate and no checks, so it verifies nothing: any change will land."
 
 
