@@ -13,7 +13,7 @@ SECTIONS = {
     "Every day": "board launch converse send wait-for-turn status top turns read-turn stop",
     "Steering workers": "interrupt cancel resume roll-over budget handoff reclaim quota read-events prune",
     "Mail and threads": "list wait inbox thread join logs watch listen",
-    "Setting up": "demo install doctor rehearse daemon uninstall",
+    "Setting up": "demo install doctor rehearse hub daemon uninstall",
 }
 _FIRST, _REST = next(iter(SECTIONS)), "More"
 _STANDS_FOR = {"board": "board run"}

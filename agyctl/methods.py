@@ -18,7 +18,7 @@ from typing import (
     overload,
 )
 
-from agyd.protocol import board, governor, mesh, workers
+from agyd.protocol import board, governor, hub, mesh, workers
 from agyd.protocol.base import Reply, Request
 
 if TYPE_CHECKING:
@@ -109,6 +109,13 @@ class Methods:
     post = _Method(mesh.Post)
     read_thread = _Method(mesh.ReadThread)
     leave_thread = _Method(mesh.LeaveThread)
+    start_hub = _Method(hub.StartHub)
+    invite_host = _Method(hub.InviteHost)
+    join_hub = _Method(hub.JoinHub)
+    hub_status = _Method(hub.DescribeHub)
+    revoke_host = _Method(hub.RevokeHost)
+    leave_hub = _Method(hub.LeaveHub)
+    stop_hub = _Method(hub.StopHub)
     governor_report = _Method(governor.ReportGovernor)
     check_plan = _Method(board.CheckPlan)
     run_board = _Method(board.RunBoard)

@@ -23,21 +23,21 @@ Count = Annotated[int, Meta(ge=0)]
 _AT_ONCE = 0.001  # To the daemon, 0 means for ever.
 _COMMANDS_AS_CALLS = {
     r"`agyctl list`": "list_peers",
-    r"`agyctl status(?: [\w.-]+)?`": "list_workers()",
-    r"`agyctl turns ([\w.-]+)`": r'list_turns(name="\1")',
-    r"`agyctl read-turn ([\w.-]+) --turn (\d+)`": r'read_turn(name="\1", turn=\2)',
-    r"`agyctl wait-for-turn ([\w.-]+) --turn (\d+)`": r'wait_for_turn(name="\1", turn=\2)',
-    r"`agyctl interrupt ([\w.-]+) --turn (\d+)`": r'interrupt_turn(name="\1", turn=\2)',
-    r"`agyctl interrupt ([\w.-]+)`": r'interrupt_turn(name="\1")',
-    r"`agyctl cancel ([\w.-]+) --all`": r'cancel_turns(name="\1", all=true)',
-    r"`agyctl resume (\w[\w.-]*)`": r'resume_worker(name="\1")',
-    r"`agyctl roll-over ([\w.-]+)`": r'roll_over_worker(name="\1")',
-    r"`agyctl read-turn ([\w.-]+)`": r'read_turn(name="\1")',
+    r"`agyctl status(?: [\w.@-]+)?`": "list_workers()",
+    r"`agyctl turns ([\w.@-]+)`": r'list_turns(name="\1")',
+    r"`agyctl read-turn ([\w.@-]+) --turn (\d+)`": r'read_turn(name="\1", turn=\2)',
+    r"`agyctl wait-for-turn ([\w.@-]+) --turn (\d+)`": r'wait_for_turn(name="\1", turn=\2)',
+    r"`agyctl interrupt ([\w.@-]+) --turn (\d+)`": r'interrupt_turn(name="\1", turn=\2)',
+    r"`agyctl interrupt ([\w.@-]+)`": r'interrupt_turn(name="\1")',
+    r"`agyctl cancel ([\w.@-]+) --all`": r'cancel_turns(name="\1", all=true)',
+    r"`agyctl resume (\w[\w.@-]*)`": r'resume_worker(name="\1")',
+    r"`agyctl roll-over ([\w.@-]+)`": r'roll_over_worker(name="\1")',
+    r"`agyctl read-turn ([\w.@-]+)`": r'read_turn(name="\1")',
     r"`agyctl board status`": "read_board()",
     r"`agyctl board run [^`]+`": "run_board",
     r"`agyctl board answer ([\w./-]+) TEXT`": r'answer_task(task="\1", text="...")',
     r"`agyctl board (retry|drop) ([\w./-]+)`": r'\1_task(task="\2")',
-    r"`agyctl stop (\w[\w.-]*)`": r'stop_worker(name="\1")',
+    r"`agyctl stop (\w[\w.@-]*)`": r'stop_worker(name="\1")',
 }
 
 
@@ -71,7 +71,7 @@ class Session(NamedTuple):
         """A subagent speaks as its parent. agy starts the server in the plugin's folder, which is nobody's project."""
         if cwd is None and self.conversations.root:
             async with AsyncClient() as anyone:
-                cwd = next((peer.cwd for peer in (await anyone.list_peers()).peers if self.is_me(peer)), None)
+                cwd = next((peer.cwd for peer in (await anyone.list_peers(cwd="")).peers if self.is_me(peer)), None)
         env = {**os.environ, "CODEX_THREAD_ID": self.codex_thread} if self.codex_thread else None
         async with AsyncClient(env, cwd, conversation=self.conversations.root, for_agent=True) as client:
             yield client

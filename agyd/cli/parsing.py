@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import typer
 
-from agyd.cli import board, governor, mesh, workers
+from agyd.cli import board, governor, hub, mesh, workers
 from agyd.cli.plan import TEXT_MARK, Plan, Screen, Shown, json_line
 from agyd.protocol.base import Reply, Request, decode_text
 from agyd.protocol.errors import AgydError, BadInput, BadUsage
@@ -25,6 +25,7 @@ def build_app(**settings: Any) -> typer.Typer:
     app.add_typer(workers.app)
     app.add_typer(mesh.app)
     app.add_typer(board.app, name="board")
+    app.add_typer(hub.app, name="hub")
     app.add_typer(governor.app, name="governor")
     return app
 

@@ -3,14 +3,19 @@
 import abc
 import dataclasses
 import functools
+import logging
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
-from agyd.protocol.base import Reply
+from agyd.protocol.base import Reply, Request
+from agyd.protocol.errors import AgydError, StorageError, first_of
 from agyd.system import environment
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
@@ -24,6 +29,8 @@ class Caller:
     conversation: str | None = None
     transient: bool = True  # agyctl and the shim end with the call; a program with the Python client goes on.
     is_agent: bool = False  # Known to be no person, so never `user`.
+    remote_name: str = ""  # `name@host`, if it is on another host. Then it has no pid here, and no other name.
+    depth: int = 0  # Of such a caller, in a chain of launches.
 
     @functools.cached_property
     def env(self) -> dict[str, str]:
@@ -56,3 +63,20 @@ class Call(abc.ABC):
     @abc.abstractmethod
     async def hand_over(self, reply: Reply) -> None:
         """Send the result, and return once the client has confirmed that it was handed over."""
+
+
+Handler = Callable[[Any, Call], Awaitable[Reply | None]]
+Routes = dict[type[Request[Reply]], Handler]
+
+
+async def answer(handler: Handler, request: Request[Reply], call: Call) -> Reply | None:
+    """Whatever goes wrong comes out as an AgydError, unless it is that the client has gone."""
+    try:
+        return await handler(request, call)
+    except Exception as raised:
+        if isinstance(error := first_of(raised), AgydError | ConnectionError):
+            raise error from None
+        if isinstance(error, OSError):
+            raise StorageError(f"{error}. Correct that, then try again.") from error
+        log.exception("%s failed", type(request).__name__)
+        raise AgydError(f"agyd failed with {error!r}. This is a bug; `agyctl daemon status` names the log.") from error

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from agyd.protocol.base import DAEMON
+from agyd.protocol.base import DAEMON, USER, Address
 from agyd.protocol.mesh import Mail, Message
 from agyd.text import one_line, plural, printable
 
@@ -40,11 +40,11 @@ def is_stop(text: str) -> bool:
 
 
 def header(message: Message) -> str:
-    sender, sent = one_line(message.sender, 80), _clock(message.at)
+    sender, sent = one_line(message.sender, 100), _clock(message.at)
     if message.thread:
-        return f"[thread: {message.thread} #{message.seq} from {sender} · {sent}]"
+        return f"[thread: {message.thread}{f' #{message.seq}' * bool(message.seq)} from {sender} · {sent}]"
     answers = f", answering {message.reply_to}" if message.reply_to else ""
-    sender = "the user" if message.is_prompt else sender
+    sender = "the user" if message.is_prompt and sender == USER else sender
     facts = filter(None, [f"{sender}{answers}", one_line(message.sender_cwd, 100), sent])
     return f"[message {message.id} from {' · '.join(facts)}]"
 
@@ -69,7 +69,7 @@ def letter(message: Message, room: int | None = ROOM, offset: int = 0, phrases: 
     lines = [header(message), body(message, room and max(room - _FRAME, 100), offset, phrases)]
     if message.thread:
         lines.append(f"(Answer in the thread: {phrases.post.format(thread=message.thread)})")
-    elif message.sender != DAEMON and not message.is_prompt:
+    elif Address.of(message.sender).name != DAEMON and not message.is_prompt:
         lines.append(f"(Answer: {phrases.answer.format(sender=message.sender, id=message.id)})")
     return "\n".join(lines)
 

@@ -66,6 +66,14 @@ class Places(NamedTuple):
         return self.state / "agyd.log"
 
     @property
+    def hub(self) -> Path:
+        return self.state / "hub"
+
+    @property
+    def membership(self) -> Path:
+        return self.hub / "membership.json"
+
+    @property
     def stop_marker(self) -> Path:
         """Left by `daemon stop`, so that hooks and reconnecting clients do not undo it."""
         return Path(f"{self.socket}.stopped")

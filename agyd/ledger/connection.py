@@ -97,6 +97,21 @@ class Ledger(Reader):
             self._rolled_back()
             raise
 
+    @contextlib.contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """Within a transaction: a refusal takes back only these writes. A fault of the disk ends the whole."""
+        self.write("SAVEPOINT part")
+        try:
+            yield
+        except StorageError:
+            raise
+        except Exception:
+            self.write("ROLLBACK TO part")
+            self.write("RELEASE part")
+            self._rolled_back()
+            raise
+        self.write("RELEASE part")
+
     def _rolled_back(self) -> None:
         for clear in self.on_rollback:
             clear()
@@ -166,16 +181,13 @@ class Ledger(Reader):
         try:
             with self.transaction():
                 for call in batch:
-                    self.write("SAVEPOINT call")
                     try:
-                        call.result, call.changes = call.effect(), self._connection.total_changes
+                        with self.savepoint():
+                            call.result, call.changes = call.effect(), self._connection.total_changes
                     except StorageError:
                         raise
                     except Exception as error:
                         call.error = error
-                        self.write("ROLLBACK TO call")
-                        self._rolled_back()
-                    self.write("RELEASE call")
         except Exception as error:
             for call in batch:
                 call.error = call.error or error

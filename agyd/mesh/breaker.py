@@ -1,9 +1,10 @@
-"""The loop breaker: a limit on how often two agents, or one thread, may wake someone. Pure."""
+"""The loop breaker: a limit on how often two agents, or one thread, may wake someone."""
 
 import dataclasses
 import itertools
+import time
 from collections import deque
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from typing import TypeVar
 
 
@@ -32,7 +33,7 @@ class LoopBreaker:
         self._window = window
         self._loops: dict[Hashable, _Loop] = {}
         self._agents: dict[str, _Agent] = {}
-        self._ticks = itertools.count(1)
+        self._ticks = itertools.count(time.time_ns() // 1000)  # Other hosts remember those of the daemon before.
 
     def wake_at(self, loop_key: Hashable, sender: str, woken: Collection[str], now: float, *, asked: bool) -> float:
         """Count a wake-up, and return when it may happen.
@@ -53,14 +54,22 @@ class LoopBreaker:
     def trace(self, sender: str, recipients: Collection[str], now: float) -> bool:
         """Note a message without counting it. True if a recipient has led to it since the sender's last to them."""
         source = self._touch(self._agents, sender.lower(), _Agent(), now)
-        source.heard[sender.lower()] = next(self._ticks)
+        if "@" not in sender:  # Another host's agent comes with that host's ticks.
+            source.heard[sender.lower()] = next(self._ticks)
         closes_a_ring = False
         for name in map(str.lower, recipients):
             closes_a_ring |= source.heard.get(name, 0) > source.answered.get(name, 0)
             source.answered[name] = source.heard.get(name, 0)
-            target = self._touch(self._agents, name, _Agent(), now)
-            target.heard.update({each: tick for each, tick in source.heard.items() if tick > target.heard.get(each, 0)})
+            self.hear(name, source.heard, now)
         return closes_a_ring
+
+    def heard_by(self, name: str) -> Mapping[str, int]:
+        """For the host at the other end of a message, so that a ring through several hosts is known for one."""
+        return self._agents.get(name.lower(), _Agent()).heard
+
+    def hear(self, name: str, heard: Mapping[str, int], now: float) -> None:
+        target = self._touch(self._agents, name.lower(), _Agent(), now)
+        target.heard.update({each: tick for each, tick in heard.items() if tick > target.heard.get(each, 0)})
 
     def _touch(self, table: dict[K, V], key: K, new: V, now: float) -> V:
         """Each table is in the order of use, and forgets what has been idle."""

@@ -1,6 +1,8 @@
 """Direct messages: storing them, the receipt, and waiting for the answer."""
 
+import math
 import time
+from typing import Any, Protocol
 
 import msgspec
 
@@ -14,9 +16,10 @@ from agyd.mesh.doors import HELD, REFUSED, UNCONFIRMED, turn_door
 from agyd.mesh.post_office import PostOffice, mailbox_bell, seconds_until
 from agyd.mesh.questions import Questions
 from agyd.mesh.workforce import Workforce
-from agyd.protocol.base import DAEMON, USER, check_message
+from agyd.protocol.base import DAEMON, USER, Address, check_message
 from agyd.protocol.errors import BadInput, Conflict, NotFound, TimedOut
 from agyd.protocol.mesh import Message, Priority, Receipt, Send
+from agyd.protocol.workers import Turn
 
 MESSAGES = "messages"  # The bell for any new message or post.
 LAUNCHER = "launcher"
@@ -29,6 +32,27 @@ class Stored(msgspec.Struct, tag=True, frozen=True):
     held_until: float = 0
     behind: bool = False  # It cannot go through at once, so its sender is not kept waiting for that.
     note: str = ""
+
+
+class Abroad(Protocol):
+    """The way to the other hosts of a hub."""
+
+    def forward(self, message: Message, asked: Send | None, *, wakes: bool) -> None:
+        """Called in the transaction that stores it."""
+
+    async def receipt(self, stored: Stored) -> Receipt: ...
+
+    async def turn_started_by(self, prompt: Stored, timeout: float, call: Call) -> Turn | None:
+        """If its host has taken it as a prompt: that turn, once it has ended or the time is up."""
+
+
+def receipt_for(stored: Stored, door: str | None, why_queued: str) -> Receipt:
+    if door in UNCONFIRMED or (door and door.startswith((HELD, REFUSED))):
+        return Receipt(stored.id, stored.recipient, "written", UNCONFIRMED.get(door, door), note=stored.note)
+    if door:
+        return Receipt(stored.id, stored.recipient, "delivered", door, note=stored.note)
+    why = held_by_breaker(stored.held_until) if stored.held_until else why_queued
+    return Receipt(stored.id, stored.recipient, "queued", why, note=stored.note)
 
 
 def held_by_breaker(until: float) -> str:
@@ -54,14 +78,15 @@ class Direct:
         self._workforce = workforce
         self._questions = questions
         self._awaiting: list[tuple[str, str]] = []  # Who is blocked on an answer from whom.
+        self.abroad: Abroad | None = None
 
     def hold_for(self, sender: str, recipient: str, *, asked: bool = False) -> float:
         """Count one wake-up. Returns until when it must wait, or 0 if it need not."""
         now = time.time()
         if USER in (sender, recipient):
             return 0
-        if sender.lower() == (self._workforce.launcher_of(recipient) or "").lower():
-            self._breaker.trace(sender, [recipient], now)  # It is never held, but a ring may pass through it.
+        if "@" in recipient or sender.lower() == (self._workforce.launcher_of(recipient) or "").lower():
+            self._breaker.trace(sender, [recipient], now)  # It is not held here, but a ring may pass through it.
             return 0
         pair = frozenset((sender.lower(), recipient.lower()))
         wake_at = self._breaker.wake_at(pair, sender, [recipient], now, asked=asked)
@@ -73,7 +98,11 @@ class Direct:
     def _hold_if_it_wakes(self, sender: str, recipient: str) -> float:
         if self._is_awaited(sender, recipient):
             return 0  # An answer that was asked for ends an exchange.
-        if self._office.is_waiting(recipient) or self._office.door_to(self._directory.named(recipient)) is None:
+        if (
+            "@" in recipient
+            or self._office.is_waiting(recipient)
+            or self._office.door_to(self._directory.named(recipient)) is None
+        ):
             return self.hold_for(sender, recipient, asked=True)  # Its `wait` may be just about to begin.
         now = time.time()
         shares_a_wake_up = self._office.next_wake(recipient, now) <= now
@@ -89,6 +118,7 @@ class Direct:
         priority: Priority = "next",
         reply_to: int | None = None,
         held_until: float = 0,
+        asked: Send | None = None,
     ) -> Stored:
         """The caller syncs before it tells anyone."""
         held_until, stop = held_until or self._hold_if_it_wakes(sender, recipient), letters.is_stop(text)
@@ -101,38 +131,54 @@ class Direct:
                 text,
                 held_until,
                 stop and not held_until,
+                asked,
                 sender_cwd=cwd,
                 priority=priority,
                 reply_to=reply_to,
             )
         return Stored(id, sender, recipient, held_until, bool(held_until) or self._office.is_handing_over(recipient))
 
-    def answer(self, worker: str, text: str, question: int, *, as_turn: int | None = None) -> int:
+    def answer(self, sender: str, worker: str, text: str, question: int, *, as_turn: int | None = None) -> int:
         """The user's answer: mail for the worker's running turn, or the record of one that is a turn already."""
-        id = self._insert(USER, worker, text, 0, False, reply_to=question, is_prompt=True)
+        id = self._insert(sender, worker, text, 0, False, reply_to=question, is_prompt=True)
         if as_turn:
             self._office.mailboxes.mark_read(worker, [id], turn_door(as_turn))
         return id
 
     def tell(self, recipient: str, text: str, *, wake: bool = True) -> None:
         """A notice from agyd itself. Without `wake` it arrives with the recipient's next step."""
+        self.notice_from(DAEMON, recipient, text, wake=wake)
+
+    def notice_from(self, sender: str, recipient: str, text: str, *, wake: bool) -> int:
         with self._ledger.transaction():
-            self._insert(DAEMON, self._reachable(recipient), text, 0 if wake else None, False)
+            return self._insert(sender, self._reachable(recipient), text, 0 if wake else None, False)
 
     def _reachable(self, name: str) -> str:
         """For mail that somebody must get. What was a stopped worker's business is the user's."""
-        if name.lower() == DAEMON or self._office.is_stopped(name):
+        is_cut_off = "@" in name and self._directory.named(name) is None
+        if name.lower() == DAEMON or self._office.is_stopped(name) or is_cut_off:
             return USER
         self._directory.ensure(name, "")
         return name
 
     def _insert(
-        self, sender: str, recipient: str, text: str, wake_at: float | None, urgent: bool, **more: object
+        self,
+        sender: str,
+        recipient: str,
+        text: str,
+        wake_at: float | None,
+        urgent: bool,
+        asked: Send | None = None,
+        **more: Any,
     ) -> int:
         id = self._ledger.insert("messages", at=time.time(), sender=sender, recipient=recipient, text=text, **more)
         later = more.get("priority") == "later"
-        self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=wake_at, urgent=urgent, later=later)
         self._bells.ring(MESSAGES)
+        if self.abroad and "@" in recipient:  # No door here takes it, and its row says only whether it has been read.
+            self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=None, show_at=math.inf)
+            self.abroad.forward(Message(id, 0, sender, text, recipient, **more), asked, wakes=wake_at is not None)
+            return id
+        self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=wake_at, urgent=urgent, later=later)
         self._office.nudge(recipient)
         return id
 
@@ -141,9 +187,9 @@ class Direct:
         launcher = self._workforce.launcher_of(sender)
         if launcher and (to.lower() == launcher.lower() or (to.lower() == LAUNCHER and not self._directory.named(to))):
             return self._reachable(launcher)
-        if to.lower() == DAEMON:
+        if Address.of(to).name.lower() == DAEMON:
             raise BadInput("agyd's notices take no answer. Send to the worker or peer that one is about.")
-        name = USER if to.lower() == USER else self._directory.find(to).name
+        name = self._reachable(self._questions.user_of(sender)) if to.lower() == USER else self._directory.find(to).name
         if self._office.is_stopped(name):
             raise NotFound(
                 f"the worker {name} has been stopped, so nothing was sent. Launch a worker, or name another."
@@ -171,8 +217,9 @@ class Direct:
             priority=request.priority,
             reply_to=request.reply_to,
             held_until=held_until,
+            asked=request,
         )
-        if recipient == USER:
+        if recipient in (USER, self._questions.user_of(sender)):
             self._questions.sent_to_user(sender, stored.id, request.text, awaited=request.await_reply is not None)
         return msgspec.structs.replace(stored, note=note)
 
@@ -185,9 +232,11 @@ class Direct:
         self._awaiting.append(question)
         try:
             receipt = await self._receipt(stored)
-            if not call.bookmark:
+            if not (call.bookmark or receipt.turn):
                 await call.emit(receipt, interim=True, bookmark=stored.id)
             answer = await self._answer(stored, request.await_reply, call)
+            if isinstance(answer, Turn):
+                return Receipt(answer.id, peer, "queued", turn=answer.id, answer=answer)
             if not answer.is_prompt:
                 return msgspec.structs.replace(receipt, answer=answer)
             # Left unread like any other answer, it would be given to the worker again as a prompt.
@@ -199,18 +248,16 @@ class Direct:
             self._awaiting.remove(question)
 
     async def _receipt(self, stored: Stored) -> Receipt:
-        door, why = await self._office.outcome(stored.recipient, stored.id, behind=stored.behind)
-        if door in UNCONFIRMED or (door and door.startswith((HELD, REFUSED))):
-            return Receipt(stored.id, stored.recipient, "written", UNCONFIRMED.get(door, door), note=stored.note)
-        if door:
-            return Receipt(stored.id, stored.recipient, "delivered", door, note=stored.note)
-        why = held_by_breaker(stored.held_until) if stored.held_until else why
-        return Receipt(stored.id, stored.recipient, "queued", why, note=stored.note)
+        if self.abroad and "@" in stored.recipient:
+            return await self.abroad.receipt(stored)
+        return receipt_for(stored, *await self._office.outcome(stored.recipient, stored.id, behind=stored.behind))
 
-    async def _answer(self, question: Stored, timeout: float, call: Call) -> Message:
+    async def _answer(self, question: Stored, timeout: float, call: Call) -> Message | Turn:
         said, mailboxes = "", self._office.mailboxes
         with self._bells.listen(mailbox_bell(question.sender)) as bell:
             while True:
+                if self.abroad and (turn := await self.abroad.turn_started_by(question, timeout, call)):
+                    return turn
                 answer, now = mailboxes.answer_to(question.id, question.sender, question.recipient), time.time()
                 due = mailboxes.held_until(question.sender, answer.id) if answer else 0
                 if answer and due <= now:

@@ -17,7 +17,7 @@ from agyd.core.calls import Caller
 from agyd.ledger import Ledger
 from agyd.mesh import codex_threads, sessions
 from agyd.mesh.sessions import Conversation
-from agyd.protocol.base import USER, check_name
+from agyd.protocol.base import USER, Address, check_name, is_safe_name
 from agyd.protocol.errors import Conflict, NotFound
 from agyd.protocol.mesh import Kind
 from agyd.system import kernel
@@ -74,6 +74,9 @@ class Directory:
         self._readers: dict[anyio.CancelScope, Identity] = {}
         self._where = functools.lru_cache(4096)(self._read)  # Every call and every hook asks several times.
         ledger.on_rollback.append(self._where.cache_clear)
+        self.here = ""  # This machine's name in a hub.
+        self.hosts: set[str] = set()  # The others in it.
+        self.allows_workers = False  # Whether those may steer this one's.
         self.holders: dict[int, str] = {}  # The pids by which other products know our names.
         self.users_latest_call: Caller | None = None
         self.subagents: deque[str] = deque(maxlen=1000)  # Conversations that speak as their parent.
@@ -85,8 +88,34 @@ class Directory:
         """The other products' sessions that were last seen alive."""
         return self._ledger.all(Identity, "SELECT * FROM identities WHERE address IS NOT NULL AND pid IS NOT NULL")
 
+    def join(self, here: str, hosts: set[str], *, allows_workers: bool) -> None:
+        self.here, self.hosts, self.allows_workers = here, hosts, allows_workers
+
+    def local(self, name: str) -> str:
+        """Without its host, if that is this machine."""
+        address = Address.of(name)
+        return address.name if address.host == self.here else str(address)
+
+    def shuts_out(self, sender: str, name: str) -> bool:
+        """Whoever can message a worker can run commands here, so another host cannot unless that is allowed."""
+        return "@" in sender and not self.allows_workers and bool((peer := self.named(name)) and peer.reserved)
+
+    def why_closed(self) -> str:
+        return (
+            "workers are closed to other hosts. Run its `agyctl hub join`, or `hub start`, again with --allow-workers."
+        )
+
+    def check_open(self, sender: str, name: str) -> None:
+        if self.shuts_out(sender, name):
+            raise Conflict(f"{name} is a worker, and {self.why_closed()}")
+
     def named(self, name: str) -> Identity | None:
-        return self._newest("name = ?", name)
+        """Any name on another host stands for whoever may have it there."""
+        if "@" not in name:
+            return self._newest("name = ?", name)
+        if (address := Address.of(name)).host not in self.hosts or not is_safe_name(address.name):
+            return None
+        return Identity(0, str(address), None, "process", "", None, None, None, False, True, False, 0, None, False)
 
     def in_conversation(self, id: str) -> Identity | None:
         return self._newest("conversation = ?", id)
@@ -115,11 +144,16 @@ class Directory:
             found = self._in_process(process) if (process := kernel.process(pid)) else None
         if found:
             return found
+        if (host := Address.of(target).host) and host not in self.hosts:
+            hint = did_you_mean(host, self.hosts) or " `agyctl hub status` shows those of this machine's hub."
+            raise NotFound(f"no host is called {one_line(host, 80)!r}.{hint}")
         hint = did_you_mean(target, self._ledger.column("SELECT name FROM identities"))
         raise NotFound(f"nobody is called {one_line(target, 80)!r}.{hint or ' `agyctl list` shows who is here.'}")
 
     def name_of(self, caller: Caller, claimed: str | None = None) -> str:
         """The caller's name: the one it gives, else its conversation's, else an ancestor's, else `user`."""
+        if caller.remote_name:
+            return caller.remote_name
         if (claimed := claimed_name(caller, claimed)) is not None:
             known = self._given_instead_of(claimed, caller) or self.named(claimed)
             return known.name if known else claimed
@@ -139,6 +173,8 @@ class Directory:
 
     def reader_name(self, caller: Caller, claimed: str | None) -> str:
         """`name_of`, for a call that takes mail. A subagent speaks as its parent, but does not read as it."""
+        if caller.remote_name:
+            return caller.remote_name
         conversation = sessions.conversation_of(caller)
         if claimed is None and conversation and conversation.id in self.subagents:
             raise Conflict("a subagent has no mail, and would take its parent's. Ask the agent that started you.")
@@ -245,7 +281,7 @@ class Directory:
 
     def ensure(self, name: str, cwd: str) -> bool:
         """Give a sender that never listened a mailbox, so that no answer is lost. True if it needed one."""
-        if name == USER or self.named(name):
+        if name == USER or "@" in name or self.named(name):
             return False
         self.put(name, None, wanted=name, kind="process", cwd=cwd)
         return True

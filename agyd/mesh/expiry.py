@@ -11,12 +11,13 @@ _EXPIRED = f"""
     SELECT id FROM messages m WHERE at < ?
     AND NOT EXISTS (SELECT 1 FROM deliveries WHERE message = m.id AND door IS NULL)
     AND id NOT IN (SELECT message FROM questions WHERE is_open)
+    AND NOT EXISTS (SELECT 1 FROM crossings WHERE message = m.id AND (is_news OR (is_ours AND fate IS NULL)))
     AND (thread IS NULL OR (
-        seq < (SELECT max(seq) FROM messages WHERE thread = m.thread)
+        coalesce(seq, 0) < (SELECT max(seq) FROM messages WHERE thread = m.thread)
         AND NOT EXISTS (SELECT 1 FROM shared_posts WHERE message = m.id AND line IS NULL)
         AND NOT EXISTS (
             SELECT 1 FROM members r WHERE r.thread = m.thread AND cursor < m.seq AND name != m.sender
-            AND (name = '{USER}' OR name IN (SELECT name FROM identities))
+            AND (name = '{USER}' OR instr(name, '@') OR name IN (SELECT name FROM identities))
         )
     ))
 """

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 import msgspec
 
 from agyd.ledger import Ledger, Reader, as_json
-from agyd.protocol.base import DAEMON
+from agyd.protocol.base import DAEMON, USER, Address
 from agyd.protocol.mesh import Message
 
 BATCH_CHARACTERS = 4 * 1024 * 1024
@@ -135,6 +135,10 @@ class Mailboxes:
         """Of direct messages."""
         return self._ledger.column(f"SELECT DISTINCT sender {_unread_by('unread')} AND thread IS NULL", name, "[]")
 
+    def refuse_from_abroad(self, name: str, door: str) -> None:
+        unread = f"SELECT message {_unread_by('unread')} AND instr(sender, '@')"
+        self.mark_read(name, self._ledger.column(unread, name, "[]"), door)
+
     def give_back(self, name: str, door: str) -> None:
         """Unread again. It wakes nobody, since the same would happen; it goes along with the next wake-up."""
         sql = "UPDATE deliveries SET door = NULL, wake_at = NULL, urgent = 0 WHERE recipient = ? AND door = ?"
@@ -143,11 +147,12 @@ class Mailboxes:
     def answer_to(self, question: int, asker: str, peer: str) -> Message | None:
         """The peer's reply to this message, or else its next message that answers nothing else."""
         return self._first(
-            "d.recipient = ? AND message > ? AND m.sender = ? AND thread IS NULL"
+            "d.recipient = ? AND message > ? AND (m.sender = ? OR (is_prompt AND ?)) AND thread IS NULL"
             " AND coalesce(reply_to, ?) = ? ORDER BY reply_to IS NULL, message",
             asker,
             question,
             peer,
+            Address.of(peer).name == USER,
             question,
             question,
         )

@@ -12,7 +12,7 @@ from agyd.core.letters import STOP
 # Each begins with a literal, which the engine finds many times faster.
 _FENCE = re.compile(r"```+|~~~+")
 _TICKS = re.compile(r"``*")
-_MENTION = re.compile(r"@(?<![\w.+@/-]@)([A-Za-z0-9_.-]{1,70}+)(?![\w@]|/[\w@.*-])", re.ASCII)
+_MENTION = re.compile(r"@(?<![\w.+@/-]@)([A-Za-z0-9_.-]{1,70}+(?:@[\w-]{1,32}+(?!\.\w))?)(?![\w@]|/[\w@.*-])", re.ASCII)
 MAX_NAMED = 200
 
 

@@ -10,8 +10,8 @@ from agyd.ledger import Ledger
 from agyd.mesh.directory import Directory
 from agyd.mesh.mailboxes import Mailboxes
 from agyd.mesh.post_office import mailbox_bell
-from agyd.mesh.questions import Questions
-from agyd.protocol.base import DAEMON, USER
+from agyd.mesh.questions import Questions, reads_as_question
+from agyd.protocol.base import DAEMON, USER, Address
 from agyd.protocol.errors import StorageError
 from agyd.protocol.mesh import Message
 from agyd.system import programs
@@ -49,8 +49,12 @@ class Notifier:
                 await bell.wait()
 
     async def _tell(self, command: str, message: Message) -> None:
-        is_notice, is_question = message.sender == DAEMON, self._questions.open_one(message.sender) == message.id
-        text = clip(printable(message.text if is_notice else f"{message.sender}: {message.text}"), _TEXT_BYTES)
+        sender = Address.of(message.sender)
+        is_notice, is_question = sender.name == DAEMON, self._questions.open_one(message.sender) == message.id
+        is_question |= bool(sender.host) and reads_as_question(message.text)
+        text = clip(
+            printable(message.text if message.sender == DAEMON else f"{message.sender}: {message.text}"), _TEXT_BYTES
+        )
         # The daemon may have been started by systemd or by an agent, where nothing says how to reach the desktop.
         person = self._directory.users_latest_call
         env = {

@@ -182,13 +182,14 @@ class PostOffice:
         began = time.monotonic()
         with self._bells.listen(mailbox_bell(name)) as bell:
             while (door := self.mailboxes.door_of(name, message)) is None:
-                why, patience = self._prospect(name)
+                why, patience = self.prospect(name)
                 if behind or (left := began + patience - time.monotonic()) <= 0:
                     return None, why
                 await bell.wait(left)
         return door, ""
 
-    def _prospect(self, name: str) -> tuple[str, float]:
+    def prospect(self, name: str) -> tuple[str, float]:
+        """Why new mail is queued, and how soon that may change."""
         if self.is_waiting(name):
             return "its `wait` has not confirmed it yet", _RECEIPT_WAIT
         if name == USER:

@@ -6,6 +6,7 @@ from agyd.ledger import Ledger
 from agyd.mesh.doors import turn_door
 from agyd.mesh.mailboxes import Mailboxes
 from agyd.mesh.workforce import Workforce
+from agyd.protocol.base import USER, Address
 
 _SHOWN_CHARACTERS = 2000
 _FYI = "[fyi]"
@@ -24,6 +25,11 @@ class Questions:
         self._ledger = ledger
         self._mailboxes = mailboxes
         self._workforce = workforce
+
+    def user_of(self, worker: str) -> str:
+        """The person who launched a worker from another host is the one whom it asks."""
+        launcher = self._workforce.launcher_of(worker) or USER
+        return launcher if Address.of(launcher).name == USER else USER
 
     def open_one(self, asker: str) -> int | None:
         """The id of its message."""
@@ -63,7 +69,9 @@ class Questions:
         sql = "SELECT message FROM answers WHERE worker = ? AND during = ? ORDER BY message"
         for id in self._ledger.column(sql, worker, turn):
             answer = self._mailboxes.delivery(worker, id)
-            if answer and answer.door is None and (became := self._workforce.queue_answer(worker, answer.text)):
+            if not answer or answer.door is not None:
+                continue
+            if became := self._workforce.queue_answer(worker, answer.text, answer.sender):
                 self._mailboxes.mark_read(worker, [id], turn_door(became))
                 self._ledger.write("UPDATE answers SET became = ? WHERE message = ?", became, id)
 

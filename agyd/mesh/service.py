@@ -39,9 +39,9 @@ class Mesh:
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
-        self._workforce = workforce
+        self.workforce = workforce
         self._agy_door = AgyDoor(places)
-        breaker = LoopBreaker(settings.wake_limit, settings.wake_window)
+        self.breaker = breaker = LoopBreaker(settings.wake_limit, settings.wake_window)
         self.directory = Directory(ledger, bells, tasks, workforce.renamed)
         self.office = PostOffice(ledger, bells, self.directory, tasks)
         self.office.doors.append(self._agy_door)
@@ -62,6 +62,11 @@ class Mesh:
     def question_from(self, name: str) -> str:
         """What that worker has asked the user and has no answer to, or nothing."""
         return self.questions.text_from(name)
+
+    def worker_started(self, name: str) -> None:
+        """It gets its name's unread mail, but none from a host that may not steer it."""
+        if self.directory.here and not self.directory.allows_workers:
+            self.office.mailboxes.refuse_from_abroad(name, f"{REFUSED}that name has become a worker's")
 
     def worker_stopped(self, name: str) -> None:
         """What was meant for a worker ends with it, unless a person has its conversation open."""
@@ -152,7 +157,7 @@ class Mesh:
         return wire.Peers(here, everyone.unread_for_user)
 
     def forget_the_dead(self, registered_before: float) -> wire.Pruned:
-        removed, kept, launchers = [], [], self._workforce.launchers()
+        removed, kept, launchers = [], [], self.workforce.launchers()
         with self._ledger.transaction():
             for identity in self.directory.everyone():
                 peer = self._describe(identity)

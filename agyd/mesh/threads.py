@@ -19,7 +19,7 @@ from agyd.mesh.mailboxes import POSTS, messages_in, one_batch
 from agyd.mesh.mentions import Member, Mentions, mentions_in, pushes
 from agyd.mesh.post_office import PostOffice, seconds_until
 from agyd.mesh.workforce import Workforce
-from agyd.protocol.base import USER, check_message, check_safe
+from agyd.protocol.base import USER, Address, check_message, check_safe
 from agyd.protocol.errors import BadUsage, Conflict, StorageError, TimedOut
 from agyd.protocol.mesh import LeaveThread, Left, Mail, Message, Post, ReadThread, Receipt
 from agyd.text import one_line
@@ -89,17 +89,21 @@ class Threads:
 
         def accept() -> Receipt:
             sender, note = sender_of(self._directory, call, request.sender)
-            self.enrol(thread, sender)
-            receipt = self.store(thread, sender, text, time.time(), call.caller.cwd, note)
-            if self.mirror:
-                self.mirror.changed(thread, receipt.id)
-            return receipt
+            return self.add(thread, sender, text, call.caller.cwd, note)
 
         if len(text) > _SCAN_CHARACTERS:  # Scanned off the loop, and found in the cache afterwards.
             await anyio.to_thread.run_sync(mentions_in, text)
         if self.mirror:
             await self.mirror.in_turn(thread, lambda: self._ledger.once(call.id, Receipt, accept))
         return await self._ledger.accept(call.id, Receipt, accept)
+
+    def add(self, thread: str, sender: str, text: str, cwd: str, note: str = "") -> Receipt:
+        """A post that has not come from the mirror. The caller commits it once, and syncs."""
+        self.enrol(thread, sender)
+        receipt = self.store(thread, sender, text, time.time(), cwd, note)
+        if self.mirror:
+            self.mirror.changed(thread, receipt.id)
+        return receipt
 
     def store(
         self, thread: str, sender: str, text: str, at: float, cwd: str = "", note: str = "", *, wake: bool = True
@@ -112,12 +116,14 @@ class Threads:
             )
             detail = self._call(Message(id, at, sender, text), thread) if wake else ""
         self._bells.ring(MESSAGES, ("thread", thread))
-        note = " ".join(filter(None, [note, self._out_of_reach(mentions_in(text)) if wake else ""]))
+        note = " ".join(
+            filter(None, [note, self._out_of_reach(self._meant(text, sender, thread), sender) if wake else ""])
+        )
         return Receipt(id, thread, "posted", one_line(detail), seq=seq, note=note)
 
     def _call(self, post: Message, thread: str) -> str:
         """Push a new post to those whom it calls or answers. Returns what its receipt says of that."""
-        mentions, members, sender = mentions_in(post.text), self.members(thread), post.sender
+        mentions, members, sender = self._meant(post.text, post.sender, thread), self.members(thread), post.sender
         callers = self._answered_by(sender, thread, mentions)
         wanted = pushes(
             mentions._replace(names=mentions.names.union(callers)), sender, members, time.time(), self._knock_after
@@ -125,7 +131,7 @@ class Threads:
         # Another product's session is left to the mirror, unless it has joined on this side or has asked one of ours.
         poster = self._directory.named(sender)
         ours = {member.name.lower() for member in members}.union(() if poster and poster.address else callers)
-        known = {name: show_at for each, show_at in wanted.items() if (name := self._in_reach(each))}
+        known = {name: show_at for each, show_at in wanted.items() if (name := self.in_reach(each, sender))}
         targets = {name: at for name, at in known.items() if name.lower() in ours or not self._is_foreign(name)}
         held_until = self._push(post, thread, targets, members)
         for name in known:
@@ -134,11 +140,29 @@ class Threads:
                 self._ledger.write(sql, name, post.id)
             if mentions.include(name):
                 self._ledger.write("INSERT OR IGNORE INTO callers VALUES (?, ?, ?)", thread, name, sender)
-        return held_by_breaker(held_until) if held_until else f"calls {', '.join(sorted(targets))}" if targets else ""
+        here = self._directory.here if "@" in sender else ""
+        called = sorted(name if "@" in name else str(Address(name, here)) for name in targets)
+        return held_by_breaker(held_until) if held_until else f"calls {', '.join(called)}" if called else ""
+
+    def _meant(self, text: str, sender: str, thread: str) -> Mentions:
+        """A name with no host is this machine's and any member's; failing those, that of the poster's host."""
+        mentions = mentions_in(text)
+        if not (self._directory.here and mentions.names):
+            return mentions
+        abroad = [Address.of(member.name.lower()) for member in self.members(thread) if "@" in member.name]
+        names = set()
+        for name in mentions.names:
+            if "@" in name or name == "all":
+                names.add(self._directory.local(name))
+                continue
+            found = {str(each) for each in abroad if each.name == name} | ({name} if self.in_reach(name) else set())
+            if found or name.rstrip(".-") == name:  # Otherwise it ends a sentence, and is here without that too.
+                names |= found or {str(Address(name, Address.of(sender).host))}
+        return mentions._replace(names=frozenset(names))
 
     def _answered_by(self, sender: str, thread: str, mentions: Mentions) -> list[str]:
         """Who has called the poster, and now has an answer. A post that turns to others is none yet."""
-        is_for_others = any(self._in_reach(name) for name in mentions.names - {sender.lower()})
+        is_for_others = any(self.in_reach(name) for name in mentions.names - {sender.lower()})
         theirs = "FROM callers WHERE thread = ? AND called = ?"
         waiting = self._ledger.column(f"SELECT lower(caller) {theirs}", thread, sender)
         answered = [name for name in waiting if mentions.include(name) or not is_for_others]
@@ -146,22 +170,25 @@ class Threads:
             self._ledger.write(f"DELETE {theirs} AND caller = ?", thread, sender, name)
         return answered
 
-    def _in_reach(self, name: str) -> str | None:
-        """The name as its holder spells it, if mail for it can ever arrive."""
-        peer = self._directory.named(name)
+    def in_reach(self, name: str, sender: str = "") -> str | None:
+        """The name as its holder spells it, if the sender's mail for it can ever arrive."""
+        peer = None if self._directory.shuts_out(sender, name) else self._directory.named(name)
         return USER if name == USER else peer.name if peer and not self._office.is_stopped(name) else None
 
     def _is_foreign(self, name: str) -> bool:
         peer = self._directory.named(name)
         return peer is not None and peer.address is not None
 
-    def _out_of_reach(self, mentions: Mentions) -> str:
-        reached = {name.rstrip(".-") for name in mentions.names if name == "all" or self._in_reach(name)}
+    def _out_of_reach(self, mentions: Mentions, sender: str) -> str:
+        reached = {name.rstrip(".-") for name in mentions.names if name == "all" or self.in_reach(name, sender)}
         missed = sorted({name.rstrip(".-") for name in mentions.names} - reached - {""})
-        whys = (
-            f"@{name} ({'stopped' if self._office.is_stopped(name) else 'nobody has that name'})" for name in missed
-        )
+        whys = (f"@{name} ({self.why_out_of_reach(name)})" for name in missed)
         return f"Not called: {one_line(', '.join(whys), 400)}. `agyctl list` shows who is here." if missed else ""
+
+    def why_out_of_reach(self, name: str) -> str:
+        if self._directory.named(name) is None:
+            return "nobody has that name"
+        return "stopped" if self._office.is_stopped(name) else "a worker, which other hosts may not wake"
 
     def push_too(self, post: Message, thread: str, targets: dict[str, float]) -> None:
         """Push a stored post to those that have not had it, each from the time given."""
@@ -169,7 +196,7 @@ class Threads:
         had = {member.name.lower() for member in members if member.cursor >= (post.seq or 0)}
         sql = "SELECT 1 FROM deliveries WHERE recipient = ? AND message = ?"
         unaware = (name for name in targets if name.lower() not in had and not self._ledger.value(sql, name, post.id))
-        if new := {name: targets[name] for name in unaware}:
+        if new := {name: targets[name] for name in unaware if not self._directory.shuts_out(post.sender, name)}:
             with self._ledger.transaction():
                 self._push(post, thread, new, members)
 
@@ -213,7 +240,11 @@ class Threads:
 
     async def read(self, request: ReadThread, call: Call) -> None:
         thread, name = check_safe(request.thread, "thread id"), self._directory.reader_name(call.caller, request.name)
-        is_wanted = _filter(request, name, lambda post: self._answers(post, name))
+        is_of_interest = _filter(request, lambda post: self._is_for(post, thread, name))
+
+        def is_wanted(post: Message) -> bool:
+            return not self._directory.shuts_out(post.sender, name) and is_of_interest(post)
+
         if self.mirror:
             await self.mirror.catch_up(thread, name)
         if thread in self._office.reading(name):
@@ -231,9 +262,9 @@ class Threads:
                 door = "iif(urgent, NULL, 'thread')" if self._office.is_interrupted(name) else "'thread'"
                 self._update_pushes(f"door = {door}", thread, name, reading.through)
 
-    def _answers(self, post: Message, name: str) -> bool:
+    def _is_for(self, post: Message, thread: str, name: str) -> bool:
         sql = "SELECT answers_call FROM deliveries WHERE recipient = ? AND message = ?"
-        return bool(self._ledger.value(sql, name, post.id))
+        return self._meant(post.text, post.sender, thread).include(name) or bool(self._ledger.value(sql, name, post.id))
 
     @contextlib.contextmanager
     def _present(self, thread: str, name: str, *, active: bool) -> Iterator[None]:
@@ -287,7 +318,8 @@ class Threads:
         shown: list[Message] = []
         through = cursor
         while posts := one_batch(self._unread(request.thread, name, through), _SCAN_CHARACTERS):
-            candidates = shown + [post for post in posts if request.context or is_wanted(post)]
+            open_to = (post for post in posts if not self._directory.shuts_out(post.sender, name))
+            candidates = shown + [post for post in open_to if request.context or is_wanted(post)]
             shown = letters.those_that_fit(candidates, request.fit) if request.fit else one_batch(candidates)
             if len(shown) < len(candidates):
                 through = shown[-1].seq or 0
@@ -300,16 +332,13 @@ class Threads:
         return _Reading(Mail(shown, remaining, not_shown=passed - len(shown)), through)
 
 
-def _filter(request: ReadThread, name: str, answers: Callable[[Message], bool]) -> Callable[[Message], bool]:
+def _filter(request: ReadThread, is_for_reader: Callable[[Message], bool]) -> Callable[[Message], bool]:
     if not request.mention_only:
         if request.match is not None or request.context:
             raise BadUsage("--match and --context go with --mention-only. Add it, or leave them out.")
         return lambda post: True
     if request.timeout:
         raise BadUsage("--mention-only stays in the thread, and --timeout only peeks. Use one of them.")
-
-    def is_for_reader(post: Message) -> bool:
-        return mentions_in(post.text).include(name) or answers(post)
 
     if request.match is None:
         return is_for_reader

@@ -9,12 +9,15 @@ class Workforce(Protocol):
     def launchers(self) -> set[str]:
         """Of the workers that have not been stopped, in lower case."""
 
+    def depth_of(self, name: str) -> int:
+        """In a chain of launches; 0 for whoever is no worker."""
+
     def running_turn(self, name: str) -> int | None: ...
 
     def interrupt(self, name: str, by: str) -> None:
         """End its running turn, if it is a worker that has one."""
 
-    def queue_answer(self, name: str, text: str) -> int | None:
+    def queue_answer(self, name: str, text: str, sender: str) -> int | None:
         """Queue the user's words as a turn. None if the worker can take none."""
 
     def renamed(self, old: str, new: str) -> None: ...

@@ -2,7 +2,7 @@
 
 import io
 import re
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
 
@@ -15,7 +15,8 @@ MAX_MESSAGE_BYTES = 1024 * 1024
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=10**9)]  # As a timeout, 0 means no limit.
 Number = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
-_SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+SAFE_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+_SAFE_NAME = re.compile(SAFE_NAME)
 _RESERVED = {USER, DAEMON, "all", "system"}
 
 
@@ -39,6 +40,21 @@ class Note(Reply, frozen=True):
     """Said in passing, for a person to read."""
 
     text: str
+
+
+class Address(NamedTuple):
+    """A name, or a thread's id, and the host that it is on."""
+
+    name: str
+    host: str  # Empty for this machine.
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        name, _, host = text.partition("@")
+        return cls(name, host.lower()) if name and host else cls(text, "")
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.host}" if self.host else self.name
 
 
 def is_safe_name(name: str) -> bool:

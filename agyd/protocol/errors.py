@@ -59,6 +59,17 @@ class DaemonUnreachable(AgydError):
     code = "unreachable"
 
 
+class HostUnreachable(AgydError):
+    """Another host, or the hub between, does not answer."""
+
+    code = "host_unreachable"
+
+
+def first_of(error: BaseException) -> BaseException:
+    """What a task group has wrapped, however deeply."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def error_for(code: str, message: str) -> AgydError:
     """Rebuild an error that crossed the socket."""
     kinds = {kind.code: kind for kind in AgydError.__subclasses__()}

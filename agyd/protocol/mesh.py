@@ -95,7 +95,7 @@ class Listen(Request[Listening], frozen=True):
 
 
 class ListPeers(Request[Peers], frozen=True):
-    """Everyone on the mesh, the live ones first. With `cwd`, only those whose folder has that text in it."""
+    """Everyone on the mesh, the live ones first. With `cwd`, only this machine's whose folder has that text."""
 
     cwd: str | None = None
 

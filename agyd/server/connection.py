@@ -7,8 +7,8 @@ import math
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -17,7 +17,7 @@ import msgspec
 from agyd import __version__
 from agyd.cli import parsing
 from agyd.cli.plan import Plan, Screen, Shown
-from agyd.core.calls import Call, Caller
+from agyd.core.calls import Call, Caller, Routes, answer
 from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request, time_limit
 from agyd.protocol.errors import AgydError, ProtocolError, StorageError
@@ -30,8 +30,6 @@ from agyd.team.hooks import Hooks
 log = logging.getLogger(__name__)
 
 F = TypeVar("F")
-Handler = Callable[[Any, Call], Awaitable[Reply | None]]
-Routes = dict[type[Request[Reply]], Handler]
 
 _greeting = msgspec.msgpack.Decoder(frames.Greeting)
 
@@ -98,27 +96,13 @@ class Connection:
         return False
 
     async def _run(self, request: Request[Reply], call: Call) -> Reply | None:
-        """Whatever goes wrong comes out as an AgydError, unless it is that the client has gone."""
         if (handler := self._services.routes.get(type(request))) is None:
             raise ProtocolError(
                 f"the running daemon ({__version__}) does not serve {type(request).__name__}. "
                 "If agyd was upgraded, run `agyctl daemon restart`."
             )
-        try:
-            self._services.check_ledger()
-            return await handler(request, call)
-        except Exception as raised:
-            error: BaseException = raised
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            if isinstance(error, AgydError | ConnectionError):
-                raise error from None
-            if isinstance(error, OSError):
-                raise StorageError(f"{error}. Correct that, then try again.") from error
-            log.exception("%s failed", type(request).__name__)
-            raise AgydError(
-                f"agyd failed with {error!r}. This is a bug; `agyctl daemon status` names the log."
-            ) from error
+        self._services.check_ledger()
+        return await answer(handler, request, call)
 
     def _began(self, opening: frames.Call | frames.Command) -> float:
         return time.monotonic() - opening.elapsed_ms / 1000

@@ -20,8 +20,10 @@ from agyd.core.places import Places
 from agyd.core.settings import Settings, load_settings
 from agyd.governor.report import Reports
 from agyd.governor.service import Governor
+from agyd.hub.hosts import Hosts
 from agyd.ledger import Ledger, reserve
 from agyd.mesh.foreign.bridge import Bridge
+from agyd.mesh.remote.machine import Machine
 from agyd.mesh.service import Mesh
 from agyd.protocol import daemon
 from agyd.protocol.errors import AgydError
@@ -111,9 +113,12 @@ class Daemon:
         hooks = Hooks(workers, mesh, governor, settings.mesh, tasks)
         self._services = Services(routes, hooks, mesh.directory.name_of, ledger.check_not_lost)
         self._bridge = Bridge(ledger, bells, mesh, tasks) if settings.mesh.bridge else None
-        workers.start(MeshObserver(mesh), hooks.governing)
         if self._bridge:
             route_through(self._bridge, routes, workers)
+        machine = Machine(ledger, bells, mesh, prompts.accept, places.hub / "files", dict(routes), guests={})
+        self._hosts = Hosts(places, machine, routes, tasks)
+        workers.start(MeshObserver(mesh), hooks.governing)
+        if self._bridge:
             self._bridge.start()
         mesh.pick_up()
         boards.start()
@@ -159,7 +164,7 @@ class Daemon:
     def problems(self) -> list[str]:
         found = self._ledger.problems()
         found += self._bridge.problems() if self._bridge else []
-        return found + self._workers.problems() + self._boards.problems()
+        return found + self._hosts.problems() + self._workers.problems() + self._boards.problems()
 
     async def _describe(self, request: daemon.DescribeDaemon, call: Call) -> daemon.DaemonInfo:
         return daemon.DaemonInfo(

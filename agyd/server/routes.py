@@ -1,6 +1,7 @@
 """Which handler answers each request."""
 
 from agyd.board.service import Boards
+from agyd.core.calls import Routes
 from agyd.governor.report import Reports
 from agyd.mesh.foreign.bridge import Bridge
 from agyd.mesh.service import Mesh
@@ -9,7 +10,6 @@ from agyd.protocol import daemon
 from agyd.protocol import governor as governor_wire
 from agyd.protocol import mesh as mesh_wire
 from agyd.protocol import workers as workers_wire
-from agyd.server.connection import Routes
 from agyd.team.overview import Overviews
 from agyd.team.prompts import Prompts
 from agyd.team.pruning import with_worktrees

@@ -32,6 +32,8 @@ class MeshObserver:
         directory = self._mesh.directory
         known = directory.named(worker.name)
         headless = worker.state in ("active", "stopping")
+        if known and known.kind != "worker" and headless:
+            self._mesh.worker_started(worker.name)
         if known and known.kind != "worker" and not headless:
             directory.change(known, reserved=worker.state != "stopped")  # A person may have it open.
         else:

@@ -53,18 +53,8 @@ class Prompts:
         """To a worker, a prompt or mail; to anyone else, mail."""
         direct = self._mesh.direct
 
-        def store() -> _Accepted:
-            worker = self._prompted_by(request, call)
-            if worker is None:
-                if request.notify:
-                    raise BadUsage("--notify is for a prompt to a worker, and this is mail. Use --await-reply.")
-                return direct.accept(request, call)
-            if held_until := direct.hold_for(call.session, worker.name):
-                return direct.accept(request, call, held_until)
-            return self.prompt(worker, request.text, call, notify=request.notify, reply_to=request.reply_to)
-
         def accept() -> _Accepted:
-            accepted = store()
+            accepted = self.accept(request, call)
             if request.await_reply is not None:
                 wait_for(self._answer_to(accepted))  # Nothing is stored if this refuses.
             return accepted
@@ -79,6 +69,17 @@ class Prompts:
                 return accepted
             [turn] = await self._follow([accepted.id], call, request.await_reply, wait_for)
         return replace(accepted, answer=turn)
+
+    def accept(self, request: Send, call: Call) -> _Accepted:
+        """The caller commits it once, and syncs."""
+        direct, worker = self._mesh.direct, self._prompted_by(request, call)
+        if worker is None:
+            if request.notify and "@" not in request.to:  # Only its own host knows whether that is a worker.
+                raise BadUsage("--notify is for a prompt to a worker, and this is mail. Use --await-reply.")
+            return direct.accept(request, call)
+        if held_until := direct.hold_for(call.session, worker.name):
+            return direct.accept(request, call, held_until)
+        return self.prompt(worker, request.text, call, notify=request.notify, reply_to=request.reply_to)
 
     async def wait_for_turn(self, request: WaitForTurn, call: Call) -> Turns:
         names = request.names.split(",") if isinstance(request.names, str) else request.names
@@ -155,10 +156,13 @@ class Prompts:
         if worker is None:
             return None
         if request.reply_to is not None:
-            return worker if call.session == USER and worker.state != "handed_off" else None
+            return worker if self._is_its_user(worker, call) and worker.state != "handed_off" else None
         if self._workers.is_owner(worker, call.session):
             return worker
         return None if self._records.named(call.session) or worker.state == "handed_off" else worker
+
+    def _is_its_user(self, worker: WorkerRow, call: Call) -> bool:
+        return call.session in (USER, self._mesh.questions.user_of(worker.name))
 
     def prompt(
         self, worker: WorkerRow, text: str, call: Call, *, notify: bool = False, reply_to: int | None = None
@@ -167,7 +171,7 @@ class Prompts:
         urgent, questions = letters.is_stop(text), self._mesh.questions
         if reply_to is not None:
             self._mesh.direct.check_answerable(reply_to)
-        if call.session == USER:
+        if self._is_its_user(worker, call):
             reply_to = reply_to or questions.open_one(worker.name)
         if self._workers.is_owner(worker, call.session):
             questions.close(worker.name)  # A launcher may be passing on what the user said.
@@ -177,10 +181,11 @@ class Prompts:
         if reply_to and running and not urgent:
             if notify:
                 raise BadUsage(f"this answers {worker.name} within its running turn. Leave out --notify.")
-            questions.answered_during(running, worker.name, self._mesh.direct.answer(worker.name, text, reply_to))
+            answer = self._mesh.direct.answer(call.session, worker.name, text, reply_to)
+            questions.answered_during(running, worker.name, answer)
             return Receipt(running, worker.name, "queued", turn=running, answers=reply_to)
         turn = self._workers.prompt(worker, text, call, urgent=urgent, notify=notify)
         if reply_to:
-            self._mesh.direct.answer(worker.name, text, reply_to, as_turn=turn)
+            self._mesh.direct.answer(call.session, worker.name, text, reply_to, as_turn=turn)
         held = self._workers.watching.why_held(worker)
         return Receipt(turn, worker.name, "queued", held, turn=turn, answers=reply_to)

@@ -2,7 +2,6 @@
 
 import contextlib
 
-from agyd.protocol.base import USER
 from agyd.protocol.errors import Conflict
 from agyd.workers.service import Workers
 
@@ -20,15 +19,19 @@ class WorkersOnMesh:
     def launchers(self) -> set[str]:
         return {worker.launcher.lower() for worker in self._workers.records.workers()}
 
+    def depth_of(self, name: str) -> int:
+        worker = self._workers.records.named(name)
+        return worker.depth if worker else 0
+
     def running_turn(self, name: str) -> int | None:
         worker = self._workers.records.named(name)
         return self._workers.records.running_turn(worker.id) if worker else None
 
-    def queue_answer(self, name: str, text: str) -> int | None:
+    def queue_answer(self, name: str, text: str, sender: str) -> int | None:
         worker = self._workers.records.named(name)
         if worker and worker.state == "active":
             with contextlib.suppress(Conflict):  # Its queue is full, so the answer stays in its mail.
-                return self._workers.queue_mail(worker, text, USER, urgent=False)
+                return self._workers.queue_mail(worker, text, sender, urgent=False)
         return None
 
     def interrupt(self, name: str, by: str) -> None:

@@ -69,7 +69,7 @@ class Launcher:
         agents = known.names_in(request.with_, shop.agents)
         _check_options(request, agents)
         await self._recovered.wait()
-        depth = _check_free(shop, request, call.session)
+        depth = _check_free(shop, request, call)
         check_closed(agents[0], request.conversation, caller.env)
         key, worktree = secrets.token_hex(6), None
         files = caller.path(caller.env.get("AGY_WORKER_DIR") or str(shop.places.state / "workers"))
@@ -90,9 +90,7 @@ class Launcher:
                     os.makedirs(cwd, exist_ok=True)
                 setup = _setup(shop, request, programs, cwd, add_dirs, worktree)
                 await anyio.to_thread.run_sync(_try_commands, setup, env, folder)
-                return shop.ledger.once(
-                    call.id, int, lambda: _record(shop, request, call.session, depth, folder, setup)
-                )
+                return shop.ledger.once(call.id, int, lambda: _record(shop, request, call, depth, folder, setup))
             except Exception:
                 await self._undo(folder, worktree, agents)
                 raise
@@ -153,10 +151,10 @@ def _try_commands(setup: Setup, env: Env, folder: Path) -> None:
         agent.clear_up(folder, env)
 
 
-def _record(shop: Shop, request: Launch, launcher: str, depth: int, folder: Path, setup: Setup) -> int:
-    _check_free(shop, request, launcher)  # Again, since others ran while the agent and git did.
+def _record(shop: Shop, request: Launch, call: Call, depth: int, folder: Path, setup: Setup) -> int:
+    _check_free(shop, request, call)  # Again, since others ran while the agent and git did.
     id = shop.store.add_worker(
-        request.name, launcher, depth, str(folder), setup, request.conversation, request.budget or None
+        request.name, call.session, depth, str(folder), setup, request.conversation, request.budget or None
     )
     shop.observer.worker_changed(shop.store.worker(id), None, False)
     return id
@@ -210,15 +208,15 @@ def _check_options(request: Launch, agents: Sequence[str]) -> None:
                 raise BadInput(f"{name} cannot take {option}. Leave it out, or choose another agent with --with.")
 
 
-def _check_free(shop: Shop, request: Launch, launcher: str) -> int:
+def _check_free(shop: Shop, request: Launch, call: Call) -> int:
     """Returns how deep in a chain of launches the new worker would be."""
     if taken := shop.store.named(request.name):
         raise Conflict(f"the name {taken.name} is taken by a worker. Choose another, or `agyctl stop {taken.name}`.")
     if request.conversation and (holder := shop.store.holding(request.conversation)):
         raise Conflict(f"{holder.name} already holds that conversation. Prompt it, or `agyctl stop {holder.name}`.")
     shop.observer.check_free(request.name, request.conversation)
-    parent = shop.store.named(launcher)
-    depth = parent.depth + 1 if parent else 1
+    parent = shop.store.named(launcher := call.session)
+    depth = (parent.depth if parent else call.caller.depth) + 1
     if depth > shop.settings.max_depth:
         raise Conflict(
             f"{launcher} may not launch workers: the depth limit is {shop.settings.max_depth}. "

@@ -68,7 +68,7 @@ class Fronts:
     async def of(self, sender: str) -> Front:
         """A sender that is no live session of agyd's is lent a front for a day, so that answers reach it."""
         identity = self._directory.named(sender)
-        name = identity.name if identity else USER
+        name = sender.lower() if "@" in sender else identity.name if identity else USER
         if identity is None or identity.address or not identity.alive:
             self._ledger.write("INSERT OR REPLACE INTO lent_fronts VALUES (?, ?)", name, time.time())
         if name.lower() not in self._open:
@@ -99,9 +99,11 @@ class Fronts:
         for_claude = self._folders.claude.is_dir()
         latest = "SELECT lower(name) FROM lent_fronts WHERE at > ? ORDER BY at DESC LIMIT ?"
         lent = reader.column(latest, time.time() - _LENT_FOR, _MOST_LENT)
-        wanted = {}
-        if USER in lent:
-            wanted[USER] = Listing(names.outward(USER, None), "process", "", False, None, None, for_claude)
+        wanted = {
+            name: Listing(names.outward(name, None), "process", "", False, None, None, for_claude)
+            for name in lent
+            if name == USER or "@" in name
+        }
         for each in reader.each(Identity, "SELECT * FROM identities"):
             if not each.address and each.alive:
                 facts = each.kind, each.cwd, each.busy, each.pid, each.conversation

@@ -1,0 +1,175 @@
+"""Letters and posts on their way to other hosts, and what is heard of them afterwards."""
+
+import os
+import time
+from collections import Counter
+
+import anyio.lowlevel
+import msgspec
+
+from agyd.core.bells import Bells
+from agyd.core.calls import Call
+from agyd.ledger import Ledger
+from agyd.mesh.direct import MESSAGES, Stored, receipt_for, sender_of
+from agyd.mesh.directory import Identity
+from agyd.mesh.doors import REFUSED, Closed, Parcel, turn_door
+from agyd.mesh.mailboxes import LOG, messages_in
+from agyd.mesh.post_office import mailbox_bell
+from agyd.mesh.remote import frames, naming
+from agyd.mesh.remote.calling import Calling
+from agyd.mesh.remote.link import ANSWER_TIME, Link, host_bell
+from agyd.mesh.remote.outbox import Outbox
+from agyd.mesh.service import Mesh
+from agyd.protocol.base import DAEMON, Address, check_message, check_safe
+from agyd.protocol.errors import HostUnreachable, error_for
+from agyd.protocol.mesh import Message, Post, Receipt, Send
+from agyd.protocol.workers import Turn, WaitForTurn
+from agyd.text import clip, one_line
+
+_fate = frames.decoder(frames.Fate)
+
+
+class Mail:
+    """The mesh's `Abroad`, and its `Door` for the posts that call someone on another host."""
+
+    def __init__(self, ledger: Ledger, bells: Bells, mesh: Mesh, link: Link, outbox: Outbox, calling: Calling) -> None:
+        self._ledger = ledger
+        self._bells = bells
+        self._mesh = mesh
+        self._link = link
+        self._outbox = outbox
+        self._calling = calling
+        self._watched = Counter[int]()  # Their senders are waiting for the receipt, and need no notice of a bounce.
+
+    def forward(self, message: Message, asked: Send | None, *, wakes: bool) -> None:
+        to, here, sender = Address.of(message.recipient or ""), self._link.here, message.sender
+        heard = sorted(self._mesh.breaker.heard_by(sender).items(), key=lambda pair: -pair[1])[: frames.MAX_HEARD]
+        sql = "SELECT key FROM crossings WHERE message = ? AND host = ?"
+        letter = frames.Letter(
+            self._cross(message.id, to.host),
+            sender,
+            to.name,
+            naming.advice_from(message.text, here) if sender == DAEMON else message.text,
+            clip(message.sender_cwd, 1000),
+            message.priority,
+            reply_to=(message.reply_to and self._ledger.value(sql, message.reply_to, to.host)) or None,
+            is_mail=asked is None or asked.sender is not None,
+            from_worker=self._mesh.workforce.launcher_of(sender) is not None,
+            notify=bool(asked and asked.notify),
+            is_awaited=bool(asked and asked.await_reply is not None),
+            wakes=wakes,
+            heard={naming.at(name, here): tick for name, tick in heard},
+        )
+        self._outbox.add(to.host, letter)
+
+    def _cross(self, message: int, host: str) -> bytes:
+        self._ledger.insert("crossings", message=message, host=host, key=(key := os.urandom(12)), is_ours=True)
+        return key
+
+    async def post(self, request: Post, call: Call) -> Receipt:
+        """The copy that is kept here gets its number from the thread's own host."""
+        thread = Address.of(request.thread)
+        check_safe(thread.name, "thread id")
+        check_message(request.text)
+
+        def accept() -> Stored:
+            self._mesh.directory.find(request.thread)
+            sender, note = sender_of(self._mesh.directory, call, request.sender)
+            cwd, text = clip(call.caller.cwd, 1000), request.text
+            id = self._ledger.insert(
+                "messages", at=time.time(), sender=sender, sender_cwd=cwd, thread=str(thread), text=text
+            )
+            self._outbox.add(thread.host, frames.Posting(self._cross(id, thread.host), sender, thread.name, text, cwd))
+            self._bells.ring(MESSAGES)
+            return Stored(id, sender, str(thread), note=note)
+
+        return await self.receipt(await self._ledger.accept(call.id, Stored, accept))
+
+    async def receipt(self, stored: Stored) -> Receipt:
+        """After a moment for it to get there, if its host is up."""
+        host, began = Address.of(stored.recipient).host, time.monotonic()
+        self._watched[stored.id] += 1
+        try:
+            with self._bells.listen(("fate", stored.id), host_bell(host)) as bell:
+                while True:
+                    fate = self._fate_of(stored.id)
+                    left = began + (fate.patience if fate else ANSWER_TIME) - time.monotonic()
+                    if left <= 0 or self._link.is_up(host) is False:
+                        break
+                    await bell.wait(left)
+        finally:
+            self._watched -= Counter([stored.id])
+        if fate is None:
+            why = f"{host} has not confirmed it yet" if self._link.is_up(host) else self._link.why_down(host)
+            return receipt_for(stored, None, f"{why}; it is kept until {host} has it")
+        detail = naming.advice_from(fate.detail, host)
+        if fate.error:
+            raise error_for(fate.error, f"on {host}, {detail}")
+        if fate.seq:
+            note = " ".join(filter(None, [stored.note, fate.note]))
+            return Receipt(stored.id, stored.recipient, "posted", detail, seq=fate.seq, note=note)
+        if fate.turn:
+            return Receipt(fate.turn, stored.recipient, "queued", detail, turn=fate.turn)
+        return receipt_for(stored, fate.door, detail)
+
+    def _fate_of(self, message: int) -> frames.Fate | None:
+        stored = self._ledger.value("SELECT fate FROM crossings WHERE message = ?", message)
+        return frames.decode(stored, _fate) if stored else None
+
+    async def turn_started_by(self, prompt: Stored, timeout: float, call: Call) -> Turn | None:
+        if not ((fate := self._fate_of(prompt.id)) and fate.turn):
+            return None
+        worker = Address.of(prompt.recipient)
+        try:
+            ended = await self._calling.ask(worker.host, WaitForTurn([worker.name], timeout, fate.turn), call)
+        except HostUnreachable:
+            raise HostUnreachable(
+                f"{worker} has the prompt as turn {fate.turn}, and {self._link.why_down(worker.host)}. "
+                f"Wait for it with `agyctl wait-for-turn {worker} --turn {fate.turn}`."
+            ) from None
+        return ended.turns[0]
+
+    def note_fate(self, host: str, fate: frames.Fate) -> None:
+        ours = "SELECT message FROM crossings WHERE host = ? AND key = ? AND is_ours"
+        if not (message := next(messages_in(self._ledger, f"{LOG} WHERE id = ({ours})", host, fate.key), None)):
+            return
+        self._ledger.write("UPDATE crossings SET fate = ? WHERE message = ?", msgspec.msgpack.encode(fate), message.id)
+        why = naming.advice_from(fate.detail, host)
+        door = f"{REFUSED}{why}" if fate.error else turn_door(fate.turn) if fate.turn else fate.door
+        if message.recipient:
+            self._ledger.write("UPDATE deliveries SET door = ? WHERE message = ?", door, message.id)
+        elif fate.seq:
+            self._ledger.write("UPDATE OR IGNORE messages SET seq = ? WHERE id = ?", fate.seq, message.id)
+        if (fate.error or fate.note) and message.id not in self._watched and message.sender != DAEMON:
+            what = f"Your message {message.id} to {message.recipient or message.thread}"
+            outcome = f"came back: {why}" if fate.error else f"was posted. {fate.note}"
+            self._mesh.direct.tell(message.sender, f"{what} {outcome}\nIts text: agyctl inbox --id {message.id}")
+        self._bells.ring(("fate", message.id), mailbox_bell(message.sender))
+
+    def give_up_on(self, host: str, why: str) -> None:
+        """Whatever it has said nothing of goes back to its sender."""
+        for key in self._ledger.column("SELECT key FROM crossings WHERE host = ? AND is_ours AND fate IS NULL", host):
+            detail = f"{why}, and never confirmed that it had this."
+            self.note_fate(host, frames.Fate(key, detail=detail, error=HostUnreachable.code))
+        theirs = f"*@{host}"
+        sql = "UPDATE deliveries SET door = ? WHERE door IS NULL AND lower(recipient) GLOB ?"
+        self._ledger.write(sql, f"{REFUSED}{one_line(why)} before it was known to be read", theirs)
+        self._ledger.write("DELETE FROM members WHERE lower(name) GLOB ?", theirs)
+
+    def serves(self, peer: Identity) -> bool:
+        return "@" in peer.name
+
+    def closed(self, peer: Identity, urgent: bool) -> Closed | None:
+        return None
+
+    async def deliver(self, peer: Identity, parcel: Parcel) -> None:
+        to = Address.of(peer.name)
+        with self._ledger.transaction():
+            for post in parcel.mail.messages:
+                if post.thread:
+                    sender = naming.at(post.sender, self._link.here)
+                    self._outbox.add(
+                        to.host, frames.Pushed(to.name, post.thread, post.seq or 0, post.at, sender, post.text)
+                    )
+            parcel.confirm(f"passed on to {to.host}")
+        await anyio.lowlevel.checkpoint()

@@ -1,0 +1,134 @@
+"""This machine as one host of several: the parts put together, and what other hosts may ask of it."""
+
+import logging
+import os
+from collections.abc import Awaitable, Callable
+
+import anyio
+import anyio.abc
+from msgspec.structs import replace
+
+from agyd.core.calls import Call, Routes, answer
+from agyd.mesh.remote import frames
+from agyd.mesh.remote.arrivals import Arrivals
+from agyd.mesh.remote.calling import Calling
+from agyd.mesh.remote.files import Files
+from agyd.mesh.remote.link import Link, Presence
+from agyd.mesh.remote.machine import Machine
+from agyd.mesh.remote.mail import Mail
+from agyd.mesh.remote.outbox import Outbox
+from agyd.mesh.remote.routing import ABOUT_ONE_THREAD, ABOUT_WORKERS, Routing, Through
+from agyd.mesh.remote.serving import Serving
+from agyd.protocol import hub as wire
+from agyd.protocol.base import Reply, Request
+from agyd.protocol.daemon import Overview, WatchTeam
+from agyd.protocol.errors import Conflict, StorageError
+from agyd.protocol.mesh import ListPeers, Logs
+from agyd.protocol.workers import Launch
+
+log = logging.getLogger(__name__)
+
+
+class Member:
+    """The link's `Listener`."""
+
+    def __init__(self, machine: Machine, link: Link, left: Callable[[str], None]) -> None:
+        """From here on the mesh takes mail for the hosts that were last known."""
+        ledger, bells, mesh = machine.ledger, machine.bells, machine.mesh
+        self.link = link
+        self._machine = machine
+        self._left = left
+        self._tasks = anyio.create_task_group()
+        self._outbox = outbox = Outbox(ledger, bells, link, self._tasks)
+        self.calling = Calling(ledger, bells, link, outbox, mesh.workforce.depth_of)
+        self.files = Files(machine.files, self.calling)
+        self._mail = Mail(ledger, bells, mesh, link, outbox, self.calling)
+        self._arrivals = Arrivals(ledger, bells, mesh, outbox, self._mail, machine.accept)
+        self._serving = Serving(link, self._serve, self._tasks)
+        self.routes = Routing(bells, mesh, machine.local, link, self.calling, self._mail, self._arrivals).routes()
+        link.hosts = {host: Presence() for host in sorted(outbox.hosts)}
+        mesh.directory.join(link.here, set(link.hosts), allows_workers=link.allows_workers)
+        mesh.direct.abroad = self._mail
+        mesh.office.doors.insert(0, self._mail)
+
+    async def run(self, prepare: Callable[[], Awaitable[None]]) -> None:
+        async with self._tasks:
+            self._tasks.start_soon(self._arrivals.report_deliveries)
+            await self.link.run(self, prepare)
+
+    def detach(self) -> None:
+        mesh = self._machine.mesh
+        mesh.directory.join("", set(), allows_workers=False)
+        mesh.direct.abroad = None
+        mesh.office.doors.remove(self._mail)
+
+    async def drained(self) -> None:
+        for host in self.link.hosts:
+            await self._outbox.drained(host)
+
+    def members_are(self, hosts: set[str], why_not: str = "{} is no longer a member of the hub") -> None:
+        with self._machine.ledger.transaction():
+            for host in hosts:
+                self._outbox.add_host(host)
+            for host in self._outbox.hosts - hosts:
+                self._mail.give_up_on(host, why_not.format(host))
+                self._outbox.remove_host(host)
+                self._serving.cut_off(host)
+        self._machine.mesh.directory.join(self.link.here, hosts, allows_workers=self.link.allows_workers)
+
+    def connected(self) -> None:
+        self._outbox.start_again()
+
+    def heard(self, host: str, frame: frames.Live) -> None:
+        match frame:
+            case frames.Part():
+                self.calling.heard(host, frame)
+            case frames.Ask() | frames.GoOn() | frames.HangUp():
+                self._serving.heard(host, frame)
+            case frames.Goodbye():
+                self._left(host)
+
+    async def take(self, host: str, packet: frames.Packet) -> bool:
+        try:
+            return await self._outbox.take(host, packet, self._arrivals.store)
+        except StorageError as error:  # Its sender keeps it, and sends it again.
+            log.warning("mail from %s cannot be taken: %s", host, error)
+            return False
+
+    async def describe_hosts(self) -> list[wire.Host]:
+        if await self.link.connect_now():
+            async with anyio.create_task_group() as asking:
+                for host in self.link.hosts:
+                    asking.start_soon(self.link.reach, host)
+        return [
+            wire.Host(host, bool(each.up), self._outbox.count(host), each.allows_workers, each.version, each.problem)
+            for host, each in self.link.hosts.items()
+        ]
+
+    async def _serve(self, request: Request[Reply], call: Call) -> Reply | None:
+        machine, kind = self._machine, type(request)
+        machine.ledger.check_not_lost()
+        for_work: Routes = {
+            **{each: machine.local[each] for each in ABOUT_WORKERS},
+            wire.WritePiece: self.files.write_piece,
+            wire.ReadPiece: self.files.read_piece,
+            **machine.guests,
+        }
+        if isinstance(request, WatchTeam):
+            return await answer(machine.local[kind], request, Through.of(call, self._public_part))
+        if kind is ListPeers or (kind in ABOUT_ONE_THREAD and not (isinstance(request, Logs) and not request.thread)):
+            return await answer(machine.local[kind], request, call)
+        if kind not in for_work:
+            raise Conflict(f"{kind.__name__} is not for other hosts. Run it on that machine.")
+        if not self.link.allows_workers:
+            raise Conflict(machine.mesh.directory.why_closed())
+        if isinstance(request, Launch):
+            request = replace(request, cwd=os.path.expanduser(request.cwd))
+        return await answer(for_work[kind], request, call)
+
+    def _public_part(self, view: Overview) -> Overview:
+        """Mail, boards and the governor's decisions stay on their machine."""
+        public = Overview([], view.peers, messages=[], decisions=[], turn=None, repositories={}, unread_for_user=0)
+        if self.link.allows_workers:
+            return replace(public, workers=view.workers, turn=view.turn, totals=view.totals)
+        return public

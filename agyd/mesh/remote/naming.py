@@ -1,0 +1,42 @@
+"""Another host's words as they must read here, where its `w` is `w@box`. Pure."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from agyd.protocol.base import SAFE_NAME
+
+T = TypeVar("T")
+
+_NAMES = {"name", "names", "worker", "launcher", "sender", "recipient", "to", "thread", "shared_with"}
+_BY_NAME = {"still_held", "repositories"}
+_ADVICE = {"detail", "next_step", "note"}
+_COMMANDS = (
+    "budget cancel converse handoff interrupt read-events read-turn reclaim resume roll-over send status stop turns "
+    "wait-for-turn"
+)
+_NAME_IN_COMMAND = re.compile(rf"\bagyctl (?:{'|'.join(_COMMANDS.split())}) (?!NAME\b)(?>{SAFE_NAME})(?!@)")
+
+
+def at(name: str, host: str) -> str:
+    return name if "@" in name or not name else f"{name}@{host}"
+
+
+def advice_from(text: str, host: str) -> str:
+    """So that a command in it acts on that host's worker, and not on one of the same name here."""
+    return _NAME_IN_COMMAND.sub(rf"\g<0>@{host}", text)
+
+
+def reply_from(reply: T, host: str, field: str = "") -> T:
+    value: Any = reply
+    if isinstance(value, msgspec.Struct):
+        facts = msgspec.structs.asdict(value)
+        value = type(value)(**{name: reply_from(each, host, name) for name, each in facts.items()})
+    elif isinstance(value, list) and field != "events":
+        value = [reply_from(each, host, field) for each in value]
+    elif isinstance(value, dict) and field in _BY_NAME:
+        value = {at(name, host): reply_from(each, host, "note") for name, each in value.items()}
+    elif isinstance(value, str):
+        value = at(value, host) if field in _NAMES else advice_from(value, host) if field in _ADVICE else value
+    return value  # type: ignore[no-any-return]

@@ -1,0 +1,113 @@
+"""Setting up a hub, and taking it down."""
+
+import json
+import socket
+import stat
+import sys
+
+import pytest
+
+from agyctl import NotFound
+from agyd.hub.server import make_certificate
+from tests.harness import until
+from tests.hosts.fleet import nats_server, sees, take, texts
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def test_one_machine_loads_nothing_for_a_hub(world):
+    program = "import sys, agyd.server.process; print(*{name.partition('.')[0] for name in sys.modules})"
+    assert not {"nats", "cryptography"} & set(world.run([sys.executable, "-c", program]).stdout.split())
+    assert "in no hub" in world.out("hub", "status", code=1)
+    assert "no host is called 'box'" in world.refused("send", "bob@box", "hello")
+
+
+def test_three_commands_make_a_mesh_and_a_revoked_host_is_cut_off(fleet):
+    desk, box = fleet.machine(), fleet.machine()
+    fleet.hub = desk
+    assert "cannot be a host's name" in desk.refused("hub", "start", "--name", "a.b")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        listen = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert "address already in use" in desk.refused("hub", "start", "--name", "desk", "--listen", listen)
+    assert f"desk is the hub at tls://{listen}" in desk.out("hub", "start", "--name", "Desk", "--listen", listen)
+    token = desk.out("hub", "invite", "box")
+    assert "not a whole token" in box.refused("hub", "join", input=token[:-9])
+    assert "\n" not in token and "desk  up" in box.out("hub", "join", input=f"{token[:80]}\r\n{token[80:]}\n")
+    secret = json.loads(box.places.membership.read_text())["own"]["password"]
+    for world in (desk, box):
+        holders = [
+            each for each in world.places.state.rglob("*") if each.is_file() and secret.encode() in each.read_bytes()
+        ]
+        assert {(each.parent.name, stat.S_IMODE(each.stat().st_mode)) for each in holders} == {("hub", 0o600)}
+
+    here, there = desk.client(), box.client()
+    desk.ctl("hub", "stop")
+    assert not fleet.server() and "cannot be reached" in until(lambda: there.hub_status().problem)
+    assert there.send("user@desk", "kept").status == "queued" and there.send("user", "local").id
+    desk.ctl("hub", "start")
+    sees(there, "desk")
+    assert texts(here.wait(timeout=30)) == ["kept"]
+
+    desk.ctl("hub", "revoke", "box")
+    assert there.send("user@desk", "too late").status == "queued"
+    assert "it has been revoked" in until(lambda: "revoked" in (problem := there.hub_status().problem) and problem)
+    assert "revoked" in str(box.json("daemon", "status")["problems"])
+    with pytest.raises(NotFound):
+        here.send("user@box", "to nobody")
+    assert "agyctl hub revoke box" in box.ctl("hub", "leave").stderr
+    assert "never confirmed" in take(there, "user", 2)[1].text and not box.places.hub.exists()
+    assert "revoked" in box.refused("hub", "join", input=token)
+
+    there.join_hub(here.invite_host("box").token)
+    there.send("user@desk", "back")
+    assert texts(here.wait(timeout=30)) == ["back"]
+    there.leave_hub()
+    until(lambda: not here.hub_status().hosts)
+    assert "hub stop" in desk.refused("hub", "leave")
+    here.stop_hub(), here.leave_hub()
+    assert not fleet.server() and not desk.places.hub.exists()
+
+
+def test_a_missing_server_is_named(world):
+    if nats_server() == "/usr/sbin/nats-server":
+        pytest.skip("it is installed where agyd always looks")
+    with pytest.raises(NotFound, match="apt install nats-server"):
+        world.client(PATH="/nowhere").start_hub("desk")
+
+
+@pytest.mark.thorough
+def test_a_server_with_another_certificate_is_refused(fleet):
+    desk, box = fleet.add("desk"), fleet.machine()
+    token = desk.out("hub", "invite", "box")
+    desk.ctl("hub", "stop")
+    make_certificate(desk.places.hub)
+    desk.ctl("hub", "start")
+    assert "does not show the certificate" in box.refused("hub", "join", input=token)
+
+
+@pytest.mark.parametrize("size", [1, pytest.param(3, marks=pytest.mark.thorough)])
+def test_a_nats_of_ones_own_serves_with_the_printed_configuration(fleet, size):
+    desk, box = fleet.machine(), fleet.machine()
+    ports, routes = ([free_port() for _ in range(size)] for _ in range(2))
+    urls = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
+    assert "hub config" in desk.ctl("hub", "start", "--name", "desk", "--url", urls, "--replicas", size).stderr
+    token = desk.out("hub", "invite", "box")
+    (desk.root / "agyd.conf").write_text(desk.out("hub", "config"))
+    servers = []
+    for port, route in zip(ports, routes, strict=True):
+        peers = [f"nats://127.0.0.1:{each}" for each in routes]
+        cluster = f'cluster {{name: c, listen: "127.0.0.1:{route}", routes: {json.dumps(peers)}}}' * (size > 1)
+        own = f'listen: "127.0.0.1:{port}"\nserver_name: s{port}\njetstream {{store_dir: "{desk.root}/{port}"}}'
+        (config := desk.root / f"{port}.conf").write_text(f"{own}\n{cluster}\ninclude ./agyd.conf\n")
+        servers.append(desk.spawn([nats_server(), "-c", config, "-l", f"{config}.log"]))
+    here, there = desk.client(), box.client()
+    until(lambda: here.hub_status().connected)
+    box.ctl("hub", "join", "--url", ",".join(reversed(urls.split(","))), input=token)
+    there.send("user@desk", "first")
+    if size > 1:
+        servers[0].kill()
+    there.send("user@desk", "second")
+    assert [each.text for each in take(here, "user", 2)] == ["first", "second"]
