@@ -17,7 +17,7 @@ from tests.engine import ScriptedModel, install
 from tests.harness import World
 
 ALL_OFF = dict.fromkeys(get_args(RuleName), "off")
-ROLL_OVER_SIZES = sorted({30_000, 60_000, 100_000, 150_000, ROLL_OVER})
+ROLL_OVER_SIZES = sorted({40_000, 60_000, 100_000, 150_000, ROLL_OVER})
 CACHED_PRICE = 0.1  # Of a byte that is not cached. Providers differ.
 
 
@@ -62,8 +62,8 @@ def measure_each(habit, *governors):
         return list(pool.map(lambda governor: measure(habit, governor), governors))
 
 
-def measure_task(sizes, roll_over=None, governor=None):
-    with on_the_engine(governor or {}) as (world, model):
+def measure_task(sizes, roll_over=None):
+    with on_the_engine({}) as (world, model):
         task = long_task.LongTask(world.project, model, sizes)
         sent = work(world, model, *(["--roll-over", roll_over] if roll_over else []))
         assert task.is_done(), "some of the work was lost or done twice"
@@ -71,19 +71,19 @@ def measure_task(sizes, roll_over=None, governor=None):
 
 
 def roll_over():
-    """A long task and a short, light one, in one conversation and rolled over."""
+    """A long task and a short, light one, under `balanced`. The engine's own compaction is charged as a roll-over is."""
     for name, sizes in {"Long": long_task.LONG, "Short": long_task.SHORT}.items():
-        plain, _ = measure_task(sizes, governor={"rules": ALL_OFF})
-        print(f"{name} task, ungoverned: {plain}, {plain.cached:,} cached and {plain.size - plain.cached:,} new")
-        for tokens in [None, *ROLL_OVER_SIZES] if sizes == long_task.LONG else ROLL_OVER_SIZES[:1]:
+        plain = None
+        for tokens in [None, *(ROLL_OVER_SIZES if sizes == long_task.LONG else ROLL_OVER_SIZES[:1])]:
             sent, task = measure_task(sizes, tokens)
+            plain = plain or sent
             figures = (
                 f"{sent}, {sent.cached:,} cached and {sent.size - sent.cached:,} new; {task.notes} notes and "
                 f"{task.read_again} files read again; {sent.price / plain.price:.0%} of the price"
             )
-            what = f"{name} task, " + (f"rolled over at {tokens:,} tokens" if tokens else "balanced")
-            target = 0.5 if tokens == ROLL_OVER else None if tokens else 1.01
-            report(what, figures, sent.size / plain.size, at_most=target if sizes == long_task.LONG else None)
+            what = f"{name} task, " + (f"rolled over at {tokens:,} tokens" if tokens else "left to the engine")
+            has_target = (sizes, tokens) == (long_task.LONG, ROLL_OVER)
+            report(what, figures, sent.size / plain.size, at_most=0.5 if has_target else None)
 
 
 def rules():

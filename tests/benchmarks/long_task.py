@@ -14,6 +14,7 @@ from tests.engine.model import text_of
 NOTE_WORDS = 1500  # All that a note is allowed.
 READ_AGAIN = 3  # Of the latest files, in each new conversation.
 _EDIT_LINES = 6
+_COMPACTING = "Write a continuation summary"  # The engine asks for one by itself, at about 200,000 tokens.
 
 
 class Sizes(NamedTuple):
@@ -74,7 +75,7 @@ class LongTask:
     def _answer(self, request):
         self._model.script.append(self._answer)
         last = text_of(request.messages[-1])
-        if WRITE_NOTE in last:
+        if WRITE_NOTE in last or _COMPACTING in last:
             self.notes += 1
             return f"Go on at step {self._next}. " + "detail " * NOTE_WORDS
         if WRAP_UP in last:

@@ -91,3 +91,21 @@ def test_the_command_that_a_denial_advises_passes(agent, profile, denied, operan
     agent.run(f"tail -n 50 {LOG}")
     advice = re.findall("`(.*?)`", denied(agent).reason)[-1]
     assert agent.run(advice + operands).decision == "pass"
+
+
+@pytest.mark.parametrize("profile", ["balanced", "strict"])
+def test_the_tools_that_a_denial_advises_pass(agent, profile):
+    agent.be(profile=profile)
+    path = str(agent.write("a.py", 100))
+    assert "kill the task or send it input" in [agent.check() for _ in range(2)][-1].reason
+    for action in ("kill", "send_input"):
+        assert agent.call("manage_task", Action=action, TaskId="task-7").decision == "pass"
+    assert "`schedule`" in [agent.read(path) for _ in range(4)][-1].reason
+    assert agent.call("schedule", Prompt="Read a.py again", DurationSeconds=5).decision == "pass"
+
+
+def test_the_reads_that_strict_advises_pass(agent):
+    agent.be(profile="strict")
+    path = str(agent.write("a.py", 700))
+    most, whole = map(int, re.search(r"at most (\d+) at a time.* lines 1 to (\d+)", agent.read(path).reason).groups())
+    assert [agent.read(path, StartLine=1, EndLine=end).decision for end in (most, whole)] == ["pass", "pass"]

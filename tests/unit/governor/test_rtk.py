@@ -63,7 +63,7 @@ CONFLICT = f"""
 LESSONS = [
     (CONFLICT, "git status", ["rebas", "clash", "stray"], False),
     ("", "git status", ["ot a git repository"], False),
-    ("git init -q; echo '!a b' > .gitattributes; git add .; echo >> .gitattributes", "git status", ["Negative"], True),
+    ("git init -q; git config core.fsync nonsense", "git status", ["nonsense"], True),
     ("echo 'x: int = \"\"' > a.py", "mypy a.py", ["a.py", "Incompatible types", "assignment"], False),
     ("printf '[mypy]\\nfoo = 1' > mypy.ini; touch a.py", "mypy a.py", ["Unrecognized option"], True),
     (
