@@ -15,7 +15,6 @@ def test_rolling_over_finishes_the_same_work_for_about_what_a_replay_foresaw():
         plain = work(world, model)
         foreseen = world.json("governor", "replay", "w", "--roll-over", tokens)
     rolled, task = measure_task(sizes, tokens)
-    print(plain, rolled, task.notes, foreseen)
     assert task.notes >= 2 and rolled.size < 0.7 * plain.size
     assert foreseen["recorded"]["bytes"] == pytest.approx(plain.size, rel=0.01)
     assert foreseen["recorded"]["cached_bytes"] == pytest.approx(plain.cached, rel=0.01)
