@@ -82,8 +82,7 @@ def test_a_turn_outlives_the_daemon_and_runs_once(rig, world, agent):
     command()
     world.ctl("daemon", "stop")
     (world.root / "go").touch()
-    if agent != "gemini":  # Only the daemon can answer an ACP agent's requests.
-        until((world.project / "unwatched").exists, "the turn to go on with no daemon")
+    until((world.project / "unwatched").exists, "the turn to go on with no daemon")
     world.ctl("daemon", "start")
     world.ctl("wait-for-turn", "w")
     turn = world.json("read-turn", "w", "--turn", 1)
