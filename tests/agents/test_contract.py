@@ -1,12 +1,17 @@
 """What every agent must do as a worker: agy's stand-in, and the real Claude Code, Codex and Gemini CLI."""
 
 import os
+import re
 import shlex
 import time
 import uuid
+from pathlib import Path
+from typing import get_args
 
 import pytest
 
+from agyd.agents.known import BUILT_IN, agent_named
+from agyd.agents.seam import Option
 from agyd.system import kernel
 from tests.agents.rig import real
 from tests.harness import finish, kill, until
@@ -68,6 +73,15 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     assert kernel.process(after["pid"]) is None
     assert sorted(os.listdir(world.project)) == [".git", "by-command", "by-tool", "tracked.txt"]
     assert rig.settings() == settings
+
+
+def test_an_agent_that_is_started_early_asks_its_model_nothing(rig, world, agent):
+    if not agent_named(agent).starts_for_free:
+        pytest.skip("it starts with its first turn")
+    rig.launch(agent)
+    pid = until(lambda: world.json("status", "w")["pid"], "the agent to start")
+    assert world.json("converse", "w", "hello")["tokens"] == 100 and world.json("status", "w")["pid"] == pid
+    assert len(rig.model.requests + world.agy_records("model_call")) == 1
 
 
 def test_a_turn_outlives_the_daemon_and_runs_once(rig, world, agent):
@@ -261,3 +275,11 @@ def test_a_worker_rolls_over_in_mid_turn(rig, world, agent):
     turn = world.json("converse", "w", "!tokens 30000\n!run echo first >> log\n!say Half way.")
     assert (turn["reply"], [each["kind"] for each in turn["moves"]]) == ("All done.", ["roll_over"])
     assert rig.was_shown(agent, "has grown costly") and (world.project / "log").read_text() == "first\nsecond\n"
+
+
+def test_the_manual_says_which_options_each_agent_takes():
+    page = (Path(__file__).parents[2] / "docs/agents.md").read_text()
+    agents = [agent_named(name) for name in (*BUILT_IN, "any-other")]
+    for option in set(get_args(Option)) - {"--"}:
+        cells = re.search(rf"^\| `{option}` \| (.*) \|$", page, re.M)[1].split(" | ")
+        assert [cell.startswith("yes") for cell in cells] == [option in agent.takes for agent in agents], option

@@ -9,7 +9,7 @@ from tests.harness import finish, until
 pytestmark = pytest.mark.thorough
 
 
-@pytest.mark.parametrize("agents", ["agy,claude", "claude,agy"])
+@pytest.mark.parametrize("agents", ["agy,claude", "claude,codex", "codex,gemini", "gemini,agy"])
 def test_the_next_agent_finishes_the_turn_for_a_caller_who_is_waiting(rig, world, agents):
     first, second = agents.split(",")
     world.make_repository()

@@ -54,9 +54,9 @@ class Trial:
                 return None
         return int((self.project / "waiting").read_text())
 
-    def go_on(self) -> Turn:
+    def go_on(self) -> None:
         (self.project / "go").touch()
-        return _succeeded(self.agyd.wait_for_turn(WORKER, PATIENCE).turns[0])
+        _succeeded(self.agyd.wait_for_turn(WORKER, PATIENCE).turns[0])
 
 
 class Stage(NamedTuple):

@@ -46,7 +46,9 @@ def _mail(trial: Trial) -> Iterator[Line]:
         yield not_run("mail")
         return
     trial.agyd.send(WORKER, f"The bird is a {_BIRD}. Send no message in reply.", sender="doctor")
-    read = _BIRD in trial.go_on().reply.lower()
+    trial.go_on()
+    remarks = [event.text for event in trial.agyd.read_turn(WORKER).events if event.event == "response"]
+    read = _BIRD in " ".join(remarks).lower()
     yield verdict(read, "mail", "the model reads mail that is injected in mid-turn", "Mail may be late or unread.")
 
 
