@@ -226,6 +226,8 @@ class Keeper:
         connection.setblocking(False)
         self.daemon, self.close_at = connection, math.inf
         self.commands.clear()
+        with contextlib.suppress(OSError):
+            connection.send(b"!")  # For what was written before, since an agent may say nothing until it is prompted.
 
     def read_commands(self, daemon: socket.socket) -> None:
         try:
