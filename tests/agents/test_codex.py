@@ -76,3 +76,4 @@ def test_a_subagent_is_charged_and_neither_answers_nor_ends_the_turn(rig, world)
     (world.root / "go").touch()
     [turn] = world.json("wait-for-turn", "w")["turns"]
     assert (turn["reply"], turn["tokens"]) == ("The parent.", 7300)
+    assert "The child." not in [each.get("text") for each in world.json("read-turn", "w")["events"]]
