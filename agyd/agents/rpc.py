@@ -2,13 +2,13 @@
 
 import abc
 import json
-import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 
+from agyd.agents import json_lines
 from agyd.agents.dialogue import Dialogue, Fact, Scene, Unknown, Write
 
 Json = dict[str, Any]
@@ -16,7 +16,6 @@ Replier = Callable[[Json], Write]
 T = TypeVar("T")
 
 _METHOD_NOT_FOUND, _INVALID_PARAMS, _INTERNAL_ERROR = -32601, -32602, -32603
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 class Shape(msgspec.Struct, rename="camel"):
@@ -44,6 +43,9 @@ class _Message(Shape):
     error: Any = None
 
 
+_decoder = msgspec.json.Decoder(_Message)
+
+
 def read(value: Any, shape: type[T]) -> T:
     """A null is the same as a missing field. Raises msgspec.ValidationError."""
     return msgspec.convert(_without_nulls(value or {}), shape, strict=False)
@@ -57,14 +59,6 @@ def _without_nulls(value: Any) -> Any:
 
 def _encode(**fields: Any) -> bytes:
     return msgspec.json.encode({"jsonrpc": "2.0", **fields})
-
-
-def _decode(line: bytes) -> _Message:
-    try:
-        return msgspec.json.decode(line, type=_Message)
-    except ValueError:  # JavaScript cuts long output in the middle of a character, and the line may be a request.
-        mended = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False)
-        return msgspec.json.decode(_HALF_CHARACTER.sub("\ufffd", mended), type=_Message)
 
 
 class RpcDialogue(Dialogue):
@@ -83,7 +77,7 @@ class RpcDialogue(Dialogue):
 
     def take(self, line: bytes) -> list[Fact]:
         try:
-            message = _decode(line)
+            message = json_lines.decode(_decoder, line)
             if message.method is None:
                 return self._take_answer(message, line)
             if message.id is None:

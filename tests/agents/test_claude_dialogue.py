@@ -55,3 +55,9 @@ def test_only_a_quota_that_is_used_up_holds_other_turns(error, limit, expected):
 @pytest.mark.parametrize("line", [[], "text", {"type": "new_kind"}, {"type": "assistant", "message": 1}])
 def test_a_line_of_an_unknown_shape_is_kept_and_ends_nothing(line):
     assert said(line)[1] == [Unknown(json.dumps(line))]
+
+
+@pytest.mark.parametrize("odd", [{"result": "Cut \ud83d"}, {"result": "Cut \ufffd", "modelUsage": []}])
+def test_a_result_with_half_a_character_or_an_odd_field_still_ends_the_turn(odd):
+    dialogue, [ended] = said({"type": "result", "is_error": False, **odd})
+    assert (ended.answer, dialogue.failure([])) == ("Cut \ufffd", None)

@@ -1,6 +1,5 @@
 """What a board costs beside its workers and its gate: `python -m tests.benchmarks.board [PART...]`."""
 
-
 from tests.benchmarks.measuring import main, report, timed, world_on_disk
 from tests.board.driving import Driver, task
 

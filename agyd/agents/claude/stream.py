@@ -1,8 +1,11 @@
 """Claude Code's stream-json: the lines that go in, and the part of each line out that agyd reads."""
 
-from typing import Any
+import contextlib
+from typing import Any, Literal
 
 import msgspec
+
+from agyd.agents import json_lines
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -133,15 +136,26 @@ class Result(Line, frozen=True, tag="result"):
         return self.result or "\n".join(self.errors) or f"claude ended the turn as {self.subtype or 'an error'}"
 
 
+class _BareResult(msgspec.Struct):
+    """Enough to end the turn, should another field change its form."""
+
+    type: Literal["result"]
+    is_error: bool
+    result: Any = None
+
+
 Known = System | Lifecycle | Partial | Assistant | User | RateLimit | ControlResponse | Heartbeat | Result
 _decoder: msgspec.json.Decoder[Known] = msgspec.json.Decoder(Known)
+_bare_decoder = msgspec.json.Decoder(_BareResult)
 
 
 def decode(line: bytes) -> Known | None:
-    try:
-        return _decoder.decode(line)
-    except (ValueError, RecursionError):
-        return None
+    with contextlib.suppress(ValueError, RecursionError):
+        return json_lines.decode(_decoder, line)
+    with contextlib.suppress(ValueError, RecursionError):
+        bare = json_lines.decode(_bare_decoder, line)
+        return Result(bare.is_error, result=text_of(bare.result))
+    return None
 
 
 def text_of(content: object) -> str:
