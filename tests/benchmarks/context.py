@@ -71,7 +71,7 @@ def measure_task(sizes, roll_over=None):
 
 
 def roll_over():
-    """A long task and a short, light one, under `balanced`. The engine's own compaction is charged as a roll-over is."""
+    """A long task and a short, light one, under `balanced`. The engine's compaction is charged like a roll-over."""
     for name, sizes in {"Long": long_task.LONG, "Short": long_task.SHORT}.items():
         plain = None
         for tokens in [None, *(ROLL_OVER_SIZES if sizes == long_task.LONG else ROLL_OVER_SIZES[:1])]:
