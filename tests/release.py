@@ -81,7 +81,7 @@ def use(commands):
         (place.home / "project").mkdir()
         assert "You said: Refactor" in run("sh", "-ec", quick_start(), **how)
         run("agyctl", "install", **how)
-        [hooks] = place.home.rglob("hooks.json")
+        [hooks] = (place.home / ".gemini").rglob("hooks.json")
         assert str(commands.parent) in hooks.read_text() and str(CHECKOUT) not in hooks.read_text()
         run("agyctl", "doctor", **how)
         starter.stop(place.places, for_good=False)

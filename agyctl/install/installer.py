@@ -74,7 +74,7 @@ class _Plan:
         ]
         edits = []
         if rtk_config.find_rtk(env):
-            edits.append(foreign.plan("rtk", rtk_config.config_file(self._places), [rtk_config.QUIET]))
+            edits.append(foreign.plan("rtk", rtk_config.config_file(env), [rtk_config.QUIET]))
         if allowed_tools:
             rules = [allow_list.rule_for(tool) for tool in allowed_tools]
             edits.append(foreign.plan("allow", allow_list.settings_file(home_of(env)), rules))

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from agyd.core.places import Places
+from agyd.core.places import apps_settings, home_of
 from agyd.governor import rtk
 from agyd.governor.files import Files
 from agyd.governor.verdict import Session
@@ -20,8 +20,8 @@ def find_rtk(env: Mapping[str, str]) -> str | None:
     return rtk.find(Session(path=env.get("PATH", "")), Files())
 
 
-def config_file(places: Places) -> Path:
-    return places.config.parents[1] / "rtk/config.toml"
+def config_file(env: Mapping[str, str]) -> Path:
+    return apps_settings(home_of(env), env.get("XDG_CONFIG_HOME", "")) / "rtk/config.toml"
 
 
 def present(text: str) -> list[str]:

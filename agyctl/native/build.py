@@ -30,6 +30,7 @@ def compile_client(program: Path, *flags: str) -> None:
 
 class Native(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        runpy.run_path(str(Path(self.root, "agyd/__init__.py")))  # On Windows, it says where to go instead.
         self._folder = Path(tempfile.mkdtemp())
         program, in_checkout = self._folder / "agyctl", Path(self.root, _IN_PACKAGE)
         build_data["shared_scripts"][str(program)] = "agyctl"

@@ -1,6 +1,7 @@
 """Where agyd keeps things. The entry point and the shim repeat the socket's rule; a test holds them to it."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -16,6 +17,13 @@ def xdg_folder(env: Mapping[str, str], name: str) -> Path | None:
     """A relative one is ignored, as the specification says."""
     folder = Path(env.get(name, ""))
     return folder if folder.is_absolute() else None
+
+
+def apps_settings(home: str | Path, config_home: str | Path) -> Path:
+    """Where a program that follows each system's own custom, as RTK does, keeps its settings."""
+    if sys.platform == "darwin":
+        return Path(home, "Library/Application Support")
+    return Path(config_home) if os.path.isabs(config_home) else Path(home, ".config")
 
 
 class Places(NamedTuple):

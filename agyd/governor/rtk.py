@@ -9,6 +9,7 @@ import tomllib
 import msgspec
 
 from agyd.agents.agy.reading import read_end
+from agyd.core.places import apps_settings
 from agyd.governor.files import Files
 from agyd.governor.verdict import Session
 
@@ -33,7 +34,7 @@ def find(session: Session, files: Files) -> str | None:
 
 def excluded_commands(session: Session) -> list[str]:
     """As for RTK itself, a malformed file gives the defaults."""
-    text = read_end(f"{session.config_home or f'{session.home}/.config'}/rtk/config.toml", 1 << 20)
+    text = read_end(f"{apps_settings(session.home, session.config_home)}/rtk/config.toml", 1 << 20)
     try:
         return msgspec.convert(tomllib.loads(text.decode("utf-8-sig")).get("hooks", {}), _Hooks).exclude_commands
     except ValueError:

@@ -75,7 +75,8 @@ class Keeper:
         self.orders = orders
         self.journal = os.open(orders["journal"], os.O_WRONLY | os.O_APPEND)
         self.unwritten = bytearray()  # Waits here while the disk is full.
-        self.listener = socket.socket(fileno=orders.get("listener", 3))
+        with socket.socket(fileno=orders.get("listener", 3)) as inherited:
+            self.listener = inherited.dup()  # A busy daemon's number may be too high for `select`.
         self.daemon: socket.socket | None = None
         self.commands = bytearray()
         self.prompts_taken: set[bytes] = set()

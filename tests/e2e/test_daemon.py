@@ -105,7 +105,8 @@ LOGOUT = """
 mount -t tmpfs tmpfs /run && mkdir -p /run/user/0 /run/login && mount -t tmpfs tmpfs /run/login
 export XDG_RUNTIME_DIR=/run/login/me && mkdir $XDG_RUNTIME_DIR
 agyctl launch before . >&2 && agyctl daemon status --json
-rm -r $XDG_RUNTIME_DIR && mount -o remount,bind,ro /run/login
+rm -r $XDG_RUNTIME_DIR
+for _ in $(seq 100); do mount -o remount,bind,ro /run/login && break; sleep 0.1; done  # Busy during any write.
 agyctl launch between . >&2 && agyctl daemon status --json
 mount -o remount,bind,rw /run/login && mkdir $XDG_RUNTIME_DIR
 agyctl daemon status --json && agyctl daemon restart >&2

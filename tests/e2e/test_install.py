@@ -23,7 +23,8 @@ from agyd.testing import stand_in
 from tests.harness import until
 
 PLUGIN = ".gemini/config/plugins/agyd"
-RTK, SETTINGS, UNITS = ".config/rtk/config.toml", ".gemini/antigravity-cli/settings.json", ".config/systemd/user"
+RTK = f"{'Library/Application Support' if sys.platform == 'darwin' else '.config'}/rtk/config.toml"
+SETTINGS, UNITS = ".gemini/antigravity-cli/settings.json", ".config/systemd/user"
 FOREIGN = {
     ".gemini/config/hooks.json": b'{"mine": {"Stop": [{"command": "true"}]}}',
     ".gemini/config/mcp_config.json": b'{"mcpServers": {"mine": {"command": "x"},}} // mine',

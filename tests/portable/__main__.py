@@ -19,7 +19,8 @@ def main():
     hook.write_text(f"import os; os.environ.get({SWITCH!r}) == {LACKING!r} and {load}\n")
     try:
         argv = [sys.executable, "-m", "pytest", *(sys.argv[1:] or ["-q", "--numprocesses", "auto", *chosen])]
-        return subprocess.run(argv, cwd=HERE.parents[1], env={**os.environ, SWITCH: LACKING}).returncode
+        env = {**os.environ, SWITCH: LACKING, "AGYD_TEST_CLIENT": "python"}
+        return subprocess.run(argv, cwd=HERE.parents[1], env=env).returncode
     finally:
         hook.unlink()
 

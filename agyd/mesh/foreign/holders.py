@@ -114,14 +114,19 @@ class Relay(Holder):
             raise ConnectionResetError("it closed the connection")
 
 
+def _program() -> list[str]:
+    if PORTABLE:
+        return _RELAY
+    return [native, "--holder"] if (native := thin.native()) else _IN_PYTHON
+
+
 @contextlib.asynccontextmanager
 async def holder() -> AsyncIterator[Holder]:
     ours, theirs = socket.socketpair()
 
     def start() -> subprocess.Popen[bytes]:
         with theirs:
-            argv = [native, "--holder"] if (native := thin.native()) else _RELAY if PORTABLE else _IN_PYTHON
-            quiet = subprocess.DEVNULL
+            argv, quiet = _program(), subprocess.DEVNULL
             return subprocess.Popen(argv, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True)
 
     with ours, theirs:

@@ -4,10 +4,11 @@ import subprocess
 
 import pytest
 
+from agyd.core.places import apps_settings
 from agyd.protocol.policy import GovernorSettings
 
 SETTINGS = "{HOME}/.gemini/antigravity-cli/settings.json"
-CONFIG = "{HOME}/.config/rtk/config.toml"
+CONFIG = str(apps_settings("{HOME}", "") / "rtk/config.toml")
 
 
 @pytest.fixture(autouse=True)
