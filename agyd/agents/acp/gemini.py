@@ -55,6 +55,9 @@ class Gemini(Acp):
     def resume_command(self, program: Sequence[str], conversation: str) -> str:
         return shlex.join([*program, "--resume", conversation])
 
+    def quota_group(self, model: str | None) -> str:
+        return "Gemini CLI"  # agy has a quota for Gemini models too.
+
     def how_to_search(self, conversation: str, env: Env) -> str:
         return search_command(_data(env) / "tmp", _file_of(conversation))
 

@@ -50,6 +50,9 @@ class Claude(Agent):
         path = call.argument(command.EDITORS.get(call.tool_name, ""))
         return [tool_hooks.Writes(path)] if path else []
 
+    def quota_group(self, model: str | None) -> str:
+        return "Claude Code"  # agy has a quota for Claude models too.
+
     def is_open(self, conversation: str, env: Env) -> bool:
         for path in _data(env).glob("sessions/*.json"):
             with contextlib.suppress(OSError, ValueError):
