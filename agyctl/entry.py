@@ -32,6 +32,7 @@ LOCAL = (
     "top",
     "transcript",
     "uninstall",
+    "board import",
     "governor replay",
 )
 QUIET, PATIENCE, LONGEST_LULL = 1.0, 7.0, 60.0  # Seconds; see `lull`.

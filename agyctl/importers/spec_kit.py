@@ -1,11 +1,12 @@
 """Spec Kit's tasks.md. A step may be a test that is meant to fail, so a whole phase is one task."""
 
 import dataclasses
+import itertools
 import re
 from pathlib import Path
 
 from agyctl.importers.markdown import Line, lines_of, text_of
-from agyctl.importers.tasks import Task, TaskList, paragraphs
+from agyctl.importers.tasks import Task, TaskList, paragraphs, titled
 from agyd.core.git import root_of
 
 _STEP = re.compile(r"(?:\[[^]]*]\s*)*[*`]*T(\d{1,9})[\w-]*[*`:]*\s*(?:\[[^]]*]\s*)*(.*)", re.I)
@@ -123,8 +124,11 @@ def _brief(lines: list[Line], path: Path) -> str:
     folder = path.absolute().parent
     root = root_of(str(folder)) or "/"
     beside = [f"`{(folder / name).relative_to(root)}`" for name in ("spec.md", "plan.md") if (folder / name).is_file()]
+    start = next((at for at, line in enumerate(lines) if "conventions" in line.heading.lower()), len(lines))
+    conventions = text_of(itertools.takewhile(lambda line: not (line.level or line.box), lines[start + 1 :]))
     return paragraphs(
         next((f"# {line.heading}" for line in lines if line.level == 1), ""),
         f"Read {' and '.join(beside)} first." if beside and root != "/" else "",
         "Do all the steps of your task, in order. Other workers do the other phases, so leave the task list unedited.",
+        titled("Conventions", conventions),
     )

@@ -65,7 +65,7 @@ def test_a_spec_kit_phase_is_one_task_of_its_open_steps():
     found = Import(LISTS / "tasks.md")
     assert found.tasks["phase-2"].body == "- [ ] **T003**: [P] Add a reader in src/reader.py"
     assert all(each in found.tasks["phase-3"].body for each in ("Save rows as CSV", "T004", "T005"))
-    assert "T009 Run" in found.tasks["phase-6"].body
+    assert "T009 Run" in found.tasks["phase-6"].body and "Code goes in" in found.plan.brief
     assert not any(each in found.text for each in ("T900", "T901", "Every story"))
 
 
@@ -176,3 +176,4 @@ def test_the_command_prints_the_plan_alone_on_stdout(world):
     found = world.json("board", "import", LISTS / "prd.json", env={"PYTHONIOENCODING": "ascii"})
     assert "£ survives" in found["plan"] and "--gate" in found["notes"][0]
     assert "missing.md" in world.refused("board", "import", "missing.md")
+    assert world.daemon_pid is None
