@@ -49,7 +49,7 @@ def tour(*, real: bool) -> None:
         _talk(stage)
         _say("The governor saw every tool call. It keeps short commands in the foreground, which spares requests.")
         stage.run("agyctl", "governor", "report")
-    _say("That was agy itself." if real else "That was a stand-in for agy. `agyctl demo --real` uses yours.")
+    _say("That was agy itself." if real else "No quota was used. `agyctl demo --real` does the same with your agy.")
 
 
 def _launcher(place: Scratch, *, real: bool) -> dict[str, str]:
@@ -61,7 +61,7 @@ def _launcher(place: Scratch, *, real: bool) -> dict[str, str]:
         _say("This uses your agy and a little of your quota, in a throwaway folder. Workers skip permission prompts.")
         return env
     (script := place.root / "script.toml").write_text(demo_project.SCRIPT)
-    _say("agy is played by a scripted stand-in, so no quota is used. All else is real, in a throwaway folder.")
+    _say("agy's words and token counts come from a scripted stand-in. All else is real, in a throwaway folder.")
     return env | {"AGYD_STAND_IN_SCRIPT": str(script)}
 
 

@@ -1,5 +1,7 @@
 """What the demo works on: a tiny repository, a plan for it, and what the stand-in does in place of a model."""
 
+import tomlkit
+
 PLAN = """\
 +++
 gate = "python3 -m unittest"
@@ -40,42 +42,24 @@ FILES = {
 }
 
 # Left alone, agy would put this command in the background, and need one more model request to hear of its end.
-_RUN_TESTS = """'tool run_command {"CommandLine": "sleep 0.3; python3 -m unittest", "WaitMsBeforeAsync": 100}'"""
+_RUN_TESTS = 'tool run_command {"CommandLine": "sleep 0.3; python3 -m unittest", "WaitMsBeforeAsync": 100}'
+_CONTEXT = "tokens 12000"
 
-SCRIPT = rf"""
-[[rule]]
-when = "Task slug has not landed"
-steps = [
-    "write slug.py import re\n\ndef slug(title):\n    return '-'.join(re.findall('[a-z0-9]+', title.lower()))",
-    {_RUN_TESTS},
-    "say slug(title) now drops punctuation too.",
-]
-
-[[rule]]
-when = "Task link:"
-steps = [
-    "write link.py from slug import slug\n\ndef link(title):\n    return '/posts/' + slug(title)",
-    {_RUN_TESTS},
-    "say link(title) gives the path of a post.",
-]
-
-[[rule]]
-when = "Task slug:"
-steps = ["write slug.py def slug(title):\n    return title.lower().replace(' ', '-')", "say Done. It all works."]
-
-[[rule]]
-when = "Task licence:"
-steps = ["run agyctl send user 'MIT or Apache-2.0?'", "say I have asked which licence."]
-
-[[rule]]
-when = "The user answers"
-steps = ["write LICENSE SPDX-License-Identifier: MIT", "say LICENSE names the MIT licence."]
-
-[[rule]]
-when = "ask the worker named reviewer"
-steps = ["run agyctl send reviewer 'Could you check slug.py?'", "say I have asked reviewer."]
-
-[[rule]]
-when = "from author"
-steps = ["read slug.py", {_RUN_TESTS}, "run agyctl send author 'Looks right to me.'", "say Reviewed."]
-"""
+_RULES = {
+    "Task slug has not landed": [
+        "write slug.py import re\n\ndef slug(title):\n    return '-'.join(re.findall('[a-z0-9]+', title.lower()))",
+        _RUN_TESTS,
+        "say slug(title) now drops punctuation too.",
+    ],
+    "Task link:": [
+        "write link.py from slug import slug\n\ndef link(title):\n    return '/posts/' + slug(title)",
+        _RUN_TESTS,
+        "say link(title) gives the path of a post.",
+    ],
+    "Task slug:": ["write slug.py def slug(title):\n    return title.lower().replace(' ', '-')", "say It all works."],
+    "Task licence:": ["run agyctl send user 'MIT or Apache-2.0?'", "say I have asked which licence."],
+    "The user answers": ["write LICENSE SPDX-License-Identifier: MIT", "say LICENSE names the MIT licence."],
+    "the worker named reviewer": ["run agyctl send reviewer 'Could you check slug.py?'", "say I have asked reviewer."],
+    "from author": ["read slug.py", _RUN_TESTS, "run agyctl send author 'Looks right to me.'", "say Reviewed."],
+}
+SCRIPT = tomlkit.dumps({"rule": [{"when": when, "steps": [_CONTEXT, *steps]} for when, steps in _RULES.items()]})

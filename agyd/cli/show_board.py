@@ -125,7 +125,8 @@ def boards(reply: Boards, screen: Screen) -> Shown:
 
 def steered(task: BoardTask, screen: Screen) -> Shown:
     note = "" if task.state == "working" else _note(task)
-    said = f"{task.id} is {task.state}{': ' if note else ''}{note}"
+    goes_on = task.state == "waiting" and not note and not _is_stalled(task)
+    said = f"{task.id} goes on" if goes_on else f"{task.id} is {task.state}{': ' if note else ''}{note}"
     return Shown(printable(said), printable(f"Its board is not running. {task.next_step}") if _is_stalled(task) else "")
 
 

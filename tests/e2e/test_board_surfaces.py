@@ -60,6 +60,24 @@ async def test_top_shows_a_board_from_any_folder_and_steers_its_parked_tasks(wor
     assert landed(world) == ["first.txt", "last.txt", "port.txt", "tracked.txt"]
 
 
+async def test_top_stops_a_board_after_asking_and_runs_it_again(world):
+    world.make_repository()
+    gate, plan = world.gate(), world.root / "night.md"
+    plan.write_text(f"## slow: Take a while\n\n!write slow.txt x\n{gate.step}\n")
+    world.client().run_board(str(plan), detach=True)
+    gate.reached()
+    async with opened(Top(world.env, world.root)) as person:
+        await person.sees("● slow: Take a while", "working")
+        await person.press("s")
+        await person.sees("Stop the board night?")
+        await person.press("y")
+        await person.sees("Board night is stopped")
+        gate.open()
+        await person.press("r")
+        await person.sees("night/ ", "ended", "1 of 1 landed")
+    assert "slow.txt" in landed(world)
+
+
 def test_an_agent_runs_a_plan_and_follows_what_it_is_told(world):
     pipe, plan = Pipe(world), plan_in(world)
     assert "absolute" in pipe.call("run_board", plan="night.md", cwd=str(world.project), fails=True)

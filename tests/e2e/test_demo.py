@@ -8,7 +8,7 @@ def test_the_demo_lands_a_plan_shows_two_workers_talking_and_leaves_nothing(worl
     assert re.search(r"^  slug +\w{10} +2 ", out, re.M) and "3 of 3 landed" in out
     assert sorted(re.findall(r"^[0-9a-f]{7,} (\w+):", out, re.M)) == ["licence", "link", "slug"]
     assert "from author" in out and "> Looks right to me." in out and "agy --conversation" in out
-    assert "3 model requests spared and 0 caused" in out
+    assert re.search(r"Saved about [\d,]{6,} bytes, net: [1-9] model requests spared and 0 caused", out)
     assert set(world.root.rglob("*")) == before and world.daemon_pid is None
 
 
