@@ -1,10 +1,12 @@
 """How one task tells others that the ledger has changed, so that none of them polls."""
 
+import asyncio
 import contextlib
 import math
 from collections.abc import Hashable, Iterator
 
 import anyio
+import anyio.lowlevel
 
 EVERYTHING = object()
 
@@ -13,7 +15,7 @@ class Bell:
     """Remembers a ring until its one listener has heard it, so none is lost between a look and a wait."""
 
     def __init__(self) -> None:
-        self._rung = anyio.Event()
+        self._rung = asyncio.Event()  # anyio's cannot be cleared, and a new one for each ring cost a tenth of a send.
 
     def ring(self) -> None:
         self._rung.set()
@@ -21,8 +23,8 @@ class Bell:
     async def wait(self, timeout: float = math.inf) -> bool:
         """False if the time ran out."""
         with anyio.move_on_after(timeout) if timeout < math.inf else contextlib.nullcontext():
-            await self._rung.wait()
-            self._rung = anyio.Event()
+            await (anyio.lowlevel.checkpoint() if self._rung.is_set() else self._rung.wait())
+            self._rung.clear()
             return True
         return False
 

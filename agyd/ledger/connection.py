@@ -7,6 +7,7 @@ is about to acknowledge a write, or to act on one in a way that cannot be taken 
 
 import contextlib
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_JOINED = contextlib.nullcontext()
+
 
 @dataclasses.dataclass(eq=False)
 class _Waiting:
@@ -36,6 +39,11 @@ class _Waiting:
     result: object = None
     error: Exception | None = None
     changes: int = 0  # How far the log must be synced for it.
+
+
+@functools.cache
+def _insertion(table: str, *columns: str) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
 class Ledger(Reader):
@@ -83,12 +91,12 @@ class Ledger(Reader):
                 "Try again; `agyctl daemon status` says what was saved."
             )
 
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self) -> contextlib.AbstractContextManager[None]:
         """All or nothing. One inside another joins it."""
-        if self._connection.in_transaction:
-            yield
-            return
+        return _JOINED if self._connection.in_transaction else self._outermost()
+
+    @contextlib.contextmanager
+    def _outermost(self) -> Iterator[None]:
         try:
             with self._explained, self._connection:
                 self._connection.execute("BEGIN IMMEDIATE")
@@ -118,13 +126,10 @@ class Ledger(Reader):
 
     def write(self, sql: str, *values: object) -> int:
         """Returns how many rows it changed."""
-        with self._explained:
-            return self._execute(sql, values).rowcount
+        return self._execute(sql, values).rowcount
 
     def insert(self, table: str, /, **columns: object) -> int:
-        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
-        with self._explained:
-            return self._execute(sql, tuple(columns.values())).lastrowid or 0
+        return self._execute(_insertion(table, *columns), tuple(columns.values())).lastrowid or 0
 
     def update(self, table: str, id: int, /, **columns: object) -> None:
         assignments = ", ".join(f"{column} = ?" for column in columns)

@@ -41,7 +41,7 @@ def as_json(value: object) -> str:
 
 
 class Explained:
-    """Turns SQLite's faults into errors with a remedy. Not a generator, since it is around every statement."""
+    """Turns SQLite's faults into errors with a remedy. What is run for every statement calls `explain` instead."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -50,11 +50,15 @@ class Explained:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error:
+            self.explain(error)
+
+    def explain(self, error: BaseException) -> None:
         if isinstance(error, sqlite3.OperationalError):
             raise StorageError(
                 f"cannot use the ledger {self._path}: {error}. Check that its disk has free space, then try again."
             ) from error
-        if kind is sqlite3.DatabaseError:
+        if type(error) is sqlite3.DatabaseError:
             raise StorageError(
                 f"the ledger {self._path} is damaged: {error}. `agyctl daemon restart` keeps it aside and starts anew."
             ) from error
@@ -89,15 +93,19 @@ class Reader:
 
     def _execute(self, sql: str, values: Sequence[object]) -> sqlite3.Cursor:
         try:
-            return self._connection.execute(sql, values)
-        except (OverflowError, UnicodeEncodeError):  # Raised while the values are bound, so nothing has run.
-            return self._connection.execute(sql, fitted(values))
+            try:
+                return self._connection.execute(sql, values)
+            except (OverflowError, UnicodeEncodeError):  # Raised while the values are bound, so nothing has run.
+                return self._connection.execute(sql, fitted(values))
+        except sqlite3.DatabaseError as error:
+            self._explained.explain(error)
+            raise
 
     def _sound(self, kind: type[T], sql: str, values: Sequence[object], read: Callable[[Any], T]) -> Iterator[T]:
         with self._explained:
-            rows = self._execute(sql, values)
-            names = [column[0] for column in rows.description]
+            rows, names = self._execute(sql, values), None
             for row in rows:
+                names = names or [column[0] for column in rows.description]
                 columns = dict(zip(names, row, strict=True))
                 try:
                     found = read(columns)
@@ -143,4 +151,9 @@ class Reader:
             return [row[0] for row in self._execute(sql, values) if row[0] is not _NOT_JSON]
 
     def value(self, sql: str, *values: object) -> Any:
-        return next(iter(self.column(sql, *values)), None)
+        with self._explained:
+            rows = self._execute(sql, values).fetchall()
+        for row in rows:
+            if row[0] is not _NOT_JSON:
+                return row[0]
+        return None

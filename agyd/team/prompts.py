@@ -59,7 +59,9 @@ class Prompts:
                 wait_for(self._answer_to(accepted))  # Nothing is stored if this refuses.
             return accepted
 
-        with self._deadlocks.call_by(call.session) as wait_for:
+        # Finding the caller's session means reading its ancestors, which mail that names its sender can do without.
+        is_signed_mail = request.sender is not None and request.await_reply is None
+        with self._deadlocks.call_by(USER if is_signed_mail else call.session) as wait_for:
             accepted = await self._ledger.accept(call.id, _Accepted, accept)
             if isinstance(accepted, Stored):
                 if request.await_reply is not None:

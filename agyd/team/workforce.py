@@ -13,8 +13,7 @@ class WorkersOnMesh:
         self._workers = workers
 
     def launcher_of(self, name: str) -> str | None:
-        worker = self._workers.records.named(name)
-        return worker.launcher if worker else None
+        return self._workers.records.launcher_of(name)
 
     def launchers(self) -> set[str]:
         return {worker.launcher.lower() for worker in self._workers.records.workers()}

@@ -145,6 +145,13 @@ class Records:
     def named(self, name: str) -> WorkerRow | None:
         return self._ledger.one(WorkerRow, "SELECT * FROM workers WHERE name = ? AND state != 'stopped'", name)
 
+    def launcher_of(self, name: str) -> str | None:
+        """Every message asks this twice, so it reads no whole row."""
+        found: str | None = self._ledger.value(
+            "SELECT launcher FROM workers WHERE name = ? AND state != 'stopped'", name
+        )
+        return found
+
     def require(self, name: str) -> WorkerRow:
         if found := self.named(name):
             return found
