@@ -23,10 +23,12 @@ class Fleet(contextlib.ExitStack):
         super().__init__()
         self._parent = parent
         self.hub = None
+        self.machines = []
 
     def machine(self, **settings):
         world = World(self.enter_context(scratch(self._parent)))
         self.callback(_close, world)
+        self.machines.append(world)
         world.env["PATH"] += os.pathsep + str(Path(nats_server()).parent)
         world.configure(**{**settings, "mesh": {"bridge": False, **settings.get("mesh", {})}})
         return world

@@ -1,0 +1,115 @@
+"""A member that the test plays itself, against a real daemon and the real server."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import random
+import time
+
+import anyio
+import msgspec
+import pytest
+
+from agyd.core.bells import Bells
+from agyd.core.calls import Call, Caller
+from agyd.hub.membership import Pass
+from agyd.ledger import Ledger
+from agyd.mesh.remote import broker, frames
+from agyd.mesh.remote.calling import Calling
+from agyd.mesh.remote.files import Files
+from agyd.mesh.remote.link import Link
+from agyd.mesh.remote.outbox import Outbox
+from agyd.protocol.errors import BadInput, Conflict
+from agyd.protocol.hub import InviteHost, ReadPiece
+from agyd.protocol.mesh import Inbox, Logs, Wait
+from agyd.protocol.workers import Converse, Launch
+from tests.harness import until
+from tests.hosts.fleet import take
+
+
+def packet(follows, *numbered, epoch=b"12345678"):
+    entries = [(number, msgspec.Raw(msgspec.msgpack.encode(item))) for number, item in numbered]
+    return frames.encode(frames.Packet(epoch, 1, follows, entries))
+
+
+def letter(text, sender="ann"):
+    return frames.Letter(os.urandom(12), sender, "user", text)
+
+
+async def test_only_sound_frames_are_taken_each_once_and_in_order_and_another_version_is_named(fleet):
+    desk = fleet.add("desk")
+    here = desk.client()
+    here.invite_host("other")
+    own = Pass.in_token(here.invite_host("odd").token)
+    stream = [
+        b"\xc1 no frame",
+        msgspec.msgpack.encode((frames.PROTOCOL, "1", "x" * frames.MAX_FRAME)),
+        packet(0, (1, letter("one", sender="user"))),
+        packet(0, (1, letter("one again"))),
+        packet(2, (3, letter("too early"))),
+        packet(1, (2, letter("two")), (3, letter("forged", sender="user@desk")), (4, {"type": "New"})),
+        packet(4, (5, letter(" ")), (6, letter("three"))),
+        packet(0, (1, letter("from a new ledger")), epoch=b"87654321"),
+    ]
+    async with broker.connection(own.access, broker.user_of("odd"), own.password) as client:
+        await client.publish("mail.desk.other", packet(0, (1, letter("in another's name"))))
+        for data in stream:
+            await client.request("mail.desk.odd", data, 30)
+        mail = await asyncio.to_thread(take, here, "user", 4)
+        assert [each.text for each in mail] == ["one", "two", "three", "from a new ledger"]
+        assert [each.sender for each in mail[:2]] == ["user@odd", "ann@odd"]
+        await client.request("mail.desk.odd", msgspec.msgpack.encode((frames.PROTOCOL + 1, "9.0.0", None)), 30)
+    assert "odd runs agyd 9.0.0" in until(lambda: "".join(desk.json("daemon", "status")["problems"]))
+    assert "odd runs agyd 9.0.0" in here.send("ann@odd", "kept").detail
+
+
+@dataclasses.dataclass
+class Quiet(Call):
+    async def emit(self, reply, *, interim=False, bookmark=0):
+        pass
+
+    hand_over = emit
+
+
+def call(id=None):
+    return Quiet(id or os.urandom(16), Caller(0, "", b""), lambda _: "user", time.monotonic(), 0)
+
+
+class Guest:
+    """A host that only makes calls."""
+
+    def __init__(self, ledger, own, tasks):
+        self.link = Link(bells := Bells(), own.host, own.password, own.access, allows_workers=False)
+        self.calling = Calling(ledger, bells, self.link, Outbox(ledger, bells, self.link, tasks), lambda _: 0)
+        self.heard = self.calling.heard
+        self.members_are = self.connected = lambda *_: None
+        tasks.start_soon(self.link.run, self, anyio.lowlevel.checkpoint)
+
+
+async def test_a_guest_moves_files_repeats_calls_harmlessly_and_is_kept_to_its_own_business(fleet, tmp_path):
+    desk = fleet.add("desk", allow_workers=True)
+    own = Pass.in_token(desk.client().invite_host("guest").token)
+    (sent := tmp_path / "sent").write_bytes(random.Random(1).randbytes(3 * 480 * 1024))
+    with contextlib.closing(Ledger(tmp_path / "ledger")) as ledger:
+        async with anyio.create_task_group() as tasks:
+            guest = Guest(ledger, own, tasks)
+            assert await guest.link.connect_now()
+            ask, files = guest.calling.ask, Files(tmp_path, guest.calling)
+
+            path = await files.send(sent, "desk", "work.bundle", call())
+            assert path == str(desk.places.hub / "files/guest/work.bundle")
+            await files.fetch("desk", "work.bundle", tmp_path / "fetched", call())
+            assert (tmp_path / "fetched").read_bytes() == sent.read_bytes()
+            with pytest.raises(BadInput):
+                await ask("desk", ReadPiece("../../membership.json", 0), call())
+            for request in (Inbox(), Logs(), Wait("user"), InviteHost("friend")):
+                with pytest.raises(Conflict, match="not for other hosts"):
+                    await ask("desk", request, call())
+
+            for _ in range(2):
+                await ask("desk", Launch("w", str(desk.project)), call(b"launching"))
+                turn = await ask("desk", Converse("w", "x" * 150_000, with_events=True), call(b"prompting"))
+                assert turn.reply.endswith("x" * 150_000) and len(msgspec.msgpack.encode(turn)) > 512 * 1024
+            assert len(desk.prompts()) == 1
+            tasks.cancel_scope.cancel()
