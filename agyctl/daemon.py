@@ -1,8 +1,10 @@
 """`agyctl daemon`. It goes by the lock and by signals, so it works on a daemon of any version."""
 
 import os
+import shlex
 import sys
 import time
+from pathlib import Path
 
 import typer
 
@@ -79,3 +81,18 @@ def status(json: Json = False) -> None:
     else:
         print(json_line({"running": False, "pid": None}) if json else "agyd is not running")
         sys.exit(1)
+
+
+@app.command()
+def salvage(file: Path, json: Json = False) -> None:
+    """Copy what can be read of a corrupt ledger that was kept aside into a sound one beside it."""
+    from agyd.ledger.salvage import salvage
+
+    sound, ledger = Path(f"{file.absolute()}.salvaged"), Places.of(os.environ).ledger
+    harmed = salvage(file.absolute(), sound)
+    if json:
+        print(json_line({"ledger": str(sound), "incomplete": harmed}))
+        return
+    print(f"Salvaged all but some rows of {', '.join(harmed)}." if harmed else "Salvaged every row.")
+    print("To use it, in place of all that has been accepted since:")
+    print(f"  agyctl daemon stop && {shlex.join(['mv', str(sound), str(ledger)])}")

@@ -63,6 +63,7 @@ EXAMPLES = {
     "daemon start": ["daemon start"],
     "daemon stop": ["daemon stop"],
     "daemon restart": ["daemon restart"],
+    "daemon salvage": ["daemon salvage ledger.sqlite3.corrupt-1798353079"],
     "daemon status": ["daemon status"],
     "governor report": ["governor report auth"],
     "governor explain": ["governor explain 'rm -r benchmarks' --worker"],

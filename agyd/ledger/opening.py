@@ -111,7 +111,7 @@ def kept_aside(path: Path) -> list[str]:
             continue
         elif aside.stat().st_size:
             cause = "a corrupt ledger"
-            remedy = f"`sqlite3 FILE .recover | sqlite3 NEW` salvages what it can; to use NEW, {swap}"
+            remedy = "`agyctl daemon salvage FILE` copies out what can still be read"
         else:
             cause, remedy = "an emptied ledger", f"If you have a backup, {swap}"
         found.append(
@@ -120,7 +120,7 @@ def kept_aside(path: Path) -> list[str]:
     return found
 
 
-def migrate(connection: sqlite3.Connection) -> None:
+def migrate(connection: sqlite3.Connection, to: int | None = None) -> None:
     version = connection.execute("PRAGMA user_version").fetchone()[0]
-    for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
+    for number, script in enumerate(MIGRATIONS[version:to], start=version + 1):
         connection.executescript(f"BEGIN;\n{script.read_text()}\nPRAGMA user_version = {number};\nCOMMIT;")

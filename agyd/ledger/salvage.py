@@ -1,0 +1,89 @@
+"""Copying what can still be read of a corrupt ledger into a sound one.
+
+The sqlite3 shell's `.recover` finds more, but some systems' builds of it, such as Debian 12's, fail on any file.
+"""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from agyd.ledger import opening
+from agyd.protocol.errors import BadInput, Conflict
+
+_DERIVED = ("backlogs",)  # Triggers fill these again.
+_LONGEST_GAP = 10_000  # Of row numbers that cannot be read, before the rest of a table is given up.
+
+Row = tuple[Any, ...]
+
+
+def salvage(damaged: Path, sound: Path) -> list[str]:
+    """Returns the tables that have lost rows. `damaged` is only read."""
+    if sound.exists():
+        raise Conflict(f"{sound} exists. Move it away first.")
+    try:
+        with contextlib.closing(opening.connect(damaged, "ro")) as old:
+            old.text_factory = lambda data: data.decode(errors="replace")
+            old.execute("PRAGMA writable_schema = ON")  # Or a file that was cut short cannot be opened.
+            version = old.execute("PRAGMA user_version").fetchone()[0]
+            if not (0 < version <= len(opening.MIGRATIONS) and _tables(old)):
+                raise sqlite3.DatabaseError("it has no tables that this agyd knows")
+            sound.touch(0o600)
+            with contextlib.closing(opening.connect(sound, "rw")) as new:
+                opening.migrate(new, version)
+                return _copy(old, new)
+    except sqlite3.Error as error:
+        sound.unlink(missing_ok=True)
+        raise BadInput(f"cannot salvage {damaged}: {error}. `sqlite3 FILE .recover` may find more.") from None
+
+
+def _tables(ledger: sqlite3.Connection) -> dict[str, str]:
+    return dict(ledger.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
+
+
+def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> list[str]:
+    harmed = set[str]()
+    new.execute("BEGIN")
+    for table, definition in _tables(new).items():
+        if table in _DERIVED:
+            continue
+        # The + keeps a column that is declared JSON from being decoded.
+        columns = ", ".join(f'+"{column[1]}"' for column in new.execute(f"PRAGMA table_info({table})"))
+        new.execute(f"DELETE FROM {table}")
+        for row in (_in_order if "WITHOUT ROWID" in definition else _by_number)(old, table, columns):
+            if not (
+                row and new.execute(f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(row))})", row).rowcount
+            ):
+                harmed.add(table)
+    for table in _tables(new):  # Parents come first.
+        for _, _, parent, own, theirs, *_ in new.execute(f"PRAGMA foreign_key_list({table})").fetchall():
+            sql = f"DELETE FROM {table} WHERE {own} NOTNULL AND {own} NOT IN (SELECT {theirs or 'rowid'} FROM {parent})"
+            if new.execute(sql).rowcount:
+                harmed.add(table)
+    new.execute("COMMIT")
+    return sorted(harmed)
+
+
+def _in_order(old: sqlite3.Connection, table: str, columns: str) -> Iterator[Row | None]:
+    """None stands for rows that cannot be read."""
+    try:
+        yield from old.execute(f"SELECT {columns} FROM {table} NOT INDEXED")
+    except sqlite3.DatabaseError:
+        yield None
+
+
+def _by_number(old: sqlite3.Connection, table: str, columns: str) -> Iterator[Row | None]:
+    """As `_in_order`, but it goes on past a bad page."""
+    number = last_read = 0
+    while number < last_read + _LONGEST_GAP:
+        try:
+            sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
+            if (row := old.execute(sql, [number + 1]).fetchone()) is None:
+                return
+        except sqlite3.DatabaseError:
+            number += 1
+            yield None
+        else:
+            number = last_read = max(row[0], number + 1)
+            yield row[1:]
