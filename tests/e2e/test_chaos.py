@@ -1,7 +1,7 @@
-"""Senders, threads, workers and hooks at work while processes are killed and frozen, the disk fills and folders vanish.
+"""Mail, threads, workers, hooks and a board, while processes are killed and frozen, the disk fills and folders vanish.
 
-`AGYD_CHAOS=long pytest -s tests/e2e/test_chaos.py` runs the long form. AGYD_CHAOS_SEED picks another seed,
-which fixes the choices though not their timing.
+`AGYD_CHAOS=long pytest -s tests/e2e/test_chaos.py` runs the long form, and AGYD_CHAOS_MESSAGES and AGYD_CHAOS_KILLS
+any other size. AGYD_CHAOS_SEED picks another seed, which fixes the choices though not their timing.
 """
 
 import contextlib
@@ -24,11 +24,15 @@ import pytest
 
 from agyctl import Logs
 from agyd.core.thin import hook_command
-from agyd.protocol.errors import StorageError
+from agyd.protocol.board import AnswerTask, RunBoard
+from agyd.protocol.errors import Conflict, StorageError
 from agyd.system import PORTABLE, kernel
+from tests.board.driving import BRANCH, Driver, task
 from tests.harness import until
 
-MESSAGES, FAULTS = (10_000, 320) if os.environ.get("AGYD_CHAOS") == "long" else (300, 16)
+IS_LONG = os.environ.get("AGYD_CHAOS") == "long"
+MESSAGES = int(os.environ.get("AGYD_CHAOS_MESSAGES", 100_000 if IS_LONG else 300))
+KILLS = int(os.environ.get("AGYD_CHAOS_KILLS", 2000 if IS_LONG else 8))
 VICTIMS = {
     "daemon": "--detached",
     "keeper": "workers.keeper",
@@ -48,11 +52,12 @@ class Faults:
         self.random = random
 
     def rounds(self):
-        """Every kind once in each round, and every kill twice."""
-        faults = [(harm, victim) for harm in (self.kill, self.kill, self.freeze) for victim in VICTIMS]
+        """Every kind once in each round, and every kill up to five times."""
+        kills = [self.kill] * min(max(KILLS // len(VICTIMS), 1), 5)
+        faults = [(harm, victim) for harm in (*kills, self.freeze) for victim in VICTIMS]
         faults += [(self.delete, folder) for folder in FOLDERS] + [(self.fill_disk, "daemon")] * (not PORTABLE)
         while True:
-            yield from self.random.sample(faults, len(faults))
+            yield self.random.sample(faults, len(faults))
 
     def choose(self, victim):
         pids = [each.pid for each in self.world.scratch.processes()]
@@ -93,11 +98,14 @@ class Chaos:
         self.received = []
         self.turns = {}
         self.faults = Counter()
+        self.kills = 0
+        self.board, self.tender = Driver(world), world.client()
+        self.tasks, self.parked = [], Counter()
 
     def numbers(self):
         """Paced by the faults, so that these land all through the traffic."""
         for number in itertools.count():
-            self.over.wait(0.002 if number * 4 * FAULTS < MESSAGES * (self.faults.total() + 1) else 0.05)
+            self.over.wait(0.002 if number * 4 * KILLS < MESSAGES * (self.kills + 1) else 0.05)
             if self.over.is_set():
                 return
             yield number
@@ -138,8 +146,8 @@ class Chaos:
             self.hook,
         )
 
-    def repeat(self, step):
-        while not self.over.wait(0.02):
+    def repeat(self, step, rest=0.02):
+        while not self.over.wait(rest):
             step()
 
     def prompt(self, worker):
@@ -147,22 +155,45 @@ class Chaos:
         for number in itertools.takewhile(lambda _: not self.over.wait(0.1), itertools.count()):
             label = f"{worker}{number}"
             with contextlib.suppress(StorageError):
-                self.turns[label] = agyd.converse(worker, f"!run echo {label} >> {self.world.project}/ran", 60)
+                self.turns[label] = agyd.converse(worker, f"!run echo {label} >> {self.world.root}/ran", 60)
+
+    def tend_board(self):
+        """Take it up if it is held, and tell a parked task again what to do. True once all has landed."""
+        while len(self.tasks) < 2 + self.kills // 10:
+            self.tasks.append(f"t{len(self.tasks)}")
+        gate = f"git rev-parse HEAD >> {self.world.root}/passed"
+        self.board.plan(*(task(id, f"!write {id}.txt {id}", check=f"test -s {id}.txt") for id in self.tasks), gate=gate)
+        with contextlib.suppress(StorageError, Conflict):
+            report = self.tender.call(RunBoard(str(self.board.path), timeout=2))
+            for each in report.tasks:
+                if each.state == "parked":
+                    self.parked[each.cause] += 1
+                    self.tender.call(AnswerTask(each.id, f"Again:\n!write {each.id}.txt {each.id}"))
+            return report.all_landed
+        return False
 
     def share_sent(self):
         return sum(map(len, list(self.accepted.values()))) / MESSAGES
 
     def do_harm(self):
-        faults = Faults(self.world, self.random).rounds()
-        while self.faults.total() < FAULTS or self.share_sent() < 1:
-            if self.over.wait(self.random.uniform(0.05, 0.5)):
+        for faults in Faults(self.world, self.random).rounds():
+            for harm, target in faults:
+                self.wait_for_traffic()
+                if self.over.wait(self.random.uniform(0.02, 0.3)):
+                    return
+                with contextlib.suppress(IndexError, ProcessLookupError):
+                    harm(target)
+                    self.faults[f"{harm.__name__} {target}"] += 1
+                    self.kills += harm.__name__ == "kill"
+            print(f"{self.kills} kills, {self.share_sent():.0%} of the messages", flush=True)
+            if self.kills >= KILLS:
+                self.wait_for_traffic()
                 return
-            if self.share_sent() < min(self.faults.total() / FAULTS, 1):
-                continue  # Or a slow machine would do little but restart the daemon.
-            harm, target = next(faults)
-            with contextlib.suppress(IndexError, ProcessLookupError):
-                harm(target)
-                self.faults[f"{harm.__name__} {target}"] += 1
+
+    def wait_for_traffic(self):
+        """Or a slow machine would do little but restart the daemon."""
+        while self.share_sent() < min(self.kills / KILLS, 1) and not self.over.wait(0.02):
+            pass
 
     def run(self):
         self.world.session("reader"), self.world.session("member")
@@ -171,7 +202,7 @@ class Chaos:
         self.world.launch("wa"), self.world.launch("wb")
         jobs = [(self.send, f"s{n}", to) for n, to in enumerate(["reader", "agent", "room", "room"])]
         jobs += [(self.send_by_command,), (self.prompt, "wa"), (self.prompt, "wb"), (self.do_harm,)]
-        jobs += [(self.repeat, step) for step in self.readers()]
+        jobs += [(self.repeat, step) for step in self.readers()] + [(self.repeat, self.tend_board, 1)]
         with ThreadPoolExecutor(len(jobs)) as pool:
             running = [pool.submit(*job) for job in jobs]
             for job in running:
@@ -181,13 +212,15 @@ class Chaos:
         for step in self.readers():
             while step():
                 pass
+        while not self.tend_board():  # The test's time limit bounds this.
+            time.sleep(0.1)
 
 
 def descriptors(pid):
     return psutil.Process(pid).num_fds()
 
 
-@pytest.mark.timeout(60 + 10 * FAULTS)
+@pytest.mark.timeout(240 + 20 * KILLS + MESSAGES / 10)
 def test_nothing_accepted_is_lost_reordered_or_run_twice(world):
     chaos = Chaos(world)
     chaos.run()
@@ -200,10 +233,16 @@ def test_nothing_accepted_is_lost_reordered_or_run_twice(world):
         first_seen = [int(number) for name, number in dict.fromkeys(chaos.received) if name == sender]
         assert first_seen == sorted(first_seen) and set(accepted) <= set(first_seen)
 
-    ran = Counter((world.project / "ran").read_text().split())
-    assert set(ran.values()) == {1} and len(set(world.prompts())) == len(world.prompts())
+    ran = Counter((world.root / "ran").read_text().split())
+    prompts = [prompt for prompt in world.prompts() if prompt.startswith("!run echo")]
+    assert set(ran.values()) == {1} and len(set(prompts)) == len(prompts)
     assert all(ran[label] if turn.ok else turn.reason in HARMED for label, turn in chaos.turns.items())
     assert all(agyd.converse(worker, "still there?").ok for worker in ("wa", "wb"))
+
+    assert sorted(chaos.board.landed()) == sorted(chaos.tasks)
+    assert chaos.board.files() == sorted(f"{id}.txt" for id in chaos.tasks)
+    assert set(world.git("rev-list", f"main..{BRANCH}").split()) <= set((world.root / "passed").read_text().split())
+    world.git("fsck", "--no-dangling")
 
     world.ctl("stop", "wa"), world.ctl("stop", "wb")
     world.close()
@@ -220,4 +259,5 @@ def test_nothing_accepted_is_lost_reordered_or_run_twice(world):
     outcomes = Counter(turn.reason or "succeeded" for turn in chaos.turns.values())
     repeats = len(chaos.received) - len(set(chaos.received))
     print(f"\n{len(stored)} messages, {repeats} handed over twice, {chaos.refused} refused; turns {dict(outcomes)}")
+    print(f"{len(chaos.tasks)} tasks landed once each; parked on the way: {dict(chaos.parked)}")
     print(dict(sorted(chaos.faults.items())))
