@@ -6,9 +6,11 @@ from agyd.board import diffs, hiring, prompts, rules
 from agyd.board.checkouts import Workplace
 from agyd.board.job import TaskJob
 from agyd.board.kit import Held, blocking
+from agyd.board.records import Hand, Task
 from agyd.board.reviewing import Review
 from agyd.board.seams import Failure
 from agyd.core import git
+from agyd.core.calls import Caller
 from agyd.protocol.workers import Worker
 from agyd.text import one_line
 
@@ -21,6 +23,16 @@ class Authoring(TaskJob):
     @property
     def _green(self) -> str:
         return self._sheet.row.green or self._sheet.row.base
+
+    async def warm(self) -> None:
+        """The worktree is made again in the same folder when the task starts, so the agent's process can stay."""
+        await blocking(self._place.replace_with, self._green)
+        await self._hire(await self._kit.caller())
+        self._sheet.note(self._id, warming=False)
+
+    async def _hire(self, caller: Caller) -> Hand:
+        request = hiring.author(self._sheet.row.name, self._sheet.plan, self._task.spec, self._place.path)
+        return await self._kit.hire(self._id, "author", request, caller)
 
     async def work(self) -> None:
         while (task := self._task).state == "working":
@@ -64,8 +76,7 @@ class Authoring(TaskJob):
         if conflicts is not None:  # If it fails now, the author's own change may be why, and the lander will say so.
             await self._set_up(self._id, await blocking(self._place.authors_files))
         caller = await self._kit.caller()
-        request = hiring.author(self._sheet.row.name, self._sheet.plan, self._task.spec, self._place.path)
-        hand = await self._kit.hire(self._id, "author", request, caller)
+        hand = await self._hire(caller)
         before = [self._sheet.tasks[id] for id in self._task.spec.after]
         text = prompts.for_author(self._task, before, self._pool.look(hand).conversation_id, conflicts or [])
         with self._sheet.change():
@@ -87,6 +98,8 @@ class Authoring(TaskJob):
         """A turn that had ended by itself keeps its outcome."""
         for each in self._task.hands:
             await self._pool.interrupt(each)
+        if not self._task.attempts:  # So that the next run's environment reaches it.
+            await self._kit.release(self._id, "author")
         task = self._task
         hand, id = (task.reviewer, task.review) if task.review else (task.author, task.turn)
         turn = self._pool.outcome(hand, id) if hand and id else None
@@ -109,16 +122,19 @@ class Authoring(TaskJob):
 
     async def tidy(self) -> None:
         await self._kit.release(self._id, "author")
-        had_reviewer = self._task.hires > 1 or self._task.reviewer
         await self._kit.release(self._id, "reviewer")
-        task = self._task
         try:
-            if had_reviewer:
-                await blocking(self._kit.review_copy(self._id).remove)
-            landed = task.work if task.state == "landed" or task.reverting else None
-            unlanded = await blocking(self._place.retire, landed, self._green, task.byproducts) if task.worktree else []
+            unlanded = await blocking(self._clear_away, self._task, self._green)
+            kept = f"it holds what has not landed: {diffs.listed(unlanded, 3)}" if unlanded else ""
         except (git.Failed, OSError) as error:
-            return self._sheet.note(self._id, kept=f"git cannot tell what it holds ({one_line(str(error))})")
-        if unlanded:
-            return self._sheet.note(self._id, kept=f"it holds what has not landed: {diffs.listed(unlanded, 3)}")
-        return self._sheet.note(self._id, worktree=None, byproducts=[])
+            kept = f"git cannot tell what it holds ({one_line(str(error))})"
+        worktree = self._task.worktree if kept else None
+        self._sheet.note(self._id, untidy=False, kept=kept, worktree=worktree, byproducts=[])
+
+    def _clear_away(self, task: Task, tip: str) -> list[str]:
+        if (copy := self._kit.review_copy(task.id)).exists():
+            copy.remove()
+        if task.worktree is None:
+            self._place.remove()  # No author has been at work in it.
+        landed = task.work if task.state == "landed" or task.reverting else None
+        return self._place.retire(landed, tip, task.byproducts)

@@ -7,7 +7,7 @@ from agyd.protocol.errors import Conflict, NotFound
 from agyd.text import did_you_mean, one_line
 
 
-def is_of(row: BoardRow, top: str, name: str) -> bool:
+def is_of(row: BoardRow, top: str | None, name: str) -> bool:
     return row.repository == top and row.name.lower() == name.lower()
 
 

@@ -49,12 +49,15 @@ class TaskJob:
     async def _follow(self, role: Role, hand: Hand, id: int) -> Turn | None:
         """The turn, if it has ended and the worker has no other. After any other news, None."""
 
+        def asks(worker: Worker) -> bool:
+            return bool(worker.question) and (not rules.is_busy(worker) or self._pool.is_blocked(hand))
+
         def has_news(worker: Worker) -> bool:
-            asks = role == "author" and bool(worker.question)
-            return asks or not rules.is_busy(worker) or _held(worker) != self._task.reason or self._is_over_budget()
+            is_changed = not rules.is_busy(worker) or _held(worker) != self._task.reason
+            return is_changed or asks(worker) or self._is_over_budget()
 
         worker = await self._pool.until(hand, has_news)
-        if role == "author" and worker.question:
+        if asks(worker) and (role == "author" or rules.is_busy(worker)):
             self._decide(lambda task: rules.asked(task, worker, time.time()))
         elif not rules.is_busy(worker):
             return await self._outcome(role, hand, id)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
+import anyio
 import anyio.to_thread
 from msgspec.structs import replace
 
@@ -90,11 +91,12 @@ class Kit:
         await self.release(id, role)
         hires = self.sheet.tasks[id].hires
         try:
-            hand = await self.pool.launch(request, f"{self.sheet.row.marker}/{id}/{hires}", caller)
+            with anyio.CancelScope(shield=True):  # Or a worker would be left that no task knows of.
+                new = await self.pool.launch(request, f"{self.sheet.row.marker}/{id}/{hires}", caller)
         except (BadInput, Conflict) as error:
             raise Held(f"no worker could be launched for {id}: {error}") from None
-        self.sheet.note(id, hires=hires + 1, **{role: (hand := replace(hand, terms=terms))})
-        return hand
+        self.sheet.note(id, hires=hires + 1, **{role: (new := replace(new, terms=terms))})
+        return new
 
     async def release(self, id: str, role: Role) -> None:
         if hand := self.sheet.tasks[id].hand(role):

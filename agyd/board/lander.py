@@ -51,7 +51,7 @@ class Lander:
 
     def _terms(self) -> object:
         options, row = self._sheet.plan.options, self._sheet.row
-        return options.gate, options.setup, options.protect, row.state == "running", row.ran_at
+        return options.proof, options.protect, row.state == "running", row.start
 
     async def serve(self) -> None:
         await self._settle()
@@ -79,12 +79,12 @@ class Lander:
             self._sheet.put_row(replace(self._sheet.row, green=tip))
 
     async def _land(self) -> None:
-        """Returns only when the branch is not where it was."""
+        """Returns only when the branch is not where it was, or is to be looked at again."""
         if (tip := await self._verified_tip()) is None:
             return
         async with anyio.create_task_group() as trials:
             with self._sheet.listen() as bell:
-                while tip:
+                while tip and self._sheet.row.ready:
                     self._drop_unsound(tip)
                     if self._line and self._line[0].candidate.is_decided:
                         tip = await self._conclude(self._line.pop(0), tip)
@@ -96,8 +96,9 @@ class Lander:
 
     async def _verified_tip(self) -> str | None:
         """No author starts, and none is blamed, until the gate has passed on what they build on."""
-        sheet, (old, checked_out_in) = self._sheet, await blocking(self._repository.tip)
-        row, start = sheet.row, sheet.row.start if sheet.row.state == "running" else None
+        sheet, row, terms, proof = self._sheet, self._sheet.row, self._terms(), self._sheet.plan.options.proof
+        start = row.start if row.state == "running" else None
+        old, checked_out_in = await blocking(self._repository.tip)
         if checked_out_in:
             raise Held(
                 f"{row.branch} is checked out in {checked_out_in}, where moving it would change your files. "
@@ -107,21 +108,22 @@ class Lander:
             start = None  # More has landed since.
         if (tip := start or old) is None:
             raise Held(f"the branch {row.branch} was deleted. Its last tip was {(row.green or row.base)[:10]}.")
-        if tip != row.green:
+        if (tip, proof) != (row.green, row.proven):
             await self._require_green(tip, self._kit.scratch(0), "HEAD" if start else row.branch)
         if tip != old and not await blocking(self._repository.move_branch, old, tip):
             return None
         commits = {task.id: task.commit for task in sheet.tasks.values() if task.commit}
         if commits and tip != row.green and (lost := await blocking(self._repository.outside, commits.values(), tip)):
             sheet.warn(notices.not_on_branch(row, [id for id, commit in commits.items() if commit in lost]))
-        if sheet.row.ran_at == row.ran_at:
-            sheet.put_row(replace(sheet.row, green=tip, ready=True, start=None, base=start or row.base))
+        if self._terms() != terms:
+            return None
+        sheet.put_row(replace(sheet.row, green=tip, proven=proof, ready=True, start=None, base=start or row.base))
         return tip
 
     async def _require_green(self, commit: str, scratch: Scratch, called: str) -> None:
         result = await self._test(commit, None, scratch, f"base-{commit[:10]}")
         if result.failure:
-            self._sheet.put_row(replace(self._sheet.row, ready=False, green=None))
+            self._sheet.put_row(replace(self._sheet.row, ready=False, proven=""))
             raise Held(notices.red_base(called, commit, result.failure))
         if result.flake:
             self._sheet.warn(f"On {called} at {commit[:10]}, {notices.flaky(result.flake)}")

@@ -36,6 +36,11 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
     turn_timeout: Seconds | None = None
     roll_over: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = ROLL_OVER
 
+    @property
+    def proof(self) -> str:
+        """Changes with what a commit must pass."""
+        return digest(self.gate, self.setup)
+
 
 class Spec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": "with"}):
     """A task as the plan gives it."""

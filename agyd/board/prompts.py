@@ -16,6 +16,7 @@ _PATCH_BYTES = 60_000
 _VERDICT = re.compile(r"[\s*_`]*verdict[*_`]*:[\s*_`]*(approve|revise)[\s*_`.]*", re.IGNORECASE)
 
 UNCHANGED = "You changed no file, so there is nothing to land. Make the change that the task asks for."
+REVERTED = "Your work on this task landed, and the user has reverted it. Think it through again."
 _VERDICT_WANTED = "End your reply with a line that is exactly `VERDICT: approve` or `VERDICT: revise`."
 ASK_FOR_VERDICT = f"Your review had no verdict. Give it again, with any changes that you ask for. {_VERDICT_WANTED}"
 

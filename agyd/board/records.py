@@ -10,6 +10,10 @@ from agyd.protocol.board import BoardState, Cause, TaskState
 Role = Literal["author", "reviewer"]
 
 
+def branch_of(board: str) -> str:
+    return f"agyd-board/{board}"
+
+
 class Hand(msgspec.Struct, frozen=True):
     """A worker that the board has launched. Once it is stopped, another may take its name."""
 
@@ -32,6 +36,8 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     setbacks: int = 0  # Turns in a row that were cut short through no fault of its own.
 
     worktree: str | None = None  # Set once it is ready for an author.
+    untidy: bool = False  # It may have workers or worktrees, which are to be cleared away once it is finished.
+    warming: bool = False  # It is next in line, and its author is yet to be launched.
     kept: str = ""  # Why that outlives the task.
     author: Hand | None = None
     reviewer: Hand | None = None
@@ -82,7 +88,8 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     state: BoardState = "stopped"
     reason: str = ""
     start: str | None = None  # A commit of the user's for the branch to move up to, once it has passed.
-    green: str | None = None  # The latest tip of its branch on which the gate has passed.
+    green: str | None = None  # The latest tip of its branch on which a gate has passed.
+    proven: str = ""  # Which gate and set-up those were. Empty if they have failed on it since.
     ready: bool = False  # The branch was last seen at `green`, so tasks may start from there.
     ran_at: float = 0
     seconds: float = 0  # Spent running, before `since`.
@@ -91,7 +98,7 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def branch(self) -> str:
-        return f"agyd-board/{self.name}"
+        return branch_of(self.name)
 
     @property
     def marker(self) -> str:

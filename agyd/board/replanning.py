@@ -8,9 +8,11 @@ from agyd.board import rules
 from agyd.board.diffs import listed
 from agyd.board.plan import Plan
 from agyd.board.records import BoardRow, Task
+from agyd.board.repository import Start
 from agyd.board.rules import Tasks
 
 _UNCOMMITTED = "The board starts from HEAD, so it does not have your uncommitted changes."
+_APART = "HEAD has commits that the board's branch lacks. To give it them, merge the branch and run the plan again."
 
 
 def respelt(plan: Plan, tasks: Tasks) -> Plan:
@@ -48,18 +50,20 @@ def tasks_under(new: Plan, old: Plan, tasks: Tasks, now: float) -> Iterator[Task
         yield task if stays else rules.dropped(task, "the plan no longer has it", now)
 
 
-def row_under(new: Plan, old: Plan, row: BoardRow, tasks: Tasks, head: str | None, now: float) -> BoardRow:
-    """`head` is a commit of the user's that the branch can move up to."""
-    row = replace(row, ran_at=now)
-    if (new.options.gate, new.options.setup) != (old.options.gate, old.options.setup):
-        row = replace(row, green=None)
+def row_under(plan: Plan, row: BoardRow, tasks: Tasks, start: Start, now: float) -> BoardRow:
+    """The branch takes in the user's commits if it would only move forwards."""
+    head = start.head if start.head_is == "ahead" else None
+    row = replace(row, ran_at=now, warnings=_warnings(plan, tasks, start))
     if all(map(rules.is_finished, tasks.values())):
         return row if row.state == "running" else replace(row, state="ended", reason="")
-    return replace(row, state="running", reason="", since=row.since or now, ready=False, start=head)
+    is_undisturbed = row.state == "running" and row.ready and head is None and row.proven == plan.options.proof
+    return replace(row, state="running", reason="", since=row.since or now, ready=is_undisturbed, start=head)
 
 
-def warnings(plan: Plan, tasks: Tasks, *, leaves_edits_behind: bool) -> list[str]:
-    found = [*plan.warnings, *[_UNCOMMITTED] * leaves_edits_behind]
+def _warnings(plan: Plan, tasks: Tasks, start: Start) -> list[str]:
+    found = [*plan.warnings, *[_UNCOMMITTED] * (start.has_edits and start.head_is in ("ahead", "level"))]
+    if start.head_is == "apart" and not all(map(rules.is_finished, tasks.values())):
+        found.append(_APART)
     if edited := [spec.id for spec in plan.tasks if spec.wording != tasks[spec.id].spec.wording]:
         found.append(f"Edited after landing, and not run again: {listed(edited)}. For new work, use a new id.")
     return found

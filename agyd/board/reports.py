@@ -1,5 +1,6 @@
 """A board and its tasks as clients see them."""
 
+import os
 import time
 
 from agyd.board import diffs, notices, rules
@@ -34,7 +35,7 @@ def board(runner: Runner) -> wire.Board:
         next_step=notices.how_to_go_on(row) if row.state in ("held", "stopped") else "",
         moving=runner.is_moving,
         all_landed=all(each.state == "landed" for each in tasks if not each.removed),
-        tasks=[described[each.id] for each in tasks if not each.removed or each.worktree or each.commit],
+        tasks=[each for id, each in described.items() if not sheet.tasks[id].removed or each.worktree or each.commit],
         base=row.base,
         tokens=sum(each.tokens for each in described.values()),
         budget=sheet.plan.options.budget,
@@ -44,7 +45,8 @@ def board(runner: Runner) -> wire.Board:
 
 
 def task(kit: Kit, task: Task) -> wire.BoardTask:
-    kept = [f"its worktree is kept, since {task.kept}"] if task.kept and task.state == "landed" else []
+    worktree = None if task.kept and not os.path.isdir(task.worktree or "") else task.worktree  # A person removed it.
+    kept = [f"{worktree} is kept, since {task.kept}"] if worktree and task.kept and task.state == "landed" else []
     return wire.BoardTask(
         id=task.id,
         title=task.spec.title,
@@ -54,7 +56,7 @@ def task(kit: Kit, task: Task) -> wire.BoardTask:
         next_step=notices.next_step(kit.sheet.row, task),
         after=task.spec.after,
         worker=next((hand.name for hand in (task.reviewer if task.review else None, task.author) if hand), None),
-        worktree=task.worktree,
+        worktree=worktree,
         log=task.log,
         commit=task.commit,
         attempts=task.attempts,

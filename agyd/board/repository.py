@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from agyd.board.records import BoardRow
 from agyd.core import git
@@ -25,6 +25,7 @@ _SETTINGS = (
     "core.fsmonitor=false",
     "core.fsync=committed",
     "core.quotePath=false",
+    "core.sparseCheckout=false",
     "gc.auto=0",
     "maintenance.auto=false",
     "rerere.enabled=false",
@@ -46,6 +47,7 @@ class Start(NamedTuple):
     top: str
     head: str
     has_edits: bool  # To tracked files, apart from the plan.
+    head_is: Literal["ahead", "level", "behind", "apart"]  # Of the board's branch. With no branch, it is ahead.
 
 
 def top_of(folder: str, env: Mapping[str, str]) -> str | None:
@@ -54,9 +56,11 @@ def top_of(folder: str, env: Mapping[str, str]) -> str | None:
     return os.path.realpath(os.path.join(folder, found)).removesuffix("/.git") if found else None
 
 
-def start_from(folder: str, env: Mapping[str, str], plan: str) -> Start:
+def start_from(folder: str, env: Mapping[str, str], plan: str, branch: str) -> Start:
+    here = Git(folder, env)
     try:
-        head = Git(folder, env)("rev-parse", "--verify", "HEAD^{commit}")
+        head, tip = here("rev-parse", "--verify", "HEAD^{commit}"), here.commit(f"refs/heads/{branch}")
+        has_more, lacks = not tip or here.commits([head], [tip], "-1"), tip and here.commits([tip], [head], "-1")
     except git.Failed as error:
         raise BadInput(
             f"a board starts from a commit, and {folder} has none ({one_line(str(error))}). "
@@ -65,7 +69,10 @@ def start_from(folder: str, env: Mapping[str, str], plan: str) -> Start:
     root = git.root_of(folder) or folder
     edits = Git(root, env).maybe("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no") or ""
     has_edits = any(os.path.join(root, entry[3:]) != plan for entry in edits.split("\0")[:-1])
-    return Start(top_of(folder, env) or root, head, has_edits)
+    top = top_of(folder, env) or root
+    if has_more:
+        return Start(top, head, has_edits, "apart" if lacks else "ahead")
+    return Start(top, head, has_edits, "behind" if lacks else "level")
 
 
 class Repository:

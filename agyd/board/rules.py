@@ -26,7 +26,7 @@ MAX_SETBACKS = 10
 _REPORT_BYTES = 2000
 
 Tasks = Mapping[str, Task]
-Job = Literal["work", "pause", "listen", "tidy"]
+Job = Literal["warm", "work", "pause", "listen", "tidy"]
 Blame = Literal["nobody", "chance", "machine", "person", "author"]
 
 
@@ -75,6 +75,13 @@ def to_start(tasks: Tasks, options: Options, busy: Collection[str], *, over_budg
     return chosen
 
 
+def next_in_line(tasks: Tasks) -> Task | None:
+    """The one whose agent is to start now, so that it is ready when a place comes. One at a time, and only once."""
+    new = (each for each in tasks.values() if each.state == "waiting" and not (each.started_at or each.spec.manual))
+    first = next((each for each in new if not awaited(each, tasks)), None)
+    return replace(first, warming=True, untidy=True) if first and not first.untidy else None
+
+
 def can_move(tasks: Tasks, options: Options, *, over_budget: bool) -> bool:
     is_under_way = any(is_in_line(task) or job_for(task) not in (None, "listen") for task in tasks.values())
     return is_under_way or bool(to_start(tasks, options, (), over_budget=over_budget))
@@ -85,8 +92,10 @@ def job_for(task: Task) -> Job | None:
         return "pause"
     if task.state == "working":
         return "work"
-    if is_finished(task) and (task.hands or (task.worktree and not task.kept)):
+    if is_finished(task) and task.untidy:
         return "tidy"
+    if task.state == "waiting" and task.warming:
+        return "warm"
     return "listen" if task.cause == "question" else None
 
 
@@ -128,7 +137,8 @@ def failure_of(turn: Turn) -> str:
 def started(task: Task, now: float) -> Task:
     if task.spec.manual:
         return parked(task, "manual", "only a person can do it", now)
-    return replace(task, state="working", reason="", started_at=task.started_at or now, ended_at=None)
+    task = replace(task, started_at=task.started_at or now, ended_at=None)
+    return replace(task, state="working", reason="", warming=False, untidy=True)
 
 
 def prompted(task: Task, turn: int) -> Task:
@@ -162,9 +172,12 @@ def _heard(task: Task, conversation: str | None) -> Task:
     return replace(task, message="", cut_short=False, setbacks=0, conversation=conversation, reason="")
 
 
-def asked(task: Task, author: Worker, now: float) -> Task:
-    """Its turn may still be running, and may be waiting for the answer."""
-    return parked(_heard(task, author.conversation_id), "question", f"it asks: {one_line(author.question, 1000)}", now)
+def asked(task: Task, worker: Worker, now: float) -> Task:
+    """An author's turn may still be running, and waiting for the answer. A reviewer's is ended."""
+    question = one_line(worker.question, 1000)
+    if task.review:
+        return parked(paused(task), "unreviewed", f"its reviewer gave no verdict, and asks: {question}", now)
+    return parked(_heard(task, worker.conversation_id), "question", f"it asks: {question}", now)
 
 
 def after_question(task: Task, author: Worker) -> Task:
@@ -232,7 +245,8 @@ def halted_task(task: Task, reason: str) -> Task:
     """When its board is stopped or held."""
     if task.reverting and not task.candidate:
         return _not_reverted(task, reason)
-    return replace(task, pausing=True) if task.cause == "question" else paused(task)
+    is_warm = task.state == "waiting" and task.untidy and not task.started_at
+    return replace(task, pausing=True, warming=False) if is_warm or task.cause == "question" else paused(task)
 
 
 def _not_reverted(task: Task, reason: str) -> Task:
@@ -293,6 +307,7 @@ def landed(task: Task, now: float) -> Task:
     """The branch holds `candidate`, which one that needed no commit lacks."""
     if task.reverting:
         reason = f"it was reverted in {(task.candidate or '')[:10]}"
+        task = reworking(task, prompts.REVERTED)
         return replace(task, state="dropped", reason=reason, reverting=False, candidate=None, commit=None)
     done = replace(task, state="landed", reason="", log=None, ended_at=now)
     return replace(done, commit=task.candidate, candidate=None)

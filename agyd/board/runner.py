@@ -101,8 +101,11 @@ class Runner:
         self._halt_after_reboot()
         if sheet.row.state == "running" and sheet.row.ready:
             options, is_over = sheet.plan.options, self.kit.is_over_budget()
-            chosen = rules.to_start(sheet.tasks, options, self._jobs, over_budget=is_over)
+            busy = {id for id, running in self._jobs.items() if running.job != "warm"}
+            chosen = rules.to_start(sheet.tasks, options, busy, over_budget=is_over)
             sheet.put(*(rules.started(task, time.time()) for task in chosen))
+            if not is_over and (warming := rules.next_in_line(sheet.tasks)):
+                sheet.put(warming)
             if not rules.can_move(sheet.tasks, options, over_budget=is_over):
                 if rules.can_move(sheet.tasks, options, over_budget=False):
                     self.halt("held", _OVER_BUDGET.format(options.budget))
@@ -121,9 +124,11 @@ class Runner:
 
     async def _do(self, id: str, running: _Running) -> None:
         def park(reason: str) -> None:
-            if running.job != "work":
+            if running.job == "warm":  # The task will meet the fault again when it starts, and say so.
+                self._sheet.note(id, warming=False)
+            elif running.job != "work":
                 raise AgydError(reason)
-            if (task := self._sheet.tasks[id]).state == "working":
+            elif (task := self._sheet.tasks[id]).state == "working":
                 self._sheet.put(rules.parked(rules.paused(task), "trouble", reason, time.time()))
 
         with running.scope:

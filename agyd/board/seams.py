@@ -21,6 +21,9 @@ class WorkerPool(Protocol):
     def look(self, hand: Hand) -> Worker:
         """As it is this moment, with the tokens of a turn that is running."""
 
+    def is_blocked(self, hand: Hand) -> bool:
+        """Whether its running turn is waiting for an answer."""
+
     def outcome(self, hand: Hand, turn: int) -> Turn | None:
         """That turn, or a later one in which a person carried it on. None if the worker is long forgotten."""
 

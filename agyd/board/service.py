@@ -12,14 +12,12 @@ from msgspec.structs import replace
 from agyd.board import finding, prompts, replanning, reports, repository, rules, sources
 from agyd.board.kit import Kit, blocking
 from agyd.board.plan import Plan, board_name
-from agyd.board.records import BoardRow, Task
-from agyd.board.repository import Repository, Start
+from agyd.board.records import BoardRow, Task, branch_of
 from agyd.board.runner import Runner
 from agyd.board.seams import WorkerPool
 from agyd.board.sheet import Office, Sheet
-from agyd.core import git
 from agyd.core.calls import Call
-from agyd.core.environments import Environments, Inherited
+from agyd.core.environments import Environments
 from agyd.core.places import Places
 from agyd.protocol import board as wire
 from agyd.protocol.base import check_message
@@ -91,23 +89,26 @@ class Boards:
         return reports.board(runner) if request.detach else await self._watch(runner, call, request.timeout)
 
     async def _take_up(self, request: wire.RunBoard, plan: Plan, call: Call) -> str:
-        caller, name = call.caller, board_name(request.plan)
+        caller, name, top = call.caller, board_name(request.plan), await self._top(call)
         path = str(caller.path(request.plan))
-        start = await blocking(repository.start_from, caller.cwd, caller.env, path)
-        old = next((r for r in self._runners.values() if finding.is_of(r.kit.sheet.row, start.top, name)), None)
+        old = next((each for each in self._runners.values() if finding.is_of(each.kit.sheet.row, top, name)), None)
+        kept = None if request.fresh else old
+        name = kept.kit.sheet.row.name if kept else name
+        start = await blocking(repository.start_from, caller.cwd, caller.env, path, branch_of(name))
         if old:
             _check_may_replace(old, path, plan, fresh=request.fresh)
-        kept = None if request.fresh else old
+        if not kept and start.head_is in ("behind", "apart"):
+            raise Conflict(
+                f"the branch {branch_of(name)} has commits that HEAD lacks, from an earlier board. "
+                "Merge it or delete it, or rename the plan's file."
+            )
         row = kept.kit.sheet.row if kept else BoardRow(secrets.token_hex(4), name, start.top, path, "", start.head)
-        inherited = Inherited(caller.env, caller.umask)
-        from_head = await blocking(_may_start_from_head, row, start, self._places, inherited, is_new=kept is None)
 
         def accept(sheet: Sheet) -> str:
-            now, before, new = time.time(), sheet.plan, replanning.respelt(plan, sheet.tasks)
-            sheet.put_plan(new, replanning.tasks_under(new, before, sheet.tasks, now))
-            taken_up = replanning.row_under(new, before, sheet.row, sheet.tasks, start.head if from_head else None, now)
-            warnings = replanning.warnings(new, sheet.tasks, leaves_edits_behind=from_head and start.has_edits)
-            sheet.put_row(replace(taken_up, path=path, owner=call.session, warnings=warnings))
+            now, new = time.time(), replanning.respelt(plan, sheet.tasks)
+            sheet.put_plan(new, replanning.tasks_under(new, sheet.plan, sheet.tasks, now))
+            taken_up = replanning.row_under(new, sheet.row, sheet.tasks, start, now)
+            sheet.put_row(replace(taken_up, path=path, owner=call.session))
             return row.key
 
         self._environments.keep(row.marker, caller)
@@ -248,19 +249,3 @@ def _check_may_replace(old: Runner, path: str, plan: Plan, *, fresh: bool) -> No
     is_another_plan = path != row.path and sheet.tasks.keys().isdisjoint(spec.id for spec in plan.tasks)
     if is_another_plan and not fresh and os.path.isfile(row.path):
         raise Conflict(f"this repository's board {row.name} is of {row.path}. Rename your plan's file, or use --fresh.")
-
-
-def _may_start_from_head(row: BoardRow, start: Start, places: Places, inherited: Inherited, *, is_new: bool) -> bool:
-    """So long as the branch would only move forwards."""
-    history = Repository(row, places.state, lambda: inherited)
-    try:
-        tip = history.tip().commit
-        is_merged = tip is None or history.contains(tip, start.head)
-    except git.Failed as error:
-        raise BadInput(f"git cannot read {start.top}: {one_line(str(error))}. Correct that.") from None
-    if is_new and not is_merged:
-        raise Conflict(
-            f"the branch {row.branch} has commits that HEAD lacks, from an earlier board. "
-            "Merge it or delete it, or rename the plan's file."
-        )
-    return is_merged and tip != start.head

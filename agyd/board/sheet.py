@@ -66,10 +66,11 @@ class Sheet:
         await self._ledger.synced()
 
     def put(self, *tasks: Task) -> None:
+        if not (changed := [task for task in tasks if task != self.tasks.get(task.id)]):
+            return
         with self.change():
-            for task in tasks:
-                if task == (old := self.tasks.get(task.id)):
-                    continue
+            for task in changed:
+                old = self.tasks.get(task.id)
                 self._ledger.write("REPLACE INTO board_tasks VALUES (?, ?, ?)", self._id, task.id, as_json(task))
                 self.tasks[task.id] = task
                 self.ring()

@@ -22,6 +22,7 @@ from agyd.protocol.mesh import Message, Priority, Receipt, Send
 from agyd.protocol.workers import Turn
 
 MESSAGES = "messages"  # The bell for any new message or post.
+BLOCKED = "blocked"  # The bell for a session that may have begun to wait for an answer.
 LAUNCHER = "launcher"
 
 
@@ -91,6 +92,14 @@ class Direct:
         pair = frozenset((sender.lower(), recipient.lower()))
         wake_at = self._breaker.wake_at(pair, sender, [recipient], now, asked=asked)
         return wake_at if wake_at > now else 0
+
+    def is_blocked(self, name: str) -> bool:
+        """Whether it is waiting for the user's answer, or for any mail."""
+        return self._is_awaited(USER, name) or self._office.is_waiting(name)
+
+    def began_to_wait(self, worker: str) -> None:
+        self._questions.began_to_wait(worker)
+        self._bells.ring(BLOCKED)
 
     def _is_awaited(self, sender: str, recipient: str) -> bool:
         return (recipient.lower(), sender.lower()) in self._awaiting
@@ -230,6 +239,7 @@ class Direct:
         if request.await_reply is None:
             return await self._receipt(stored)
         self._awaiting.append(question)
+        self._bells.ring(BLOCKED)
         try:
             receipt = await self._receipt(stored)
             if not (call.bookmark or receipt.turn):

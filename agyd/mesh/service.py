@@ -135,7 +135,7 @@ class Mesh:
             )
         self.directory.ensure(name, call.caller.cwd)
         if peer and peer.kind == "worker":
-            self.questions.began_to_wait(name)
+            self.direct.began_to_wait(name)
         await self.office.wait(name, call, request.timeout, request.fit)
 
     def peers(self) -> wire.Peers:

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from agyd.board.records import Hand
 from agyd.core.bells import Bells
 from agyd.core.calls import Call, Caller
-from agyd.mesh.direct import MESSAGES
+from agyd.mesh.direct import BLOCKED, MESSAGES
 from agyd.mesh.service import Mesh
 from agyd.protocol.base import DAEMON, USER, Reply
+from agyd.protocol.errors import Conflict
 from agyd.protocol.workers import Cancel, Interrupt, Launch, Stop, Turn, Worker
 from agyd.team.prompts import Prompts
 from agyd.workers.records import WorkerRow
@@ -48,9 +49,15 @@ class Crew:
 
     async def launch(self, request: Launch, key: str, caller: Caller) -> Hand:
         names = itertools.chain([request.name], (f"{request.name}-{n}" for n in itertools.count(2)))
-        name = next(name for name in names if self._is_free(name))
-        worker = self._records.worker(await self._workers.create(replace(request, name=name), _OwnCall(caller, key)))
-        return Hand(worker.id, worker.name)
+        while True:
+            name = next(name for name in names if self._is_free(name))
+            try:
+                id = await self._workers.create(replace(request, name=name), _OwnCall(caller, key))
+            except Conflict:
+                if self._is_free(name):  # Otherwise someone took it meanwhile.
+                    raise
+            else:
+                return Hand(id, self._records.worker(id).name)
 
     def _is_free(self, name: str) -> bool:
         session = self._mesh.directory.named(name)
@@ -71,6 +78,9 @@ class Crew:
         stopped = self._records.find(hand.id)
         return Worker(hand.name, "gone", tokens=stopped.tokens if stopped else 0)
 
+    def is_blocked(self, hand: Hand) -> bool:
+        return self._mesh.direct.is_blocked(hand.name)
+
     def outcome(self, hand: Hand, turn: int) -> Turn | None:
         if self._records.find(hand.id) is None:
             return None
@@ -78,7 +88,7 @@ class Crew:
         return max(later, key=lambda each: each.id, default=None) or self._records.turn(turn)
 
     async def until(self, hand: Hand, reached: Callable[[Worker], bool]) -> Worker:
-        with self._bells.listen(("worker", hand.id), MESSAGES) as bell:
+        with self._bells.listen(("worker", hand.id), MESSAGES, BLOCKED) as bell:
             while not reached(worker := self.look(hand)):
                 await bell.wait()
         return worker

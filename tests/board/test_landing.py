@@ -10,7 +10,7 @@ import pytest
 
 from agyd.system import kernel
 from tests.board.driving import BRANCH, task
-from tests.harness import finish
+from tests.harness import finish, until
 
 
 def users_side(world):
@@ -182,3 +182,39 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_board_running(world, bo
     gate.open()
     done = world.ctl("board", "status", "--wait")
     assert done.stderr == "" and f"git merge {BRANCH}" in done.stdout
+
+
+@pytest.mark.thorough
+def test_the_next_tasks_agent_starts_early_and_still_works_from_the_tip(world, board):
+    gates = [world.gate(name) for name in ("first", "second")]
+    board.plan(
+        task("a", gates[0].step, "!write a.txt a"),
+        task("b", gates[1].step, "!write b.txt b"),
+        task("c", "!run cat a.txt ready > c.txt"),
+        task("d"),
+        setup="echo set up > ready",
+        workers=1,
+    )
+    board.start(), gates[0].reached()
+    until(lambda: len(world.agy_records("start")) == 2, "b's agent")
+    gates[0].open(), board.reaches("a", "landed")
+    until(lambda: len(world.agy_records("start")) == 3, "c's agent")
+    board("drop", "d"), gates[1].open(), board.wait(code=3)
+    assert board.file("c.txt") == "aset up\n" and board.worktrees() == []
+    assert len(world.agy_records("start")) == len(world.prompts()) == 3
+
+
+@pytest.mark.thorough
+def test_running_a_board_again_disturbs_no_gate_unless_the_gate_has_changed(world, board):
+    pause, gate = board.pause(), world.gate()
+    tasks = task("a", "!write mine a"), task("b", check=pause.shell, after="a"), task("c", gate.step, after="a")
+    board.plan(*tasks)
+    board.start()
+    [check] = pause.reached()
+    gate.reached(), board.start(), board("status", "--timeout", "0.3", code=124)
+    assert kernel.process(check)
+    board.plan(*tasks, gate=f"{board.pause('base').shell}; test ! -e b.txt", attempts=1, protect=["mine"])
+    board.start(), gate.open()
+    assert board.reaches("c", "parked").cause == "no_change" and not kernel.process(check)
+    board.pause("base").open()
+    assert board.wait(code=3).states == {"a": "landed", "b": "parked", "c": "parked"}

@@ -57,11 +57,11 @@ def test_each_kind_of_trouble_parks_its_task_alone_until_a_person_steers_it(worl
 
 @pytest.mark.thorough
 def test_an_answer_reaches_an_author_that_waits_for_it_by_either_way(world, board):
-    waits = "!run agyctl send user 'Which port?' --await-reply > {}"
+    waits = {"a": f"{ASK} --await-reply > a", "b": "!run agyctl send user 'Name a port.'; agyctl wait > b"}
     board.rules({"^8082": ["write c 8082"]})
-    board.plan(task("a", waits.format("a")), task("b", waits.format("b")), task("c", ASK), workers=1)
+    board.plan(task("a", waits["a"]), task("b", waits["b"]), task("c", ASK), workers=1)
     assert set(board.run(code=3).states.values()) == {"parked"}
-    until(lambda: world.json("status", "plan-c")["state"] == "idle", "its turn to end")
+    assert [world.json("status", f"plan-{id}")["state"] for id in "abc"] == ["working", "working", "idle"]
     board("answer", "a", "8080"), world.ctl("send", "plan-b", "8081"), world.ctl("send", "plan-c", "8082")
     board.reaches("b", "landed"), board.reaches("c", "landed"), board.wait()
     assert ["8080" in board.file("a"), "8081" in board.file("b"), "8082" in board.file("c")] == [True] * 3
@@ -84,7 +84,7 @@ def test_a_board_takes_in_the_users_commits_only_when_it_is_run_from_a_head_that
     board.plan(task("a", gate.step, "!write a.txt a"), task("b", after="a"))
     board.start(), gate.reached(), board.commit({"later": "2"}), gate.open(), board.wait()
     board.plan(task("a"), task("b"), task("c"))
-    board.run()
+    assert "merge the branch and run" in board.run()["warnings"][0]
     assert board.files() == ["a.txt", "b.txt", "c.txt"]
     assert "Merge it or delete it" in world.refused("board", "run", board.path, "--fresh")
 
