@@ -1,6 +1,7 @@
 """`agyctl uninstall`: take back what the record says was added, and say what stays."""
 
 import contextlib
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -57,6 +58,7 @@ def _uninstall(env: Mapping[str, str], places: Places, delete_ledger: bool) -> I
     if delete_ledger and places.ledger.exists():
         for path in _own_state(places):
             path.unlink(missing_ok=True)
+        shutil.rmtree(places.hub, ignore_errors=True)  # Its keys, and the mail that it was carrying.
         known.folders += [str(places.state), str(places.state / "workers")]
         yield Line("done", "ledger", f"delete {places.ledger} and the log")
     for folder in sorted(known.folders, reverse=True):
@@ -68,7 +70,7 @@ def _uninstall(env: Mapping[str, str], places: Places, delete_ledger: bool) -> I
 def _workers(env: Mapping[str, str], places: Places, *, start: bool) -> list[str]:
     if is_running(places) or (start and places.ledger.exists()):
         with contextlib.suppress(AgydError), Client(env) as agyd:  # A broken daemon must not stop its own removal.
-            return [worker.name for worker in agyd.list_workers().workers if worker.state != "gone"]
+            return [each.name for each in agyd.list_workers().workers if each.state != "gone" and "@" not in each.name]
     return []
 
 

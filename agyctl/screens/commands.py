@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from agyd.protocol.base import check_safe
+from agyd.protocol.base import Address, check_safe
 from agyd.protocol.daemon import DescribeDaemon
 from agyd.protocol.errors import BadInput
 
@@ -42,7 +42,7 @@ def join(
     everywhere: Annotated[bool, typer.Option("-a", "--all", help="Offer the sessions of every folder.")] = False,
 ) -> None:
     """Read and post in a thread, live."""
-    check_safe(id, "thread id")
+    check_safe(Address.of(id).name, "thread id")
     _require_terminal("join", f"`agyctl thread {id}` and `agyctl send --thread {id} TEXT`")
     from agyctl.client import Client
     from agyctl.screens.join import Join

@@ -125,7 +125,9 @@ class Join(LiveApp):
 
     @work
     async def action_invite(self) -> None:
-        offered = [peer for peer in self._peers if self._everywhere or self._is_here(peer)]
+        # On another host, only an id with its host names this thread.
+        able = [peer for peer in self._peers if "@" in self._thread or "@" not in peer.name]
+        offered = [peer for peer in able if self._everywhere or self._is_here(peer)]
         if not offered:
             self.tell("No session is in this folder. `join -a` offers all." if self._peers else "Nobody else is here.")
             return

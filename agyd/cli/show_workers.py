@@ -5,6 +5,7 @@ import time
 
 from agyd.cli.plan import Screen, Shown, table
 from agyd.cli.show_turns import moved
+from agyd.protocol.base import Address
 from agyd.protocol.workers import (
     Cancelled,
     Interrupted,
@@ -115,8 +116,12 @@ def all_stopped(reply: Stopped, screen: Screen) -> Shown:
 
 
 def stopped(reply: Released, screen: Screen) -> Shown:
-    how = " That command resumes its conversation." if reply.command else ""
+    how = f" That command resumes its conversation{_on_its_host(reply)}." if reply.command else ""
     return Shown(reply.command or "", "\n".join([f"Stopped {reply.name}.{how}", *_parting_notes(reply)]))
+
+
+def _on_its_host(reply: Released) -> str:
+    return f" on {host}" if (host := Address.of(reply.name).host) else ""
 
 
 def _parting_notes(reply: Released) -> list[str]:
@@ -125,7 +130,7 @@ def _parting_notes(reply: Released) -> list[str]:
 
 
 def handed_off(reply: Released, screen: Screen) -> Shown:
-    where = printable(shlex.quote(reply.cwd))
+    where = printable(shlex.quote(reply.cwd)) + _on_its_host(reply)
     back = f"`agyctl reclaim {reply.name}`"
     if reply.command:
         advice = f"Run that in {where}. Afterwards, exit {reply.agent} and {back}."

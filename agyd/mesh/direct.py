@@ -183,6 +183,9 @@ class Direct:
         id = self._ledger.insert("messages", at=time.time(), sender=sender, recipient=recipient, text=text, **more)
         later = more.get("priority") == "later"
         self._bells.ring(MESSAGES)
+        if "@" in recipient and not self._directory.named(recipient):  # Another product has kept an old address.
+            self._ledger.insert("deliveries", message=id, recipient=recipient, door=f"{REFUSED}its host has gone")
+            return id
         if self.abroad and "@" in recipient:  # No door here takes it, and its row says only whether it has been read.
             self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=None, show_at=math.inf)
             self.abroad.forward(Message(id, 0, sender, text, recipient, **more), asked, wakes=wake_at is not None)

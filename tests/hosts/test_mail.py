@@ -5,6 +5,7 @@ import pytest
 from agyctl import Conflict, NotFound, TimedOut
 from tests.harness import finish, until
 from tests.hosts.fleet import sees, take, texts
+from tests.interop.partners import Claude
 
 
 def test_mail_crosses_with_true_receipts_and_an_answer_finds_its_question(fleet):
@@ -96,10 +97,11 @@ def test_without_leave_no_other_host_wakes_or_steers_a_worker(fleet):
     here, there = desk.client(), box.client()
     box.session("w").kill()
     here.send("w@box", "left for a later worker")
-    there.launch("w")
+    there.launch("w"), there.converse("w", "warm up")
     for attempt in (
         lambda: here.send("w@box", "a prompt"),
         lambda: here.send("w@box", "[stop] mail", sender="ann"),
+        lambda: here.send(f"{box.peer('w')['pid']}@box", "by its pid"),
         lambda: here.converse("w@box", "a prompt"),
         lambda: here.launch("x@box"),
         lambda: here.stop("w@box"),
@@ -112,6 +114,28 @@ def test_without_leave_no_other_host_wakes_or_steers_a_worker(fleet):
     assert "may not wake" in texts(here.wait(timeout=30))[0]
     assert here.list_workers().workers == []
     there.converse("w", "!run agyctl thread t --timeout 0.05 >seen")
-    assert len(box.prompts()) == 1 and box.peer("w")["unread"] == 0 and not (box.project / "seen").read_text()
+    assert len(box.prompts()) == 2 and box.peer("w")["unread"] == 0 and not (box.project / "seen").read_text()
     with pytest.raises(NotFound):
         here.status("w@nowhere")
+
+
+@pytest.mark.thorough
+def test_the_hub_carries_mail_between_hosts_that_are_never_awake_together(fleet):
+    _, laptop, box = (fleet.add(name) for name in ("desk", "laptop", "box"))
+    box.ctl("daemon", "stop")
+    laptop.ctl("send", "user@box", "Good night.")
+    assert [each["queued"] for each in laptop.json("hub", "status")["hosts"]] == [1, 0]
+    laptop.ctl("daemon", "stop")
+    assert texts(box.client().wait(timeout=30)) == ["Good night."]
+
+
+@pytest.mark.thorough
+def test_another_products_session_can_answer_another_host(fleet):
+    desk, box = fleet.add("desk"), fleet.add("box", mesh={"bridge": True})
+    claude = Claude(box, "claude")
+    until(lambda: desk.peer("claude@box"))
+    asking = desk.start("send", "claude@box", "ready?", "--await-reply", 30)
+    [question] = claude.received()
+    assert "user@desk" in question["name"]
+    claude.ask("send", question["from"], "quite")
+    assert "> quite" in finish(asking)[1]

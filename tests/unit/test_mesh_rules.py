@@ -51,6 +51,7 @@ def test_these_call_for_bob(text):
         "`[stop]`",
         "x.org/@bob",
         "@bob/client",
+        "@bob@box",
         "@bob.x/client",
     ],
 )

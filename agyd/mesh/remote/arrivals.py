@@ -90,7 +90,7 @@ class Arrivals:
     def _take_letter(self, host: str, letter: frames.Letter) -> frames.Fate:
         mesh, caller = self._mesh, serving.caller_at(host, letter.sender, letter.cwd)
         sender = caller.remote_name
-        mesh.directory.check_open(sender, letter.to)
+        mesh.directory.check_open(sender, mesh.directory.find(letter.to).name if letter.to.isdigit() else letter.to)
         if letter.sender == DAEMON:
             if letter.to != USER and not mesh.directory.named(letter.to):
                 return frames.Fate(letter.key, door=f"{REFUSED}nobody has that name")
@@ -135,8 +135,8 @@ class Arrivals:
         elif any(Address.of(each).name == pushed.to.lower() for each in mentions_in(pushed.text).names):
             why = mesh.threads.why_out_of_reach(pushed.to)
             missed = naming.at(pushed.to, mesh.directory.here)
-            mesh.direct.tell(
-                mesh.directory.local(pushed.sender), f"Not called by your post in {thread}: @{missed} ({why})."
+            self._mail.tell(
+                host, mesh.directory.local(pushed.sender), f"Not called by your post in {thread}: @{missed} ({why})."
             )
 
     def copy_of(self, post: Message) -> Message:

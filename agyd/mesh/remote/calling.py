@@ -9,16 +9,17 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import TypeVar, cast, get_args
 
 import anyio
 import msgspec
 
+from agyd import __version__
 from agyd.core.bells import Bells
 from agyd.core.calls import Call
 from agyd.ledger import Ledger
 from agyd.mesh.remote import frames, naming
-from agyd.mesh.remote.link import ANSWER_TIME, Link, host_bell
+from agyd.mesh.remote.link import ANSWER_TIME, Link, Presence, host_bell
 from agyd.mesh.remote.outbox import Outbox
 from agyd.protocol import frames as local
 from agyd.protocol.base import Reply, Request, time_limit
@@ -106,7 +107,7 @@ class Calling:
             link.tell(host, ask)
             while True:
                 buffer.feed(await self._next_part(host, attempt, seen))
-                arrived = [local.decode(local.from_daemon, body) for body in iter(buffer.pop, None)]
+                arrived = [self._read(host, request, body) for body in iter(buffer.pop, None)]
                 for frame in arrived:
                     if isinstance(frame, local.End):
                         del self._parts[host, attempt]
@@ -131,6 +132,17 @@ class Calling:
         finally:
             if self._parts.pop((host, attempt), None) is not None:
                 link.tell(host, frames.HangUp(attempt))
+
+    def _read(self, host: str, request: Request[Reply], body: bytes) -> local.Item | local.End:
+        [kind] = get_args(type(request).__orig_bases__[0])  # type: ignore[attr-defined]
+        with contextlib.suppress(ProtocolError):
+            frame = local.decode(local.from_daemon, body)
+            if isinstance(frame, local.End) or frame.interim or isinstance(frame.reply, kind):
+                return frame
+        theirs = self._link.hosts.get(host, Presence()).version
+        raise ProtocolError(
+            f"{host} runs agyd {theirs}, and this machine's {__version__} cannot read its reply. Upgrade the older."
+        )
 
     async def _next_part(self, host: str, attempt: bytes, seen: int) -> bytes:
         parts, heard_at = self._parts[host, attempt], time.monotonic()

@@ -29,7 +29,7 @@ from agyd.text import one_line
 log = logging.getLogger(__name__)
 
 HOSTS = "hosts"  # The bell for any change here.
-ANSWER_TIME = 3  # How long a host that is up may take to say so.
+ANSWER_TIME = 5  # How long a host that is up may take to say so.
 _FIRST_RETRY, _LAST_RETRY = 0.05, 10
 _QUEUED_FRAMES = 1024  # Past that they are dropped, which a call survives.
 _BATCH, _PULL_SECONDS = 16, 60

@@ -93,15 +93,17 @@ class Mail:
             with self._bells.listen(("fate", stored.id), host_bell(host)) as bell:
                 while True:
                     fate = self._fate_of(stored.id)
-                    left = began + (fate.patience if fate else ANSWER_TIME) - time.monotonic()
+                    left = began + (fate.patience if fate else 2 * ANSWER_TIME) - time.monotonic()
                     if left <= 0 or self._link.is_up(host) is False:
                         break
                     await bell.wait(left)
         finally:
             self._watched -= Counter([stored.id])
         if fate is None:
-            why = f"{host} has not confirmed it yet" if self._link.is_up(host) else self._link.why_down(host)
-            return receipt_for(stored, None, f"{why}; it is kept until {host} has it")
+            if self._link.is_up(host) is not False:  # Let the next sender be spared the wait, until it speaks again.
+                self._link.mark(host, False)
+                self._link.greet(host)
+            return receipt_for(stored, None, f"{self._link.why_down(host)}; it is kept until {host} has it")
         detail = naming.advice_from(fate.detail, host)
         if fate.error:
             raise error_for(fate.error, f"on {host}, {detail}")
@@ -143,8 +145,15 @@ class Mail:
         if (fate.error or fate.note) and message.id not in self._watched and message.sender != DAEMON:
             what = f"Your message {message.id} to {message.recipient or message.thread}"
             outcome = f"came back: {why}" if fate.error else f"was posted. {fate.note}"
-            self._mesh.direct.tell(message.sender, f"{what} {outcome}\nIts text: agyctl inbox --id {message.id}")
+            self.tell(host, message.sender, f"{what} {outcome}\nIts text: agyctl inbox --id {message.id}")
         self._bells.ring(("fate", message.id), mailbox_bell(message.sender))
+
+    def tell(self, host: str, name: str, text: str) -> None:
+        """A notice that another host has caused, and that may hold its words."""
+        if self._mesh.directory.shuts_out(f"{DAEMON}@{host}", name):
+            self._mesh.direct.tell(name, f"Something that you sent has not reached everyone on {host}.", wake=False)
+        else:
+            self._mesh.direct.tell(name, text)
 
     def give_up_on(self, host: str, why: str) -> None:
         """Whatever it has said nothing of goes back to its sender."""

@@ -22,10 +22,12 @@ from agyd.protocol import workers as wire
 from agyd.protocol.base import Address, Reply, Request
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.errors import AgydError, BadUsage
+from agyd.protocol.governor import ReportGovernor, ResetGovernor
 
 ABOUT_ONE_WORKER: tuple[type[Request[Reply]], ...] = (
     *(wire.Launch, wire.Converse, wire.Status, wire.ListTurns, wire.ReadTurn, wire.ReadEvents, wire.Interrupt),
     *(wire.Cancel, wire.Resume, wire.Stop, wire.Handoff, wire.Reclaim, wire.RollOver, wire.SetBudget),
+    *(ReportGovernor, ResetGovernor),
 )
 ABOUT_WORKERS: tuple[type[Request[Reply]], ...] = (*ABOUT_ONE_WORKER, wire.WaitForTurn, wire.StopMany, wire.ListWorkers)
 ABOUT_ONE_THREAD = (mesh_wire.ReadThread, mesh_wire.LeaveThread, mesh_wire.Logs)
@@ -93,8 +95,9 @@ class Routing:
         return await self._local[type(request)](request, call)
 
     async def _about_worker(self, request: Any, call: Call) -> Any:
-        name, host = self._address(request.name)
-        return await self._at(host, replace(request, name=name) if name else request, call)
+        field = "target" if hasattr(request, "target") else "name"
+        name, host = self._address(getattr(request, field))
+        return await self._at(host, replace(request, **{field: name}) if name else request, call)
 
     async def _send(self, request: mesh_wire.Send, call: Call) -> Any:
         return await self._at("", replace(request, to=self._mesh.directory.local(request.to)), call)
