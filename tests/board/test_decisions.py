@@ -2,13 +2,15 @@
 
 import difflib
 import typing
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from agyd.board import diffs, line, notices, prompts, rules
+from agyd.board.parser import parse
 from agyd.board.plan import Options, Plan, Spec
 from agyd.board.records import BoardRow, Task
 from agyd.protocol.board import Cause, TaskState
@@ -155,3 +157,10 @@ def test_a_task_for_another_agent_does_not_get_the_plans_model():
     plan = Plan(Options(model="gemini-pro"), "", [])
     assert plan.agent_for(Spec("a", "a")) == ("agy", "gemini-pro")
     assert plan.agent_for(Spec("a", "a", with_="claude")) == ("claude", None)
+
+
+def test_the_manual_has_a_plan_that_runs_and_names_every_option_state_and_cause():
+    page = (Path(__file__).parents[2] / "docs/board.md").read_text()
+    assert [each.id for each in parse(page.split("```markdown\n")[1].split("```")[0]).tasks] == ["lexer", "parser"]
+    words = [*(each.encode_name for each in fields(Options)), *typing.get_args(Cause)]
+    assert [word for word in words if f"`{word}`" not in page] + [each for each in STATES if each not in page] == []
