@@ -1,11 +1,13 @@
 """Installs agyd outside the checkout, at a path with spaces, and uses it as a newcomer would.
 
-`python -m tests.release [INSTALLER:SOURCE...]` takes pip, pipx or uv, and wheel, sdist or git (the last commit).
-With no argument it tries all nine. It needs the `test` and `release` extras and a package index.
+`python -m tests.release [INSTALLER:SOURCE[:no-cc]...]` takes pip, pipx or uv, and wheel, sdist or git (the last
+commit). With `no-cc` there is no C compiler, from the wheel's build on. With no argument it tries all eighteen.
+It needs the `test` and `release` extras and a package index.
 The installer `conda` is pip on conda-forge's newest CPython, which lacks calls that other builds have.
 It needs micromamba.
 """
 
+import functools
 import itertools
 import json
 import os
@@ -52,20 +54,20 @@ def install_on_newest_conda_python(source, folder):
             return
 
 
-def install(installer, source, folder):
+def install(installer, source, folder, env):
     """Returns the folder that holds the commands."""
     commands, tool = folder / "bin", [sys.executable, "-m", installer]
     if installer == "pip":
         run(sys.executable, "-m", "venv", folder)
-        run(commands / "python", "-m", "pip", "install", source)
+        run(commands / "python", "-m", "pip", "install", source, env=env)
     elif installer == "conda":
         install_on_newest_conda_python(source, folder)
     elif installer == "pipx":
         own = {"PIPX_HOME": folder / "pipx", "PIPX_BIN_DIR": commands, "PIPX_MAN_DIR": folder / "man"}
-        run(*tool, "install", source, env={**os.environ, **own, "PIPX_HOME_ALLOW_SPACE": "1"})
+        run(*tool, "install", source, env={**env, **own, "PIPX_HOME_ALLOW_SPACE": "1"})
     else:
         own = {"UV_TOOL_DIR": folder / "tools", "UV_TOOL_BIN_DIR": commands}
-        run(*tool, "tool", "install", "--python", sys.executable, source, env={**os.environ, **own})
+        run(*tool, "tool", "install", "--python", sys.executable, source, env={**env, **own})
     return commands
 
 
@@ -74,7 +76,7 @@ def quick_start():
     return next(block for block in blocks if "agyctl launch" in block)
 
 
-def use(commands):
+def use(commands, is_compiled):
     with scratch() as place:
         how = {"cwd": place.project, "env": {**place.env, "PATH": f"{commands}:/usr/bin:/bin"}, "timeout": 300}
         assert "Looks right to me" in run("agyctl", "demo", **how)
@@ -83,7 +85,9 @@ def use(commands):
         run("agyctl", "install", **how)
         [hooks] = (place.home / ".gemini").rglob("hooks.json")
         assert str(commands.parent) in hooks.read_text() and str(CHECKOUT) not in hooks.read_text()
-        run("agyctl", "doctor", **how)
+        assert ("compiled client" if is_compiled else "run on Python") in run("agyctl", "doctor", **how)
+        assert (commands / "agyctl").read_bytes().startswith(b"\x7fELF" if is_compiled else b"#!")
+        assert ("--hook" in hooks.read_text()) == is_compiled
         starter.stop(place.places, for_good=False)
         [shim] = commands.parent.rglob("agyd/data/hooks/shim.py")
         [python] = [each / "bin/python" for each in shim.parents if (each / "pyvenv.cfg").exists()]
@@ -94,15 +98,28 @@ def use(commands):
         assert run("agyctl", **how).split() == ["converse"]
 
 
+@functools.cache
+def build(folder, has_compiler):
+    """The sources, and the environment to install them in. Caches go by it, or one build would pass for the other."""
+    env = {**os.environ, "PIP_CACHE_DIR": str(folder / "pip"), "UV_CACHE_DIR": str(folder / "uv")}
+    if not has_compiler:
+        env["CC"] = str(folder / "no-such-compiler")
+    run(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT, env=env)
+    sources = {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
+    assert has_compiler or sources["wheel"].name.endswith("-none-any.whl")
+    return {**sources, "git": f"git+{CHECKOUT.as_uri()}"}, env
+
+
 def main():
-    ways = [way.split(":") for way in sys.argv[1:]] or itertools.product(INSTALLERS, SOURCES)
+    every_way = (f"{one}:{source}{cc}" for cc, one, source in itertools.product(("", ":no-cc"), INSTALLERS, SOURCES))
     with tempfile.TemporaryDirectory(prefix="agyd-release-") as top:
-        run(sys.executable, "-m", "build", "--outdir", top, CHECKOUT)
-        sources = {"wheel": next(Path(top).glob("*.whl")), "sdist": next(Path(top).glob("*.tar.gz"))}
-        sources["git"] = f"git+{CHECKOUT.as_uri()}"
-        for installer, source in ways:
-            use(install(installer, sources[source], Path(top, f"{installer} from {source}")))
-            print(f"{installer}, from {source}: the demo, the quick start, the plugin and completion work", flush=True)
+        for way in sys.argv[1:] or every_way:
+            installer, source, *no_cc = way.split(":")
+            sources, env = build(Path(top, "".join(["built", *no_cc])), not no_cc)
+            folder = Path(top, way.replace(":", " "))
+            use(install(installer, sources[source], folder, env), sys.platform == "linux" and not no_cc)
+            shutil.rmtree(folder)
+            print(f"{way}: the demo, the quick start, the plugin and completion work", flush=True)
 
 
 if __name__ == "__main__":
