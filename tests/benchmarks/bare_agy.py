@@ -1,7 +1,7 @@
 """An agy that costs next to nothing and runs no hooks, so that what is timed is agyd.
 
 It answers at once or, asked to `stream`, sends twenty deltas a second until it is ended. Asked to `flood N`, it
-first reports N megabytes of commands' output.
+first reports N megabytes of commands' output. It takes START_SECONDS to start.
 """
 
 import itertools
@@ -37,6 +37,7 @@ def flood(megabytes):
 
 if "--version" in sys.argv:
     sys.exit(print("1.5.13"))
+time.sleep(float(os.environ.get("START_SECONDS", 0)))
 emit("init")
 for turn, line in enumerate(sys.stdin):
     if asked := re.search(r"flood (\d+)", line):

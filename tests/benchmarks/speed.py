@@ -1,9 +1,13 @@
-"""agyd against agent-peer and hcom, and against the bare interpreter: `python -m tests.benchmarks.speed [PART...]`."""
+"""agyd against agent-peer and hcom, and against the bare interpreter: `python -m tests.benchmarks.speed [PART...]`.
+
+The targets are those of the client that is installed. `CC=false pip install -e .` installs the Python one.
+"""
 
 import json
 import multiprocessing
 import re
 import shlex
+import statistics
 import sys
 import threading
 import time
@@ -11,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from agyctl import Client
-from agyd.core.thin import hook_command
+from agyd.core.thin import hook_command, native
 from tests.benchmarks.measuring import (
     compare,
     cpu_seconds,
@@ -53,7 +57,7 @@ def wake():
             client=client_wake(agyd),
         )
     compare("Wake, against agent-peer", times, "agyd", "agent_peer", at_most=0.1)
-    compare("Wake, against hcom", times, "agyd", "hcom", at_most=1.5)
+    compare("Wake, against hcom", times, "agyd", "hcom", at_most=0.5 if native() else 1.5)
     compare("Wake with 1,000,000 stored messages, against none", times, "old", "agyd", at_most=1.2)
     compare("Wake with 50 other waiters, against none", times, "crowded", "agyd", at_most=1.2)
     compare("Wake with 50 other waiters, against hcom with 50", times, "crowded", "crowded_hcom", at_most=1)
@@ -109,21 +113,27 @@ def throughput():
             sender.join()
         return found
 
-    def by_hcom(count=50):
+    def by_command(mesh, count=50):
         began = time.perf_counter()
         loops = [
-            "; ".join(shlex.join(hcom.send(name, "bob", f"{name}:{n}: {BODY}")) for n in range(count))
+            "; ".join(shlex.join(mesh.send(name, "bob", f"{name}:{n}: {BODY}")) for n in range(count))
             for name in SENDERS
         ]
-        senders = [hcom.world.spawn(["sh", "-ec", loop]) for loop in loops]
-        found = rate(began, count, lambda: hcom.world.run(hcom.wait("bob")).stdout)
+        senders = [mesh.world.spawn(["sh", "-ec", loop]) for loop in loops]
+        found = rate(began, count, lambda: mesh.world.run(mesh.wait("bob")).stdout)
         assert [finish(sender)[0] for sender in senders] == [0] * 8
         return found
 
     with Agyd.open("bob", *SENDERS) as agyd, Hcom.open("bob", *SENDERS) as hcom:
-        rates = medians(5, agyd=by_client, hcom=by_hcom)
-    figures = f"{rates['agyd']:,.0f} against {rates['hcom']:,.0f} a second"
-    report("Eight senders through the Python client, against hcom", figures, rates["agyd"] / rates["hcom"], at_least=10)
+        runs = [
+            medians(3, agyd=by_client, command=lambda: by_command(agyd), hcom=lambda: by_command(hcom)) for _ in "123"
+        ]
+    for ours, how, target in [("agyd", "through the Python client", 15), ("command", "by command", None)]:
+        worst = min(runs, key=lambda rates: rates[ours] / rates["hcom"])
+        figures = f"{worst[ours]:,.0f} against {worst['hcom']:,.0f} a second"
+        report(
+            f"Eight senders {how}, against hcom: worst of three", figures, worst[ours] / worst["hcom"], at_least=target
+        )
 
 
 def hook_timer(world):
@@ -148,14 +158,14 @@ def thin_clients():
             node=lambda: timed(world, ["sh", "-c", "node -e ''"]),
         )
     compare("`agyctl status NAME`, against `python -c pass`", times, "status", "python", at_most=1.4)
-    compare("Whole hook, against `python -I -S -c pass`", times, "hook", "bare", at_most=1.4)
+    compare("Whole hook, against `python -I -S -c pass`", times, "hook", "bare", at_most=0.3 if native() else 1.4)
     compare("Whole hook, against an empty `node`", times, "hook", "node", at_most=0.6)
 
 
-def launch_bare(world, name, folder=None):
+def launch_bare(world, name, folder=None, **env):
     (program := world.root / "bare-agy").write_text(f'#!/bin/sh\nexec {shlex.join(BARE_AGY)} "$@"\n')
     program.chmod(0o700)
-    world.ctl("launch", name, folder or world.project, env={"AGY_BIN": str(program)})
+    world.ctl("launch", name, folder or world.project, env={"AGY_BIN": str(program), **env})
 
 
 def converse():
@@ -173,6 +183,22 @@ def converse():
     compare("Warm `converse`, against `python -c pass`", times, "bare", "python", at_most=2)
     compare("The same in a git repository", times, "git", "python", at_most=2)
     compare("The same on the stand-in, with its own time and two hooks", times, "hooked", "python")
+
+
+def first_turn():
+    """Both turns come after the same rest, so that neither finds the machine's caches warmer."""
+    with world_on_disk() as world:
+        world.ctl("daemon", "start")
+        samples = {"first": [], "second": []}
+        for name in "abcde":
+            launch_bare(world, name, START_SECONDS="4")
+            for turn in samples.values():
+                time.sleep(10)
+                turn.append(timed(world, ["agyctl", "converse", name, "hi"]))
+    times = {turn: statistics.median(each) for turn, each in samples.items()}
+    compare(
+        "First turn 10 s after `launch`, with a 4 s start, against the second", times, "first", "second", at_most=1.5
+    )
 
 
 def hook_under_load():
@@ -207,17 +233,21 @@ def hook_under_load():
 
 
 def idle():
-    with Agyd.open() as agyd, AgentPeer.open() as agent_peer:
-        ours, theirs = ([each.pid for each in mesh.crowd(50).world.scratch.processes()] for mesh in (agyd, agent_peer))
+    with Agyd.open() as agyd, AgentPeer.open() as agent_peer, Hcom.open() as hcom:
+        ours, *theirs = (
+            [each.pid for each in mesh.crowd(50).world.scratch.processes()] for mesh in (agyd, agent_peer, hcom)
+        )
         time.sleep(12)  # Until the daemon's spare threads have ended.
         before = cpu_seconds(ours)
         time.sleep(30)
         share = (cpu_seconds(ours) - before) / 30 * 100
-        memory = pss_megabytes(ours), pss_megabytes(theirs)
-    figures = f"{memory[0]:.0f} MB in {len(ours)} processes against {memory[1]:.0f} MB"
-    report("50 idle identities with waiters: PSS, against agent-peer", figures, memory[0] / memory[1], at_most=1 / 3)
+        memory, *others = map(pss_megabytes, (ours, *theirs))
+        daemon = pss_megabytes([agyd.world.daemon_pid])
+    for name, other, target in zip(("agent-peer", "hcom"), others, (1 / 3, 1.5 if native() else None), strict=True):
+        figures = f"{memory:.0f} MB in {len(ours)} processes, {daemon:.0f} of it the daemon's, against {other:.0f} MB"
+        report(f"50 idle identities with waiters: PSS, against {name}", figures, memory / other, at_most=target)
     report("The same: percent of one core", "over 30 s", share, at_most=0.1)
 
 
 if __name__ == "__main__":
-    main([thin_clients, wake, throughput, converse, hook_under_load, idle])
+    main([thin_clients, wake, throughput, converse, first_turn, hook_under_load, idle])
