@@ -88,7 +88,7 @@ def processes() -> list[Process]:
 
 @contextlib.contextmanager
 def exit_descriptor(pid: int) -> Iterator[int]:
-    """A descriptor that becomes readable when the process ends. Raises ProcessLookupError if it has."""
+    """A descriptor that becomes readable when the process ends. May raise ProcessLookupError if it was reaped."""
     descriptor = os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _new_descriptor("syscall", _PIDFD_OPEN, pid, 0)
     try:
         yield descriptor

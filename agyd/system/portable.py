@@ -119,10 +119,17 @@ else:
 
 @contextlib.contextmanager
 def exit_descriptor(pid: int) -> Iterator[int]:
-    with _on_exit(pid) as descriptor:
-        if process(pid) is None:  # It had ended before anyone listened.
-            raise ProcessLookupError(pid)
-        yield descriptor
+    """A pidfd can be had for a child that has ended, and is readable at once. A kqueue refuses one."""
+    with contextlib.ExitStack() as stack:
+        try:
+            ended = stack.enter_context(_on_exit(pid))
+        except ProcessLookupError:
+            ended = None
+        if ended is None or process(pid) is None:
+            ended, closed = os.pipe()
+            os.close(closed)
+            stack.callback(os.close, ended)
+        yield ended
 
 
 def has_private_network() -> bool:

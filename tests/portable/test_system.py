@@ -65,7 +65,8 @@ def test_neither_a_zombie_nor_an_absurd_pid_is_a_process(world, way):
     until(lambda: psutil.Process(child.pid).status() == psutil.STATUS_ZOMBIE)
     for pid in (child.pid, 0, -1, 10**30):
         assert (way.process(pid), way.arguments(pid), way.environment(pid)) == (None, [], b"")
-    assert kernel.wait_for_exit(child.pid, 0)
+    with way.exit_descriptor(child.pid) as ended:
+        assert kernel.readable_within(ended, 0)
 
 
 @each_way
