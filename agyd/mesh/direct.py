@@ -267,7 +267,7 @@ class Direct:
 
     async def _answer(self, question: Stored, timeout: float, call: Call) -> Message | Turn:
         said, mailboxes = "", self._office.mailboxes
-        with self._bells.listen(mailbox_bell(question.sender)) as bell:
+        with self._bells.listen(mailbox_bell(question.sender)) as bell, self._workforce.blocked(question.sender):
             while True:
                 if self.abroad and (turn := await self.abroad.turn_started_by(question, timeout, call)):
                     return turn

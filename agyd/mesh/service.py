@@ -136,7 +136,8 @@ class Mesh:
         self.directory.ensure(name, call.caller.cwd)
         if peer and peer.kind == "worker":
             self.direct.began_to_wait(name)
-        await self.office.wait(name, call, request.timeout, request.fit)
+        with self.workforce.blocked(name):
+            await self.office.wait(name, call, request.timeout, request.fit)
 
     def peers(self) -> wire.Peers:
         peers = sorted(map(self._describe, self.directory.everyone()), key=lambda peer: not peer.alive)

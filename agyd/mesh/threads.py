@@ -253,7 +253,7 @@ class Threads:
         self.enrol(thread, name, active=not request.timeout, **({"follows": True} if request.follow else {}))
         cursor = self._ledger.value("SELECT cursor FROM members WHERE thread = ? AND name = ?", thread, name)
         with self._present(thread, name, active=not request.timeout):
-            with self._directory.while_it_lasts(name):
+            with self._directory.while_it_lasts(name), self._workforce.blocked(name):
                 await self._until_wanted(request, name, cursor, is_wanted, call)
             reading = await self._gather(request, name, cursor, is_wanted)
             await call.hand_over(reading.mail)

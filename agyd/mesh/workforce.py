@@ -1,5 +1,6 @@
 """What the mesh needs from whoever runs the workers."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 
@@ -13,6 +14,9 @@ class Workforce(Protocol):
         """In a chain of launches; 0 for whoever is no worker."""
 
     def running_turn(self, name: str) -> int | None: ...
+
+    def blocked(self, name: str) -> AbstractContextManager[None]:
+        """Entered while this session waits for others, so that its turn does not keep theirs from running."""
 
     def interrupt(self, name: str, by: str) -> None:
         """End its running turn, if it is a worker that has one."""

@@ -26,6 +26,9 @@ class WorkersOnMesh:
         worker = self._workers.records.named(name)
         return self._workers.records.running_turn(worker.id) if worker else None
 
+    def blocked(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return self._workers.watching.lending_a_place(name)
+
     def queue_answer(self, name: str, text: str, sender: str) -> int | None:
         worker = self._workers.records.named(name)
         if worker and worker.state == "active":

@@ -1,6 +1,7 @@
 """The cap on turns that run at once, and the gap between agents' starts."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 
 from agyd.core.bells import Bells
@@ -14,6 +15,7 @@ class Gate:
         self._start_gap = start_gap
         self._bells = bells
         self._running: set[int] = set()
+        self._lending: Counter[int] = Counter()
         self._waiting: list[int] = []
         self._next_start = 0.0
 
@@ -23,7 +25,7 @@ class Gate:
             return True
         if worker not in self._waiting:
             self._waiting.append(worker)
-        if self._waiting.index(worker) >= self._capacity - len(self._running):
+        if self._waiting.index(worker) >= self._capacity - len(self._running - self._lending.keys()):
             return False
         self._waiting.remove(worker)
         self._running.add(worker)
@@ -43,14 +45,14 @@ class Gate:
             self._call_next()
 
     @contextlib.contextmanager
-    def lending_a_place(self) -> Iterator[None]:
-        """While a worker waits on other workers. Else leads could hold every place, and wait for ever."""
-        self._capacity += 1
+    def lending_a_place(self, worker: int) -> Iterator[None]:
+        """While it waits on others. Else those who wait could hold every place, and nobody could answer them."""
+        self._lending += Counter([worker])
         self._call_next()
         try:
             yield
         finally:
-            self._capacity -= 1
+            self._lending -= Counter([worker])
 
     def _call_next(self) -> None:
         self._bells.ring(*(("orders", each) for each in self._waiting[: self._capacity]))

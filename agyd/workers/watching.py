@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agyd.core.calls import Call
 from agyd.protocol import workers as wire
+from agyd.text import plural
 from agyd.workers import history
 from agyd.workers.driver import Driver
 from agyd.workers.records import WorkerRow
@@ -98,7 +99,7 @@ class Watching:
         if worker.state == "active" and (hold := self._shop.hold_on(worker, time.time())):
             return hold
         if self._shop.gate.is_waiting(worker.id):
-            why = f"waiting for a place: {self._shop.settings.max_running_turns} turns may run at once"
+            why = f"waiting for a place: {plural(self._shop.settings.max_running_turns, 'turn')} may run at once"
             return Hold("waiting_for_place", why)
         return None
 
@@ -168,13 +169,17 @@ class Watching:
 
     @contextlib.contextmanager
     def _awaiting(self, ids: Sequence[int], call: Call) -> Iterator[None]:
-        is_worker = self._store.named(call.session) is not None
         self._shop.awaited += Counter(ids)
         try:
-            with self._shop.gate.lending_a_place() if is_worker else contextlib.nullcontext():
+            with self.lending_a_place(call.session):
                 yield
         finally:
             self._shop.awaited -= Counter(ids)
+
+    def lending_a_place(self, session: str) -> contextlib.AbstractContextManager[None]:
+        """For as long as this session is blocked, if it is a worker."""
+        worker = self._store.named(session)
+        return self._shop.gate.lending_a_place(worker.id) if worker else contextlib.nullcontext()
 
     async def with_events(self, turn: wire.Turn, after: int = 0) -> wire.Turn:
         """As many as one reply holds."""

@@ -231,6 +231,17 @@ def test_a_lead_that_waits_on_its_worker_does_not_keep_it_from_running(world):
     assert (world.project / "answered").exists()
 
 
+def test_a_worker_that_waits_for_mail_or_a_post_does_not_keep_others_from_running(world):
+    world.configure(workers={"max_running_turns": 1})
+    agyd = world.client()
+    agyd.launch("w"), agyd.launch("other")
+    agyd.send("w", "!run agyctl send user Port --await-reply && agyctl wait && agyctl thread t --mention-only")
+    for release in (["w", "8080"], ["w", "mail", "--sender", "ann"], ["--thread", "t", "@w hi"]):
+        assert agyd.converse("other", "hello", timeout=20).ok
+        world.ctl("send", *release)
+    world.ctl("wait-for-turn", "w")
+
+
 @pytest.mark.parametrize("verb", ["interrupt", "stop", "handoff"])
 def test_ending_a_turn_leaves_no_descendant(world, verb):
     world.launch()
