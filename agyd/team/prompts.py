@@ -1,4 +1,4 @@
-"""`converse`, `send` and `wait-for-turn`: whether a text is a prompt, an answer or mail, and waiting on it."""
+"""The requests that queue a turn or wait for one, and whether a text is a prompt, an answer or mail."""
 
 import time
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from agyd.mesh.service import Mesh
 from agyd.protocol.base import USER
 from agyd.protocol.errors import BadUsage, Conflict, NotFound
 from agyd.protocol.mesh import Receipt, Send
-from agyd.protocol.workers import Converse, Turn, Turns, WaitForTurn
+from agyd.protocol.workers import Converse, RollOver, Turn, Turns, WaitForTurn
 from agyd.team.deadlocks import Deadlocks, Need
 from agyd.team.workforce import WorkersOnMesh
 from agyd.workers.records import WorkerRow
@@ -48,6 +48,19 @@ class Prompts:
             id = await self._ledger.accept(call.id, int, accept)
             [turn] = await self._follow([id], call, request.timeout, wait_for, live=request.live)
         return await self._workers.watching.with_events(turn) if request.with_events else turn
+
+    async def roll_over(self, request: RollOver, call: Call) -> Turn:
+        def accept() -> int:
+            worker = self._records.require(request.name)
+            if call.session.lower() == worker.name.lower():
+                raise Conflict(f"{worker.name} would be waiting for its own turn to end. Ask {worker.launcher} to.")
+            turn = self._workers.queue_roll_over(worker, call)
+            wait_for(self._end_of({turn: worker}))
+            return turn
+
+        with self._deadlocks.call_by(call.session) as wait_for:
+            id = await self._ledger.accept(call.id, int, accept)
+            return (await self._follow([id], call, request.timeout, wait_for, exact=True))[0]
 
     async def send(self, request: Send, call: Call) -> Receipt | None:
         """To a worker, a prompt or mail; to anyone else, mail."""

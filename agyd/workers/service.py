@@ -150,19 +150,13 @@ class Workers:
     def rename_session(self, old: str, new: str) -> None:
         self._store.rename_session(old, new)
 
-    async def roll_over(self, request: wire.RollOver, call: Call) -> wire.Turn:
-        def accept() -> int:
-            worker = self._store.require(request.name)
-            if call.session.lower() == worker.name.lower():
-                raise Conflict(f"{worker.name} would be waiting for its own turn to end. Ask {worker.launcher} to.")
-            is_idle = worker.state == "active" and not self._store.open_turns(worker.id)
-            if is_idle and (why_not := why_not_roll_over(worker, self._drivers[worker.id].process)):
-                raise Conflict(f"{worker.name} cannot roll over: {why_not}. Try again later.")
-            self._make_ready(worker, call)
-            return turns.queue(self._shop, worker, handover.WRITE_NOTE, call.session, "roll_over")
-
-        id = await self._shop.ledger.accept(call.id, int, accept)
-        return (await self.watching.wait([id], call, request.timeout))[0]
+    def queue_roll_over(self, worker: WorkerRow, call: Call) -> int:
+        """The caller commits it once, and syncs."""
+        is_idle = worker.state == "active" and not self._store.open_turns(worker.id)
+        if is_idle and (why_not := why_not_roll_over(worker, self._drivers[worker.id].process)):
+            raise Conflict(f"{worker.name} cannot roll over now: {why_not}.")
+        self._make_ready(worker, call)
+        return turns.queue(self._shop, worker, handover.WRITE_NOTE, call.session, "roll_over")
 
     # What a worker's hooks ask and tell
 
