@@ -174,10 +174,13 @@ def _retire(tree: Tree) -> Retired:
     visited = inside("rev-list", "--walk-reflogs", "HEAD", "--").split() if inside and head else []
     private = inside("rev-parse", "--glob=refs/worktree").split() if inside else []
     saved = tree.save([*tips.values(), *visited, *private], doomed=tree.branch if tip else None)
-    removed = "Removed its worktree" if tree.path.exists() else "Its worktree is gone"
+    was_there = tree.path.exists()
+    removed = "Removed its worktree" if was_there else "Found its worktree gone"
     tree.delete_folders()
     merged = " and ".join(sorted({fate.into for fate in fates.values() if fate.into}))
-    verdict = f"Its commits are in {merged}." if merged else "It held nothing new."
+    verdict = (
+        f"Its commits are in {merged}." if merged else "It held nothing new." if was_there else "It had no new commits."
+    )
     if tip and tree.shared.maybe("branch", "-D", tree.branch) is not None:
         removed += f", and deleted the branch {tree.branch}"
     return Retired(True, f"{removed}. {verdict}{tree.about_branch_left()}{saved}{tree.about_stashes(tips)}")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agyd.ledger import Reader
 from agyd.protocol.workers import History, ListTurns, Move, Turn
 from agyd.workers.outcome import next_step
-from agyd.workers.records import totals_of
+from agyd.workers.records import totals_of, turns_that_hold
 
 _MOST_TURNS = 1000
 _ROWS = """
@@ -31,10 +31,10 @@ def read(request: ListTurns, reader: Reader) -> History:
     sql = f"{_ROWS} WHERE {condition} ORDER BY turns.id DESC LIMIT ?"
     turns = reader.all(Turn, sql, *values, min(request.last, _MOST_TURNS))[::-1]
     moves = reader.all(Move, "SELECT * FROM moves WHERE turn >= ? ORDER BY id", turns[0].id) if turns else []
-    totals = totals_of(reader, condition, *values)
-    return History([_completed(turn, moves) for turn in turns], totals, max(totals.turns - len(turns), 0))
+    totals, holding = totals_of(reader, condition, *values), turns_that_hold(reader)
+    return History([_completed(turn, moves, holding) for turn in turns], totals, max(totals.turns - len(turns), 0))
 
 
-def _completed(turn: Turn, moves: list[Move]) -> Turn:
-    advice = next_step(turn.reason, turn.worker, turn.agent) if turn.reason else ""
+def _completed(turn: Turn, moves: list[Move], holding: list[int]) -> Turn:
+    advice = next_step(turn, holds_queue=turn.id in holding)
     return replace(turn, next_step=advice, moves=[move for move in moves if move.turn == turn.id])

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from agyd.agents.dialogue import Failure
-from agyd.protocol.workers import Reason
+from agyd.protocol.workers import Reason, Turn
 from agyd.workers.progress import Progress, believable
 
 _LONGEST_HOLD = 35 * 86_400
@@ -62,24 +62,29 @@ def reset_time(failure: Failure, now: float) -> float | None:
 
 
 _NEXT_STEPS: dict[Reason, str] = {
-    "agy_error": "See `agyctl read-turn {name}`, then prompt again.",
+    "agy_error": "See {read}, then prompt again.",
     "blocked": "Allow the tool in {agent}'s settings, or launch without --ask-permissions.",
     "budget_exceeded": "Raise the budget with `agyctl budget {name} TOKENS`, then prompt again.",
     "cancelled": "Send it again if it is still wanted.",
     "conversation_lost": "Check the id and HOME, or start afresh: `agyctl stop {name}`, then launch it again.",
-    "crashed": "Check the files with `agyctl read-turn {name}`, then prompt again.",
-    "empty_reply": "See what it did with `agyctl read-turn {name}`, then ask for a summary.",
+    "crashed": "Check the files with {read}, then prompt again.",
+    "empty_reply": "See what it did with {read}, then ask for a summary.",
     "interrupted": "Prompt again to go on in the same conversation.",
-    "lost": "It was not run again. Check the files and `agyctl read-turn {name}`, then prompt again.",
+    "lost": "It was not run again. Check the files and {read}, then prompt again.",
     "quota_exhausted": "It was not run again. `agyctl quota` shows whether queued turns wait for the reset.",
     "rate_limited": "{agent} has already retried. Prompt again in a few minutes.",
     "signed_out": "Run `{agent}` in a terminal to sign in, then prompt again.",
     "start_failed": "Check that `{agent}` starts in the worker's folder with the same options, then prompt again.",
-    "stopped": "Adopt its conversation with `agyctl launch {name} --with {agent} --conversation ID` to go on.",
+    "stopped": "To go on, run `agyctl launch {name} --with {agent} --conversation {id}` in its folder.",
     "timeout": "Prompt again to go on, or launch with a longer --turn-timeout.",
     "wrong_folder": "Look for its files there. `agyctl doctor --live` checks how {agent} chooses its folder.",
 }
 
 
-def next_step(reason: Reason, worker: str, agent: str) -> str:
-    return _NEXT_STEPS[reason].format(name=worker, agent=agent)
+def next_step(turn: Turn, *, holds_queue: bool) -> str:
+    """It names the turn, since later ones may have run by the time that it is read."""
+    if turn.reason is None:
+        return ""
+    name, read = turn.worker, f"`agyctl read-turn {turn.worker} --turn {turn.id}`"
+    advice = _NEXT_STEPS[turn.reason].format(name=name, agent=turn.agent, read=read, id=turn.conversation_id or "ID")
+    return advice + f" Its queue is held, new prompts too, until `agyctl resume {name}`." * holds_queue

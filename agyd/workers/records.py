@@ -205,7 +205,7 @@ class Records:
         if (turn := self._ledger.one(Turn, sql, id)) is None:
             name = self.worker(self.owner_of(id)).name
             turn = Turn(id, name, "prompt", "", "", "failed", 0, reason="lost", detail=DAMAGED)
-        advice = next_step(turn.reason, turn.worker, turn.agent) if turn.reason else ""
+        advice = next_step(turn, holds_queue=turn.reason is not None and id in turns_that_hold(self._ledger))
         return msgspec.structs.replace(turn, next_step=advice, moves=self.moves(self.owner_of(id), id))
 
     def owner_of(self, turn: int) -> int:
@@ -257,7 +257,7 @@ class Records:
                 return given
             raise NotFound(f"{worker.name} has no turn {given}. `agyctl turns {worker.name}` lists them.")
         latest = "SELECT id FROM turns WHERE worker_id = ? AND origin = 'prompt' {} ORDER BY id DESC LIMIT 1"
-        for condition in ("AND state != 'queued'", "") if started else ("",):
+        for condition in ("AND started_at", "") if started else ("",):
             if found := self._ledger.value(latest.format(condition), worker.id):
                 return int(found)
         raise NotFound(
@@ -308,6 +308,11 @@ class _StoredEvent(msgspec.Struct):
 
 def _damaged(what: str) -> NoReturn:
     raise StorageError(f"the ledger's record of {what} is damaged. `agyctl daemon restart` mends those in use.")
+
+
+def turns_that_hold(reader: Reader) -> list[int]:
+    """The failed turns for which a queue is waiting."""
+    return reader.column("SELECT held_by FROM workers WHERE state != 'stopped' AND held_by")
 
 
 def totals_of(reader: Reader, condition: str, *values: object) -> Totals:

@@ -97,7 +97,10 @@ class Steering:
                 if self.supply_environment(worker, call) | bool(worker.held_by):
                     self._store.hold_queue(worker.id, None)
                     resumed.append(worker.name)
-                if why := self._watching.why_held(self._store.worker(worker.id)):
+                if self._shop.environments.of(worker.folder) is None:
+                    owners = " or ".join(dict.fromkeys([worker.launcher, USER]))
+                    still_held[worker.name] = f"after a reboot only {owners} can resume it, and you are {call.session}"
+                elif why := self._watching.why_held(self._store.worker(worker.id)):
                     still_held[worker.name] = why
             return wire.Resumed(resumed, still_held)
 
@@ -178,6 +181,9 @@ class Steering:
         def begin() -> int:
             worker = self._store.require(request.name)
             self._store.hand_off(worker.id)
+            if worker.conversation is None and (moves := self._store.moves(worker.id)):
+                before = f" To look at the old one: `{moves[-1].command}`." if moves[-1].command else ""
+                raise Conflict(f"{worker.name} is between conversations. Prompt it first, to open the new one.{before}")
             if worker.conversation is None:
                 raise Conflict(f"{worker.name} has no conversation yet. Prompt it first, or just run `{worker.agent}`.")
             if resume_command(worker) is None:

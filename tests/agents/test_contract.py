@@ -151,7 +151,7 @@ def test_a_conversation_is_handed_off_reclaimed_and_adopted(rig, world, agent):
     gate.reached()
     world.ctl("stop", "w")
     advice = world.json("read-turn", "w")["next_step"].split("`")[1]
-    world.ctl(*advice.replace("ID", conversation).split()[1:])
+    world.ctl(*advice.split()[1:])
     turn = world.json("converse", "w", "!say Adopted.")
     assert (turn["agent"], turn["conversation_id"], turn["tokens"]) == (agent, conversation, 100)
     assert rig.conversation(agent)[0] == "Remember the heron."

@@ -82,13 +82,14 @@ def test_a_held_queue_can_be_seen_thinned_and_resumed_and_its_history_outlives_t
     for prompt in (f"{gate.step}\n!write half.txt x\n!fail crash", "unwanted", "!write done.txt x\n!say Finished."):
         world.ctl("send", "w", prompt)
     gate.open()
-    world.ctl("wait-for-turn", "w", "--turn", 1, code=3)
+    assert "agyctl resume w" in world.out("wait")
     assert re.search(r"^w +held .*resume w", world.out("status"), re.M) and world.out("status", "w") == "idle"
     assert outcomes(world) == [(1, "crashed"), (2, "queued"), (3, "queued")]
     assert world.out("cancel", "w", 2) == "Cancelled w turn 2"
+    assert world.json("read-turn", "w")["id"] == 1
     assert world.out("resume", "--all") == "Resumed w"
     world.ctl("wait-for-turn", "w")
-    assert len(world.prompts()) == 2
+    assert len(world.prompts()) == 2 and "resume" not in world.out("read-turn", "w", "--turn", 1)
     world.ctl("converse", "other", "hello")
 
     stopped = world.ctl("stop", "w,other")
@@ -114,6 +115,7 @@ def test_after_a_reboot_the_table_says_that_a_queue_waits_and_resume_lets_it_go_
     shutil.rmtree(world.places.socket.parent)
     until(lambda: outcomes(world) == [(1, "lost"), (2, "queued")])
     assert re.search(r"^w +rebooted .*resume", world.out("status"), re.M) and world.out("status", "w") == "idle"
+    assert "only user can resume it" in world.ctl("resume", "w", env={"AGYD_NAME": "guest"}).stderr
     assert world.out("resume", "--all") == "Resumed w"
     world.ctl("wait-for-turn", "w")
     assert world.prompts() == [gate.step, "second"]
@@ -180,6 +182,7 @@ def test_a_roll_over_shows_wherever_the_worker_does_and_stop_still_names_a_conve
     assert "new conversation" in world.ctl("roll-over", "w").stderr
     assert "rolled over" in row(world.out("status"), "w") and "[rolled over]" in world.out("turns")
     assert first in world.out("read-events", "w", "--type", "roll_over")
+    assert f"agy --conversation {first}" in world.refused("handoff", "w")
     assert f"w: Before it rolled over: agy --conversation {first}" in world.ctl("stop", "--all").stderr
 
 

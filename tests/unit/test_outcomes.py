@@ -13,7 +13,7 @@ from agyd.agents.agy.failures import seconds_to_reset
 from agyd.agents.dialogue import Options, Scene
 from agyd.core.bells import Bells
 from agyd.ledger import as_json
-from agyd.protocol.workers import Reason
+from agyd.protocol.workers import Reason, Turn
 from agyd.workers import journal
 from agyd.workers.gate import Gate
 from agyd.workers.journal import Kind, Record
@@ -103,7 +103,8 @@ def test_the_time_to_a_reset_is_read_from_agys_words(words, seconds):
 
 @pytest.mark.parametrize("reason", typing.get_args(Reason))
 def test_every_reason_has_a_next_step(reason):
-    assert next_step(reason, "w", "agy").endswith(".")
+    advice = next_step(Turn(7, "w", "prompt", "user", "hi", "failed", 0, reason=reason), holds_queue=False)
+    assert advice.endswith(".") and advice.count("read-turn") == advice.count("read-turn w --turn 7")
 
 
 def test_starts_are_staggered():
