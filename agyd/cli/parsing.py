@@ -17,6 +17,7 @@ from agyd.protocol.workers import Converse
 from agyd.text import is_duration, printable
 
 _OPTION_WITH_VALUE = re.compile(r"--(file|sender|thread)=")
+_MEANT_AS_TIME = re.compile(r"[\d.]+(sec|min|hr|hour|day)[a-z]*", re.IGNORECASE)  # To be refused, not sent.
 
 
 def build_app(**settings: Any) -> typer.Typer:
@@ -49,7 +50,7 @@ def prepare(argv: list[str]) -> list[str]:
         return argv
     prepared = []
     for argument, following in zip(before, [*before[1:], ""], strict=True):
-        if argument == "--await-reply" and not is_duration(following):
+        if argument == "--await-reply" and not (is_duration(following) or _MEANT_AS_TIME.fullmatch(following)):
             argument += "=0"
         elif argument[:1] == "-" and re.search(r"\s", argument) and not _OPTION_WITH_VALUE.match(argument):
             argument = TEXT_MARK + argument

@@ -121,6 +121,7 @@ def test_a_damaged_frame_is_a_protocol_error_or_a_frame(at, junk):
         ("send|b|hi|--await-reply", "send|b|hi|--await-reply=0"),
         ("send|b|--await-reply|hi", "send|b|--await-reply=0|hi"),
         ("send|b|hi|--await-reply|2.5", "send|b|hi|--await-reply|2.5"),
+        ("send|b|--await-reply|5min", "send|b|--await-reply|5min"),
         ("send|b|--file=my file", "send|b|--file=my file"),
         ("send|b|--|--await-reply", "send|b|--|--await-reply"),
         ("launch|w|--|--mode|plan", "launch|w|--agy-arg=--mode|--agy-arg=plan"),
