@@ -71,6 +71,12 @@ def test_a_nights_queue_is_briefed_once_and_summed_up(world, cook):
     assert "Remove dead code." in out and "3 turns: 3 succeeded" in out
 
 
+def test_a_night_that_fails_keeps_the_rest_of_its_queue(world):
+    script = RECIPES["Queue a night's work"].replace("Add type hints.", "!fail crash").replace("8h", "0.1s")
+    world.run(["bash", "-c", script])
+    assert [turn["state"] for turn in world.json("turns")["turns"][1:]] == ["queued", "queued"]
+
+
 def test_a_pipeline_feeds_one_answer_to_the_next_worker(world, cook):
     out = cook("Pipeline", {"^Plan": ["say Use a $bucket of `tokens`."], "^Carry out": ["say Built."]})
     assert world.prompts()[1].rstrip() == "Carry out this plan:\nUse a $bucket of `tokens`."
