@@ -62,6 +62,12 @@ def row(name: str, entry: Entry, age: float) -> Row:
     )
 
 
+def without_repeats(rows: list[Row], entries: dict[str, Entry]) -> list[Row]:
+    """A question stands once, in its task's row. The row of the worker that asked it points there."""
+    asked = {task.worker: name for name, (_, task) in entries.items() if task and task.cause == "question"}
+    return [row._replace(now=f"see {asked[row.name]}") if row.name in asked else row for row in rows]
+
+
 def title(entry: Entry) -> str:
     board, task = entry
     return one_line(f"{task.id}: {task.title}" if task else f"{board.name}: {show_board.tally(board)}")

@@ -129,7 +129,7 @@ class Top(LiveApp):
         if self._team:
             age = time.monotonic() - self._heard_at
             rows = [boards.row(name, entry, age) for name, entry in self._entries.items()]
-            self._roster.show([*rows, *drawing.rows(self._team, time.time())])
+            self._roster.show(rows + boards.without_repeats(drawing.rows(self._team, time.time()), self._entries))
             self.query_one("#headline", Static).update(drawing.headline(self._team))
 
     def _worker(self) -> Worker | None:

@@ -44,6 +44,7 @@ async def test_top_shows_a_board_from_any_folder_and_steers_its_parked_tasks(wor
         await person.sees(f"✓ first: {SPELLED_OUT}")
         await person.sees("○ last", "it waits for port")
         await person.sees("night/port", "task", "asking")
+        await person.sees("agy worker", "see night/port")
         await person.press("down", "down")
         await person.sees("sign: Sign it")
         await person.press("s")
