@@ -25,7 +25,7 @@ import pytest
 from agyctl import Logs
 from agyd.core.thin import hook_command
 from agyd.protocol.board import AnswerTask, RunBoard
-from agyd.protocol.errors import Conflict, StorageError
+from agyd.protocol.errors import BadInput, Conflict, StorageError
 from agyd.system import PORTABLE, kernel
 from tests.board.driving import BRANCH, Driver, task
 from tests.harness import until
@@ -163,7 +163,7 @@ class Chaos:
             self.tasks.append(f"t{len(self.tasks)}")
         gate = f"git rev-parse HEAD >> {self.world.root}/passed"
         self.board.plan(*(task(id, f"!write {id}.txt {id}", check=f"test -s {id}.txt") for id in self.tasks), gate=gate)
-        with contextlib.suppress(StorageError, Conflict):
+        with contextlib.suppress(StorageError, Conflict, BadInput):  # The last is for git on a full disk.
             report = self.tender.call(RunBoard(str(self.board.path), timeout=2))
             for each in report.tasks:
                 if each.state == "parked":
