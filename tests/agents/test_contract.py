@@ -48,6 +48,7 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     world.make_repository()
     settings = rig.settings()
     rig.launch(agent)
+    early = until(lambda: world.json("status", "w")["pid"], "the agent to start")
     script = f"!say On it.\n!run echo ran | tee by-command\n!write {world.project}/by-tool é\n!say Done: 日本語"
     first = world.json("converse", "w", script)
     assert (first["reply"], first["agent"], first["tokens"] >= 300) == ("Done: 日本語", agent, True)
@@ -58,6 +59,8 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     assert kinds == ["session_start", "user_prompt_submit", "response", *tool, *tool, "response", "stop"]
     assert "ran" in next(each["text"] for each in events if each["event"] == "post_tool_use")
 
+    assert len(rig.model.requests + world.agy_records("model_call")) == first["tokens"] / 100  # Starting was free.
+
     before = world.json("status", "w")
     queued = [world.out("send", "w", f"!say {number}") for number in range(2)]
     odd = "/usage @tracked.txt $(id) 'so' \"there\""
@@ -65,7 +68,7 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     turns = [world.json("read-turn", "w", "--turn", id) for id in queued]
     assert [(each["reply"], each["tokens"]) for each in turns] == [("0", 100), ("1", 100)]
     after = world.json("status", "w")
-    assert (after["pid"], after["conversation_id"]) == (before["pid"], before["conversation_id"])
+    assert (after["pid"], after["conversation_id"]) == (early, before["conversation_id"])
     assert (after["tokens"], 0 < after["context_tokens"] <= 100) == (first["tokens"] + 300, True)
     assert [peer["name"] for peer in world.json("list")["peers"] if peer["name"] != "user"] == ["w"]
 
@@ -73,15 +76,6 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     assert kernel.process(after["pid"]) is None
     assert sorted(os.listdir(world.project)) == [".git", "by-command", "by-tool", "tracked.txt"]
     assert rig.settings() == settings
-
-
-def test_an_agent_that_is_started_early_asks_its_model_nothing(rig, world, agent):
-    if not agent_named(agent).starts_for_free:
-        pytest.skip("it starts with its first turn")
-    rig.launch(agent)
-    pid = until(lambda: world.json("status", "w")["pid"], "the agent to start")
-    assert world.json("converse", "w", "hello")["tokens"] == 100 and world.json("status", "w")["pid"] == pid
-    assert len(rig.model.requests + world.agy_records("model_call")) == 1
 
 
 def test_a_turn_outlives_the_daemon_and_runs_once(rig, world, agent):
@@ -207,7 +201,7 @@ def test_it_works_in_its_worktree_and_speaks_as_itself(rig, world, agent):
     assert [(each["sender"], each["text"]) for each in lead.json("wait")["messages"]] == [("w", "hello")]
 
 
-def test_mail_arrives_once_in_mid_turn_or_else_after_it(rig, world, agent):
+def test_mail_arrives_once_and_a_shared_file_is_noticed(rig, world, agent):
     rig.launch(agent)
     step, command = long_command(world)
     world.ctl("send", "w", f"{step}\n!run true\n!say Mine.")
@@ -216,9 +210,12 @@ def test_mail_arrives_once_in_mid_turn_or_else_after_it(rig, world, agent):
     (world.root / "go").touch()
     assert answer(world) == "Mine."
     until(lambda: rig.was_shown(agent, "> The bird is a plover."), "the mail")
-    world.ctl("converse", "w", "last")
+    world.ctl("converse", "w", f"!write {world.project}/shared.py mine")
     origins = [each["origin"] for each in world.json("turns", "w")["turns"]]
     assert origins == (["prompt", "mail", "prompt"] if agent == "gemini" else ["prompt", "prompt"])
+    world.launch("other")
+    world.ctl("converse", "other", f"!write {world.project}/shared.py theirs\n!run true")
+    assert rig.was_shown("agy", f"w has just edited {world.project}/shared.py too")
 
 
 def test_permissions_can_be_left_to_the_agent(rig, world, agent):
@@ -231,14 +228,6 @@ def test_permissions_can_be_left_to_the_agent(rig, world, agent):
 def test_an_option_that_it_lacks_is_refused(rig, world, agent):
     refusal = world.ctl("launch", "w", "--with", agent, "--profile", "strict", code=int(agent != "agy")).stderr
     assert (f"{agent} cannot take --profile" in refusal) == (agent != "agy")
-
-
-def test_two_workers_that_edit_one_file_are_told(rig, world, agent):
-    rig.launch(agent)
-    world.launch("other")
-    world.ctl("converse", "w", f"!write {world.project}/shared.py mine")
-    world.ctl("converse", "other", f"!write {world.project}/shared.py theirs\n!run true")
-    assert rig.was_shown("agy", f"w has just edited {world.project}/shared.py too")
 
 
 @only_with_hooks
