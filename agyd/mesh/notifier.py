@@ -35,6 +35,11 @@ class Notifier:
         self._mailboxes = mailboxes
         self._questions = questions
         self._told: int = ledger.value("SELECT coalesce(max(id), 0) FROM messages")
+        self._failure = ""
+
+    def problems(self) -> list[str]:
+        """Until the command next succeeds. Whoever relies on it would take silence for good news."""
+        return [f"{self._failure}. `agyctl wait` shows your mail."] if self._failure else []
 
     async def follow(self, command: str) -> None:
         with self._bells.listen(mailbox_bell(USER)) as bell:
@@ -67,5 +72,8 @@ class Notifier:
             lambda: programs.run_blocking(["/bin/sh", "-c", command], env, _TIMEOUT, input=f"{text}\n"),
             abandon_on_cancel=True,
         )
+        self._failure = ""
         if done.returncode:
-            log.warning("the `notify` command failed with exit code %d: %s", done.returncode, one_line(done.stderr))
+            cause = one_line(done.stderr) or "it printed nothing"
+            self._failure = f"the `notify` command failed with exit code {done.returncode}: {cause}"
+            log.warning("%s", self._failure)

@@ -123,6 +123,7 @@ class Daemon:
         mesh.pick_up()
         boards.start()
         tasks.start_soon(keep_house, ledger, workers, mesh, settings.retention_days)
+        self._notifier = mesh.notifier
         tasks.start_soon(mesh.notifier.follow, settings.notify)
 
     def listen(self, control: socket.socket) -> None:
@@ -162,7 +163,7 @@ class Daemon:
                 await self._workers.close_idle()
 
     def problems(self) -> list[str]:
-        found = self._ledger.problems()
+        found = self._ledger.problems() + self._notifier.problems()
         found += self._bridge.problems() if self._bridge else []
         return found + self._hosts.problems() + self._workers.problems() + self._boards.problems()
 

@@ -60,6 +60,7 @@ def test_notify_hears_of_questions_and_failures_and_holds_nothing_up(world):
     gate.touch()
     asked, failed = until(lambda: log.exists() and len(lines := log.read_text().splitlines()) == 2 and lines)
     assert asked == "question :7 w: $(touch pwned) ok?" and failed.startswith("notice :7 w turn 1 failed (crashed)")
+    assert "`notify` command failed with exit code 1" in world.json("daemon", "status")["problems"][0]
 
 
 def test_a_worker_reaches_its_launcher_and_cannot_take_the_users_mail(world):
