@@ -40,8 +40,8 @@ class GovernorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
 
     def __post_init__(self) -> None:
         for pattern in self.benchmark_patterns:
-            if re.search(r"\\|\{.*,.*\}", pattern):
+            if re.search(r"\\|\{.*,.*\}|\$\{?[A-Z_]+\}?/|^!?\^|\[[^]]*$", pattern):
                 raise ValueError(
                     f"`benchmark_patterns` cannot use {pattern!r}: "
-                    "write / between folders, and a pattern for each choice in place of braces"
+                    "write it as in .gitignore, with no backslash, braces, variable, leading ^ or unclosed ["
                 )

@@ -34,7 +34,7 @@ def test_a_pattern_can_name_a_folder_outside_the_workspace_or_among_generated_fi
     assert [agent.run(command).decision for command in commands] == ["ask", "ask", "ask", "pass"]
 
 
-@pytest.mark.parametrize("pattern", ["suite\\math", "suite/*.{json,csv}"])
+@pytest.mark.parametrize("pattern", ["suite\\math", "suite/*.{json,csv}", "$HOME/data/", "^eval.*", "case[0-9.json"])
 def test_a_pattern_that_could_match_nothing_is_refused(pattern):
     with pytest.raises(ValueError, match="benchmark_patterns"):
         GovernorSettings(benchmark_patterns=(pattern,))
