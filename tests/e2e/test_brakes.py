@@ -10,7 +10,7 @@ import pytest
 
 from agyd.system import kernel
 from tests.e2e.test_faults import fill, small_disk  # noqa: F401
-from tests.harness import finish, kill, until
+from tests.harness import escapee, finish, kill, until
 
 BRAKES = [
     ("interrupt", "interrupted"),
@@ -28,11 +28,11 @@ def in_mid_turn(world, *flags):
 
 
 def serve(world):
-    return f"!run setsid sh -c 'echo $$ > {world.root}/server; exec tail -f /dev/null' >/dev/null 2>&1 &"
+    return escapee(world)[0]
 
 
 def server(world):
-    return int(until(lambda: (world.root / "server").exists() and (world.root / "server").read_text()))
+    return escapee(world)[1]()
 
 
 def has_ended(*pids):
@@ -107,11 +107,12 @@ def test_a_server_outlives_its_idle_agent_and_goes_only_with_stop(world):
 def test_an_agent_that_would_take_its_server_along_is_not_closed_for_being_idle(world):
     world.configure(workers={"idle_timeout": 0})
     world.launch()
-    command = f"echo $$ > {world.root}/server; exec tail -f /dev/null"
+    command = f"echo $$ > {world.root}/escapee; exec tail -f /dev/null"
     world.ctl("converse", "w", f'!tool run_command {{"CommandLine": "{command}", "IsDaemon": true}}\n!say Serving.')
+    starts = world.agy_records("start")
     world.ctl("daemon", "restart")
     world.ctl("converse", "w", "Is it up?")
-    assert kernel.process(server(world)) and len(world.agy_records("start")) == 1
+    assert kernel.process(server(world)) and world.agy_records("start") == starts
 
 
 def test_a_crash_during_a_launch_leaves_the_name_and_the_branch_free(world):

@@ -167,6 +167,7 @@ def test_a_frozen_daemon_is_given_up_on_and_not_called_again(world, daemon):
     assert not daemon.is_called()
 
 
+@pytest.mark.linux
 def test_what_cannot_be_printed_is_not_confirmed(world, daemon):
     drain, no_reader = os.pipe()
     os.close(drain)

@@ -5,6 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from agyd.system import PORTABLE
 from tests.harness import Runs, until
 
 _CODEX = """#!{python} -IS
@@ -60,6 +63,8 @@ def install_codex(world):
 
 def codex_listener(world, name, thread, path):
     """agent-peer's listener below a process called codex, which stays. Returns the listener's pid."""
+    if PORTABLE:
+        pytest.skip("macOS shows neither a link's name nor a shell's environment")
     (harness := world.root / "codex").symlink_to("/bin/sh")
     script = 'agent-peer listen --name "$0"; read -r _'
     world.spawn([harness, "-c", script, name], {"PATH": path, "CODEX_THREAD_ID": thread}, stdin=subprocess.PIPE)

@@ -1,6 +1,7 @@
 """Runs tests on Linux as if on macOS: `python -m tests.portable [PYTEST ARGUMENTS]`, by default the chosen ones."""
 
 import os
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -20,6 +21,7 @@ def main():
     try:
         argv = [sys.executable, "-m", "pytest", *(sys.argv[1:] or ["-q", "--numprocesses", "auto", *chosen])]
         env = {**os.environ, SWITCH: LACKING, "AGYD_TEST_CLIENT": "python"}
+        signal.signal(signal.SIGINT, lambda *_: None)  # pytest hears it too, and has a report to finish.
         return subprocess.run(argv, cwd=HERE.parents[1], env=env).returncode
     finally:
         hook.unlink()

@@ -1,7 +1,7 @@
 """Takes from a Python on Linux what it would lack on macOS. A .pth file has every process of a run load this.
 
 psutil and watchdog may still use /proc and inotify, as they would use sysctl and kqueue. So may the few functions
-of `agyd.system.linux` that have a twin in `darwin`.
+of `agyd.system.linux` that have a twin in `darwin`, and agent-peer, which knows that it is on Linux.
 """
 
 import errno
@@ -24,7 +24,7 @@ MISSING = {
 def is_exempt(frame):
     while frame:
         module = frame.f_globals.get("__name__", "")
-        if module.startswith(("psutil", "watchdog")) or frame.f_code.co_name == "pid_namespace":
+        if module.startswith(("psutil", "watchdog", "agent_peer")) or frame.f_code.co_name == "pid_namespace":
             return True
         frame = frame.f_back
     return False
@@ -64,8 +64,7 @@ for module, names in MISSING.items():
     for name in names.split():
         vars(module).pop(name, None)
 sys.modules["inotify_simple"] = None
-if not any("stand_in" in word for word in sys.orig_argv[1:2]):  # A stand-in for Linux's Claude Code reads /proc.
-    sys.addaudithook(refuse)
-    os.readlink = readlink
+sys.addaudithook(refuse)
+os.readlink = readlink
 if {"--detached", "agyd.workers.keeper"} & {*sys.orig_argv}:  # The tests must still find all that they have to end.
     hide_environments()
