@@ -5,12 +5,14 @@ commit only writes the log. `synced` then flushes the log in a thread, once for 
 is about to acknowledge a write, or to act on one in a way that cannot be taken back, awaits it first.
 """
 
+import asyncio
 import contextlib
 import dataclasses
 import functools
 import os
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -66,12 +68,13 @@ class Ledger(Reader):
         self._changes_synced = -1  # A daemon that was killed may have left commits unsynced.
         self.on_rollback: list[Callable[[], None]] = []  # For caches of what may have been taken back.
         self._waiting: list[_Waiting] = []
-        self._syncing = anyio.Lock(fast_acquire=True)
+        self._syncing = asyncio.Lock()
         # Threads of their own, so that no other slow work can hold up a sync.
-        self._sync_thread = anyio.CapacityLimiter(1)
+        self._sync_thread = ThreadPoolExecutor(1)  # anyio's way there and back takes two more trips round the loop.
         self._scan_threads = anyio.CapacityLimiter(2)
 
     def close(self) -> None:
+        self._sync_thread.shutdown()
         os.close(self._log)
         self._connection.close()
 
@@ -207,7 +210,8 @@ class Ledger(Reader):
     async def _sync(self) -> None:
         covered = self._connection.total_changes
         try:
-            await anyio.to_thread.run_sync(kernel.sync_data, self._log, limiter=self._sync_thread)
+            with anyio.CancelScope(shield=True):
+                await asyncio.get_running_loop().run_in_executor(self._sync_thread, kernel.sync_data, self._log)
         except OSError as error:
             raise StorageError(f"cannot sync {self.path}: {error.strerror}. Check its disk.") from error
         self.check_not_lost()

@@ -70,14 +70,14 @@ def _is_sound(path: Path) -> bool:
 def inodes(path: Path) -> Inodes:
     """Of the files that now have the names of the ledger and its companions. An emptied ledger counts as gone."""
 
-    def inode(suffix: str) -> int | None:
+    name, inodes = str(path), Inodes()
+    for suffix in ("", *_COMPANIONS):
         try:
-            found = os.stat(f"{path}{suffix}")
+            found = os.stat(name + suffix)
+            inodes[suffix] = found.st_ino if found.st_size or suffix else None
         except (FileNotFoundError, NotADirectoryError):
-            return None
-        return found.st_ino if found.st_size or suffix else None
-
-    return {suffix: inode(suffix) for suffix in ("", *_COMPANIONS)}
+            inodes[suffix] = None
+    return inodes
 
 
 def rescue(connection: sqlite3.Connection, path: Path, opened: Inodes) -> None:

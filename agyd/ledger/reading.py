@@ -151,9 +151,11 @@ class Reader:
             return [row[0] for row in self._execute(sql, values) if row[0] is not _NOT_JSON]
 
     def value(self, sql: str, *values: object) -> Any:
-        with self._explained:
-            rows = self._execute(sql, values).fetchall()
-        for row in rows:
-            if row[0] is not _NOT_JSON:
-                return row[0]
+        try:
+            for row in self._execute(sql, values):
+                if row[0] is not _NOT_JSON:
+                    return row[0]
+        except sqlite3.DatabaseError as error:
+            self._explained.explain(error)
+            raise
         return None

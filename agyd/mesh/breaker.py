@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import time
 from collections import deque
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import TypeVar
 
 
@@ -41,7 +41,7 @@ class LoopBreaker:
         `asked` means that it only ends a wait that the woken started themselves. That counts only when it
         closes a ring, so that a one-way stream or a pipeline is never taken for a loop.
         """
-        loop = self._touch(self._loops, loop_key, _Loop(deque(maxlen=self._limit)), now)
+        loop = self._touch(self._loops, loop_key, self._new_loop, now)
         closes_a_ring = self.trace(sender, woken, now)
         if loop.wakes and loop.wakes[-1] > now:
             return loop.wakes[-1]  # One that is already held back will carry this message too.
@@ -53,7 +53,7 @@ class LoopBreaker:
 
     def trace(self, sender: str, recipients: Collection[str], now: float) -> bool:
         """Note a message without counting it. True if a recipient has led to it since the sender's last to them."""
-        source = self._touch(self._agents, sender.lower(), _Agent(), now)
+        source = self._touch(self._agents, sender.lower(), _Agent, now)
         if "@" not in sender:  # Another host's agent comes with that host's ticks.
             source.heard[sender.lower()] = next(self._ticks)
         closes_a_ring = False
@@ -68,12 +68,15 @@ class LoopBreaker:
         return self._agents.get(name.lower(), _Agent()).heard
 
     def hear(self, name: str, heard: Mapping[str, int], now: float) -> None:
-        target = self._touch(self._agents, name.lower(), _Agent(), now)
+        target = self._touch(self._agents, name.lower(), _Agent, now)
         target.heard.update({each: tick for each, tick in heard.items() if tick > target.heard.get(each, 0)})
 
-    def _touch(self, table: dict[K, V], key: K, new: V, now: float) -> V:
+    def _new_loop(self) -> _Loop:
+        return _Loop(deque(maxlen=self._limit))
+
+    def _touch(self, table: dict[K, V], key: K, new: Callable[[], V], now: float) -> V:
         """Each table is in the order of use, and forgets what has been idle."""
-        entry = table.pop(key, new)
+        entry = table.pop(key, None) or new()
         while table and table[oldest := next(iter(table))].touched_at < now - 2 * self._window:
             del table[oldest]
         table[key], entry.touched_at = entry, now

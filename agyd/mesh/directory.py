@@ -71,6 +71,7 @@ class Directory:
         self._bells = bells
         self._tasks = tasks
         self._watched: set[int] = set()
+        self._seen_alive: dict[int | None, str | None] = {}  # Of those, by pid: the birth.
         self._readers: dict[anyio.CancelScope, Identity] = {}
         self._where = functools.lru_cache(4096)(self._read)  # Every call and every hook asks several times.
         ledger.on_rollback.append(self._where.cache_clear)
@@ -112,7 +113,7 @@ class Directory:
     def named(self, name: str) -> Identity | None:
         """Any name on another host stands for whoever may have it there."""
         if "@" not in name:
-            return self._newest("name = ?", name)
+            return found[0] if (found := self._where("name = ?", name)) else None
         if (address := Address.of(name)).host not in self.hosts or not is_safe_name(address.name):
             return None
         return Identity(0, str(address), None, "process", "", None, None, None, False, True, False, 0, None, False)
@@ -136,7 +137,7 @@ class Directory:
 
     def find(self, target: str) -> Identity:
         """By exact name or pid. A near miss is only ever suggested."""
-        if not re.fullmatch("[0-9]{1,9}", target):
+        if not (target.isascii() and target.isdigit() and len(target) < 10):
             found = self.named(target)
         elif (pid := int(target)) in self.holders:
             found = self.named(self.holders[pid])
@@ -321,6 +322,14 @@ class Directory:
             if matches(reader):
                 scope.cancel()
 
+    def is_alive(self, peer: Identity) -> bool:
+        """`peer.alive`, as of the loop's last look. That spares a read of the process table."""
+        if peer.kind != "codex" and self._seen_alive.get(peer.pid, "") == peer.birth:
+            return True
+        if (alive := peer.alive) and peer.pid in self._watched:
+            self._seen_alive[peer.pid] = peer.birth
+        return alive
+
     def watch(self, pid: int) -> None:
         """Ring when this process ends."""
 
@@ -328,6 +337,7 @@ class Directory:
             with contextlib.suppress(OSError), kernel.exit_descriptor(pid) as ended:
                 await anyio.wait_readable(ended)
             self._watched.remove(pid)
+            self._seen_alive.pop(pid, None)
             self._end_readers(lambda reader: reader.pid == pid)
             self._bells.ring(IDENTITIES)
 

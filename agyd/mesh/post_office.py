@@ -77,7 +77,11 @@ class PostOffice:
             self.nudge(name)
 
     def door_to(self, peer: Identity | None) -> Door | None:
-        return next((door for door in self.doors if door.serves(peer)), None) if peer else None
+        if peer:
+            for door in self.doors:
+                if door.serves(peer):
+                    return door
+        return None
 
     def next_wake(self, name: str, now: float) -> float:
         """When something unread is next allowed to wake the recipient: `now` at the earliest."""
@@ -180,11 +184,11 @@ class PostOffice:
     async def outcome(self, name: str, message: int, *, behind: bool) -> tuple[str | None, str]:
         """The door that took a new message, or else why it is queued, after a moment for it to go through."""
         began = time.monotonic()
-        with self._bells.listen(mailbox_bell(name)) as bell:
-            while (door := self.mailboxes.door_of(name, message)) is None:
-                why, patience = self.prospect(name)
-                if behind or (left := began + patience - time.monotonic()) <= 0:
-                    return None, why
+        while (door := self.mailboxes.door_of(name, message)) is None:
+            why, patience = self.prospect(name)
+            if behind or (left := began + patience - time.monotonic()) <= 0:
+                return None, why
+            with self._bells.listen(mailbox_bell(name)) as bell:
                 await bell.wait(left)
         return door, ""
 
@@ -195,7 +199,7 @@ class PostOffice:
         if name == USER:
             return "`agyctl wait` or `agyctl inbox` shows it", 0
         peer = self._directory.named(name)
-        if peer is None or not peer.alive:
+        if peer is None or not self._directory.is_alive(peer):
             return "it is offline, and gets it when it is back", 0
         if (door := self.door_to(peer)) is None:
             return "it gets it from its next `agyctl wait`", 0

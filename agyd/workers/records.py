@@ -1,6 +1,7 @@
 """Reading workers, turns and events from the ledger. `store.py` writes them."""
 
 import contextlib
+import functools
 from typing import Literal, NoReturn
 
 import msgspec
@@ -130,6 +131,8 @@ class LooseWorktree(msgspec.Struct, frozen=True):
 class Records:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self.launcher_of = functools.lru_cache(4096)(self._launcher_of)  # Every message asks three times.
+        ledger.on_rollback.append(self.launcher_of.cache_clear)
 
     def worker(self, id: int) -> WorkerRow:
         found = self.find(id)
@@ -145,8 +148,7 @@ class Records:
     def named(self, name: str) -> WorkerRow | None:
         return self._ledger.one(WorkerRow, "SELECT * FROM workers WHERE name = ? AND state != 'stopped'", name)
 
-    def launcher_of(self, name: str) -> str | None:
-        """Every message asks this twice, so it reads no whole row."""
+    def _launcher_of(self, name: str) -> str | None:
         found: str | None = self._ledger.value(
             "SELECT launcher FROM workers WHERE name = ? AND state != 'stopped'", name
         )

@@ -41,6 +41,7 @@ class Store(Records):
             raise Conflict(states.REFUSALS[worker.state].format(name=worker.name))
         if columns or state != worker.state:
             self._ledger.update("workers", id, state=state, **columns)
+            self.launcher_of.cache_clear()
         self.wake(id)
 
     def _change_turn(self, id: int, event: TurnEvent, **columns: object) -> None:
@@ -78,6 +79,7 @@ class Store(Records):
         self, name: str, launcher: str, depth: int, folder: str, setup: Setup, adopted: str | None, budget: int | None
     ) -> int:
         self.forget_worktree(folder)
+        self.launcher_of.cache_clear()
         return self._ledger.insert(
             "workers",
             name=name,
@@ -119,6 +121,7 @@ class Store(Records):
 
     def rename_session(self, old: str, new: str) -> None:
         self._ledger.write("UPDATE workers SET launcher = ? WHERE launcher = ?", new, old)
+        self.launcher_of.cache_clear()
         self._ledger.write("UPDATE turns SET sender = ? WHERE sender = ? AND ended_at IS NULL", new, old)
 
     # Its process and conversation
