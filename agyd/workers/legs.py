@@ -24,6 +24,11 @@ def should_wrap_up(turn: TurnRow, worker: WorkerRow, progress: Progress) -> bool
     return progress.tools_begun > 0 and (turn.leg == 0 or progress.context - progress.first_context >= size / 2)
 
 
+def is_early(turn: TurnRow, progress: Progress) -> bool:
+    """Whether the process is new, but older than the turn. Like a warm one, it may have died while it waited."""
+    return progress.born_at < (turn.started_at or 0)
+
+
 def deserves_another_try(turn: TurnRow, worker: WorkerRow, progress: Progress, outcome: Outcome) -> bool:
     """Only ever when it is certain that the agent did nothing with the prompt."""
     if turn.cancel or progress.began:
@@ -32,7 +37,7 @@ def deserves_another_try(turn: TurnRow, worker: WorkerRow, progress: Progress, o
         return not turn.retried  # Agents that renew one login at once can say so falsely.
     if outcome.reason == "conversation_lost":
         return worker.unproven and not (turn.retried or (progress.taken and not progress.ended))  # It was never saved.
-    was_on_its_way_out = not progress.cold or progress.asked_to_end
+    was_on_its_way_out = not progress.cold or progress.asked_to_end or (is_early(turn, progress) and not turn.retried)
     return was_on_its_way_out and not progress.taken and progress.exit_status is not None
 
 

@@ -121,7 +121,7 @@ class Playing:
         elif outcome.reason and not process.runs_commands():
             process.close()  # After a failure it may stay or go, and a prompt given to one that is going is wasted.
         if legs.deserves_another_try(turn, self._worker, progress, outcome):
-            return await self._try_again(turn, outcome)
+            return await self._try_again(turn, outcome, progress)
         runs_commands = (turn.phase == "note" or turn.wrapping_up) and process.runs_commands()
         phase = legs.next_phase(turn, outcome, can_fall_back=self._can_fall_back(turn), runs_commands=runs_commands)
         if phase is None:
@@ -135,11 +135,10 @@ class Playing:
         self.attempt = None
         return None
 
-    async def _try_again(self, turn: TurnRow, outcome: Outcome) -> None:
+    async def _try_again(self, turn: TurnRow, outcome: Outcome, progress: Progress) -> None:
+        is_once_only = outcome.reason in ("signed_out", "conversation_lost") or legs.is_early(turn, progress)
         with self._shop.ledger.transaction():
-            self._store.unbind_turn(
-                turn.id, retried=turn.retried or outcome.reason in ("signed_out", "conversation_lost")
-            )
+            self._store.unbind_turn(turn.id, retried=turn.retried or is_once_only)
             if outcome.reason == "conversation_lost":
                 self._store.set_conversation(self._worker_id, None)
         self.attempt = None

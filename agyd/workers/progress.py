@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections import deque
 from typing import Any
 
@@ -31,6 +32,7 @@ class Progress:
     turn: int | None = None
     prompt: str = ""
 
+    born_at: float = math.inf  # Of the process, if this leg is its first.
     initialised: bool = False
     replaced: bool = False  # The agent has not opened the conversation that it was asked to.
     taken: bool = False  # The keeper has passed the prompt on.
@@ -94,6 +96,8 @@ class Progress:
                 self.stderr.append(clip(text, 4000))
                 meant = [each for fact in self.dialogue.take_stderr(text) for each in self._fold(record.at, fact)]
                 return [self._event(record.at, "stderr", text), *meant]
+            case Kind.PID:
+                self.born_at = record.at
             case Kind.PROMPT if text == self.key:
                 self.taken = self.dialogue.prompted = True
                 return self._submitted(record.at)
