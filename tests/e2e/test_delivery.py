@@ -180,11 +180,11 @@ def test_agents_that_await_each_others_answers_trip_the_breaker(world):
         asking = world.start("send", recipient, "thanks", "--sender", sender, "--await-reply")
         return asking, asking.stdout.readline()
 
-    turns = [ask(*pair) for pair in ["ab", "ba"] * 2 + ["ab"]]
-    assert "loop breaker" in turns[4][1]
-    assert [finish(asking)[0] for asking, _ in turns[:3]] == [0, 0, 0]
+    turns = [ask(*pair) for pair in ["ab", "ba"] * 2]  # Each but the first closes a ring.
+    assert ["loop breaker" in receipt for _, receipt in turns] == [False, False, False, True]
+    assert [finish(asking)[0] for asking, _ in turns[:2]] == [0, 0]
     world.ctl("list")
-    assert turns[3][0].poll() is None
+    assert turns[2][0].poll() is None
 
 
 def test_a_peers_prompts_count_even_with_notify(world):

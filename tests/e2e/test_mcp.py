@@ -150,6 +150,7 @@ def test_a_thread_is_read_a_page_at_a_time(world):
 
 
 def test_a_wait_survives_a_daemon_restart_and_a_cancelled_one_takes_nothing(world):
+    world.ctl("daemon", "start")
     world.hook("Stop", world.payload(ME))
     pipe = Pipe(world)
 

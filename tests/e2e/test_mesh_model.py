@@ -27,6 +27,7 @@ def test_the_daemon_agrees_with_the_model(world):
             self.posts = defaultdict(list)
             self.cursors = defaultdict(dict)
             self.followers = defaultdict(set)
+            self.callers = defaultdict(set)  # By room and by who owes them an answer.
             self.serial = itertools.count()
             for who in PEOPLE:
                 agyd.listen(self.name(who))
@@ -71,8 +72,12 @@ def test_the_daemon_agrees_with_the_model(world):
             assert agyd.post(self.name(room), text, self.name(sender)).seq == len(self.posts[room])
             self.cursors[room].setdefault(sender, 0)
             called = set(self.cursors[room]) if calls == "all" else set(calls)
-            for who in (called | self.followers[room]) - {sender}:
+            is_for_others = calls not in ("", "all", sender)
+            answered = {who for who in self.callers[room, sender] if who in called or not is_for_others}
+            self.callers[room, sender] -= answered
+            for who in (called | answered | self.followers[room]) - {sender}:
                 self.unread[who].append(text)
+                self.callers[room, who] |= {sender} if who in called else set()
 
         @rule(who=people, room=rooms, follow=st.booleans())
         def peek(self, who, room, follow):

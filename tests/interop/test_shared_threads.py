@@ -74,7 +74,7 @@ def test_a_mention_wakes_its_target_once(world):
     member.ctl("thread", "t", "--leave")
     until(file_of(world, "presence.json").exists)
     post(world, "@member @stranger @theirs look")  # agent-peer pushes this to the stranger, and the file has it too.
-    member.ctl("send", "--thread", "t", "no mention")
+    world.ctl("send", "--thread", "t", "no mention, and from nobody who was called")
     member.ctl("send", "--thread", "t", "@theirs your turn")
     for session in (member, stranger):
         assert [each["text"] for each in session.json("wait")["messages"]] == ["@member @stranger @theirs look"]
