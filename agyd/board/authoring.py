@@ -73,14 +73,19 @@ class Authoring(TaskJob):
 
     async def _prompt(self) -> None:
         conflicts = await blocking(self._place.catch_up, self._green) if self._task.behind else None
-        if conflicts is not None:  # If it fails now, the author's own change may be why, and the lander will say so.
+        if self._sheet.plan.options.setup and (conflicts is not None or self._task.bare):
+            # If it fails now, the author's own change may be why, and the lander will say so.
             await self._set_up(self._id, await blocking(self._place.authors_files))
+            self._sheet.note(self._id, bare=False)
         caller = await self._kit.caller()
         hand = await self._hire(caller)
         before = [self._sheet.tasks[id] for id in self._task.spec.after]
         text = prompts.for_author(self._task, before, self._pool.look(hand).conversation_id, conflicts or [])
         with self._sheet.change():
-            self._decide(lambda task: rules.prompted(task, self._pool.prompt(hand, text, caller)))
+            self._decide(lambda task: rules.prompted(task, self._kit.pool.prompt(hand, text, caller)))
+
+    async def _bring_home(self) -> None:
+        """An author on this machine works in the task's own worktree."""
 
     async def _hand_in(self) -> None:
         repository, options, spec = self._kit.repository, self._sheet.plan.options, self._task.spec
@@ -98,6 +103,7 @@ class Authoring(TaskJob):
         """A turn that had ended by itself keeps its outcome."""
         for each in self._task.hands:
             await self._pool.interrupt(each)
+        await self._bring_home()
         if not self._task.attempts:  # So that the next run's environment reaches it.
             await self._kit.release(self._id, "author")
         task = self._task
@@ -129,7 +135,7 @@ class Authoring(TaskJob):
         except (git.Failed, OSError) as error:
             kept = f"git cannot tell what it holds ({one_line(str(error))})"
         worktree = self._task.worktree if kept else None
-        self._sheet.note(self._id, untidy=False, kept=kept, worktree=worktree, byproducts=[])
+        self._sheet.note(self._id, untidy=False, kept=kept, worktree=worktree)
 
     def _clear_away(self, task: Task, tip: str) -> list[str]:
         if (copy := self._kit.review_copy(task.id)).exists():

@@ -153,6 +153,14 @@ class Workplace(Checkout):
         self.collect()
         return conflicts
 
+    def follow(self, work: str, sent: str) -> None:
+        """Take what another host has made of `sent`, even if its author rewrote that. Edits made here are merged."""
+        if self.collect() != sent:
+            self.catch_up(work)
+        else:
+            self._git("reset", "--quiet", "--hard", work)
+            self._repository.keep(self._task, work)
+
     def retire(self, landed: str | None, tip: str, byproducts: Collection[str]) -> list[str]:
         """Remove it if all of it has landed or can be made again. Otherwise say what has not."""
         unlanded = []

@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from agyd.board import prompts
-from agyd.board.plan import Plan, Spec
+from agyd.board.plan import Plan, Spec, digest
 from agyd.protocol.workers import Launch
 
+REVIEW = "`review`"
 _LONGEST_NAME = 60  # It leaves room for a number.
 
 
@@ -27,6 +28,11 @@ def reviewer(board: str, plan: Plan, id: str, agent: str, folder: str) -> Launch
     return Launch(f"{name}-review", folder, with_=agent, turn_timeout=plan.options.turn_timeout)
 
 
+def terms_of(request: Launch) -> str:
+    """When these change, a task's worker is replaced."""
+    return digest(request.with_, request.model, request.brief, request.turn_timeout, request.roll_over)
+
+
 def samples(plan: Plan) -> dict[str, Launch]:
     """One launch of each kind that it will need, by what calls for it. A budget needs an agent that counts tokens."""
     kinds = {(plan.agent_for(spec), bool(spec.budget)): spec for spec in reversed(plan.tasks) if not spec.manual}
@@ -35,5 +41,5 @@ def samples(plan: Plan) -> dict[str, Launch]:
         for spec in reversed(kinds.values())
     }
     if agent := plan.options.review:
-        found["`review`"] = replace(reviewer("board", plan, "any", agent, "."), budget=plan.options.budget)
+        found[REVIEW] = replace(reviewer("board", plan, "any", agent, "."), budget=plan.options.budget)
     return found

@@ -8,6 +8,7 @@ import anyio
 from agyd.board import rules
 from agyd.board.kit import Held, Kit
 from agyd.board.records import Hand, Role, Task
+from agyd.board.seams import Watched
 from agyd.protocol.workers import Turn, Worker
 
 _NEED_A_PERSON = ("handed_off", "held", "over_budget", "reboot")
@@ -19,7 +20,7 @@ class TaskJob:
     def __init__(self, kit: Kit, id: str) -> None:
         self._kit = kit
         self._sheet = kit.sheet
-        self._pool = kit.pool
+        self._pool: Watched = kit.pool
         self._id = id
 
     @property

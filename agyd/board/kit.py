@@ -1,7 +1,9 @@
 """What the jobs of one board share: its records, workers, checks and folders."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -9,22 +11,26 @@ import anyio
 import anyio.to_thread
 from msgspec.structs import replace
 
+from agyd.board import hiring, rules
 from agyd.board.checkouts import Checkout, Scratch, Workplace
 from agyd.board.checks import ShellChecks
 from agyd.board.plan import digest
 from agyd.board.records import Hand, Role, Task
 from agyd.board.repository import Repository
-from agyd.board.seams import Checks, Failure, WorkerPool
+from agyd.board.seams import Checks, Failure, OtherHosts, WorkerPool
 from agyd.board.sheet import Sheet
 from agyd.core.calls import Caller
 from agyd.core.environments import Environments, Inherited
 from agyd.core.places import Places, private_folder
-from agyd.protocol.errors import BadInput, Conflict
+from agyd.protocol.errors import AgydError, BadInput, Conflict, HostUnreachable, NotFound
+from agyd.protocol.sites import Site
 from agyd.protocol.workers import Launch
 from agyd.system import environment
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+AFTER_OUTAGE = 1  # Seconds before the next try, in case a host is up and still loses every call.
 
 
 class Held(Exception):
@@ -37,13 +43,17 @@ async def blocking(work: Callable[P, T], *arguments: P.args, **more: P.kwargs) -
 
 
 class Kit:
-    def __init__(self, sheet: Sheet, pool: WorkerPool, places: Places, environments: Environments) -> None:
+    def __init__(
+        self, sheet: Sheet, pool: WorkerPool, hosts: OtherHosts, places: Places, environments: Environments
+    ) -> None:
         row = sheet.row
         self.sheet = sheet
         self.pool = pool
+        self.hosts = hosts
+        self.sending: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._environments = environments
         self._folder = places.state.resolve() / "boards" / f"{row.name}-{row.key}"
-        self.repository = Repository(row, self._folder, self._inherited)
+        self.repository = Repository(row.repository, row.branch, row.marker, self._folder, self._inherited)
         self.checks: Checks = ShellChecks(row.marker, self._inherited)
 
     @property
@@ -73,6 +83,24 @@ class Kit:
         """Those that are there, whole or in part."""
         return [self.scratch(int(name)) for name in {path.stem for path in self._folder.glob("gates/[0-9]*")}]
 
+    def hosts_down(self) -> dict[str, str]:
+        """Those of the plan, each with the reason."""
+        return {host: why for host in self.sheet.plan.options.places if (why := self.hosts.why_down(host))}
+
+    def is_outage(self, host: str, error: AgydError) -> bool:
+        """As against a refusal."""
+        return isinstance(error, HostUnreachable) or (isinstance(error, NotFound) and bool(self.hosts.why_down(host)))
+
+    def site_of(self, hand: Hand) -> Site:
+        return Site(digest(self.repository.top), hand.site)
+
+    @contextlib.contextmanager
+    def bundle_file(self, hand: Hand) -> Iterator[Path]:
+        try:
+            yield (file := self._place("bundles", hand.site))
+        finally:
+            file.unlink(missing_ok=True)
+
     async def run(self, step: str, command: str, checkout: Checkout, label: str) -> Failure | None:
         log, timeout = self._place("logs", f"{label}-{step}.log"), self.sheet.plan.options.check_timeout
         result = await self.checks.run(command, checkout.path, str(log), timeout)
@@ -85,7 +113,7 @@ class Kit:
 
     async def hire(self, id: str, role: Role, request: Launch, caller: Caller) -> Hand:
         """The worker that the task has in that role, if it was launched just so. Otherwise a new one."""
-        terms = digest(request.with_, request.model, request.brief, request.turn_timeout, request.roll_over)
+        terms = hiring.terms_of(request)
         if (hand := self.sheet.tasks[id].hand(role)) and hand.terms == terms and self.pool.look(hand).state != "gone":
             return hand
         await self.release(id, role)
@@ -99,12 +127,14 @@ class Kit:
         return new
 
     async def release(self, id: str, role: Role) -> None:
-        if hand := self.sheet.tasks[id].hand(role):
+        if (hand := self.sheet.tasks[id].hand(role)) and hand.site:
+            self.sheet.put(rules.leaving_site(self.sheet.tasks[id]))
+        elif hand:
             await self.pool.stop(hand)
             self.sheet.note(id, tokens=self.sheet.tasks[id].tokens + self.pool.look(hand).tokens, **{role: None})
 
     def tokens_of(self, task: Task) -> int:
-        return task.tokens + sum(self.pool.look(hand).tokens for hand in task.hands)
+        return task.tokens + sum(hand.tokens if hand.site else self.pool.look(hand).tokens for hand in task.hands)
 
     def is_over_budget(self, task: Task | None = None) -> bool:
         """The task's own, or else the board's."""

@@ -56,7 +56,7 @@ def sound(line: Sequence[Candidate], tip: str, tasks: rules.Tasks) -> list[Candi
 def turned_away(task: Task, why: Rejection | Failure, parent: str, limit: int, now: float) -> Task:
     if isinstance(why, Failure):
         task = replace(task, log=why.result.log)
-        return rules.sent_back(task, prompts.summary(why), prompts.failed(task.spec, why), limit, now)
+        return rules.sent_back(task, prompts.summary(why), prompts.failed(task, why), limit, now)
     match why.kind:
         case "no_change":
             return rules.unchanged(task, now)

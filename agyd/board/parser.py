@@ -13,6 +13,7 @@ from agyd.board.plan import VERIFIES_NOTHING, Options, Plan, Spec, waves
 from agyd.core.settings import convert_table
 from agyd.protocol.base import MAX_MESSAGE_BYTES
 from agyd.protocol.errors import BadInput
+from agyd.protocol.hub import HOST_NAME
 from agyd.text import did_you_mean, one_line
 
 MAX_TASKS = 2000
@@ -110,13 +111,16 @@ class _Reader:
         line_of = {re.split(r"[=.\]]", line)[0].strip(" \t[\"'"): at for at, line in enumerate(toml)}
         for given, value in table.items():
             key, at = given.lower().replace("-", "_"), line_of.get(given, 0)
-            value = [value] if key == "protect" and isinstance(value, str) else value
+            value = [value] if key in ("protect", "hosts") and isinstance(value, str) else value
             if key not in _OPTIONS:
                 offer = did_you_mean(key, _OPTIONS) or f" The options are {', '.join(_OPTIONS)}."
                 self._wrong(at, f"there is no option `{given}`.{offer}")
             elif self._fits(at, Options, key, value):
                 if key == "protect" and any(".." in each.split("/") or each.startswith("!") for each in value):
                     self._wrong(at, "a protected path cannot hold `..` or begin with `!`. Give it from the top folder.")
+                for host in value if key == "hosts" else ():
+                    if not re.fullmatch(HOST_NAME, host.lower()):
+                        self._wrong(at, f"{host!r} cannot be a host. Write them as `hosts = {{here = 2, box = 6}}`.")
                 yield key, value
 
     def _fits(self, at: int, kind: type[Options | Spec], key: str, value: object) -> bool:

@@ -8,11 +8,14 @@ from pathlib import PurePath
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from agyd.core.settings import Seconds
+from agyd.protocol.hub import HERE
 
 Tokens = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 Few = Annotated[int, msgspec.Meta(ge=1, le=100)]
+Limit = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
 Text = Annotated[str, msgspec.Meta(pattern=r"^[^\0]*\S[^\0]*$")]
 
 ROLL_OVER = 60_000
@@ -26,15 +29,23 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
     setup: Text | None = None
     workers: Few = 2
     gates: Few = 1
+    hosts: list[str] | dict[str, Few] = []
+    host_timeout: Limit = 120
     with_: Text = "agy"
     model: Text | None = None
     review: Text | None = None
     attempts: Few = 3
     budget: Tokens | None = None
     protect: list[Text] = []
-    check_timeout: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = 1800
+    check_timeout: Limit = 1800
     turn_timeout: Seconds | None = None
     roll_over: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = ROLL_OVER
+
+    @property
+    def places(self) -> dict[str, int]:
+        """How many workers each host has."""
+        given = self.hosts if isinstance(self.hosts, dict) else dict.fromkeys(self.hosts, self.workers)
+        return {host.lower(): count for host, count in given.items()} or {HERE: self.workers}
 
     @property
     def proof(self) -> str:
@@ -67,6 +78,11 @@ class Plan(msgspec.Struct, frozen=True):
     brief: str
     tasks: list[Spec]
     warnings: list[str] = []
+
+    def seen_from(self, host: str) -> "Plan":
+        """A plan may call the board's own machine by its name, so that it can be run from any of its hosts."""
+        places = {HERE if each == host else each: count for each, count in self.options.places.items()}
+        return replace(self, options=replace(self.options, hosts=places))
 
     def agent_for(self, spec: Spec) -> tuple[str, str | None]:
         """Its `with` and its `model`. The plan's model means nothing to another agent."""

@@ -9,6 +9,7 @@ from agyd.board.plan import Plan, Spec
 from agyd.board.records import Task
 from agyd.board.seams import Failure
 from agyd.protocol.base import USER
+from agyd.protocol.hub import HERE
 from agyd.text import clip, one_line, printable
 
 _REPORTS_SHOWN = 20
@@ -80,13 +81,14 @@ def summary(failure: Failure) -> str:
     return f"the {failure.step} `{one_line(failure.command)}` failed ({failure.result.failure})"
 
 
-def failed(spec: Spec, failure: Failure) -> str:
+def failed(task: Task, failure: Failure) -> str:
     step, command, result = failure
+    rest = f"all of it is in {result.log}" if task.host == HERE else "it was run on another machine"
     why = (
         f"The {step} `{command}` failed ({result.failure}) in a clean checkout of your work, merged with all "
-        f"that has landed. Your worktree has that merge now. The output ends as below; all of it is in {result.log}."
+        f"that has landed. Your worktree has that merge now. The output ends as below; {rest}."
     )
-    return _sent_back(spec, _joined(why, _quoted(result.tail)))
+    return _sent_back(task.spec, _joined(why, _quoted(result.tail)))
 
 
 def conflicted(spec: Spec, paths: list[str]) -> str:

@@ -6,6 +6,7 @@ import msgspec
 
 from agyd.board.plan import Spec
 from agyd.protocol.board import BoardState, Cause, TaskState
+from agyd.protocol.hub import HERE
 
 Role = Literal["author", "reviewer"]
 
@@ -20,6 +21,18 @@ class Hand(msgspec.Struct, frozen=True):
     id: int
     name: str
     terms: str = ""  # What it was launched for. When that changes it is replaced.
+    # The rest is for one on another host, which is known by its site and has no id here.
+    host: str = HERE
+    site: str = ""
+    safe: str | None = None  # Its site's latest commit that this machine has too.
+    tokens: int = 0  # As last heard.
+
+
+class Outgoing(msgspec.Struct, frozen=True):
+    """A prompt for another host. However often it is sent with this key, it starts one turn."""
+
+    key: str
+    text: str
 
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -55,6 +68,13 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     report: str = ""
     written: bool = False  # Its author has finished, so the worktree can be collected.
     approved: bool = False
+
+    host: str = HERE
+    outgoing: Outgoing | None = None
+    abroad: bool = False  # Its author's site may have work that its worktree lacks.
+    bare: bool = False  # The set-up has been run on another host, and not here.
+    left: list[Hand] = []  # Its earlier authors on other hosts, whose sites are yet to be closed.
+    remarks: list[str] = []  # What those hosts have kept.
 
     work: str | None = None  # The commit that holds all that its author left.
     queued_at: float = 0

@@ -15,14 +15,15 @@ def outline(name: str, plan: Plan) -> wire.PlanOutline:
     options, wave = plan.options, waves(plan.tasks)
     tasks = [wire.PlannedTask(t.id, t.title, wave[t.id], t.after, t.check, t.manual) for t in plan.tasks]
     tasks.sort(key=lambda task: task.wave)
-    return wire.PlanOutline(name, options.gate, options.setup, options.workers, options.budget, tasks, plan.warnings)
+    workers = sum(options.places.values())
+    return wire.PlanOutline(name, options.gate, options.setup, workers, options.budget, tasks, plan.warnings)
 
 
 def board(runner: Runner) -> wire.Board:
     kit, sheet = runner.kit, runner.kit.sheet
     row, tasks = sheet.row, sheet.tasks.values()
     described = {each.id: task(kit, each) for each in tasks}
-    reason = runner.trouble or row.reason
+    reason, down = runner.trouble or row.reason, kit.hosts_down() if row.state == "running" else {}
     if row.state == "running" and not row.ready:
         reason = reason or "checking its base"
     return wire.Board(
@@ -40,13 +41,18 @@ def board(runner: Runner) -> wire.Board:
         tokens=sum(each.tokens for each in described.values()),
         budget=sheet.plan.options.budget,
         seconds=row.seconds + (time.time() - row.since if row.since else 0),
-        warnings=row.warnings,
+        warnings=[*row.warnings, *(f"{host} gets no tasks for now: {why}" for host, why in down.items())],
     )
 
 
 def task(kit: Kit, task: Task) -> wire.BoardTask:
     worktree = None if task.kept and not os.path.isdir(task.worktree or "") else task.worktree  # A person removed it.
     kept = [f"{worktree} is kept, since {task.kept}"] if worktree and task.kept and task.state == "landed" else []
+    unclosed = [
+        f"{hand.name} is given up, and will be stopped when {hand.host} is back"
+        for hand in task.left
+        if hand.safe and kit.hosts.why_down(hand.host)
+    ]
     return wire.BoardTask(
         id=task.id,
         title=task.spec.title,
@@ -62,7 +68,7 @@ def task(kit: Kit, task: Task) -> wire.BoardTask:
         attempts=task.attempts,
         tokens=kit.tokens_of(task),
         seconds=(task.ended_at or time.time()) - task.started_at if task.started_at else 0,
-        warnings=[*task.flags, *task.flakes, *kept],
+        warnings=[*task.flags, *task.flakes, *kept, *task.remarks, *unclosed],
         report=task.report,
     )
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from agyd.board.records import BoardRow
 from agyd.core import git
 from agyd.core.environments import Inherited
 from agyd.core.git import Git
@@ -46,6 +45,7 @@ class Start(NamedTuple):
 
     top: str
     head: str
+    is_shallow: bool
     has_edits: bool  # To tracked files, apart from the plan.
     head_is: Literal["ahead", "level", "behind", "apart"]  # Of the board's branch. With no branch, it is ahead.
 
@@ -70,17 +70,19 @@ def start_from(folder: str, env: Mapping[str, str], plan: str, branch: str) -> S
     edits = Git(root, env).maybe("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no") or ""
     has_edits = any(os.path.join(root, entry[3:]) != plan for entry in edits.split("\0")[:-1])
     top = top_of(folder, env) or root
+    is_shallow = here.maybe("rev-parse", "--is-shallow-repository") == "true"
     if has_more:
-        return Start(top, head, has_edits, "apart" if lacks else "ahead")
-    return Start(top, head, has_edits, "behind" if lacks else "level")
+        return Start(top, head, is_shallow, has_edits, "apart" if lacks else "ahead")
+    return Start(top, head, is_shallow, has_edits, "behind" if lacks else "level")
 
 
 class Repository:
-    def __init__(self, row: BoardRow, folder: Path, inherited: Callable[[], Inherited]) -> None:
-        self.top = row.repository
-        self._ref = f"refs/heads/{row.branch}"
+    def __init__(self, top: str, branch: str, marker: str, folder: Path, inherited: Callable[[], Inherited]) -> None:
+        """`folder` has the board's worktrees, and `marker` goes in the environment of its commands."""
+        self.top = top
+        self._ref = f"refs/heads/{branch}"
         self._kept = f"refs/agyd/boards/{folder.name}"
-        self._marker = row.marker
+        self._marker = marker
         self._folder = folder
         self._inherited = inherited
 
@@ -138,6 +140,26 @@ class Repository:
 
     def let_go(self, task: str) -> None:
         self.git().maybe("update-ref", "-d", f"{self._kept}/{task}")
+
+    def open_copy(self) -> list[str]:
+        """For a copy of another host's repository. Makes it if need be, and returns the commits that it keeps."""
+        self.git(str(self._folder))("init", "--quiet", "--bare", "--template=", self.top)
+        return self.git()("for-each-ref", "--format=%(objectname)", self._kept).split()
+
+    def bundle(self, task: str, without: Collection[str], file: Path) -> bool:
+        """Write a task's kept commit and its history, less what leads up to the others. False if nothing is left."""
+        ref, known = f"{self._kept}/{task}", [each for each in without if self.git().commit(each)]
+        if has_any := bool(self.git().commits([ref], known, "--max-count=1")):
+            Path(f"{file}.lock").unlink(missing_ok=True)
+            self.git()("bundle", "create", "--quiet", str(file), ref, *(f"^{each}" for each in known))
+        return has_any
+
+    def unbundle(self, file: Path) -> None:
+        """It adds objects and no ref, and uses the file up."""
+        try:
+            self.git()("bundle", "unbundle", str(file))
+        finally:
+            file.unlink()
 
     def contains(self, commit: str, within: str) -> bool:
         """A commit that git has since collected as garbage is in no history."""

@@ -31,4 +31,4 @@ class Review(TaskJob):
 
     def _ask(self, hand: Hand, text: str, caller: Caller, *, again: bool) -> None:
         with self._sheet.change():
-            self._decide(lambda task: rules.in_review(task, self._pool.prompt(hand, text, caller), again=again))
+            self._decide(lambda task: rules.in_review(task, self._kit.pool.prompt(hand, text, caller), again=again))

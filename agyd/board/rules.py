@@ -16,9 +16,10 @@ from msgspec.structs import replace
 from agyd.board import prompts
 from agyd.board.diffs import Findings, listed
 from agyd.board.plan import Options
-from agyd.board.records import BoardRow, Task
+from agyd.board.records import BoardRow, Outgoing, Task
 from agyd.protocol.board import BoardState, Cause
 from agyd.protocol.errors import Conflict
+from agyd.protocol.hub import HERE
 from agyd.protocol.workers import Turn, Worker
 from agyd.text import clip, one_line, plural
 
@@ -57,22 +58,51 @@ def standing(task: Task) -> object:
     return task.state, task.reason, bool(task.review)
 
 
-def to_start(tasks: Tasks, options: Options, busy: Collection[str], *, over_budget: bool) -> list[Task]:
-    """Those under way go first. New ones wait while the queue is long, since their base would only grow stale."""
-    counts = Counter(task.state for task in tasks.values())
-    places = options.workers - counts["working"]
-    room = places + options.gates - counts["queued"] - counts["landing"]
-    waiting = (task for task in tasks.values() if task.state == "waiting" and not (task.pausing or task.id in busy))
-    ready = [task for task in waiting if not awaited(task, tasks)]
+def to_start(
+    tasks: Tasks, options: Options, busy: Collection[str], down: Collection[str] = (), *, over_budget: bool
+) -> list[Task]:
+    """Each with its host. Those under way go first. New ones wait while the queue is long, lest their base go stale."""
+    working = Counter(task.host for task in tasks.values() if task.state == "working")
+    free = {host: count - working[host] for host, count in options.places.items()}
+    up = [host for host in free if host not in down]
+    room = sum(free[host] for host in up) + options.gates - sum(map(is_in_line, tasks.values()))
+    waiting = (task for task in tasks.values() if task.state == "waiting" and job_for(task) != "pause")
+    ready = [task for task in waiting if task.id not in busy and not awaited(task, tasks)]
     chosen = []
     for task in sorted(ready, key=lambda task: task.started_at is None):
         is_free = task.approved or task.turn or task.review or (is_written(task) and not options.review)
+        stays = task.author is not None and task.host in free  # Its conversation is there, so the host is waited for.
+        host = task.host if stays else max(up, key=free.__getitem__, default="")
         if task.spec.manual:
             chosen.append(task)
-        elif places > 0 and (room > 0 or task.started_at) and (is_free or not over_budget):
-            chosen.append(task)
-            places, room = places - 1, room - 1
+        elif free.get(host, 0) > 0 and (room > 0 or task.started_at) and (is_free or not over_budget):
+            chosen.append(_moved(task, host))
+            free[host], room = free[host] - 1, room - 1
     return chosen
+
+
+def _moved(task: Task, host: str) -> Task:
+    if host == task.host:
+        return task
+    task = leaving_site(cut_short(task) if task.turn else task)
+    return replace(task, host=host, bare=task.bare or host != HERE)
+
+
+def leaving_site(task: Task) -> Task:
+    if not (task.author and task.author.site):
+        return task
+    left, tokens = [*task.left, task.author], task.tokens + task.author.tokens
+    return replace(task, author=None, left=left, tokens=tokens, abroad=False)
+
+
+def dispatched(task: Task, outgoing: Outgoing) -> Task:
+    return replace(prompted(task, None), outgoing=outgoing, abroad=True)
+
+
+def stranded(task: Task) -> Task:
+    """Its host has vanished. It goes on from the work that had come back, at no cost in attempts."""
+    task = rested(paused(cut_short(task) if task.turn else task))
+    return leaving_site(replace(task, behind=task.behind or task.abroad))
 
 
 def next_in_line(tasks: Tasks) -> Task | None:
@@ -88,7 +118,7 @@ def can_move(tasks: Tasks, options: Options, *, over_budget: bool) -> bool:
 
 
 def job_for(task: Task) -> Job | None:
-    if task.pausing:
+    if task.pausing or (task.abroad and task.state != "working"):
         return "pause"
     if task.state == "working":
         return "work"
@@ -96,7 +126,7 @@ def job_for(task: Task) -> Job | None:
         return "tidy"
     if task.state == "waiting" and task.warming:
         return "warm"
-    return "listen" if task.cause == "question" else None
+    return "listen" if task.cause == "question" and task.host == HERE else None
 
 
 def may_land(row: BoardRow, task: Task) -> bool:
@@ -141,7 +171,7 @@ def started(task: Task, now: float) -> Task:
     return replace(task, state="working", reason="", warming=False, untidy=True)
 
 
-def prompted(task: Task, turn: int) -> Task:
+def prompted(task: Task, turn: int | None) -> Task:
     if task.told != task.spec.wording:
         task = replace(task, told=task.spec.wording, conversation=None)
     attempts = task.attempts + (not task.mid_attempt)
@@ -238,7 +268,7 @@ def over_budget(task: Task, now: float) -> Task:
 
 
 def rested(task: Task) -> Task:
-    return replace(task, pausing=False)
+    return replace(task, pausing=False, outgoing=None, cut_short=task.cut_short or task.outgoing is not None)
 
 
 def halted_task(task: Task, reason: str) -> Task:

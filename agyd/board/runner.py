@@ -1,6 +1,6 @@
 """The task that owns one board. Requests write what they want to its sheet; this makes it so.
 
-It wakes only when the sheet changes, and keeps nothing that the sheet cannot give back.
+It wakes only when the sheet changes or a host comes or goes, and keeps nothing that the sheet cannot give back.
 """
 
 import contextlib
@@ -12,14 +12,16 @@ from typing import NamedTuple
 import anyio
 import anyio.abc
 
-from agyd.board import rules
+from agyd.board import leaving, rules
 from agyd.board.authoring import Authoring
 from agyd.board.kit import Held, Kit, blocking
 from agyd.board.lander import Lander
 from agyd.board.rules import Job
+from agyd.board.visiting import Visit
 from agyd.core import git
 from agyd.protocol.board import BoardState
 from agyd.protocol.errors import AgydError, StorageError
+from agyd.protocol.hub import HERE
 from agyd.text import one_line
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ class Runner:
         self.kit = kit
         self._sheet = kit.sheet
         self._jobs: dict[str, _Running] = {}  # By task. One is begun only when the one before it has ended.
-        self._is_landing = False
+        self._is_landing = self._is_closing = False
         self._lander_has_failed = False
         self._has_scratch = bool(kit.scratches())
         self._scope = anyio.CancelScope()
@@ -52,7 +54,7 @@ class Runner:
     def is_moving(self) -> bool:
         """Whether anything more will happen without a person."""
         jobs = [*(each.job for each in self._jobs.values()), *map(rules.job_for, self._sheet.tasks.values())]
-        has_jobs = any(job not in (None, "listen") for job in jobs)
+        has_jobs = any(job not in (None, "listen") for job in jobs) or bool(leaving.to_close(self.kit))
         return self._sheet.row.state == "running" or has_jobs or self._is_landing or self._needs_lander()
 
     def halt(self, state: BoardState, reason: str = "") -> None:
@@ -82,8 +84,9 @@ class Runner:
         return not self._lander_has_failed and (is_unsettled or rules.has_landing_to_do(row, tasks))
 
     async def serve(self) -> None:
-        with self._scope, self._sheet.listen() as bell:
-            await self._sheet.until(lambda: self.is_moving or any(map(rules.job_for, self._sheet.tasks.values())))
+        with self._scope, self._sheet.listen(self.kit.hosts.changes) as bell:
+            while not (self.is_moving or any(map(rules.job_for, self._sheet.tasks.values()))):
+                await bell.wait()
             await self.kit.checks.sweep()
             with contextlib.suppress(git.Failed, OSError):  # The job that needs git will say what is wrong.
                 await blocking(self.kit.repository.clear_locks)
@@ -102,9 +105,9 @@ class Runner:
         if sheet.row.state == "running" and sheet.row.ready:
             options, is_over = sheet.plan.options, self.kit.is_over_budget()
             busy = {id for id, running in self._jobs.items() if running.job != "warm"}
-            chosen = rules.to_start(sheet.tasks, options, busy, over_budget=is_over)
+            chosen = rules.to_start(sheet.tasks, options, busy, self.kit.hosts_down(), over_budget=is_over)
             sheet.put(*(rules.started(task, time.time()) for task in chosen))
-            if not is_over and (warming := rules.next_in_line(sheet.tasks)):
+            if not (is_over or options.hosts) and (warming := rules.next_in_line(sheet.tasks)):
                 sheet.put(warming)
             if not rules.can_move(sheet.tasks, options, over_budget=is_over):
                 if rules.can_move(sheet.tasks, options, over_budget=False):
@@ -121,6 +124,17 @@ class Runner:
         if not self._is_landing and self._needs_lander():
             self._is_landing = True
             jobs.start_soon(self._land)
+        if not self._is_closing and leaving.to_close(self.kit):
+            self._is_closing = True
+            jobs.start_soon(self._close_sites)
+
+    async def _close_sites(self) -> None:
+        def give_up(reason: str) -> None:
+            raise AgydError(reason)
+
+        await self._guarded(lambda: leaving.close_sites(self.kit), give_up)
+        self._is_closing = False
+        self._sheet.ring()
 
     async def _do(self, id: str, running: _Running) -> None:
         def park(reason: str) -> None:
@@ -131,8 +145,9 @@ class Runner:
             elif (task := self._sheet.tasks[id]).state == "working":
                 self._sheet.put(rules.parked(rules.paused(task), "trouble", reason, time.time()))
 
+        kind = Authoring if self._sheet.tasks[id].host == HERE else Visit
         with running.scope:
-            await self._guarded(getattr(Authoring(self.kit, id), running.job), park)
+            await self._guarded(getattr(kind(self.kit, id), running.job), park)
         del self._jobs[id]
         self._sheet.ring()
 

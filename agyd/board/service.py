@@ -14,7 +14,7 @@ from agyd.board.kit import Kit, blocking
 from agyd.board.plan import Plan, board_name
 from agyd.board.records import BoardRow, Task, branch_of
 from agyd.board.runner import Runner
-from agyd.board.seams import WorkerPool
+from agyd.board.seams import OtherHosts, WorkerPool
 from agyd.board.sheet import Office, Sheet
 from agyd.core.calls import Call
 from agyd.core.environments import Environments
@@ -22,17 +22,21 @@ from agyd.core.places import Places
 from agyd.protocol import board as wire
 from agyd.protocol.base import check_message
 from agyd.protocol.errors import BadInput, Conflict, StorageError
+from agyd.protocol.hub import HERE
 from agyd.text import one_line
 
 _MAX_ANSWER_BYTES = 32_000
 
 
 class Boards:
-    def __init__(self, office: Office, places: Places, pool: WorkerPool, tasks: anyio.abc.TaskGroup) -> None:
+    def __init__(
+        self, office: Office, places: Places, pool: WorkerPool, hosts: OtherHosts, tasks: anyio.abc.TaskGroup
+    ) -> None:
         self._office = office
         self._ledger = office.ledger
         self._places = places
         self._pool = pool
+        self._hosts = hosts
         self._tasks = tasks
         self._environments = Environments(places)
         self._runners: dict[str, Runner] = {}  # By key.
@@ -44,7 +48,7 @@ class Boards:
             self._serve(self._runner_for(sheet))
 
     def _runner_for(self, sheet: Sheet) -> Runner:
-        return Runner(Kit(sheet, self._pool, self._places, self._environments))
+        return Runner(Kit(sheet, self._pool, self._hosts, self._places, self._environments))
 
     def _serve(self, runner: Runner) -> None:
         self._runners[runner.kit.sheet.row.key] = runner
@@ -73,7 +77,9 @@ class Boards:
         return sorted(self._runners.values(), key=lambda runner: -runner.kit.sheet.row.ran_at)
 
     async def check(self, request: wire.CheckPlan, call: Call) -> wire.PlanOutline:
-        return reports.outline(board_name(request.plan), await sources.plan_of(request, call.caller, self._pool))
+        return reports.outline(
+            board_name(request.plan), await sources.plan_of(request, call.caller, self._pool, self._hosts)
+        )
 
     async def list_boards(self, request: wire.ListBoards, call: Call) -> wire.Boards:
         return wire.Boards(self.described())
@@ -81,7 +87,7 @@ class Boards:
     async def run(self, request: wire.RunBoard, call: Call) -> wire.Board:
         if (key := self._ledger.recall(call.id, str)) is None:
             self._refuse_hands(call)
-            plan = await sources.plan_of(request, call.caller, self._pool)
+            plan = await sources.plan_of(request, call.caller, self._pool, self._hosts)
             async with self._taking_up:
                 key = await self._take_up(request, plan, call)
         await self._ledger.synced()
@@ -95,6 +101,8 @@ class Boards:
         kept = None if request.fresh else old
         name = kept.kit.sheet.row.name if kept else name
         start = await blocking(repository.start_from, caller.cwd, caller.env, path, branch_of(name))
+        if start.is_shallow and plan.options.places.keys() != {HERE}:
+            raise BadInput("git cannot bundle a shallow clone for another host. Run `git fetch --unshallow` first.")
         if old:
             _check_may_replace(old, path, plan, fresh=request.fresh)
         if not kept and start.head_is in ("behind", "apart"):

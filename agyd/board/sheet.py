@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 import anyio
@@ -111,11 +111,11 @@ class Sheet:
     def ring(self) -> None:
         self._bells.ring(("board", self._id))
 
-    def listen(self) -> contextlib.AbstractContextManager[Bell]:
-        return self._bells.listen(("board", self._id))
+    def listen(self, *also: Hashable) -> contextlib.AbstractContextManager[Bell]:
+        return self._bells.listen(("board", self._id), *also)
 
-    async def until(self, reached: Callable[[], bool]) -> None:
-        with self.listen() as bell:
+    async def until(self, reached: Callable[[], bool], *also: Hashable) -> None:
+        with self.listen(*also) as bell:
             while not reached():
                 await bell.wait()
 

@@ -1,5 +1,6 @@
 """From a request's plan to a `Plan` whose workers can be launched."""
 
+import contextlib
 import os
 import stat
 from pathlib import Path
@@ -8,26 +9,35 @@ from agyd.board import hiring
 from agyd.board.kit import blocking
 from agyd.board.parser import parse
 from agyd.board.plan import Plan
-from agyd.board.seams import WorkerPool
+from agyd.board.seams import OtherHosts, WorkerPool
 from agyd.core.calls import Caller
 from agyd.protocol.base import MAX_MESSAGE_BYTES, decode_text
 from agyd.protocol.board import CheckPlan, RunBoard
-from agyd.protocol.errors import BadInput
+from agyd.protocol.errors import BadInput, HostUnreachable
+from agyd.protocol.hub import HERE
+from agyd.protocol.sites import VetSite
 from agyd.text import one_line
 
 
-async def plan_of(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool) -> Plan:
+async def plan_of(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool, hosts: OtherHosts) -> Plan:
     """To be checked, a plan needs only agents that agyd knows. To be run, it needs them installed."""
     if "\0" in request.plan:
         raise BadInput("the plan's path holds a NUL character. Remove it.")
     source = one_line(request.plan, 300)
     text = await blocking(_read, caller.path(request.plan), source) if request.text is None else request.text
     plan = await blocking(parse, text, source)
-    for who, launch in hiring.samples(plan).items():
+    is_run = isinstance(request, RunBoard)
+    if is_run and plan.options.places.keys() != {HERE}:
+        plan = plan.seen_from(hosts.own_name())
+    samples, places = hiring.samples(plan), plan.options.places
+    for who, launch in samples.items():
         try:
-            await pool.vet(launch, caller if isinstance(request, RunBoard) else None)
+            await pool.vet(launch, caller if is_run and (HERE in places or who == hiring.REVIEW) else None)
         except BadInput as error:
             raise BadInput(f"{source}: no worker could be launched for {who}: {error}") from None
+    for host in places.keys() - {HERE} if is_run else ():
+        with contextlib.suppress(HostUnreachable):  # It gets tasks once it is up.
+            await hosts.ask(host, VetSite([launch for who, launch in samples.items() if who != hiring.REVIEW]))
     return plan
 
 

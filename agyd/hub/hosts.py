@@ -56,12 +56,19 @@ class Hosts:
             return self._service.member
         raise NotFound("this machine is in no hub. Run `agyctl hub start` or `agyctl hub join`.")
 
-    async def ask(self, host: str, request: Request[R], call: Call) -> R:
-        """Names in the request are that host's own, and those in the reply end in `@host`."""
-        return await self._member.calling.ask(host, request, call)
+    @property
+    def own_name(self) -> str:
+        return self._member.link.here
 
-    async def is_up(self, host: str) -> bool:
-        return await self._member.link.reach(host)
+    async def ask(self, host: str, request: Request[R], call: Call) -> R:
+        """It is tried once. Names in the request are that host's own, and those in the reply end in `@host`."""
+        return await self._member.calling.ask(host, request, call, rides_out=False)
+
+    def why_down(self, host: str) -> str:
+        """As last heard. Empty if it is up."""
+        if not (self._has_hub and (member := self._service.member)):
+            return "this machine is in no hub"
+        return "" if member.link.is_up(host) else member.link.why_down(host)
 
     async def send_file(self, source: Path, host: str, file: str, call: Call) -> str:
         """Returns its path on that host."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 
-from agyd.protocol import base, board, daemon, governor, hub, mesh, workers
+from agyd.protocol import base, board, daemon, governor, hub, mesh, sites, workers
 from agyd.protocol.errors import ProtocolError
 from agyd.protocol.fitting import fitted
 
@@ -26,7 +26,7 @@ CallId = Annotated[bytes, msgspec.Meta(min_length=8, max_length=32)]
 
 
 def _union_of(kind: type) -> Any:
-    modules = (base, board, daemon, governor, hub, mesh, workers)
+    modules = (base, board, daemon, governor, hub, mesh, sites, workers)
     declared = (each for module in modules for each in vars(module).values())
     return functools.reduce(
         operator.or_, (each for each in declared if isinstance(each, type) and kind in each.__bases__)

@@ -14,6 +14,7 @@ import anyio.abc
 from agyd import __version__
 from agyd.board.service import Boards
 from agyd.board.sheet import Office
+from agyd.board.sites import Sites
 from agyd.core.bells import Bells
 from agyd.core.calls import Call
 from agyd.core.places import Places
@@ -33,7 +34,7 @@ from agyd.server.lock import Lock
 from agyd.server.routes import route_through, routes_to, routes_to_boards
 from agyd.starter import REBIND_SIGNAL
 from agyd.system import sockets
-from agyd.team.crew import Crew
+from agyd.team.crew import Crew, CrewElsewhere
 from agyd.team.door import WorkerDoor
 from agyd.team.hooks import Hooks
 from agyd.team.housekeeping import keep_house
@@ -106,7 +107,8 @@ class Daemon:
         reports = Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None)
         prompts = Prompts(ledger, workers, mesh)
         crew = Crew(bells, workers, mesh, prompts)
-        self._boards = boards = Boards(Office(ledger, bells, mesh.direct.tell), places, crew, tasks)
+        office = Office(ledger, bells, mesh.direct.tell)
+        self._boards = boards = Boards(office, places, crew, CrewElsewhere(lambda: self._hosts), tasks)
         overviews = Overviews(ledger, bells, workers, mesh, boards)
         routes = routes_to(workers, mesh, prompts, reports, overviews) | routes_to_boards(boards)
         routes[daemon.DescribeDaemon] = self._describe
@@ -116,7 +118,8 @@ class Daemon:
         if self._bridge:
             route_through(self._bridge, routes, workers)
         machine = Machine(ledger, bells, mesh, prompts.accept, places.hub / "files", dict(routes), guests={})
-        self._hosts = Hosts(places, machine, routes, tasks)
+        self._hosts: Hosts = Hosts(places, machine, routes, tasks)
+        self._hosts.guests.update(Sites(ledger, places, crew, self._hosts.file_for).routes())
         workers.start(MeshObserver(mesh), hooks.governing)
         if self._bridge:
             self._bridge.start()

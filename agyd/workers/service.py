@@ -103,6 +103,9 @@ class Workers:
     async def launch(self, request: wire.Launch, call: Call) -> wire.Worker:
         return self.watching.describe(self._store.worker(await self.create(request, call)))
 
+    def launched_by(self, call: Call) -> WorkerRow | None:
+        return self._store.find(self._shop.ledger.recall(call.id, int) or 0)
+
     async def create(self, request: wire.Launch, call: Call) -> int:
         id = self._shop.ledger.recall(call.id, int) or 0
         with anyio.CancelScope(shield=True):  # A client that leaves must not leave half a worker.

@@ -12,7 +12,7 @@ from msgspec.structs import fields, replace
 from agyd.board import diffs, line, notices, prompts, rules
 from agyd.board.parser import parse
 from agyd.board.plan import Options, Plan, Spec
-from agyd.board.records import BoardRow, Task
+from agyd.board.records import BoardRow, Hand, Task
 from agyd.protocol.board import Cause, TaskState
 from agyd.protocol.errors import Conflict
 from agyd.protocol.workers import Reason, Turn
@@ -62,6 +62,18 @@ def test_no_more_work_than_there_are_workers(states, workers):
     started = rules.to_start(tasks, Options(workers=workers), (), over_budget=False)
     assert len(started) <= max(workers - states.count("working"), 0)
     assert started or "waiting" not in states or {"working", "queued", "landing"} & set(states)
+
+
+def test_a_new_task_goes_to_the_freest_host_that_is_up_and_one_under_way_stays_with_its_author():
+    begun = task("begun", host="box", author=Hand(0, "w@box", host="box", site="s"), started_at=1)
+    tasks = {each.id: each for each in (*map(task, "abcd"), begun)}
+
+    def places(*down):
+        started = rules.to_start(tasks, Options(hosts={"here": 1, "box": 3}), (), down, over_budget=False)
+        return {each.id: each.host for each in started}
+
+    assert places() == {"begun": "box", "a": "box", "b": "here", "c": "box"}
+    assert places("box") == {"begun": "box", "a": "here"}
 
 
 @pytest.mark.parametrize("state", STATES)

@@ -90,6 +90,8 @@ def test_a_plan_as_people_save_it_reads_the_same(old, new):
     [
         ("workers = 3", "wrokers = 3", 3, "no option `wrokers`. Did you mean workers?"),
         ("workers = 3", "workers = 0", 3, "`workers` cannot be 0"),
+        ("workers = 3", "hosts = ['box:4']", 3, "'box:4' cannot be a host"),
+        ("workers = 3", "hosts = {box = 0}", 3, "`hosts` cannot be"),
         ("workers = 3", "attempts = 2.5", 3, "`attempts` cannot be 2.5"),
         ("workers = 3", "attempts = true", 3, "`attempts` cannot be True"),
         ('"5M"', '"5 dollars"', 5, "is not a count"),

@@ -23,12 +23,12 @@ from nats.aio.msg import Msg
 from agyd import __version__
 from agyd.core.bells import Bell, Bells
 from agyd.mesh.remote import broker, frames
+from agyd.mesh.remote.machine import HOSTS
 from agyd.protocol.errors import AgydError, HostUnreachable, ProtocolError, first_of
 from agyd.text import one_line
 
 log = logging.getLogger(__name__)
 
-HOSTS = "hosts"  # The bell for any change here.
 ANSWER_TIME = 5  # How long a host that is up may take to say so.
 _FIRST_RETRY, _LAST_RETRY = 0.05, 10
 _QUEUED_FRAMES = 1024  # Past that they are dropped, which a call survives.

@@ -11,6 +11,7 @@ from agyd.mesh.direct import Stored
 from agyd.mesh.service import Mesh
 from agyd.protocol.mesh import Receipt, Send
 
+HOSTS = "hosts"  # The bell for any change in who belongs, or is up.
 Accept = Callable[[Send, Call], Receipt | Stored]  # Stores a text as a prompt or as mail.
 
 

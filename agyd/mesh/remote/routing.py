@@ -14,7 +14,8 @@ from agyd.core.bells import Bell, Bells
 from agyd.core.calls import Call, Routes
 from agyd.mesh.remote.arrivals import Arrivals
 from agyd.mesh.remote.calling import Calling
-from agyd.mesh.remote.link import ANSWER_TIME, HOSTS, Link
+from agyd.mesh.remote.link import ANSWER_TIME, Link
+from agyd.mesh.remote.machine import HOSTS
 from agyd.mesh.remote.mail import Mail
 from agyd.mesh.service import Mesh
 from agyd.protocol import mesh as mesh_wire
