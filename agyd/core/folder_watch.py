@@ -13,10 +13,10 @@ from agyd.system import kernel
 log = logging.getLogger(__name__)
 
 
-async def ring_on_change(folders: Sequence[str], bell: Bell) -> None:
+async def ring_on_change(folders: Sequence[str], bell: Bell, opens: bool = False) -> None:
     """Rings once it is watching, and for each change until cancelled. The folders need not exist yet."""
     try:
-        with contextlib.closing(kernel.watch_folders([Path(folder) for folder in folders])) as watch:
+        with contextlib.closing(kernel.watch_folders([Path(folder) for folder in folders], opens=opens)) as watch:
             while True:
                 watch.rearm()
                 bell.ring()

@@ -127,6 +127,9 @@ class Mailboxes:
             as_json(list(messages)),
         )
 
+    def mark_unread(self, name: str, message: int) -> None:
+        self._ledger.write("UPDATE deliveries SET door = NULL WHERE recipient = ? AND message = ?", name, message)
+
     def mark_all_read(self, name: str, door: str) -> int:
         sql = "UPDATE deliveries INDEXED BY unread SET door = ? WHERE recipient = ? AND door IS NULL"
         return self._ledger.write(sql, door, name)

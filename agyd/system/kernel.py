@@ -39,6 +39,7 @@ environment = _way.environment
 exit_descriptor = _way.exit_descriptor
 adopt_orphans = _way.adopt_orphans
 has_private_network = _way.has_private_network
+open_files = _way.open_files
 has_deleted_file_open = _way.has_deleted_file_open
 give_back_large_blocks = _way.give_back_large_blocks
 umask = _way.umask

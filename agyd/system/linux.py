@@ -159,14 +159,17 @@ def conflicting_lock(descriptor: int) -> tuple[int, int]:
     return kind, pid
 
 
-def has_deleted_file_open(pid: int, path: Path) -> bool:
-    deleted = f"{os.path.realpath(path)} (deleted)"
+def open_files(pid: int) -> set[str]:
+    found = set()
     with contextlib.suppress(OSError):
         for entry in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(FileNotFoundError):
-                if os.readlink(f"/proc/{pid}/fd/{entry}") == deleted:
-                    return True
-    return False
+                found.add(os.readlink(f"/proc/{pid}/fd/{entry}"))
+    return found
+
+
+def has_deleted_file_open(pid: int, path: Path) -> bool:
+    return f"{os.path.realpath(path)} (deleted)" in open_files(pid)
 
 
 @contextlib.contextmanager
@@ -191,13 +194,14 @@ def sync_data(descriptor: int) -> None:
 
 
 class FolderWatch:
-    """A descriptor that becomes readable when something in the folders changes."""
+    """A descriptor that becomes readable when something in the folders changes, or with `opens` is opened."""
 
-    def __init__(self, folders: Sequence[Path]) -> None:
+    def __init__(self, folders: Sequence[Path], *, opens: bool = False) -> None:
         from inotify_simple import INotify, flags
 
         self._inotify = INotify(nonblocking=True)
         self._mask = flags.CREATE | flags.MODIFY | flags.MOVED_TO | flags.MOVED_FROM | flags.DELETE
+        self._own_mask = self._mask | (flags.OPEN if opens else 0)
         self._folders = folders
 
     def fileno(self) -> int:
@@ -207,7 +211,8 @@ class FolderWatch:
         """Call it before each wait. Until a folder exists, its nearest ancestor is watched."""
         self._inotify.read(timeout=0)
         for folder in self._folders:
-            self._inotify.add_watch(next(each for each in (folder, *folder.parents) if each.is_dir()), self._mask)
+            nearest = next(each for each in (folder, *folder.parents) if each.is_dir())
+            self._inotify.add_watch(nearest, self._own_mask if nearest == folder else self._mask)
 
     def close(self) -> None:
         self._inotify.close()

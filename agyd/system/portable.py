@@ -136,6 +136,12 @@ def has_private_network() -> bool:
     return False
 
 
+def open_files(pid: int) -> set[str]:
+    with contextlib.suppress(psutil.Error):
+        return {each.path for each in psutil.Process(pid).open_files()}
+    return set()
+
+
 def has_deleted_file_open(pid: int, path: Path) -> bool:
     """psutil lists only files that have a name."""
     return False
@@ -167,7 +173,7 @@ def memory_file() -> TextIO:
     return tempfile.TemporaryFile("w+")
 
 
-def watch_folders(folders: Sequence[Path]) -> "FolderWatch":
+def watch_folders(folders: Sequence[Path], *, opens: bool = False) -> "FolderWatch":
     from agyd.system.watching import FolderWatch  # A keeper watches none.
 
-    return FolderWatch(folders)
+    return FolderWatch(folders, opens=opens)

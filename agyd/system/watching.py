@@ -29,7 +29,8 @@ class FolderWatch(events.FileSystemEventHandler):
     parent: kqueue would open all that is there, and in a home that makes macOS ask the user for permission.
     """
 
-    def __init__(self, folders: Sequence[Path]) -> None:
+    def __init__(self, folders: Sequence[Path], *, opens: bool) -> None:
+        self._events = [*_CHANGES, events.FileOpenedEvent] if opens else _CHANGES  # kqueue reports no opening.
         self._folders = [str(folder) for folder in folders]
         self._news, self._telling = os.pipe()
         for end in (self._news, self._telling):
@@ -70,7 +71,7 @@ class FolderWatch(events.FileSystemEventHandler):
             missing = [folder for folder in self._folders if folder not in watches]
             for folder in filter(os.path.isdir, missing):
                 with contextlib.suppress(OSError):  # It is tried again.
-                    watches[folder] = observer.schedule(self, folder, event_filter=_CHANGES)
+                    watches[folder] = observer.schedule(self, folder, event_filter=self._events)
                     self._tell()
             self._stirred.wait(_LOOK_FOR_FOLDERS_EVERY if missing else None)
             self._stirred.clear()

@@ -11,7 +11,8 @@ from agyd.team import notices
 from agyd.workers.records import WorkerRow
 from agyd.workers.shop import Ending
 
-_KIND_OF_SESSION: dict[str, Kind] = {"agy": "agy", "codex": "codex"}  # Once a person has the conversation.
+# Once a person has the conversation.
+_KIND_OF_SESSION: dict[str, Kind] = {"agy": "agy", "claude": "claude", "codex": "codex"}
 
 
 class MeshObserver:

@@ -15,11 +15,11 @@ from agyd.core.bells import Bell, Bells
 from agyd.core.calls import Call
 from agyd.core.folder_watch import ring_on_change
 from agyd.ledger import Ledger
-from agyd.mesh import codex_threads
 from agyd.mesh.direct import MESSAGES
 from agyd.mesh.directory import IDENTITIES
 from agyd.mesh.foreign.census import Census
 from agyd.mesh.foreign.codex_door import CodexDoor
+from agyd.mesh.foreign.codex_sessions import CodexSessions
 from agyd.mesh.foreign.folders import Folders
 from agyd.mesh.foreign.fronts import Fronts
 from agyd.mesh.foreign.inbound import Inbound
@@ -30,7 +30,6 @@ from agyd.mesh.foreign.socket_door import SocketDoor
 from agyd.mesh.service import Mesh
 from agyd.protocol import mesh as wire
 from agyd.protocol.errors import NotFound, StorageError
-from agyd.system import kernel
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +45,7 @@ _SHORTEST_REST, _LONGEST_REST, _REST_FOR_WORK = 0.05, 1, 20
 _FIRST_RETRY, _LAST_RETRY = 1, 60
 _READ = "read the other products' sessions"
 _PUBLISH = "make sessions reachable by other products"
+_FOLLOW = "follow Codex's threads"
 _COPY = "copy mail to agent-peer's log"
 
 
@@ -55,12 +55,12 @@ class Bridge:
         self._mesh = mesh
         self._tasks = tasks
         self._troubles: dict[str, str] = {}
-        self._codex_folders: set[Path] = set()
+        self._codex = CodexSessions(ledger, bells, mesh.directory, mesh.office)
         self._folders = places = Folders.of(os.environ)
         self._census = census = Census(ledger, mesh.directory, mesh.office, Registry(places))
         self._inboxes = Inboxes(ledger, places.agent_peer)
         mesh.threads.mirror = self._threads = threads = SharedThreads(ledger, bells, mesh, census, places.agent_peer)
-        inbound = Inbound(ledger, mesh, census, threads.take_push)
+        inbound = Inbound(ledger, bells, mesh, census, threads.take_push)
         self._fronts = fronts = Fronts(ledger, bells, mesh.directory, census, places, inbound.serve, tasks)
         mesh.office.doors += [
             CodexDoor(ledger, fronts),
@@ -124,23 +124,13 @@ class Bridge:
             self._bells.ring(IDENTITIES)
 
     async def _watch_codex(self) -> None:
-        for peer in self._mesh.directory.everyone():
-            if peer.kind == "codex" and peer.pid and kernel.is_alive(peer.pid, peer.birth):
-                folder = codex_threads.locks_folder(peer.pid, peer.birth)
-                if folder not in self._codex_folders:
-                    self._codex_folders.add(folder)
-                    self._tasks.start_soon(self._on_change, "follow Codex's threads", self._codex_changed, [folder])
+        for folder in self._codex.new_folders():
+            self._tasks.start_soon(self._on_change, _FOLLOW, self._codex.find_resumed, [folder], True)
+        self._codex.pass_on_changes()
 
-    async def _codex_changed(self) -> None:
-        """A thread has been opened or closed, though no process has come or gone."""
-        self._bells.ring(IDENTITIES)
-        for name in self._mesh.office.mailboxes.with_unread():
-            if (peer := self._mesh.directory.named(name)) and peer.kind == "codex":
-                self._mesh.office.nudge(name)
-
-    async def _on_change(self, what: str, job: Job, folders: list[Path]) -> None:
+    async def _on_change(self, what: str, job: Job, folders: list[Path], opens: bool = False) -> None:
         bell = Bell()
-        self._tasks.start_soon(ring_on_change, list(map(str, folders)), bell)
+        self._tasks.start_soon(ring_on_change, list(map(str, folders)), bell, opens)
         await self._repeat(what, job, bell)
 
     async def _on_bell(self, what: str, job: Job, topic: str) -> None:

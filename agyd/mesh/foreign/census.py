@@ -10,6 +10,7 @@ import anyio.to_thread
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Directory, Identity
 from agyd.mesh.foreign import names
+from agyd.mesh.foreign.pace import Pace
 from agyd.mesh.foreign.registry import Entry, Record, Registry
 from agyd.mesh.post_office import PostOffice
 from agyd.protocol.base import is_safe_name
@@ -27,11 +28,17 @@ class Census:
         self._registry = registry
         self._turn = anyio.Lock()
         self.live: dict[str, Entry] = {}  # By our name for it, in lower case.
+        self._paces: dict[str, Pace] = {}  # By socket.
         self._seen: set[str] = set()
         self.claude_sockets: Path | None = None  # Where Claude Code was last seen to listen.
 
     def entry_of(self, name: str) -> Entry | None:
         return self.live.get(name.lower())
+
+    def pace_of(self, name: str) -> Pace:
+        """Only Claude Code has limits, so any other session's is never used up."""
+        entry = self.entry_of(name)
+        return self._paces.get(entry.record.socket, Pace()) if entry else Pace()
 
     def may_be_back(self, name: str) -> bool:
         """Whether this was a foreign session's name, and is offline as far as is known."""
@@ -44,6 +51,11 @@ class Census:
 
     def name_at(self, socket: str) -> str | None:
         return self._name_where(lambda record: record.socket == socket)
+
+    def last_name_at(self, socket: str) -> str | None:
+        """Of a session that may just have ended."""
+        sql = "SELECT name FROM identities WHERE address = ? ORDER BY registered_at DESC"
+        return self.name_at(socket) or self._ledger.value(sql, socket)
 
     def name_for(self, claimed: str) -> str | None:
         """Our name for the live session that calls itself this."""
@@ -106,12 +118,15 @@ class Census:
             identity = self._put(entry.record, process, known.pop((process.pid, process.birth), None))
             live[identity.name.lower()] = entry
         for gone in known.values():
-            self._directory.change(gone, pid=None, birth=None, busy=False)
+            if self._directory.named(gone.name) == gone:  # Or a new process has just taken its name.
+                self._directory.change(gone, pid=None, birth=None, busy=False)
         arrived, self.live = [name for name in live if live[name] != self.live.get(name)], live
         self._seen.update(arrived)
         for name in arrived:
             self._office.nudge(name)
-        folders = [Path(entry.record.socket).parent for entry in live.values() if entry.record.kind == "claude"]
+        claudes = [entry.record.socket for entry in live.values() if entry.record.kind == "claude"]
+        self._paces = {socket: self._paces.get(socket) or Pace() for socket in claudes}
+        folders = [Path(socket).parent for socket in claudes]
         if folders and self.claude_sockets not in folders:
             self.claude_sockets = folders[0]
 
@@ -119,8 +134,15 @@ class Census:
         """Claude Code registers itself even when it runs as a worker, which is on the mesh already."""
         env = environment.unpack(kernel.environment(process.pid))
         named = self._directory.named(env.get(environment.NAME_VARIABLES[0], ""))
-        is_marked = environment.RUN_MARKER in env and named is not None and named.kind == "worker"
+        is_marked = environment.RUN_MARKER in env and named is not None and named.reserved
         return is_marked or self._directory.worker_above(process.pid) is not None
+
+    def _handed_off_to(self, record: Record, process: kernel.Process) -> Identity | None:
+        """The worker whose conversation a person has open in this Claude Code."""
+        peer = self._directory.in_conversation(record.session_id or "")
+        if peer and peer.reserved and peer.kind == record.kind == "claude":
+            return peer if peer.pid == process.pid or not peer.alive else None
+        return None
 
     def _put(self, record: Record, process: kernel.Process, known: Identity | None) -> Identity:
         wanted, thread = names.acceptable(record.name or f"{record.kind}-{record.pid}"), record.codex_thread_id or ""
@@ -132,10 +154,16 @@ class Census:
             "busy": record.status == "busy",
             "address": record.socket,
         }
+        if worker := self._handed_off_to(record, process):
+            facts |= {"wanted": worker.name, "conversation": worker.conversation}
+        if known and known != worker and (worker or (known.reserved and known.kind == "claude")):
+            self._directory.change(known, pid=None, birth=None, busy=False)  # It has changed conversations.
+            known = None
+        known = worker or known
         if known and all(getattr(known, column) == value for column, value in facts.items()):
             return known
         with self._ledger.transaction():
-            if known and (known.wanted or "").lower() == wanted.lower():
+            if known and (worker or (known.wanted or "").lower() == wanted.lower()):
                 return self._directory.put(known.name, process, **facts)
             name = self._directory.first_free(wanted, lambda holder: holder == known or self._is_free(holder))
             if known and known.name.lower() != name.lower():

@@ -12,13 +12,15 @@ from agyd.protocol.mesh import Message
 
 _TAG = "cross-session-message"
 _ENVELOPE = re.compile(rf'<{_TAG}((?: [a-z-]+="[^"<>\n]*")*)>\n(.*)\n</{_TAG}>', re.DOTALL)
+_TAG_IN_TEXT = re.compile(rf"<(?=\s*/?\s*{_TAG}(?![\w-]))", re.IGNORECASE)
+_ESCAPED_TAG = re.compile(rf"<\\(?=\s*/?\s*{_TAG}(?![\w-]))", re.IGNORECASE)
 _MAX_CHARACTERS = 1_040_000  # Of a serialised body, which leaves room for the rest of the frame.
 _SETTING = 'To let such messages in, set "crossSessionInbound": "accept" in that Claude Code\'s settings.'
 _FATES = {
     "held": f"{HELD}Claude Code waits for its user to approve it. {_SETTING}",
     "denied": f"{REFUSED}Claude Code's user denied it. {_SETTING}",
     "expired": f"{REFUSED}it expired in Claude Code without approval. {_SETTING}",
-    "dropped": f"{REFUSED}Claude Code dropped it, as it does with repeats and bursts.",
+    "dropped": f"{REFUSED}Claude Code dropped it, as it does with repeats and loops.",
     "delivered": "Claude Code, once its user had approved it",
 }
 
@@ -33,7 +35,7 @@ def unwrap(content: str) -> Unwrapped:
     if (found := _ENVELOPE.fullmatch(content)) is None:
         return Unwrapped(content, None)
     attributes = dict(re.findall(r' ([a-z-]+)="([^"]*)"', found[1]))
-    text = found[2].replace(f"<\\/{_TAG}", f"</{_TAG}")
+    text = _ESCAPED_TAG.sub("<", found[2])
     return Unwrapped(text, attributes.get("from-name"), attributes.get("hop-chain"))
 
 
@@ -43,7 +45,7 @@ def socket_in(address: str) -> str | None:
 
 def frame(message: Message, sender: str, socket: str, hop_chain: str | None) -> dict[str, object]:
     """It claims no `from-mode`: agyd cannot know whether the sender asks before it acts."""
-    address, body = f"uds:{urllib.parse.quote(socket, safe=':/')}", message.text.replace(f"</{_TAG}", f"<\\/{_TAG}")
+    address, body = f"uds:{urllib.parse.quote(socket, safe=':/')}", _TAG_IN_TEXT.sub(r"<\\", message.text)
     hops = f' hop-chain="{hop_chain}"' if hop_chain else ""
     if len(json.dumps(hops + body)) > _MAX_CHARACTERS:
         kept = _MAX_CHARACTERS // 13  # A character takes up to 12 when it is escaped.
@@ -72,6 +74,20 @@ def message_id(wire_id: str) -> int | None:
         return uuid.UUID(wire_id).node
     except ValueError:
         return None
+
+
+def lacked_room(status: str, drop_reason: str | None) -> bool:
+    return status == "dropped" and drop_reason in ("rate-limited", "queue-full")
+
+
+def ended_first(status: str, drop_reason: str | None) -> bool:
+    """A session that quits gives no reason for what its model had yet to read."""
+    return status == "dropped" and drop_reason is None
+
+
+def tried_again(text: str, drops: int) -> str:
+    """The same words would be dropped as a repeat, although they were never read."""
+    return f"{text}\n(Try {drops + 1}: this session had no room for it earlier.)" if drops else text
 
 
 def fate(status: str, detail: str | None) -> str | None:

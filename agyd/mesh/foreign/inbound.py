@@ -4,17 +4,21 @@ import logging
 import os
 import secrets
 import socket
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
 import anyio
 import msgspec
 
+from agyd.core.bells import Bells
 from agyd.ledger import Ledger
+from agyd.mesh.doors import HELD, SOCKET
 from agyd.mesh.foreign import agent_peer, claude, lenient
 from agyd.mesh.foreign.census import Census
 from agyd.mesh.foreign.fronts import Front
 from agyd.mesh.foreign.holders import Link
+from agyd.mesh.post_office import mailbox_bell
 from agyd.mesh.service import Mesh
 from agyd.protocol.base import DAEMON
 from agyd.protocol.errors import StorageError
@@ -44,6 +48,7 @@ class Frame(msgspec.Struct):
     status: str = ""
     status_detail: str | None = None
     orig_msg_id: str = ""
+    drop_reason: str | None = None
     dropped_msg_ids: list[str] = []
 
 
@@ -51,11 +56,13 @@ class Inbound:
     def __init__(
         self,
         ledger: Ledger,
+        bells: Bells,
         mesh: Mesh,
         census: Census,
         take_push: Callable[[str, agent_peer.Push, str], Awaitable[bool]],
     ) -> None:
         self._ledger = ledger
+        self._bells = bells
         self._mesh = mesh
         self._census = census
         self._take_push = take_push
@@ -87,7 +94,7 @@ class Inbound:
                 if frame.type == "user" and frame.message:
                     await self._take_message(recipient, frame, frame.message.content, connector)
                 elif frame.action == "peer_message_status":
-                    self._take_receipt(frame)
+                    await self._take_receipt(frame)
                 break
             except StorageError as error:
                 log.warning("a message for %s is waiting to be stored: %s", recipient, error)
@@ -121,14 +128,44 @@ class Inbound:
             await self._census.refresh()
         return (address and self._census.name_at(address)) or self._census.sender(claimed)
 
-    def _take_receipt(self, frame: Frame) -> None:
+    async def _take_receipt(self, frame: Frame) -> None:
         if (fate := claude.fate(frame.status, frame.status_detail)) is None:
             return
-        issuer = self._census.name_at(claude.socket_in(frame.sender or "") or "")
-        for id in [frame.orig_msg_id, *frame.dropped_msg_ids[:100]]:
+        issuer = self._census.last_name_at(claude.socket_in(frame.sender or "") or "")
+        pace = self._census.pace_of(issuer or "")
+        lacked_room = claude.lacked_room(frame.status, frame.drop_reason)
+        ended = claude.ended_first(frame.status, frame.drop_reason)
+        if lacked_room or ended:
+            pace.dropped(time.time())
+        for id in dict.fromkeys([*frame.dropped_msg_ids[:1000], frame.orig_msg_id]):
             message = self._ledger.one(Message, "SELECT * FROM messages WHERE id = ?", claude.message_id(id))
             if message and claude.wire_id(message) == id and (recipient := message.recipient or issuer):
-                self._report(message, recipient, fate, news=frame.status != "delivered")
+                await self._until_noted(message, recipient)
+                if lacked_room or (ended and not pace.drops[message.id]):  # No session ends twice.
+                    pace.drops[message.id] += 1
+                    self._keep(message, recipient, ended=ended)
+                else:
+                    self._report(message, recipient, fate, news=frame.status != "delivered")
+
+    async def _until_noted(self, message: Message, recipient: str) -> None:
+        """A receipt can overtake the door's own note that the message was written."""
+        office = self._mesh.office
+        with self._bells.listen(mailbox_bell(recipient)) as bell:
+            while office.is_handing_over(recipient) and office.mailboxes.door_of(recipient, message.id) is None:
+                await bell.wait()
+
+    def _keep(self, message: Message, recipient: str, *, ended: bool) -> None:
+        office = self._mesh.office
+        if not (office.mailboxes.door_of(recipient, message.id) or "").startswith((SOCKET, HELD)):
+            return
+        why = "its session ended before reading it" if ended else "Claude Code had no room for it"
+        notice = f"Message {message.id} to {recipient} is queued again: {why}."
+        log.info("%s", notice)
+        with self._ledger.transaction():
+            office.mailboxes.mark_unread(recipient, message.id)
+            if ended and message.sender != DAEMON:
+                self._mesh.direct.tell(message.sender, f"{notice} It gets it when it is back.")
+        office.nudge(recipient)
 
     def _report(self, message: Message, recipient: str, fate: str, *, news: bool) -> None:
         mailboxes = self._mesh.office.mailboxes

@@ -26,6 +26,7 @@ class Record(msgspec.Struct, frozen=True, rename="camel"):
     socket: Annotated[str, msgspec.Meta(pattern=r"^/[^\x00]+$")] = msgspec.field(name="messagingSocketPath")
     pid: int = 0
     name: str | None = None
+    session_id: str | None = None
     cwd: str | None = None
     status: str | None = None
     started_at: float = 0

@@ -1,5 +1,6 @@
 """Writing mail to the socket of an agent-peer listener or a Claude Code session."""
 
+import time
 from collections.abc import Callable
 
 import anyio
@@ -37,7 +38,9 @@ class SocketDoor:
         return peer.is_foreign_and_alive
 
     def closed(self, peer: Identity, urgent: bool) -> Closed | None:
-        return None if self._census.entry_of(peer.name) else Closed("its record has not been read yet")
+        if self._census.entry_of(peer.name) is None:
+            return Closed("its record has not been read yet")
+        return self._census.pace_of(peer.name).closed(time.time(), can_wait=peer.busy and not urgent)
 
     async def deliver(self, peer: Identity, parcel: Parcel) -> None:
         if (entry := self._census.entry_of(peer.name)) is None:
@@ -47,12 +50,17 @@ class SocketDoor:
             raise DoorFailed(f"its key {entry.key} cannot be read, and it takes nothing without")
         auth = lenient.line({"type": "auth", "token": token}) if token else b""
         await self._ledger.synced()
+        pace = self._census.pace_of(peer.name)
         for message in parcel.mail.messages:
+            if self.closed(peer, parcel.urgent):
+                return
             text = self._push_text(message, peer) if message.thread else message.text
+            text = claude.tried_again(text, pace.drops[message.id])
             try:
                 await self._write(msgspec.structs.replace(message, text=text), entry.record, auth)
             except OSError as error:
                 raise DoorFailed(f"cannot write to {entry.record.socket}: {str(error) or 'it does not read'}") from None
+            pace.wrote(time.time())
             # One by one, since each has a connection of its own, and a later one may fail.
             self._mailboxes.mark_read(peer.name, [message.id], SOCKET)
 
