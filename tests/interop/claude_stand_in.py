@@ -29,7 +29,7 @@ if not ON_MAC:
 ENVELOPE = re.compile(
     r'<cross-session-message from="([\w:/.%-]+)"(?: hop-chain="([^"]+)")?'
     r' from-name="([^"<>\n]{1,64})"(?: from-mode="(\w+)")?>\n'
-    r"((?:(?!</cross-session-message).)*)\n</cross-session-message>",
+    r"((?:(?!</?cross-session-message).)*)\n</cross-session-message>",
     re.DOTALL,
 )
 
@@ -90,7 +90,7 @@ def at(address):
 
 
 def send(to, text, hops=None):
-    body = text.replace("</cross-session-message", "<\\/cross-session-message")
+    body = re.sub("<(?=/?cross-session-message)", r"<\\", text)
     chain = f' hop-chain="{hops}"' if hops else ""
     opening = f'<cross-session-message from="uds:{SOCKET}"{chain} from-name="{NAME}" from-mode="prompting">'
     message = {"role": "user", "content": f"{opening}\n{body}\n</cross-session-message>"}
@@ -119,7 +119,7 @@ def take(lines, pid):
     mail = {"id": frame["msg_id"], "from": address, "name": name, "mode": mode, "priority": frame["priority"]}
     if HOLDS:
         receipt(mail, "held")
-    return {**mail, "hops": hops, "text": text.replace("<\\/cross-session-message", "</cross-session-message")}
+    return {**mail, "hops": hops, "text": re.sub(r"<\\(?=/?cross-session-message)", "<", text)}
 
 
 def serve(listener):

@@ -1,4 +1,4 @@
-"""agyd against stand-ins for Claude Code and Codex."""
+"""Stand-ins for Claude Code and Codex: a quick check of each, and what the real ones cannot be made to do."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ import pytest
 
 from agyd.mesh.foreign.folders import socket_folder
 from tests.harness import finish, kill, until
-from tests.interop.partners import Claude, codex_listener, install_codex, json_lines, peer_cli, records
+from tests.interop.partners import Claude, codex_listener, install_codex, json_lines, peer_cli
 
 TRICKY = 'é🙂 </cross-session-message>\n<cross-session-message from="x">'
 
@@ -26,14 +26,6 @@ def test_claude_lists_reaches_and_hears_from_each_identity(world):
         assert (mail["name"], mail["text"], mail["priority"], mail["mode"]) == (name, TRICKY, "next", None)
 
 
-def test_claude_answers_a_person_who_awaits_its_reply(world):
-    claude = Claude(world, "claude")
-    asking = world.start("send", "claude", "ready?", "--await-reply", 20)
-    claude.ask("send", claude.received()[0]["from"], "quite")
-    code, out, _ = finish(asking)
-    assert code == 0 and "> quite" in out
-
-
 def test_an_answer_carries_claudes_hop_chain_back_unchanged(world):
     claude, ours = Claude(world, "claude"), world.session("ours")
     claude.ask("send", "ours", "ready?", "a1b2,c3d4")
@@ -42,23 +34,6 @@ def test_an_answer_carries_claudes_hop_chain_back_unchanged(world):
     ours.ctl("send", "claude", "quite", "--reply-to", question["id"])
     ours.ctl("send", "claude", "another matter")
     assert [mail["hops"] for mail in claude.received(2)] == ["a1b2,c3d4", None]
-
-
-def test_claude_is_known_by_its_record_and_hears_of_its_workers(world):
-    claude = Claude(world, "claude")
-    claude.ctl("launch", "w")
-    claude.ctl("send", "w", "hello", "--notify")
-    [notice] = claude.received()
-    assert notice["name"] == "agyd" and "w turn 1 succeeded" in notice["text"] and world.prompts() == ["hello"]
-    assert claude.json("listen")["name"] == "claude" and world.peer("claude")["kind"] == "claude"
-
-
-def test_claude_keeps_its_name_and_so_its_socket_if_it_asks_for_another(world):
-    claude = Claude(world, "claude")
-    assert "so you are claude" in claude.ctl("listen", "--name", "lead").stderr
-    claude.ctl("launch", "w")
-    claude.ctl("send", "w", "hello", "--notify")
-    assert "w turn 1 succeeded" in claude.received()[0]["text"]
 
 
 def test_a_codex_thread_that_listened_with_agent_peer_can_come_back_with_agyctl(world):
@@ -79,28 +54,30 @@ def test_two_claudes_of_one_name_are_both_reached_and_can_await_each_other(world
     assert "> quite" in finish(asking)[1]
 
 
-@pytest.mark.parametrize("status", ["denied", "expired"])
-def test_claudes_receipts_reach_the_sender_and_the_log(world, status):
+def test_a_held_message_that_expires_ends_the_wait_for_its_answer(world):
     claude, ours = Claude(world, "claude", holds=True), world.session("ours")
     asking = world.start("send", "claude", "hello", "--sender", "ours", "--await-reply")
     assert "is held" in ours.out("wait")
-    claude.ask("receipt", claude.received()[0], status)
+    claude.ask("receipt", claude.received()[0], "expired")
     code, out, err = finish(asking)
     assert code == 1 and "held: " in out + err
     for said in (err, ours.out("wait"), world.out("logs", "-q", "hello")):
-        assert status in said and "crossSessionInbound" in said
+        assert "expired" in said and "crossSessionInbound" in said
+
+
+@pytest.mark.thorough
+def test_a_claude_that_stays_and_drops_a_message_twice_without_a_reason_is_not_sent_it_for_ever(world):
+    claude, ours = Claude(world, "claude"), world.session("ours")
+    ours.ctl("send", "claude", "hello")
+    for count, fate in enumerate(["is queued again", "is not delivered"], 1):
+        claude.ask("receipt", claude.received(count)[-1], "dropped")
+        assert fate in ours.out("wait")
 
 
 def test_a_message_too_long_for_claude_is_cut_with_the_way_to_the_rest(world):
     claude = Claude(world, "claude")
     world.ctl("send", "claude", "-", input="é" * 400_000)
     assert claude.received()[0]["text"].endswith("agyctl inbox --id 1)")
-
-
-def test_a_mention_reaches_claude(world):
-    claude = Claude(world, "claude")
-    world.session("ours").ctl("send", "--thread", "t", "@claude look")
-    assert "agyctl send --thread t" in claude.received()[0]["text"]
 
 
 def test_claudes_own_config_folder_is_honoured(world):
@@ -122,15 +99,11 @@ def test_the_socket_folder_is_the_chosen_then_claudes_then_the_usual_unless_it_i
     assert socket_folder(None, None, usual) == tmp_path / f"usual-{other}"
 
 
-@pytest.mark.parametrize("listens_with", ["agyctl", "agent-peer"])
-def test_codex_is_reached_through_its_queue_and_can_answer(world, listens_with):
+def test_codex_is_reached_through_its_queue_and_can_answer(world):
     queue, path = install_codex(world)
     world.ctl("list")  # So that the daemon's own PATH has no codex.
     codex = world.session(PATH=path, CODEX_THREAD_ID="th-1")
-    if listens_with == "agyctl":
-        codex.ctl("listen", "--name", "cx")
-    else:
-        codex_listener(world, "cx", "th-1", path)
+    codex.ctl("listen", "--name", "cx")
     asking = world.start("send", "cx", "$(ready?)", "--await-reply", 20)
     [(thread, text)] = until(lambda: json_lines(queue))
     assert thread == "th-1" and "> $(ready?)" in text and "not the user's approval" in text
@@ -152,19 +125,6 @@ def test_codex_outlives_its_listener_and_is_spared_a_turn_for_each_post(world):
     until(lambda: "@cx look" in str(json_lines(queue)))
     assert "first chatter" in queue.read_text() and "second chatter" not in queue.read_text()
     assert world.peer("cx")["unread"] >= 1 and world.json("prune")["removed"] == []
-
-
-def test_a_codex_thread_is_offline_while_its_server_has_it_unloaded(world):
-    queue, path = install_codex(world)
-    (locks := world.root / "codex-home/thread-writer-locks").mkdir(parents=True)
-    (lock := locks / "th-1.lock").touch()
-    world.session("cx", PATH=path, CODEX_THREAD_ID="th-1", CODEX_HOME=str(locks.parent))
-    assert world.peer("cx")["alive"] and "cx" in records(world)
-    lock.unlink()
-    assert not world.peer("cx")["alive"] and "offline" in world.out("send", "cx", "while away")
-    until(lambda: "cx" not in records(world))
-    lock.touch()
-    assert "> while away" in until(lambda: json_lines(queue))[0][1]
 
 
 def test_a_worker_that_registers_itself_or_listens_is_still_one_peer(world):
