@@ -16,8 +16,9 @@ from agyd.protocol.errors import AgydError
 REINSTALL = "Run `agyctl install`."
 
 
-def installation(env: Mapping[str, str]) -> list[Line]:
-    return [*_files(env), *_plugins(env), _rtk(env), _path(env), _client(), *_manager(env)]
+def installation(env: Mapping[str, str], *, with_plugin: bool = True) -> list[Line]:
+    for_agy = [*_files(env), *_plugins(env), _rtk(env)] if with_plugin else []
+    return [*for_agy, _path(env), _client(), *_manager(env)]
 
 
 def _files(env: Mapping[str, str]) -> Iterator[Line]:
@@ -47,7 +48,7 @@ def _plugins(env: Mapping[str, str]) -> Iterator[Line]:
 
 def _rtk(env: Mapping[str, str]) -> Line:
     if program := rtk_config.find_rtk(env):
-        return Line("ok", "rtk", f"{program} rewrites commands")
+        return Line("ok", "rtk", f"{program} can rewrite commands, in `strict` or with the `rtk` rule on")
     other = shutil.which("rtk", path=env.get("PATH", ""))
     why = f"{other} is not the RTK that rewrites commands" if other else "not on PATH"
     return Line("note", "rtk", f"{why}, so the output of commands is not shortened")

@@ -1,11 +1,12 @@
 """`agyctl doctor`: run what is installed, as agy would, and leave no trace in the ledger."""
 
+import contextlib
 import os
 import platform
 import shlex
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -19,6 +20,8 @@ from agyctl.install import system_calls
 from agyctl.install.checks import REINSTALL, installation
 from agyctl.install.report import Line
 from agyd.agents.agy import command, plugin
+from agyd.agents.known import BUILT_IN
+from agyd.agents.seam import find_program
 from agyd.core.places import Places, home_of
 from agyd.core.settings import load_settings
 from agyd.protocol.errors import AgydError
@@ -30,17 +33,46 @@ _PATIENCE = 30
 
 
 def examine(env: Mapping[str, str]) -> list[Line]:
-    about_daemon = list(_daemon(Places.of(env)))
-    lines = [*system_calls.examine(), *installation(env), _agy(env), _keeper(), *about_daemon]
+    about_daemon, commands = list(_daemon(Places.of(env))), _configured_commands(env)
+    agy_command = commands.pop("agy", [])
+    others = list(_other_agents(commands, env))
+    uses_agy = bool(agy_command) or _has_signs_of_agy(env) or not any(line.level == "ok" for line in others)
+    agy = _agy(agy_command, env) if uses_agy else Line("note", "agy", "it is not installed, so `launch` needs --with")
+    lines = [*system_calls.examine(), *installation(env, with_plugin=uses_agy), agy, *others, _keeper(), *about_daemon]
+    if not uses_agy:
+        return lines
     if any(line.level == "ok" for line in about_daemon):
         return [*lines, _hooks(env, home_of(env)), _server(env, home_of(env))]
     return [*lines, Line("note", "hooks", "the hooks and the MCP server were not tried, since they need the daemon")]
 
 
-def _agy(env: Mapping[str, str]) -> Line:
+def _configured_commands(env: Mapping[str, str]) -> dict[str, Sequence[str]]:
     try:
-        program = command.find(env, os.getcwd())
-        return Line("ok", "agy", f"{command.checked_version(program, env)} at {program}")
+        return {name: table.command for name, table in load_settings(Places.of(env).config).agents.items()}
+    except AgydError:  # The daemon's line names the fault.
+        return {}
+
+
+def _other_agents(commands: Mapping[str, Sequence[str]], env: Mapping[str, str]) -> Iterator[Line]:
+    """They are only looked for. `--live` runs them."""
+    for name, configured in ({name: () for name in BUILT_IN if name != "agy"} | dict(commands)).items():
+        try:
+            yield Line("ok", name, f"at {find_program(name, configured, env, os.getcwd())[0]}")
+        except AgydError as error:
+            if configured:
+                yield Line("problem", name, str(error))
+
+
+def _has_signs_of_agy(env: Mapping[str, str]) -> bool:
+    with contextlib.suppress(AgydError):
+        return bool(env.get("AGY_BIN") or plugin.plugin_folder(home_of(env)).exists() or command.find(env, os.getcwd()))
+    return False
+
+
+def _agy(configured: Sequence[str], env: Mapping[str, str]) -> Line:
+    try:
+        program = command.find(env, os.getcwd(), *configured[:1])
+        return Line("ok", "agy", f"{command.checked_version(program, env, configured[1:])} at {program}")
     except AgydError as error:
         return Line("problem", "agy", str(error))
 

@@ -310,6 +310,17 @@ def test_doctor_passes_with_notes_and_leaves_no_trace(world, home):
             assert ledger.execute(f"SELECT * FROM {table}").fetchall() == []
 
 
+def test_doctor_asks_nothing_for_agy_of_someone_who_has_only_another_agent(world):
+    program(world, "codex", f"touch {world.root}/ran")
+    (world.root / "bin/agy").unlink()
+    world.env.pop("AGY_BIN", None)
+    world.env["PATH"] = f"{world.root / 'bin'}:{Path(sys.executable).parent}:{os.defpath}"
+    assert str(world.root / "bin/codex") in findings(world, "ok", "doctor", code=0)["codex"]
+    world.configure(agents={"goose": {"command": "no-such-goose acp"}})
+    assert set(findings(world, "problem", "doctor", code=1)) == {"goose"}
+    assert not (world.root / "ran").exists()
+
+
 def test_doctor_finds_a_moved_interpreter_and_install_repairs_it(world, home):
     moved = world.root / "old python"
     moved.symlink_to(sys.prefix)
