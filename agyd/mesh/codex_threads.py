@@ -2,7 +2,7 @@
 
 Codex runs the threads of all its terminals in one server, which outlives them. That keeps a lock file for each
 thread that it has loaded, and removes it about a minute after the thread's terminal has quit. A process that is
-killed leaves the file behind, for the next to take over.
+killed leaves the file behind, and a running server may then just open it.
 """
 
 import functools

@@ -72,8 +72,8 @@ def test_a_busy_claude_reads_mail_by_its_priority(rig, world):
     shut = rig.gate("shut")
     one.ctl("send", "claude", f"work\n{shut.step}")
     shut.reached()
-    one.ctl("send", "claude", "at once", "--priority", "now")
-    model.reads("at once")
+    one.ctl("send", "claude", "drop everything", "--priority", "now")
+    model.reads("drop everything")
     shut.open()
 
 
@@ -100,16 +100,16 @@ def test_mail_that_overflows_the_queue_of_a_busy_claude_is_sent_again_in_order(r
     open_claude(world, "--name", "claude")
     world.ctl("send", "claude", f"work\n{gate.step}")
     gate.reached()
-    for numbers in (range(20), range(20, 40), range(40, 53)):  # It keeps 50.
+    for numbers in (range(20), range(20, 40), range(40, 51)):  # It keeps 50.
         world.ctl("daemon", "restart")  # A new daemon has a new burst, which saves a minute.
         client = world.client()
         for n in numbers:
             client.send("claude", f"kept {n}.")
     until(lambda: "had no room" in world.places.log.read_text(), "the first drop")
-    until(lambda: world.peer("claude")["unread"] == 3, "the last three to be queued")
-    assert "when there is room" in client.send("claude", "kept 53.").detail
+    # These wait behind it, so it is the last that Claude has seen, and its second try must not look like a repeat.
+    assert all("when there is room" in client.send("claude", f"kept {n}.").detail for n in (51, 52))
     gate.open()
-    assert kept(model.reads("kept 53.")) == list(range(54))
+    assert kept(model.reads("kept 52.")) == list(range(53))
 
 
 def test_a_worker_that_a_person_has_open_is_reached_under_its_own_name(rig, world):
@@ -146,10 +146,10 @@ def test_a_claude_that_bypasses_permissions_holds_mail_and_the_sender_learns_its
     for said in (err, mail(one)[0][1], world.out("logs", "-q", "unwelcome")):
         assert "denied" in said and "crossSessionInbound" in said
 
-    ask("approved")
+    ask("quite welcome")
     claude.choose("Deliver", model.requests)
-    assert not model.reads("approved").mentions("unwelcome")
-    until(lambda: "once its user had approved it" in world.out("logs", "-q", "approved"))
+    assert not model.reads("quite welcome").mentions("unwelcome")
+    until(lambda: "once its user had approved it" in world.out("logs", "-q", "quite welcome"))
 
 
 def test_a_claude_that_refuses_peers_says_so(rig, world):

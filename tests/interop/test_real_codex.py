@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.harness import until
+from tests.harness import kill, until
 from tests.interop.terminals import Terminal, codex_server, set_up_codex, tool
 
 pytestmark = pytest.mark.thorough
@@ -35,21 +35,28 @@ def test_a_codex_thread_is_reached_while_it_is_open_and_its_mail_waits_while_it_
         model.reads("while away")
 
 
-def test_a_thread_that_is_resumed_in_a_new_process_is_found_there_and_gets_its_mail(rig, world):
-    model, one = set_up_codex(rig, sandbox_mode="danger-full-access"), world.session("one")
-    (home := world.root / "codex-home").symlink_to(world.home / ".codex")
-    world.env["CODEX_HOME"] = str(world.root / "elsewhere")  # The next daemon is not told where Codex lives.
-    codex = Terminal(world, "codex", "--no-daemon", "join\n!run agyctl listen --name cx", CODEX_HOME=str(home))
-    model.results("join", 1)
-    thread = world.peer("cx")["conversation_id"]
+def test_a_thread_that_is_resumed_in_another_process_is_found_there_and_gets_its_mail(rig, world):
+    model = set_up_codex(rig, sandbox_mode="danger-full-access")
+    (elsewhere := world.root / "elsewhere").mkdir()
+    with codex_server(world) as server:
+        Terminal(world, "codex", "another thread")  # A process clears away stale locks only for its first.
+        alone = Terminal(world, "codex", "--no-daemon", "join\n!run agyctl listen --name cx")
+        until(lambda: len(model.requests()) == 3, "both to have had their turn")
+        thread = world.peer("cx")["conversation_id"]
 
-    codex.process.kill()  # It leaves its lock file, so the next makes none.
-    codex.process.wait()
-    world.kill_daemon()
-    assert "offline" in one.out("send", "cx", "while away")
-    codex = Terminal(world, "codex", "resume", "--no-daemon", thread, CODEX_HOME=str(home))
-    model.reads("while away")
-    assert world.peer("cx")["pid"] == codex.process.pid
+        kill(alone.process.pid)
+        world.kill_daemon()
+        world.ctl("list", env={"CODEX_HOME": str(elsewhere)})  # The new daemon cannot guess where Codex lives.
+        assert not world.peer("cx")["alive"]
+        alone = Terminal(world, "codex", "resume", "--no-daemon", thread, "second life")
+        model.reads("second life")
+        until(lambda: world.peer("cx")["pid"] == alone.process.pid, "the thread to be found")
+
+        kill(alone.process.pid)  # Its lock file stays, so the server makes none.
+        assert "offline" in world.out("send", "cx", "while away")
+        Terminal(world, "codex", "resume", thread)
+        model.reads("while away")
+        assert world.peer("cx")["pid"] == server.pid
 
 
 def test_a_worker_that_a_person_has_open_is_reached_under_its_own_name(rig, world):
