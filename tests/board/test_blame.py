@@ -138,6 +138,32 @@ def test_a_branch_that_moves_under_a_passing_candidate_costs_only_another_test(w
     assert set(world.git("rev-list", BRANCH).split()) < set(seen.read_text().split())
 
 
+@pytest.mark.thorough
+def test_a_swap_that_git_refuses_keeps_the_queue_and_a_merge_that_fails_keeps_its_work(world, board):
+    pause, gate, lock = board.pause(), world.gate(), world.project / f".git/refs/heads/{BRANCH}.lock"
+    clash = task("clash", "!write a.txt mine", gate.step)
+    board.plan(task("a", check=pause.shell), task("b", gate.step, "!write b.txt b"), clash, workers=3, attempts=1)
+    board.start(), pause.reached(), gate.open(), board.reaches("b", "queued"), board.reaches("clash", "queued")
+    lock.touch(), pause.open()
+    report = board.wait(code=3)
+    assert (report["state"], board.landed()) == ("held", []) and lock.name in report["reason"]
+    lock.unlink()
+    report = board.run(code=3)
+    assert (board.landed(), len(world.prompts())) == (["a", "b"], 3) and "conflicts" in report.clash["reason"]
+    assert Path(report.clash["worktree"], "a.txt").read_text() == "mine"
+
+
+@pytest.mark.thorough
+def test_a_worker_is_replaced_only_once_it_is_dead(world, board):
+    board.plan(task("a", hold="yes"))
+    board.run(code=3)
+    [old] = world.agy_records("start")
+    assert kernel.process(old["pid"])
+    board.plan(task("a", f"!run kill -0 {old['pid']} || touch alone"), brief="A new brief needs a new worker.")
+    board.run()
+    assert (board.files(), len(world.agy_records("start"))) == (["a.txt", "alone"], 2)
+
+
 def test_a_reviewer_reads_each_diff_and_only_its_verdict_counts(world, board):
     board.rules(
         {

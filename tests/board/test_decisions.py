@@ -49,6 +49,15 @@ def test_in_whatever_order_gates_end_each_task_is_judged_on_what_has_really_land
     assert sorted(tip) == [str(n) for n, good in enumerate(is_good) if good]
 
 
+def test_a_pass_counts_only_for_the_attempt_and_the_check_that_earned_it():
+    tested = task("a", "landing", work="first")
+    passed = [line.Candidate("a", line.terms_of(tested), "tip", "commit", passed=True)]
+    assert line.sound(passed, "tip", {"a": tested}) == passed
+    stricter = replace(tested.spec, check="make")
+    for change in ({"state": "dropped"}, {"work": "second"}, {"queued_at": 1}, {"spec": stricter}):
+        assert line.sound(passed, "tip", {"a": replace(tested, **change)}) == []
+
+
 @pytest.mark.parametrize("state", STATES)
 def test_only_landing_frees_a_dependent(state):
     tasks = {"a": task("a", state), "b": task("b", after=["a"])}
