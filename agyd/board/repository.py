@@ -141,9 +141,10 @@ class Repository:
     def let_go(self, task: str) -> None:
         self.git().maybe("update-ref", "-d", f"{self._kept}/{task}")
 
-    def open_copy(self) -> list[str]:
+    def open_copy(self, *, is_sha256: bool) -> list[str]:
         """For a copy of another host's repository. Makes it if need be, and returns the commits that it keeps."""
-        self.git(str(self._folder))("init", "--quiet", "--bare", "--template=", self.top)
+        in_format = ["--object-format=sha256"] * is_sha256  # An older git lacks the option.
+        self.git(str(self._folder))("init", "--quiet", "--bare", "--template=", *in_format, self.top)
         return self.git()("for-each-ref", "--format=%(objectname)", self._kept).split()
 
     def bundle(self, task: str, without: Collection[str], file: Path) -> bool:

@@ -95,14 +95,14 @@ class Sites:
                 await blocking(copy.unbundle, bundle)
             if request.sent:
                 await blocking(copy.keep, "latest", request.sent)  # So that the next bundle can be small.
-            return wire.Commits(await blocking(copy.open_copy))
+            return wire.Commits(await blocking(copy.open_copy, is_sha256=request.is_sha256))
 
     async def _prepare(self, request: wire.PrepareSite, call: Call) -> wire.SiteNews:
         site = _Site(self._places, request.site, call)
         await site.checks.sweep()
         if (hand := self._worker_at(site)) is None:
             await blocking(site.place.replace_with, request.commit)
-            if failure := await site.set_up(request.setup, request.setup_limit, []):
+            if (failure := await site.set_up(request.setup, request.setup_limit, [])) and not request.is_begun:
                 raise Conflict(f"{prompts.summary(failure)}. Its output is in {failure.result.log}.")
             hand = await self._pool.launch(replace(request.launch, cwd=site.place.path), site.key, call.caller)
         elif not site.place.exists():

@@ -154,7 +154,14 @@ class Visit(Authoring):
             self._sheet.note(self._id, author=hand, hires=self._task.hires + 1)
             await self._sheet.synced()  # Or a power cut could leave a site that nobody closes.
         options, commit = self._sheet.plan.options, await blocking(self._place.collect)
-        prepare = wire.PrepareSite(self._kit.site_of(hand), commit, request, options.setup, options.check_timeout)
+        prepare = wire.PrepareSite(
+            self._kit.site_of(hand),
+            commit,
+            request,
+            options.setup,
+            options.check_timeout,
+            is_begun=self._task.attempts > 0,
+        )
         try:
             async with self._kit.sending[hand.host]:  # One at a time, so that the history is sent once.
                 await self._send(hand, commit)
@@ -170,11 +177,12 @@ class Visit(Authoring):
         return await self._deliver()
 
     async def _send(self, hand: Hand, commit: str) -> None:
-        has = await self._afar.ask(hand, wire.OpenSite(self._kit.site_of(hand)))
+        opening = wire.OpenSite(self._kit.site_of(hand), is_sha256=len(commit) == 64)
+        has = await self._afar.ask(hand, opening)
         with self._kit.bundle_file(hand) as file:
             if await blocking(self._kit.repository.bundle, self._id, has.commits, file):
                 await self._afar.insisting(lambda: self._kit.hosts.send_file(file, hand.host, hand.site))
-                await self._afar.ask(hand, wire.OpenSite(self._kit.site_of(hand), commit))
+                await self._afar.ask(hand, replace(opening, sent=commit))
 
     def _note_safe(self, commit: str) -> None:
         if hand := self._task.author:

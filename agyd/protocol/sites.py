@@ -51,6 +51,7 @@ class OpenSite(Request[Commits], frozen=True):
     """The reply has commits that the host holds already, which a bundle can leave out."""
 
     site: Site
+    is_sha256: bool
     sent: Commit | None = None  # The tip of a bundle that has been sent for it.
 
 
@@ -62,6 +63,7 @@ class PrepareSite(Request[SiteNews], frozen=True):
     launch: Launch
     setup: str | None
     setup_limit: float
+    is_begun: bool  # Then an author's own change may be why the set-up fails, and the lander will say so.
 
 
 class PromptSite(Request[Prompted], frozen=True):

@@ -13,9 +13,10 @@ LARGE = 2_200_000  # The server takes 2 MiB at once.
 WHERE = "!run echo $PLACE > {}.txt"
 
 
-def machines(fleet):
+def machines(fleet, **env):
     desk, box = fleet.machine(), fleet.machine()
     desk.env["PLACE"], box.env["PLACE"] = "desk", "box"
+    desk.env.update(env)
     board = Driver(desk)
     board.rules({"no 42": ["run echo 42 > answer"], "answers:": ["run cat ready lib.txt hint > port"]})
     box.env["AGYD_STAND_IN_SCRIPT"] = desk.env["AGYD_STAND_IN_SCRIPT"]
@@ -68,12 +69,23 @@ def test_tasks_are_written_there_and_land_here(fleet):
 
 
 @pytest.mark.thorough
-def test_an_author_there_may_rewrite_the_history_that_it_was_sent(fleet):
-    _, box, board = machines(fleet)
+def test_an_author_there_may_rewrite_the_history_that_it_was_sent_even_in_sha256(fleet):
+    _, box, board = machines(fleet, GIT_DEFAULT_HASH="sha256")
     board.rules({"has not landed": ["run git reset -q --hard HEAD~1", "write a.txt good"]})
     board.plan(task("a", "!write a.txt bad", "!write junk x", check="grep -q good a.txt"), hosts=["box"], attempts=2)
-    board.run()
+    assert len(board.run().a["commit"]) == 64
     assert (board.files(), board.file("a.txt").strip(), sites(box)) == (["a.txt"], "good", [])
+
+
+@pytest.mark.thorough
+def test_a_task_moves_to_a_host_with_its_work_even_if_that_breaks_the_set_up(fleet):
+    _, box, board = machines(fleet)
+    options = {"setup": "! test -e broken", "attempts": 1}
+    board.plan(task("a", "!run touch broken begun"), **options)
+    assert board.run(code=3).a["cause"] == "attempts"
+    board.plan(task("a", "!run rm broken; echo $PLACE >> begun"), hosts=["box"], **options)
+    board.run()
+    assert (board.files(), board.file("begun"), sites(box), board.worktrees()) == (["begun"], "box\n", [], [])
 
 
 @pytest.mark.thorough
@@ -128,11 +140,14 @@ def test_the_only_host_is_waited_for_through_a_power_cut(fleet):
 def test_stop_and_a_budget_end_a_turn_there_and_bring_its_work_here(fleet):
     desk, box, board = machines(fleet)
     gate = box.gate()
-    spend = task("b", "!tokens 1000", "!write b.txt b", "!sleep 600", budget=500)
+    spend = task("b", "!write b.txt b", "!tokens 1000", "!run true", "!sleep 600", budget=500)
     board.plan(task("a", "!write a.txt a", gate.step), spend, hosts=["box"])
     board.start(), gate.reached(), board.reaches("b", "parked")
     report = board("stop")
-    assert all(Path(each["worktree"], f"{each['id']}.txt").exists() for each in report["tasks"])
+    assert [path.name for each in report["tasks"] for path in Path(each["worktree"]).glob("?.txt")] == [
+        "a.txt",
+        "b.txt",
+    ]
     assert {each["state"] for each in box.json("status")["workers"]} == {"idle"}
 
     board.plan(task("a", "!run cp a.txt more.txt"))
