@@ -95,7 +95,7 @@ def test_each_host_has_its_own_number_of_workers_and_restarts_repeat_no_turn(fle
     board.plan(*(task(id, gate.step, WHERE.format(id)) for id in ids), hosts={"desk": 1, "Box": 2})
     board.start()
     until(lambda: (len(desk.prompts()), len(box.prompts())) == (1, 2), "three turns")
-    box.kill_daemon(), box.ctl("daemon", "start"), desk.kill_daemon()
+    box.kill_daemon(), box.ctl("daemon", "start"), fleet.kill_server(), desk.kill_daemon()
     assert list(board("status").states.values()) == ["working"] * 3 + ["waiting"]
     gate.open()
     report = board.wait()
