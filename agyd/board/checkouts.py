@@ -4,7 +4,9 @@ Everything here blocks, raises `git.Failed`, and is safe to repeat after a kill.
 """
 
 import contextlib
+import hashlib
 import os
+import stat
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -48,6 +50,31 @@ class Checkout:
             return sorted(set(paths))
         return []
 
+    def _holds(self, path: str, mode: str, blob: str) -> bool:
+        """Byte for byte, whatever .gitattributes would make of it."""
+        file = Path(self.path, path)
+        with contextlib.suppress(OSError):
+            facts = file.lstat()
+            if stat.S_ISREG(facts.st_mode) and mode == ("100755" if facts.st_mode & stat.S_IXUSR else "100644"):
+                digest = hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % facts.st_size)
+                with file.open("rb") as content:
+                    return hashlib.file_digest(content, lambda: digest).hexdigest() == blob
+        return False
+
+    def _falsely_modified(self) -> dict[str, str]:
+        """Git calls a file modified as soon as it is checked out, if it was committed before its conversion rule.
+
+        Each comes with its entry in the index.
+        """
+        fields = self._paths("diff-files", "--raw", "-0", "--diff-filter=M", "--ignore-submodules")
+        entries = [(path, facts[1:].split()) for facts, path in zip(fields[::2], fields[1::2], strict=True)]
+        same = [(path, mode, blob) for path, (mode, _, blob, *_) in entries if self._holds(path, mode, blob)]
+        return {path: f"{mode} {blob}\t{path}" for path, mode, blob in same}
+
+    def _update_index(self, how: str, entries: Collection[str]) -> None:
+        if entries:
+            self._git("update-index", "-z", how, input="".join(f"{each}\0" for each in entries))
+
     def exists(self) -> bool:
         return os.path.isdir(self.path)
 
@@ -79,6 +106,8 @@ class Scratch(Checkout):
     def build(self, parent: str, commit: str, message: str, *, revert: bool) -> Merged:
         """One commit on `parent` that adds the work in `commit`, or undoes it. `parent` is checked out."""
         command = ("revert", "--no-commit") if revert else (*_MERGE, "--squash", "--ff")
+        for path in self._falsely_modified():  # Each could bar the merge, which a missing file does not.
+            Path(self.path, path).unlink()
         if conflicts := self._conflicts(*command, commit):
             return Merged(None, conflicts)
         tree = self._git("write-tree")
@@ -131,7 +160,9 @@ class Workplace(Checkout):
             Path(git_dir, lock).unlink(missing_ok=True)
         baseline, merge = self._baseline(Path(git_dir)), Path(git_dir, "MERGE_HEAD")
         of_set_up = baseline.stamps.keys() - {each.path for each in self._loose(baseline)} if baseline.stamps else ()
+        untouched = self._falsely_modified()
         self._git("add", "--all")
+        self._update_index("--index-info", untouched.values())
         left_out = "\0".join([_BYTECODE, *(f":(literal){path}" for path in of_set_up)])
         self._git("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", input=left_out)
         tree, merging = self._git("write-tree"), merge.read_text().split() if merge.exists() else []
@@ -149,7 +180,12 @@ class Workplace(Checkout):
             return None
         self._git("reset", "--quiet", "--hard")  # Only the set-up's changes are left, which could bar the merge.
         self._git("clean", "-fdq")
-        conflicts = self._conflicts(*_MERGE, "--no-ff", tip)
+        if barring := set(self._falsely_modified()):
+            barring &= set(self._paths("diff-tree", "-r", "--name-only", "HEAD", tip))
+        if barring:  # Converted, and not deleted, since after a kill that would pass for the author's doing.
+            self._update_index("--stdin", barring)
+            self.collect()
+        conflicts = self._conflicts(*_MERGE, *["-Xrenormalize"] * bool(barring), "--no-ff", tip)
         self.collect()
         return conflicts
 
@@ -161,6 +197,15 @@ class Workplace(Checkout):
             self._git("reset", "--quiet", "--hard", work)
             self._repository.keep(self._task, work)
 
+    def _differing_from(self, commit: str, paths: list[str]) -> list[str]:
+        """Less those that git only calls modified. A staged change counts."""
+        if not paths:
+            return []
+        staged = set(self._paths("diff-index", "--cached", "--name-only", commit))
+        entries = (each.partition("\t") for each in self._paths("ls-tree", "-r", commit))
+        known = {path: facts.split()[::2] for facts, _, path in entries if path not in staged}
+        return [path for path in paths if not (path in known and self._holds(path, *known[path]))]
+
     def retire(self, landed: str | None, tip: str, byproducts: Collection[str]) -> list[str]:
         """Remove it if all of it has landed or can be made again. Otherwise say what has not."""
         unlanded = []
@@ -169,11 +214,13 @@ class Workplace(Checkout):
             baseline = self._baseline(Path(git_dir))
             loose = self._loose(baseline)
             unlanded = [each.path for each in loose if not (each.ignored and Path(each.path).name in byproducts)]
+            unlanded = self._differing_from(head, unlanded)
             modules = unsaved.submodule_commits(Path(git_dir), baseline, self._repository.git().env)
             unlanded += [f"commits in {name}" for name in modules]
         else:
             head = self._repository.kept(self._task) or tip
         if head != landed and not self._repository.contains(head, tip):
+            self._repository.keep(self._task, head)  # Its author may have committed since it was last collected.
             unlanded.insert(0, f"commit {head[:10]}")
         if not unlanded:
             self.remove()

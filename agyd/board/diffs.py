@@ -24,7 +24,7 @@ _SKIP = re.compile(
     re.VERBOSE,
 )
 _ASSERTION = re.compile(r"^\s*(self\.|\w+\.)?(assert|ASSERT_|EXPECT_|expect\()|\bt\.(Error|Fatal)f?\(")
-_MARKER = re.compile(r"<{7} HEAD\b|>{7} [0-9a-f]{7,}\b")
+_MARKER = re.compile(r"<{7,} HEAD\b|>{7,} [0-9a-f]{7,}\b")
 _SETS_UP_CHECKS = re.compile(
     r"(GNU)?[Mm]akefile|[Jj]ustfile|conftest\.py|noxfile\.py|(pytest|tox)\.ini|(jest|vitest)\.config\.\w+"
 )

@@ -156,6 +156,32 @@ def test_whatever_an_author_does_with_git_its_task_is_one_commit(world, board):
     assert world.git("ls-files", cwd=world.home) == ""
 
 
+def test_a_conflict_in_a_binary_file_goes_back_to_its_author(world, board):
+    gate = world.gate()
+    board.rules({"with conflicts in: data": ["run printf 'both\\0' > data"]})
+    board.plan(task("a", "!run printf 'a\\0' > data"), task("b", gate.step, "!run printf 'b\\0' > data"))
+    board.start(), board.reaches("a", "landed"), gate.open(), board.wait()
+    assert board.file("data") == "both\0"
+
+
+def test_a_file_that_was_committed_before_its_line_ending_rule_is_nobodys_change(world, board):
+    """Git calls such a file modified in a new checkout."""
+    board.commit(dict.fromkeys(("edited.bat", "spare.bat", "out/old.bat"), "one\r\n"))
+    board.commit({".gitattributes": "*.bat text\n", ".gitignore": "out/\n"})
+    gate, look = world.gate(), "touch *.bat out/*.bat"  # Or git may trust their times.
+    board.rules({"has not landed": ["run cp edited.bat fixed"]})
+    board.plan(
+        task("edits", f"!run {look}; echo two >> edited.bat"),
+        task("late", gate.step, f"!run {look} late.txt", check="test -e fixed"),
+        protect=["spare.bat"],
+    )
+    board.start()
+    until(lambda: board("status").edits["state"] in ("landed", "parked"), "the edit to be judged")
+    gate.open(), board.wait()
+    assert world.git("diff", "--name-only", "main", BRANCH).split() == ["edited.bat", "fixed", "late.txt"]
+    assert (board.file("fixed"), board.worktrees()) == ("one\ntwo\n", [])
+
+
 @pytest.mark.thorough
 def test_submodules_are_there_for_authors_and_for_the_gate(world, board):
     library = world.root / "library"
