@@ -31,6 +31,8 @@ def next_step(row: BoardRow, task: Task) -> str:
 
 
 def how_to_go_on(row: BoardRow) -> str:
+    if row.path.endswith("/-"):
+        return "`agyctl board run -`, given the plan again, goes on from where it stood."
     return f"`agyctl board run {shlex.quote(row.path)}` goes on from where it stood."
 
 
@@ -53,6 +55,13 @@ def not_on_branch(row: BoardRow, ids: list[str]) -> str:
 
 def parked(row: BoardRow, task: Task) -> str:
     return f"Board {row.name}: {task.id} is parked: {task.reason}\n{next_step(row, task)}"
+
+
+def hostless(row: BoardRow, reasons: Iterable[str]) -> str:
+    return (
+        f"Board {row.name} waits, since all its hosts are down: {'; '.join(dict.fromkeys(reasons))}.\n"
+        "It goes on by itself when one is back. See `agyctl hub status`, or add `here` to `hosts` and run it again."
+    )
 
 
 def halted(row: BoardRow, tasks: Iterable[Task]) -> str:

@@ -111,6 +111,7 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     green: str | None = None  # The latest tip of its branch on which a gate has passed.
     proven: str = ""  # Which gate and set-up those were. Empty if they have failed on it since.
     ready: bool = False  # The branch was last seen at `green`, so tasks may start from there.
+    hostless: bool = False  # The user has been told that all its hosts are down.
     ran_at: float = 0
     seconds: float = 0  # Spent running, before `since`.
     since: float | None = None

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from agyd.board import rules
 from agyd.board.diffs import listed
-from agyd.board.plan import Plan
+from agyd.board.plan import Plan, Spec
 from agyd.board.records import BoardRow, Task
 from agyd.board.repository import Start
 from agyd.board.rules import Tasks
@@ -37,9 +37,7 @@ def tasks_under(new: Plan, old: Plan, tasks: Tasks, now: float) -> Iterator[Task
             is_edited = task.spec != spec or old.agent_for(task.spec) != new.agent_for(spec)
             is_back = task.state == "dropped" and task.removed
             has_more = task.cause == "attempts" and new.options.attempts > old.options.attempts
-            if task.spec.wording != spec.wording:
-                task = replace(task, approved=False)
-            task = replace(rules.paused(task) if spec.manual else task, spec=spec, removed=False)
+            task = _edited(task, spec)
             if is_back or (is_edited and task.state == "parked"):
                 yield rules.retried(task)
             else:
@@ -48,6 +46,28 @@ def tasks_under(new: Plan, old: Plan, tasks: Tasks, now: float) -> Iterator[Task
         task = replace(task, removed=True, spec=replace(task.spec, after=[]))
         stays = task.state == "landed" or task.reverting or task.candidate
         yield task if stays else rules.dropped(task, "the plan no longer has it", now)
+
+
+def _edited(task: Task, spec: Spec) -> Task:
+    """One that is under way goes back as far as it must for the edit to count."""
+    old = task.spec
+    waits_for_more = not set(spec.after) <= set(old.after)
+    if old.wording != spec.wording:
+        task = replace(task, approved=False)
+    if waits_for_more and task.worktree:  # Its author is to get their work, and their reports.
+        task = replace(task, behind=True, conversation=None)
+    if waits_for_more or spec.manual:
+        task = rules.paused(task)
+    is_outdated = waits_for_more or (old.wording, old.hold, old.manual) != (spec.wording, spec.hold, spec.manual)
+    if is_outdated and rules.is_in_line(task) and not task.candidate:
+        task = replace(task, state="waiting")
+    return replace(task, spec=spec, removed=False)
+
+
+def is_version_of(new: Plan, old: Plan) -> bool:
+    """Ids alone do not tell, since unrelated plans share such ones as `setup` and `phase-1`."""
+    kept = {(spec.id.lower(), spec.wording) for spec in new.tasks}
+    return 2 * sum((spec.id.lower(), spec.wording) in kept for spec in old.tasks) > len(old.tasks)
 
 
 def row_under(plan: Plan, row: BoardRow, tasks: Tasks, start: Start, now: float) -> BoardRow:

@@ -117,6 +117,11 @@ def can_move(tasks: Tasks, options: Options, *, over_budget: bool) -> bool:
     return is_under_way or bool(to_start(tasks, options, (), over_budget=over_budget))
 
 
+def needs_a_host(tasks: Tasks) -> bool:
+    unwritten = (each for each in tasks.values() if each.state in ("waiting", "working") and not each.spec.manual)
+    return any(not awaited(each, tasks) for each in unwritten)
+
+
 def job_for(task: Task) -> Job | None:
     if task.pausing or (task.abroad and task.state != "working"):
         return "pause"
@@ -138,7 +143,8 @@ def has_landing_to_do(row: BoardRow, tasks: Tasks) -> bool:
 
 
 def halted(row: BoardRow, state: BoardState, reason: str, now: float) -> BoardRow:
-    return replace(row, state=state, reason=reason, seconds=row.seconds + now - (row.since or now), since=None)
+    seconds = row.seconds + now - (row.since or now)
+    return replace(row, state=state, reason=reason, seconds=seconds, since=None, hostless=False)
 
 
 def stirred(row: BoardRow, now: float) -> BoardRow:
@@ -387,10 +393,19 @@ def reverting(task: Task, tasks: Tasks, now: float) -> Task:
     _require(task, "reverted", "landed")
     if task.commit is None:
         raise Conflict(f"{task.id} landed with no commit, so there is none to revert. Undo it by hand.")
-    built_on = (each for each in tasks.values() if task.id in each.spec.after)
-    if names := [each.id for each in built_on if each.state in ("working", "queued", "landing", "landed")]:
+    if names := _built_on(task, tasks):
         raise Conflict(f"other tasks are built on {task.id}. Revert or drop them first: {', '.join(names)}.")
     return queued(replace(task, reverting=True), now)
+
+
+def _built_on(task: Task, tasks: Tasks) -> list[str]:
+    """One that landed with no commit can be neither reverted nor dropped, so its own dependents stand in for it."""
+    under = {task.id}
+    while True:
+        above = [each for each in tasks.values() if each.id not in under and not under.isdisjoint(each.spec.after)]
+        if not (empty := {each.id for each in above if each.state == "landed" and not each.commit}):
+            return [each.id for each in above if each.state in ("working", "queued", "landing", "landed")]
+        under |= empty
 
 
 def _require(task: Task, done: str, *states: str) -> None:

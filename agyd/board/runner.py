@@ -1,16 +1,18 @@
 """The task that owns one board. Requests write what they want to its sheet; this makes it so.
 
-It wakes only when the sheet changes or a host comes or goes, and keeps nothing that the sheet cannot give back.
+It wakes only when the sheet changes or a host comes, goes or stays away. It keeps nothing that a restart needs.
 """
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import anyio
 import anyio.abc
+from msgspec.structs import replace
 
 from agyd.board import leaving, rules
 from agyd.board.authoring import Authoring
@@ -45,6 +47,7 @@ class Runner:
         self._lander_has_failed = False
         self._has_scratch = bool(kit.scratches())
         self._scope = anyio.CancelScope()
+        self._hostless_since = math.inf
         self._logged = ""
         self.trouble = ""
         with contextlib.suppress(StorageError):  # At once, before a request can supply another. Else `_decide` does.
@@ -94,10 +97,29 @@ class Runner:
                 while True:
                     try:
                         self._decide(jobs)
+                        patience = self._mind_hosts()
                     except Exception as error:
                         await self._wait_out(error)
                     else:
-                        await bell.wait()
+                        await bell.wait(patience)
+
+    def _mind_hosts(self) -> float:
+        """Tell the user, once an outage, that no host is up. Returns how soon to look again.
+
+        `host_timeout` passes first, since every host seems down for a moment after a restart.
+        """
+        sheet, options = self._sheet, self._sheet.plan.options
+        down = self.kit.hosts_down() if sheet.row.state == "running" else {}
+        if len(down) < len(options.places):
+            self._hostless_since = math.inf
+            if sheet.row.hostless:
+                sheet.put_row(replace(sheet.row, hostless=False))
+        elif not sheet.row.hostless and rules.needs_a_host(sheet.tasks):
+            self._hostless_since = min(self._hostless_since, now := anyio.current_time())
+            if (left := self._hostless_since + options.host_timeout - now) > 0:
+                return left
+            sheet.note_hostless(down.values())
+        return math.inf
 
     def _decide(self, jobs: anyio.abc.TaskGroup) -> None:
         sheet = self._sheet

@@ -254,6 +254,9 @@ def _check_may_replace(old: Runner, path: str, plan: Plan, *, fresh: bool) -> No
             f"the board {row.name} has unfinished tasks, whose workers --fresh would abandon: "
             f"{one_line(', '.join(open_ones))}. Drop them first, which keeps their work."
         )
-    is_another_plan = path != row.path and sheet.tasks.keys().isdisjoint(spec.id for spec in plan.tasks)
-    if is_another_plan and not fresh and os.path.isfile(row.path):
-        raise Conflict(f"this repository's board {row.name} is of {row.path}. Rename your plan's file, or use --fresh.")
+    is_another_file = os.path.isfile(row.path) and os.path.realpath(path) != os.path.realpath(row.path)
+    if is_another_file and not fresh and not replanning.is_version_of(plan, sheet.plan):
+        raise Conflict(
+            f"this repository's board {row.name} is of {row.path}. Rename your plan's file, or use --fresh. "
+            "If yours is a new version of that plan, save it there and run that."
+        )

@@ -100,6 +100,11 @@ class Sheet:
         if warning not in self.row.warnings:
             self.put_row(replace(self.row, warnings=[*self.row.warnings, warning]))
 
+    def note_hostless(self, reasons: Iterable[str]) -> None:
+        with self.change():
+            self.put_row(replace(self.row, hostless=True))
+            self._announce(notices.hostless(self.row, reasons))
+
     def delete(self) -> None:
         self._ledger.write("DELETE FROM boards WHERE id = ?", self._id)
 

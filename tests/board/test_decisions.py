@@ -104,6 +104,17 @@ def test_steering_is_allowed_in_some_states_and_refused_in_the_rest(state):
                 step()
 
 
+def test_a_dependent_that_landed_with_no_commit_bars_no_revert_but_what_is_built_on_it_does():
+    tasks = {"a": task("a", "landed", commit="1"), "manual": task("manual", "landed", ["a"])}
+    assert rules.reverting(tasks["a"], tasks, 0).reverting
+    with pytest.raises(Conflict, match=r"first: c\."):
+        rules.reverting(tasks["a"], tasks | {"c": task("c", "landed", ["manual"], commit="2")}, 0)
+
+
+def test_a_plan_that_came_from_stdin_is_not_named_as_a_file():
+    assert "`agyctl board run -`" in notices.how_to_go_on(BoardRow("key", "plan", "/", "/project/-", "user", "base"))
+
+
 def test_only_these_failures_cost_an_attempt():
     turns = {
         reason: Turn(1, "w", "prompt", "agyd", "", "failed", 0, reason=reason) for reason in typing.get_args(Reason)
@@ -164,6 +175,11 @@ def test_what_a_patch_does_to_the_tests_is_noticed(path, old, new, flag):
 )
 def test_only_a_whole_last_line_is_a_verdict(reply, verdict):
     assert prompts.approves(reply) is verdict
+
+
+@pytest.mark.parametrize("size", [7, 32])
+def test_conflict_markers_are_found_at_any_size_that_gitattributes_sets(size):
+    assert diffs.findings(f"diff --git a/x b/x\n+++ b/x\n@@\n+{'<' * size} HEAD", []).with_markers == ["x"]
 
 
 def test_what_others_wrote_reaches_an_author_only_as_a_quotation():

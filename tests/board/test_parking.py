@@ -78,6 +78,47 @@ def test_an_edited_plan_is_taken_up_and_nothing_that_landed_is_repeated(world, b
     assert "not run again: a." in report["warnings"][0] and Path(report.gone["worktree"], "gone.txt").exists()
 
 
+def test_an_edit_reaches_a_task_that_is_about_to_land(world, board):
+    pause = board.pause()
+    board.plan(task("a", check=pause.shell), task("b", check=pause.shell))
+    board.start(), pause.reached()
+    until(lambda: set(board("status").states.values()) == {"queued", "landing"}, "both to be in line")
+    board.plan(task("a", "!write a.txt new", check=pause.shell), task("b", check=pause.shell, hold="yes"))
+    board.start(), pause.open()
+    report = board.wait(code=3)
+    assert (board.file("a.txt").strip(), report.a["attempts"], report.b["cause"]) == ("new", 1, "hold")
+
+
+def test_a_task_that_is_given_a_dependency_waits_for_it_and_gets_its_work(world, board):
+    gate = world.gate()
+    steps = {"parked": ["!run cp lib.txt parked.txt"], "busy": [gate.step, "!run cp lib.txt busy.txt"]}
+    board.plan(*(task(id, *each) for id, each in steps.items()))
+    board.start(), gate.reached(), board.reaches("parked", "parked")
+    board.plan(task("lib"), *(task(id, *each, after="lib") for id, each in steps.items()))
+    assert board.start().states["busy"] == "waiting"
+    board.reaches("lib", "landed"), gate.open(), board.wait()
+    assert board.files() == ["busy.txt", "lib.txt", "parked.txt"]
+    assert all("Did lib." in each for each in world.prompts()[-2:])
+
+
+def test_another_plan_of_the_same_name_is_refused_even_if_it_shares_an_id(world, board):
+    board.plan(task("setup", manual="yes"), task("one", manual="yes"))
+    board.run(code=3)
+    other = world.project / board.path.name
+    other.write_text(task("setup", "Something else.", manual="yes") + task("two", manual="yes"))
+    assert "Rename your plan's file" in world.refused("board", "run", other)
+    other.write_text(board.path.read_text() + task("two", manual="yes"))
+    assert list(board("run", other, code=3).states) == ["setup", "one", "two"]
+
+
+def test_the_commits_of_a_task_that_is_dropped_in_mid_turn_outlive_its_worktree(world, board):
+    gate, commit = world.gate(), "git -c user.name=x -c user.email=x@example.com commit -qm Mine"
+    board.plan(task("a", f"!run touch mine; git add mine; {commit}", gate.step))
+    board.start(), gate.reached()
+    world.git("worktree", "remove", "--force", board("drop", "a")["worktree"])
+    assert world.git("for-each-ref", "--format=%(subject)", "refs/agyd/boards") == "Mine\n"
+
+
 @pytest.mark.thorough
 def test_a_board_takes_in_the_users_commits_only_when_it_is_run_from_a_head_that_has_its_branch(world, board):
     gate = world.gate()

@@ -136,6 +136,17 @@ def test_the_only_host_is_waited_for_through_a_power_cut(fleet):
     assert board.wait().a["warnings"] == [] and board.file("a.txt") == "turn\nturn\n"
 
 
+def test_the_user_is_told_once_that_every_host_is_down(fleet):
+    desk, box, board = machines(fleet)
+    board.plan(task("a"), hosts=["box"], host_timeout=0.1)
+    box.ctl("daemon", "stop"), board.start()
+    [notice] = until(board.notices, "a notice")
+    assert "Board plan waits" in notice and "box is offline" in notice
+    desk.kill_daemon(), board("status", "--timeout", 0.3, code=124)
+    box.ctl("daemon", "start"), board.wait()
+    assert [each for each in board.notices() if "has ended" not in each] == [notice]
+
+
 @pytest.mark.thorough
 def test_stop_and_a_budget_end_a_turn_there_and_bring_its_work_here(fleet):
     desk, box, board = machines(fleet)
