@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agyd import __version__
 from agyd.testing.scratch import scratch
+from tests.board.driving import Driver, task
 from tests.harness import World
 
 with scratch() as place:
@@ -22,6 +23,10 @@ with scratch() as place:
     lead.ctl("send", "--thread", "room", "seen")
     world.ctl("thread", "room", "--name", "away", "--timeout", 1)
     lead.ctl("send", "--thread", "room", "not seen")
+    board = Driver(world)
+    tasks = task("done"), task("asks", "!run agyctl send user 'Which one?'"), task("later", after="asks")
+    board.plan(*tasks, model="claude-x")  # Gemini's quota is used up.
+    board.run(code=3)
     world.close()
     world.ctl("daemon", "stop")
     shutil.copyfile(world.places.ledger, Path(__file__).with_name(f"{__version__}.sqlite3"))

@@ -32,9 +32,15 @@ def test_a_released_ledger_keeps_its_workers_mail_threads_and_decisions(world, s
     assert {"pre_tool_use", "governor", "stop"} <= {event["event"] for event in first["events"]}
     assert (third["state"], third["prompt"]) == ("queued", "!say Queued behind the quota.")
 
-    assert texts(world.json("inbox")) == ["read already", "still unread"] and world.peer("lead")["unread"] == 0
+    from_peers = [each["text"] for each in world.json("inbox")["messages"] if each["sender"] in ("user", "lead")]
+    assert from_peers == ["read already", "still unread"] and world.peer("lead")["unread"] == 0
     assert texts(world.json("wait", "--name", "away")) == ["still unread"]
     assert texts(world.json("thread", "room", "--name", "away")) == ["not seen"]
     assert world.json("send", "--thread", "room", "new")["seq"] == 3
     assert world.json("governor", "report")["denied"] == 1
     assert world.json("daemon", "status")["problems"] == []
+
+    if sample.stem != "0.1.0":
+        done, asks, later = world.json("board", "status", "plan")["tasks"]
+        assert (done["state"], asks["cause"], later["state"]) == ("landed", "question", "waiting")
+        assert done["commit"] and "Which one?" in asks["reason"]
