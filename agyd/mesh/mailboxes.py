@@ -106,6 +106,11 @@ class Mailboxes:
         """Read or not."""
         return self._first("d.recipient = ? AND message > ? ORDER BY message", name, message)
 
+    def taken_in_mid_turn(self, name: str, since: float) -> list[Message]:
+        """Newest first."""
+        condition = "d.recipient = ? AND door IN ('hook', 'wait', 'await-reply') AND at >= ? ORDER BY message DESC"
+        return one_batch(messages_in(self._ledger, f"{DELIVERIES} WHERE {condition} LIMIT 100", name, since))
+
     def _first(self, condition: str, *values: object) -> Message | None:
         return next(messages_in(self._ledger, f"{DELIVERIES} WHERE {condition} LIMIT 1", *values), None)
 

@@ -2,10 +2,11 @@
 
 import time
 
+from agyd.core import letters
 from agyd.mesh.doors import turn_door
 from agyd.mesh.service import Mesh
 from agyd.protocol.errors import Conflict
-from agyd.protocol.mesh import Kind
+from agyd.protocol.mesh import Kind, Message
 from agyd.system import kernel
 from agyd.team import notices
 from agyd.workers.records import WorkerRow
@@ -56,6 +57,10 @@ class MeshObserver:
 
     def question_of(self, worker: WorkerRow) -> str:
         return self._mesh.question_from(worker.name)
+
+    def mail_taken(self, worker: WorkerRow, since: float) -> list[Message]:
+        latest = self._mesh.office.mailboxes.taken_in_mid_turn(worker.name, since)
+        return letters.those_that_fit(latest, letters.ROOM)[::-1]
 
     def turn_ended(self, worker: WorkerRow, ending: Ending) -> None:
         if ending.turn.origin == "mail" and not ending.began:

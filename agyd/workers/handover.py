@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from agyd.core.letters import quoted
+from agyd.core.letters import bundle, header, quoted
+from agyd.protocol.mesh import Message
 from agyd.protocol.workers import Turn
 from agyd.text import clip, one_line
 from agyd.workers.records import TurnRow, WorkerRow
@@ -50,24 +51,43 @@ def after_roll_over(worker: WorkerRow, turn: TurnRow, how_to_search: str | None)
 
 
 def after_fall_back(
-    worker: WorkerRow, turn: TurnRow, earlier: Sequence[Turn], changed: Sequence[str] | None, how_to_search: str | None
+    worker: WorkerRow,
+    turn: TurnRow,
+    earlier: Sequence[Turn],
+    mail: Sequence[Message],
+    changed: Sequence[str] | None,
+    how_to_search: str | None,
 ) -> str:
-    if not (earlier or turn.begun):
-        return worker.setup.brief
-    exchanges = (
-        f"Asked: {one_line(each.prompt, 600)}\n{'Answered' if each.ok else 'Failed'}: {one_line(each.reply, 600)}"
-        for each in earlier
-    )
     files = sorted({*(changed or ()), *(path for each in earlier for path in each.changed_files or ())})
     listed = ", ".join(one_line(path, 100) for path in files[:_FILES]) + ", and more" * (len(files) > _FILES)
     return _opening(
         worker,
         f"You are taking over in this folder from another agent ({worker.agent}), whose quota has run out.",
-        "Its latest turns, in short:\n" + quoted("\n\n".join(exchanges)) if earlier else "",
+        _in_short("Its latest turns", earlier),
+        _mail(mail),
         f"The last that it said:\n{quoted(clip(turn.note, 2000))}" if turn.note else "",
         f"Files changed so far: {listed}" if files else "Look at the folder to see what it has changed.",
         _search(worker, how_to_search),
     )
+
+
+def passed_on(worker: WorkerRow, since: Sequence[Turn], mail: Sequence[Message]) -> str:
+    """For a fall-back from a conversation in which the model never spoke. What it was to be told still holds."""
+    opening = worker.opening or ""
+    news = _in_short("Since then", since), _mail([each for each in mail if header(each) not in opening])
+    return "\n\n".join(filter(None, [opening, *news]))
+
+
+def _in_short(title: str, turns: Sequence[Turn]) -> str:
+    exchanges = (
+        f"Asked: {one_line(each.prompt, 600)}\n{'Answered' if each.ok else 'Failed'}: {one_line(each.reply, 600)}"
+        for each in turns
+    )
+    return f"{title}, in short:\n" + quoted("\n\n".join(exchanges)) if turns else ""
+
+
+def _mail(mail: Sequence[Message]) -> str:
+    return f"Mail that came in mid-turn, and may or may not have been acted on:\n{bundle(mail)}" if mail else ""
 
 
 def _opening(worker: WorkerRow, *paragraphs: str) -> str:

@@ -31,8 +31,10 @@ def is_early(turn: TurnRow, progress: Progress) -> bool:
 
 def deserves_another_try(turn: TurnRow, worker: WorkerRow, progress: Progress, outcome: Outcome) -> bool:
     """Only ever when it is certain that the agent did nothing with the prompt."""
-    if turn.cancel or progress.began:
+    if turn.cancel or progress.spoke:
         return False
+    if progress.began:  # An agent that was started early may not know of a sign-in since.
+        return outcome.reason == "signed_out" and is_early(turn, progress) and not turn.retried
     if outcome.reason == "signed_out":
         return not turn.retried  # Agents that renew one login at once can say so falsely.
     if outcome.reason == "conversation_lost":

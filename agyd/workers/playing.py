@@ -139,7 +139,7 @@ class Playing:
         is_once_only = outcome.reason in ("signed_out", "conversation_lost") or legs.is_early(turn, progress)
         with self._shop.ledger.transaction():
             self._store.unbind_turn(turn.id, retried=turn.retried or is_once_only)
-            if outcome.reason == "conversation_lost":
+            if outcome.reason == "conversation_lost" or (progress.began and self._worker.unproven):
                 self._store.set_conversation(self._worker_id, None)
         self.attempt = None
         await self._process.retire()
@@ -158,8 +158,7 @@ class Playing:
         if kind == "roll_over":
             opening = handover.after_roll_over(worker, turn, search)
         else:
-            earlier = self._store.finished_turns(worker.id, handover.EARLIER_TURNS)
-            opening = handover.after_fall_back(worker, turn, earlier, changed, search)
+            opening = self._after_fall_back(changed, search)
         move = Move(kind, now, turn.id, worker.agent, to_agent, old, resume_command(worker))
         facts = {"from_agent": worker.agent, "to_agent": to_agent, "conversation_id": old}
         with self._shop.ledger.transaction():
@@ -170,6 +169,15 @@ class Playing:
             else:
                 self._store.next_leg(turn, "work", begun=turn.begun)
         return None
+
+    def _after_fall_back(self, changed: list[str] | None, search: str | None) -> str:
+        turn, worker = self.turn, self._worker
+        earlier, moves = self._store.finished_turns(worker.id, handover.EARLIER_TURNS), self._store.moves(worker.id)
+        mail = self._shop.observer.mail_taken(worker, (earlier[0].started_at if earlier else turn.started_at) or 0)
+        if worker.unproven and (moves or not earlier):
+            since = [each for each in earlier if (each.ended_at or 0) > moves[-1].at and each.origin != "roll_over"]
+            return handover.passed_on(worker, since, mail)
+        return handover.after_fall_back(worker, turn, earlier, mail, changed, search)
 
     async def _changed_files(self) -> list[str] | None:
         if (before := self.turn.snapshot) and (inherited := self._shop.environments.of(self._worker.folder)):

@@ -14,6 +14,7 @@ from agyd.core.environments import Environments
 from agyd.core.places import Places
 from agyd.core.settings import AgentSettings, WorkerSettings
 from agyd.ledger import Ledger
+from agyd.protocol.mesh import Message
 from agyd.protocol.workers import QuotaHold, Standing, Turn
 from agyd.system import kernel
 from agyd.workers.gate import Gate
@@ -40,6 +41,9 @@ class Observer(Protocol):
 
     def question_of(self, worker: WorkerRow) -> str:
         """What it has asked the user and has no answer to, if anything."""
+
+    def mail_taken(self, worker: WorkerRow, since: float) -> list[Message]:
+        """The latest that it was given in mid-turn, of what was sent since then. Oldest first."""
 
 
 class Guard(Protocol):

@@ -77,3 +77,16 @@ def test_a_subagent_is_charged_and_neither_answers_nor_ends_the_turn(rig, world)
     [turn] = world.json("wait-for-turn", "w")["turns"]
     assert (turn["reply"], turn["tokens"]) == ("The parent.", 7300)
     assert "The child." not in [each.get("text") for each in world.json("read-turn", "w")["events"]]
+
+
+def test_a_sign_in_after_the_launch_holds_for_the_first_turn(rig, world):
+    rig.use("codex")
+    key = world.env.pop("SCRIPTED_API_KEY")
+    (program := world.root / "bin/codex").write_text(
+        program.read_text().replace("exec ", f". {world.root}/sign-in; touch {world.root}/started; exec ")
+    )
+    (world.root / "sign-in").touch()
+    rig.launch("codex")
+    until((world.root / "started").exists, "the early start")
+    (world.root / "sign-in").write_text(f"export SCRIPTED_API_KEY={key}")
+    assert world.out("converse", "w", "!say In.") == "In." and rig.conversation("codex") == ["!say In."]

@@ -42,3 +42,43 @@ def test_with_every_quota_used_up_the_turn_fails_and_the_queue_waits(rig, world)
     rig.model.failing = {}
     world.ctl("quota", "--release")
     assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "At last."
+
+
+def test_mail_that_the_old_agent_took_reaches_the_next(rig, world):
+    rig.launch("claude,agy")
+    world.session("bob")
+    gate = rig.gate()
+    caller = world.start("converse", "w", f"{gate.step}\n!run true\n!fail quota 2h")
+    gate.reached()
+    world.ctl("send", "w", "Leave the nests alone.", "--sender", "bob")
+    gate.open()
+    assert finish(caller)[0] == 0 and rig.was_shown("claude", "Leave the nests alone.")
+    [opening] = rig.conversation("agy")
+    assert "from bob" in opening and "> Leave the nests alone." in opening
+
+
+def test_an_agent_that_had_no_quota_to_begin_with_passes_on_all_that_it_was_told(rig, world):
+    rig.launch("claude,codex,agy")
+    rig.model.failing = {"codex": "quota"}
+    turn = world.json("converse", "w", "!say Nine herons so far.\n!run true\n!fail quota 2h")
+    [opening] = rig.conversation("agy")
+    assert "> Nine herons so far." in opening and turn["moves"][0]["conversation_id"] in opening
+
+
+def test_a_note_that_no_model_has_read_yet_goes_to_the_next_agent(rig, world):
+    rig.launch("agy,claude", "w", "--roll-over", "4000")
+    rig.rules({"^Write a hand-over note": "!say Nine herons so far."})
+    first = world.json("converse", "w", "!tokens 5000\n!say Large.")
+    world.ctl("converse", "w", "!fail quota 2h", code=None)
+    [opening] = rig.conversation("claude")
+    assert "> Nine herons so far." in opening and first["conversation_id"] in opening
+
+
+def test_the_next_agent_can_search_a_conversation_that_was_adopted(rig, world):
+    rig.launch("claude", "old")
+    conversation = world.json("converse", "old", "!say Nine herons.")["conversation_id"]
+    world.ctl("stop", "old")
+    rig.launch("claude,agy", "w", "--conversation", conversation)
+    rig.model.failing = {"claude": "quota"}
+    world.ctl("converse", "w", "Go on.")
+    assert conversation in rig.conversation("agy")[0]
