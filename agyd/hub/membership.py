@@ -101,6 +101,8 @@ def check_listen(given: str) -> str:
     """Port 0 becomes one that is free now, since members must find the hub at the same one later."""
     try:
         _, address, port = _split(given)
+        if address.isdigit():  # A port alone.
+            raise ValueError
         if port == 0:
             with socket.create_server(
                 (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET

@@ -85,22 +85,39 @@ class HubService:
 
     def _run(self, known: Membership) -> None:
         """It takes effect at once, so that nothing finds this machine alone after a restart."""
-        own, hub, scope, ended = known.own, known.hub, anyio.CancelScope(), anyio.Event()
+        own, scope, ended = known.own, anyio.CancelScope(), anyio.Event()
         link = Link(self._machine.bells, own.host, own.password, own.access, known.allows_workers)
-        self._known, self._scope, self._ended, self._damage = known, scope, ended, ""
-        self._server = server.Server(self._places.hub, hub) if hub and hub.program and not hub.is_stopped else None
+        self._scope, self._ended, self._damage = scope, ended, ""
+        self._adopt(known)
         self.member = member = Member(self._machine, link, self._host_left)
         self._routes.update(member.routes)
 
+        async def run_link() -> None:
+            while True:
+                term, over = self._term
+                try:
+                    with term:
+                        async with anyio.create_task_group() as tasks:
+                            if self._server:
+                                tasks.start_soon(self._server.run)
+                            await link.run(member, self._provide)
+                finally:
+                    over.set()
+
         async def run() -> None:
-            with scope:
-                async with anyio.create_task_group() as tasks:
-                    if self._server:
-                        tasks.start_soon(self._server.run)
-                    await member.run(self._provide)
-            ended.set()
+            try:
+                with scope:
+                    await member.run(run_link)
+            finally:
+                ended.set()
 
         self._tasks.start_soon(run)
+
+    def _adopt(self, known: Membership) -> None:
+        """A term is the run of the server and the link under one set of settings."""
+        hub = known.hub
+        self._known, self._term = known, (anyio.CancelScope(), anyio.Event())
+        self._server = server.Server(self._places.hub, hub) if hub and hub.program and not hub.is_stopped else None
 
     async def _end(self) -> None:
         if member := self.member:
@@ -111,9 +128,16 @@ class HubService:
         self.member = self._known = self._server = None
 
     async def _become(self, known: Membership) -> None:
+        """A member stays the same one, since the calls that are open hold on to it."""
         known.save(self._places.membership)
-        await self._end()
-        self._run(known)
+        if not self.member:
+            self._run(known)
+            return
+        term, over = self._term
+        self._adopt(known)
+        self.member.change(known.own.access, known.allows_workers)
+        term.cancel()
+        await over.wait()
 
     async def _provide(self) -> None:
         """On the hub, before each connection and after each change of members."""

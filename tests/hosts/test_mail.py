@@ -1,5 +1,7 @@
 """Mail and threads between machines."""
 
+import shutil
+
 import pytest
 
 from agyctl import Conflict, NotFound, TimedOut
@@ -51,6 +53,27 @@ def test_mail_for_a_sleeping_host_waits_and_what_nobody_there_takes_comes_back(f
     assert texts(here.wait(timeout=30))[0].startswith("Your message 2 to nobody@box came back: nobody is called")
     sees(here, "box")
     assert box.peer("bob")["unread"] == 0
+
+
+def test_mail_from_a_ledger_that_was_put_back_is_not_taken_for_a_repeat(fleet):
+    desk, box = fleet.add("desk"), fleet.add("box")
+    here, there = desk.client(), box.client()
+    box.ctl("daemon", "stop")
+    backup = shutil.copy(box.places.ledger, box.root)
+    there.send("user@desk", "before")
+    box.ctl("daemon", "stop")
+    shutil.copy(backup, box.places.ledger)
+    there.send("user@desk", "after")
+    sees(there, "desk")
+    assert texts(here.wait(timeout=30)) == ["before", "after"]
+
+
+@pytest.mark.parametrize("command", [("send", "user@box", "hello"), ("status", "w@box")])
+def test_a_host_that_joined_meanwhile_is_known_to_the_first_command_after_a_start(fleet, command):
+    _, laptop = fleet.add("desk"), fleet.add("laptop")
+    laptop.ctl("daemon", "stop")
+    fleet.add("box", allow_workers=True)
+    laptop.ctl(*command)
 
 
 def test_a_thread_has_one_home_and_calls_people_on_any_host(fleet):

@@ -29,6 +29,7 @@ def test_three_commands_make_a_mesh_and_a_revoked_host_is_cut_off(fleet):
     desk, box = fleet.machine(), fleet.machine()
     fleet.hub = desk
     assert "cannot be a host's name" in desk.refused("hub", "start", "--name", "a.b")
+    assert "Write it as ADDR:PORT" in desk.refused("hub", "start", "--name", "desk", "--listen", "4222")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         listen = f"127.0.0.1:{taken.getsockname()[1]}"
         assert "address already in use" in desk.refused("hub", "start", "--name", "desk", "--listen", listen)
@@ -59,7 +60,7 @@ def test_three_commands_make_a_mesh_and_a_revoked_host_is_cut_off(fleet):
         here.send("user@box", "to nobody")
     assert "agyctl hub revoke box" in box.ctl("hub", "leave").stderr
     assert "never confirmed" in take(there, "user", 2)[1].text and not box.places.hub.exists()
-    assert "revoked" in box.refused("hub", "join", input=token)
+    assert "revoked" in (said := box.refused("hub", "join", input=token)) and "agyctl hub invite box" in said
 
     there.join_hub(here.invite_host("box").token)
     there.send("user@desk", "back")

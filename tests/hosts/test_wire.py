@@ -113,3 +113,4 @@ async def test_a_guest_moves_files_repeats_calls_harmlessly_and_is_kept_to_its_o
                 assert turn.reply.endswith("x" * 150_000) and len(msgspec.msgpack.encode(turn)) > 512 * 1024
             assert len(desk.prompts()) == 1
             tasks.cancel_scope.cancel()
+        guest.link.close()

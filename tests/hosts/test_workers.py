@@ -78,6 +78,44 @@ def test_a_call_rides_out_the_death_of_either_daemon_and_of_the_server_and_runs_
     assert here.wait_for_turn("w@box").turns[0].reply == "While you slept."
 
 
+@pytest.mark.thorough
+def test_a_call_outlasts_a_change_of_this_machines_membership_and_ends_when_it_leaves(desk, box):
+    here, first, second = desk.client(), box.gate("first"), box.gate("second")
+    here.launch("w@box", box.project)
+    asking = desk.start("converse", "w@box", f"{first.step}\n!say Heard.", 20)
+    first.reached()
+    here.stop_hub(), here.start_hub()
+    first.open()
+    assert finish(asking)[:2] == (0, "Heard.\n")
+
+    asking = desk.start("converse", "w@box", second.step)
+    second.reached()
+    here.stop_hub(), here.leave_hub()
+    assert "may have carried out the request" in finish(asking)[2]
+
+
+def test_joining_again_without_leave_ends_the_calls_that_are_open(desk, box):
+    here, gate = desk.client(), box.gate()
+    here.launch("w@box", box.project)
+    asking = desk.start("converse", "w@box", gate.step)
+    gate.reached()
+    assert box.client().join_hub(here.invite_host("box").token).connected
+    gate.open()
+    with pytest.raises(Conflict, match="--allow-workers"):
+        here.send("w@box", "a prompt")
+    assert "--allow-workers" in finish(asking)[2]
+
+
+def test_advice_that_cannot_name_a_host_says_where_to_follow_it(desk, box):
+    here = desk.client()
+    box.make_repository()
+    here.launch("w@box", box.project, worktree=True)
+    here.converse("w@box", "!write draft.txt Unsaved.")
+    here.converse("w@box", "!fail quota 10m")
+    assert "`agyctl quota --release` on box lifts it" in here.status("w@box").note
+    assert "`agyctl prune w --discard` on box drops it" in here.stop("w@box").note
+
+
 def test_a_remote_worker_asks_whoever_launched_it(desk, box):
     here = desk.client()
     here.launch("w@box", box.project)

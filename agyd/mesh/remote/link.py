@@ -144,30 +144,45 @@ class Link:
         """Connect anew, and so prepare the server again."""
         self._session.cancel()
 
+    def change(self, access: broker.Access, allows_workers: bool) -> None:
+        """For the next connection."""
+        self._access, self.allows_workers = access, allows_workers
+
+    def forget_hosts(self) -> None:
+        """So that no call goes on waiting for one."""
+        before, self.hosts = self.hosts, {}
+        self._bells.ring(HOSTS, *map(host_bell, before))
+
+    def close(self) -> None:
+        self._outgoing.close()
+        self._to_send.close()
+
     async def run(self, listener: Listener, prepare: Callable[[], Awaitable[None]]) -> None:
-        pause = _FIRST_RETRY
-        with self._outgoing, self._to_send:
-            while True:
-                began, before = time.monotonic(), self.problem
-                try:
-                    self._session, user = anyio.CancelScope(), broker.user_of(self.here)
-                    with self._session:
-                        await prepare()
-                        async with broker.connection(self._access, user, self._password) as client:
-                            await self._use(client, listener)
-                except* AgydError as errors:
-                    self.problem = str(first_of(errors)).rstrip(".")
-                except* Exception:  # Nothing that a server says may end the daemon.
-                    log.exception("the connection to the hub failed")
-                    self.problem = "the connection to the hub has failed, as the daemon's log says"
-                if self.problem != before:
-                    log.warning("%s", self.problem)
-                for host in self.hosts:
-                    self.mark(host, False)
-                self._bells.ring(self, HOSTS, *(("hello", host) for host in self.hosts))
-                pause = _FIRST_RETRY if time.monotonic() - began > 3 * _LAST_RETRY else min(pause * 1.5, _LAST_RETRY)
-                self._hurry = Bell()
-                await self._hurry.wait(pause)
+        """It may be cancelled and run again. Calls that are open wait for that."""
+        pause, self.problem = _FIRST_RETRY, ""
+        for host in self.hosts:
+            self.mark(host, None)
+        while True:
+            began, before = time.monotonic(), self.problem
+            try:
+                self._session, user = anyio.CancelScope(), broker.user_of(self.here)
+                with self._session:
+                    await prepare()
+                    async with broker.connection(self._access, user, self._password) as client:
+                        await self._use(client, listener)
+            except* AgydError as errors:
+                self.problem = str(first_of(errors)).rstrip(".")
+            except* Exception:  # Nothing that a server says may end the daemon.
+                log.exception("the connection to the hub failed")
+                self.problem = "the connection to the hub has failed, as the daemon's log says"
+            if self.problem != before:
+                log.warning("%s", self.problem)
+            for host in self.hosts:
+                self.mark(host, False)
+            self._bells.ring(self, HOSTS, *(("hello", host) for host in self.hosts))
+            pause = _FIRST_RETRY if time.monotonic() - began > 3 * _LAST_RETRY else min(pause * 1.5, _LAST_RETRY)
+            self._hurry = Bell()
+            await self._hurry.wait(pause)
 
     async def _use(self, client: Client, listener: Listener) -> None:
         gone, pulled = client.new_inbox(), client.new_inbox()

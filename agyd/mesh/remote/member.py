@@ -1,5 +1,6 @@
 """This machine as one host of several: the parts put together, and what other hosts may ask of it."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Awaitable, Callable
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from agyd.core.calls import Call, Routes, answer
 from agyd.mesh.remote import frames
 from agyd.mesh.remote.arrivals import Arrivals
+from agyd.mesh.remote.broker import Access
 from agyd.mesh.remote.calling import Calling
 from agyd.mesh.remote.files import Files
 from agyd.mesh.remote.link import Link, Presence
@@ -51,13 +53,21 @@ class Member:
         mesh.direct.abroad = self._mail
         mesh.office.doors.insert(0, self._mail)
 
-    async def run(self, prepare: Callable[[], Awaitable[None]]) -> None:
-        async with self._tasks:
-            self._tasks.start_soon(self._arrivals.report_deliveries)
-            await self.link.run(self, prepare)
+    async def run(self, run_link: Callable[[], Awaitable[None]]) -> None:
+        with contextlib.closing(self.link):
+            async with self._tasks:
+                self._tasks.start_soon(self._arrivals.report_deliveries)
+                await run_link()
+
+    def change(self, access: Access, allows_workers: bool) -> None:
+        self.link.change(access, allows_workers)
+        self._machine.mesh.directory.join(self.link.here, set(self.link.hosts), allows_workers=allows_workers)
+        for host in self.link.hosts:  # Each asks again, and is judged anew.
+            self._serving.cut_off(host)
 
     def detach(self) -> None:
         mesh = self._machine.mesh
+        self.link.forget_hosts()
         mesh.directory.join("", set(), allows_workers=False)
         mesh.direct.abroad = None
         mesh.office.doors.remove(self._mail)

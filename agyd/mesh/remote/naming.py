@@ -17,6 +17,7 @@ _COMMANDS = (
     "wait-for-turn"
 )
 _NAME_IN_COMMAND = re.compile(rf"\bagyctl (?:{'|'.join(_COMMANDS.split())}) (?!NAME\b)(?>{SAFE_NAME})(?!@)")
+_COMMAND_FOR_THERE = re.compile(r"`agyctl (?:daemon|doctor|inbox|launch|prune|quota|transcript)\b[^`]*`")
 
 
 def at(name: str, host: str) -> str:
@@ -25,7 +26,7 @@ def at(name: str, host: str) -> str:
 
 def advice_from(text: str, host: str) -> str:
     """So that a command in it acts on that host's worker, and not on one of the same name here."""
-    return _NAME_IN_COMMAND.sub(rf"\g<0>@{host}", text)
+    return _COMMAND_FOR_THERE.sub(rf"\g<0> on {host}", _NAME_IN_COMMAND.sub(rf"\g<0>@{host}", text))
 
 
 def reply_from(reply: T, host: str, field: str = "") -> T:
