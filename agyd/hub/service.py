@@ -281,7 +281,8 @@ class HubService:
             async with broker.connection(own.access, broker.user_of(own.host), own.password):
                 pass
         except HostUnreachable as error:
-            raise HostUnreachable(f"{error}. Check the hub, or give its address with --url.") from None
+            remedy = f"Check the hub, get a token with `agyctl hub invite {own.host}`, or give its address with --url."
+            raise HostUnreachable(f"{error}. {remedy}") from None
         await self._become(Membership(own, request.allow_workers))
         return await self._describe()
 

@@ -1,6 +1,9 @@
 """Mail and threads between machines."""
 
+import os
 import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,12 +71,22 @@ def test_mail_from_a_ledger_that_was_put_back_is_not_taken_for_a_repeat(fleet):
     assert texts(here.wait(timeout=30)) == ["before", "after"]
 
 
-@pytest.mark.parametrize("command", [("send", "user@box", "hello"), ("status", "w@box")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("command", [("send", "user@box", "hello"), ("post", "t@box", "hello"), ("status", "w@box")])
 def test_a_host_that_joined_meanwhile_is_known_to_the_first_command_after_a_start(fleet, command):
     _, laptop = fleet.add("desk"), fleet.add("laptop")
     laptop.ctl("daemon", "stop")
     fleet.add("box", allow_workers=True)
-    laptop.ctl(*command)
+    # The server is frozen until the request is in, so that the daemon cannot have connected first.
+    os.kill(server := fleet.server().pid, signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        try:
+            laptop.ctl("daemon", "start")
+            asking = pool.submit(getattr(laptop.client(), command[0]), *command[1:])
+            laptop.ctl("daemon", "status")
+        finally:
+            os.kill(server, signal.SIGCONT)
+        assert asking.result()
 
 
 def test_a_thread_has_one_home_and_calls_people_on_any_host(fleet):

@@ -62,6 +62,7 @@ class Calling:
 
         Without `rides_out`, which is for a request that only looks, it is tried once.
         """
+        await self._link.look_for(host)
         if host not in self._link.hosts:
             hint = did_you_mean(host, self._link.hosts) or " `agyctl hub status` lists them."
             raise NotFound(f"no host is called {one_line(host, 80)!r}.{hint}")

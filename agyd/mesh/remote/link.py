@@ -130,6 +130,11 @@ class Link:
                 await tried.wait(2 * ANSWER_TIME)
         return self.is_connected
 
+    async def look_for(self, host: str) -> None:
+        """One that is unknown may have joined since the last connection, or the ledger may be new."""
+        if host and host not in self.hosts:
+            await self.connect_now()
+
     async def reach(self, host: str, patience: float = ANSWER_TIME) -> bool:
         """Find out afresh whether a host is up."""
         if not await self.connect_now():

@@ -101,10 +101,12 @@ class Routing:
         return await self._at(host, replace(request, **{field: name}) if name else request, call)
 
     async def _send(self, request: mesh_wire.Send, call: Call) -> Any:
+        await self._link.look_for(self._address(request.to).host)
         return await self._at("", replace(request, to=self._mesh.directory.local(request.to)), call)
 
     async def _post(self, request: mesh_wire.Post, call: Call) -> Any:
         thread, host = self._address(request.thread)
+        await self._link.look_for(host)
         return await (self._mail.post(request, call) if host else self._at("", replace(request, thread=thread), call))
 
     async def _about_thread(self, request: Any, call: Call) -> Any:
