@@ -66,6 +66,8 @@ def start_from(folder: str, env: Mapping[str, str], plan: str, branch: str) -> S
             f"a board starts from a commit, and {folder} has none ({one_line(str(error))}). "
             "Run it in a git repository, after committing."
         ) from None
+    if here.commit(f"refs/heads/{(parent := branch.partition('/')[0])}"):
+        raise BadInput(f"git cannot have {branch} beside a branch called {parent}. Rename that with `git branch -m`.")
     root = git.root_of(folder) or folder
     edits = Git(root, env).maybe("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no") or ""
     has_edits = any(os.path.join(root, entry[3:]) != plan for entry in edits.split("\0")[:-1])

@@ -244,3 +244,10 @@ def test_running_a_board_again_disturbs_no_gate_unless_the_gate_has_changed(worl
     assert board.reaches("c", "parked").cause == "no_change" and not kernel.process(check)
     board.pause("base").open()
     assert board.wait(code=3).states == {"a": "landed", "b": "parked", "c": "parked"}
+
+
+def test_a_branch_that_is_in_the_way_is_named_before_anything_starts(world, board):
+    world.git("branch", "agyd-board")
+    board.plan(task("a"))
+    assert "git branch -m" in world.ctl("board", "run", board.path, code=1).stderr
+    assert world.json("board", "list")["boards"] == []
