@@ -25,7 +25,7 @@ import pytest
 from agyctl import Logs
 from agyd.core.thin import hook_command
 from agyd.protocol.board import AnswerTask, RunBoard
-from agyd.protocol.errors import BadInput, Conflict, StorageError
+from agyd.protocol.errors import BadInput, Conflict, DaemonUnreachable, StorageError
 from agyd.system import PORTABLE, kernel
 from tests.board.driving import BRANCH, Driver, task
 from tests.harness import until
@@ -110,15 +110,21 @@ class Chaos:
                 return
             yield number
 
+    @contextlib.contextmanager
+    def unless_the_disk_is_full(self):
+        try:
+            yield
+        except (StorageError, DaemonUnreachable) as refusal:
+            # Unlike a full disk, the limit on file size keeps a daemon from starting.
+            assert isinstance(refusal, StorageError) or "free space" in str(refusal)
+            self.refused += 1
+
     def send(self, sender, to):
         agyd = self.world.client()
         for number in self.numbers():
             text = f"{sender}-{number}"
-            try:
+            with self.unless_the_disk_is_full():
                 agyd.post("room", text, sender) if to == "room" else agyd.send(to, text, sender)
-            except StorageError:
-                self.refused += 1
-            else:
                 self.accepted[sender].append(number)
 
     def send_by_command(self):
@@ -154,7 +160,7 @@ class Chaos:
         agyd = self.world.client()
         for number in itertools.takewhile(lambda _: not self.over.wait(0.1), itertools.count()):
             label = f"{worker}{number}"
-            with contextlib.suppress(StorageError):
+            with self.unless_the_disk_is_full():
                 self.turns[label] = agyd.converse(worker, f"!run echo {label} >> {self.world.root}/ran", 60)
 
     def tend_board(self):
@@ -163,7 +169,7 @@ class Chaos:
             self.tasks.append(f"t{len(self.tasks)}")
         gate = f"git rev-parse HEAD >> {self.world.root}/passed"
         self.board.plan(*(task(id, f"!write {id}.txt {id}", check=f"test -s {id}.txt") for id in self.tasks), gate=gate)
-        with contextlib.suppress(StorageError, Conflict, BadInput):  # The last is for git on a full disk.
+        with self.unless_the_disk_is_full(), contextlib.suppress(Conflict, BadInput):  # The last is git's full disk.
             report = self.tender.call(RunBoard(str(self.board.path), timeout=2))
             for each in report.tasks:
                 if each.state == "parked":
