@@ -264,7 +264,9 @@ def test_units_are_enabled_once_and_disabled_again(world, home):
     assert world.daemon_pid is None  # It has made way for systemd's.
     world.ctl("install")
     assert changes() == ["--user daemon-reload", "--user enable --now agyd.socket"]
-    assert f"\n{exec_start(sys.executable)}\n" in (home / UNITS / "agyd.service").read_text()
+    # pip writes into agyctl whichever of the environment's names for Python it was run by.
+    starts = {exec_start(str(python)) for python in Path(sys.executable).parent.glob("python*")}
+    assert starts & set((home / UNITS / "agyd.service").read_text().splitlines())
     world.ctl("uninstall")
     assert changes()[2:] == ["--user disable --now agyd.socket agyd.service", "--user daemon-reload"]
     put(world.root / "bin/systemctl.broken", b"")
