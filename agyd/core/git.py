@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Self
@@ -51,7 +52,10 @@ def run(
     folder: str, env: Mapping[str, str], *arguments: str, timeout: float = 30, umask: int = -1, input: str = ""
 ) -> CompletedProcess[str]:
     argv = ["git", "--no-optional-locks", *arguments]
-    return programs.run_blocking(argv, without_redirection(env), timeout, folder, umask, input)
+    attempt = partial(programs.run_blocking, argv, without_redirection(env), timeout, folder, umask, input)
+    done = attempt()
+    # A kill from outside, as when memory runs short, is neither git's "no" nor a fault in the repository.
+    return attempt() if done.returncode < 0 else done
 
 
 class Failed(Exception):

@@ -21,13 +21,12 @@ from tests.harness import finish, until
 KILLS = 200 if os.environ.get("AGYD_CHAOS") == "long" else 12
 
 
-def die_at_the_swap(world, when):
-    """Puts a git on the path that kills the daemon once, just before or after it moves the branch on."""
+def put_git(world, pattern, deed):
+    """Puts a git on the path that does the deed once, at the first arguments that match."""
     real, died = shutil.which("git"), world.root / "died"
-    move = f'{real} "$@"' if when == "after" else ":"
     (world.root / "bin/git").write_text(
         f"""#!/bin/sh
-        case "$*" in *update-ref*{BRANCH}*[0-9a-f]) mkdir {died} && {{ {move}; kill -9 $PPID; exit; }}; esac
+        case "$*" in {pattern}) mkdir {died} && {{ {deed}; exit; }}; esac
         exec {real} "$@"
         """
     )
@@ -38,7 +37,8 @@ def die_at_the_swap(world, when):
 
 @pytest.mark.parametrize("when", [pytest.param("before", marks=pytest.mark.thorough), "after"])
 def test_a_kill_at_the_swap_lands_the_task_once_even_if_it_is_no_longer_the_tip(world, board, when):
-    died = die_at_the_swap(world, when)
+    move = f'{shutil.which("git")} "$@"' if when == "after" else ":"
+    died = put_git(world, f"*update-ref*{BRANCH}*[0-9a-f]", f"{move}; kill -9 $PPID")
     board.plan(task("a", "!run echo line >> tracked.txt"))
     board.start()
     until(lambda: died.exists() and not world.daemon_pid, "the daemon to die")
@@ -46,6 +46,14 @@ def test_a_kill_at_the_swap_lands_the_task_once_even_if_it_is_no_longer_the_tip(
     report = board.wait()
     assert board.landed() == (["a", "By hand"] if when == "after" else ["By hand", "a"])
     assert report.a["commit"] in world.git("rev-list", BRANCH) and len(world.prompts()) == 1
+
+
+@pytest.mark.parametrize("verb", ["commit-tree", "update-ref"])
+def test_a_git_that_is_killed_parks_no_task(world, board, verb):
+    died = put_git(world, f"*{verb}*", "kill -9 $$")
+    board.plan(task("a"), task("b"), attempts=1)
+    board.run()
+    assert died.exists() and sorted(board.landed()) == ["a", "b"]
 
 
 @pytest.mark.thorough
