@@ -20,7 +20,7 @@ from agyd.mesh.remote.calling import Calling
 from agyd.mesh.remote.files import Files
 from agyd.mesh.remote.link import Link
 from agyd.mesh.remote.outbox import Outbox
-from agyd.protocol.errors import BadInput, Conflict
+from agyd.protocol.errors import BadInput, Conflict, HostUnreachable
 from agyd.protocol.hub import InviteHost, ReadPiece
 from agyd.protocol.mesh import Inbox, Logs, Wait
 from agyd.protocol.workers import Converse, Launch
@@ -62,6 +62,21 @@ async def test_only_sound_frames_are_taken_each_once_and_in_order_and_another_ve
         await client.request("mail.desk.odd", msgspec.msgpack.encode((frames.PROTOCOL + 1, "9.0.0", None)), 30)
     assert "odd runs agyd 9.0.0" in until(lambda: "".join(desk.json("daemon", "status")["problems"]))
     assert "odd runs agyd 9.0.0" in here.send("ann@odd", "kept").detail
+
+
+async def test_a_connection_that_breaks_with_frames_unsent_leaves_no_task_behind(fleet):
+    own = Pass.in_token(fleet.add("desk").client().invite_host("odd").token)
+    before = asyncio.all_tasks()
+    with pytest.raises(HostUnreachable):
+        async with broker.connection(own.access, broker.user_of("odd"), own.password) as client:
+            await client.request("mail.desk.odd", packet(0, (1, letter("one"))), 30)
+            client._transport._io_writer.transport.abort()
+            for _ in range(100):
+                await client.publish("mail.desk.odd", b"unsent")
+                await asyncio.sleep(0)
+    with anyio.fail_after(10):
+        while left := asyncio.all_tasks() - before:
+            await asyncio.wait(left)
 
 
 @dataclasses.dataclass

@@ -73,6 +73,17 @@ def account(admin_password: str, passwords: Mapping[str, str]) -> str:
     return "\n".join(["AGYD {jetstream: enabled, users: [", *(f"  {json.dumps(user)}" for user in users), "]}"])
 
 
+class _Client(Client):
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        # nats-py would wait for unsent frames to leave. On a broken link that raises, before it has ended its tasks
+        # or said that it is closed.
+        unsent, self._pending, self._pending_data_size = self._pending, [], 0
+        if unsent and self._transport:
+            with contextlib.suppress(OSError, RuntimeError):
+                self._transport.writelines(unsent)
+        await super()._close(status, do_cbs)
+
+
 @contextlib.asynccontextmanager
 async def connection(access: Access, user: str, password: str) -> AsyncIterator[Client]:
     """One connection, never renewed. Whatever goes wrong with it ends the block as `HostUnreachable`.
@@ -80,7 +91,7 @@ async def connection(access: Access, user: str, password: str) -> AsyncIterator[
     nats-py's own reconnecting would send late what has been given up on, and its own pings, on finding a link dead,
     wait for that link to close.
     """
-    client, closed, errors = Client(), anyio.Event(), list[Exception]()
+    client, closed, errors = _Client(), anyio.Event(), list[Exception]()
 
     async def on_error(error: Exception) -> None:
         errors[:] = [error]
