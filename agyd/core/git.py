@@ -49,10 +49,18 @@ def without_redirection(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def run(
-    folder: str, env: Mapping[str, str], *arguments: str, timeout: float = 30, umask: int = -1, input: str = ""
+    folder: str,
+    env: Mapping[str, str],
+    *arguments: str,
+    timeout: float = 30,
+    umask: int = -1,
+    input: str = "",
+    index: str = "",
 ) -> CompletedProcess[str]:
+    """With `index`, git uses that file instead of the checkout's own."""
     argv = ["git", "--no-optional-locks", *arguments]
-    attempt = partial(programs.run_blocking, argv, without_redirection(env), timeout, folder, umask, input)
+    own = without_redirection(env) | ({"GIT_INDEX_FILE": index} if index else {})
+    attempt = partial(programs.run_blocking, argv, own, timeout, folder, umask, input)
     done = attempt()
     # A kill from outside, as when memory runs short, is neither git's "no" nor a fault in the repository.
     return attempt() if done.returncode < 0 else done

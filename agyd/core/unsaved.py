@@ -12,7 +12,6 @@ import msgspec
 
 from agyd.core import git
 from agyd.core.git import Git
-from agyd.system import programs
 
 _CACHES = {
     *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".import_linter_cache"),
@@ -93,10 +92,10 @@ def _loose(checkout: Path, env: Mapping[str, str], prefix: str = "") -> Iterator
 def _status_afresh(checkout: Path, env: Mapping[str, str]) -> str:
     """With an index of our own, which has no marks that hide an edit and no memory of sizes and times."""
     with tempfile.TemporaryDirectory(prefix="agyd-index-") as scratch:
-        own = git.without_redirection(env) | {"GIT_INDEX_FILE": f"{scratch}/index", "LC_ALL": "C"}
+        in_english = {**env, "LC_ALL": "C"}
         for command in (("read-tree", "HEAD"), (*_STATUS, "--untracked-files=all", "--ignored=matching")):
-            argv = ["git", "--no-optional-locks", *_THOROUGH, "-c", "submodule.recurse=false", *command]
-            done = programs.run_blocking(argv, own, git.PATIENCE, str(checkout))
+            arguments = (*_THOROUGH, "-c", "submodule.recurse=false", *command)
+            done = git.run(str(checkout), in_english, *arguments, timeout=git.PATIENCE, index=f"{scratch}/index")
             if done.returncode or "could not open directory" in done.stderr:
                 raise git.Failed(done.stderr)
     return done.stdout
