@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -49,7 +50,9 @@ class Conversation(Place):
 
 @pytest.fixture
 def agent(tmp_path):
-    return Conversation(tmp_path)
+    gc.freeze()  # As in the daemon. Collecting pytest's own objects would be charged to a judgement's CPU budget.
+    yield Conversation(tmp_path)
+    gc.unfreeze()
 
 
 @pytest.fixture
