@@ -56,6 +56,7 @@ class Driver:
                     break
                 except* Exception as errors:
                     self.playing = None
+                    self._shop.gate.leave_line(self._id)  # Or its trouble would hold up those behind it.
                     self._note_trouble(errors.exceptions[0])
                 with contextlib.suppress(StorageError):
                     self._brake_if_due()

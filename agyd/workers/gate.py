@@ -16,32 +16,41 @@ class Gate:
         self._bells = bells
         self._running: set[int] = set()
         self._lending: Counter[int] = Counter()
-        self._waiting: list[int] = []
+        self._line: list[int] = []
         self._next_start = 0.0
 
+    def line_up(self, worker: int) -> None:
+        """As soon as it has a turn, since its driver may be too busy with the agent to ask for a while."""
+        if worker not in self._running and worker not in self._line:
+            self._line.append(worker)
+
     def admit(self, worker: int) -> bool:
-        """If not, the worker joins the line and its bell rings when a place may be free."""
-        if worker in self._running:
-            return True
-        if worker not in self._waiting:
-            self._waiting.append(worker)
-        if self._waiting.index(worker) >= self._capacity - len(self._running - self._lending.keys()):
+        """If not, the worker is in the line and its bell rings when a place may be free."""
+        self.line_up(worker)
+        if self.is_waiting(worker):
             return False
-        self._waiting.remove(worker)
-        self._running.add(worker)
+        self.occupy(worker)
         return True
 
     def occupy(self, worker: int) -> None:
-        """For a turn that is running already."""
+        """Whatever the cap, so by itself it is only for a turn that is running already."""
         self._running.add(worker)
+        if worker in self._line:
+            self._line.remove(worker)
 
     def is_waiting(self, worker: int) -> bool:
-        return worker in self._waiting
+        free = self._capacity - len(self._running - self._lending.keys())
+        return worker in self._line and self._line.index(worker) >= free
+
+    def leave_line(self, worker: int) -> None:
+        if worker in self._line:
+            self._line.remove(worker)
+            self._call_next()
 
     def leave(self, worker: int) -> None:
-        if worker in self._running or worker in self._waiting:
-            self._running.discard(worker)
-            self._waiting = [each for each in self._waiting if each != worker]
+        self.leave_line(worker)
+        if worker in self._running:
+            self._running.remove(worker)
             self._call_next()
 
     @contextlib.contextmanager
@@ -55,7 +64,7 @@ class Gate:
             self._lending -= Counter([worker])
 
     def _call_next(self) -> None:
-        self._bells.ring(*(("orders", each) for each in self._waiting[: self._capacity]))
+        self._bells.ring(*(("orders", each) for each in self._line[: self._capacity]))
 
     def book_start(self, now: float) -> float:
         """When this start may happen. Several agents that renew one login at once can be told it has failed."""

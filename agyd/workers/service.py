@@ -46,9 +46,11 @@ class Workers:
         with contextlib.suppress(StorageError):  # On a full disk, damaged rows stay passed over.
             self._store.mend()
         workers = self._store.workers()
-        for worker in workers:
+        for worker in sorted(workers, key=lambda each: self._store.open_turns(each.id)):  # Oldest prompt first.
             if self._store.running_turn(worker.id):
                 self._shop.gate.occupy(worker.id)
+            elif self._store.open_turns(worker.id):
+                self._shop.gate.line_up(worker.id)
             self._drive(worker.id)
         self._tasks.start_soon(self._launcher.undo_unfinished)
         for keeper, children in brakes.strays(self._shop.places.state, {each.run or "" for each in workers}).items():

@@ -33,6 +33,7 @@ def queue(
         turn = shop.store.queue_turn(worker.id, origin, sender, prompt, urgent=urgent, notify=notify)
         if urgent:
             cancel_running(shop, worker, "interrupted", sender)
+    shop.gate.line_up(worker.id)
     return turn
 
 
