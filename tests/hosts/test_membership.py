@@ -13,11 +13,6 @@ from tests.harness import until
 from tests.hosts.fleet import nats_server, sees, take, texts
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def test_one_machine_loads_nothing_for_a_hub(world):
     program = "import sys, agyd.server.process; print(*{name.partition('.')[0] for name in sys.modules})"
     assert not {"nats", "cryptography"} & set(world.run([sys.executable, "-c", program]).stdout.split())
@@ -87,28 +82,3 @@ def test_a_server_with_another_certificate_is_refused(fleet):
     make_certificate(desk.places.hub)
     desk.ctl("hub", "start")
     assert "does not show the certificate" in box.refused("hub", "join", input=token)
-
-
-@pytest.mark.parametrize("size", [1, pytest.param(3, marks=pytest.mark.thorough)])
-def test_a_nats_of_ones_own_serves_with_the_printed_configuration(fleet, size):
-    desk, box = fleet.machine(), fleet.machine()
-    ports, routes = ([free_port() for _ in range(size)] for _ in range(2))
-    urls = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
-    assert "hub config" in desk.ctl("hub", "start", "--name", "desk", "--url", urls, "--replicas", size).stderr
-    token = desk.out("hub", "invite", "box")
-    (desk.root / "agyd.conf").write_text(desk.out("hub", "config"))
-    servers = []
-    for port, route in zip(ports, routes, strict=True):
-        peers = [f"nats://127.0.0.1:{each}" for each in routes]
-        cluster = f'cluster {{name: c, listen: "127.0.0.1:{route}", routes: {json.dumps(peers)}}}' * (size > 1)
-        own = f'listen: "127.0.0.1:{port}"\nserver_name: s{port}\njetstream {{store_dir: "{desk.root}/{port}"}}'
-        (config := desk.root / f"{port}.conf").write_text(f"{own}\n{cluster}\ninclude ./agyd.conf\n")
-        servers.append(desk.spawn([nats_server(), "-c", config, "-l", f"{config}.log"]))
-    here, there = desk.client(), box.client()
-    until(lambda: here.hub_status().connected)
-    box.ctl("hub", "join", "--url", ",".join(reversed(urls.split(","))), input=token)
-    there.send("user@desk", "first")
-    if size > 1:
-        servers[0].kill()
-    there.send("user@desk", "second")
-    assert [each.text for each in take(here, "user", 2)] == ["first", "second"]

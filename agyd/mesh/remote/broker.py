@@ -23,6 +23,7 @@ ADMIN = "agyd"
 CERTIFICATE_NAME = "agyd-hub"
 MEMBERS, MEMBERS_STREAM = "hosts", "HOSTS"  # The subject and the stream of the hub's one record of who belongs.
 READ_MEMBERS = f"$JS.API.STREAM.MSG.GET.{MEMBERS_STREAM}"
+STREAM_ELECTED = "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED"  # In a cluster. The stream's name follows.
 FAULTS = (nats.errors.Error, OSError)
 
 _STREAM_BYTES = 64 * 1024 * 1024  # What does not fit waits in its sender's ledger.
@@ -60,13 +61,18 @@ def consumer_api(verb: str, host: str) -> str:
     return f"$JS.API.CONSUMER.{verb}.{stream_of(host)}.d"
 
 
+def consumer_elected(host: str) -> str:
+    return f"$JS.EVENT.ADVISORY.CONSUMER.LEADER_ELECTED.{stream_of(host)}.d"
+
+
 def account(admin_password: str, passwords: Mapping[str, str]) -> str:
     """For the server's `accounts` block. A host can speak only in its own name, and read only its own mail."""
     users: list[object] = [{"user": ADMIN, "password": admin_password}]
     for host, password in passwords.items():
         jetstream = [f"$JS.ACK.{stream_of(host)}.>", consumer_api("MSG.NEXT", host), consumer_api("INFO", host)]
+        elections = [f"{STREAM_ELECTED}.*", consumer_elected(host)]
         permissions = {
-            "subscribe": [f"{inbox_of(user_of(host))}.>", f"live.{host}.*", MEMBERS],
+            "subscribe": [f"{inbox_of(user_of(host))}.>", f"live.{host}.*", MEMBERS, *elections],
             "publish": [f"mail.*.{host}", f"live.*.{host}", *jetstream, READ_MEMBERS],
         }
         users.append({"user": user_of(host), "password": password, "permissions": permissions})

@@ -34,6 +34,7 @@ _FIRST_RETRY, _LAST_RETRY = 0.05, 10
 _QUEUED_FRAMES = 1024  # Past that they are dropped, which a call survives.
 _BATCH, _PULL_SECONDS = 16, 60
 _STORE_TIME = 60
+_TAKE_OVER_TIME = 1  # A server says that it leads before it listens.
 
 _envelope = frames.decoder(frames.Envelope)
 _live, _packet, _members = frames.decoder(frames.Live), frames.decoder(frames.Packet), frames.decoder(frames.Members)
@@ -54,7 +55,8 @@ class Presence:
 class Listener(Protocol):
     def members_are(self, hosts: set[str]) -> None: ...
 
-    def connected(self) -> None: ...
+    def send_again(self, host: str) -> None:
+        """The hub may have lost what it was given for that host."""
 
     def heard(self, host: str, frame: frames.Live) -> None: ...
 
@@ -193,7 +195,8 @@ class Link:
         gone, pulled = client.new_inbox(), client.new_inbox()
         async with contextlib.AsyncExitStack() as stack:
             live = await _subscribe(stack, client, f"live.{self.here}.*", f"{gone}.*", broker.MEMBERS)
-            stored = await _subscribe(stack, client, pulled)
+            elections = await _subscribe(stack, client, f"{broker.STREAM_ELECTED}.*")
+            stored = await _subscribe(stack, client, pulled, broker.consumer_elected(self.here))
             await self._ask(client, broker.consumer_api("INFO", self.here), {})
             record = await self._ask(client, broker.READ_MEMBERS, {"last_by_subj": broker.MEMBERS})
             self._take_members(base64.b64decode(record["message"]["data"]), listener)
@@ -204,9 +207,10 @@ class Link:
             for host in self.hosts:
                 self.mark(host, None)
                 self.greet(host)
-            listener.connected()
+                listener.send_again(host)
             self._bells.ring(self, HOSTS)
             tasks.start_soon(self._hear, live, gone, listener)
+            tasks.start_soon(self._follow_leaders, elections, listener)
             tasks.start_soon(self._pull, client, stored, pulled, listener)
             async for host, data in self._to_send:
                 await client.publish(f"live.{host}.{self.here}", data, reply=f"{gone}.{host}")
@@ -248,6 +252,19 @@ class Link:
                     listener.heard(host, frame)
                 self.mark(host, True)
 
+    async def _follow_leaders(self, elections: MemoryObjectReceiveStream[Msg], listener: Listener) -> None:
+        """In a cluster, a stream's leader can fail with our packet unanswered, while our connection stays up."""
+
+        async def follow(stream: str) -> None:
+            await anyio.sleep(_TAKE_OVER_TIME)
+            for host in self.hosts:
+                if broker.stream_of(host) == stream:
+                    listener.send_again(host)
+
+        async with anyio.create_task_group() as tasks:
+            async for message in elections:
+                tasks.start_soon(follow, message.subject.rpartition(".")[2])
+
     def _open(self, host: str, data: bytes, decoder: msgspec.msgpack.Decoder[Any]) -> Any:
         """None for a frame that is not to be used."""
         if (known := self.hosts.get(host)) is None:
@@ -271,7 +288,7 @@ class Link:
     async def _pull(self, client: Client, stored: MemoryObjectReceiveStream[Msg], inbox: str, to: Listener) -> None:
         """One request stands at all times, so that the server hands a packet on the moment that it has it."""
         request = json.dumps({"batch": _BATCH, "expires": _PULL_SECONDS * 10**9}).encode()
-        acks = f"$JS.ACK.{broker.stream_of(self.here)}."
+        acks, elected = f"$JS.ACK.{broker.stream_of(self.here)}.", broker.consumer_elected(self.here)
         while True:
             await client.publish(broker.consumer_api("MSG.NEXT", self.here), request, reply=inbox)
             deadline = anyio.current_time() + _PULL_SECONDS + ANSWER_TIME
@@ -281,6 +298,9 @@ class Link:
                     message = await stored.receive()
                 status = (message.headers or {}).get("Status") if message and not message.data else None
                 if message is None or status == "408":  # The request has expired.
+                    break
+                if message.subject == elected:  # The leader before may have taken the request with it.
+                    await anyio.sleep(_TAKE_OVER_TIME)
                     break
                 if status:
                     raise HostUnreachable(f"the hub's server has stopped handing over mail (status {status})")

@@ -86,8 +86,8 @@ class Member:
                 self._serving.cut_off(host)
         self._machine.mesh.directory.join(self.link.here, hosts, allows_workers=self.link.allows_workers)
 
-    def connected(self) -> None:
-        self._outbox.start_again()
+    def send_again(self, host: str) -> None:
+        self._outbox.start_again(host)
 
     def heard(self, host: str, frame: frames.Live) -> None:
         match frame:

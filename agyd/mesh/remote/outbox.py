@@ -1,7 +1,7 @@
 """Getting items from this ledger into another host's: each once and in order, whatever becomes of the hub.
 
 An item stays in the outbox until its host says that it has stored it. That host keeps the number of the last one
-that it took, so it knows a repeat and a gap. After a gap, a silence or a new connection, all is sent again.
+that it took, so it knows a repeat and a gap. After a gap, a silence, or a new connection or leader, all is sent again.
 """
 
 import dataclasses
@@ -66,12 +66,10 @@ class Outbox:
         if lane := self._lanes.pop(host, None):
             lane.scope.cancel()
 
-    def start_again(self) -> None:
-        """On a new connection, since the hub may have lost what it had."""
-        for host in self.hosts:
-            if lane := self._lanes.pop(host, None):
-                lane.scope.cancel()  # It may be waiting for an answer on the old one.
-            self._lane(host).owed = lane.owed if lane else None
+    def start_again(self, host: str) -> None:
+        if lane := self._lanes.pop(host, None):
+            lane.scope.cancel()  # It may be waiting for an answer that will never come.
+        self._lane(host).owed = lane.owed if lane else None
 
     def _lane(self, host: str) -> _Lane:
         if host not in self._lanes:

@@ -1,0 +1,105 @@
+"""A NATS server or cluster that the user runs."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import time
+
+import anyio
+import nats.errors
+import pytest
+
+from agyd.hub.membership import Membership
+from agyd.mesh.remote import broker
+from tests.harness import PATIENCE, until
+from tests.hosts.fleet import nats_server, take
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class OwnNats:
+    """Two hosts, which are told of the first `known` servers."""
+
+    def __init__(self, fleet, size, known):
+        self.desk, box = fleet.machine(), fleet.machine()
+        ports, self._routes = ([free_port() for _ in range(size)] for _ in range(2))
+        urls = [f"nats://127.0.0.1:{port}" for port in ports[:known]]
+        started = self.desk.ctl("hub", "start", "--name", "desk", "--url", ",".join(urls), "--replicas", size)
+        assert "hub config" in started.stderr
+        token = self.desk.out("hub", "invite", "box")
+        (self.desk.root / "agyd.conf").write_text(self.desk.out("hub", "config"))
+        self.servers = {f"s{number}": self._serve(number, port) for number, port in enumerate(ports)}
+        self.here, self.there = self.desk.client(), box.client()
+        until(lambda: self.here.hub_status().connected)
+        box.ctl("hub", "join", "--url", ",".join(reversed(urls)), input=token)
+
+    def _serve(self, number, port):
+        peers, folder = [f"nats://127.0.0.1:{each}" for each in self._routes], self.desk.root / f"s{number}"
+        cluster = f'cluster {{name: c, listen: "127.0.0.1:{self._routes[number]}", routes: {json.dumps(peers)}}}'
+        own = f'listen: "127.0.0.1:{port}"\nserver_name: s{number}\njetstream {{store_dir: "{folder}"}}'
+        (config := folder.with_suffix(".conf")).write_text(f"{own}\n{cluster * (len(peers) > 1)}\ninclude ./agyd.conf")
+        return self.desk.spawn([nats_server(), "-c", config, "-l", f"{config}.log"])
+
+    def ask(self, subject):
+        """As the administrator. Empty while there is no leader to answer."""
+
+        async def request(known):
+            async with broker.connection(known.own.access, broker.ADMIN, known.hub.admin_password) as admin:
+                with contextlib.suppress(nats.errors.Error):
+                    return json.loads((await admin.request(f"$JS.API.{subject}", timeout=2)).data)
+            return {}
+
+        return anyio.run(request, Membership.load(self.desk.places.membership))
+
+    def leader_away_from_the_hosts(self, kind, name):
+        deadline = time.monotonic() + 2 * PATIENCE
+        while (leader := until(lambda: self.ask(f"{kind}.INFO.{name}").get("cluster", {}).get("leader"))) == "s0":
+            assert time.monotonic() < deadline
+            self.ask(f"{kind}.LEADER.STEPDOWN.{name}")
+        return self.servers[leader]
+
+    def carries_mail_through(self, fault):
+        self.there.send("user@desk", "first")
+        fault()
+        self.there.send("user@desk", "second")
+        assert [each.text for each in take(self.here, "user", 2)] == ["first", "second"]
+
+
+def test_it_serves_with_the_printed_configuration(fleet):
+    OwnNats(fleet, size=1, known=1).carries_mail_through(lambda: None)
+
+
+@pytest.mark.thorough
+def test_a_cluster_may_lose_any_of_the_servers_that_hosts_know(fleet):
+    cluster = OwnNats(fleet, size=3, known=3)
+    cluster.carries_mail_through(cluster.servers["s0"].kill)
+
+
+@pytest.mark.thorough
+def test_what_a_failing_leader_swallowed_is_sent_to_the_next(fleet):
+    cluster = OwnNats(fleet, size=3, known=1)
+    leader = cluster.leader_away_from_the_hosts("STREAM", "IN_desk")
+    cluster.carries_mail_through(lambda: leader.send_signal(signal.SIGSTOP))
+
+
+@pytest.mark.thorough
+def test_a_request_for_mail_that_a_failing_leader_swallowed_is_put_to_the_next(fleet):
+    cluster, sent = OwnNats(fleet, size=3, known=1), []
+    leader = cluster.leader_away_from_the_hosts("CONSUMER", "IN_desk.d")
+    until(lambda: cluster.ask("CONSUMER.INFO.IN_desk.d").get("num_waiting"), "desk to ask for mail")
+
+    def has_all_that_it_asked_for():
+        sent.append(cluster.there.send("user@desk", "filler"))
+        return cluster.ask("CONSUMER.INFO.IN_desk.d").get("num_waiting") == 0
+
+    os.kill(cluster.desk.daemon_pid, signal.SIGSTOP)
+    until(has_all_that_it_asked_for)
+    leader.send_signal(signal.SIGSTOP)
+    os.kill(cluster.desk.daemon_pid, signal.SIGCONT)
+    cluster.there.send("user@desk", "last")
+    assert take(cluster.here, "user", len(sent) + 1)[-1].text == "last"
