@@ -98,7 +98,7 @@ class Guest:
         self.link = Link(bells := Bells(), own.host, own.password, own.access, allows_workers=False)
         self.calling = Calling(ledger, bells, self.link, Outbox(ledger, bells, self.link, tasks), lambda _: 0)
         self.heard = self.calling.heard
-        self.members_are = self.connected = lambda *_: None
+        self.members_are = self.send_again = lambda *_: None
         tasks.start_soon(self.link.run, self, anyio.lowlevel.checkpoint)
 
 
