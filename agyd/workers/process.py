@@ -151,7 +151,7 @@ class AgentProcess:
         assert self.run
         if record.kind == Kind.PID:
             self.run.note_agent(int(record.data))
-        self.run.closing |= record.kind == Kind.CLOSING
+        self.run.closing |= record.kind in (Kind.CLOSING, Kind.EXIT)  # The keeper outlives its last line a little.
         self._exited |= record.kind == Kind.EXIT
 
     async def catch_up(self) -> None:

@@ -1,10 +1,13 @@
 """Crashes of the daemon and of keepers, and reboots, in the middle of a turn."""
 
+import os
 import shutil
+import signal
 
 import pytest
 
 from agyd.system import PORTABLE, kernel
+from agyd.workers import journal
 from tests.harness import escapee, finish, kill, until
 
 
@@ -34,8 +37,8 @@ def test_a_turn_that_ends_while_no_daemon_runs_is_picked_up(world):
     code, _, err = finish(caller)
     assert code == 1 and "was stopped" in err
     gate.open()
-    [journal] = world.places.state.rglob("*.journal")
-    until(lambda: b'"result"' in journal.read_bytes())
+    [written] = world.places.state.rglob("*.journal")
+    until(lambda: b'"result"' in written.read_bytes())
     assert world.daemon_pid is None
     assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "Finished."
 
@@ -83,6 +86,24 @@ def test_a_warm_agy_that_was_killed_costs_no_turn(world):
     world.ctl("converse", "w", "one")
     kill(world.json("status", "w")["pid"])
     assert world.out("converse", "w", "two") == "You said: two"
+
+
+def test_a_prompt_that_comes_between_an_agents_exit_and_its_keepers_goes_to_a_new_process(world):
+    world.launch()
+    world.ctl("converse", "w", "one")
+    agy = kernel.process(world.json("status", "w")["pid"])
+    # The moment is too short to hit, so the keeper is frozen and its last line is written for it.
+    os.kill(agy.parent, signal.SIGSTOP)
+    os.kill(agy.pid, signal.SIGKILL)
+    [written] = world.places.state.rglob("*.journal")
+    with written.open("ab") as file:
+        file.write(journal.line(journal.Kind.EXIT, b"-9"))
+    caller = world.start("converse", "w", "two")
+    until(lambda: world.out("read-events", "w", "--type", "session_end"))
+    if kernel.process(agy.parent):
+        kill(agy.parent)
+    assert finish(caller)[:2] == (0, "You said: two\n")
+    assert world.prompts() == ["one", "two"]
 
 
 def test_after_a_reboot_the_queue_waits_for_the_launchers_environment(world):
