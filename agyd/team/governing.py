@@ -118,11 +118,13 @@ class Governing:
 
     def _release(self, worker: WorkerRow, *, gets_mail: bool) -> Release:
         records, office = self._workers.records, self._mesh.office
+        held_in = records.running_turn(worker.id)
 
         def is_due() -> bool:
             turn = records.running_turn(worker.id)
+            is_over = turn != held_in or (turn and records.cancel_of(turn))  # It may end before we see it cancelled.
             has_mail = office.mailboxes.count_shown(worker.name, office.reading(worker.name), time.time(), later=False)
-            return bool((turn and records.cancel_of(turn)) or (gets_mail and has_mail))
+            return bool(is_over or (gets_mail and has_mail))
 
         return Release([("worker", worker.id), mailbox_bell(worker.name)], is_due)
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.e2e.governed import Agent, events, is_blocked, ledger, tool
-from tests.harness import finish, until
+from tests.harness import finish, kill, until
 
 SILENCE = (0, "", "")
 
@@ -35,6 +35,7 @@ def wait_for_hold(world):
         pytest.param(lambda agent: agent.world.ctl("send", "w", "news", "--sender", "ann"), id="mail"),
         pytest.param(lambda agent: agent.world.ctl("interrupt", "w"), id="interrupt"),
         pytest.param(lambda agent: agent.world.ctl("stop", "w"), id="stop"),
+        pytest.param(lambda agent: kill(agent.world.json("status", "w")["pid"]), id="turn's end"),
         pytest.param(lambda agent: agent.world.kill_daemon(), id="daemon's death"),
     ],
 )
