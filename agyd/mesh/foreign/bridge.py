@@ -45,6 +45,7 @@ _SHORTEST_REST, _LONGEST_REST, _REST_FOR_WORK = 0.05, 1, 20
 _FIRST_RETRY, _LAST_RETRY = 1, 60
 _READ = "read the other products' sessions"
 _PUBLISH = "make sessions reachable by other products"
+_WATCH = "watch Codex's threads"
 _FOLLOW = "follow Codex's threads"
 _COPY = "copy mail to agent-peer's log"
 
@@ -76,7 +77,7 @@ class Bridge:
         start(self._on_change, _READ, self._take_census, [places.sessions, places.claude_sessions])
         start(self._on_change, "read agent-peer's threads", self._threads.read_all, [places.agent_peer / "threads"])
         start(self._on_bell, _PUBLISH, self._fronts.reconcile, IDENTITIES)
-        start(self._on_bell, "watch Codex's threads", self._watch_codex, IDENTITIES)
+        start(self._on_bell, _WATCH, self._watch_codex, IDENTITIES)
         start(self._on_bell, _COPY, self._inboxes.copy, MESSAGES)
         start(self._on_bell, "copy posts to agent-peer's threads", self._threads.write_all, UNSHARED)
 
@@ -103,6 +104,7 @@ class Bridge:
 
         async def handle(request: Q, call: Call) -> R:
             reply = await self.informed(handler)(request, call)
+            await self._attempt(_WATCH, self._watch_codex)  # Only a live Codex shows where it keeps its threads.
             await self._attempt(_PUBLISH, self._fronts.reconcile)
             return reply
 
