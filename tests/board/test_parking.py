@@ -148,6 +148,7 @@ def test_a_revert_goes_through_the_gate(world, board):
     assert "Revert or drop them first: b, c." in world.refused("board", "revert", "a")
     assert "the gate" in board("revert", "b", code=3)["reason"] and board.landed() == ["a", "b", "c"]
     assert board("revert", "c")["state"] == "dropped"
+    board.wait(code=3)  # The gate's worktree is removed after the verdict.
     assert (board.landed()[3:], board.files(), board.worktrees()) == (["Revert c"], ["a.txt", "b.txt"], [])
     board("retry", "c"), board.wait()
     assert board.files() == ["a.txt", "b.txt", "c.txt"]
