@@ -20,7 +20,7 @@ from agyctl.screens import commands as screens
 from agyctl.transcript import commands as transcript
 from agyd import __version__
 from agyd.cli import board, governor, parsing
-from agyd.cli.plan import Plan
+from agyd.cli.invocation import Invocation
 from agyd.protocol.errors import AgydError, BadUsage, ProtocolError
 
 app = parsing.build_app(
@@ -62,7 +62,7 @@ def demo(real: Annotated[bool, typer.Option("--real", help="Use agy itself, not 
 def run(argv: list[str]) -> int:
     command = with_our_help(typer.main.get_command(app))
     match command(parsing.prepare(argv), prog_name="agyctl", standalone_mode=False):
-        case Plan():
+        case Invocation():
             if (code := entry.run(argv, [sys.executable, "-E", "-P", "-m", "agyd", "--background"])) is None:
                 raise ProtocolError("the running daemon does not know this command. Run `agyctl daemon restart`.")
             return code

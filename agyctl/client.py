@@ -16,7 +16,7 @@ from agyctl.exchange import CONFIRM, Exchange, Origin
 from agyctl.methods import Methods
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import DaemonUnreachable
-from agyd.system import kernel, sockets
+from agyd.system import os_api, sockets
 
 R = TypeVar("R", bound=Reply)
 
@@ -54,7 +54,7 @@ class _BaseClient(Methods):
 
     def _connect(self) -> socket.socket:
         for _ in range(20):
-            path, daemon = self._origin.places.socket, socket.socket(socket.AF_UNIX)
+            path, daemon = self._origin.paths.socket, socket.socket(socket.AF_UNIX)
             daemon.settimeout(entry.PATIENCE)
             try:
                 daemon.connect(str(path))
@@ -66,7 +66,7 @@ class _BaseClient(Methods):
                     ) from None
                 self._start_daemon()
                 continue
-            if kernel.peer_of(daemon)[1] == os.getuid():
+            if os_api.peer_of(daemon)[1] == os.getuid():
                 self._path = bytes(path)
                 return daemon
             daemon.close()

@@ -10,8 +10,8 @@ import typer
 
 import agyctl
 from agyd import __version__
-from agyd.cli.plan import Json, json_line
-from agyd.core.places import Places
+from agyd.cli.invocation import Json, json_line
+from agyd.core.paths import Paths
 from agyd.protocol.daemon import DaemonInfo, DescribeDaemon
 from agyd.text import duration, plural
 
@@ -23,10 +23,10 @@ def describe() -> DaemonInfo:
         return agyd.call(DescribeDaemon())
 
 
-def is_running(places: Places) -> bool:
+def is_running(paths: Paths) -> bool:
     from agyd import starter  # Here and below, so that `agyctl --help` does not wait for it.
 
-    return starter.running(places) is not None
+    return starter.running(paths) is not None
 
 
 def standing_problems(info: DaemonInfo) -> list[str]:
@@ -56,7 +56,7 @@ def stop(json: Json = False) -> None:
     """Stop it. Running turns go on, and the next daemon picks them up."""
     from agyd import starter
 
-    pid = starter.stop(Places.of(os.environ), for_good=True)
+    pid = starter.stop(Paths.of(os.environ), for_good=True)
     said = f"Stopped agyd (pid {pid})" if pid else "agyd was not running"
     print(json_line({"running": False, "pid": pid}) if json else said)
 
@@ -67,16 +67,16 @@ def restart(json: Json = False) -> None:
     from agyd import starter
     from agyd.core.settings import load_settings
 
-    places = Places.of(os.environ)
-    load_settings(places.config)  # A daemon that could not start again is better left running.
-    starter.stop(places, for_good=False)
+    paths = Paths.of(os.environ)
+    load_settings(paths.config)  # A daemon that could not start again is better left running.
+    starter.stop(paths, for_good=False)
     _report(describe(), json)
 
 
 @app.command()
 def status(json: Json = False) -> None:
     """Say whether it is running, and exit 1 if it is not."""
-    if is_running(Places.of(os.environ)):
+    if is_running(Paths.of(os.environ)):
         _report(describe(), json)
     else:
         print(json_line({"running": False, "pid": None}) if json else "agyd is not running")
@@ -88,7 +88,7 @@ def salvage(file: Path, json: Json = False) -> None:
     """Copy what can be read of a corrupt ledger that was kept aside into a sound one beside it."""
     from agyd.ledger.salvage import salvage
 
-    sound, ledger = Path(f"{file.absolute()}.salvaged"), Places.of(os.environ).ledger
+    sound, ledger = Path(f"{file.absolute()}.salvaged"), Paths.of(os.environ).ledger
     harmed = salvage(file.absolute(), sound)
     if json:
         print(json_line({"ledger": str(sound), "incomplete": harmed}))

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from agyd.core.places import Places
+from agyd.core.paths import Paths
 from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request, time_limit
 from agyd.protocol.errors import BadInput, DaemonUnreachable, error_for
 from agyd.protocol.versions import version_for
-from agyd.system import environment, kernel
+from agyd.system import environment, os_api
 
 CONFIRM = frames.encode(frames.Confirm())
 _MAX_QUICK_LOSSES = 10
@@ -28,10 +28,10 @@ class Origin:
         for_agent: bool = False,
     ) -> None:
         self.env = dict(os.environ if env is None else env)
-        self.places = Places.of(self.env)
+        self.paths = Paths.of(self.env)
         self.packed_env = environment.pack(self.env)
         self.cwd = os.fsencode(os.path.abspath(cwd or os.curdir))
-        self.umask = kernel.umask()
+        self.umask = os_api.umask()
         self.conversation = conversation
         self.for_agent = for_agent
 
@@ -96,7 +96,7 @@ class Exchange:
         """Raises if it should not be tried again. `was_idle` is for a connection kept from an earlier call."""
         quick = time.monotonic() - self._tried < 0.1
         self._quick_losses = self._quick_losses + 1 if quick else 0
-        if self._origin.places.stop_marker.exists() and not (was_idle and quick):
+        if self._origin.paths.stop_marker.exists() and not (was_idle and quick):
             raise DaemonUnreachable("the daemon was stopped; nothing it accepted is lost. Run `agyctl daemon start`.")
         if self._quick_losses >= _MAX_QUICK_LOSSES:
             raise DaemonUnreachable("the daemon keeps dropping this call. `agyctl daemon status` names its log.")

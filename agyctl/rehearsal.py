@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from agyctl.client import Client
-from agyd.core.places import Places, home_of
+from agyd.core.paths import Paths, home_of
 from agyd.core.settings import load_settings
 from agyd.protocol.errors import AgydError, BadInput
 from agyd.protocol.workers import StopMany
@@ -56,7 +56,7 @@ def _configure(place: Scratch, config: Path) -> None:
 
 def _lend_git_settings(place: Scratch, env: Mapping[str, str]) -> None:
     """So that commits have an author. A copy, which the rehearsal is free to change."""
-    theirs = (Places.of(env).config.parents[1] / "git/config", home_of(env) / ".gitconfig")
+    theirs = (Paths.of(env).config.parents[1] / "git/config", home_of(env) / ".gitconfig")
     (place.home / ".gitconfig").write_bytes(b"\n".join(path.read_bytes() for path in theirs if path.is_file()))
 
 
@@ -87,11 +87,11 @@ def _name_unused(rules: Sequence[Rule], path: str, place: Scratch) -> None:
 
 def _unregister_worktrees(place: Scratch, env: Mapping[str, str]) -> None:
     """They go with the home, but the user's own repository lists them and holds their branches."""
-    if not any(place.places.state.rglob(".git")):
+    if not any(place.paths.state.rglob(".git")):
         return
     with contextlib.suppress(AgydError), Client(env) as agyd:
         agyd.call(StopMany(all=True))
-    for link in sorted(place.places.state.rglob(".git"), key=lambda path: len(path.parts)):
+    for link in sorted(place.paths.state.rglob(".git"), key=lambda path: len(path.parts)):
         if link.is_file():
             git = ["git", "-C", str(link.parent)]
             branch = run_blocking([*git, "branch", "--show-current"], place.env, _PATIENCE).stdout.strip()

@@ -6,7 +6,7 @@ import os
 import sys
 
 from agyd import __version__
-from agyd.core.places import Places
+from agyd.core.paths import Paths
 from agyd.protocol.errors import AgydError
 
 
@@ -26,7 +26,7 @@ def main() -> None:
         else:
             from agyd.server.process import serve
 
-            serve(Places.of(os.environ), detached=options.detached)
+            serve(Paths.of(os.environ), detached=options.detached)
     except (AgydError, OSError) as error:
         sys.exit(f"agyd: {error}")
 

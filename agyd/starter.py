@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TextIO
 
-from agyd.core.places import Places, private_folder
+from agyd.core.paths import Paths, private_folder
 from agyd.protocol.errors import DaemonUnreachable
-from agyd.system import PORTABLE, kernel
+from agyd.system import PORTABLE, os_api
 from agyd.system.environment import OWNER_MARKER, without_session
 from agyd.system.sockets import answers
 
@@ -25,21 +25,21 @@ _PATIENCE = 30
 _GRACE = 15
 
 
-def running(places: Places) -> int | None:
+def running(paths: Paths) -> int | None:
     """The daemon's pid, or 0 if it is in another pid namespace. It does not connect, which could start one."""
-    if (pid := kernel.lock_holder(places.lock)) is not None:
+    if (pid := os_api.lock_holder(paths.lock)) is not None:
         return pid
     # Its lock may have been deleted under it.
-    ours = (each.pid for each in kernel.processes() if "agyd" in map(os.path.basename, kernel.arguments(each.pid)))
+    ours = (each.pid for each in os_api.processes() if "agyd" in map(os.path.basename, os_api.arguments(each.pid)))
     return next(
-        (pid for pid in ours if kernel.has_deleted_file_open(pid, places.lock) or _was_started(pid, places)), None
+        (pid for pid in ours if os_api.has_deleted_file_open(pid, paths.lock) or _was_started(pid, paths)), None
     )
 
 
-def _was_started(pid: int, places: Places) -> bool:
+def _was_started(pid: int, paths: Paths) -> bool:
     """Only Linux shows a process's deleted files. Elsewhere a daemon is known by what a starter gave it."""
     return (
-        PORTABLE and "--detached" in kernel.arguments(pid) and kernel.has_variable(pid, OWNER_MARKER, str(places.state))
+        PORTABLE and "--detached" in os_api.arguments(pid) and os_api.has_variable(pid, OWNER_MARKER, str(paths.state))
     )
 
 
@@ -48,25 +48,25 @@ def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
 
     Nobody waits for an `unattended` start, such as a hook's, so it gives way to any other.
     """
-    places, deadline = Places.of(env), time.monotonic() + _PATIENCE
-    if kernel.has_private_network() and _is_agents_command(env):
+    paths, deadline = Paths.of(env), time.monotonic() + _PATIENCE
+    if os_api.has_private_network() and _is_agents_command(env):
         raise DaemonUnreachable(f"agyd cannot be reached or started from a sandbox. {SANDBOX_ADVICE}")
     try:
-        (path := private_folder(places.state) / "start.lock").touch(0o600)
+        (path := private_folder(paths.state) / "start.lock").touch(0o600)
     except OSError as error:
         advice = SANDBOX_ADVICE if _is_agents_command(env) else "Check XDG_STATE_HOME."
         raise DaemonUnreachable(f"cannot start agyd: {error}. {advice}") from None
     with path.open() as turnstile:
-        while not answers(places.socket):
+        while not answers(paths.socket):
             if time.monotonic() > deadline:
-                raise DaemonUnreachable(f"agyd does not answer at {places.socket}. Run `agyctl daemon restart`.")
+                raise DaemonUnreachable(f"agyd does not answer at {paths.socket}. Run `agyctl daemon restart`.")
             if not _passes(turnstile):
                 if unattended:
                     break
                 time.sleep(0.02)
-            elif (pid := running(places)) is not None:
-                _prod(pid, places)
-            elif not answers(places.socket) and (said := _spawn(places, env, deadline)) is not None:
+            elif (pid := running(paths)) is not None:
+                _prod(pid, paths)
+            elif not answers(paths.socket) and (said := _spawn(paths, env, deadline)) is not None:
                 return said
     return ""
 
@@ -84,31 +84,31 @@ def _passes(turnstile: TextIO) -> bool:
     return False
 
 
-def _prod(pid: int, places: Places) -> None:
+def _prod(pid: int, paths: Paths) -> None:
     """The daemon is starting, is stopping, has had its socket deleted, or listens in another runtime folder."""
-    listening_at = places.socket
+    listening_at = paths.socket
     with contextlib.suppress(FileNotFoundError):
-        listening_at = Path(os.fsdecode(places.lock.read_bytes()) or listening_at)
-    elsewhere = listening_at != places.socket and answers(listening_at)
-    if pid == 0 or (elsewhere and places.named_socket):
+        listening_at = Path(os.fsdecode(paths.lock.read_bytes()) or listening_at)
+    elsewhere = listening_at != paths.socket and answers(listening_at)
+    if pid == 0 or (elsewhere and paths.named_socket):
         raise DaemonUnreachable(
-            f"agyd is running for {places.state}, but cannot be reached at {places.socket}. "
+            f"agyd is running for {paths.state}, but cannot be reached at {paths.socket}. "
             f"Its socket is {listening_at}; name that in AGYD_SOCKET."
         )
     if elsewhere:
-        private_folder(places.runtime)
-        places.socket.unlink(missing_ok=True)
-        places.socket.symlink_to(listening_at)
+        private_folder(paths.runtime)
+        paths.socket.unlink(missing_ok=True)
+        paths.socket.symlink_to(listening_at)
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, REBIND_SIGNAL)
-    kernel.wait_for_exit(pid, 0.05)
+    os_api.wait_for_exit(pid, 0.05)
 
 
-def _spawn(places: Places, env: Mapping[str, str], deadline: float) -> str | None:
+def _spawn(paths: Paths, env: Mapping[str, str], deadline: float) -> str | None:
     """The daemon closes its stderr once it is listening. None if it was ended from outside, or another came first."""
     daemon = subprocess.Popen(
         [sys.executable, "-E", "-P", "-m", "agyd", "--detached"],
-        env={**without_session(env), OWNER_MARKER: str(places.state)},
+        env={**without_session(env), OWNER_MARKER: str(paths.state)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
@@ -118,45 +118,45 @@ def _spawn(places: Places, env: Mapping[str, str], deadline: float) -> str | Non
     heard = b""
     with daemon.stderr:
         stderr = daemon.stderr.fileno()
-        while (ready := kernel.readable_within(stderr, deadline - time.monotonic())) and (
+        while (ready := os_api.readable_within(stderr, deadline - time.monotonic())) and (
             more := os.read(stderr, 4096)
         ):
             heard += more
     said = heard.decode(errors="replace")
-    if not ready or answers(places.socket):
+    if not ready or answers(paths.socket):
         daemon.returncode = 0  # It outlives this process, which is not to wait for it.
         return said if ready else None
-    if -daemon.wait() in (signal.SIGKILL, signal.SIGTERM) or kernel.lock_holder(places.lock):
+    if -daemon.wait() in (signal.SIGKILL, signal.SIGTERM) or os_api.lock_holder(paths.lock):
         return None
     ending = signal.strsignal(-daemon.returncode) if daemon.returncode < 0 else f"exit status {daemon.returncode}"
     message = f"agyd did not start: {said.strip().removeprefix('agyd: ') or ending}"
-    _log(places, message)
+    _log(paths, message)
     raise DaemonUnreachable(message)
 
 
-def _log(places: Places, message: str) -> None:
+def _log(paths: Paths, message: str) -> None:
     """For when nobody hears the starter. Every hook may try again, so the log is kept to its size."""
     with contextlib.suppress(OSError):
-        places.log.touch(0o600)
-        if places.log.stat().st_size > LOG_BYTES:
-            places.log.replace(f"{places.log}.1")
-            places.log.touch(0o600)
-        with places.log.open("a", encoding="utf-8") as log:
+        paths.log.touch(0o600)
+        if paths.log.stat().st_size > LOG_BYTES:
+            paths.log.replace(f"{paths.log}.1")
+            paths.log.touch(0o600)
+        with paths.log.open("a", encoding="utf-8") as log:
             print(time.strftime("%Y-%m-%d %H:%M:%S"), "ERROR", message, file=log)
 
 
-def stop(places: Places, *, for_good: bool) -> int | None:
+def stop(paths: Paths, *, for_good: bool) -> int | None:
     """Returns the pid that it ended, if any. Running turns go on under their keepers."""
     if for_good:
-        if not places.socket.parent.exists():
-            private_folder(places.socket.parent)
-        places.stop_marker.touch(0o600)
-    if not (pid := running(places)):
+        if not paths.socket.parent.exists():
+            private_folder(paths.socket.parent)
+        paths.stop_marker.touch(0o600)
+    if not (pid := running(paths)):
         return None
     for ending in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, ending)
             os.kill(pid, signal.SIGCONT)  # A stopped process hears nothing else.
-        if kernel.wait_for_exit(pid, _GRACE):
+        if os_api.wait_for_exit(pid, _GRACE):
             return pid
-    raise DaemonUnreachable(f"agyd (pid {pid}) does not end even when killed. Check the disk of {places.state}.")
+    raise DaemonUnreachable(f"agyd (pid {pid}) does not end even when killed. Check the disk of {paths.state}.")

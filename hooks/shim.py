@@ -27,7 +27,7 @@ def pack(tag: int, *fields: int | bytes) -> bytes:
 
 
 def socket_path(env: dict[bytes, bytes]) -> bytes:
-    """The rule of agyd/core/places.py."""
+    """The rule of agyd/core/paths.py."""
     uid, runtime = posix.getuid(), env.get(b"XDG_RUNTIME_DIR", b"").rstrip(b"/")
     parent = runtime.rpartition(b"/")[0] + b"/"
     gone = not posix.access(runtime, 0) and posix.access(parent, 0) and not posix.access(parent, posix.W_OK)

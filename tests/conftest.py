@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from agyd.core import thin
+from agyd.core import native_client
 from agyd.system import PORTABLE
 from agyd.testing.scratch import scratch
 from tests import thin_clients
@@ -37,7 +37,7 @@ def thin_client(request, laid_out, monkeypatch):
     """The folder of the `agyctl` to use, if that is not the installed one."""
     if build := getattr(request, "param", os.environ.get("AGYD_TEST_CLIENT")):
         folder, native = laid_out(build)
-        monkeypatch.setenv(thin.CHOICE, native)
+        monkeypatch.setenv(native_client.CHOICE, native)
         return folder
     return None
 
@@ -54,7 +54,7 @@ def world(thin_client):
         world.close()
         place.end_everything()
         assert not faults(), faults()
-        log = world.places.log.read_text() if world.places.log.exists() else ""
+        log = world.paths.log.read_text() if world.paths.log.exists() else ""
     assert "Traceback" not in log, log
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from agyctl import Client
-from agyd.core.thin import hook_command
-from agyd.system import kernel
+from agyd.core.native_client import hook_command
+from agyd.system import os_api
 from agyd.testing import stand_in
 from agyd.testing.scratch import Scratch
 
@@ -81,7 +81,7 @@ class World(Runs):
     def __init__(self, scratch: Scratch):
         self.scratch = scratch
         self.root, self.home, self.project = scratch.root, scratch.home, scratch.project
-        self.env, self.places = scratch.env, scratch.places
+        self.env, self.paths = scratch.env, scratch.paths
         self._open = contextlib.ExitStack()
         self.configure()
 
@@ -159,7 +159,7 @@ class World(Runs):
 
     @property
     def daemon_pid(self):
-        return kernel.lock_holder(self.places.lock)
+        return os_api.lock_holder(self.paths.lock)
 
     def kill_daemon(self):
         kill(self.daemon_pid)
@@ -222,7 +222,7 @@ def escapee(world):
 
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
-    assert kernel.wait_for_exit(pid, PATIENCE)
+    assert os_api.wait_for_exit(pid, PATIENCE)
 
 
 def finish(process):

@@ -88,11 +88,11 @@ def use(commands, is_compiled):
         assert ("compiled client" if is_compiled else "run on Python") in run("agyctl", "doctor", **how)
         assert (commands / "agyctl").read_bytes().startswith(b"\x7fELF" if is_compiled else b"#!")
         assert ("--hook" in hooks.read_text()) == is_compiled
-        starter.stop(place.places, for_good=False)
+        starter.stop(place.paths, for_good=False)
         [shim] = commands.parent.rglob("agyd/data/hooks/shim.py")
         [python] = [each / "bin/python" for each in shim.parents if (each / "pyvenv.cfg").exists()]
         run(python, "-I", "-S", shim, "Stop", input="{}", **how)
-        until(lambda: starter.answers(place.places.socket), "a hook to start the daemon")
+        until(lambda: starter.answers(place.paths.socket), "a hook to start the daemon")
         assert json.loads(run("agyctl", "daemon", "start", "--json", **how))["problems"] == []
         how["env"] |= {"_AGYCTL_COMPLETE": "complete_bash", "COMP_WORDS": "agyctl conv", "COMP_CWORD": "1"}
         assert run("agyctl", **how).split() == ["converse"]

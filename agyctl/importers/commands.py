@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from agyd.cli.plan import Json, json_line
+from agyd.cli.invocation import Json, json_line
 
 Format = Literal["spec-kit", "ralphex", "beads", "ralph", "task-master", "backlog"]
 _NOTES_SHOWN = 30

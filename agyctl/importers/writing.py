@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agyctl.importers.markdown import below_level_two
 from agyctl.importers.tasks import Task, TaskList, paragraphs
-from agyd.board import parser
+from agyd.plans import parser
 from agyd.protocol.errors import BadInput
 from agyd.text import one_line, plural, printable
 

@@ -9,8 +9,8 @@ from agyctl.install import installer, rtk_config
 from agyctl.install.manager import manager
 from agyctl.install.report import Level, Line
 from agyd.agents.agy import customisation, plugin
-from agyd.core import thin
-from agyd.core.places import home_of
+from agyd.core import native_client
+from agyd.core.paths import home_of
 from agyd.protocol.errors import AgydError
 
 REINSTALL = "Run `agyctl install`."
@@ -65,7 +65,7 @@ def _path(env: Mapping[str, str]) -> Line:
 
 
 def _client() -> Line:
-    if program := thin.native():
+    if program := native_client.native():
         return Line("ok", "client", f"agyctl and the hooks use the compiled client, {program}")
     fix = "On Linux, install agyd from its source with a C compiler (`cc`) on PATH for a quicker one."
     return Line("note", "client", "agyctl and the hooks run on Python, which is slower to start", fix)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from agyctl.install.report import Line, needs_attention, render
-from agyd.cli.plan import Json, json_line
+from agyd.cli.invocation import Json, json_line
 from agyd.protocol.errors import BadUsage
 
 app = typer.Typer()

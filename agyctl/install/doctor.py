@@ -20,9 +20,9 @@ from agyctl.install import system_calls
 from agyctl.install.checks import REINSTALL, installation
 from agyctl.install.report import Line
 from agyd.agents.agy import command, plugin
-from agyd.agents.known import BUILT_IN
-from agyd.agents.seam import find_program
-from agyd.core.places import Places, home_of
+from agyd.agents.base import find_program
+from agyd.agents.registry import BUILT_IN
+from agyd.core.paths import Paths, home_of
 from agyd.core.settings import load_settings
 from agyd.protocol.errors import AgydError
 from agyd.system.programs import run_blocking
@@ -33,7 +33,7 @@ _PATIENCE = 30
 
 
 def examine(env: Mapping[str, str]) -> list[Line]:
-    about_daemon, commands = list(_daemon(Places.of(env))), _configured_commands(env)
+    about_daemon, commands = list(_daemon(Paths.of(env))), _configured_commands(env)
     agy_command = commands.pop("agy", [])
     others = list(_other_agents(commands, env))
     uses_agy = bool(agy_command) or _has_signs_of_agy(env) or not any(line.level == "ok" for line in others)
@@ -48,7 +48,7 @@ def examine(env: Mapping[str, str]) -> list[Line]:
 
 def _configured_commands(env: Mapping[str, str]) -> dict[str, Sequence[str]]:
     try:
-        return {name: table.command for name, table in load_settings(Places.of(env).config).agents.items()}
+        return {name: table.command for name, table in load_settings(Paths.of(env).config).agents.items()}
     except AgydError:  # The daemon's line names the fault.
         return {}
 
@@ -93,12 +93,12 @@ def _keeper() -> Line:
     return Line("problem", "workers", f"a turn with a stand-in for agy failed: {one_line(cause, 400)}", fix)
 
 
-def _daemon(places: Places) -> Iterator[Line]:
-    if places.stop_marker.exists():
+def _daemon(paths: Paths) -> Iterator[Line]:
+    if paths.stop_marker.exists():
         yield Line("problem", "daemon", "it was stopped, so the hooks do nothing", "Run `agyctl daemon start`.")
         return
     try:
-        load_settings(places.config)
+        load_settings(paths.config)
         info = daemon.describe()
     except AgydError as error:
         yield Line("problem", "daemon", str(error))

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from agyctl.install import foreign, record, rtk_config
+from agyctl.install import record, rtk_config, third_party_files
 from agyctl.install.manager import manager
 from agyctl.install.record import Record, backup_name, content_of, digest, why_untouchable
 from agyctl.install.report import Level, Line
 from agyd.agents.agy import allow_list, plugin
-from agyd.core.places import Places, home_of, shipped
+from agyd.core.paths import Paths, home_of, shipped
 from agyd.protocol.errors import AgydError, StorageError
 from agyd.system.files import write_atomically
 
@@ -56,8 +56,8 @@ def install(env: Mapping[str, str], *, check: bool = False, allowed_tools: Seque
 
 class _Plan:
     def __init__(self, env: Mapping[str, str], allowed_tools: Sequence[str]) -> None:
-        self._env, self._places = env, Places.of(env)
-        self._record = record.load(self._places)
+        self._env, self._paths = env, Paths.of(env)
+        self._record = record.load(self._paths)
         self._unmanaged = manager.why_unusable(env)
         own, *optional = parts(env, with_units=not self._unmanaged)
         if why := own.obstacle():
@@ -74,11 +74,11 @@ class _Plan:
         ]
         edits = []
         if rtk_config.find_rtk(env):
-            edits.append(foreign.plan("rtk", rtk_config.config_file(env), [rtk_config.QUIET]))
+            edits.append(third_party_files.plan("rtk", rtk_config.config_file(env), [rtk_config.QUIET]))
         if allowed_tools:
             rules = [allow_list.rule_for(tool) for tool in allowed_tools]
-            edits.append(foreign.plan("allow", allow_list.settings_file(home_of(env)), rules))
-        self._edits = [edit for edit in edits if isinstance(edit, foreign.Edit)]
+            edits.append(third_party_files.plan("allow", allow_list.settings_file(home_of(env)), rules))
+        self._edits = [edit for edit in edits if isinstance(edit, third_party_files.Edit)]
         self._advice += [advice for advice in edits if isinstance(advice, Line)]
 
     def describe(self, level: Level) -> list[Line]:
@@ -102,7 +102,7 @@ class _Plan:
         writes = {path: content for stale in self._stale.values() for path, content in stale.items()}
         if not (writes or self._edits or self._dropped or self._enable):
             return lines
-        if why := why_untouchable(record.record_file(self._places)):
+        if why := why_untouchable(record.record_file(self._paths)):
             raise _refusal(why)
         known, notes = self._record, self._record.edits
         self._make_folders([*writes, *(edit.path for edit in self._edits)])
@@ -114,7 +114,7 @@ class _Plan:
             del known.files[str(path)]
         notes |= {edit.topic: edit.note(notes.get(edit.topic)) for edit in self._edits}
         known.files |= {str(path): digest(content) for part in self._parts for path, content in part.files.items()}
-        record.save(self._places, known)  # First, so that an install that is cut short can be taken back.
+        record.save(self._paths, known)  # First, so that an install that is cut short can be taken back.
         for path, content in writes.items():
             write_atomically(path, content)
         for edit in self._edits:
@@ -122,12 +122,12 @@ class _Plan:
         if self._enable:
             lines += self._hand_to_manager()
         if self._stale["plugin"]:
-            self._places.stop_marker.unlink(missing_ok=True)  # An uninstall leaves one, which silences the hooks.
+            self._paths.stop_marker.unlink(missing_ok=True)  # An uninstall leaves one, which silences the hooks.
             lines.append(Line("note", "agy", "restart agy to load the plugin; `agyctl doctor` checks that it works"))
         return lines
 
     def _make_folders(self, files: list[Path]) -> None:
-        files = [record.record_file(self._places), *files, *manager.links(self._env) * self._enable]
+        files = [record.record_file(self._paths), *files, *manager.links(self._env) * self._enable]
         missing = sorted({folder for path in files for folder in path.parents if not os.path.lexists(folder)})
         for folder in missing:
             folder.mkdir(0o700)

@@ -10,7 +10,7 @@ from pathlib import Path
 from subprocess import CompletedProcess
 
 from agyctl.install.report import Line
-from agyd.core.places import home_of
+from agyd.core.paths import home_of
 from agyd.protocol.errors import AgydError
 from agyd.system.programs import run_blocking
 from agyd.text import one_line

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from agyd.core.places import Places
+from agyd.core.paths import Paths
 from agyd.protocol.errors import BadInput
 from agyd.system.files import write_atomically
 
@@ -28,19 +28,19 @@ class Record(msgspec.Struct):
     edits: dict[str, Edited] = {}  # To other people's files, by topic.
 
 
-def record_file(places: Places) -> Path:
-    return places.state / "installed.json"
+def record_file(paths: Paths) -> Path:
+    return paths.state / "installed.json"
 
 
-def load(places: Places) -> Record:
+def load(paths: Paths) -> Record:
     try:
-        return msgspec.json.decode(content_of(record_file(places)) or b"{}", type=Record)
+        return msgspec.json.decode(content_of(record_file(paths)) or b"{}", type=Record)
     except ValueError as error:
-        raise BadInput(f"{record_file(places)} is damaged: {error}. Remove it, then run `agyctl install`.") from None
+        raise BadInput(f"{record_file(paths)} is damaged: {error}. Remove it, then run `agyctl install`.") from None
 
 
-def save(places: Places, record: Record) -> None:
-    write_atomically(record_file(places), msgspec.json.encode(record))
+def save(paths: Paths, record: Record) -> None:
+    write_atomically(record_file(paths), msgspec.json.encode(record))
 
 
 def content_of(path: Path) -> bytes | None:

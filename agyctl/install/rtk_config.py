@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from agyd.core.places import apps_settings, home_of
+from agyd.core.paths import apps_settings, home_of
 from agyd.governor import rtk
 from agyd.governor.files import Files
 from agyd.governor.verdict import Session

@@ -14,25 +14,25 @@ from pathlib import Path
 import anyio
 
 from agyctl.install.report import Line
-from agyd.core.bells import Bell
+from agyd.bridge import holders
 from agyd.core.folder_watch import ring_on_change
-from agyd.mesh.foreign import holders
-from agyd.system import PORTABLE, kernel, programs, sockets
+from agyd.core.wakeups import Wakeup
+from agyd.system import PORTABLE, os_api, programs, sockets
 from agyd.text import one_line
 
 _PATIENCE = 20
 _MARKER = "AGYD_TRIAL"
 _ORPHANING = f"""
 import os, sys
-from agyd.system import kernel
-kernel.adopt_orphans("{_MARKER}", os.environ["{_MARKER}"])
+from agyd.system import os_api
+os_api.adopt_orphans("{_MARKER}", os.environ["{_MARKER}"])
 wait, alive = os.pipe()
 if (child := os.fork()) == 0:
     if os.fork() == 0:
         os.setsid(), os.close(alive), os.read(wait, 1)
     os._exit(0)
 os.waitpid(child, 0)
-print(len(kernel.descendants(os.getpid(), lambda _: False)))
+print(len(os_api.descendants(os.getpid(), lambda _: False)))
 """
 
 Trial = Callable[[Path], Awaitable[bool]]
@@ -76,28 +76,28 @@ def _child(folder: Path, first: str = "") -> Iterator[subprocess.Popen[bytes]]:
 
 async def _processes(folder: Path) -> bool:
     with _child(folder) as child:
-        found = kernel.process(child.pid)
-        is_listed = found in kernel.processes() and found is not None and found.parent == os.getpid()
+        found = os_api.process(child.pid)
+        is_listed = found in os_api.processes() and found is not None and found.parent == os.getpid()
         return (
-            is_listed and kernel.arguments(child.pid)[-1:] == ["a b"] and kernel.has_variable(child.pid, _MARKER, "1")
+            is_listed and os_api.arguments(child.pid)[-1:] == ["a b"] and os_api.has_variable(child.pid, _MARKER, "1")
         )
 
 
 async def _start_time(folder: Path) -> bool:
-    own = kernel.process(os.getpid())
+    own = os_api.process(os.getpid())
     assert own
     if sys.platform == "darwin":
         argv, env = ["/bin/ps", "-o", "lstart=", "-p", str(own.pid)], {"LC_ALL": "C", "TZ": "UTC"}
-        return kernel.start_stamp(own) == programs.run_blocking(argv, env, _PATIENCE).stdout.strip()
-    return bool(kernel.START_STAMP.fullmatch(kernel.start_stamp(own)) and kernel.pid_domain())
+        return os_api.start_stamp(own) == programs.run_blocking(argv, env, _PATIENCE).stdout.strip()
+    return bool(os_api.START_STAMP.fullmatch(os_api.start_stamp(own)) and os_api.pid_domain())
 
 
 async def _exits(folder: Path) -> bool:
-    with _child(folder) as child, kernel.exit_descriptor(child.pid) as ended:
-        early = kernel.readable_within(ended, 0)
+    with _child(folder) as child, os_api.exit_descriptor(child.pid) as ended:
+        early = os_api.readable_within(ended, 0)
         child.kill()
         await anyio.wait_readable(ended)
-        return not early and kernel.readable_within(ended, 0) and kernel.wait_for_exit(child.pid, _PATIENCE)
+        return not early and os_api.readable_within(ended, 0) and os_api.wait_for_exit(child.pid, _PATIENCE)
 
 
 async def _orphans(folder: Path) -> bool:
@@ -114,12 +114,12 @@ async def _peers(folder: Path) -> bool:
         _child(folder, "(own := socket.socket(socket.AF_UNIX)).connect('s')") as child,
         await sockets.accept(listener) as connection,
     ):
-        return kernel.peer_of(connection) == (child.pid, os.getuid())
+        return os_api.peer_of(connection) == (child.pid, os.getuid())
 
 
 async def _deep_sockets(folder: Path) -> bool:
     (deep := folder / ("deep" * 40)).mkdir()
-    with kernel.short_path(deep / "s") as address, socket.create_server(address, family=socket.AF_UNIX):
+    with os_api.short_path(deep / "s") as address, socket.create_server(address, family=socket.AF_UNIX):
         return sockets.answers(Path(address)) and (deep / "s").is_socket()
 
 
@@ -130,19 +130,19 @@ async def _holders(folder: Path) -> bool:
             await holder.write(str(folder / "s"), b"hello")
             with (await holder.accept(listener)).connection as inward, socket.socket(socket.AF_UNIX) as client:
                 client.connect(str(folder / "s"))
-                return await sockets.receive(inward) == b"hello" and kernel.peer_of(client)[0] == holder.process.pid
+                return await sockets.receive(inward) == b"hello" and os_api.peer_of(client)[0] == holder.process.pid
 
 
 async def _locks(folder: Path) -> bool:
     with _child(folder, "fcntl.lockf(lock := open('lock', 'w'), fcntl.LOCK_EX)") as child:
-        holder = kernel.lock_holder(folder / "lock")
-    return holder == child.pid and kernel.lock_holder(folder / "lock") is None
+        holder = os_api.lock_holder(folder / "lock")
+    return holder == child.pid and os_api.lock_holder(folder / "lock") is None
 
 
 async def _syncs(folder: Path) -> bool:
     (folder / "log").write_text("kept")
     with (folder / "log").open() as log, contextlib.closing(sqlite3.connect(folder / "ledger")) as ledger:
-        kernel.sync_data(log.fileno())
+        os_api.sync_data(log.fileno())
         asked = ("PRAGMA journal_mode = WAL", "SELECT value FROM json_each('[7]')")
         return [ledger.execute(sql).fetchone()[0] for sql in asked] == ["wal", 7]
 
@@ -154,12 +154,12 @@ async def _nameless_files(folder: Path) -> bool:
 async def _watches(folder: Path) -> bool:
     with (folder / "log").open("wb", buffering=0) as log:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(ring_on_change, [str(folder)], bell := Bell())
+            tasks.start_soon(ring_on_change, [str(folder)], wakeup := Wakeup())
             for _ in range(2):  # The first ring may only mean that it has begun.
-                while await bell.wait(0.1):
+                while await wakeup.wait(0.1):
                     pass
                 log.write(b"more")
-                await bell.wait()
+                await wakeup.wait()
             tasks.cancel_scope.cancel()
     return True
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agyctl.install.report import Line
 from agyd import starter
-from agyd.core.places import Places, shipped
+from agyd.core.paths import Paths, shipped
 from agyd.protocol.errors import AgydError
 from agyd.system.programs import run_blocking
 from agyd.text import one_line
@@ -20,7 +20,7 @@ _TIMEOUT = 30
 
 
 def folder(env: Mapping[str, str]) -> Path:
-    return Places.of(env).config.parents[1] / "systemd/user"
+    return Paths.of(env).config.parents[1] / "systemd/user"
 
 
 def links(env: Mapping[str, str]) -> list[Path]:
@@ -41,15 +41,15 @@ def exec_start(python: str) -> str:
 
 
 def why_unusable(env: Mapping[str, str]) -> str:
-    places, absent = Places.of(env), "no user manager is running"
-    if not (places.runtime.parent / "systemd/private").exists():
+    paths, absent = Paths.of(env), "no user manager is running"
+    if not (paths.runtime.parent / "systemd/private").exists():
         return absent
     shown = run_blocking(["systemctl", "--user", "show-environment"], env, _TIMEOUT)
     if shown.returncode:
         return absent
     theirs = {name: _unquoted(value) for name, _, value in (line.partition("=") for line in shown.stdout.splitlines())}
     theirs["HOME"] = theirs.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir
-    if Places.of(theirs) != places or Path(theirs["HOME"]) != Path(env.get("HOME", theirs["HOME"])):
+    if Paths.of(theirs) != paths or Path(theirs["HOME"]) != Path(env.get("HOME", theirs["HOME"])):
         return "the user manager has another HOME, other XDG folders or another AGYD_SOCKET"
     return ""
 
@@ -77,7 +77,7 @@ def enable(env: Mapping[str, str]) -> None:
     _systemctl(env, "daemon-reload")
     _systemctl(env, "enable", "--now", JOB)
     # Only now, so that clients which reconnect find systemd's socket and start no daemon of their own.
-    starter.stop(Places.of(env), for_good=False)
+    starter.stop(Paths.of(env), for_good=False)
 
 
 def disable(env: Mapping[str, str]) -> None:

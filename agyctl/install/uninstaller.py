@@ -7,16 +7,16 @@ from pathlib import Path
 
 from agyctl.client import Client
 from agyctl.daemon import is_running
-from agyctl.install import foreign, record
+from agyctl.install import record, third_party_files
 from agyctl.install.installer import parts, set_aside
 from agyctl.install.manager import manager
 from agyctl.install.record import Record, digest, why_untouchable
 from agyctl.install.report import Line
 from agyd import starter
 from agyd.agents.agy import plugin
-from agyd.core.places import Places, home_of
+from agyd.core.paths import Paths, home_of
 from agyd.protocol.errors import AgydError, Conflict, StorageError
-from agyd.system import kernel
+from agyd.system import os_api
 from agyd.system.environment import OWNER_MARKER
 
 _KEEPER = "agyd.workers.keeper"
@@ -25,15 +25,15 @@ _KEEPER = "agyd.workers.keeper"
 def uninstall(env: Mapping[str, str], *, delete_ledger: bool = False) -> list[Line]:
     try:
         with record.one_at_a_time(home_of(env)):
-            return list(_uninstall(env, Places.of(env), delete_ledger))
+            return list(_uninstall(env, Paths.of(env), delete_ledger))
     except OSError as error:
         raise StorageError(f"cannot uninstall: {error}. Correct that, then run `agyctl uninstall` again.") from None
 
 
-def _uninstall(env: Mapping[str, str], places: Places, delete_ledger: bool) -> Iterator[Line]:
-    known, workers = record.load(places), ", ".join(_workers(env, places, start=delete_ledger))
+def _uninstall(env: Mapping[str, str], paths: Paths, delete_ledger: bool) -> Iterator[Line]:
+    known, workers = record.load(paths), ", ".join(_workers(env, paths, start=delete_ledger))
     if delete_ledger:
-        _check_unused(places, workers)
+        _check_unused(paths, workers)
     # Our files go even if the record of them is lost.
     ours = {str(path): digest(content) for part in parts(env, with_units=True) for path, content in part.files.items()}
     known.files = ours | known.files
@@ -42,7 +42,7 @@ def _uninstall(env: Mapping[str, str], places: Places, delete_ledger: bool) -> I
     manages = any(map(Path.exists, manager.files(env))) and not manager.why_unusable(env)
     if manages:
         yield from _tell_manager(manager.disable, env)
-    if pid := starter.stop(places, for_good=True):
+    if pid := starter.stop(paths, for_good=True):
         yield Line("done", "daemon", f"stop agyd (pid {pid})")
     yield from _remove_files(known)
     for link in manager.links(env):
@@ -52,36 +52,36 @@ def _uninstall(env: Mapping[str, str], places: Places, delete_ledger: bool) -> I
         yield from _tell_manager(manager.forget, env)
     yield from _take_back_edits(known)
     if known.edits or known.files:
-        record.save(places, known)
+        record.save(paths, known)
     else:
-        record.record_file(places).unlink(missing_ok=True)
-    if delete_ledger and places.ledger.exists():
-        for path in _own_state(places):
+        record.record_file(paths).unlink(missing_ok=True)
+    if delete_ledger and paths.ledger.exists():
+        for path in _own_state(paths):
             path.unlink(missing_ok=True)
-        shutil.rmtree(places.hub, ignore_errors=True)  # Its keys, and the mail that it was carrying.
-        known.folders += [str(places.state), str(places.state / "workers")]
-        yield Line("done", "ledger", f"delete {places.ledger} and the log")
+        shutil.rmtree(paths.hub, ignore_errors=True)  # Its keys, and the mail that it was carrying.
+        known.folders += [str(paths.state), str(paths.state / "workers")]
+        yield Line("done", "ledger", f"delete {paths.ledger} and the log")
     for folder in sorted(known.folders, reverse=True):
         with contextlib.suppress(OSError):  # Something else is in it now.
             Path(folder).rmdir()
-    yield from _kept(env, places, workers)
+    yield from _kept(env, paths, workers)
 
 
-def _workers(env: Mapping[str, str], places: Places, *, start: bool) -> list[str]:
-    if is_running(places) or (start and places.ledger.exists()):
+def _workers(env: Mapping[str, str], paths: Paths, *, start: bool) -> list[str]:
+    if is_running(paths) or (start and paths.ledger.exists()):
         with contextlib.suppress(AgydError), Client(env) as agyd:  # A broken daemon must not stop its own removal.
             return [each.name for each in agyd.list_workers().workers if each.state != "gone" and "@" not in each.name]
     return []
 
 
-def _check_unused(places: Places, workers: str) -> None:
+def _check_unused(paths: Paths, workers: str) -> None:
     """Keepers outlive the daemon, so one that cannot answer proves nothing."""
     if workers:
         raise Conflict(f"the ledger is in use by {workers}. End them with `agyctl stop --all`, or keep the ledger.")
     keepers = [
         str(each.pid)
-        for each in kernel.processes()
-        if kernel.has_variable(each.pid, OWNER_MARKER, str(places.state)) and _KEEPER in kernel.arguments(each.pid)
+        for each in os_api.processes()
+        if os_api.has_variable(each.pid, OWNER_MARKER, str(paths.state)) and _KEEPER in os_api.arguments(each.pid)
     ]
     if keepers:
         raise Conflict(
@@ -90,10 +90,10 @@ def _check_unused(places: Places, workers: str) -> None:
         )
 
 
-def _own_state(places: Places) -> list[Path]:
+def _own_state(paths: Paths) -> list[Path]:
     """By exact name: a copy that someone has made beside them is not ours."""
-    ledger = [Path(f"{places.ledger}{ending}") for ending in ("-wal", "-shm", "-journal", ".new", "")]
-    return [*ledger, places.log, Path(f"{places.log}.1"), places.lock, places.state / "start.lock", places.reserve]
+    ledger = [Path(f"{paths.ledger}{ending}") for ending in ("-wal", "-shm", "-journal", ".new", "")]
+    return [*ledger, paths.log, Path(f"{paths.log}.1"), paths.lock, paths.state / "start.lock", paths.reserve]
 
 
 def _tell_manager(step: Callable[[Mapping[str, str]], None], env: Mapping[str, str]) -> Iterator[Line]:
@@ -124,21 +124,21 @@ def _remove_files(known: Record) -> Iterator[Line]:
 def _take_back_edits(known: Record) -> Iterator[Line]:
     for topic, edited in list(known.edits.items()):
         try:
-            yield foreign.take_back(topic, edited)
+            yield third_party_files.take_back(topic, edited)
         except (AgydError, OSError) as error:
             yield Line("problem", topic, str(error))
         else:
             del known.edits[topic]
 
 
-def _kept(env: Mapping[str, str], places: Places, workers: str) -> Iterator[Line]:
+def _kept(env: Mapping[str, str], paths: Paths, workers: str) -> Iterator[Line]:
     if workers:
         yield Line("kept", "workers", f"{workers}; running turns go on", "End each with `agyctl stop NAME`.")
-    if places.ledger.exists():
-        yield Line("kept", "ledger", str(places.ledger), "`agyctl uninstall --delete-ledger` deletes it.")
-    elif places.state.exists():
-        yield Line("kept", "state", f"what else is in {places.state}, such as workers' worktrees")
-    if places.config.exists():
-        yield Line("kept", "settings", str(places.config))
+    if paths.ledger.exists():
+        yield Line("kept", "ledger", str(paths.ledger), "`agyctl uninstall --delete-ledger` deletes it.")
+    elif paths.state.exists():
+        yield Line("kept", "state", f"what else is in {paths.state}, such as workers' worktrees")
+    if paths.config.exists():
+        yield Line("kept", "settings", str(paths.config))
     if (folder := plugin.plugin_folder(home_of(env))).exists():
         yield Line("kept", "plugin", f"your own files in {folder}")

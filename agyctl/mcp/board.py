@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from agyctl.mcp.tool import READS, REPLACES, STEERS, Seconds, Session, Tool, absolute, as_calls, bounded, said
 from agyd.cli import show_board
-from agyd.cli.plan import Screen
+from agyd.cli.invocation import Screen
 from agyd.protocol import board as wire
 
 PlanPath = Annotated[str, Meta(description="The absolute path of the plan's Markdown file.")]

@@ -8,13 +8,13 @@ from msgspec import Meta
 from agyctl.mcp.handing_over import MailPage
 from agyctl.mcp.tool import MARKS_READ, READS, STEERS, Count, Seconds, Session, Tool, as_calls, bounded
 from agyd.cli import show_mesh, show_workers
-from agyd.cli.plan import Screen
-from agyd.core import letters
+from agyd.cli.invocation import Screen
+from agyd.core import message_text
 from agyd.protocol import mesh as wire
 from agyd.protocol.errors import Conflict, TimedOut
 from agyd.text import one_line, plural
 
-CALLS = letters.Phrases(
+CALLS = message_text.Phrases(
     read_on="read_message(id={id}, offset={offset})",
     answer='send_mail(to="{sender}", replyTo={id})',
     post='post_to_thread(thread="{thread}")',
@@ -102,7 +102,8 @@ class ReadMessage(Tool):
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
             [message] = (await agyd.inbox(id=self.id)).messages
-        return f"{letters.letter(message, _room(session), self.offset, CALLS)}\n\n{letters.disclaimer([message])}"
+        page = message_text.letter(message, _room(session), self.offset, CALLS)
+        return f"{page}\n\n{message_text.disclaimer([message])}"
 
 
 def _in_words(receipt: wire.Receipt) -> str:
@@ -126,5 +127,5 @@ async def _take(session: Session, request: wire.Wait | wire.ReadThread, noun: st
         except TimedOut:
             return f"No unread {noun}. To wait for one, call {again} with a timeout."
         more = f"({plural(mail.remaining, f'more {noun}')} remaining: {again})" if mail.remaining else ""
-        page = letters.bundle(mail.messages, more, room=request.fit, phrases=CALLS)
+        page = message_text.bundle(mail.messages, more, room=request.fit, phrases=CALLS)
         return MailPage(page).of(replies, call.pop_all())

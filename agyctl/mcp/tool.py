@@ -13,7 +13,7 @@ from msgspec import Meta
 from agyctl.client import AsyncClient
 from agyctl.mcp.pages import Pages
 from agyd.agents.agy.mcp import LONGEST_WAIT, Conversations
-from agyd.cli.plan import Shown
+from agyd.cli.invocation import Shown
 from agyd.protocol.errors import BadInput
 from agyd.protocol.mesh import Peer
 

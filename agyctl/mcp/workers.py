@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from agyctl.mcp.tool import READS, REPLACES, STEERS, Count, Seconds, Session, Tool, absolute, as_calls, bounded, said
 from agyd.agents.agy.mcp import LONGEST_WAIT
 from agyd.cli import show_history, show_turns, show_workers, turn_report
-from agyd.cli.plan import Screen
+from agyd.cli.invocation import Screen
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import AgydError, BadInput
 from agyd.protocol.workers import Turn

@@ -15,7 +15,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 _HERE = Path(__file__).parent
 _ENTRY = _HERE.parent / "entry.py"
-_IN_PACKAGE = "agyd/agyctl-native"  # See agyd/core/thin.py.
+_IN_PACKAGE = "agyd/agyctl-native"  # See agyd/core/native_client.py.
 
 
 def compile_client(program: Path, *flags: str) -> None:

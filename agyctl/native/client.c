@@ -2,7 +2,7 @@
  *
  *   PROGRAM ARG...        as agyctl/entry.py, which it becomes for anything else
  *   PROGRAM --hook EVENT  as hooks/shim.py; exits 1, with stdin unread, to leave the event to that
- *   PROGRAM --holder      as agyd/mesh/foreign/holder_program.py
+ *   PROGRAM --holder      as agyd/bridge/holder_program.py
  *
  * It starts no daemon, repeats no call and words no error of a call: the Python clients do. The frames are those of
  * agyd/protocol/frames.py. build.py defines the names in capitals that entry.py has, and this file lacks.
@@ -167,7 +167,7 @@ static enum outcome receive_instruction(int daemon, Instruction *found) {
 
 /* The daemon */
 
-/* The rule of agyd/core/places.py. False if the path is too long. */
+/* The rule of agyd/core/paths.py. False if the path is too long. */
 static bool find_socket(struct sockaddr_un *address) {
     const char *named = getenv("AGYD_SOCKET"), *given = getenv("XDG_RUNTIME_DIR");
     char *path = address->sun_path, base[PATH_MAX], parent[PATH_MAX];

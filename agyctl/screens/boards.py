@@ -76,9 +76,9 @@ def title(entry: Entry) -> str:
 def body(entry: Entry) -> Table:
     board, task = entry
     if task:
-        places = [("·", f"{what}: {path}", GREY) for what, path in (("Work", task.worktree), ("Log", task.log)) if path]
+        paths = [("·", f"{what}: {path}", GREY) for what, path in (("Work", task.worktree), ("Log", task.log)) if path]
         keys = "Press p to answer it, r to retry it, or s to drop it."
-        return drawing.marked([("?", task.reason, YELLOW), *places, ("·", task.next_step, GREY), ("·", keys, "")])
+        return drawing.marked([("?", task.reason, YELLOW), *paths, ("·", task.next_step, GREY), ("·", keys, "")])
     tasks = sorted(board.tasks, key=lambda task: list(_MARKS).index(task.state))
     lines = [_line(task) for task in tasks[-_TASK_LINES:]]
     if len(tasks) > _TASK_LINES:

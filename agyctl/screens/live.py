@@ -11,9 +11,9 @@ from textual.app import App
 from textual.widgets import Static
 
 from agyctl.client import AsyncClient
-from agyd.core.bells import Bell
 from agyd.core.folder_watch import ring_on_change
-from agyd.core.places import Places
+from agyd.core.paths import Paths
+from agyd.core.wakeups import Wakeup
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import AgydError, DaemonUnreachable
 from agyd.text import printable
@@ -33,7 +33,7 @@ class LiveApp(App[None]):
         super().__init__()
         self.folder = os.path.realpath(cwd or os.curdir)
         self._env, self._client = env, AsyncClient(env, cwd)
-        self._stop_marker = Places.of(os.environ if env is None else env).stop_marker
+        self._stop_marker = Paths.of(os.environ if env is None else env).stop_marker
 
     def on_unmount(self) -> None:
         self._client.close()
@@ -79,9 +79,9 @@ class LiveApp(App[None]):
         if not self._stop_marker.exists():
             await anyio.sleep(_RETRY_AFTER)
             return
-        bell = Bell()
+        wakeup = Wakeup()
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(ring_on_change, [str(self._stop_marker.parent)], bell)
+            tasks.start_soon(ring_on_change, [str(self._stop_marker.parent)], wakeup)
             while self._stop_marker.exists():
-                await bell.wait()
+                await wakeup.wait()
             tasks.cancel_scope.cancel()

@@ -14,7 +14,7 @@ from agyctl.screens.drawing import GREY, Row
 from agyctl.screens.live import LiveApp
 from agyctl.screens.widgets import Confirm, Prompt, Tail
 from agyd.cli import show_board, show_mesh, show_turns, show_workers
-from agyd.cli.plan import Screen
+from agyd.cli.invocation import Screen
 from agyd.protocol.board import AnswerTask, DropTask, RetryTask, RunBoard, StopBoard
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.mesh import Send

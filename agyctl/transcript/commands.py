@@ -10,7 +10,7 @@ import typer
 
 from agyctl.transcript import options
 from agyctl.transcript.hints import command_hint
-from agyd.cli.plan import Json
+from agyd.cli.invocation import Json
 from agyd.cli.quantities import count_option
 from agyd.protocol.errors import BadUsage
 from agyd.protocol.policy import Profile

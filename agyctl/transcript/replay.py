@@ -10,8 +10,8 @@ from agyctl.transcript.render import size
 from agyd.agents.agy.transcript import store
 from agyd.agents.agy.transcript.log import open_log
 from agyd.cli.governor import counts_of, tally_table
-from agyd.cli.plan import Screen, table
-from agyd.core.places import Places
+from agyd.cli.invocation import Screen, table
+from agyd.core.paths import Paths
 from agyd.core.settings import load_settings
 from agyd.governor.replay.playback import Replay, Replayed
 from agyd.governor.replay.recording import Past, exchanges
@@ -22,7 +22,7 @@ from agyd.text import one_line, plural
 
 
 def replay(paths: Sequence[Path], profile: Profile | None, roll_over: int | None, *, worker: bool) -> Replayed:
-    settings = load_settings(Places.of(os.environ).config).governor
+    settings = load_settings(Paths.of(os.environ).config).governor
     session = replace(session_in(os.environ, profile or settings.profile), worker=worker, skips_permissions=worker)
     replaying, summaries = Replay(session, settings, roll_over), store.summaries(Path.home())
     for path in dict.fromkeys(paths):

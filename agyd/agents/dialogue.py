@@ -26,7 +26,7 @@ class Options(NamedTuple):
     extra: Sequence[str] = ()
 
 
-class Scene(NamedTuple):
+class PromptContext(NamedTuple):
     key: str  # Names this prompt among the worker's. Empty between turns, when there is none.
     options: Options
     conversation: str | None = None  # None if the process is to begin one.
@@ -151,8 +151,8 @@ class Failure(NamedTuple):
 
 
 class Dialogue(abc.ABC):
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, prompt_context: PromptContext) -> None:
+        self.prompt_context = prompt_context
         self.prompted = False  # Set from outside, once the prompt is on its way. Earlier lines do not answer it.
 
     def opening(self) -> list[Write]:

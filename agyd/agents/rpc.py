@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from agyd.agents import json_lines
-from agyd.agents.dialogue import Dialogue, Fact, Scene, Unknown, Write
+from agyd.agents.dialogue import Dialogue, Fact, PromptContext, Unknown, Write
 
 Json = dict[str, Any]
 Replier = Callable[[Json], Write]
@@ -64,16 +64,16 @@ def _encode(**fields: Any) -> bytes:
 class RpcDialogue(Dialogue):
     """A request's id is its method and the prompt's key, so a dialogue knows its own answers with nothing stored."""
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, prompt_context: PromptContext) -> None:
+        super().__init__(prompt_context)
         self._asked: Counter[int | str] = Counter()  # An agent may use an id again once it has been answered.
 
     def request(self, method: str, params: Json) -> Write:
-        id = f"{self.scene.key}:{method}"
+        id = f"{self.prompt_context.key}:{method}"
         return Write(id, _encode(id=id, method=method, params=params))
 
     def notification(self, method: str, params: Json) -> Write:
-        return Write(f"{self.scene.key}:{method}", _encode(method=method, params=params))
+        return Write(f"{self.prompt_context.key}:{method}", _encode(method=method, params=params))
 
     def take(self, line: bytes) -> list[Fact]:
         try:
@@ -90,7 +90,7 @@ class RpcDialogue(Dialogue):
         if message.id is None:
             return [_unknown(line)]
         key, _, method = str(message.id).rpartition(":")
-        if not key or key != self.scene.key:
+        if not key or key != self.prompt_context.key:
             return []
         try:
             if message.error is not None:
@@ -103,7 +103,7 @@ class RpcDialogue(Dialogue):
     def _serve(self, id: int | str, method: str, params: Any, line: bytes) -> list[Fact]:
         """Every request is answered, or the agent would wait for ever."""
         self._asked[id] += 1
-        key = f"{self.scene.key}:answer:{json.dumps(id)}:{self._asked[id]}"
+        key = f"{self.prompt_context.key}:answer:{json.dumps(id)}:{self._asked[id]}"
         try:
             if meant := self.asked(method, params, lambda result: Write(key, _encode(id=id, result=result))):
                 return meant

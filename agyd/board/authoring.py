@@ -3,21 +3,21 @@
 import time
 
 from agyd.board import diffs, hiring, prompts, rules
-from agyd.board.checkouts import Workplace
 from agyd.board.job import TaskJob
 from agyd.board.kit import Held, blocking
 from agyd.board.records import Hand, Task
 from agyd.board.reviewing import Review
 from agyd.board.seams import Failure
-from agyd.core import git
 from agyd.core.calls import Caller
+from agyd.git.checkouts import TaskWorktree
+from agyd.git.runner import GitError
 from agyd.protocol.workers import Worker
 from agyd.text import one_line
 
 
 class Authoring(TaskJob):
     @property
-    def _place(self) -> Workplace:
+    def _place(self) -> TaskWorktree:
         return self._kit.workplace(self._id)
 
     @property
@@ -57,7 +57,7 @@ class Authoring(TaskJob):
                 if (failure := await self._set_up(label, [])) is None or start != self._green:
                     return self._sheet.note(self._id, worktree=self._place.path)
             await blocking(self._place.remove)
-        except git.Failed as error:
+        except GitError as error:
             raise Held(f"git could not make a worktree for {self._id}: {one_line(str(error), 500)}") from None
         assert failure
         raise Held(
@@ -132,7 +132,7 @@ class Authoring(TaskJob):
         try:
             unlanded = await blocking(self._clear_away, self._task, self._green)
             kept = f"it holds what has not landed: {diffs.listed(unlanded, 3)}" if unlanded else ""
-        except (git.Failed, OSError) as error:
+        except (GitError, OSError) as error:
             kept = f"git cannot tell what it holds ({one_line(str(error))})"
         worktree = self._task.worktree if kept else None
         self._sheet.note(self._id, untidy=False, kept=kept, worktree=worktree)

@@ -13,8 +13,8 @@ import anyio
 import anyio.to_thread
 
 from agyd.board.seams import CheckResult
-from agyd.core.environments import Inherited
-from agyd.system import kernel, programs
+from agyd.core.environments import ProcessEnvironment
+from agyd.system import os_api, programs
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER, unpack
 from agyd.text import duration
 
@@ -26,7 +26,7 @@ _LOOK_AT_LOG_EVERY = 0.5
 class ShellChecks:
     """The board's `Checks`. `marker` is in the environment of all that a board starts, but for its workers."""
 
-    def __init__(self, marker: str, inherited: Callable[[], Inherited]) -> None:
+    def __init__(self, marker: str, inherited: Callable[[], ProcessEnvironment]) -> None:
         self._marker = marker
         self._inherited = inherited
 
@@ -61,7 +61,7 @@ class ShellChecks:
 
 async def _failure_of(child: subprocess.Popen[bytes], output: IO[bytes], timeout: float) -> str:
     deadline = time.monotonic() + timeout
-    with kernel.exit_descriptor(child.pid) as ended:
+    with os_api.exit_descriptor(child.pid) as ended:
         while (code := child.poll()) is None:
             if (left := deadline - time.monotonic()) <= 0:
                 return f"no end within {duration(timeout)}"
@@ -83,8 +83,8 @@ def _end(child: subprocess.Popen[bytes], marker: str) -> None:
 def _end_marked(prefix: str) -> None:
     """A check may have started an agyd daemon, which is not the check's."""
 
-    def is_marked(process: kernel.Process) -> bool:
-        packed = kernel.environment(process.pid)
+    def is_marked(process: os_api.Process) -> bool:
+        packed = os_api.environment(process.pid)
         return f"\0{RUN_MARKER}={prefix}".encode() in b"\0" + packed and OWNER_MARKER not in unpack(packed)
 
-    kernel.end_all(lambda: list(filter(is_marked, kernel.processes())))
+    os_api.end_all(lambda: list(filter(is_marked, os_api.processes())))

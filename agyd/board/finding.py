@@ -1,8 +1,8 @@
 """Which board or task a person means. Boards come latest first, and `top` is the repository that the person is in."""
 
-from agyd.board.plan import board_name
 from agyd.board.records import BoardRow
 from agyd.board.runner import Runner
+from agyd.plans.model import board_name
 from agyd.protocol.errors import Conflict, NotFound
 from agyd.text import did_you_mean, one_line
 

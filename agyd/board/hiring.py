@@ -3,14 +3,14 @@
 from msgspec.structs import replace
 
 from agyd.board import prompts
-from agyd.board.plan import Plan, Spec, digest
+from agyd.plans.model import Plan, TaskSpec, digest
 from agyd.protocol.workers import Launch
 
 REVIEW = "`review`"
 _LONGEST_NAME = 60  # It leaves room for a number.
 
 
-def author(board: str, plan: Plan, spec: Spec, folder: str) -> Launch:
+def author(board: str, plan: Plan, spec: TaskSpec, folder: str) -> Launch:
     agent, model = plan.agent_for(spec)
     return Launch(
         f"{board}-{spec.id}"[:_LONGEST_NAME],

@@ -12,16 +12,16 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.board import hiring, rules
-from agyd.board.checkouts import Checkout, Scratch, Workplace
 from agyd.board.checks import ShellChecks
-from agyd.board.plan import digest
 from agyd.board.records import Hand, Role, Task
-from agyd.board.repository import Repository
 from agyd.board.seams import Checks, Failure, OtherHosts, WorkerPool
 from agyd.board.sheet import Sheet
 from agyd.core.calls import Caller
-from agyd.core.environments import Environments, Inherited
-from agyd.core.places import Places, private_folder
+from agyd.core.environments import Environments, ProcessEnvironment
+from agyd.core.paths import Paths, private_folder
+from agyd.git.checkouts import Checkout, GateWorktree, TaskWorktree
+from agyd.git.repository import Repository
+from agyd.plans.model import digest
 from agyd.protocol.errors import AgydError, BadInput, Conflict, HostUnreachable, NotFound
 from agyd.protocol.sites import Site
 from agyd.protocol.workers import Launch
@@ -44,7 +44,7 @@ async def blocking(work: Callable[P, T], *arguments: P.args, **more: P.kwargs) -
 
 class Kit:
     def __init__(
-        self, sheet: Sheet, pool: WorkerPool, hosts: OtherHosts, places: Places, environments: Environments
+        self, sheet: Sheet, pool: WorkerPool, hosts: OtherHosts, paths: Paths, environments: Environments
     ) -> None:
         row = sheet.row
         self.sheet = sheet
@@ -52,7 +52,7 @@ class Kit:
         self.hosts = hosts
         self.sending: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._environments = environments
-        self._folder = places.state.resolve() / "boards" / f"{row.name}-{row.key}"
+        self._folder = paths.state.resolve() / "boards" / f"{row.name}-{row.key}"
         self.repository = Repository(row.repository, row.branch, row.marker, self._folder, self._inherited)
         self.checks: Checks = ShellChecks(row.marker, self._inherited)
 
@@ -63,23 +63,23 @@ class Kit:
     def take_environment(self, caller: Caller) -> None:
         self._environments.keep(self.sheet.row.marker, caller)
 
-    def _inherited(self) -> Inherited:
+    def _inherited(self) -> ProcessEnvironment:
         """After a reboot, the daemon's will do for clearing up."""
-        return self._environments.of(self.sheet.row.marker) or Inherited(dict(os.environ), 0o022)
+        return self._environments.of(self.sheet.row.marker) or ProcessEnvironment(dict(os.environ), 0o022)
 
     def _place(self, kind: str, name: str) -> Path:
         return private_folder(self._folder / kind) / name
 
-    def workplace(self, id: str) -> Workplace:
-        return Workplace(self.repository, self._place("tasks", id))
+    def workplace(self, id: str) -> TaskWorktree:
+        return TaskWorktree(self.repository, self._place("tasks", id))
 
     def review_copy(self, id: str) -> Checkout:
         return Checkout(self.repository, self._place("reviews", id))
 
-    def scratch(self, number: int) -> Scratch:
-        return Scratch(self.repository, self._place("gates", str(number)))
+    def scratch(self, number: int) -> GateWorktree:
+        return GateWorktree(self.repository, self._place("gates", str(number)))
 
-    def scratches(self) -> list[Scratch]:
+    def scratches(self) -> list[GateWorktree]:
         """Those that are there, whole or in part."""
         return [self.scratch(int(name)) for name in {path.stem for path in self._folder.glob("gates/[0-9]*")}]
 

@@ -13,12 +13,12 @@ import anyio.abc
 from msgspec.structs import replace
 
 from agyd.board import line, notices, prompts, rules
-from agyd.board.checkouts import Scratch
 from agyd.board.kit import Held, Kit, blocking
 from agyd.board.line import Candidate, Rejection
 from agyd.board.records import Task
 from agyd.board.seams import Failure
-from agyd.core import git
+from agyd.git.checkouts import GateWorktree
+from agyd.git.runner import GitError
 from agyd.text import one_line
 
 _MOST_BYPRODUCTS = 200
@@ -83,7 +83,7 @@ class Lander:
         if (tip := await self._verified_tip()) is None:
             return
         async with anyio.create_task_group() as trials:
-            with self._sheet.listen() as bell:
+            with self._sheet.listen() as wakeup:
                 while tip and self._sheet.row.ready:
                     self._drop_unsound(tip)
                     if self._line and self._line[0].candidate.is_decided:
@@ -91,7 +91,7 @@ class Lander:
                     elif len(self._in_use) < self._sheet.plan.options.gates and (task := self._next()):
                         tip = await self._begin(task.id, tip, trials)
                     else:
-                        await bell.wait()
+                        await wakeup.wait()
             trials.cancel_scope.cancel()
 
     async def _verified_tip(self) -> str | None:
@@ -120,7 +120,7 @@ class Lander:
         sheet.put_row(replace(sheet.row, green=tip, proven=proof, ready=True, start=None, base=start or row.base))
         return tip
 
-    async def _require_green(self, commit: str, scratch: Scratch, called: str) -> None:
+    async def _require_green(self, commit: str, scratch: GateWorktree, called: str) -> None:
         result = await self._test(commit, None, scratch, f"base-{commit[:10]}")
         if result.failure:
             self._sheet.put_row(replace(self._sheet.row, ready=False, proven=""))
@@ -154,7 +154,7 @@ class Lander:
             trials.start_soon(self._try, trial, task, number)
         return tip
 
-    async def _build(self, task: Task, parent: str, scratch: Scratch) -> Candidate:
+    async def _build(self, task: Task, parent: str, scratch: GateWorktree) -> Candidate:
         blank = Candidate(task.id, line.terms_of(task), parent, parent)
         if (source := task.commit if task.reverting else task.work) is None:
             return blank
@@ -162,7 +162,7 @@ class Lander:
         await blocking(scratch.replace_with, parent)
         try:
             commit, conflicts = await blocking(scratch.build, parent, source, message, revert=task.reverting)
-        except git.Failed as error:
+        except GitError as error:
             return blank.rejected(Rejection("unmergeable", [one_line(str(error), 500)]))
         if conflicts:
             return blank.rejected(Rejection("conflict", conflicts))
@@ -179,16 +179,16 @@ class Lander:
             trial.result = await self._test(commit, check, self._kit.scratch(number), f"{task.id}-{commit[:10]}")
             trial.candidate = trial.candidate._replace(passed=trial.result.failure is None)
         self._in_use.discard(number)
-        self._sheet.ring()
+        self._sheet.notify()
 
-    async def _test(self, commit: str, check: str | None, scratch: Scratch, label: str) -> _Result:
+    async def _test(self, commit: str, check: str | None, scratch: GateWorktree, label: str) -> _Result:
         first = await self._run_steps(commit, check, scratch, label)
         if first.failure is None:
             return first
         second = await self._run_steps(commit, check, scratch, f"{label}-again")
         return second if second.failure else dataclasses.replace(second, flake=first.failure)
 
-    async def _run_steps(self, commit: str, check: str | None, scratch: Scratch, label: str) -> _Result:
+    async def _run_steps(self, commit: str, check: str | None, scratch: GateWorktree, label: str) -> _Result:
         options = self._sheet.plan.options
         named = (("set-up", options.setup), ("gate", options.gate), ("check", check))
         steps = [(step, command) for step, command in named if command]

@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Sequence
 
 from agyd.board.diffs import listed
-from agyd.board.plan import Plan, Spec
 from agyd.board.records import Task
 from agyd.board.seams import Failure
+from agyd.plans.model import Plan, TaskSpec
 from agyd.protocol.base import USER
 from agyd.protocol.hub import HERE
 from agyd.text import clip, one_line, printable
@@ -47,7 +47,7 @@ def brief(plan: Plan) -> str:
     return _joined("\n".join(f"- {rule}" for rule in rules if rule), plan.brief)
 
 
-def _task(spec: Spec) -> str:
+def _task(spec: TaskSpec) -> str:
     return _joined(f"Task {spec.id}: {spec.title}", spec.body, spec.check and f"It must pass `{spec.check}`.")
 
 
@@ -73,7 +73,7 @@ def for_author(task: Task, before: Sequence[Task], conversation: str | None, con
     return _joined(*parts) or f"Go on with task {task.id}, and end with your report."
 
 
-def _sent_back(spec: Spec, why: str) -> str:
+def _sent_back(spec: TaskSpec, why: str) -> str:
     return f"Task {spec.id} has not landed. {why}\n\nPut that right, then give your report on the whole task again."
 
 
@@ -91,24 +91,24 @@ def failed(task: Task, failure: Failure) -> str:
     return _sent_back(task.spec, _joined(why, _quoted(result.tail)))
 
 
-def conflicted(spec: Spec, paths: list[str]) -> str:
+def conflicted(spec: TaskSpec, paths: list[str]) -> str:
     return _sent_back(spec, f"It conflicts with work that landed first, in: {listed(paths, 50)}.")
 
 
-def markers_left(spec: Spec, paths: list[str]) -> str:
+def markers_left(spec: TaskSpec, paths: list[str]) -> str:
     return _sent_back(spec, f"Conflict markers are left in: {listed(paths, 50)}.")
 
 
-def repositories_left(spec: Spec, paths: list[str]) -> str:
+def repositories_left(spec: TaskSpec, paths: list[str]) -> str:
     why = f"These are git repositories of their own, so their files cannot be committed: {listed(paths)}."
     return _sent_back(spec, f"{why} Remove the `.git` in each, and run `git rm --cached` on it.")
 
 
-def protected(spec: Spec, paths: list[str], base: str) -> str:
+def protected(spec: TaskSpec, paths: list[str], base: str) -> str:
     return _sent_back(spec, f"It changes protected paths: {listed(paths, 50)}. They must stay as they are in {base}.")
 
 
-def revise(spec: Spec, review: str) -> str:
+def revise(spec: TaskSpec, review: str) -> str:
     return _sent_back(spec, f"A reviewer asks for changes:\n{_quoted(clip(review, 8000))}")
 
 

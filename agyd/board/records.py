@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from agyd.board.plan import Spec
+from agyd.plans.model import TaskSpec
 from agyd.protocol.board import BoardState, Cause, TaskState
 from agyd.protocol.hub import HERE
 
@@ -36,7 +36,7 @@ class Outgoing(msgspec.Struct, frozen=True):
 
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
-    spec: Spec
+    spec: TaskSpec
     state: TaskState = "waiting"
     reason: str = ""
     cause: Cause | None = None

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from agyd.board import rules
 from agyd.board.diffs import listed
-from agyd.board.plan import Plan, Spec
 from agyd.board.records import BoardRow, Task
-from agyd.board.repository import Start
 from agyd.board.rules import Tasks
+from agyd.git.repository import Start
+from agyd.plans.model import Plan, TaskSpec
 
 _UNCOMMITTED = "The board starts from HEAD, so it does not have your uncommitted changes."
 _APART = "HEAD has commits that the board's branch lacks. To give it them, merge the branch and run the plan again."
@@ -48,7 +48,7 @@ def tasks_under(new: Plan, old: Plan, tasks: Tasks, now: float) -> Iterator[Task
         yield task if stays else rules.dropped(task, "the plan no longer has it", now)
 
 
-def _edited(task: Task, spec: Spec) -> Task:
+def _edited(task: Task, spec: TaskSpec) -> Task:
     """One that is under way goes back as far as it must for the edit to count."""
     old = task.spec
     waits_for_more = not set(spec.after) <= set(old.after)

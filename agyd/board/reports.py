@@ -5,9 +5,9 @@ import time
 
 from agyd.board import diffs, notices, rules
 from agyd.board.kit import Kit
-from agyd.board.plan import Plan, waves
 from agyd.board.records import Task
 from agyd.board.runner import Runner
+from agyd.plans.model import Plan, waves
 from agyd.protocol import board as wire
 
 

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from agyd.board import prompts
 from agyd.board.diffs import Findings, listed
-from agyd.board.plan import Options
 from agyd.board.records import BoardRow, Outgoing, Task
+from agyd.plans.model import Options
 from agyd.protocol.board import BoardState, Cause
 from agyd.protocol.errors import Conflict
 from agyd.protocol.hub import HERE

@@ -20,7 +20,7 @@ from agyd.board.kit import Held, Kit, blocking
 from agyd.board.lander import Lander
 from agyd.board.rules import Job
 from agyd.board.visiting import Visit
-from agyd.core import git
+from agyd.git.runner import GitError
 from agyd.protocol.board import BoardState
 from agyd.protocol.errors import AgydError, StorageError
 from agyd.protocol.hub import HERE
@@ -76,7 +76,7 @@ class Runner:
     def try_again(self) -> None:
         """A person may have put right whatever stopped the lander."""
         self._lander_has_failed = False
-        self._sheet.ring()
+        self._sheet.notify()
 
     def end(self) -> None:
         self._scope.cancel()
@@ -87,11 +87,11 @@ class Runner:
         return not self._lander_has_failed and (is_unsettled or rules.has_landing_to_do(row, tasks))
 
     async def serve(self) -> None:
-        with self._scope, self._sheet.listen(self.kit.hosts.changes) as bell:
+        with self._scope, self._sheet.listen(self.kit.hosts.changes) as wakeup:
             while not (self.is_moving or any(map(rules.job_for, self._sheet.tasks.values()))):
-                await bell.wait()
+                await wakeup.wait()
             await self.kit.checks.sweep()
-            with contextlib.suppress(git.Failed, OSError):  # The job that needs git will say what is wrong.
+            with contextlib.suppress(GitError, OSError):  # The job that needs git will say what is wrong.
                 await blocking(self.kit.repository.clear_locks)
             async with anyio.create_task_group() as jobs:
                 while True:
@@ -101,7 +101,7 @@ class Runner:
                     except Exception as error:
                         await self._wait_out(error)
                     else:
-                        await bell.wait(patience)
+                        await wakeup.wait(patience)
 
     def _mind_hosts(self) -> float:
         """Tell the user, once an outage, that no host is up. Returns how soon to look again.
@@ -156,7 +156,7 @@ class Runner:
 
         await self._guarded(lambda: leaving.close_sites(self.kit), give_up)
         self._is_closing = False
-        self._sheet.ring()
+        self._sheet.notify()
 
     async def _do(self, id: str, running: _Running) -> None:
         def park(reason: str) -> None:
@@ -171,7 +171,7 @@ class Runner:
         with running.scope:
             await self._guarded(getattr(kind(self.kit, id), running.job), park)
         del self._jobs[id]
-        self._sheet.ring()
+        self._sheet.notify()
 
     async def _land(self) -> None:
         def give_up(reason: str) -> None:
@@ -180,7 +180,7 @@ class Runner:
 
         self._has_scratch = not await self._guarded(Lander(self.kit).serve, give_up)
         self._is_landing = False
-        self._sheet.ring()
+        self._sheet.notify()
 
     async def _guarded(self, job: Callable[[], Awaitable[None]], on_fault: Callable[[str], None]) -> bool:
         """Whether it ran to its end. A job that is still wanted after a fault is begun again."""
@@ -203,7 +203,7 @@ class Runner:
                 self.halt("held", str(error))
             case StorageError():
                 raise error
-            case git.Failed():
+            case GitError():
                 on_fault(f"git failed: {one_line(str(error), 500)}")
             case AgydError() | OSError():
                 on_fault(one_line(str(error), 500))
@@ -216,7 +216,7 @@ class Runner:
             trace = None if isinstance(error, AgydError) else error
             log.error("board %s will try again: %s", self._sheet.row.name, error, exc_info=trace)
         self.trouble = self._logged = str(error)
-        self._sheet.ring()
+        self._sheet.notify()
         try:
             await anyio.sleep(_RETRY_AFTER)
         finally:

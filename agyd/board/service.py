@@ -9,16 +9,17 @@ import anyio
 import anyio.abc
 from msgspec.structs import replace
 
-from agyd.board import finding, prompts, replanning, reports, repository, rules, sources
+from agyd.board import finding, prompts, replanning, reports, rules, sources
 from agyd.board.kit import Kit, blocking
-from agyd.board.plan import Plan, board_name
 from agyd.board.records import BoardRow, Task, branch_of
 from agyd.board.runner import Runner
 from agyd.board.seams import OtherHosts, WorkerPool
 from agyd.board.sheet import Office, Sheet
 from agyd.core.calls import Call
 from agyd.core.environments import Environments
-from agyd.core.places import Places
+from agyd.core.paths import Paths
+from agyd.git import repository
+from agyd.plans.model import Plan, board_name
 from agyd.protocol import board as wire
 from agyd.protocol.base import check_message
 from agyd.protocol.errors import BadInput, Conflict, StorageError
@@ -30,15 +31,15 @@ _MAX_ANSWER_BYTES = 32_000
 
 class Boards:
     def __init__(
-        self, office: Office, places: Places, pool: WorkerPool, hosts: OtherHosts, tasks: anyio.abc.TaskGroup
+        self, office: Office, paths: Paths, pool: WorkerPool, hosts: OtherHosts, tasks: anyio.abc.TaskGroup
     ) -> None:
         self._office = office
         self._ledger = office.ledger
-        self._places = places
+        self._paths = paths
         self._pool = pool
         self._hosts = hosts
         self._tasks = tasks
-        self._environments = Environments(places)
+        self._environments = Environments(paths)
         self._runners: dict[str, Runner] = {}  # By key.
         self._taking_up = anyio.Lock()
 
@@ -48,7 +49,7 @@ class Boards:
             self._serve(self._runner_for(sheet))
 
     def _runner_for(self, sheet: Sheet) -> Runner:
-        return Runner(Kit(sheet, self._pool, self._hosts, self._places, self._environments))
+        return Runner(Kit(sheet, self._pool, self._hosts, self._paths, self._environments))
 
     def _serve(self, runner: Runner) -> None:
         self._runners[runner.kit.sheet.row.key] = runner
@@ -146,7 +147,7 @@ class Boards:
         told = dict(sheet.tasks)
         sheet.watchers[call.session] += 1
         try:
-            with sheet.listen() as bell:
+            with sheet.listen() as wakeup:
                 if runner.is_moving:
                     await call.emit(reports.board(runner), interim=True)
                 while True:
@@ -156,7 +157,7 @@ class Boards:
                             await call.emit(reports.task(runner.kit, task), interim=True)
                     if not runner.is_moving or call.time_left(timeout) <= 0:
                         break
-                    await bell.wait(call.time_left(timeout))
+                    await wakeup.wait(call.time_left(timeout))
             board = reports.board(runner)
             await self._ledger.synced()
             return board

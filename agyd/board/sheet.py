@@ -10,17 +10,17 @@ import msgspec
 from msgspec.structs import replace
 
 from agyd.board import notices
-from agyd.board.plan import Plan
 from agyd.board.records import BoardRow, Task
 from agyd.board.seams import Tell
-from agyd.core.bells import Bell, Bells
+from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.ledger import Ledger, as_json
+from agyd.plans.model import Plan
 from agyd.protocol.base import USER
 
 
 class Office(NamedTuple):
     ledger: Ledger
-    bells: Bells
+    wakeups: Wakeups
     tell: Tell
 
 
@@ -32,7 +32,7 @@ class _Stored(msgspec.Struct):
 
 class Sheet:
     def __init__(self, office: Office, stored: _Stored) -> None:
-        self._ledger, self._bells, self._tell = office
+        self._ledger, self._wakeups, self._tell = office
         self._id = stored.id
         self.watchers: Counter[str] = Counter()  # The sessions that are waiting on it, and so need no notice.
         self._load(stored)
@@ -73,7 +73,7 @@ class Sheet:
                 old = self.tasks.get(task.id)
                 self._ledger.write("REPLACE INTO board_tasks VALUES (?, ?, ?)", self._id, task.id, as_json(task))
                 self.tasks[task.id] = task
-                self.ring()
+                self.notify()
                 if task.state == "parked" and (old is None or old.state != "parked"):
                     self._announce(notices.parked(self.row, task))
 
@@ -85,7 +85,7 @@ class Sheet:
         with self.change():
             self._ledger.update("boards", self._id, record=as_json(row))
             old, self.row = self.row, row
-            self.ring()
+            self.notify()
             if old.state == "running" and row.state in ("ended", "held"):
                 self._announce(notices.halted(row, self.tasks.values()))
 
@@ -113,16 +113,16 @@ class Sheet:
             if name == USER or not self.watchers[name]:
                 self._tell(name, text)
 
-    def ring(self) -> None:
-        self._bells.ring(("board", self._id))
+    def notify(self) -> None:
+        self._wakeups.notify(("board", self._id))
 
-    def listen(self, *also: Hashable) -> contextlib.AbstractContextManager[Bell]:
-        return self._bells.listen(("board", self._id), *also)
+    def listen(self, *also: Hashable) -> contextlib.AbstractContextManager[Wakeup]:
+        return self._wakeups.listen(("board", self._id), *also)
 
     async def until(self, reached: Callable[[], bool], *also: Hashable) -> None:
-        with self.listen(*also) as bell:
+        with self.listen(*also) as wakeup:
             while not reached():
-                await bell.wait()
+                await wakeup.wait()
 
     async def during(self, is_wanted: Callable[[], bool], work: Callable[[], Awaitable[None]]) -> None:
         """Do the work, but cancel it if a change to the board makes it unwanted."""

@@ -13,18 +13,18 @@ import anyio
 from msgspec.structs import replace
 
 from agyd.board import diffs, prompts, rules
-from agyd.board.checkouts import Workplace
 from agyd.board.checks import ShellChecks
 from agyd.board.kit import blocking
-from agyd.board.plan import digest
 from agyd.board.records import Hand
-from agyd.board.repository import Repository
 from agyd.board.seams import Failure, WorkerPool
-from agyd.core import git
 from agyd.core.calls import Call, Handler, Routes
-from agyd.core.environments import Inherited
-from agyd.core.places import Places, private_folder
+from agyd.core.environments import ProcessEnvironment
+from agyd.core.paths import Paths, private_folder
+from agyd.git.checkouts import TaskWorktree
+from agyd.git.repository import Repository
+from agyd.git.runner import GitError
 from agyd.ledger import Ledger
+from agyd.plans.model import digest
 from agyd.protocol import sites as wire
 from agyd.protocol.base import Address, Note, Reply
 from agyd.protocol.errors import Conflict
@@ -34,12 +34,15 @@ from agyd.text import one_line
 
 
 class _Site:
-    def __init__(self, places: Places, site: wire.Site, call: Call) -> None:
-        host, inherited = Address.of(call.session).host, Inherited(without_session(call.caller.env), call.caller.umask)
-        self.folder = private_folder(places.state.resolve() / "sites" / host / site.repository)
+    def __init__(self, paths: Paths, site: wire.Site, call: Call) -> None:
+        host, inherited = (
+            Address.of(call.session).host,
+            ProcessEnvironment(without_session(call.caller.env), call.caller.umask),
+        )
+        self.folder = private_folder(paths.state.resolve() / "sites" / host / site.repository)
         self.key = f"site-{digest(host, site)}"
         self.repository = Repository(str(self.folder / "git"), "none", self.key, self.folder, lambda: inherited)
-        self.place = Workplace(self.repository, private_folder(self.folder / "tasks") / site.id)
+        self.place = TaskWorktree(self.repository, private_folder(self.folder / "tasks") / site.id)
         self.checks = ShellChecks(self.key, lambda: inherited)
 
     async def set_up(self, command: str | None, limit: float, authors_files: list[str]) -> Failure | None:
@@ -51,9 +54,9 @@ class _Site:
 
 
 class Sites:
-    def __init__(self, ledger: Ledger, places: Places, pool: WorkerPool, file_for: Callable[[Call, str], Path]) -> None:
+    def __init__(self, ledger: Ledger, paths: Paths, pool: WorkerPool, file_for: Callable[[Call, str], Path]) -> None:
         self._ledger = ledger
-        self._places = places
+        self._paths = paths
         self._pool = pool
         self._file_for = file_for
         self._changing_copy = anyio.Lock()
@@ -89,7 +92,7 @@ class Sites:
         return Note("")
 
     async def _open(self, request: wire.OpenSite, call: Call) -> wire.Commits:
-        copy, bundle = _Site(self._places, request.site, call).repository, self._file_for(call, request.site.id)
+        copy, bundle = _Site(self._paths, request.site, call).repository, self._file_for(call, request.site.id)
         async with self._changing_copy:
             if request.sent and bundle.exists():
                 await blocking(copy.unbundle, bundle)
@@ -98,7 +101,7 @@ class Sites:
             return wire.Commits(await blocking(copy.open_copy, is_sha256=request.is_sha256))
 
     async def _prepare(self, request: wire.PrepareSite, call: Call) -> wire.SiteNews:
-        site = _Site(self._places, request.site, call)
+        site = _Site(self._paths, request.site, call)
         await site.checks.sweep()
         if (hand := self._worker_at(site)) is None:
             await blocking(site.place.replace_with, request.commit)
@@ -112,13 +115,13 @@ class Sites:
         return self._news(hand, None)
 
     async def _prompt(self, request: wire.PromptSite, call: Call) -> wire.Prompted:
-        if (hand := self._worker_at(_Site(self._places, request.site, call))) is None:
+        if (hand := self._worker_at(_Site(self._paths, request.site, call))) is None:
             raise Conflict("its worker is no longer known. Retry the task.")
         turn = await self._ledger.accept(call.id, int, lambda: self._pool.prompt(hand, request.text, call.caller))
         return wire.Prompted(turn)
 
     async def _watch(self, request: wire.WatchSite, call: Call) -> wire.SiteNews:
-        if (hand := self._worker_at(_Site(self._places, request.site, call))) is None:
+        if (hand := self._worker_at(_Site(self._paths, request.site, call))) is None:
             return wire.SiteNews(Worker("", "gone"))
         if request.interrupt:
             await self._pool.interrupt(hand)
@@ -135,12 +138,12 @@ class Sites:
         return wire.SiteNews(author, is_blocked, outcome and replace(outcome, prompt=""), stamp)
 
     async def _collect(self, request: wire.CollectSite, call: Call) -> wire.Collected:
-        site = _Site(self._places, request.site, call)
+        site = _Site(self._paths, request.site, call)
         work, bundle = await blocking(site.place.collect), self._file_for(call, request.site.id)
         return wire.Collected(work, await blocking(site.repository.bundle, request.site.id, [request.since], bundle))
 
     async def _close(self, request: wire.CloseSite, call: Call) -> Note:
-        site, kept = _Site(self._places, request.site, call), []
+        site, kept = _Site(self._paths, request.site, call), []
         await site.checks.sweep()
         self._file_for(call, request.site.id).unlink(missing_ok=True)
         if hand := self._worker_at(site):
@@ -156,7 +159,7 @@ def _explaining_git(handler: Handler) -> Handler:
     async def handle(request: Any, call: Call) -> Reply | None:
         try:
             return await handler(request, call)
-        except git.Failed as error:
+        except GitError as error:
             raise Conflict(f"git failed: {one_line(str(error), 500)}") from None
 
     return handle

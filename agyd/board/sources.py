@@ -7,10 +7,10 @@ from pathlib import Path
 
 from agyd.board import hiring
 from agyd.board.kit import blocking
-from agyd.board.parser import parse
-from agyd.board.plan import Plan
 from agyd.board.seams import OtherHosts, WorkerPool
 from agyd.core.calls import Caller
+from agyd.plans.model import Plan
+from agyd.plans.parser import parse
 from agyd.protocol.base import MAX_MESSAGE_BYTES, decode_text
 from agyd.protocol.board import CheckPlan, RunBoard
 from agyd.protocol.errors import BadInput, HostUnreachable

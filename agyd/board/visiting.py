@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from agyd.board import hiring, prompts, rules
 from agyd.board.authoring import Authoring
 from agyd.board.kit import AFTER_OUTAGE, Held, Kit, blocking
-from agyd.board.plan import digest
 from agyd.board.records import Hand, Outgoing, Role
 from agyd.board.seams import Failure
-from agyd.core import git
+from agyd.git.runner import GitError
+from agyd.plans.model import digest
 from agyd.protocol import sites as wire
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import AgydError, BadInput, Conflict, StorageError
@@ -136,7 +136,7 @@ class Visit(Authoring):
             await super().pause()
         except StorageError:
             raise
-        except (_Vanished, AgydError, git.Failed):  # Closing the site will say what is left there.
+        except (_Vanished, AgydError, GitError):  # Closing the site will say what is left there.
             self._sheet.put(rules.stranded(self._task))
 
     async def _set_up(self, label: str, authors_files: list[str]) -> Failure | None:

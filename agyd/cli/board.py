@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from agyd.cli import show_board as show
-from agyd.cli.plan import File, Json, Plan, text_source
+from agyd.cli.invocation import File, Invocation, Json, text_source
 from agyd.cli.quantities import duration_option
 from agyd.protocol import board as wire
 from agyd.protocol.errors import BadUsage
@@ -25,9 +25,9 @@ def _source(plan: str) -> str:
 
 
 @app.command()
-def check(plan: PlanFile, json: Json = False) -> Plan:
+def check(plan: PlanFile, json: Json = False) -> Invocation:
     """Name a plan's mistakes, or show the order of its tasks. It spends nothing."""
-    return Plan(wire.CheckPlan(plan), show.outline, json, text_from=_source(plan))
+    return Invocation(wire.CheckPlan(plan), show.outline, json, text_from=_source(plan))
 
 
 @app.command()
@@ -37,13 +37,13 @@ def run(
     timeout: Timeout = 0,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget what a board of this name has landed.")] = False,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Start a plan from HEAD, or go on with it, and wait until nothing can move.
 
     The exit code is 0 if every task has landed, and otherwise 3. Ctrl-C leaves the board running.
     """
     request = wire.RunBoard(plan, detach=detach, timeout=timeout, fresh=fresh)
-    return Plan(request, show.started if detach else show.outcome, json, show.progress, text_from=_source(plan))
+    return Invocation(request, show.started if detach else show.outcome, json, show.progress, text_from=_source(plan))
 
 
 @app.command()
@@ -52,16 +52,18 @@ def status(
     wait: Annotated[bool, typer.Option("--wait", help="First wait until nothing can move. Exit as `run`.")] = False,
     timeout: Timeout = 0,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Show what needs you, then what has landed."""
     waits = wait or timeout > 0
-    return Plan(wire.ReadBoard(board, waits, timeout), show.outcome if waits else show.report, json, show.progress)
+    return Invocation(
+        wire.ReadBoard(board, waits, timeout), show.outcome if waits else show.report, json, show.progress
+    )
 
 
 @app.command("list")
-def list_boards(json: Json = False) -> Plan:
+def list_boards(json: Json = False) -> Invocation:
     """List every board, in any repository."""
-    return Plan(wire.ListBoards(), show.boards, json)
+    return Invocation(wire.ListBoards(), show.boards, json)
 
 
 @app.command()
@@ -70,37 +72,37 @@ def answer(
     text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The answer, or - for stdin.")] = None,
     file: File = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Answer or advise a parked task's author, or say that a manual task is done."""
     given, source = text_source(text, file)
-    return Plan(wire.AnswerTask(task, given), show.steered, json, text_from=source)
+    return Invocation(wire.AnswerTask(task, given), show.steered, json, text_from=source)
 
 
 @app.command()
-def retry(task: Task, json: Json = False) -> Plan:
+def retry(task: Task, json: Json = False) -> Invocation:
     """Give a parked or dropped task a new set of attempts."""
-    return Plan(wire.RetryTask(task), show.steered, json)
+    return Invocation(wire.RetryTask(task), show.steered, json)
 
 
 @app.command()
-def approve(task: Task, json: Json = False) -> Plan:
+def approve(task: Task, json: Json = False) -> Invocation:
     """Queue a parked task's worktree as it stands, despite protect, hold and review. It must still pass."""
-    return Plan(wire.ApproveTask(task), show.steered, json)
+    return Invocation(wire.ApproveTask(task), show.steered, json)
 
 
 @app.command()
-def drop(task: Task, json: Json = False) -> Plan:
+def drop(task: Task, json: Json = False) -> Invocation:
     """Give up a task that has not landed. Its work is kept, and its dependents wait."""
-    return Plan(wire.DropTask(task), show.steered, json)
+    return Invocation(wire.DropTask(task), show.steered, json)
 
 
 @app.command()
-def revert(task: Task, json: Json = False) -> Plan:
+def revert(task: Task, json: Json = False) -> Invocation:
     """Undo a landed task, with a commit that must pass the gate. The exit code is 3 if it does not."""
-    return Plan(wire.RevertTask(task), show.reverted, json)
+    return Invocation(wire.RevertTask(task), show.reverted, json)
 
 
 @app.command()
-def stop(board: Board = None, json: Json = False) -> Plan:
+def stop(board: Board = None, json: Json = False) -> Invocation:
     """End a board's turns and checks, and keep its work. Running its plan again goes on."""
-    return Plan(wire.StopBoard(board), show.stopped, json)
+    return Invocation(wire.StopBoard(board), show.stopped, json)

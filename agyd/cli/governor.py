@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agyd.cli.plan import File, Json, Plan, Screen, Shown, json_line, table, text_source
+from agyd.cli.invocation import File, Invocation, Json, Screen, Shown, json_line, table, text_source
 from agyd.protocol import governor as wire
 from agyd.protocol.policy import Profile
 from agyd.text import duration, one_line, plural, printable
@@ -20,9 +20,9 @@ def report(
     target: Target = None,
     last: Annotated[int, typer.Option(metavar="N", min=0, help="How many recent decisions to show.")] = 5,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Show what was passed, rewritten, held and denied, and an estimate of the net saving."""
-    return Plan(wire.ReportGovernor(target, last), _show_report, json)
+    return Invocation(wire.ReportGovernor(target, last), _show_report, json)
 
 
 @app.command()
@@ -34,16 +34,16 @@ def explain(
     worker: Annotated[bool, typer.Option("--worker", help="Judge it as a worker's call.")] = False,
     file: File = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Show the rule, decision and reason for a call, and change nothing."""
     given, source = text_source(text, file)
-    return Plan(wire.Explain(given, profile, worker), _show_explanation, json, text_from=source)
+    return Invocation(wire.Explain(given, profile, worker), _show_explanation, json, text_from=source)
 
 
 @app.command()
-def reset(target: Target = None, json: Json = False) -> Plan:
+def reset(target: Target = None, json: Json = False) -> Invocation:
     """Clear a conversation's strikes. With no target: the caller's own or, for a person, everyone's."""
-    return Plan(wire.ResetGovernor(target), _show_reset, json)
+    return Invocation(wire.ResetGovernor(target), _show_reset, json)
 
 
 def rules_of(each: wire.Tally | wire.Decision | wire.Explanation) -> str:

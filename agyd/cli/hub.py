@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from agyd import __version__
-from agyd.cli.plan import Json, Plan, Screen, Shown, table
+from agyd.cli.invocation import Invocation, Json, Screen, Shown, table
 from agyd.protocol import hub as wire
 from agyd.text import printable
 
@@ -30,9 +30,9 @@ def start(
     ca: Annotated[str | None, typer.Option(metavar="FILE", help="The certificates that vouch for that one.")] = None,
     replicas: Annotated[int | None, typer.Option(help="How many of its servers keep each message.")] = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Make this machine the hub, and a member of it."""
-    return Plan(wire.StartHub(name, listen, allow_workers, url, ca, replicas), _changed, json)
+    return Invocation(wire.StartHub(name, listen, allow_workers, url, ca, replicas), _changed, json)
 
 
 @app.command()
@@ -40,9 +40,9 @@ def invite(
     host: Host,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Where that host finds the hub.")] = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Print the token with which another machine joins."""
-    return Plan(wire.InviteHost(host, url), _invitation, json)
+    return Invocation(wire.InviteHost(host, url), _invitation, json)
 
 
 @app.command()
@@ -50,39 +50,39 @@ def join(
     allow_workers: AllowWorkers = False,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="The hub, if not as in the token.")] = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Join a hub, with the token on stdin."""
-    return Plan(wire.JoinHub("", allow_workers, url), _changed, json, text_from="", text_field="token")
+    return Invocation(wire.JoinHub("", allow_workers, url), _changed, json, text_from="", text_field="token")
 
 
 @app.command()
-def status(json: Json = False) -> Plan:
+def status(json: Json = False) -> Invocation:
     """Show which hosts are up, and what is queued for each. Exit 1 if this one is not connected."""
-    return Plan(wire.DescribeHub(), _status, json)
+    return Invocation(wire.DescribeHub(), _status, json)
 
 
 @app.command()
-def revoke(host: Host, json: Json = False) -> Plan:
+def revoke(host: Host, json: Json = False) -> Invocation:
     """Cut a host off, and void its token."""
-    return Plan(wire.RevokeHost(host), lambda reply, _: Shown(f"Revoked {host.lower()}", reply.note), json)
+    return Invocation(wire.RevokeHost(host), lambda reply, _: Shown(f"Revoked {host.lower()}", reply.note), json)
 
 
 @app.command()
-def leave(json: Json = False) -> Plan:
+def leave(json: Json = False) -> Invocation:
     """Give up this machine's membership."""
-    return Plan(wire.LeaveHub(), lambda reply, _: Shown("Left the hub", reply.note), json)
+    return Invocation(wire.LeaveHub(), lambda reply, _: Shown("Left the hub", reply.note), json)
 
 
 @app.command()
-def stop(json: Json = False) -> Plan:
+def stop(json: Json = False) -> Invocation:
     """Stop the hub. Members are kept, and mail waits for `hub start`."""
-    return Plan(wire.StopHub(), lambda reply, _: Shown("Stopped the hub", reply.note), json)
+    return Invocation(wire.StopHub(), lambda reply, _: Shown("Stopped the hub", reply.note), json)
 
 
 @app.command()
-def config(json: Json = False) -> Plan:
+def config(json: Json = False) -> Invocation:
     """Print what a NATS server of your own must include. It holds every member's password."""
-    return Plan(wire.ReadServerConfig(), lambda reply, _: Shown(reply.text), json)
+    return Invocation(wire.ReadServerConfig(), lambda reply, _: Shown(reply.text), json)
 
 
 def _invitation(reply: wire.Invitation, screen: Screen) -> Shown:

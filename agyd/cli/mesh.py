@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from agyd.cli import show_mesh
-from agyd.cli.plan import File, Json, Plan, text_source
+from agyd.cli.invocation import File, Invocation, Json, text_source
 from agyd.cli.quantities import count_option, duration_option
-from agyd.core import letters
+from agyd.core import message_text
 from agyd.protocol import mesh as wire
 from agyd.protocol.errors import BadInput, BadUsage
 
@@ -34,18 +34,18 @@ def listen(
     codex_thread: Annotated[str | None, typer.Option(metavar="ID", help="Default: $CODEX_THREAD_ID.")] = None,
     force: Force = False,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Put the calling session on the mesh, and return."""
-    return Plan(wire.Listen(name, cwd, codex_thread), show_mesh.listening, json)
+    return Invocation(wire.Listen(name, cwd, codex_thread), show_mesh.listening, json)
 
 
 @app.command("list")
 def list_peers(
     cwd: Annotated[str | None, typer.Option(metavar="SUBSTRING", help="Only in folders with this.")] = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Show who is on the mesh."""
-    return Plan(wire.ListPeers(cwd), show_mesh.peers, json)
+    return Invocation(wire.ListPeers(cwd), show_mesh.peers, json)
 
 
 @app.command()
@@ -54,9 +54,9 @@ def prune(
     discard: Annotated[bool, typer.Option("--discard", help="Also delete worktrees that hold unmerged work.")] = False,
     force: Force = False,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Forget dead sessions with no unread mail, and clear the worktrees that stopped workers left."""
-    return Plan(wire.Prune(discard, name), show_mesh.pruned, json)
+    return Invocation(wire.Prune(discard, name), show_mesh.pruned, json)
 
 
 @app.command()
@@ -75,24 +75,24 @@ def send(
     notify: Annotated[bool, typer.Option("--notify", help="Get a message when the worker's turn ends.")] = False,
     file: File = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Prompt or answer a worker, message a peer, or post in a thread."""
     if thread is not None:
         if text is not None or reply_to is not None or await_reply is not None or notify:
             raise BadInput("a post takes only its text. Mention people in it as @name.")
         body, source = text_source(to, file)
-        return Plan(wire.Post(thread, body, sender), show_mesh.receipt, json, text_from=source)
+        return Invocation(wire.Post(thread, body, sender), show_mesh.receipt, json, text_from=source)
     if to is None:
         raise BadUsage("say who it is for: `agyctl send NAME TEXT`, or `agyctl send --thread ID TEXT`.")
     body, source = text_source(text, file)
     request = wire.Send(to, body, sender, priority, reply_to, await_reply, notify)
-    return Plan(request, show_mesh.receipt, json, show_mesh.awaiting, source)
+    return Invocation(request, show_mesh.receipt, json, show_mesh.awaiting, source)
 
 
 @app.command()
-def wait(name: As = None, timeout: Timeout = 0, json: Json = False) -> Plan:
+def wait(name: As = None, timeout: Timeout = 0, json: Json = False) -> Invocation:
     """Print your unread mail, or block until there is some."""
-    return Plan(wire.Wait(name, timeout, fit=0 if json else letters.ROOM), show_mesh.mail, json)
+    return Invocation(wire.Wait(name, timeout, fit=0 if json else message_text.ROOM), show_mesh.mail, json)
 
 
 @app.command()
@@ -103,14 +103,14 @@ def inbox(
     id: Annotated[int | None, typer.Option("--id", metavar="ID", help="Print this one message.")] = None,
     offset: Annotated[int, count_option(help="With --id, begin at this character.")] = 0,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Show mail, read or not, without taking it."""
     if (offset and id is None) or (clear and id is not None):
         raise BadUsage("--offset goes with --id, and --clear does not.")
     if clear:
-        return Plan(wire.ClearInbox(name), show_mesh.cleared, json)
+        return Invocation(wire.ClearInbox(name), show_mesh.cleared, json)
     show = show_mesh.inbox if id is None else functools.partial(show_mesh.one_message, offset)
-    return Plan(wire.Inbox(name, limit, id), show, json)
+    return Invocation(wire.Inbox(name, limit, id), show, json)
 
 
 @app.command()
@@ -127,15 +127,17 @@ def thread(
     invite: Annotated[bool, typer.Option("-I", "--invite", help="As for `join`.")] = False,
     everywhere: Annotated[bool, typer.Option("-a", "--all", help="As for `join`.")] = False,
     json: Json = False,
-) -> Plan | list[str]:
+) -> Invocation | list[str]:
     """Print a thread's unread posts, or block until there is one."""
     if interactive:
         flags = ["--invite"] * invite + ["--all"] * everywhere + ([f"--name={name}"] if name else [])
         return ["join", *flags, "--", id]
     if leave:
-        return Plan(wire.LeaveThread(id, name), show_mesh.left, json)
-    request = wire.ReadThread(id, name, timeout, follow, mention_only, match, context, fit=0 if json else letters.ROOM)
-    return Plan(request, functools.partial(show_mesh.posts, id), json)
+        return Invocation(wire.LeaveThread(id, name), show_mesh.left, json)
+    request = wire.ReadThread(
+        id, name, timeout, follow, mention_only, match, context, fit=0 if json else message_text.ROOM
+    )
+    return Invocation(request, functools.partial(show_mesh.posts, id), json)
 
 
 @app.command()
@@ -150,10 +152,10 @@ def logs(
     viewer: Viewer = None,
     raw: Raw = False,
     no_color: NoColor = False,
-) -> Plan:
+) -> Invocation:
     """Show the history of messages and posts."""
     show = show_mesh.log_lines if raw else functools.partial(show_mesh.log, viewer, no_color)
-    return Plan(wire.Logs(None if everything else limit, query, session, thread, follow), show)
+    return Invocation(wire.Logs(None if everything else limit, query, session, thread, follow), show)
 
 
 @app.command()
@@ -166,6 +168,6 @@ def watch(
     viewer: Viewer = None,
     raw: Raw = False,
     no_color: NoColor = False,
-) -> Plan:
+) -> Invocation:
     """Follow messages and posts as they are sent."""
     return logs(limit, everything, True, query, session, thread, viewer, raw, no_color)

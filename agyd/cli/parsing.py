@@ -1,4 +1,4 @@
-"""From argv to a `Plan`, in the daemon. Help and usage errors are left to the client's own process."""
+"""From argv to a `Invocation`, in the daemon. Help and usage errors are left to the client's own process."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ import msgspec
 import typer
 
 from agyd.cli import board, governor, hub, mesh, workers
-from agyd.cli.plan import TEXT_MARK, Plan, Screen, Shown, json_line
+from agyd.cli.invocation import TEXT_MARK, Invocation, Screen, Shown, json_line
 from agyd.protocol.base import Reply, Request, decode_text
 from agyd.protocol.errors import AgydError, BadInput, BadUsage
 from agyd.protocol.workers import Converse
@@ -58,7 +58,7 @@ def prepare(argv: list[str]) -> list[str]:
     return [*prepared, *after]
 
 
-def parse(packed_argv: bytes) -> Plan | None:
+def parse(packed_argv: bytes) -> Invocation | None:
     """None for whatever the client has to run itself."""
     try:
         argv = packed_argv.decode().split("\0")[:-1]
@@ -69,7 +69,7 @@ def parse(packed_argv: bytes) -> Plan | None:
             plan = _command().invoke(context)
     except typer.TyperException:
         return None
-    if not isinstance(plan, Plan):
+    if not isinstance(plan, Invocation):
         return None
     try:  # The bounds that a typed client's request meets when it is decoded.
         msgspec.convert(msgspec.to_builtins(plan.request), type(plan.request))
@@ -78,7 +78,7 @@ def parse(packed_argv: bytes) -> Plan | None:
     return plan
 
 
-def with_text(plan: Plan, data: bytes) -> Plan:
+def with_text(plan: Invocation, data: bytes) -> Invocation:
     text = decode_text(data, plan.text_from)
     return dataclasses.replace(plan, request=msgspec.structs.replace(plan.request, **{plan.text_field: text}))
 

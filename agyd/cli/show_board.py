@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from agyd.cli.plan import Screen, Shown, table
+from agyd.cli.invocation import Screen, Shown, table
 from agyd.protocol.board import Board, Boards, BoardTask, PlanOutline
 from agyd.text import duration, one_line, plural, printable
 

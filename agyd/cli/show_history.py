@@ -1,6 +1,6 @@
 """The list of turns as text."""
 
-from agyd.cli.plan import Screen, Shown, table
+from agyd.cli.invocation import Screen, Shown, table
 from agyd.cli.show_turns import moved
 from agyd.protocol.workers import History, Totals, Turn
 from agyd.text import clock, duration, one_line, plural

@@ -1,8 +1,8 @@
 """Peers, receipts and mail as text."""
 
 from agyd.cli import show_turns
-from agyd.cli.plan import Screen, Shown, json_line, table
-from agyd.core import letters
+from agyd.cli.invocation import Screen, Shown, json_line, table
+from agyd.core import message_text
 from agyd.protocol.mesh import Cleared, Left, Listening, Mail, Message, Peers, Pruned, Receipt
 from agyd.protocol.workers import Turn
 from agyd.text import one_line, plural
@@ -47,7 +47,7 @@ def receipt(reply: Receipt, screen: Screen) -> Shown:
     if isinstance(reply.answer, Turn):
         return show_turns.answer(reply.answer, screen)
     if reply.answer:
-        return Shown(letters.bundle([reply.answer]))
+        return Shown(message_text.bundle([reply.answer]))
     detail = one_line(reply.detail, 400)
     if reply.turn and reply.answers:
         said = f"That answers {reply.to}'s message {reply.answers}, in turn {reply.turn}"
@@ -75,19 +75,19 @@ def _remaining(reply: Mail, noun: str, command: str) -> str:
 
 
 def mail(reply: Mail, screen: Screen) -> Shown:
-    return Shown(letters.bundle(reply.messages, _remaining(reply, "message", "agyctl wait")))
+    return Shown(message_text.bundle(reply.messages, _remaining(reply, "message", "agyctl wait")))
 
 
 def posts(thread: str, reply: Mail, screen: Screen) -> Shown:
     everything = reply.not_shown + len(reply.messages) + reply.remaining
     passed = f"(+{reply.not_shown} not shown: agyctl logs --thread {thread} -n {everything})" if reply.not_shown else ""
-    return Shown(letters.bundle(reply.messages, passed, _remaining(reply, "post", f"agyctl thread {thread}")))
+    return Shown(message_text.bundle(reply.messages, passed, _remaining(reply, "post", f"agyctl thread {thread}")))
 
 
 def one_message(offset: int, reply: Mail, screen: Screen) -> Shown:
     [message] = reply.messages
-    text = letters.letter(message, None if screen.is_terminal else letters.ROOM, offset)
-    return Shown(f"{text}\n\n{letters.disclaimer([message])}")
+    text = message_text.letter(message, None if screen.is_terminal else message_text.ROOM, offset)
+    return Shown(f"{text}\n\n{message_text.disclaimer([message])}")
 
 
 def _entry(message: Message, screen: Screen, viewer: str | None = None) -> str:
@@ -95,8 +95,8 @@ def _entry(message: Message, screen: Screen, viewer: str | None = None) -> str:
     facts = ["(you)"] * own
     if message.recipient:
         facts.append(one_line(f"to {message.recipient}, {message.door or 'unread'}", 300))
-    heading = screen.style(letters.header(message), bold=True, fg="green" if own else "cyan")
-    return f"{' '.join([heading, *facts])}\n{letters.body(message, _LISTED_BYTES)}"
+    heading = screen.style(message_text.header(message), bold=True, fg="green" if own else "cyan")
+    return f"{' '.join([heading, *facts])}\n{message_text.body(message, _LISTED_BYTES)}"
 
 
 def inbox(reply: Mail, screen: Screen) -> Shown:

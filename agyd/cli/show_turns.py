@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agyd.cli.plan import Screen, Shown, json_line
+from agyd.cli.invocation import Screen, Shown, json_line
 from agyd.protocol.workers import Event, Events, Move, Turn, Turns
 from agyd.text import duration, one_line, plural, printable
 

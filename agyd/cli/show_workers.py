@@ -3,7 +3,7 @@
 import shlex
 import time
 
-from agyd.cli.plan import Screen, Shown, table
+from agyd.cli.invocation import Screen, Shown, table
 from agyd.cli.show_turns import moved
 from agyd.protocol.base import Address
 from agyd.protocol.workers import (

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
-from agyd.cli.plan import Screen, Shown, json_line
+from agyd.cli.invocation import Screen, Shown, json_line
 from agyd.cli.show_turns import glance, governed, moved, outcome, summary
 from agyd.protocol.workers import Event, Turn
 from agyd.text import one_line, plural, printable

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from agyd.cli import show_history, show_turns, show_workers, turn_report
-from agyd.cli.plan import File, Json, Plan, text_source
+from agyd.cli.invocation import File, Invocation, Json, text_source
 from agyd.cli.quantities import count_argument, count_option, duration_argument, duration_option
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import BadUsage
@@ -59,7 +59,7 @@ def launch(
     ] = False,
     agy_arg: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Create a worker. Arguments after `--` go to its agent."""
     if brief == "":
         raise BadUsage("--brief names no file. Give its path, or `-` for stdin.")
@@ -84,7 +84,7 @@ def launch(
         with_=with_,
         roll_over=roll_over,
     )
-    return Plan(request, show_workers.launched, json, text_from="" if brief == "-" else brief, text_field="brief")
+    return Invocation(request, show_workers.launched, json, text_from="" if brief == "-" else brief, text_field="brief")
 
 
 @app.command()
@@ -95,7 +95,7 @@ def converse(
     with_turn: Annotated[bool, typer.Option("--with-turn", help="Print the whole turn as Markdown.")] = False,
     file: File = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Prompt a worker, wait, and print its answer."""
     if file is not None and text is not None and timeout is None:
         if not is_duration(text):
@@ -104,7 +104,7 @@ def converse(
     prompt, source = text_source(text, file)
     request = wire.Converse(name, prompt, wire.DEFAULT_WAIT if timeout is None else timeout, with_turn)
     show = turn_report.with_outcome if with_turn else show_turns.answer
-    return Plan(request, show, json, show_turns.progress, source)
+    return Invocation(request, show, json, show_turns.progress, source)
 
 
 @app.command()
@@ -114,18 +114,18 @@ def wait_for_turn(
     turn: TurnId = None,
     first: Annotated[bool, typer.Option("--any", help="Wait for the first to end, not for all.")] = False,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Wait for a worker's latest turn, and exit by its outcome."""
     show = show_turns.first_ended if first else show_turns.all_ended
-    return Plan(wire.WaitForTurn(names, timeout, turn, first), show, json, show_turns.progress)
+    return Invocation(wire.WaitForTurn(names, timeout, turn, first), show, json, show_turns.progress)
 
 
 @app.command()
-def status(name: Annotated[str | None, typer.Argument(metavar="NAME")] = None, json: Json = False) -> Plan:
+def status(name: Annotated[str | None, typer.Argument(metavar="NAME")] = None, json: Json = False) -> Invocation:
     """Print idle, working or gone; or, with no name, a table of all workers."""
     if name is None:
-        return Plan(wire.ListWorkers(), show_workers.listing, json)
-    return Plan(wire.Status(name), show_workers.state, json)
+        return Invocation(wire.ListWorkers(), show_workers.listing, json)
+    return Invocation(wire.Status(name), show_workers.state, json)
 
 
 @app.command()
@@ -135,9 +135,9 @@ def turns(
     failed: Annotated[bool, typer.Option("--failed", help="Only those that failed.")] = False,
     last: Annotated[int, count_option(help="Show the last N, at most 1000.")] = 100,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """List the turns, queued ones and those of stopped workers too, with totals."""
-    return Plan(wire.ListTurns(name, since, failed, last), show_history.listing, json)
+    return Invocation(wire.ListTurns(name, since, failed, last), show_history.listing, json)
 
 
 @app.command()
@@ -147,10 +147,10 @@ def read_turn(
     turn: TurnId = None,
     after: Annotated[int, typer.Option(metavar="ID", help="For a long turn: the steps after this event.")] = 0,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Print a turn as Markdown: prompt, tool calls, answer and changed files."""
     show = functools.partial(turn_report.show, turn_report.View(full, after))
-    return Plan(wire.ReadTurn(name, turn, after), show, json)
+    return Invocation(wire.ReadTurn(name, turn, after), show, json)
 
 
 @app.command()
@@ -160,9 +160,9 @@ def read_events(
     event: Annotated[wire.EventType | None, typer.Option("--type", help="Only this type.")] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Go on until the worker is stopped.")] = False,
     json: Annotated[bool, typer.Option("--json", help="No effect: the output is always JSON.")] = False,
-) -> Plan:
+) -> Invocation:
     """Print a worker's events as JSON lines."""
-    return Plan(wire.ReadEvents(name, last, event, follow), show_turns.event_lines)
+    return Invocation(wire.ReadEvents(name, last, event, follow), show_turns.event_lines)
 
 
 @app.command()
@@ -170,9 +170,9 @@ def interrupt(
     name: Name,
     turn: Annotated[int | None, typer.Option(metavar="ID", help="End this turn alone, running or queued.")] = None,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """End the running turn and its commands. The worker and its queue stay."""
-    return Plan(wire.Interrupt(name, turn), show_workers.interrupted, json)
+    return Invocation(wire.Interrupt(name, turn), show_workers.interrupted, json)
 
 
 @app.command()
@@ -181,11 +181,11 @@ def cancel(
     turn: Annotated[int | None, typer.Argument(metavar="TURN", help="Its id, as `turns` shows it.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every turn in its queue.")] = False,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Remove queued turns. A running turn goes on."""
     if (turn is not None) == everything:
         raise BadUsage(f"give either a turn's id or --all. `agyctl turns {name}` lists them.")
-    return Plan(wire.Cancel(name, turn, everything), show_workers.cancelled, json)
+    return Invocation(wire.Cancel(name, turn, everything), show_workers.cancelled, json)
 
 
 @app.command()
@@ -193,10 +193,10 @@ def resume(
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="The worker.")] = None,
     everyone: Everyone = False,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Let a queue go on that a failure or a reboot has held."""
     _one_or_all(name, everyone)
-    return Plan(wire.Resume(name), show_workers.resumed, json)
+    return Invocation(wire.Resume(name), show_workers.resumed, json)
 
 
 @app.command()
@@ -207,13 +207,13 @@ def stop(
         bool, typer.Option("--discard", help="Delete its worktree and branch, even if they hold work.")
     ] = False,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """End a worker, and print the command that resumes its conversation."""
     _one_or_all(names, everyone)
     if names is not None and "," not in names:
-        return Plan(wire.Stop(names, discard), show_workers.stopped, json)
+        return Invocation(wire.Stop(names, discard), show_workers.stopped, json)
     several = [name for name in map(str.strip, (names or "").split(",")) if name]
-    return Plan(wire.StopMany(several, everyone, discard), show_workers.all_stopped, json)
+    return Invocation(wire.StopMany(several, everyone, discard), show_workers.all_stopped, json)
 
 
 def _one_or_all(name: str | None, everyone: bool) -> None:
@@ -226,21 +226,21 @@ def roll_over(
     name: Name,
     timeout: Annotated[float, duration_argument("TIMEOUT", _WAIT_HELP)] = wire.DEFAULT_WAIT,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Have a worker write a hand-over note, and go on from it in a new, small conversation."""
-    return Plan(wire.RollOver(name, timeout), show_turns.rolled_over, json, show_turns.progress)
+    return Invocation(wire.RollOver(name, timeout), show_turns.rolled_over, json, show_turns.progress)
 
 
 @app.command()
-def handoff(name: Name, json: Json = False) -> Plan:
+def handoff(name: Name, json: Json = False) -> Invocation:
     """Let a person take over: print the command that opens the conversation."""
-    return Plan(wire.Handoff(name), show_workers.handed_off, json)
+    return Invocation(wire.Handoff(name), show_workers.handed_off, json)
 
 
 @app.command()
-def reclaim(name: Name, json: Json = False) -> Plan:
+def reclaim(name: Name, json: Json = False) -> Invocation:
     """Take a worker back after a handoff."""
-    return Plan(wire.Reclaim(name), show_workers.reclaimed, json)
+    return Invocation(wire.Reclaim(name), show_workers.reclaimed, json)
 
 
 @app.command()
@@ -248,15 +248,15 @@ def budget(
     name: Name,
     tokens: Annotated[int, count_argument("TOKENS", "The new total; 0 for no budget.")],
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Change a worker's budget."""
-    return Plan(wire.SetBudget(name, tokens), show_workers.budget, json)
+    return Invocation(wire.SetBudget(name, tokens), show_workers.budget, json)
 
 
 @app.command()
 def quota(
     release: Annotated[bool, typer.Option("--release", help="Let turns that wait for a reset go on.")] = False,
     json: Json = False,
-) -> Plan:
+) -> Invocation:
     """Show what is left of agy's quota, and when it resets."""
-    return Plan(wire.ReadQuota(release), show_workers.released if release else show_workers.quota, json)
+    return Invocation(wire.ReadQuota(release), show_workers.released if release else show_workers.quota, json)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from agyd.core import git
 from agyd.core.calls import Caller
-from agyd.core.places import Places, private_folder
+from agyd.core.paths import Paths, private_folder
 from agyd.system import environment
+from agyd.system.environment import without_redirection
 from agyd.system.files import write_atomically
 
 
-class Inherited(NamedTuple):
+class ProcessEnvironment(NamedTuple):
     env: dict[str, str]
     umask: int
 
@@ -21,23 +21,23 @@ class Inherited(NamedTuple):
 class Environments:
     """A key is a path or a name. Its last part names the file."""
 
-    def __init__(self, places: Places) -> None:
-        self._places = places
-        self._known: dict[str, Inherited] = {}
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        self._known: dict[str, ProcessEnvironment] = {}
 
     @property
     def _folder(self) -> Path:
-        return self._places.runtime / "environments"
+        return self._paths.runtime / "environments"
 
     def _path(self, key: str) -> Path:
         return self._folder / Path(key).name
 
     def keep(self, key: str, caller: Caller) -> None:
-        inherited = Inherited(git.without_redirection(environment.without_session(caller.env)), caller.umask)
+        inherited = ProcessEnvironment(without_redirection(environment.without_session(caller.env)), caller.umask)
         self._save(key, inherited)
         self._known[key] = inherited
 
-    def _save(self, key: str, inherited: Inherited) -> None:
+    def _save(self, key: str, inherited: ProcessEnvironment) -> None:
         private_folder(self._folder.parent)
         private_folder(self._folder)
         packed = msgspec.msgpack.encode((environment.pack(inherited.env), inherited.umask))
@@ -48,11 +48,11 @@ class Environments:
         for key, inherited in self._known.items():
             self._save(key, inherited)
 
-    def of(self, key: str) -> Inherited | None:
+    def of(self, key: str) -> ProcessEnvironment | None:
         if key not in self._known:
             with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
                 packed, umask = msgspec.msgpack.decode(self._path(key).read_bytes(), type=tuple[bytes, int])
-                self._known[key] = Inherited(git.without_redirection(environment.unpack(packed)), umask)
+                self._known[key] = ProcessEnvironment(without_redirection(environment.unpack(packed)), umask)
         return self._known.get(key)
 
     def forget(self, key: str) -> None:

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import anyio
 
-from agyd.core.bells import Bell
-from agyd.system import kernel
+from agyd.core.wakeups import Wakeup
+from agyd.system import os_api
 
 log = logging.getLogger(__name__)
 
 
-async def ring_on_change(folders: Sequence[str], bell: Bell, opens: bool = False) -> None:
+async def ring_on_change(folders: Sequence[str], wakeup: Wakeup, opens: bool = False) -> None:
     """Rings once it is watching, and for each change until cancelled. The folders need not exist yet."""
     try:
-        with contextlib.closing(kernel.watch_folders([Path(folder) for folder in folders], opens=opens)) as watch:
+        with contextlib.closing(os_api.watch_folders([Path(folder) for folder in folders], opens=opens)) as watch:
             while True:
                 watch.rearm()
-                bell.ring()
+                wakeup.notify()
                 await anyio.wait_readable(watch.fileno())
     except OSError as error:
         log.warning("cannot watch %s: %s", ", ".join(folders), error)

@@ -12,8 +12,8 @@ import msgspec
 from agyd.agents.agy import brain, tools
 from agyd.agents.agy.hooks import Payload
 from agyd.agents.agy.transcript.context import BYTES_PER_TOKEN, context_tokens
-from agyd.core.bells import Bells
 from agyd.core.folder_watch import ring_on_change
+from agyd.core.wakeups import Wakeups
 from agyd.governor import state as states
 from agyd.governor.judge import judge
 from agyd.governor.rules import window
@@ -43,10 +43,10 @@ class _Window(NamedTuple):
 
 
 class Governor:
-    def __init__(self, ledger: Ledger, bells: Bells, settings: GovernorSettings) -> None:
+    def __init__(self, ledger: Ledger, wakeups: Wakeups, settings: GovernorSettings) -> None:
         self.settings = settings
         self._ledger = ledger
-        self._bells = bells
+        self._wakeups = wakeups
         self._threads = anyio.CapacityLimiter(8)  # Its own, since a hook is waiting.
         self._locks = weakref.WeakValueDictionary[str, anyio.Lock]()
         self._windows: dict[tuple[str, int | None], _Window] = {}
@@ -67,7 +67,7 @@ class Governor:
             before = self.state_of(conversation)
             if (after := change(before)) != before:
                 self._save(conversation, after)
-                self._bells.ring(("polling", conversation))
+                self._wakeups.notify(("polling", conversation))
         return before
 
     async def consider(self, payload: Payload, session: Session) -> tuple[Verdict, State]:
@@ -109,7 +109,7 @@ class Governor:
             )
             if len(self._windows) > _WINDOWS_KEPT:
                 del self._windows[next(iter(self._windows))]
-        self._bells.ring()
+        self._wakeups.notify()
         return verdict, id
 
     async def after_tool(self, payload: Payload) -> None:
@@ -133,17 +133,17 @@ class Governor:
         conversation, folder = payload.conversation_id, brain.brain_folder(payload)
         began, length = time.monotonic(), hold.until - time.time()
         ended, news = False, True
-        with self._bells.listen(("polling", conversation), *release.topics) as bell:
-            async with anyio.create_task_group() as watching:
-                watching.start_soon(ring_on_change, brain.folders_to_watch(folder), bell)
+        with self._wakeups.listen(("polling", conversation), *release.topics) as wakeup:
+            async with anyio.create_task_group() as queries:
+                queries.start_soon(ring_on_change, brain.folders_to_watch(folder), wakeup)
                 while (left := began + length - time.monotonic()) > 0:
                     if news and not (ended := self.state_of(conversation).knows_ended(hold.task)):
                         ended = await anyio.to_thread.run_sync(brain.task_has_ended, folder, hold.task)
                     if ended or (news and release.is_due()):
                         break
                     await heartbeat()
-                    news = await bell.wait(min(left, HEARTBEAT))
-                watching.cancel_scope.cancel()
+                    news = await wakeup.wait(min(left, HEARTBEAT))
+                queries.cancel_scope.cancel()
         held, size = time.monotonic() - began, await _request_bytes(payload)
         spared = int(held / hold.pace)
         self._ledger.update("decisions", decision, held_seconds=held, spared_requests=spared, request_bytes=size)

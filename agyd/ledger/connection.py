@@ -24,7 +24,7 @@ import msgspec
 from agyd.ledger import opening
 from agyd.ledger.reading import BadRows, Explained, Reader, as_json
 from agyd.protocol.errors import StorageError
-from agyd.system import kernel
+from agyd.system import os_api
 from agyd.system.files import sync_folder
 
 if TYPE_CHECKING:
@@ -211,7 +211,7 @@ class Ledger(Reader):
         covered = self._connection.total_changes
         try:
             with anyio.CancelScope(shield=True):
-                await asyncio.get_running_loop().run_in_executor(self._sync_thread, kernel.sync_data, self._log)
+                await asyncio.get_running_loop().run_in_executor(self._sync_thread, os_api.sync_data, self._log)
         except OSError as error:
             raise StorageError(f"cannot sync {self.path}: {error.strerror}. Check its disk.") from error
         self.check_not_lost()

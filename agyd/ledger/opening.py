@@ -7,7 +7,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from agyd.core.places import private_folder
+from agyd.core.paths import private_folder
 from agyd.protocol.errors import StorageError
 
 log = logging.getLogger(__name__)

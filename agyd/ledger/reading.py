@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from agyd.protocol.errors import StorageError
-from agyd.protocol.fitting import fitted
+from agyd.protocol.value_limits import fitted
 from agyd.text import one_line, plural
 
 log = logging.getLogger(__name__)

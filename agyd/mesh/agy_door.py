@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 
 from agyd.agents.agy import agentapi
-from agyd.core import letters
-from agyd.core.places import Places, private_folder
+from agyd.core import message_text
+from agyd.core.paths import Paths, private_folder
 from agyd.mesh.directory import Identity
-from agyd.mesh.doors import Closed, DoorFailed, Parcel
+from agyd.mesh.doors import ClaimedMail, Closed, DoorFailed
 from agyd.system import environment, programs
 from agyd.system.files import write_atomically
 
@@ -27,13 +27,13 @@ class _Stored(msgspec.Struct):
 
 
 class AgyDoor:
-    def __init__(self, places: Places) -> None:
-        self._places = places
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
         self._last_hook: dict[int, float] = {}
 
     @property
     def _folder(self) -> Path:
-        return self._places.runtime / "endpoints"
+        return self._paths.runtime / "endpoints"
 
     def _path(self, conversation: str) -> Path:
         return self._folder / hashlib.sha256(conversation.lower().encode()).hexdigest()[:32]
@@ -69,11 +69,11 @@ class AgyDoor:
             return Closed("it is working, and gets it at its next step", quiet_at if can_wake else None)
         return None if can_wake else Closed("it is idle, and cannot be woken until it runs `agyctl listen`")
 
-    async def deliver(self, peer: Identity, parcel: Parcel) -> None:
+    async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
         if (endpoint := self._endpoint(peer)) is None:
             raise DoorFailed("its address has gone")
-        title = f"Message from {parcel.mail.messages[0].sender}"
-        answer = await programs.run(endpoint.command(title, letters.pushed(parcel.mail)), endpoint.env, _TIMEOUT)
+        title = f"Message from {claimed.mail.messages[0].sender}"
+        answer = await programs.run(endpoint.command(title, message_text.pushed(claimed.mail)), endpoint.env, _TIMEOUT)
         if failure := agentapi.failure_in(answer.stdout, answer.stderr):
             raise DoorFailed(f"agentapi failed: {failure}")
-        parcel.confirm("agentapi")
+        claimed.confirm("agentapi")

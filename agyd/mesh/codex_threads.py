@@ -10,13 +10,13 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from agyd.system import environment, kernel
+from agyd.system import environment, os_api
 
 
 @functools.lru_cache(256)
 def locks_folder(pid: int, birth: str | None) -> Path:
     """`birth` keeps a pid that is used again from being found in the cache."""
-    return locks_folder_in(environment.unpack(kernel.environment(pid)))
+    return locks_folder_in(environment.unpack(os_api.environment(pid)))
 
 
 def locks_folder_in(env: Mapping[str, str]) -> Path:
@@ -29,19 +29,19 @@ def is_open(thread: str, pid: int, birth: str | None) -> bool:
     return os.path.exists(folder / f"{thread}.lock") or not os.path.isdir(folder)
 
 
-def moved(last_in: Mapping[str, int | None], folders: Iterable[Path]) -> dict[str, kernel.Process]:
+def moved(last_in: Mapping[str, int | None], folders: Iterable[Path]) -> dict[str, os_api.Process]:
     """Those of the threads that are open in another process than the one given. It blocks."""
     locks = {
         os.path.realpath(lock): thread
         for folder in folders
         for thread, pid in last_in.items()
         if os.path.exists(lock := folder / f"{thread}.lock")
-        and not (pid and os.path.realpath(lock) in kernel.open_files(pid))
+        and not (pid and os.path.realpath(lock) in os_api.open_files(pid))
     }
-    codexes = [each for each in kernel.processes() if _is_a_persons_codex(each)] if locks else []
-    return {locks[path]: each for each in codexes for path in kernel.open_files(each.pid) & locks.keys()}
+    codexes = [each for each in os_api.processes() if _is_a_persons_codex(each)] if locks else []
+    return {locks[path]: each for each in codexes for path in os_api.open_files(each.pid) & locks.keys()}
 
 
-def _is_a_persons_codex(process: kernel.Process) -> bool:
+def _is_a_persons_codex(process: os_api.Process) -> bool:
     """A worker's still has its thread for a moment after it is handed off."""
-    return "codex" in process.name and environment.RUN_MARKER not in environment.unpack(kernel.environment(process.pid))
+    return "codex" in process.name and environment.RUN_MARKER not in environment.unpack(os_api.environment(process.pid))

@@ -6,27 +6,27 @@ from typing import Any, Protocol
 
 import msgspec
 
-from agyd.core import letters
-from agyd.core.bells import Bells
+from agyd.core import message_text
 from agyd.core.calls import Call
+from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
+from agyd.mesh.delivery import Delivery, mailbox_topic, seconds_until
 from agyd.mesh.directory import Directory
 from agyd.mesh.doors import HELD, REFUSED, UNCONFIRMED, turn_door
-from agyd.mesh.post_office import PostOffice, mailbox_bell, seconds_until
 from agyd.mesh.questions import Questions
-from agyd.mesh.workforce import Workforce
+from agyd.mesh.worker_access import WorkerAccess
 from agyd.protocol.base import DAEMON, USER, Address, check_message
 from agyd.protocol.errors import BadInput, Conflict, NotFound, TimedOut
 from agyd.protocol.mesh import Message, Priority, Receipt, Send
 from agyd.protocol.workers import Turn
 
-MESSAGES = "messages"  # The bell for any new message or post.
-BLOCKED = "blocked"  # The bell for a session that may have begun to wait for an answer.
+MESSAGES = "messages"  # The wake-up topic for any new message or post.
+BLOCKED = "blocked"  # The wake-up topic for a session that may have begun to wait for an answer.
 LAUNCHER = "launcher"
 
 
-class Stored(msgspec.Struct, tag=True, frozen=True):
+class StoredMessage(msgspec.Struct, tag="Stored", frozen=True):
     id: int
     sender: str
     recipient: str
@@ -35,19 +35,19 @@ class Stored(msgspec.Struct, tag=True, frozen=True):
     note: str = ""
 
 
-class Abroad(Protocol):
+class RemoteMail(Protocol):
     """The way to the other hosts of a hub."""
 
     def forward(self, message: Message, asked: Send | None, *, wakes: bool) -> None:
         """Called in the transaction that stores it."""
 
-    async def receipt(self, stored: Stored) -> Receipt: ...
+    async def receipt(self, stored: StoredMessage) -> Receipt: ...
 
-    async def turn_started_by(self, prompt: Stored, timeout: float, call: Call) -> Turn | None:
+    async def turn_started_by(self, prompt: StoredMessage, timeout: float, call: Call) -> Turn | None:
         """If its host has taken it as a prompt: that turn, once it has ended or the time is up."""
 
 
-def receipt_for(stored: Stored, door: str | None, why_queued: str) -> Receipt:
+def receipt_for(stored: StoredMessage, door: str | None, why_queued: str) -> Receipt:
     if door in UNCONFIRMED or (door and door.startswith((HELD, REFUSED))):
         return Receipt(stored.id, stored.recipient, "written", UNCONFIRMED.get(door, door), note=stored.note)
     if door:
@@ -60,26 +60,26 @@ def held_by_breaker(until: float) -> str:
     return f"the loop breaker lets it wake nobody until {time.strftime('%H:%M:%S', time.localtime(until))}"
 
 
-class Direct:
+class DirectMessages:
     def __init__(
         self,
         ledger: Ledger,
-        bells: Bells,
+        wakeups: Wakeups,
         directory: Directory,
-        office: PostOffice,
+        office: Delivery,
         breaker: LoopBreaker,
-        workforce: Workforce,
+        workforce: WorkerAccess,
         questions: Questions,
     ) -> None:
         self._ledger = ledger
-        self._bells = bells
+        self._wakeups = wakeups
         self._directory = directory
         self._office = office
         self._breaker = breaker
         self._workforce = workforce
         self._questions = questions
         self._awaiting: list[tuple[str, str]] = []  # Who is blocked on an answer from whom.
-        self.abroad: Abroad | None = None
+        self.abroad: RemoteMail | None = None
 
     def hold_for(self, sender: str, recipient: str, *, asked: bool = False) -> float:
         """Count one wake-up. Returns until when it must wait, or 0 if it need not."""
@@ -99,7 +99,7 @@ class Direct:
 
     def began_to_wait(self, worker: str) -> None:
         self._questions.began_to_wait(worker)
-        self._bells.ring(BLOCKED)
+        self._wakeups.notify(BLOCKED)
 
     def _is_awaited(self, sender: str, recipient: str) -> bool:
         return (recipient.lower(), sender.lower()) in self._awaiting
@@ -128,9 +128,9 @@ class Direct:
         reply_to: int | None = None,
         held_until: float = 0,
         asked: Send | None = None,
-    ) -> Stored:
+    ) -> StoredMessage:
         """The caller syncs before it tells anyone."""
-        held_until, stop = held_until or self._hold_if_it_wakes(sender, recipient), letters.is_stop(text)
+        held_until, stop = held_until or self._hold_if_it_wakes(sender, recipient), message_text.is_stop(text)
         with self._ledger.transaction():
             if stop:
                 self._workforce.interrupt(recipient, sender)
@@ -145,7 +145,9 @@ class Direct:
                 priority=priority,
                 reply_to=reply_to,
             )
-        return Stored(id, sender, recipient, held_until, bool(held_until) or self._office.is_handing_over(recipient))
+        return StoredMessage(
+            id, sender, recipient, held_until, bool(held_until) or self._office.is_handing_over(recipient)
+        )
 
     def answer(self, sender: str, worker: str, text: str, question: int, *, as_turn: int | None = None) -> int:
         """The user's answer: mail for the worker's running turn, or the record of one that is a turn already."""
@@ -182,7 +184,7 @@ class Direct:
     ) -> int:
         id = self._ledger.insert("messages", at=time.time(), sender=sender, recipient=recipient, text=text, **more)
         later = more.get("priority") == "later"
-        self._bells.ring(MESSAGES)
+        self._wakeups.notify(MESSAGES)
         if "@" in recipient and not self._directory.named(recipient):  # Another product has kept an old address.
             self._ledger.insert("deliveries", message=id, recipient=recipient, door=f"{REFUSED}its host has gone")
             return id
@@ -212,7 +214,7 @@ class Direct:
         if not self._ledger.value("SELECT 1 FROM messages WHERE id = ?", id):
             raise NotFound(f"there is no message {id} to answer. `agyctl inbox` shows the ids.")
 
-    def accept(self, request: Send, call: Call, held_until: float = 0) -> Stored:
+    def accept(self, request: Send, call: Call, held_until: float = 0) -> StoredMessage:
         """Check and store a `send`. The caller commits it once."""
         check_message(request.text)
         if request.reply_to is not None:
@@ -235,14 +237,14 @@ class Direct:
             self._questions.sent_to_user(sender, stored.id, request.text, awaited=request.await_reply is not None)
         return msgspec.structs.replace(stored, note=note)
 
-    async def receipt(self, stored: Stored, request: Send, call: Call) -> Receipt | None:
+    async def receipt(self, stored: StoredMessage, request: Send, call: Call) -> Receipt | None:
         """None if it has been handed over already."""
         asker, peer = stored.sender, stored.recipient
         question = (asker.lower(), peer.lower())
         if request.await_reply is None:
             return await self._receipt(stored)
         self._awaiting.append(question)
-        self._bells.ring(BLOCKED)
+        self._wakeups.notify(BLOCKED)
         try:
             receipt = await self._receipt(stored)
             if not (call.bookmark or receipt.turn):
@@ -260,14 +262,14 @@ class Direct:
         finally:
             self._awaiting.remove(question)
 
-    async def _receipt(self, stored: Stored) -> Receipt:
+    async def _receipt(self, stored: StoredMessage) -> Receipt:
         if self.abroad and "@" in stored.recipient:
             return await self.abroad.receipt(stored)
         return receipt_for(stored, *await self._office.outcome(stored.recipient, stored.id, behind=stored.behind))
 
-    async def _answer(self, question: Stored, timeout: float, call: Call) -> Message | Turn:
+    async def _answer(self, question: StoredMessage, timeout: float, call: Call) -> Message | Turn:
         said, mailboxes = "", self._office.mailboxes
-        with self._bells.listen(mailbox_bell(question.sender)) as bell, self._workforce.blocked(question.sender):
+        with self._wakeups.listen(mailbox_topic(question.sender)) as wakeup, self._workforce.blocked(question.sender):
             while True:
                 if self.abroad and (turn := await self.abroad.turn_started_by(question, timeout, call)):
                     return turn
@@ -286,7 +288,7 @@ class Direct:
                         f"no answer from {question.recipient} within {timeout:g} s. Message {question.id} was "
                         "accepted, so do not send it again; a late answer arrives as ordinary mail."
                     )
-                await bell.wait(min(left, seconds_until(due, now)))
+                await wakeup.wait(min(left, seconds_until(due, now)))
 
 
 def sender_of(directory: Directory, call: Call, claimed: str | None) -> tuple[str, str]:

@@ -12,19 +12,19 @@ import anyio
 import anyio.abc
 import msgspec
 
-from agyd.core.bells import Bells
 from agyd.core.calls import Caller
+from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh import codex_threads, sessions
 from agyd.mesh.sessions import Conversation
 from agyd.protocol.base import USER, Address, check_name, is_safe_name
 from agyd.protocol.errors import Conflict, NotFound
 from agyd.protocol.mesh import Kind
-from agyd.system import kernel
+from agyd.system import os_api
 from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
 from agyd.text import did_you_mean, one_line
 
-IDENTITIES = "identities"  # The bell for any change here, deaths included.
+IDENTITIES = "identities"  # The wake-up topic for any change here, deaths included.
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -47,7 +47,7 @@ class Identity(msgspec.Struct, frozen=True):
     def alive(self) -> bool:
         if self.kind == "worker":
             return True
-        if not (self.pid and kernel.is_alive(self.pid, self.birth)):
+        if not (self.pid and os_api.is_alive(self.pid, self.birth)):
             return False
         return self.kind != "codex" or codex_threads.is_open(self.conversation or "", self.pid, self.birth)
 
@@ -56,7 +56,7 @@ class Identity(msgspec.Struct, frozen=True):
         """Then its own record says what it is called, and where its mail goes."""
         return self.address is not None and self.alive
 
-    def is_of(self, conversation: Conversation | None, process: kernel.Process | None) -> bool:
+    def is_of(self, conversation: Conversation | None, process: os_api.Process | None) -> bool:
         if conversation or self.conversation:
             return conversation is not None and conversation.id.lower() == (self.conversation or "").lower()
         return process is not None and (process.pid, process.birth) == (self.pid, self.birth)
@@ -64,11 +64,11 @@ class Identity(msgspec.Struct, frozen=True):
 
 class Directory:
     def __init__(
-        self, ledger: Ledger, bells: Bells, tasks: anyio.abc.TaskGroup, renamed: Callable[[str, str], None]
+        self, ledger: Ledger, wakeups: Wakeups, tasks: anyio.abc.TaskGroup, renamed: Callable[[str, str], None]
     ) -> None:
         self._renamed = renamed
         self._ledger = ledger
-        self._bells = bells
+        self._wakeups = wakeups
         self._tasks = tasks
         self._watched: set[int] = set()
         self._seen_alive: dict[int | None, str | None] = {}  # Of those, by pid: the birth.
@@ -130,9 +130,9 @@ class Directory:
 
     def _changed(self) -> None:
         self._where.cache_clear()
-        self._bells.ring(IDENTITIES)
+        self._wakeups.notify(IDENTITIES)
 
-    def _in_process(self, process: kernel.Process) -> Identity | None:
+    def _in_process(self, process: os_api.Process) -> Identity | None:
         return self._newest("pid = ? AND birth = ?", process.pid, process.birth)
 
     def find(self, target: str) -> Identity:
@@ -142,7 +142,7 @@ class Directory:
         elif (pid := int(target)) in self.holders:
             found = self.named(self.holders[pid])
         else:
-            found = self._in_process(process) if (process := kernel.process(pid)) else None
+            found = self._in_process(process) if (process := os_api.process(pid)) else None
         if found:
             return found
         if (host := Address.of(target).host) and host not in self.hosts:
@@ -208,7 +208,7 @@ class Directory:
         self,
         wanted: str | None,
         conversation: Conversation | None,
-        process: kernel.Process | None,
+        process: os_api.Process | None,
         cwd: str,
         listened: bool = True,
     ) -> Identity:
@@ -265,7 +265,7 @@ class Directory:
         self.remove(old)
         self._end_readers(lambda reader: reader.id == old.id)
 
-    def put(self, name: str, process: kernel.Process | None, **columns: object) -> Identity:
+    def put(self, name: str, process: os_api.Process | None, **columns: object) -> Identity:
         """Create or overwrite the identity with this name."""
         columns.update(name=name, pid=process and process.pid, birth=process and process.birth)
         columns = {"address": None, "stopped": False, **columns}
@@ -334,12 +334,12 @@ class Directory:
         """Ring when this process ends."""
 
         async def until_it_ends() -> None:
-            with contextlib.suppress(OSError), kernel.exit_descriptor(pid) as ended:
+            with contextlib.suppress(OSError), os_api.exit_descriptor(pid) as ended:
                 await anyio.wait_readable(ended)
             self._watched.remove(pid)
             self._seen_alive.pop(pid, None)
             self._end_readers(lambda reader: reader.pid == pid)
-            self._bells.ring(IDENTITIES)
+            self._wakeups.notify(IDENTITIES)
 
         if pid not in self._watched:
             self._watched.add(pid)
@@ -355,7 +355,7 @@ def _conversation(identity: Identity) -> Conversation | None:
     return Conversation(identity.conversation, identity.kind) if identity.conversation else None
 
 
-def _made_up_name(conversation: Conversation | None, process: kernel.Process | None) -> str:
+def _made_up_name(conversation: Conversation | None, process: os_api.Process | None) -> str:
     if conversation:
         words = f"{conversation.kind}-{conversation.id[:8]}"
     else:

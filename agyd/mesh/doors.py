@@ -20,7 +20,7 @@ def turn_door(turn: int) -> str:
     return f"turn {turn}"
 
 
-class Parcel(NamedTuple):
+class ClaimedMail(NamedTuple):
     """Mail that no other door can take for now. It stays unread unless it is confirmed."""
 
     mail: Mail
@@ -42,5 +42,5 @@ class Door(Protocol):
 
     def closed(self, peer: Identity, urgent: bool) -> Closed | None: ...
 
-    async def deliver(self, peer: Identity, parcel: Parcel) -> None:
+    async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
         """Confirm the parcel, or raise DoorFailed."""

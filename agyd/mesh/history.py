@@ -2,8 +2,8 @@
 
 import functools
 
-from agyd.core.bells import Bells
 from agyd.core.calls import Call
+from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger, Reader
 from agyd.mesh.direct import MESSAGES
 from agyd.mesh.directory import Directory
@@ -18,9 +18,9 @@ _PAGE_CHARACTERS = 256 * 1024
 
 
 class History:
-    def __init__(self, ledger: Ledger, bells: Bells, directory: Directory) -> None:
+    def __init__(self, ledger: Ledger, wakeups: Wakeups, directory: Directory) -> None:
         self._ledger = ledger
-        self._bells = bells
+        self._wakeups = wakeups
         self._directory = directory
 
     def _known(self, name: str) -> str:
@@ -52,7 +52,7 @@ class History:
             return Cleared(count)
 
         cleared = self._ledger.once(call.id, Cleared, clear)
-        self._bells.ring()
+        self._wakeups.notify()
         await self._ledger.synced()
         return cleared
 
@@ -72,7 +72,7 @@ class History:
             messages = one_batch(messages_in(reader, sql, first, end, *values), _PAGE_CHARACTERS)
             return messages, messages[-1].id + 1 if messages else end
 
-        with self._bells.listen(MESSAGES) as bell:
+        with self._wakeups.listen(MESSAGES) as wakeup:
             first = call.bookmark or await self._ledger.scan(start)
             await call.emit(Mail([]), bookmark=first)
             while True:
@@ -80,7 +80,7 @@ class History:
                 if messages:
                     await call.emit(Mail(messages), bookmark=first)
                 elif request.follow:
-                    await bell.wait()
+                    await wakeup.wait()
                 else:
                     return
 

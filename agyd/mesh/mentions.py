@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from agyd.core.letters import STOP
+from agyd.core.message_text import STOP
 
 # Each begins with a literal, which the engine finds many times faster.
 _FENCE = re.compile(r"```+|~~~+")

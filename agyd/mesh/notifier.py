@@ -5,11 +5,11 @@ import os
 
 import anyio.to_thread
 
-from agyd.core.bells import Bells
+from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
+from agyd.mesh.delivery import mailbox_topic
 from agyd.mesh.directory import Directory
 from agyd.mesh.mailboxes import Mailboxes
-from agyd.mesh.post_office import mailbox_bell
 from agyd.mesh.questions import Questions, reads_as_question
 from agyd.protocol.base import DAEMON, USER, Address
 from agyd.protocol.errors import StorageError
@@ -28,9 +28,9 @@ class Notifier:
     """It follows the ledger, one command at a time, so no delivery ever waits for it."""
 
     def __init__(
-        self, ledger: Ledger, bells: Bells, directory: Directory, mailboxes: Mailboxes, questions: Questions
+        self, ledger: Ledger, wakeups: Wakeups, directory: Directory, mailboxes: Mailboxes, questions: Questions
     ) -> None:
-        self._bells = bells
+        self._wakeups = wakeups
         self._directory = directory
         self._mailboxes = mailboxes
         self._questions = questions
@@ -42,7 +42,7 @@ class Notifier:
         return [f"{self._failure}. `agyctl wait` shows your mail."] if self._failure else []
 
     async def follow(self, command: str) -> None:
-        with self._bells.listen(mailbox_bell(USER)) as bell:
+        with self._wakeups.listen(mailbox_topic(USER)) as wakeup:
             while command:
                 try:
                     while message := self._mailboxes.next_after(USER, self._told):
@@ -51,7 +51,7 @@ class Notifier:
                             await self._tell(command, message)
                 except (StorageError, OSError, ValueError) as error:
                     log.warning("cannot run the `notify` command: %s", error)
-                await bell.wait()
+                await wakeup.wait()
 
     async def _tell(self, command: str, message: Message) -> None:
         sender = Address.of(message.sender)

@@ -5,7 +5,7 @@ import re
 from agyd.ledger import Ledger
 from agyd.mesh.doors import turn_door
 from agyd.mesh.mailboxes import Mailboxes
-from agyd.mesh.workforce import Workforce
+from agyd.mesh.worker_access import WorkerAccess
 from agyd.protocol.base import USER, Address
 
 _SHOWN_CHARACTERS = 2000
@@ -21,7 +21,7 @@ def reads_as_question(text: str) -> bool:
 class Questions:
     """A worker has one open question at most: its latest. Any answer closes it."""
 
-    def __init__(self, ledger: Ledger, mailboxes: Mailboxes, workforce: Workforce) -> None:
+    def __init__(self, ledger: Ledger, mailboxes: Mailboxes, workforce: WorkerAccess) -> None:
         self._ledger = ledger
         self._mailboxes = mailboxes
         self._workforce = workforce

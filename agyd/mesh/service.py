@@ -5,24 +5,24 @@ from typing import Literal
 import anyio.abc
 
 from agyd.agents.agy import agentapi
-from agyd.core.bells import Bells
 from agyd.core.calls import Call, Caller
-from agyd.core.places import Places
+from agyd.core.paths import Paths
 from agyd.core.settings import MeshSettings
+from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh import sessions
 from agyd.mesh.agy_door import AgyDoor
 from agyd.mesh.breaker import LoopBreaker
-from agyd.mesh.direct import Direct
+from agyd.mesh.delivery import Delivery
+from agyd.mesh.direct import DirectMessages
 from agyd.mesh.directory import Directory, Identity, claimed_name
 from agyd.mesh.doors import REFUSED
 from agyd.mesh.history import History
 from agyd.mesh.notifier import Notifier
-from agyd.mesh.post_office import PostOffice
 from agyd.mesh.questions import Questions
 from agyd.mesh.sessions import Conversation
 from agyd.mesh.threads import Threads
-from agyd.mesh.workforce import Workforce
+from agyd.mesh.worker_access import WorkerAccess
 from agyd.protocol import mesh as wire
 from agyd.protocol.base import DAEMON, USER, check_safe
 from agyd.protocol.errors import BadInput, NotFound
@@ -32,24 +32,24 @@ class Mesh:
     def __init__(
         self,
         ledger: Ledger,
-        bells: Bells,
-        places: Places,
+        wakeups: Wakeups,
+        paths: Paths,
         settings: MeshSettings,
-        workforce: Workforce,
+        workforce: WorkerAccess,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
         self.workforce = workforce
-        self._agy_door = AgyDoor(places)
+        self._agy_door = AgyDoor(paths)
         self.breaker = breaker = LoopBreaker(settings.wake_limit, settings.wake_window)
-        self.directory = Directory(ledger, bells, tasks, workforce.renamed)
-        self.office = PostOffice(ledger, bells, self.directory, tasks)
+        self.directory = Directory(ledger, wakeups, tasks, workforce.renamed)
+        self.office = Delivery(ledger, wakeups, self.directory, tasks)
         self.office.doors.append(self._agy_door)
         self.questions = Questions(ledger, self.office.mailboxes, workforce)
-        self.notifier = Notifier(ledger, bells, self.directory, self.office.mailboxes, self.questions)
-        self.direct = Direct(ledger, bells, self.directory, self.office, breaker, workforce, self.questions)
-        self.threads = Threads(ledger, bells, self.directory, self.office, breaker, workforce, settings.knock_after)
-        self.history = History(ledger, bells, self.directory)
+        self.notifier = Notifier(ledger, wakeups, self.directory, self.office.mailboxes, self.questions)
+        self.direct = DirectMessages(ledger, wakeups, self.directory, self.office, breaker, workforce, self.questions)
+        self.threads = Threads(ledger, wakeups, self.directory, self.office, breaker, workforce, settings.knock_after)
+        self.history = History(ledger, wakeups, self.directory)
 
     def pick_up(self) -> None:
         """Go on from where an earlier daemon left off."""

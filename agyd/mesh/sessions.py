@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agyd.agents.agy.agentapi import CONVERSATION_VARIABLE
 from agyd.core.calls import Caller
 from agyd.protocol.mesh import Kind
-from agyd.system import kernel
+from agyd.system import os_api
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
 _WRAPPERS = {"env", "nice", "nohup", "setsid", "stdbuf", "strace", "sudo", "time", "timeout", "uv", "uvx", "xargs"}
@@ -27,12 +27,12 @@ def conversation_of(caller: Caller) -> Conversation | None:
     return None
 
 
-def lineage(pid: int) -> list[kernel.Process]:
+def lineage(pid: int) -> list[os_api.Process]:
     """It stops at the daemon, which may itself have been started from inside some session."""
-    return list(itertools.takewhile(lambda each: each.pid != os.getpid(), kernel.lineage(pid)))
+    return list(itertools.takewhile(lambda each: each.pid != os.getpid(), os_api.lineage(pid)))
 
 
-def owner_of(caller: Caller) -> kernel.Process | None:
+def owner_of(caller: Caller) -> os_api.Process | None:
     """The nearest process that is not there just to run this one call."""
     line = lineage(caller.pid)[caller.transient :]
     for process, parent in itertools.zip_longest(line, line[1:]):
@@ -41,11 +41,11 @@ def owner_of(caller: Caller) -> kernel.Process | None:
     return None
 
 
-def _is_passing(process: kernel.Process, parent: kernel.Process) -> bool:
+def _is_passing(process: os_api.Process, parent: os_api.Process) -> bool:
     if process.name in _WRAPPERS:
         return True
-    argv = kernel.arguments(process.pid)
+    argv = os_api.arguments(process.pid)
     if not argv or os.path.basename(argv[0]).lstrip("-") not in _SHELLS:
         return False
-    is_subshell = argv == kernel.arguments(parent.pid)
+    is_subshell = argv == os_api.arguments(parent.pid)
     return is_subshell or any(re.fullmatch(r"-[a-z]*c[a-z]*", flag) for flag in argv[1:5])

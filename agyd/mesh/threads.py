@@ -8,17 +8,17 @@ from typing import NamedTuple, Protocol
 import anyio.lowlevel
 import anyio.to_thread
 
-from agyd.core import letters
-from agyd.core.bells import Bells
+from agyd.core import message_text
 from agyd.core.calls import Call
+from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
+from agyd.mesh.delivery import Delivery, seconds_until
 from agyd.mesh.direct import MESSAGES, held_by_breaker, sender_of
 from agyd.mesh.directory import Directory
 from agyd.mesh.mailboxes import POSTS, messages_in, one_batch
 from agyd.mesh.mentions import Member, Mentions, mentions_in, pushes
-from agyd.mesh.post_office import PostOffice, seconds_until
-from agyd.mesh.workforce import Workforce
+from agyd.mesh.worker_access import WorkerAccess
 from agyd.protocol.base import USER, Address, check_message, check_safe
 from agyd.protocol.errors import BadUsage, Conflict, StorageError, TimedOut
 from agyd.protocol.mesh import LeaveThread, Left, Mail, Message, Post, ReadThread, Receipt
@@ -49,15 +49,15 @@ class Threads:
     def __init__(
         self,
         ledger: Ledger,
-        bells: Bells,
+        wakeups: Wakeups,
         directory: Directory,
-        office: PostOffice,
+        office: Delivery,
         breaker: LoopBreaker,
-        workforce: Workforce,
+        workforce: WorkerAccess,
         knock_after: float,
     ) -> None:
         self._ledger = ledger
-        self._bells = bells
+        self._wakeups = wakeups
         self._directory = directory
         self._office = office
         self._breaker = breaker
@@ -115,7 +115,7 @@ class Threads:
                 "messages", at=at, sender=sender, sender_cwd=cwd, thread=thread, seq=seq, text=text
             )
             detail = self._call(Message(id, at, sender, text), thread) if wake else ""
-        self._bells.ring(MESSAGES, ("thread", thread))
+        self._wakeups.notify(MESSAGES, ("thread", thread))
         note = " ".join(
             filter(None, [note, self._out_of_reach(self._meant(text, sender, thread), sender) if wake else ""])
         )
@@ -206,7 +206,7 @@ class Threads:
         for name, show_at in targets.items():
             exempt = post.sender.lower() == (self._workforce.launcher_of(name) or "").lower()
             wake_at, urgent = 0 if exempt else held_until, False
-            if letters.is_stop(post.text):
+            if message_text.is_stop(post.text):
                 self._workforce.interrupt(name, post.sender)
                 show_at, urgent = 0, not wake_at
             self._ledger.insert(
@@ -296,7 +296,7 @@ class Threads:
         self, request: ReadThread, name: str, after: int, is_wanted: Callable[[Message], bool], call: Call
     ) -> None:
         awake = True
-        with self._bells.listen(("thread", request.thread)) as bell:
+        with self._wakeups.listen(("thread", request.thread)) as wakeup:
             while True:
                 quiet_until, now = self._quiet_until.get(request.thread, 0), time.time()
                 while (awake or quiet_until <= now) and (
@@ -309,7 +309,7 @@ class Threads:
                 if (left := call.time_left(request.timeout)) <= 0:
                     raise TimedOut(f"no new post in {request.thread} within {request.timeout:g} s.")
                 awake = False
-                await bell.wait(min(left, seconds_until(quiet_until, now)))
+                await wakeup.wait(min(left, seconds_until(quiet_until, now)))
 
     async def _gather(
         self, request: ReadThread, name: str, cursor: int, is_wanted: Callable[[Message], bool]
@@ -320,7 +320,7 @@ class Threads:
         while posts := one_batch(self._unread(request.thread, name, through), _SCAN_CHARACTERS):
             open_to = (post for post in posts if not self._directory.shuts_out(post.sender, name))
             candidates = shown + [post for post in open_to if request.context or is_wanted(post)]
-            shown = letters.those_that_fit(candidates, request.fit) if request.fit else one_batch(candidates)
+            shown = message_text.those_that_fit(candidates, request.fit) if request.fit else one_batch(candidates)
             if len(shown) < len(candidates):
                 through = shown[-1].seq or 0
                 break

@@ -15,7 +15,7 @@ import msgspec
 
 from agyd.protocol import base, board, daemon, governor, hub, mesh, sites, workers
 from agyd.protocol.errors import ProtocolError
-from agyd.protocol.fitting import fitted
+from agyd.protocol.value_limits import fitted
 
 VERSION = 1  # Of `Command` and `Hook`. For `Call`, see versions.py.
 MAX_CLIENT_FRAME = 4 * 1024 * 1024

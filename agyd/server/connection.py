@@ -16,7 +16,8 @@ import msgspec
 
 from agyd import __version__
 from agyd.cli import parsing
-from agyd.cli.plan import Plan, Screen, Shown
+from agyd.cli.invocation import Invocation, Screen, Shown
+from agyd.coordination.hooks import Hooks
 from agyd.core.calls import Call, Caller, Routes, answer
 from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request, time_limit
@@ -24,8 +25,7 @@ from agyd.protocol.errors import AgydError, ProtocolError, StorageError
 from agyd.protocol.frames import Do, Instruction
 from agyd.protocol.versions import CALL_VERSIONS
 from agyd.server.incoming import incoming
-from agyd.system import kernel, sockets
-from agyd.team.hooks import Hooks
+from agyd.system import os_api, sockets
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Connection:
     async def serve(self) -> None:
         """A client's faults, and our own bugs, end this connection and nothing else."""
         with self._socket:
-            self._pid, uid = kernel.peer_of(self._socket)
+            self._pid, uid = os_api.peer_of(self._socket)
             if uid != os.getuid():
                 return
             try:
@@ -178,7 +178,7 @@ class _TypedCall(Call):
 @dataclasses.dataclass
 class _CommandCall(Call):
     connection: Connection
-    plan: Plan
+    plan: Invocation
     screen: Screen
     exit_code: int = 0
 

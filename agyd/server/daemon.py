@@ -15,16 +15,24 @@ from agyd import __version__
 from agyd.board.service import Boards
 from agyd.board.sheet import Office
 from agyd.board.sites import Sites
-from agyd.core.bells import Bells
+from agyd.bridge.service import Bridge
+from agyd.coordination.board_workers import BoardHosts, BoardWorkers
+from agyd.coordination.door import WorkerDoor
+from agyd.coordination.hooks import Hooks
+from agyd.coordination.observer import MeshObserver
+from agyd.coordination.overview import Overviews
+from agyd.coordination.prompts import Prompts
+from agyd.coordination.retention import expire_old_records
+from agyd.coordination.worker_access import WorkersOnMesh
 from agyd.core.calls import Call
-from agyd.core.places import Places
+from agyd.core.paths import Paths
 from agyd.core.settings import Settings, load_settings
+from agyd.core.wakeups import Wakeups
 from agyd.governor.report import Reports
 from agyd.governor.service import Governor
-from agyd.hub.hosts import Hosts
+from agyd.hosts.local_services import LocalServices
+from agyd.hosts.service import Hosts
 from agyd.ledger import Ledger, reserve
-from agyd.mesh.foreign.bridge import Bridge
-from agyd.mesh.remote.machine import Machine
 from agyd.mesh.service import Mesh
 from agyd.protocol import daemon
 from agyd.protocol.errors import AgydError
@@ -34,42 +42,34 @@ from agyd.server.lock import Lock
 from agyd.server.routes import route_through, routes_to, routes_to_boards
 from agyd.starter import REBIND_SIGNAL
 from agyd.system import sockets
-from agyd.team.crew import Crew, CrewElsewhere
-from agyd.team.door import WorkerDoor
-from agyd.team.hooks import Hooks
-from agyd.team.housekeeping import keep_house
-from agyd.team.observer import MeshObserver
-from agyd.team.overview import Overviews
-from agyd.team.prompts import Prompts
-from agyd.team.workforce import WorkersOnMesh
+from agyd.workers.context import WorkerContext
 from agyd.workers.service import Workers
-from agyd.workers.shop import Shop
 
 log = logging.getLogger(__name__)
 
 
-async def run(places: Places, lock: Lock, ready: Callable[[], None], *, logs_to_file: bool) -> bool:
+async def run(paths: Paths, lock: Lock, ready: Callable[[], None], *, logs_to_file: bool) -> bool:
     """Returns after SIGTERM or SIGINT, or with True once the ledger has been deleted under it."""
-    settings = load_settings(places.config)
+    settings = load_settings(paths.config)
     with (
         anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, REBIND_SIGNAL) as signals,
         contextlib.ExitStack() as starting,
     ):
-        starting.enter_context(reserve.released(places.reserve))
-        with contextlib.closing(Ledger(places.ledger)) as ledger:
+        starting.enter_context(reserve.released(paths.reserve))
+        with contextlib.closing(Ledger(paths.ledger)) as ledger:
             ledger.on_loss.append(lambda: signal.raise_signal(signal.SIGTERM))
             inherited = listener.from_systemd()
-            control = inherited or listener.bind(places)
-            places.stop_marker.unlink(missing_ok=True)
+            control = inherited or listener.bind(paths)
+            paths.stop_marker.unlink(missing_ok=True)
             async with anyio.create_task_group() as tasks:
-                agyd = Daemon(places, lock, settings, ledger, tasks, logs_to_file)
+                agyd = Daemon(paths, lock, settings, ledger, tasks, logs_to_file)
                 agyd.listen(control)
                 for problem in agyd.problems():
                     log.warning("%s", problem)
                 starting.close()
                 ready()
                 listener.notify_systemd("READY=1")
-                log.info("agyd %s is listening at %s", __version__, places.socket)
+                log.info("agyd %s is listening at %s", __version__, paths.socket)
                 async for number in signals:
                     if number != REBIND_SIGNAL:
                         break
@@ -84,14 +84,14 @@ async def run(places: Places, lock: Lock, ready: Callable[[], None], *, logs_to_
 class Daemon:
     def __init__(
         self,
-        places: Places,
+        paths: Paths,
         lock: Lock,
         settings: Settings,
         ledger: Ledger,
         tasks: anyio.abc.TaskGroup,
         logs_to_file: bool,
     ) -> None:
-        self._places = places
+        self._paths = paths
         self._lock = lock
         self._settings = settings
         self._ledger = ledger
@@ -99,33 +99,35 @@ class Daemon:
         self._logs_to_file = logs_to_file
         self._started_at = time.time()
         self._accepting = anyio.CancelScope()
-        bells = Bells()
-        self._workers = workers = Workers(Shop(ledger, bells, places, settings.workers, settings.agents), tasks)
-        mesh = Mesh(ledger, bells, places, settings.mesh, WorkersOnMesh(workers), tasks)
+        wakeups = Wakeups()
+        self._workers = workers = Workers(
+            WorkerContext(ledger, wakeups, paths, settings.workers, settings.agents), tasks
+        )
+        mesh = Mesh(ledger, wakeups, paths, settings.mesh, WorkersOnMesh(workers), tasks)
         mesh.office.doors.insert(0, WorkerDoor(ledger, workers))
-        governor = Governor(ledger, bells, settings.governor)
+        governor = Governor(ledger, wakeups, settings.governor)
         reports = Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None)
         prompts = Prompts(ledger, workers, mesh)
-        crew = Crew(bells, workers, mesh, prompts)
-        office = Office(ledger, bells, mesh.direct.tell)
-        self._boards = boards = Boards(office, places, crew, CrewElsewhere(lambda: self._hosts), tasks)
-        overviews = Overviews(ledger, bells, workers, mesh, boards)
+        board_workers = BoardWorkers(wakeups, workers, mesh, prompts)
+        office = Office(ledger, wakeups, mesh.direct.tell)
+        self._boards = boards = Boards(office, paths, board_workers, BoardHosts(lambda: self._hosts), tasks)
+        overviews = Overviews(ledger, wakeups, workers, mesh, boards)
         routes = routes_to(workers, mesh, prompts, reports, overviews) | routes_to_boards(boards)
         routes[daemon.DescribeDaemon] = self._describe
         hooks = Hooks(workers, mesh, governor, settings.mesh, tasks)
         self._services = Services(routes, hooks, mesh.directory.name_of, ledger.check_not_lost)
-        self._bridge = Bridge(ledger, bells, mesh, tasks) if settings.mesh.bridge else None
+        self._bridge = Bridge(ledger, wakeups, mesh, tasks) if settings.mesh.bridge else None
         if self._bridge:
             route_through(self._bridge, routes, workers)
-        machine = Machine(ledger, bells, mesh, prompts.accept, places.hub / "files", dict(routes), guests={})
-        self._hosts: Hosts = Hosts(places, machine, routes, tasks)
-        self._hosts.guests.update(Sites(ledger, places, crew, self._hosts.file_for).routes())
-        workers.start(MeshObserver(mesh), hooks.governing)
+        machine = LocalServices(ledger, wakeups, mesh, prompts.accept, paths.hub / "files", dict(routes), guests={})
+        self._hosts: Hosts = Hosts(paths, machine, routes, tasks)
+        self._hosts.guests.update(Sites(ledger, paths, board_workers, self._hosts.file_for).routes())
+        workers.start(MeshObserver(mesh), hooks.guard)
         if self._bridge:
             self._bridge.start()
         mesh.pick_up()
         boards.start()
-        tasks.start_soon(keep_house, ledger, workers, mesh, settings.retention_days)
+        tasks.start_soon(expire_old_records, ledger, workers, mesh, settings.retention_days)
         self._notifier = mesh.notifier
         tasks.start_soon(mesh.notifier.follow, settings.notify)
 
@@ -137,31 +139,31 @@ class Daemon:
 
         self._accepting.cancel()
         self._accepting = anyio.CancelScope()
-        self._inode = listener.inode_of(self._places.socket)
+        self._inode = listener.inode_of(self._paths.socket)
         self._lock.note_socket()
         self._tasks.start_soon(accept, self._accepting)
 
     def _socket_is_ours(self) -> bool:
-        return listener.inode_of(self._places.socket) == self._inode
+        return listener.inode_of(self._paths.socket) == self._inode
 
     def listen_again_if_deleted(self) -> None:
         try:
             self._ledger.check_not_lost()
             if not self._socket_is_ours():
-                self.listen(listener.bind(self._places))
+                self.listen(listener.bind(self._paths))
                 self._workers.save_environments_again()
                 self._boards.save_environments_again()
-                log.warning("the socket had gone, and is now at %s", self._places.socket)
+                log.warning("the socket had gone, and is now at %s", self._paths.socket)
         except (AgydError, OSError) as error:
             log.error("%s", error)
 
     async def stop(self, *, remove_socket: bool) -> None:
         self._accepting.cancel()
         if remove_socket and self._socket_is_ours():
-            self._places.socket.unlink()
+            self._paths.socket.unlink()
         if self._bridge:
             await self._bridge.stop()
-        if self._places.stop_marker.exists():  # No daemon is coming to use the warm processes.
+        if self._paths.stop_marker.exists():  # No daemon is coming to use the warm processes.
             with anyio.move_on_after(self._settings.workers.exit_grace + 3):
                 await self._workers.close_idle()
 
@@ -175,9 +177,9 @@ class Daemon:
             pid=os.getpid(),
             version=__version__,
             started_at=self._started_at,
-            socket=str(self._places.socket),
-            ledger=str(self._places.ledger),
-            log=str(self._places.log) if self._logs_to_file else None,
+            socket=str(self._paths.socket),
+            ledger=str(self._paths.ledger),
+            log=str(self._paths.log) if self._logs_to_file else None,
             workers=len(self._workers.records.workers()),
             problems=self.problems(),
         )

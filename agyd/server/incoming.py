@@ -5,14 +5,14 @@ import contextlib
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 
-from agyd.core.bells import Bell
+from agyd.core.wakeups import Wakeup
 from agyd.protocol import frames
 
 
 @contextlib.contextmanager
 def incoming(client: socket.socket, gone: Callable[[], None]) -> Iterator[Callable[[], Awaitable[bytes]]]:
     """Yields the way to the next frame. The loop calls back, since a task and a stream cost more than most calls."""
-    loop, buffer, arrived = asyncio.get_running_loop(), frames.FrameBuffer(frames.MAX_CLIENT_FRAME), Bell()
+    loop, buffer, arrived = asyncio.get_running_loop(), frames.FrameBuffer(frames.MAX_CLIENT_FRAME), Wakeup()
 
     def read() -> None:
         try:
@@ -22,7 +22,7 @@ def incoming(client: socket.socket, gone: Callable[[], None]) -> Iterator[Callab
         except OSError:
             data = b""
         buffer.feed(data)
-        arrived.ring()
+        arrived.notify()
         if not data or len(buffer) > 2 * frames.MAX_CLIENT_FRAME:  # No client of ours sends ahead.
             loop.remove_reader(client.fileno())
             gone()

@@ -5,7 +5,7 @@ import os
 import socket
 from pathlib import Path
 
-from agyd.core.places import Places, private_folder
+from agyd.core.paths import Paths, private_folder
 from agyd.protocol.errors import Conflict, StorageError
 from agyd.system.sockets import answers
 
@@ -28,12 +28,12 @@ def notify_systemd(state: str) -> None:
             manager.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
 
 
-def bind(places: Places) -> socket.socket:
+def bind(paths: Paths) -> socket.socket:
     """The caller holds the daemon's lock, so whatever is there and does not answer is stale."""
-    path = places.socket
-    if path.parent == places.runtime or not path.parent.exists():
+    path = paths.socket
+    if path.parent == paths.runtime or not path.parent.exists():
         private_folder(path.parent)
-    if path.is_symlink() and not places.named_socket:  # A starter's, to where this folder's daemon listened.
+    if path.is_symlink() and not paths.named_socket:  # A starter's, to where this folder's daemon listened.
         path.unlink()
     if answers(path):
         raise Conflict(f"a daemon with another state folder is listening at {path}. Stop it, or set AGYD_SOCKET.")

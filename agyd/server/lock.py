@@ -4,24 +4,24 @@ import contextlib
 import fcntl
 import os
 
-from agyd.core.places import Places, private_folder
+from agyd.core.paths import Paths, private_folder
 from agyd.protocol.errors import Conflict
-from agyd.system import kernel
+from agyd.system import os_api
 
 
 class Lock:
-    def __init__(self, places: Places) -> None:
+    def __init__(self, paths: Paths) -> None:
         """Held until the process ends."""
-        self._places = places
-        private_folder(places.state)
-        self._descriptor = os.open(places.lock, os.O_RDWR | os.O_CREAT, 0o600)
+        self._paths = paths
+        private_folder(paths.state)
+        self._descriptor = os.open(paths.lock, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             raise Conflict(
-                f"agyd is already running (pid {kernel.lock_holder(places.lock)}). See `agyctl daemon status`."
+                f"agyd is already running (pid {os_api.lock_holder(paths.lock)}). See `agyctl daemon status`."
             ) from None
 
     def note_socket(self) -> None:
         with contextlib.suppress(OSError):  # Only for clients that look elsewhere, so a full disk may skip it.
-            os.ftruncate(self._descriptor, os.pwrite(self._descriptor, bytes(self._places.socket), 0))
+            os.ftruncate(self._descriptor, os.pwrite(self._descriptor, bytes(self._paths.socket), 0))

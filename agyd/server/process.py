@@ -12,11 +12,11 @@ import sys
 import anyio
 
 from agyd.cli import parsing
-from agyd.core.places import Places
+from agyd.core.paths import Paths
 from agyd.server import daemon
 from agyd.server.lock import Lock
 from agyd.starter import LOG_BYTES, REBIND_SIGNAL
-from agyd.system import kernel
+from agyd.system import os_api
 from agyd.text import printable
 
 
@@ -25,20 +25,20 @@ class _PlainLines(logging.Formatter):
         return printable(super().format(record))
 
 
-def serve(places: Places, *, detached: bool) -> None:
+def serve(paths: Paths, *, detached: bool) -> None:
     """Until it is ready a detached daemon logs to stderr, which its starter shows, and then to a file."""
     os.umask(0o077)
     os.chdir("/")
     signal.signal(REBIND_SIGNAL, signal.SIG_IGN)
-    lock = Lock(places)
+    lock = Lock(paths)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
-    kernel.give_back_large_blocks()
+    os_api.give_back_large_blocks()
     _log_to(logging.StreamHandler(), "agyd: %(message)s")
 
     def ready() -> None:
         if detached:
-            file = logging.handlers.RotatingFileHandler(places.log, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
+            file = logging.handlers.RotatingFileHandler(paths.log, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
             _log_to(file, "%(asctime)s %(levelname)s %(message)s")
             os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
 
@@ -46,7 +46,7 @@ def serve(places: Places, *, detached: bool) -> None:
     gc.freeze()  # What is loaded by now lasts, and scanning it would pause the loop.
     gc.enable()
     try:
-        run = functools.partial(daemon.run, places, lock, ready, logs_to_file=detached)
+        run = functools.partial(daemon.run, paths, lock, ready, logs_to_file=detached)
         ledger_lost = anyio.run(run, backend_options={"use_uvloop": True})
     except ExceptionGroup:
         logging.exception("agyd has crashed")

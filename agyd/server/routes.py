@@ -1,18 +1,18 @@
 """Which handler answers each request."""
 
 from agyd.board.service import Boards
+from agyd.bridge.service import Bridge
+from agyd.coordination.overview import Overviews
+from agyd.coordination.prompts import Prompts
+from agyd.coordination.pruning import with_worktrees
 from agyd.core.calls import Routes
 from agyd.governor.report import Reports
-from agyd.mesh.foreign.bridge import Bridge
 from agyd.mesh.service import Mesh
 from agyd.protocol import board as board_wire
 from agyd.protocol import daemon
 from agyd.protocol import governor as governor_wire
 from agyd.protocol import mesh as mesh_wire
 from agyd.protocol import workers as workers_wire
-from agyd.team.overview import Overviews
-from agyd.team.prompts import Prompts
-from agyd.team.pruning import with_worktrees
 from agyd.workers.service import Workers
 
 
@@ -22,21 +22,21 @@ def routes_to(workers: Workers, mesh: Mesh, prompts: Prompts, reports: Reports, 
         workers_wire.Launch: workers.launch,
         workers_wire.Converse: prompts.converse,
         workers_wire.WaitForTurn: prompts.wait_for_turn,
-        workers_wire.Status: workers.watching.status,
-        workers_wire.ListWorkers: workers.watching.list_workers,
-        workers_wire.ListTurns: workers.watching.list_turns,
-        workers_wire.ReadTurn: workers.watching.read_turn,
-        workers_wire.ReadEvents: workers.watching.read_events,
-        workers_wire.Interrupt: workers.steering.interrupt,
-        workers_wire.Stop: workers.steering.stop,
-        workers_wire.StopMany: workers.steering.stop_many,
-        workers_wire.Cancel: workers.steering.cancel,
-        workers_wire.Resume: workers.steering.resume,
+        workers_wire.Status: workers.queries.status,
+        workers_wire.ListWorkers: workers.queries.list_workers,
+        workers_wire.ListTurns: workers.queries.list_turns,
+        workers_wire.ReadTurn: workers.queries.read_turn,
+        workers_wire.ReadEvents: workers.queries.read_events,
+        workers_wire.Interrupt: workers.commands.interrupt,
+        workers_wire.Stop: workers.commands.stop,
+        workers_wire.StopMany: workers.commands.stop_many,
+        workers_wire.Cancel: workers.commands.cancel,
+        workers_wire.Resume: workers.commands.resume,
         workers_wire.RollOver: prompts.roll_over,
-        workers_wire.Handoff: workers.steering.handoff,
-        workers_wire.Reclaim: workers.steering.reclaim,
-        workers_wire.SetBudget: workers.steering.set_budget,
-        workers_wire.ReadQuota: workers.steering.read_quota,
+        workers_wire.Handoff: workers.commands.handoff,
+        workers_wire.Reclaim: workers.commands.reclaim,
+        workers_wire.SetBudget: workers.commands.set_budget,
+        workers_wire.ReadQuota: workers.commands.read_quota,
         mesh_wire.Listen: mesh.listen,
         mesh_wire.ListPeers: mesh.list_peers,
         mesh_wire.Prune: with_worktrees(mesh.prune, workers),

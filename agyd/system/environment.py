@@ -17,6 +17,18 @@ _SESSION_VARIABLE = re.compile(
       | CODEX_(THREAD_ID|SESSION_ID|SANDBOX\w*)""",
     re.VERBOSE,
 )
+# What git exports to a hook or an alias to tie it to one repository, and what changes the meaning of a path.
+_REDIRECTING = re.compile(
+    r"""GIT_( DIR | COMMON_DIR | (IMPLICIT_)?WORK_TREE | INDEX_FILE | (INTERNAL_SUPER_)?PREFIX | NAMESPACE | CONFIG
+            | OBJECT_DIRECTORY | ALTERNATE_OBJECT_DIRECTORIES | QUARANTINE_PATH | GRAFT_FILE | SHALLOW_FILE
+            | NO_REPLACE_OBJECTS | REPLACE_REF_BASE | ATTR_SOURCE | REFLOG_ACTION | \w+_PATHSPECS )""",
+    re.VERBOSE,
+)
+
+
+def without_redirection(env: Mapping[str, str]) -> dict[str, str]:
+    """An environment in which git works on the repository of the folder that it is run in."""
+    return {name: value for name, value in env.items() if not _REDIRECTING.fullmatch(name)}
 
 
 def without_session(env: Mapping[str, str]) -> dict[str, str]:

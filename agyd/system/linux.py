@@ -219,10 +219,3 @@ class FolderWatch:
 
 
 watch_folders = FolderWatch
-
-
-def __getattr__(name: str) -> Any:
-    """For callers that have yet to move to `kernel`."""
-    from agyd.system import kernel
-
-    return getattr(kernel, name)

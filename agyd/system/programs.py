@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import anyio.to_thread
 
-from agyd.system import kernel
+from agyd.system import os_api
 
 _GRACE = 0.5  # For a program that has overrun to remove its lock files.
 
@@ -32,7 +32,7 @@ def run_blocking(
 
     With `log`, all that the program prints goes there instead.
     """
-    with kernel.memory_file() as given, kernel.memory_file() as out, kernel.memory_file() as err:
+    with os_api.memory_file() as given, os_api.memory_file() as out, os_api.memory_file() as err:
         given.buffer.write(os.fsencode(input))
         given.seek(0)
         try:
@@ -50,12 +50,12 @@ def run_blocking(
             return subprocess.CompletedProcess(argv, 127, "", f"{error.filename or argv[0]}: {error.strerror}")
         except ValueError as error:  # A NUL in an argument.
             return subprocess.CompletedProcess(argv, 127, "", f"{argv[0]}: {error}")
-        if kernel.wait_for_exit(child.pid, timeout):
+        if os_api.wait_for_exit(child.pid, timeout):
             return subprocess.CompletedProcess(argv, child.wait(), written(out), written(err))
         for ending in (signal.SIGTERM, signal.SIGKILL):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, ending)
-            kernel.wait_for_exit(child.pid, _GRACE)
+            os_api.wait_for_exit(child.pid, _GRACE)
         child.poll()
         return subprocess.CompletedProcess(argv, 124, "", f"no answer within {timeout:g} s")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 
-from agyd.system import kernel
+from agyd.system import os_api
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ async def readable_within(descriptor: int, seconds: float) -> bool:
     with anyio.move_on_after(seconds):
         await anyio.wait_readable(descriptor)
         return True
-    return kernel.readable_within(descriptor, 0)
+    return os_api.readable_within(descriptor, 0)
 
 
 async def receive(connection: socket.socket, most: int = 65_536) -> bytes:

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from agyd import starter
-from agyd.core import thin
-from agyd.core.places import Places
-from agyd.system import SWITCH, kernel
+from agyd.core import native_client
+from agyd.core.paths import Paths
+from agyd.system import SWITCH, os_api
 from agyd.system.environment import without_session
 from agyd.testing import stand_in
 
 _MARKER = "AGYD_SCRATCH"
-_PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "USER", "LOGNAME", SWITCH, thin.CHOICE)
+_PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "USER", "LOGNAME", SWITCH, native_client.CHOICE)
 _OF_THE_DAEMON = ("XDG_RUNTIME_DIR", "XDG_STATE_HOME", "AGENT_PEER_SOCKET_DIR", _MARKER)
 
 
@@ -44,26 +44,26 @@ class Scratch:
         }
 
     @property
-    def places(self) -> Places:
-        return Places.of(self.env)
+    def paths(self) -> Paths:
+        return Paths.of(self.env)
 
     def for_real_agent(self, env: Mapping[str, str]) -> dict[str, str]:
         """The user's environment, in which their agent is signed in, but with this daemon for theirs."""
         ours = {name: self.env[name] for name in _OF_THE_DAEMON}
-        return without_session(env) | ours | {"AGYD_SOCKET": str(self.places.socket), "AGY_WORKER_DIR": ""}
+        return without_session(env) | ours | {"AGYD_SOCKET": str(self.paths.socket), "AGY_WORKER_DIR": ""}
 
     def configure(self, toml: str) -> None:
         """The daemon reads it when it starts."""
-        self.places.config.parent.mkdir(parents=True, exist_ok=True)
-        self.places.config.write_text(toml)
+        self.paths.config.parent.mkdir(parents=True, exist_ok=True)
+        self.paths.config.write_text(toml)
 
-    def processes(self) -> list[kernel.Process]:
+    def processes(self) -> list[os_api.Process]:
         """All that was started with this environment, and nothing else."""
-        return [each for each in kernel.processes() if kernel.has_variable(each.pid, _MARKER, str(self.root))]
+        return [each for each in os_api.processes() if os_api.has_variable(each.pid, _MARKER, str(self.root))]
 
     def end_everything(self) -> None:
-        starter.stop(self.places, for_good=True)
-        kernel.end_all(self.processes)
+        starter.stop(self.paths, for_good=True)
+        os_api.end_all(self.processes)
 
 
 @contextlib.contextmanager

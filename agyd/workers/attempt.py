@@ -10,18 +10,18 @@ from typing import Any
 import anyio.lowlevel
 
 from agyd.agents import meter
-from agyd.agents.dialogue import Asks, Scene
-from agyd.agents.known import agent_named
-from agyd.core.bells import Bell
+from agyd.agents.dialogue import Asks, PromptContext
+from agyd.agents.registry import agent_named
+from agyd.core.wakeups import Wakeup
 from agyd.protocol.workers import Event, Reason
 from agyd.text import clip
-from agyd.workers import handover, legs
+from agyd.workers import handover, turn_policy
+from agyd.workers.context import WorkerContext
+from agyd.workers.keeper_connection import KeeperConnection
 from agyd.workers.outcome import Outcome, judge
 from agyd.workers.process import AgentProcess
 from agyd.workers.progress import Progress, believable
 from agyd.workers.records import TurnRow, WorkerRow
-from agyd.workers.run import Run
-from agyd.workers.shop import Shop
 
 # An agent's own timeout goes first, since only that one releases a reply held back by a background command.
 _TIMEOUT_MARGIN = 2
@@ -46,13 +46,19 @@ class TurnClock:
 
 class Attempt:
     def __init__(
-        self, shop: Shop, worker: WorkerRow, turn: TurnRow, process: AgentProcess, bell: Bell, clock: TurnClock
+        self,
+        context: WorkerContext,
+        worker: WorkerRow,
+        turn: TurnRow,
+        process: AgentProcess,
+        wakeup: Wakeup,
+        clock: TurnClock,
     ) -> None:
-        self._shop = shop
+        self._context = context
         self._worker = worker
         self._turn = turn
         self._process = process
-        self._bell = bell
+        self._wakeup = wakeup
         self._clock = clock
         self._agent = agent_named(worker.agent)
         self._position, self._mark = turn.position, turn.mark
@@ -65,7 +71,7 @@ class Attempt:
         self.is_asked_before_calls = False  # Whether a hook comes before each model call, and can add to it.
         self._shown_early: dict[int, str] = {}  # By step, the tools that a hook told of before the stream did.
         # A replay must see what the first fold saw, though a new conversation's id may be known by now.
-        scene = Scene(
+        prompt_context = PromptContext(
             turn.key,
             worker.options,
             None if turn.begins_conversation else worker.conversation,
@@ -73,7 +79,9 @@ class Attempt:
             worker.errors,
             worker.context,
         )
-        self.progress = Progress(worker.agent, self._agent.dialogue(scene), turn.id, handover.prompt_of(turn, worker))
+        self.progress = Progress(
+            worker.agent, self._agent.dialogue(prompt_context), turn.id, handover.prompt_of(turn, worker)
+        )
 
     @property
     def tool(self) -> str | None:
@@ -84,7 +92,7 @@ class Attempt:
         """False if the journal held nothing new."""
         if self._process.run is None:
             return False
-        progress, store, before = self.progress, self._shop.store, self._position
+        progress, store, before = self.progress, self._context.store, self._position
         tools_begun = progress.tools_begun
         self._position = self._process.absorb(progress, before, self._is_new)
         if progress.conversation and not self._worker.conversation:
@@ -94,7 +102,7 @@ class Attempt:
         if progress.tools_begun > tools_begun:
             self._read_transcript()
         while progress.edited:
-            self._shop.guard.after_write(self._worker, progress.edited.pop())
+            self._context.guard.after_write(self._worker, progress.edited.pop())
         return self._position != before
 
     def _is_new(self, event: Event) -> bool:
@@ -102,14 +110,14 @@ class Attempt:
 
     def _note_model(self, model: str | None) -> None:
         if model and (model := clip(model, 200)) != self._worker.reported_model:
-            self._shop.store.set_reported_model(self._worker.id, model)
-            self._worker = self._shop.store.worker(self._worker.id)
+            self._context.store.set_reported_model(self._worker.id, model)
+            self._worker = self._context.store.worker(self._worker.id)
 
     def _read_transcript(self) -> None:
         if self._mark is None or not (conversation := self._worker.conversation):
             return
         self._transcript = self._transcript or self._agent.transcript(
-            conversation, self._shop.env_of(self._worker.folder)
+            conversation, self._context.env_of(self._worker.folder)
         )
         if self._transcript:
             tokens, context, self._mark = meter.read(self._transcript, self._mark, self._agent.usage_in)
@@ -121,7 +129,7 @@ class Attempt:
         self.progress.model = model or self.progress.model
         self._note_model(model)
         self._read_transcript()
-        self._bell.ring()
+        self._wakeup.notify()
         project = self._worker.setup.cwd
         if cwd and not f"{os.path.realpath(cwd)}/".startswith(os.path.join(os.path.realpath(project), "")):
             self._end("wrong_folder", f"{self._agent.name} was working in {cwd}, and not in {project}")
@@ -137,16 +145,16 @@ class Attempt:
             self.progress.tools_begun += 1
             shown = {name: clip(value, 2000) if isinstance(value, str) else value for name, value in arguments.items()}
             event = Event(time.time(), "pre_tool_use", turn=self._turn.id, step=step, tool=tool, tool_input=shown)
-            self._shop.store.add_events(self._worker.id, [event])
+            self._context.store.add_events(self._worker.id, [event])
 
     def should_wrap_up(self, hook_pid: int) -> bool:
         if self._worker.setup.roll_over is None or (run := self._process.run) is None:
             return False
         self._read_transcript()
-        is_due = legs.should_wrap_up(self._shop.store.turn_row(self._turn.id), self._worker, self.progress)
+        is_due = turn_policy.should_wrap_up(self._context.store.turn_row(self._turn.id), self._worker, self.progress)
         return is_due and not run.runs_commands(besides=hook_pid)
 
-    async def follow(self, run: Run, announce: Callable[[], None]) -> Outcome:
+    async def follow(self, run: KeeperConnection, announce: Callable[[], None]) -> Outcome:
         """Returns when there is a result to judge, or none can come."""
         while True:
             gone = not run.connected
@@ -168,18 +176,18 @@ class Attempt:
             elif self.progress.asks:
                 await self._answer(run, self.progress.asks.pop(0))
             else:
-                await self._bell.wait(min(at for at in (*self._deadlines(), math.inf) if at > now) - now)
+                await self._wakeup.wait(min(at for at in (*self._deadlines(), math.inf) if at > now) - now)
         self._read_transcript()
         return self._verdict(run)
 
-    async def _answer(self, run: Run, asks: Asks) -> None:
+    async def _answer(self, run: KeeperConnection, asks: Asks) -> None:
         """After a restart, a tool that has ended shows that it had its answer."""
         if tool := self.progress.open_tools.get(asks.step):
-            refusal = await self._shop.guard.before_acts(self._worker, asks.acts, "", tool)
+            refusal = await self._context.guard.before_acts(self._worker, asks.acts, "", tool)
             run.write([asks.refuse if refusal else asks.allow])
 
-    def _verdict(self, run: Run) -> Outcome:
-        cancel = self._shop.store.cancel_of(self._turn.id)
+    def _verdict(self, run: KeeperConnection) -> Outcome:
+        cancel = self._context.store.cancel_of(self._turn.id)
         outcome = judge(self.progress, cancel)
         if cancel and outcome.reason == cancel:
             return outcome._replace(detail=self._detail)
@@ -195,7 +203,7 @@ class Attempt:
         is_doubtful = may_have_timed_out or (self.progress.ended and self.progress.ended.error)
         return (not is_doubtful and judge(self.progress).reason is None) or now >= self._ended_at + _STDERR_LAG
 
-    def _steer(self, run: Run, now: float) -> None:
+    def _steer(self, run: KeeperConnection, now: float) -> None:
         progress = self.progress
         if progress.ready:
             self._clock.start(now)
@@ -209,16 +217,16 @@ class Attempt:
             run.offer(progress.key, line)
 
     def _must_end(self, now: float) -> bool:
-        if self._shop.store.worker(self._worker.id).is_over_budget(self.progress.tokens):
+        if self._context.store.worker(self._worker.id).is_over_budget(self.progress.tokens):
             self._end("budget_exceeded")
         elif not self.progress.ready and now >= self._give_up_at():
             self._end("start_failed")
         elif now >= self._clock.deadline:
             self._end("timeout")
-        return self.progress.replaced or self._shop.store.cancel_of(self._turn.id) is not None
+        return self.progress.replaced or self._context.store.cancel_of(self._turn.id) is not None
 
     def _end(self, reason: Reason, detail: str = "") -> None:
-        store = self._shop.store
+        store = self._context.store
         if not store.cancel_of(self._turn.id):
             self._detail = detail
             store.remember_to_end(self._turn.id, reason)
@@ -228,7 +236,7 @@ class Attempt:
         return self._offer_at(), self._give_up_at(), self._clock.deadline, self._ended_at + _STDERR_LAG
 
     def _offer_at(self) -> float:
-        return self._began_at + self._shop.settings.init_wait
+        return self._began_at + self._context.settings.init_wait
 
     def _give_up_at(self) -> float:
-        return self._began_at + self._shop.settings.start_timeout
+        return self._began_at + self._context.settings.start_timeout

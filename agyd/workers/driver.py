@@ -12,12 +12,12 @@ import time
 import anyio
 
 from agyd.protocol.errors import StorageError
-from agyd.workers import legs, winding_up
+from agyd.workers import cleanup, turn_policy
 from agyd.workers.attempt import Attempt, TurnClock
-from agyd.workers.playing import Playing
+from agyd.workers.context import WorkerContext
 from agyd.workers.process import AgentProcess
 from agyd.workers.records import WorkerRow
-from agyd.workers.shop import Shop
+from agyd.workers.turn_runner import TurnRunner
 
 log = logging.getLogger(__name__)
 
@@ -27,19 +27,19 @@ _RECHECK_COMMANDS = 60
 
 
 class Driver:
-    def __init__(self, shop: Shop, worker_id: int, *, is_new: bool) -> None:
-        self._shop = shop
+    def __init__(self, context: WorkerContext, worker_id: int, *, is_new: bool) -> None:
+        self._context = context
         self._is_new = is_new
         self._id = worker_id
         self._announced: object = None
         self._clock: TurnClock | None = None
         self.process: AgentProcess | None = None
-        self.playing: Playing | None = None
+        self.playing: TurnRunner | None = None
         self.trouble = ""
 
     @property
     def _worker(self) -> WorkerRow:
-        return self._shop.store.worker(self._id)
+        return self._context.store.worker(self._id)
 
     @property
     def attempt(self) -> Attempt | None:
@@ -47,16 +47,16 @@ class Driver:
 
     async def serve(self) -> None:
         """Returns once the worker has been stopped."""
-        with self._shop.bells.listen(("orders", self._id)) as self._bell:
+        with self._context.wakeups.listen(("orders", self._id)) as self._wakeup:
             while True:
                 try:
                     async with anyio.create_task_group() as tasks:
-                        self.process = AgentProcess(self._shop, self._worker, self._bell, tasks)
+                        self.process = AgentProcess(self._context, self._worker, self._wakeup, tasks)
                         await self._work(self.process)
                     break
                 except* Exception as errors:
                     self.playing = None
-                    self._shop.gate.leave_line(self._id)  # Or its trouble would hold up those behind it.
+                    self._context.gate.leave_line(self._id)  # Or its trouble would hold up those behind it.
                     self._note_trouble(errors.exceptions[0])
                 with contextlib.suppress(StorageError):
                     self._brake_if_due()
@@ -67,11 +67,11 @@ class Driver:
             expected = isinstance(error, StorageError | OSError)
             log.error("worker %d will try again: %s", self._id, error, exc_info=None if expected else error)
         self.trouble = str(error)
-        self._shop.store.show(self._id)
+        self._context.store.show(self._id)
 
     def _brake_if_due(self) -> None:
         """While nothing can be recorded, an agent that has to end is ended all the same."""
-        store = self._shop.store
+        store = self._context.store
         if turn := store.running_turn(self._id):
             if time.monotonic() >= self._clock_of(turn).deadline:
                 store.remember_to_end(turn, "timeout")
@@ -81,58 +81,58 @@ class Driver:
     def _clock_of(self, turn: int) -> TurnClock:
         """A turn that this driver did not start has been running since the ledger says."""
         if self._clock is None or self._clock.turn != turn:
-            elapsed = time.time() - (self._shop.store.started_at(turn) or time.time())
+            elapsed = time.time() - (self._context.store.started_at(turn) or time.time())
             self._clock = TurnClock(turn, self._worker.setup.turn_timeout, elapsed)
         return self._clock
 
     async def _work(self, process: AgentProcess) -> None:
-        shop = self._shop
+        context = self._context
         if self._is_new:
             self._is_new = False
             await process.start_early()
-        close_at = time.monotonic() + shop.settings.idle_timeout
+        close_at = time.monotonic() + context.settings.idle_timeout
         while True:
-            if running := shop.store.running_turn(self._id):
-                shop.gate.occupy(self._id)
-                self.playing = Playing(shop, process, self._bell, self._clock_of(running), self._announce)
+            if running := context.store.running_turn(self._id):
+                context.gate.occupy(self._id)
+                self.playing = TurnRunner(context, process, self._wakeup, self._clock_of(running), self._announce)
                 await self.playing.play()
-                shop.gate.leave(self._id)
+                context.gate.leave(self._id)
                 self.playing, self.trouble = None, ""
-                close_at = time.monotonic() + shop.settings.idle_timeout
+                close_at = time.monotonic() + context.settings.idle_timeout
                 continue
             await process.catch_up()
             self._announce()
-            worker, now, queued = self._worker, time.monotonic(), shop.store.open_turns(self._id)
-            hold = shop.hold_on(worker, time.time()) if queued else None
+            worker, now, queued = self._worker, time.monotonic(), context.store.open_turns(self._id)
+            hold = context.hold_on(worker, time.time()) if queued else None
             may_start = bool(queued) and not hold and worker.state == "active"
             if now >= close_at and not may_start and process.runs_commands():
                 close_at = now + _RECHECK_COMMANDS  # The agent would take a dev server down with it.
             if process.run and (process.run.closing or worker.state != "active" or (now >= close_at and not may_start)):
                 await process.retire()
             elif worker.state == "stopping":
-                shop.gate.leave(self._id)
-                return await winding_up.wind_up(shop, worker, self._announce)
-            elif may_start and shop.gate.admit(self._id):
+                context.gate.leave(self._id)
+                return await cleanup.wind_up(context, worker, self._announce)
+            elif may_start and context.gate.admit(self._id):
                 self._start(worker, queued[0], process)
             else:
                 if not may_start:
-                    shop.gate.leave(self._id)
+                    context.gate.leave(self._id)
                 self.trouble = ""
                 reset_in = min(hold.until - time.time(), _RECHECK_HOLD) if hold and hold.until else math.inf
-                await self._bell.wait(min(close_at - now if process.run and close_at > now else math.inf, reset_in))
+                await self._wakeup.wait(min(close_at - now if process.run and close_at > now else math.inf, reset_in))
 
     def _start(self, worker: WorkerRow, id: int, process: AgentProcess) -> None:
         runs_commands = worker.setup.roll_over is not None and process.runs_commands()
-        phase = legs.first_phase(self._shop.store.turn_row(id), worker, runs_commands=runs_commands)
-        self._shop.store.start_turn(worker.id, id, phase)
+        phase = turn_policy.first_phase(self._context.store.turn_row(id), worker, runs_commands=runs_commands)
+        self._context.store.start_turn(worker.id, id, phase)
         self._clock = TurnClock(id, worker.setup.turn_timeout)
 
     def _announce(self) -> None:
         """Tell the rest of the daemon who this worker is now, if that has changed."""
         worker, keeper = self._worker, self.process.run.keeper if self.process and self.process.run else None
-        busy = bool(self._shop.store.open_turns(self._id))
-        held = self._shop.hold_on(worker, time.time()) is not None
+        busy = bool(self._context.store.open_turns(self._id))
+        held = self._context.hold_on(worker, time.time()) is not None
         if (facts := (worker.state, worker.conversation, keeper, busy, held)) != self._announced:
-            with self._shop.ledger.transaction():
-                self._shop.observer.worker_changed(worker, keeper, busy)
+            with self._context.ledger.transaction():
+                self._context.observer.worker_changed(worker, keeper, busy)
             self._announced = facts

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agyd.core.letters import bundle, header, quoted
+from agyd.core.message_text import bundle, header, quoted
 from agyd.protocol.mesh import Message
 from agyd.protocol.workers import Turn
 from agyd.text import clip, one_line

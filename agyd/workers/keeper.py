@@ -23,9 +23,9 @@ import time
 from collections import deque
 from typing import NotRequired, TypedDict
 
-from agyd.system import PORTABLE, kernel
+from agyd.system import PORTABLE, os_api
 from agyd.system.environment import RUN_MARKER
-from agyd.workers import journal, leftovers
+from agyd.workers import child_processes, journal
 from agyd.workers.journal import Kind
 
 MAX_LINE = 32 * 1024 * 1024
@@ -34,7 +34,7 @@ LOOK_AFTER = 0.5  # From the agent's news to a look for the commands that it has
 STDERR_BYTES, STDERR_SECONDS = 64 * 1024, 10
 
 
-class Orders(TypedDict):
+class KeeperConfig(TypedDict):
     argv: list[str]
     cwd: str
     env: dict[str, str]
@@ -71,7 +71,7 @@ class StderrThinner:
 
 
 class Keeper:
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, orders: KeeperConfig) -> None:
         self.orders = orders
         self.journal = os.open(orders["journal"], os.O_WRONLY | os.O_APPEND)
         self.unwritten = bytearray()  # Waits here while the disk is full.
@@ -82,7 +82,7 @@ class Keeper:
         self.prompts_taken: set[bytes] = set()
         self.writes_taken: set[bytes] = set()
         self.bytes_after_prompt = 0
-        self.lasting: list[kernel.Process] = []  # The commands that earlier turns left running.
+        self.lasting: list[os_api.Process] = []  # The commands that earlier turns left running.
         self.ends_everything = False
         self.stdin: int | None = None
         self.for_agent = bytearray()
@@ -118,11 +118,11 @@ class Keeper:
         if self.ends_everything:
             self.lasting = []
         elif self.closing:
-            self.lasting = leftovers.commands_below(os.getpid(), self.agent.pid)
-        kernel.end_all(lambda: leftovers.below(os.getpid(), self.lasting))
+            self.lasting = child_processes.commands_below(os.getpid(), self.agent.pid)
+        os_api.end_all(lambda: child_processes.below(os.getpid(), self.lasting))
 
     def start(self) -> subprocess.Popen[bytes]:
-        kernel.adopt_orphans(RUN_MARKER, self.orders["env"].get(RUN_MARKER, "none"))
+        os_api.adopt_orphans(RUN_MARKER, self.orders["env"].get(RUN_MARKER, "none"))
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
             signal.signal(number, signal.SIG_DFL)  # What the daemon's starter ignored, the agent is not to.
@@ -155,7 +155,7 @@ class Keeper:
             now = time.monotonic()
             if now >= self.close_at:
                 self.close_at = now + self.orders["orphan_timeout"]
-                if not leftovers.commands_below(self.agent.pid, self.agent.pid):
+                if not child_processes.commands_below(self.agent.pid, self.agent.pid):
                     self.close(grace=math.inf)  # The agent finishes its turn first.
             if now >= self.kill_at:
                 self.kill_at = math.inf
@@ -169,7 +169,7 @@ class Keeper:
     def look_for_children(self) -> None:
         self.look_at = math.inf
         if PORTABLE:
-            leftovers.below(os.getpid())
+            child_processes.below(os.getpid())
 
     def react(self, timeout: float) -> None:
         sources = [self.signals, self.listener.fileno(), *([self.daemon.fileno()] if self.daemon else [])]
@@ -219,7 +219,7 @@ class Keeper:
             connection, _ = self.listener.accept()
         except ConnectionAbortedError:  # On macOS, if that daemon has gone already.
             return
-        if kernel.peer_of(connection)[1] != os.getuid():
+        if os_api.peer_of(connection)[1] != os.getuid():
             connection.close()
             return
         if self.daemon:
@@ -259,7 +259,7 @@ class Keeper:
 
     def take_prompt(self, key: bytes, line: bytes) -> None:
         if self.prompts_taken:
-            self.lasting = leftovers.commands_below(os.getpid(), self.agent.pid)
+            self.lasting = child_processes.commands_below(os.getpid(), self.agent.pid)
         self.prompts_taken.add(key)
         self.record(Kind.PROMPT, key)
         self.for_agent += line + b"\n"

@@ -10,33 +10,33 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from agyd.agents import known
-from agyd.agents.known import agent_named
-from agyd.agents.seam import Env, Option, Start
-from agyd.core import worktrees
+from agyd.agents import registry
+from agyd.agents.base import Env, Option, Start
+from agyd.agents.registry import agent_named
 from agyd.core.calls import Call, Caller
-from agyd.core.git import Worktree
-from agyd.core.places import private_folder
+from agyd.core.paths import private_folder
+from agyd.git import worktrees
+from agyd.git.runner import Worktree
 from agyd.protocol.base import check_name, check_safe
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
 from agyd.protocol.workers import Launch
 from agyd.system.environment import without_session
+from agyd.workers.cleanup import clear_folder
+from agyd.workers.context import WorkerContext
 from agyd.workers.handover import MAX_BRIEF_BYTES
 from agyd.workers.records import Setup
-from agyd.workers.shop import Shop
-from agyd.workers.winding_up import clear_folder
 
 
 class Launcher:
-    def __init__(self, shop: Shop) -> None:
-        self._shop = shop
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
         self._under_way: set[str] = set()  # Names, in lower case.
         self._recovered = anyio.Event()
 
     async def undo_unfinished(self) -> None:
         """The launches in the middle of which an earlier daemon died."""
         try:
-            for each in self._shop.store.loose_worktrees(kept=False):
+            for each in self._context.store.loose_worktrees(kept=False):
                 await self._undo(Path(each.folder), each.worktree, [])
         finally:
             self._recovered.set()
@@ -47,15 +47,15 @@ class Launcher:
         found, env = {}, without_session(caller.env)
         for name in agents:
             # An agent that the settings no longer add can only be where it was.
-            unlisted = before.program_of(name) if before and name not in known.BUILT_IN else []
-            configured = self._shop.agents[name].command if name in self._shop.agents else unlisted
+            unlisted = before.program_of(name) if before and name not in registry.BUILT_IN else []
+            configured = self._context.agents[name].command if name in self._context.agents else unlisted
             found[name] = await anyio.to_thread.run_sync(agent_named(name).find, configured, env, caller.cwd)
             _storable(found[name][0])
         return found
 
     async def vet(self, request: Launch, caller: Caller | None) -> None:
         """For a launch that is yet to come. Without a caller, the programs are not looked for."""
-        _check_options(request, agents := known.names_in(request.with_, self._shop.agents))
+        _check_options(request, agents := registry.names_in(request.with_, self._context.agents))
         if caller:
             await self.find_programs(agents, caller)
 
@@ -64,33 +64,33 @@ class Launcher:
 
     async def launch(self, request: Launch, call: Call) -> int:
         """Returns the new worker's id."""
-        shop, caller = self._shop, call.caller
+        context, caller = self._context, call.caller
         cwd, *add_dirs = (_existing_folder(caller, given) for given in (request.cwd, *request.add_dirs))
-        agents = known.names_in(request.with_, shop.agents)
+        agents = registry.names_in(request.with_, context.agents)
         _check_options(request, agents)
         await self._recovered.wait()
-        depth = _check_free(shop, request, call)
+        depth = _check_free(context, request, call)
         check_closed(agents[0], request.conversation, caller.env)
         key, worktree = secrets.token_hex(6), None
-        files = caller.path(caller.env.get("AGY_WORKER_DIR") or str(shop.places.state / "workers"))
+        files = caller.path(caller.env.get("AGY_WORKER_DIR") or str(context.paths.state / "workers"))
         folder = Path(_storable(str(files)), request.name, key)
         with self._reserving(request.name):
             programs = await self.find_programs(agents, caller)
             try:
                 private_folder(folder)
-                shop.environments.keep(str(folder), caller)
-                env = shop.env_of(str(folder))
+                context.environments.keep(str(folder), caller)
+                env = context.env_of(str(folder))
                 if request.worktree:
                     place, branch = folder.with_name(f"worktree-{key}"), f"agyd/{request.name}"
                     worktree = await anyio.to_thread.run_sync(worktrees.plan, cwd, place, branch, request.base, env)
-                    shop.store.note_worktree(str(folder), request.name, worktree, kept=False)
-                    await shop.ledger.synced()
+                    context.store.note_worktree(str(folder), request.name, worktree, kept=False)
+                    await context.ledger.synced()
                     await anyio.to_thread.run_sync(worktrees.create, worktree, request.setup, env, caller.umask)
                     cwd = str(place / Path(cwd).relative_to(worktree.repository))
                     os.makedirs(cwd, exist_ok=True)
-                setup = _setup(shop, request, programs, cwd, add_dirs, worktree)
+                setup = _setup(context, request, programs, cwd, add_dirs, worktree)
                 await anyio.to_thread.run_sync(_try_commands, setup, env, folder)
-                return shop.ledger.once(call.id, int, lambda: _record(shop, request, call, depth, folder, setup))
+                return context.ledger.once(call.id, int, lambda: _record(context, request, call, depth, folder, setup))
             except Exception:
                 await self._undo(folder, worktree, agents)
                 raise
@@ -106,17 +106,17 @@ class Launcher:
             self._under_way.remove(name.lower())
 
     async def _undo(self, folder: Path, worktree: Worktree | None, agents: Sequence[str]) -> None:
-        env = self._shop.env_of(str(folder))
+        env = self._context.env_of(str(folder))
         if worktree:
             await anyio.to_thread.run_sync(worktrees.undo, worktree, env)
             with contextlib.suppress(StorageError):  # It is undone again at the next start, which does no harm.
-                self._shop.store.forget_worktree(str(folder))
-        self._shop.environments.forget(str(folder))
+                self._context.store.forget_worktree(str(folder))
+        self._context.environments.forget(str(folder))
         clear_folder(folder, agents, env)
 
 
 def _setup(
-    shop: Shop,
+    context: WorkerContext,
     request: Launch,
     programs: dict[str, list[str]],
     cwd: str,
@@ -127,7 +127,7 @@ def _setup(
         program=next(iter(programs.values()))[0],
         programs=programs,
         cwd=cwd,
-        turn_timeout=shop.settings.turn_timeout if request.turn_timeout is None else request.turn_timeout,
+        turn_timeout=context.settings.turn_timeout if request.turn_timeout is None else request.turn_timeout,
         skips_permissions=not request.ask_permissions,
         add_dirs=add_dirs,
         model=request.model,
@@ -151,12 +151,12 @@ def _try_commands(setup: Setup, env: Env, folder: Path) -> None:
         agent.clear_up(folder, env)
 
 
-def _record(shop: Shop, request: Launch, call: Call, depth: int, folder: Path, setup: Setup) -> int:
-    _check_free(shop, request, call)  # Again, since others ran while the agent and git did.
-    id = shop.store.add_worker(
+def _record(context: WorkerContext, request: Launch, call: Call, depth: int, folder: Path, setup: Setup) -> int:
+    _check_free(context, request, call)  # Again, since others ran while the agent and git did.
+    id = context.store.add_worker(
         request.name, call.session, depth, str(folder), setup, request.conversation, request.budget or None
     )
-    shop.observer.worker_changed(shop.store.worker(id), None, False)
+    context.observer.worker_changed(context.store.worker(id), None, False)
     return id
 
 
@@ -208,18 +208,18 @@ def _check_options(request: Launch, agents: Sequence[str]) -> None:
                 raise BadInput(f"{name} cannot take {option}. Leave it out, or choose another agent with --with.")
 
 
-def _check_free(shop: Shop, request: Launch, call: Call) -> int:
+def _check_free(context: WorkerContext, request: Launch, call: Call) -> int:
     """Returns how deep in a chain of launches the new worker would be."""
-    if taken := shop.store.named(request.name):
+    if taken := context.store.named(request.name):
         raise Conflict(f"the name {taken.name} is taken by a worker. Choose another, or `agyctl stop {taken.name}`.")
-    if request.conversation and (holder := shop.store.holding(request.conversation)):
+    if request.conversation and (holder := context.store.holding(request.conversation)):
         raise Conflict(f"{holder.name} already holds that conversation. Prompt it, or `agyctl stop {holder.name}`.")
-    shop.observer.check_free(request.name, request.conversation)
-    parent = shop.store.named(launcher := call.session)
+    context.observer.check_free(request.name, request.conversation)
+    parent = context.store.named(launcher := call.session)
     depth = (parent.depth if parent else call.caller.depth) + 1
-    if depth > shop.settings.max_depth:
+    if depth > context.settings.max_depth:
         raise Conflict(
-            f"{launcher} may not launch workers: the depth limit is {shop.settings.max_depth}. "
+            f"{launcher} may not launch workers: the depth limit is {context.settings.max_depth}. "
             "Ask its launcher to, or raise workers.max_depth in config.toml."
         )
     return depth

@@ -12,21 +12,21 @@ import anyio.abc
 import anyio.lowlevel
 import anyio.to_thread
 
-from agyd.agents.dialogue import Scene, Write
-from agyd.agents.known import agent_named
-from agyd.agents.seam import Start
-from agyd.core.bells import Bell
-from agyd.core.places import private_folder
+from agyd.agents.base import Start
+from agyd.agents.dialogue import PromptContext, Write
+from agyd.agents.registry import agent_named
+from agyd.core.paths import private_folder
+from agyd.core.wakeups import Wakeup
 from agyd.protocol.errors import AgydError, Conflict
 from agyd.protocol.workers import Event
 from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
-from agyd.workers import brakes
+from agyd.workers import force_stop
+from agyd.workers.context import WorkerContext
 from agyd.workers.journal import Kind, Record
-from agyd.workers.keeper import Orders
+from agyd.workers.keeper import KeeperConfig
+from agyd.workers.keeper_connection import KeeperConnection, journal_path
 from agyd.workers.progress import Progress
 from agyd.workers.records import WorkerRow
-from agyd.workers.run import Run, journal_path
-from agyd.workers.shop import Shop
 
 log = logging.getLogger(__name__)
 
@@ -41,40 +41,40 @@ def inode_of(folder: str) -> str:
 
 
 class AgentProcess:
-    def __init__(self, shop: Shop, worker: WorkerRow, bell: Bell, tasks: anyio.abc.TaskGroup) -> None:
+    def __init__(self, context: WorkerContext, worker: WorkerRow, wakeup: Wakeup, tasks: anyio.abc.TaskGroup) -> None:
         """Picks up the process that an earlier daemon left, if there is one."""
-        self._shop = shop
+        self._context = context
         self._worker_id = worker.id
-        self._bell = bell
+        self._wakeup = wakeup
         self._tasks = tasks
         self._exited = False
         self._watched = False
         self.recorded = worker.position  # The ledger has the events up to here.
-        self.run = Run(Path(worker.folder), worker.run) if worker.run else None
+        self.run = KeeperConnection(Path(worker.folder), worker.run) if worker.run else None
         if self.run:
-            tasks.start_soon(self.run.serve, bell)
+            tasks.start_soon(self.run.serve, wakeup)
 
     @property
     def is_early(self) -> bool:
         """Then its journal is left unread, for the first turn to take as that of a new process."""
-        return self._worker_id in self._shop.started_early
+        return self._worker_id in self._context.started_early
 
     async def wait_to_start(self, is_wanted: Callable[[], bool]) -> None:
-        start_at = self._shop.gate.book_start(time.monotonic())
+        start_at = self._context.gate.book_start(time.monotonic())
         while (wait := start_at - time.monotonic()) > 0 and is_wanted():
-            await self._bell.wait(wait)
+            await self._wakeup.wait(wait)
 
     async def start_early(self) -> None:
         """Spare the first turn the agent's start-up. If that fails, the turn will meet the fault, and report it."""
-        shop, worker = self._shop, self._shop.store.worker(self._worker_id)
-        has_room = len(shop.started_early) < shop.settings.early_starts
-        if not has_room or not agent_named(worker.agent).starts_for_free or shop.hold_on(worker, time.time()):
+        context, worker = self._context, self._context.store.worker(self._worker_id)
+        has_room = len(context.started_early) < context.settings.early_starts
+        if not has_room or not agent_named(worker.agent).starts_for_free or context.hold_on(worker, time.time()):
             return
 
         def is_wanted() -> bool:
-            return shop.store.worker(worker.id).state == "active"
+            return context.store.worker(worker.id).state == "active"
 
-        shop.started_early.add(worker.id)
+        context.started_early.add(worker.id)
         try:
             await self.wait_to_start(is_wanted)
             if is_wanted():
@@ -83,33 +83,33 @@ class AgentProcess:
             log.info("cannot start %s early: %s", worker.name, error)
         finally:
             if self.run is None:
-                shop.started_early.discard(worker.id)
+                context.started_early.discard(worker.id)
 
-    async def start(self, worker: WorkerRow) -> Run:
+    async def start(self, worker: WorkerRow) -> KeeperConnection:
         id = run_prefix(worker) + secrets.token_hex(4)
-        inherited = self._shop.environments.of(worker.folder)
+        inherited = self._context.environments.of(worker.folder)
         assert inherited
         orders = await anyio.to_thread.run_sync(self._orders, worker, id, *inherited)
         # Recorded first, so that a crash cannot leave a keeper that the ledger does not know.
-        self._shop.store.set_run(worker.id, id, inode_of(worker.setup.cwd))
+        self._context.store.set_run(worker.id, id, inode_of(worker.setup.cwd))
         self.recorded, self._exited, self._watched = 0, False, False
         try:
-            self.run = await Run.start(Path(worker.folder), id, orders, self._shop.places.state)
+            self.run = await KeeperConnection.start(Path(worker.folder), id, orders, self._context.paths.state)
         except Exception:
             self._let_go()
             raise
-        self._tasks.start_soon(self.run.serve, self._bell)
+        self._tasks.start_soon(self.run.serve, self._wakeup)
         return self.run
 
-    def _orders(self, worker: WorkerRow, run: str, env: dict[str, str], umask: int) -> Orders:
-        agent, settings = agent_named(worker.agent), self._shop.settings
+    def _orders(self, worker: WorkerRow, run: str, env: dict[str, str], umask: int) -> KeeperConfig:
+        agent, settings = agent_named(worker.agent), self._context.settings
         if worker.conversation and agent.is_open(worker.conversation, env):
             raise Conflict(f"its conversation is open in another {agent.name}. Exit that one first")
         folder = private_folder(Path(worker.folder))
         start = Start(worker.setup.program_of(agent.name), worker.options, worker.conversation, env, folder)
         command = agent.command(start)
         own = {**dict.fromkeys(NAME_VARIABLES, worker.name), RUN_MARKER: run, "PWD": command.cwd}
-        return Orders(
+        return KeeperConfig(
             argv=command.argv,
             cwd=command.cwd,
             env={**env, **command.env, **own},
@@ -142,9 +142,9 @@ class AgentProcess:
             return position
         position = records[-1].end
         if position > self.recorded and (events or progress.ended):
-            self._shop.store.add_events(self._worker_id, events, position)
+            self._context.store.add_events(self._worker_id, events, position)
         self.recorded = max(self.recorded, position)
-        self._shop.store.show(self._worker_id)
+        self._context.store.show(self._worker_id)
         return position
 
     def _note(self, record: Record) -> None:
@@ -159,8 +159,8 @@ class AgentProcess:
         if self.recorded == 0 and not self.is_early:
             self.close()  # Started just before a crash, so no turn has checked its conversation.
         while self.run:
-            gone, position, worker = not self.run.connected, self.recorded, self._shop.store.worker(self._worker_id)
-            between_turns = agent_named(worker.agent).dialogue(Scene("", worker.options, worker.conversation))
+            gone, position, worker = not self.run.connected, self.recorded, self._context.store.worker(self._worker_id)
+            between_turns = agent_named(worker.agent).dialogue(PromptContext("", worker.options, worker.conversation))
             if self.is_early:
                 for first in self.run.records(0)[:1]:
                     self._note(first)
@@ -175,8 +175,8 @@ class AgentProcess:
             return
 
     def _let_go(self) -> None:
-        self._shop.store.set_run(self._worker_id, None)
-        self._shop.started_early.discard(self._worker_id)
+        self._context.store.set_run(self._worker_id, None)
+        self._context.started_early.discard(self._worker_id)
         self.run = None
 
     def close(self) -> None:
@@ -191,15 +191,15 @@ class AgentProcess:
             self.run.interrupt(in_words)
             self._watch(self.run, everything=True)
 
-    def _watch(self, run: Run, *, everything: bool) -> None:
+    def _watch(self, run: KeeperConnection, *, everything: bool) -> None:
         if run.keeper and not self._watched:
             self._watched = True
-            brakes.see_to_end(run.keeper, self._shop.settings.exit_grace, everything=everything)
+            force_stop.see_to_end(run.keeper, self._context.settings.exit_grace, everything=everything)
 
     def halt(self) -> None:
         """`interrupt`, for when the connection to the keeper has been given up."""
         if self.run and self.run.keeper and not self._watched:
-            brakes.interrupt(self.run.keeper)
+            force_stop.interrupt(self.run.keeper)
             self._watch(self.run, everything=True)
 
     async def retire(self) -> None:
@@ -207,5 +207,5 @@ class AgentProcess:
         self.close()
         await self.catch_up()
         while self.run:
-            await self._bell.wait()
+            await self._wakeup.wait()
             await self.catch_up()

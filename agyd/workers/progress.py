@@ -58,8 +58,10 @@ class Progress:
     edited: list[str] = dataclasses.field(default_factory=list)  # Yet to be told of.
 
     def __post_init__(self) -> None:
-        self.key, self.cold = self.dialogue.scene.key, self.dialogue.scene.cold
-        self.conversation = self.dialogue.scene.conversation  # The one expected, or else the one that was made.
+        self.key, self.cold = self.dialogue.prompt_context.key, self.dialogue.prompt_context.cold
+        self.conversation = (
+            self.dialogue.prompt_context.conversation
+        )  # The one expected, or else the one that was made.
         self.writes += self.dialogue.opening() if self.cold else []
 
     @property
@@ -123,8 +125,8 @@ class Progress:
         ]
 
     def _afterwards(self) -> "Progress":
-        scene = self.dialogue.scene._replace(key="", conversation=self.conversation, cold=False)
-        return Progress(self.agent, type(self.dialogue)(scene), writes=self.writes)
+        prompt_context = self.dialogue.prompt_context._replace(key="", conversation=self.conversation, cold=False)
+        return Progress(self.agent, type(self.dialogue)(prompt_context), writes=self.writes)
 
     def _take_line(self, record: Record) -> list[Event]:
         try:

@@ -7,7 +7,7 @@ from typing import Literal, NoReturn
 import msgspec
 
 from agyd.agents.dialogue import Options
-from agyd.core.git import Snapshot, Worktree
+from agyd.git.runner import Snapshot, Worktree
 from agyd.ledger import Ledger, Reader
 from agyd.protocol.errors import NotFound, StorageError
 from agyd.protocol.policy import Profile

@@ -8,52 +8,54 @@ import anyio
 import anyio.abc
 import anyio.to_thread
 
-from agyd.agents.known import agent_named
+from agyd.agents.registry import agent_named
 from agyd.core.calls import Call, Caller
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import Conflict, StorageError
 from agyd.system.environment import without_session
-from agyd.system.kernel import Process
-from agyd.workers import brakes, handover, turns, winding_up
+from agyd.system.os_api import Process
+from agyd.workers import cleanup, force_stop, handover, turns
 from agyd.workers.attempt import Attempt
+from agyd.workers.commands import WorkerCommands, is_owner
+from agyd.workers.context import Guard, Hold, Observer, WorkerContext
 from agyd.workers.driver import Driver
+from agyd.workers.keeper_connection import remove_old_journals
 from agyd.workers.launch import Launcher
-from agyd.workers.playing import why_not_roll_over
+from agyd.workers.queries import WorkerQueries
 from agyd.workers.records import Origin, Records, WorkerRow
-from agyd.workers.run import remove_old_journals
-from agyd.workers.shop import Guard, Hold, Observer, Shop
-from agyd.workers.steering import Steering, is_owner
-from agyd.workers.watching import Watching
+from agyd.workers.turn_runner import why_not_roll_over
 
 log = logging.getLogger(__name__)
 
 
 class Workers:
-    def __init__(self, shop: Shop, tasks: anyio.abc.TaskGroup) -> None:
-        self._shop = shop
-        self._store = shop.store
+    def __init__(self, context: WorkerContext, tasks: anyio.abc.TaskGroup) -> None:
+        self._context = context
+        self._store = context.store
         self._tasks = tasks
         self._drivers: dict[int, Driver] = {}
-        self._launcher = Launcher(shop)
+        self._launcher = Launcher(context)
         self._strays: list[str] = []
-        self.records: Records = shop.store
-        self.watching = Watching(shop, self._drivers)
-        self.steering = Steering(shop, self._drivers, self.watching, self._launcher)
+        self.records: Records = context.store
+        self.queries = WorkerQueries(context, self._drivers)
+        self.commands = WorkerCommands(context, self._drivers, self.queries, self._launcher)
 
     def start(self, observer: Observer, guard: Guard) -> None:
         """Take over what an earlier daemon left."""
-        self._shop.observer, self._shop.guard = observer, guard
+        self._context.observer, self._context.guard = observer, guard
         with contextlib.suppress(StorageError):  # On a full disk, damaged rows stay passed over.
             self._store.mend()
         workers = self._store.workers()
         for worker in sorted(workers, key=lambda each: self._store.open_turns(each.id)):  # Oldest prompt first.
             if self._store.running_turn(worker.id):
-                self._shop.gate.occupy(worker.id)
+                self._context.gate.occupy(worker.id)
             elif self._store.open_turns(worker.id):
-                self._shop.gate.line_up(worker.id)
+                self._context.gate.line_up(worker.id)
             self._drive(worker.id)
         self._tasks.start_soon(self._launcher.undo_unfinished)
-        for keeper, children in brakes.strays(self._shop.places.state, {each.run or "" for each in workers}).items():
+        for keeper, children in force_stop.strays(
+            self._context.paths.state, {each.run or "" for each in workers}
+        ).items():
             self._end_stray(keeper, children[0])
 
     def _drive(self, id: int, *, is_new: bool = False) -> None:
@@ -62,13 +64,13 @@ class Workers:
             del self._drivers[id]
 
         if id not in self._drivers:
-            self._drivers[id] = Driver(self._shop, id, is_new=is_new)
+            self._drivers[id] = Driver(self._context, id, is_new=is_new)
             self._tasks.start_soon(serve, self._drivers[id])
 
     def _end_stray(self, keeper: Process, agent: Process) -> None:
         """Nobody could watch it, budget it or stop it."""
-        brakes.interrupt(keeper)
-        brakes.see_to_end(keeper, self._shop.settings.exit_grace, everything=True)
+        force_stop.interrupt(keeper)
+        force_stop.see_to_end(keeper, self._context.settings.exit_grace, everything=True)
         self._strays.append(
             f"an agent (pid {agent.pid}) that the ledger does not know was interrupted. Its files are as it left them, "
             "and `agyctl transcript list` shows conversations to adopt. `agyctl daemon restart` clears this."
@@ -81,20 +83,20 @@ class Workers:
                 process = driver.process
                 if process and process.run and not (self._store.running_turn(id) or process.runs_commands()):
                     process.close()
-                    closing.start_soon(self.watching.until, id, lambda worker: worker.run is None)
+                    closing.start_soon(self.queries.until, id, lambda worker: worker.run is None)
 
     def problems(self) -> list[str]:
         return self._strays + sorted({driver.trouble for driver in self._drivers.values()} - {""})
 
     def save_environments_again(self) -> None:
-        self._shop.environments.save_again()
+        self._context.environments.save_again()
 
     async def remove_old_journals(self, before: float) -> None:
         for worker in self._store.workers():
             await anyio.to_thread.run_sync(remove_old_journals, worker.folder, worker.run, before)
 
     async def prune_worktrees(self, call: Call, name: str | None, *, discard: bool) -> list[wire.LeftWorktree]:
-        return await winding_up.prune(self._shop, without_session(call.caller.env), name, discard=discard)
+        return await cleanup.prune(self._context, without_session(call.caller.env), name, discard=discard)
 
     async def vet(self, request: wire.Launch, caller: Caller | None) -> None:
         await self._launcher.vet(request, caller)
@@ -103,19 +105,19 @@ class Workers:
         return self._launcher.is_launching(name) or self._store.named(name) is not None
 
     async def launch(self, request: wire.Launch, call: Call) -> wire.Worker:
-        return self.watching.describe(self._store.worker(await self.create(request, call)))
+        return self.queries.describe(self._store.worker(await self.create(request, call)))
 
     def launched_by(self, call: Call) -> WorkerRow | None:
-        return self._store.find(self._shop.ledger.recall(call.id, int) or 0)
+        return self._store.find(self._context.ledger.recall(call.id, int) or 0)
 
     async def create(self, request: wire.Launch, call: Call) -> int:
-        id = self._shop.ledger.recall(call.id, int) or 0
+        id = self._context.ledger.recall(call.id, int) or 0
         with anyio.CancelScope(shield=True):  # A client that leaves must not leave half a worker.
             if not id:
                 id = await self._launcher.launch(request, call)
                 self._drive(id, is_new=True)
                 log.info("%s launched %s", call.session, request.name)
-        await self._shop.ledger.synced()
+        await self._context.ledger.synced()
         return id
 
     # Prompts
@@ -123,7 +125,7 @@ class Workers:
     is_owner = staticmethod(is_owner)
 
     def hold_on(self, worker: WorkerRow) -> Hold | None:
-        return self._shop.hold_on(worker, time.time())
+        return self._context.hold_on(worker, time.time())
 
     def check_prompt(self, worker: WorkerRow, text: str) -> None:
         """Any of its agents may get it, and after the brief."""
@@ -136,7 +138,7 @@ class Workers:
         """Queue a turn. The caller commits it once, and syncs."""
         self.check_prompt(worker, text)
         self._make_ready(worker, call)
-        return turns.queue(self._shop, worker, text, call.session, urgent=urgent, notify=notify)
+        return turns.queue(self._context, worker, text, call.session, urgent=urgent, notify=notify)
 
     def _make_ready(self, worker: WorkerRow, call: Call) -> None:
         if worker.state == "active" and worker.is_over_budget():
@@ -144,13 +146,13 @@ class Workers:
                 f"{worker.name} has used {worker.tokens:,} of its budget of {worker.budget:,} tokens. "
                 f"Raise it with `agyctl budget {worker.name} TOKENS`."
             )
-        self.steering.supply_environment(worker, call)
+        self.commands.supply_environment(worker, call)
 
     def queue_mail(self, worker: WorkerRow, text: str, sender: str, *, urgent: bool, origin: Origin = "mail") -> int:
-        return turns.queue(self._shop, worker, text, sender, origin, urgent=urgent)
+        return turns.queue(self._context, worker, text, sender, origin, urgent=urgent)
 
     def end_running_turn(self, worker: WorkerRow, by: str) -> None:
-        turns.cancel_running(self._shop, worker, "interrupted", by)
+        turns.cancel_running(self._context, worker, "interrupted", by)
 
     def rename_session(self, old: str, new: str) -> None:
         self._store.rename_session(old, new)
@@ -161,7 +163,7 @@ class Workers:
         if is_idle and (why_not := why_not_roll_over(worker, self._drivers[worker.id].process)):
             raise Conflict(f"{worker.name} cannot roll over now: {why_not}.")
         self._make_ready(worker, call)
-        return turns.queue(self._shop, worker, handover.WRITE_NOTE, call.session, "roll_over")
+        return turns.queue(self._context, worker, handover.WRITE_NOTE, call.session, "roll_over")
 
     # What a worker's hooks ask and tell
 
@@ -190,5 +192,5 @@ class Workers:
         if not ((attempt := self.attempt_of(worker)) and attempt.progress.turn and attempt.should_wrap_up(hook_pid)):
             return None
         self._store.note_wrapping_up(attempt.progress.turn)
-        await self._shop.ledger.synced()  # Or after a power cut its last remark could pass for the turn's answer.
+        await self._context.ledger.synced()  # Or after a power cut its last remark could pass for the turn's answer.
         return handover.WRAP_UP

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from agyd.core.bells import Bells
-from agyd.core.git import Snapshot, Worktree
+from agyd.core.wakeups import Wakeups
+from agyd.git.runner import Snapshot, Worktree
 from agyd.ledger import Ledger, as_json
 from agyd.protocol.base import USER
 from agyd.protocol.errors import Conflict
@@ -24,16 +24,16 @@ _COUNTS = {"tokens", "agy_total", "context", "errors", "reported_model"}  # As a
 class Store(Records):
     """Bells: ("orders", id) wakes a worker's driver, and ("worker", id) whoever is watching that worker."""
 
-    def __init__(self, ledger: Ledger, bells: Bells) -> None:
+    def __init__(self, ledger: Ledger, wakeups: Wakeups) -> None:
         super().__init__(ledger)
-        self._bells = bells
+        self._wakeups = wakeups
         self._unrecorded: dict[int, tuple[Reason, str | None]] = {}  # Turns to end, for when nothing can be written.
 
     def wake(self, worker: int) -> None:
-        self._bells.ring(("orders", worker), ("worker", worker))
+        self._wakeups.notify(("orders", worker), ("worker", worker))
 
     def show(self, worker: int) -> None:
-        self._bells.ring(("worker", worker))
+        self._wakeups.notify(("worker", worker))
 
     def _change_worker(self, id: int, event: WorkerEvent, **columns: object) -> None:
         worker = self.worker(id)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import until
 
 ODD = [sys.executable, "-IS", str(Path(__file__).with_name("odd_acp.py"))]
@@ -83,7 +83,7 @@ def test_one_that_hangs_or_dies_is_ended_and_resumed_if_it_can_be(world, odd):
     world.ctl("send", "w", "hang")
     pid = until(lambda: (now := world.json("status", "w"))["draft"] and now["pid"], "it to hang")
     world.ctl("interrupt", "w")
-    assert kernel.process(pid) is None
+    assert os_api.process(pid) is None
     assert outcome(world, "say Half.\ndie") == ("crashed", "odd exited with status 1 and no result. out of memory")
     assert outcome(world, "say Back.") == (None, "Back.")
     world.ctl("stop", "w")

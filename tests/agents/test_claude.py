@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import until
 
 pytestmark = pytest.mark.thorough
@@ -94,7 +94,7 @@ def test_work_stays_in_its_turn_but_a_detached_server_lives_on(rig, world):
     offered = json.dumps([each["input_schema"] for each in rig.model.requests[0].body["tools"]])
     assert "command" in offered and "run_in_background" not in offered
     world.ctl("daemon", "stop")
-    assert kernel.process(int((world.project / "server").read_text()))
+    assert os_api.process(int((world.project / "server").read_text()))
 
 
 def test_a_turn_that_it_begins_by_itself_answers_no_prompt_and_is_paid_for(rig, world):

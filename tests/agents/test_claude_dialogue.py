@@ -5,11 +5,11 @@ import json
 import pytest
 
 from agyd.agents.claude.dialogue import ClaudeDialogue
-from agyd.agents.dialogue import Ended, Options, Scene, Text, Unknown, Usage
+from agyd.agents.dialogue import Ended, Options, PromptContext, Text, Unknown, Usage
 
 
 def said(*lines):
-    dialogue = ClaudeDialogue(Scene("1", Options("/"), "conversation"))
+    dialogue = ClaudeDialogue(PromptContext("1", Options("/"), "conversation"))
     dialogue.prompted = True
     return dialogue, [fact for line in lines for fact in dialogue.take(json.dumps(line).encode())]
 

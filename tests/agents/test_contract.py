@@ -10,9 +10,9 @@ from typing import get_args
 
 import pytest
 
-from agyd.agents.known import BUILT_IN, agent_named
-from agyd.agents.seam import Option
-from agyd.system import kernel
+from agyd.agents.base import Option
+from agyd.agents.registry import BUILT_IN, agent_named
+from agyd.system import os_api
 from tests.agents.rig import real
 from tests.harness import finish, kill, until
 
@@ -73,7 +73,7 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     assert [peer["name"] for peer in world.json("list")["peers"] if peer["name"] != "user"] == ["w"]
 
     world.ctl("stop", "w")
-    assert kernel.process(after["pid"]) is None
+    assert os_api.process(after["pid"]) is None
     assert sorted(os.listdir(world.project)) == [".git", "by-command", "by-tool", "tracked.txt"]
     assert rig.settings() == settings
 
@@ -116,7 +116,7 @@ def test_an_interrupt_ends_the_command_and_the_conversation_goes_on(rig, world, 
     world.ctl("send", "w", f"{step}\n!run touch too-late")
     pid = command()
     world.ctl("interrupt", "w")
-    assert kernel.process(pid) is None and world.json("read-turn", "w")["reason"] == "interrupted"
+    assert os_api.process(pid) is None and world.json("read-turn", "w")["reason"] == "interrupted"
     turn = world.json("converse", "w", "!say Still here.")
     assert (turn["reply"], turn["conversation_id"], turn["tokens"]) == ("Still here.", conversation, 100)
     assert rig.conversation(agent)[0] == "Remember the heron." and os.listdir(world.project) == []
@@ -129,7 +129,7 @@ def test_a_crash_is_reported_and_not_run_again(rig, world, agent):
     caller = world.start("converse", "w", step, "--json")
     pid = command()
     kill(world.json("status", "w")["pid"])
-    assert '"crashed"' in finish(caller)[1] and kernel.wait_for_exit(pid, 10)
+    assert '"crashed"' in finish(caller)[1] and os_api.wait_for_exit(pid, 10)
     assert world.out("converse", "w", "!say Back.") == "Back." and command() == pid
 
 
@@ -138,7 +138,7 @@ def test_a_conversation_is_handed_off_reclaimed_and_adopted(rig, world, agent):
     conversation = world.json("converse", "w", "Remember the heron.")["conversation_id"]
     pid = world.json("status", "w")["pid"]
     program, *arguments = shlex.split(world.out("handoff", "w"))
-    assert (os.path.basename(program), arguments[-1], kernel.process(pid)) == (agent, conversation, None)
+    assert (os.path.basename(program), arguments[-1], os_api.process(pid)) == (agent, conversation, None)
     world.ctl("reclaim", "w")
     gate = rig.gate()
     world.ctl("send", "w", gate.step)

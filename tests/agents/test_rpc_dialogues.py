@@ -5,8 +5,8 @@ import json
 import pytest
 
 from agyd.agents import tool_hooks
-from agyd.agents.dialogue import Options, Scene
-from agyd.agents.known import agent_named
+from agyd.agents.dialogue import Options, PromptContext
+from agyd.agents.registry import agent_named
 from agyd.agents.tool_hooks import Runs, Writes
 from agyd.workers.journal import Kind, Record
 from agyd.workers.outcome import judge, tokens_used
@@ -15,8 +15,8 @@ from agyd.workers.progress import Progress
 
 def follow(agent, *messages, context=0):
     """A turn on a warm process."""
-    scene = Scene("7.0", Options("/w"), "S", context=context)
-    progress = Progress(agent, agent_named(agent).dialogue(scene), 7)
+    prompt_context = PromptContext("7.0", Options("/w"), "S", context=context)
+    progress = Progress(agent, agent_named(agent).dialogue(prompt_context), 7)
     lines = [(Kind.PROMPT, b"7.0"), *((Kind.OUT, json.dumps(each).encode()) for each in messages)]
     for kind, data in lines:
         progress.take(Record(kind, 0, data))

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple, get_args
 
-from agyd.board.plan import ROLL_OVER
+from agyd.plans.model import ROLL_OVER
 from agyd.protocol.policy import Profile, RuleName
 from agyd.testing.scratch import scratch
 from tests.benchmarks import habits, long_task

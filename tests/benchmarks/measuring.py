@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from agyd.system import kernel
+from agyd.system import os_api
 from agyd.testing.scratch import scratch
 from tests.harness import World
 
@@ -81,7 +81,7 @@ def until_asleep(process):
     """Blocked in the kernel, on three looks in a row."""
     asleep = 0
     while asleep < 3:
-        assert kernel.process(process.pid), process.communicate()
+        assert os_api.process(process.pid), process.communicate()
         time.sleep(0.003)
         state = Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2][0]
         asleep = asleep + 1 if state == "S" else 0

@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import time
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.benchmarks.measuring import PAUSES, until_asleep, world_on_disk
 from tests.harness import finish, until
 
@@ -44,7 +44,7 @@ class Mesh:
         time.sleep(PAUSES.uniform(0.01, 0.11))
         began = time.perf_counter()
         sender = self.world.spawn(self.send("alice", "bob", BODY))
-        assert kernel.wait_for_exit(waiter.pid, 30)
+        assert os_api.wait_for_exit(waiter.pid, 30)
         took = time.perf_counter() - began
         assert BODY in finish(waiter)[1] and finish(sender)[0] == 0
         return took
@@ -64,7 +64,7 @@ class Agyd(Mesh):
         """Copies of one real message, all to the session that waits."""
         self.wake()
         self.world.ctl("daemon", "stop")
-        with contextlib.closing(sqlite3.connect(self.world.places.ledger)) as ledger, ledger:
+        with contextlib.closing(sqlite3.connect(self.world.paths.ledger)) as ledger, ledger:
             numbers = f"WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < {count})"
             columns = "at, sender, sender_cwd, recipient, text"
             ledger.execute(

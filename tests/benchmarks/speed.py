@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from agyctl import Client
-from agyd.core.thin import hook_command, native
+from agyd.core.native_client import hook_command, native
 from tests.benchmarks.measuring import (
     compare,
     cpu_seconds,

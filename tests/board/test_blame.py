@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.board.driving import BRANCH, task
 from tests.harness import until
 
@@ -64,7 +64,7 @@ def test_checks_and_turns_have_limits_and_leave_no_process(world, board):
     )
     report = board.run(code=3)
     assert "no end within 2.0s" in report.hangs["reason"] and report.litters["state"] == "landed"
-    assert [kernel.process(int(pid)) for pid in pids.read_text().split()] == [None] * 5
+    assert [os_api.process(int(pid)) for pid in pids.read_text().split()] == [None] * 5
 
     board.plan(task("slow", "!sleep 600"), turn_timeout=1, attempts=1)
     assert "(timeout)" in board.run(code=3).slow["reason"]
@@ -158,7 +158,7 @@ def test_a_worker_is_replaced_only_once_it_is_dead(world, board):
     board.plan(task("a", hold="yes"))
     board.run(code=3)
     [old] = world.agy_records("start")
-    assert kernel.process(old["pid"])
+    assert os_api.process(old["pid"])
     board.plan(task("a", f"!run kill -0 {old['pid']} || touch alone"), brief="A new brief needs a new worker.")
     board.run()
     assert (board.files(), len(world.agy_records("start"))) == (["a.txt", "alone"], 2)

@@ -14,7 +14,7 @@ from collections import Counter
 import psutil
 import pytest
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.board.driving import BRANCH, task
 from tests.harness import finish, until
 
@@ -63,7 +63,7 @@ def test_a_restart_hires_nobody_twice_ends_stray_checks_and_lands_nothing_that_w
     run = world.start("board", "run", board.path)
     gate.reached(), pause.reached(), world.kill_daemon()
     stray, _ = pause.reached(2)
-    assert not kernel.process(stray)
+    assert not os_api.process(stray)
     board("drop", "b"), world.kill_daemon(), pause.open(), gate.open()
     assert finish(run)[0] == 3
     assert (board.landed(), len(world.agy_records("start")), board("status").a["attempts"]) == (["a"], 2, 1)
@@ -78,13 +78,13 @@ def test_after_a_reboot_it_waits_to_be_run_and_goes_on_from_where_it_stood(world
         attempts=1,
     )
     board.run("--detach", env={"SECRET": "hunter2"}), gate.reached(), pause.reached()
-    world.kill_everything(), shutil.rmtree(world.places.runtime), gate.open(), pause.open()
+    world.kill_everything(), shutil.rmtree(world.paths.runtime), gate.open(), pause.open()
     (world.project / f".git/refs/heads/{BRANCH}.lock").touch()
     report = board.wait(code=3)
     assert report["state"] == "held" and "restarted" in board.notices()[0] and len(world.prompts()) == 3
     board.run(env={"SECRET": "renewed"})
     assert (sorted(board.landed()), board.file("b.txt")) == (["a", "b", "c"], "HUNTER2\nRENEWED\n")
-    assert not any(b"hunter2" in path.read_bytes() for path in world.places.state.glob("ledger*"))
+    assert not any(b"hunter2" in path.read_bytes() for path in world.paths.state.glob("ledger*"))
 
 
 @pytest.mark.thorough
@@ -132,9 +132,9 @@ def test_chaos_leaves_every_task_landed_once(world, board):
         time.sleep(choose.uniform(0, 1.5))
         victim = choose.choice(["--detached"] * 4 + ["workers.keeper", "everything"])
         if victim == "everything":
-            world.kill_everything(), shutil.rmtree(world.places.runtime)
+            world.kill_everything(), shutil.rmtree(world.paths.runtime)
             kills[victim] += 1
-        elif found := [each for each in world.scratch.processes() if victim in " ".join(kernel.arguments(each.pid))]:
+        elif found := [each for each in world.scratch.processes() if victim in " ".join(os_api.arguments(each.pid))]:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(choose.choice(found).pid, signal.SIGKILL)
                 kills[victim] += 1

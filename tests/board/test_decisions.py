@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from msgspec.structs import fields, replace
 
 from agyd.board import diffs, line, notices, prompts, rules
-from agyd.board.parser import parse
-from agyd.board.plan import Options, Plan, Spec
 from agyd.board.records import BoardRow, Hand, Task
+from agyd.plans.model import Options, Plan, TaskSpec
+from agyd.plans.parser import parse
 from agyd.protocol.board import Cause, TaskState
 from agyd.protocol.errors import Conflict
 from agyd.protocol.workers import Reason, Turn
@@ -21,7 +21,7 @@ STATES = typing.get_args(TaskState)
 
 
 def task(id="t", state="waiting", after=(), **facts):
-    return Task(Spec(id, id, after=list(after)), state, **facts)
+    return Task(TaskSpec(id, id, after=list(after)), state, **facts)
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=8), st.integers(1, 4), st.randoms(use_true_random=False))
@@ -192,8 +192,8 @@ def test_what_others_wrote_reaches_an_author_only_as_a_quotation():
 
 def test_a_task_for_another_agent_does_not_get_the_plans_model():
     plan = Plan(Options(model="gemini-pro"), "", [])
-    assert plan.agent_for(Spec("a", "a")) == ("agy", "gemini-pro")
-    assert plan.agent_for(Spec("a", "a", with_="claude")) == ("claude", None)
+    assert plan.agent_for(TaskSpec("a", "a")) == ("agy", "gemini-pro")
+    assert plan.agent_for(TaskSpec("a", "a", with_="claude")) == ("claude", None)
 
 
 def test_the_manual_has_a_plan_that_runs_and_names_every_option_state_and_cause():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from agyctl.importers import formats, writing
 from agyctl.importers.tasks import Task, TaskList
-from agyd.board import parser
+from agyd.plans import parser
 from agyd.protocol.errors import BadInput
 
 LISTS = Path(__file__).parent / "lists"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.board.driving import BRANCH, task
 from tests.harness import finish, until
 
@@ -89,7 +89,7 @@ def test_candidates_are_tested_side_by_side_and_only_the_one_that_breaks_the_sum
     board.start()
     for count, gate in enumerate(gates, 1):
         pause.reached(count), gate.open()
-    assert all(map(kernel.process, pause.reached(3)))
+    assert all(map(os_api.process, pause.reached(3)))
     pause.open()
     report = board.wait(code=3)
     assert (report.states, report.c["attempts"]) == ({"a": "landed", "b": "parked", "c": "landed"}, 1)
@@ -238,10 +238,10 @@ def test_running_a_board_again_disturbs_no_gate_unless_the_gate_has_changed(worl
     board.start()
     [check] = pause.reached()
     gate.reached(), board.start(), board("status", "--timeout", "0.3", code=124)
-    assert kernel.process(check)
+    assert os_api.process(check)
     board.plan(*tasks, gate=f"{board.pause('base').shell}; test ! -e b.txt", attempts=1, protect=["mine"])
     board.start(), gate.open()
-    assert board.reaches("c", "parked").cause == "no_change" and not kernel.process(check)
+    assert board.reaches("c", "parked").cause == "no_change" and not os_api.process(check)
     board.pause("base").open()
     assert board.wait(code=3).states == {"a": "landed", "b": "parked", "c": "parked"}
 

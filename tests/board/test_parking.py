@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agyd.protocol.errors import BadInput
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.board.driving import BRANCH, task
 from tests.harness import finish, until
 
@@ -162,7 +162,7 @@ def test_stop_ends_turns_and_checks_and_run_goes_on_at_no_cost_in_attempts(world
     agent, [check] = gate.reached()["pid"], pause.reached()
     report = board("stop")
     assert (report["state"], report.states, finish(run)[0]) == ("stopped", {"a": "waiting", "b": "queued"}, 3)
-    assert not kernel.process(agent) and not kernel.process(check)
+    assert not os_api.process(agent) and not os_api.process(check)
     gate.open(), pause.open()
     report = board.run()
     assert (report.a["attempts"], report.b["attempts"], board.file("a.txt")) == (1, 1, "half\nhalf\n")

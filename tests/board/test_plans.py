@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agyd.board.parser import MAX_TASKS, parse
-from agyd.board.plan import VERIFIES_NOTHING, Options, Spec, board_name, waves
+from agyd.plans.model import VERIFIES_NOTHING, Options, TaskSpec, board_name, waves
+from agyd.plans.parser import MAX_TASKS, parse
 from agyd.protocol.base import is_safe_name
 from agyd.protocol.errors import BadInput
 
@@ -55,9 +55,9 @@ def test_a_plan_means_what_it_says():
     )
     body = "Note: mind the tabs.\n\n```markdown\n## fenced: Not a task\nafter: nothing\n```"
     assert plan.tasks == [
-        Spec("lexer", "Tokenise the file", body, check="pytest -q tests/test_lexer.py"),
-        Spec("parser", "Build the tree", after=["lexer"], budget=500_000),
-        Spec("keys", "Make the signing keys", after=["lexer", "parser"], manual=True),
+        TaskSpec("lexer", "Tokenise the file", body, check="pytest -q tests/test_lexer.py"),
+        TaskSpec("parser", "Build the tree", after=["lexer"], budget=500_000),
+        TaskSpec("keys", "Make the signing keys", after=["lexer", "parser"], manual=True),
     ]
     assert (plan.brief, plan.warnings) == ("Keep to the style.", [])
     assert waves(plan.tasks) == {"lexer": 1, "parser": 2, "keys": 3}

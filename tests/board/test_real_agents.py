@@ -33,7 +33,7 @@ def work_through_the_plan(world, board, **options):
 
 def test_on_the_engine(world, board):
     def write(request):
-        [folder] = world.places.state.glob("boards/*/tasks/lexer")
+        [folder] = world.paths.state.glob("boards/*/tasks/lexer")
         return call("write_to_file", TargetFile=f"{folder}/lexer.txt", CodeContent="x", Overwrite=True, Description="")
 
     def after_the_question(request):  # The answer may come before its turn has ended, or after.

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import closing
 
 from agyd.agents.agy.plugin import hooks_json, plugin_folder
-from agyd.core.thin import hook_command
+from agyd.core.native_client import hook_command
 
 
 class Agent:
@@ -68,7 +68,7 @@ def events(world, name, kind):
 
 
 def ledger(world):
-    return closing(sqlite3.connect(world.places.ledger, isolation_level=None))
+    return closing(sqlite3.connect(world.paths.ledger, isolation_level=None))
 
 
 def is_blocked(process, seconds):

@@ -13,7 +13,7 @@ from tests.harness import until
 @contextlib.contextmanager
 def ledger_of(world):
     world.kill_daemon()
-    with contextlib.closing(sqlite3.connect(world.places.ledger)) as ledger, ledger:
+    with contextlib.closing(sqlite3.connect(world.paths.ledger)) as ledger, ledger:
         yield ledger
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.e2e.test_faults import fill, small_disk  # noqa: F401
 from tests.harness import escapee, finish, kill, until
 
@@ -24,7 +24,7 @@ def in_mid_turn(world, *flags):
     world.configure(workers={"exit_grace": 0.5})
     world.launch("w", *flags)
     world.ctl("send", "w", f"{serve(world)}\n{world.gate().step}")
-    return kernel.process(world.gate().reached()["pid"])
+    return os_api.process(world.gate().reached()["pid"])
 
 
 def serve(world):
@@ -36,7 +36,7 @@ def server(world):
 
 
 def has_ended(*pids):
-    return until(lambda: not any(map(kernel.process, pids)), "the processes to end")
+    return until(lambda: not any(map(os_api.process, pids)), "the processes to end")
 
 
 @pytest.mark.parametrize(("verb", "reason"), BRAKES)
@@ -76,7 +76,7 @@ def test_a_restart_does_not_give_a_turn_its_time_again(world):
 def test_a_turn_whose_state_folder_is_deleted_fails_and_the_next_one_runs(world):
     agent = in_mid_turn(world)
     waiter = world.start("wait-for-turn", "w")
-    shutil.rmtree(world.places.state / "workers")
+    shutil.rmtree(world.paths.state / "workers")
     world.gate().open()
     code, _, said = finish(waiter)
     assert code == 3 and "deleted" in said and has_ended(agent.pid)
@@ -86,7 +86,7 @@ def test_a_turn_whose_state_folder_is_deleted_fails_and_the_next_one_runs(world)
 def test_an_agent_that_a_lost_ledger_leaves_unwatched_is_ended_and_named(world):
     agent = in_mid_turn(world)
     world.kill_daemon()
-    for path in world.places.state.glob(f"{world.places.ledger.name}*"):
+    for path in world.paths.state.glob(f"{world.paths.ledger.name}*"):
         path.unlink()
     world.ctl("daemon", "start")
     assert f"pid {agent.pid}" in str(world.json("daemon", "status", code=None)) and has_ended(agent.pid)
@@ -99,9 +99,9 @@ def test_a_server_outlives_its_idle_agent_and_goes_only_with_stop(world):
     until(lambda: world.json("status", "w")["pid"] is None, "the idle agent to be closed")
     world.ctl("converse", "w", "!fail crash", code=3)
     world.ctl("daemon", "restart"), world.ctl("handoff", "w")
-    assert kernel.process(server(world))
+    assert os_api.process(server(world))
     world.ctl("stop", "w")
-    assert kernel.process(server(world)) is None
+    assert os_api.process(server(world)) is None
 
 
 def test_an_agent_that_would_take_its_server_along_is_not_closed_for_being_idle(world):
@@ -112,7 +112,7 @@ def test_an_agent_that_would_take_its_server_along_is_not_closed_for_being_idle(
     starts = world.agy_records("start")
     world.ctl("daemon", "restart")
     world.ctl("converse", "w", "Is it up?")
-    assert kernel.process(server(world)) and world.agy_records("start") == starts
+    assert os_api.process(server(world)) and world.agy_records("start") == starts
 
 
 def test_a_crash_during_a_launch_leaves_the_name_and_the_branch_free(world):

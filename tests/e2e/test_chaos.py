@@ -23,10 +23,10 @@ import psutil
 import pytest
 
 from agyctl import Logs
-from agyd.core.thin import hook_command
+from agyd.core.native_client import hook_command
 from agyd.protocol.board import AnswerTask, RunBoard
 from agyd.protocol.errors import BadInput, Conflict, DaemonUnreachable, StorageError
-from agyd.system import PORTABLE, kernel
+from agyd.system import PORTABLE, os_api
 from tests.board.driving import BRANCH, Driver, task
 from tests.harness import until
 
@@ -61,7 +61,7 @@ class Faults:
 
     def choose(self, victim):
         pids = [each.pid for each in self.world.scratch.processes()]
-        return self.random.choice([pid for pid in pids if re.search(VICTIMS[victim], " ".join(kernel.arguments(pid)))])
+        return self.random.choice([pid for pid in pids if re.search(VICTIMS[victim], " ".join(os_api.arguments(pid)))])
 
     def kill(self, victim):
         os.kill(self.choose(victim), signal.SIGKILL)
@@ -260,7 +260,7 @@ def test_nothing_accepted_is_lost_reordered_or_run_twice(world):
     assert left_open <= descriptors(fresh) + 3  # SQLite keeps the files of a closed reader for the next.
     world.ctl("daemon", "stop")
     assert [path for path in world.root.rglob("*") if path.is_socket()] == []
-    with contextlib.closing(sqlite3.connect(world.places.ledger)) as ledger:
+    with contextlib.closing(sqlite3.connect(world.paths.ledger)) as ledger:
         assert ledger.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     outcomes = Counter(turn.reason or "succeeded" for turn in chaos.turns.values())
     repeats = len(chaos.received) - len(set(chaos.received))

@@ -43,7 +43,7 @@ def test_a_call_that_is_cancelled_while_it_connects_closes_its_socket(world, rec
     async def give_up_while_the_daemon_starts():
         async with AsyncClient(world.env, world.project) as agyd:
             call = asyncio.ensure_future(agyd.list_peers())
-            while not world.places.lock.exists():
+            while not world.paths.lock.exists():
                 await asyncio.sleep(0.001)
             assert call.cancel()
             await asyncio.wait([call])

@@ -14,20 +14,20 @@ import msgspec
 import pytest
 
 from agyd import starter
-from agyd.core.places import private_folder, shipped
+from agyd.core.paths import private_folder, shipped
 from agyd.protocol import frames
 from agyd.protocol.versions import CALL_VERSIONS
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import finish, until
 
 
 def daemons(world):
-    return [each.pid for each in world.scratch.processes() if "--detached" in kernel.arguments(each.pid)]
+    return [each.pid for each in world.scratch.processes() if "--detached" in os_api.arguments(each.pid)]
 
 
 def raw_answer(world, data):
     with socket.socket(socket.AF_UNIX) as client, client.makefile("rb") as answer:
-        client.connect(str(world.places.socket))
+        client.connect(str(world.paths.socket))
         client.sendall(data)
         return msgspec.msgpack.decode(answer.read(int.from_bytes(answer.read(4))))
 
@@ -35,7 +35,7 @@ def raw_answer(world, data):
 def test_twenty_racing_clients_start_one_daemon_despite_a_stale_socket(world):
     world.ctl("status")
     world.kill_daemon()
-    assert world.places.socket.is_socket()
+    assert world.paths.socket.is_socket()
     clients = [world.start("status", "nobody") for _ in range(20)]
     assert {finish(client) for client in clients} == {(0, "gone\n", "")}
     assert daemons(world) == [world.daemon_pid]
@@ -45,11 +45,11 @@ def test_start_status_restart_and_stop(world):
     assert world.json("daemon", "status", code=1) == {"running": False, "pid": None}
     first = world.json("daemon", "start")["pid"]
     assert world.json("daemon", "status")["pid"] == first == world.daemon_pid
-    assert world.json("daemon", "restart")["pid"] != first and kernel.process(first) is None
+    assert world.json("daemon", "restart")["pid"] != first and os_api.process(first) is None
     world.ctl("daemon", "stop")
-    assert daemons(world) == [] and not world.places.socket.exists()
+    assert daemons(world) == [] and not world.paths.socket.exists()
     assert "not running" in world.out("daemon", "stop")
-    assert "is listening" in world.places.log.read_text()
+    assert "is listening" in world.paths.log.read_text()
 
 
 def test_help_and_completion_start_no_daemon(world):
@@ -76,28 +76,28 @@ def test_a_second_daemon_is_refused_and_a_foreground_one_logs_plain_lines(world)
 
 def test_a_client_that_looks_elsewhere_is_told_where_the_daemon_is(world):
     world.ctl("status")
-    assert str(world.places.socket) in world.refused("status", env={"AGYD_SOCKET": str(world.root / "other.sock")})
+    assert str(world.paths.socket) in world.refused("status", env={"AGYD_SOCKET": str(world.root / "other.sock")})
     pid = world.daemon_pid
     assert world.json("daemon", "status", env={"XDG_RUNTIME_DIR": str(world.root / "next-login")})["pid"] == pid
 
 
 def test_a_daemon_that_cannot_start_says_why_at_once_and_in_the_log(world):
-    world.places.ledger.mkdir(parents=True)
+    world.paths.ledger.mkdir(parents=True)
     done = world.ctl("status", "--json", code=1)
     error = json.loads(done.stdout)["error"]
     assert error["code"] == "unreachable" and error["message"] in done.stderr
-    assert str(world.places.ledger) in error["message"] and error["message"] in world.places.log.read_text()
+    assert str(world.paths.ledger) in error["message"] and error["message"] in world.paths.log.read_text()
 
 
 def test_hooks_leave_no_starters_waiting_behind_another(world):
-    with (private_folder(world.places.state) / "start.lock").open("w") as turnstile:
+    with (private_folder(world.paths.state) / "start.lock").open("w") as turnstile:
         fcntl.flock(turnstile, fcntl.LOCK_EX)
         assert world.hook("Stop", world.payload()) is None
         starters = world.scratch.processes()
-        assert all(kernel.wait_for_exit(each.pid, 20) for each in starters)
+        assert all(os_api.wait_for_exit(each.pid, 20) for each in starters)
     assert world.daemon_pid is None
     world.hook("Stop", world.payload())
-    until(lambda: starter.answers(world.places.socket), "a hook to start the daemon")
+    until(lambda: starter.answers(world.paths.socket), "a hook to start the daemon")
 
 
 # In a /run of its own. A read-only parent keeps even root from making the folder again.
@@ -136,14 +136,14 @@ def test_the_daemon_and_its_workers_outlast_a_logout_and_the_next_login(world):
 )
 def test_bad_settings_are_named_and_leave_a_running_daemon_alone(world, content, cause):
     pid = world.json("daemon", "start")["pid"]
-    world.places.config.write_bytes(content)
+    world.paths.config.write_bytes(content)
     assert cause in world.refused("daemon", "restart") and world.daemon_pid == pid
     world.kill_daemon()
     assert cause in world.refused("status")
 
 
 def test_settings_saved_on_windows_read_the_same(world):
-    world.places.config.write_bytes("\ufeff[governor]\r\nprofile = 'strict'\r\n".encode())
+    world.paths.config.write_bytes("\ufeff[governor]\r\nprofile = 'strict'\r\n".encode())
     assert world.json("governor", "explain", "true")["profile"] == "strict"
 
 
@@ -163,7 +163,7 @@ def test_bad_frames_are_answered_and_harm_nobody(world):
 def test_everything_is_private_whatever_the_umask(world):
     world.launch(umask=0)
     world.ctl("converse", "w", "hi", umask=0)
-    for top in (world.places.state, world.places.runtime):
+    for top in (world.paths.state, world.paths.runtime):
         modes = {path: stat.S_IMODE(path.lstat().st_mode) for path in (top, *top.rglob("*"))}
         assert {path: mode for path, mode in modes.items() if mode != (0o700 if path.is_dir() else 0o600)} == {}
 
@@ -195,7 +195,7 @@ for path in sys.argv[3:]:
             pass
 """
     held = [os.open(path, os.O_PATH) for path in sockets]
-    argv = [sys.executable, "-c", visitor, str(world.places.ledger), frames.encode(command).hex(), *map(str, held)]
+    argv = [sys.executable, "-c", visitor, str(world.paths.ledger), frames.encode(command).hex(), *map(str, held)]
     for mode in (0o600, 0o666):
         for path in sockets:
             path.chmod(mode)
@@ -212,10 +212,10 @@ for path in sys.argv[3:]:
 def test_a_damaged_ledger_is_kept_aside_with_a_message(world, keep, junk, called):
     world.launch()
     world.ctl("daemon", "stop")
-    damaged = world.places.ledger.read_bytes()[:keep] + junk
-    world.places.ledger.write_bytes(damaged)
+    damaged = world.paths.ledger.read_bytes()[:keep] + junk
+    world.paths.ledger.write_bytes(damaged)
     assert f"{called} ledger was kept aside" in world.ctl("status").stderr
-    [kept] = [path for path in world.places.state.glob("*.corrupt-*") if path.name[-1].isdigit()]
+    [kept] = [path for path in world.paths.state.glob("*.corrupt-*") if path.name[-1].isdigit()]
     assert kept.read_bytes() == damaged and str(kept) in world.out("daemon", "status")
 
 
@@ -225,29 +225,29 @@ def test_a_corrupt_ledger_is_salvaged_as_the_message_says_and_costs_only_its_bad
     for note in notes:
         agyd.send("bob", note)
     world.ctl("daemon", "stop")
-    with world.places.ledger.open("r+b") as file:
+    with world.paths.ledger.open("r+b") as file:
         file.seek(file.read().rindex(b"note 10") // 4096 * 4096)
         file.write(b"\xff" * 4096)
     assert "daemon salvage" in world.ctl("status").stderr
-    [kept] = world.places.state.glob("*.corrupt-*[0-9]")
+    [kept] = world.paths.state.glob("*.corrupt-*[0-9]")
     said = world.out("daemon", "salvage", kept).splitlines()
     assert said[0] == "Salvaged all but some rows of deliveries, messages."
     assert world.run(["sh", "-ec", said[-1]]).returncode == 0
     assert agyd.converse("w", "hi").ok and world.peer("bob")["unread"] == 18
     read = [message["text"] for message in bob.json("wait")["messages"]]
     assert read == [note for note in notes if note in read] and len(read) == 18
-    assert "cannot salvage" in world.refused("daemon", "salvage", world.places.log)
+    assert "cannot salvage" in world.refused("daemon", "salvage", world.paths.log)
 
 
 def test_a_newer_ledger_is_refused_and_untouched(world):
     world.launch()
     world.ctl("daemon", "stop")
-    ledger = sqlite3.connect(world.places.ledger)
+    ledger = sqlite3.connect(world.paths.ledger)
     ledger.execute("PRAGMA user_version = 999")
     ledger.close()
-    before = world.places.ledger.read_bytes()
+    before = world.paths.ledger.read_bytes()
     assert "newer agyd" in world.refused("status")
-    assert world.places.ledger.read_bytes() == before
+    assert world.paths.ledger.read_bytes() == before
 
 
 @pytest.mark.skipif(not shutil.which("unshare") or os.getuid() != 0, reason="needs a network namespace")
@@ -266,7 +266,7 @@ def test_the_units_pass_systemds_own_check(world):
 
 @pytest.mark.skipif(not shutil.which("systemd-socket-activate"), reason="needs systemd")
 def test_socket_activation_notifies_and_leaks_nothing_to_agy(world):
-    world.places.runtime.mkdir(0o700)
+    world.paths.runtime.mkdir(0o700)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(world.root / "notify"))
         manager.settimeout(30)
@@ -275,16 +275,16 @@ def test_socket_activation_notifies_and_leaks_nothing_to_agy(world):
             [
                 "systemd-socket-activate",
                 "-l",
-                world.places.socket,
+                world.paths.socket,
                 *passed,
                 shutil.which("agyd", path=world.env["PATH"]),
             ]
         )
-        until(lambda: starter.answers(world.places.socket))
+        until(lambda: starter.answers(world.paths.socket))
         world.launch()
         assert manager.recv(100) == b"READY=1"
     assert world.json("daemon", "status")["pid"] == activator.pid
     world.ctl("converse", "w", "hi")
     assert sorted(map(int, world.agy_records("start")[0]["fds"])) == [0, 1, 2]
     world.ctl("daemon", "stop")
-    assert activator.wait() == 0 and world.places.socket.exists()
+    assert activator.wait() == 0 and world.paths.socket.exists()

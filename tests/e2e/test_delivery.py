@@ -103,7 +103,7 @@ def test_listen_lets_agyd_wake_an_idle_agy_even_after_a_restart(world):
     [call] = world.agy_records("agentapi")
     assert (call["conversation"], call["error"]) == ("c1", "") and "> wake up" in call["text"]
     assert "hush-hush" not in " ".join(call["argv"])
-    assert not any(b"hush-hush" in path.read_bytes() for path in world.places.state.iterdir() if path.is_file())
+    assert not any(b"hush-hush" in path.read_bytes() for path in world.paths.state.iterdir() if path.is_file())
     session.ctl("wait", "--timeout", 0.01, code=1)
 
 

@@ -1,6 +1,6 @@
 """An agent is started at `launch`, so that the first turn does not wait for it."""
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import kill, until
 
 
@@ -32,7 +32,7 @@ def test_one_that_stays_unused_is_closed_and_leaves_no_conversation_to_resume(wo
     world.configure(workers={"idle_timeout": 1})
     world.launch()
     [start] = until(lambda: world.agy_records("start"))
-    until(lambda: kernel.process(start["pid"]) is None, "the agent to be closed")
+    until(lambda: os_api.process(start["pid"]) is None, "the agent to be closed")
     assert world.out("read-events", "w") == "" and world.out("converse", "w", "hi") == "You said: hi"
     assert "--conversation" not in world.agy_records("start")[-1]["argv"]
 
@@ -45,5 +45,5 @@ def test_one_that_dies_or_outlives_its_daemon_costs_no_turn(world):
     assert agyd.converse("dies", "one").ok
     world.kill_daemon()
     turn = agyd.converse("outlives", "two")
-    assert turn.ok and turn.conversation_id and kernel.process(orphan) is None
+    assert turn.ok and turn.conversation_id and os_api.process(orphan) is None
     assert world.prompts() == ["one", "two"]

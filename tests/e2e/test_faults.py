@@ -15,14 +15,14 @@ import pytest
 
 from agyctl import AsyncClient, DaemonUnreachable, entry
 from agyd import starter
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import PATIENCE, finish, until
 
 
 @pytest.fixture
 def small_disk(world):
     """The state folder on 2 MiB of its own. Yields a file that fills it when written to the end."""
-    disk = world.places.state.parent
+    disk = world.paths.state.parent
     disk.mkdir(parents=True)
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], capture_output=True).returncode:
         pytest.skip("needs the right to mount")
@@ -79,23 +79,23 @@ async def test_every_client_gives_up_on_a_frozen_daemon_and_restart_replaces_it(
     assert [(type(error), str(error)) for error in errors] == [(DaemonUnreachable, entry.FROZEN)] * len(calls)
     assert {finish(caller)[::2] for caller in callers} == {(1, f"agyctl: {entry.FROZEN}\n")}
     assert world.json("daemon", "restart")["pid"] != frozen
-    assert "agyd has stopped" in world.places.log.read_text()
+    assert "agyd has stopped" in world.paths.log.read_text()
 
 
 def test_a_deleted_ledger_acknowledges_nothing_and_can_be_gone_back_to(world):
     bob, pid = world.session("bob"), world.daemon_pid
     world.ctl("send", "bob", "accepted")
-    shutil.rmtree(world.places.state)
+    shutil.rmtree(world.paths.state)
     assert "deleted" in world.refused("send", "bob", "refused")
-    until(lambda: world.daemon_pid and starter.answers(world.places.socket), "it to start anew by itself")
-    [kept] = world.places.state.glob("*.deleted-*")
+    until(lambda: world.daemon_pid and starter.answers(world.paths.socket), "it to start anew by itself")
+    [kept] = world.paths.state.glob("*.deleted-*")
     assert world.daemon_pid != pid and str(kept) in world.out("daemon", "status")
     world.ctl("daemon", "stop")
-    kept.replace(world.places.ledger)
+    kept.replace(world.paths.ledger)
     assert [message["text"] for message in bob.json("wait")["messages"]] == ["accepted"]
     pid = world.daemon_pid
-    shutil.rmtree(world.places.state)
-    assert world.json("daemon", "stop")["pid"] == pid and not world.places.state.exists()
+    shutil.rmtree(world.paths.state)
+    assert world.json("daemon", "stop")["pid"] == pid and not world.paths.state.exists()
 
 
 def test_a_damaged_worker_or_turn_costs_only_itself_and_leaves_no_agent_unwatched(world):
@@ -106,13 +106,13 @@ def test_a_damaged_worker_or_turn_costs_only_itself_and_leaves_no_agent_unwatche
     agent = gate.reached()["pid"]
     agyd.send("w", "fourth")
     world.kill_daemon()
-    with contextlib.closing(sqlite3.connect(world.places.ledger)) as ledger, ledger:
+    with contextlib.closing(sqlite3.connect(world.paths.ledger)) as ledger, ledger:
         ledger.execute("UPDATE workers SET setup = '{cut', reported_model = 'm' WHERE name = 'spoilt'")
         ledger.execute("UPDATE workers SET tokens = 'many', errors = '7' WHERE name = 'w'")
         ledger.execute("UPDATE turns SET changed_files = '[1]' WHERE id = 1")
         ledger.execute("UPDATE turns SET phase = 'odd' WHERE id = 2")
         ledger.execute("UPDATE turns SET state = 'soon', queued_at = 'noon' WHERE id = 3")
-    assert world.out("wait-for-turn", "w") and kernel.wait_for_exit(agent, PATIENCE)
+    assert world.out("wait-for-turn", "w") and os_api.wait_for_exit(agent, PATIENCE)
     assert world.prompts() == ["first", gate.step, "fourth"]
     assert all("damaged" in world.json("read-turn", "w", "--turn", id, code=None)["detail"] for id in (1, 2, 3))
     until(lambda: world.out("status", "spoilt", code=None) == "gone")
@@ -129,8 +129,8 @@ def test_running_out_of_descriptors_only_delays(world):
     resource.prlimit(daemon, resource.RLIMIT_NOFILE, (limit, limit))
     with contextlib.ExitStack() as hogs:
         for _ in range(60):
-            hogs.enter_context(socket.socket(socket.AF_UNIX)).connect(str(world.places.socket))
-        until(lambda: "cannot accept" in world.places.log.read_text())
+            hogs.enter_context(socket.socket(socket.AF_UNIX)).connect(str(world.paths.socket))
+        until(lambda: "cannot accept" in world.paths.log.read_text())
         sender = world.start("send", "bob", "patient")
         assert world.hook("PreToolUse", world.payload(toolCall={"name": "run_command", "args": {}})) is None
     assert finish(sender)[0] == 0 and world.peer("bob")["alive"]
@@ -166,9 +166,9 @@ def test_retention_drops_old_records_and_never_mail(world):
         world.launch(name)
         world.ctl("converse", name, "!run true")
     world.ctl("stop", "stopped"), world.ctl("daemon", "stop")
-    [journal] = world.places.state.rglob("*.journal")
+    [journal] = world.paths.state.rglob("*.journal")
     os.utime(journal, (0, 0))
-    with contextlib.closing(sqlite3.connect(world.places.ledger, isolation_level=None)) as ledger:
+    with contextlib.closing(sqlite3.connect(world.paths.ledger, isolation_level=None)) as ledger:
         aged = ("events", "decisions", "polling", "calls")
         for table in (*aged, "workers", "messages"):
             assert ledger.execute(f"UPDATE {table} SET at = at - 31 * 86400").rowcount

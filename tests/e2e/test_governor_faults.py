@@ -12,8 +12,8 @@ import sys
 
 import pytest
 
-from agyd.core.places import shipped
-from agyd.core.thin import hook_command, native
+from agyd.core.native_client import hook_command, native
+from agyd.core.paths import shipped
 from tests.e2e.governed import Agent
 from tests.harness import until
 

@@ -108,7 +108,7 @@ def test_a_death_shows_at_once_and_a_reused_pid_fools_nobody(world):
     first, second = world.session("first"), world.session("second")
     first.kill()
     assert (world.peer("first")["alive"], world.peer("first")["status"]) == (False, "offline")
-    ledger = sqlite3.connect(world.places.ledger, isolation_level=None)
+    ledger = sqlite3.connect(world.paths.ledger, isolation_level=None)
     ledger.execute("UPDATE identities SET pid = ? WHERE name = 'first'", [second.process.pid])
     ledger.execute("UPDATE identities SET birth = 'earlier' WHERE name = 'first'")
     ledger.close()

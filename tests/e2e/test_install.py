@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from agyctl.install.systemd import exec_start
 from agyd.agents.agy import allow_list
 from agyd.agents.agy.customisation import parse_settings
-from agyd.core.places import Places
-from agyd.core.thin import native
+from agyd.core.native_client import native
+from agyd.core.paths import Paths
 from agyd.testing import stand_in
 from tests.harness import until
 
@@ -76,7 +76,7 @@ def home(world):
     for name in [name for name in world.env if name.startswith("XDG_") and name.endswith("_HOME")]:
         del world.env[name]
     world.env.update(HOME=str(home), PATH=f"{world.root / 'bin'}:{world.env['PATH']}")
-    world.places = Places.of(world.env)
+    world.paths = Paths.of(world.env)
     program(world, "rtk", 'echo "rtk $3"')
     program(world, "systemctl", SYSTEMCTL)
     program(world, "loginctl", "echo Linger=no")
@@ -198,16 +198,16 @@ def test_the_ledger_is_deleted_under_no_running_worker_and_with_nothing_else(wor
     until(lambda: [call for call in stand_in.records(home, "model_call") if "until" in call["step"]])
     work = Path(world.json("status", "w")["cwd"], "work.txt")
     world.ctl("daemon", "stop")
-    put(world.places.config, b"[broken")  # So that no daemon can be asked.
+    put(world.paths.config, b"[broken")  # So that no daemon can be asked.
     assert "still running" in world.refused("uninstall", "--delete-ledger")
-    world.places.config.unlink()
+    world.paths.config.unlink()
     gate.open()
     world.ctl("stop", "w")
-    theirs = [world.places.state / name for name in ("ledger.sqlite3.backup", "agyd.log.old", "my.lock")]
+    theirs = [world.paths.state / name for name in ("ledger.sqlite3.backup", "agyd.log.old", "my.lock")]
     for path in theirs:
         put(path, b"mine")
     world.ctl("uninstall", "--delete-ledger")
-    assert not world.places.ledger.exists()
+    assert not world.paths.ledger.exists()
     assert [path.read_text() for path in (work, *theirs)] == ["mine"] * 4
 
 
@@ -250,9 +250,9 @@ def test_uninstall_ends_the_daemon_keeps_the_ledger_and_is_undone_by_install(wor
     assert "in use by w" in world.refused("uninstall", "--delete-ledger")
     assert set(findings(world, "kept", "uninstall", code=0)) == {"workers", "ledger"}
     assert world.hook("PreInvocation", world.payload()) is None  # Of an agy that was already running.
-    assert world.daemon_pid is None and world.places.stop_marker.exists()
+    assert world.daemon_pid is None and world.paths.stop_marker.exists()
     world.ctl("install")
-    assert not world.places.stop_marker.exists()
+    assert not world.paths.stop_marker.exists()
     assert world.out("status", "w") == "idle"
 
 
@@ -307,7 +307,7 @@ def test_doctor_passes_with_notes_and_leaves_no_trace(world, home):
         ("note", "systemd"),
         ("note", "path"),
     } <= found
-    with closing(sqlite3.connect(world.places.ledger)) as ledger:
+    with closing(sqlite3.connect(world.paths.ledger)) as ledger:
         for table in ("identities", "decisions", "polling"):
             assert ledger.execute(f"SELECT * FROM {table}").fetchall() == []
 

@@ -10,7 +10,7 @@ from agyctl.mcp.mesh import CALLS
 from agyctl.mcp.pages import Pages
 from agyctl.mcp.tool import bounded
 from agyd.agents.agy.mcp import CALL_LIMIT
-from agyd.core import letters
+from agyd.core import message_text
 from agyd.protocol.errors import NotFound
 from tests.e2e.mcp_pipe import Pipe
 from tests.harness import until
@@ -134,7 +134,7 @@ def test_mail_is_marked_read_a_page_at_a_time_and_none_is_lost(world):
 
 
 def test_calls_take_no_more_room_than_the_commands_that_the_daemon_measures():
-    assert all(len(call) <= len(command) for call, command in zip(CALLS, letters.COMMANDS, strict=True))
+    assert all(len(call) <= len(command) for call, command in zip(CALLS, message_text.COMMANDS, strict=True))
 
 
 def test_a_thread_is_read_a_page_at_a_time(world):

@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import until
 
 _PRELUDE = """
@@ -80,7 +80,7 @@ def test_an_agy_that_reads_nothing_and_ignores_signals_is_still_ended(world):
     world.ctl("send", "w", "x" * 100_000)
     pid = until(lambda: (worker := world.json("status", "w"))["conversation_id"] and worker["pid"])
     world.ctl("interrupt", "w")
-    assert kernel.process(pid) is None and world.json("read-turn", "w")["reason"] == "interrupted"
+    assert os_api.process(pid) is None and world.json("read-turn", "w")["reason"] == "interrupted"
 
 
 def test_a_keeper_that_could_not_start_does_not_hold_up_a_handoff(world):

@@ -61,7 +61,7 @@ def test_an_agy_that_works_elsewhere_is_stopped_before_it_does_anything(world):
 def test_work_that_an_earlier_release_left_in_the_hooks_folder_survives_stop(world):
     world.launch("w")
     world.ctl("converse", "w", "hello")
-    [folder] = (world.places.state / "workers/w").iterdir()
+    [folder] = (world.paths.state / "workers/w").iterdir()
     (work := made(folder / "hooks/src") / "auth.py").write_text("a night's work")
     done = world.ctl("stop", "w")
     assert work.read_text() == "a night's work"

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from agyd.system import PORTABLE, kernel
+from agyd.system import PORTABLE, os_api
 from agyd.workers import journal
 from tests.harness import escapee, finish, kill, until
 
@@ -37,7 +37,7 @@ def test_a_turn_that_ends_while_no_daemon_runs_is_picked_up(world):
     code, _, err = finish(caller)
     assert code == 1 and "was stopped" in err
     gate.open()
-    [written] = world.places.state.rglob("*.journal")
+    [written] = world.paths.state.rglob("*.journal")
     until(lambda: b'"result"' in written.read_bytes())
     assert world.daemon_pid is None
     assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "Finished."
@@ -58,11 +58,11 @@ def test_a_daemon_started_from_inside_a_worker_survives_that_workers_end(world):
     gate.reached()
     world.kill_daemon()
     gate.open()
-    keeper = kernel.process(second.reached()["pid"]).parent
+    keeper = os_api.process(second.reached()["pid"]).parent
     daemon, warm = world.daemon_pid, world.json("status", "other")["pid"]
-    assert PORTABLE or keeper in [each.pid for each in kernel.lineage(daemon)]
+    assert PORTABLE or keeper in [each.pid for each in os_api.lineage(daemon)]
     world.ctl("stop", "w")
-    assert world.daemon_pid == daemon and kernel.process(warm)
+    assert world.daemon_pid == daemon and os_api.process(warm)
     world.ctl("converse", "other", "from a person")
     assert world.prompts()[-1] == "from a person"
 
@@ -71,12 +71,12 @@ def test_a_killed_keeper_loses_the_turn_but_leaves_no_orphan_and_repeats_nothing
     world.launch()
     gate, (escape, escaped) = world.gate(), escapee(world)
     caller = world.start("converse", "w", f"{escape}\n{gate.step}")
-    agy = kernel.process(gate.reached()["pid"])
-    orphan = kernel.process(escaped())
+    agy = os_api.process(gate.reached()["pid"])
+    orphan = os_api.process(escaped())
     kill(agy.parent)
     code, _, err = finish(caller)
     assert code == 3 and "(lost)" in err
-    assert kernel.process(agy.pid) is None and kernel.process(orphan.pid) is None
+    assert os_api.process(agy.pid) is None and os_api.process(orphan.pid) is None
     world.ctl("converse", "w", "next")
     assert len(world.prompts()) == 2
 
@@ -91,16 +91,16 @@ def test_a_warm_agy_that_was_killed_costs_no_turn(world):
 def test_a_prompt_that_comes_between_an_agents_exit_and_its_keepers_goes_to_a_new_process(world):
     world.launch()
     world.ctl("converse", "w", "one")
-    agy = kernel.process(world.json("status", "w")["pid"])
+    agy = os_api.process(world.json("status", "w")["pid"])
     # The moment is too short to hit, so the keeper is frozen and its last line is written for it.
     os.kill(agy.parent, signal.SIGSTOP)
     os.kill(agy.pid, signal.SIGKILL)
-    [written] = world.places.state.rglob("*.journal")
+    [written] = world.paths.state.rglob("*.journal")
     with written.open("ab") as file:
         file.write(journal.line(journal.Kind.EXIT, b"-9"))
     caller = world.start("converse", "w", "two")
     until(lambda: world.out("read-events", "w", "--type", "session_end"))
-    if kernel.process(agy.parent):
+    if os_api.process(agy.parent):
         kill(agy.parent)
     assert finish(caller)[:2] == (0, "You said: two\n")
     assert world.prompts() == ["one", "two"]
@@ -113,9 +113,9 @@ def test_after_a_reboot_the_queue_waits_for_the_launchers_environment(world):
     gate.reached()
     world.kill_daemon()
     for each in sorted(world.scratch.processes(), key=lambda each: each.ticks):
-        if kernel.process(each.pid):
+        if os_api.process(each.pid):
             kill(each.pid)
-    shutil.rmtree(world.places.runtime)
+    shutil.rmtree(world.paths.runtime)
     assert "(lost)" in world.ctl("wait-for-turn", "w", "--turn", 1, code=3).stderr
     world.session("peer", PEER="1").ctl("send", "w", "from a peer")
     assert "reboot" in world.json("status", "w")["note"]
@@ -132,7 +132,7 @@ def test_after_a_reboot_the_queue_waits_for_the_launchers_environment(world):
 def test_a_deleted_runtime_folder_is_rebuilt_by_the_same_daemon(world):
     world.launch(env={"KEPT": "1"})
     daemon = world.daemon_pid
-    shutil.rmtree(world.places.runtime)
+    shutil.rmtree(world.paths.runtime)
     assert world.out("status", "w") == "idle" and world.daemon_pid == daemon
     world.kill_daemon()
     world.ctl("converse", "w", "hi")

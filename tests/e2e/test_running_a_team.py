@@ -112,7 +112,7 @@ def test_after_a_reboot_the_table_says_that_a_queue_waits_and_resume_lets_it_go_
     agyd.send("w", "second")
     gate.reached()
     world.kill_everything()
-    shutil.rmtree(world.places.socket.parent)
+    shutil.rmtree(world.paths.socket.parent)
     until(lambda: outcomes(world) == [(1, "lost"), (2, "queued")])
     assert re.search(r"^w +rebooted .*resume", world.out("status"), re.M) and world.out("status", "w") == "idle"
     assert "only user can resume it" in world.ctl("resume", "w", env={"AGYD_NAME": "guest"}).stderr

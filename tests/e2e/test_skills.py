@@ -8,8 +8,8 @@ import pytest
 
 from agyctl.mcp.catalogue import TOOLS
 from agyd.agents.agy import plugin
-from agyd.board import parser
 from agyd.cli import parsing
+from agyd.plans import parser
 from tests.e2e.mcp_pipe import arguments_in
 
 

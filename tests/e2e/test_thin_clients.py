@@ -18,13 +18,13 @@ import pytest
 
 from agyctl import entry
 from agyctl.install.checks import installation
-from agyd.core import thin
-from agyd.core.places import Places
-from agyd.mesh.foreign import holder_program
+from agyd.bridge import holder_program
+from agyd.core import native_client
+from agyd.core.paths import Paths
 from agyd.protocol import frames
 from agyd.protocol.errors import ProtocolError
 from agyd.protocol.frames import Do, Instruction
-from agyd.system import PORTABLE, environment, kernel
+from agyd.system import PORTABLE, environment, os_api
 from tests.harness import PATIENCE, finish, until
 
 pytestmark = pytest.mark.each_client
@@ -91,19 +91,19 @@ def played_at(path):
 
 @pytest.fixture
 def daemon(world):
-    with played_at(world.places.socket) as played:
+    with played_at(world.paths.socket) as played:
         yield played
 
 
 def is_compiled(pid):
-    return bool(thin.native()) and os.readlink(f"/proc/{pid}/exe") == thin.native()
+    return bool(native_client.native()) and os.readlink(f"/proc/{pid}/exe") == native_client.native()
 
 
 def test_a_call_arrives_whole_and_needs_no_python_if_there_is_a_compiled_client(world, daemon):
     argv, text = [b"send", b"", b"caf\xe9 \n", b"x" * 100_000], b"y" * 100_000
     client = world.spawn([b"agyctl", *argv], {"ODD": "a=b\n"}, umask=0o027)
     with daemon.call() as call:
-        assert is_compiled(client.pid) == bool(thin.native())
+        assert is_compiled(client.pid) == bool(native_client.native())
         for byte in frames.encode(Instruction(Do.PRINT_ERROR, b"remark")):
             daemon.connection.send(bytes([byte]))
         daemon.say(Do.CONFIRM)
@@ -152,7 +152,7 @@ def test_a_quiet_daemon_is_probed_and_waited_for(world, daemon):
             with daemon.listener.accept()[0] as probe:
                 assert msgspec.msgpack.decode(probe.recv(100)[4:]) == [entry.COMMAND, 0]
                 probe.send(b"no")
-        assert is_compiled(client.pid) == bool(thin.native())
+        assert is_compiled(client.pid) == bool(native_client.native())
         daemon.say(Do.EXIT, b"0")
     assert finish(client) == (0, "", "")
 
@@ -192,11 +192,11 @@ def test_a_local_command_never_touches_the_socket(world, daemon):
 
 def test_every_client_finds_the_socket_where_the_daemon_puts_it(world):
     for env in [{"XDG_RUNTIME_DIR": f"{world.root}/slash//", "AGYD_SOCKET": ""}, {"AGYD_SOCKET": f"{world.root}/own"}]:
-        with played_at(Places.of(world.env | env).socket) as daemon:
-            for argv in (["agyctl", "list"], ["sh", "-c", thin.hook_command("Stop")]):
+        with played_at(Paths.of(world.env | env).socket) as daemon:
+            for argv in (["agyctl", "list"], ["sh", "-c", native_client.hook_command("Stop")]):
                 client = world.spawn(argv, env)
                 with daemon.call():
-                    assert is_compiled(kernel.peer_of(daemon.connection)[0]) == bool(thin.native())
+                    assert is_compiled(os_api.peer_of(daemon.connection)[0]) == bool(native_client.native())
                     daemon.say(Do.EXIT, b"0")
                 assert finish(client) == (0, "", "")
     assert "AGYD_SOCKET" in world.refused("list", env={"AGYD_SOCKET": f"{world.root}/{'x' * 5000}"})
@@ -216,7 +216,7 @@ def test_a_link_to_agyctl_and_a_move_of_it_in_mid_call_still_find_python(world, 
 
 def answered_with(daemon, client, reply):
     """The compiled client has the Python one try again, which gets the same."""
-    for _ in range(2 if thin.native() else 1):
+    for _ in range(2 if native_client.native() else 1):
         with daemon.call():
             daemon.connection.sendall(reply)
     return finish(client)
@@ -239,7 +239,7 @@ def test_an_answer_that_is_cut_is_not_printed_and_is_asked_for_again(world, daem
 
 
 def hook_answered_with(world, daemon, reply):
-    hook = world.spawn(["sh", "-c", thin.hook_command("PreToolUse")], text=False)
+    hook = world.spawn(["sh", "-c", native_client.hook_command("PreToolUse")], text=False)
     with daemon.call():
         daemon.connection.sendall(reply)
     return finish(hook)
@@ -271,7 +271,9 @@ def test_a_holder_lends_its_pid_and_ends_with_its_daemon(world):
     ours, theirs = socket.socketpair()
     in_python = [sys.executable, "-I", "-S", holder_program.__file__]
     with theirs:
-        holder = world.spawn([thin.native(), "--holder"] if thin.native() else in_python, stdin=theirs)
+        holder = world.spawn(
+            [native_client.native(), "--holder"] if native_client.native() else in_python, stdin=theirs
+        )
 
     def lend(lent, request):
         socket.send_fds(ours, [request], [lent.fileno()])
@@ -286,17 +288,17 @@ def test_a_holder_lends_its_pid_and_ends_with_its_daemon(world):
         ]
         assert lend(listener, b"\0") == lend(caller, path) == 0
         with listener.accept()[0] as called:
-            assert kernel.peer_of(caller)[0] == kernel.peer_of(called)[0] == holder.pid
+            assert os_api.peer_of(caller)[0] == os_api.peer_of(called)[0] == holder.pid
     assert finish(holder) == (0, "", "")
 
 
 def is_holder(pid):
-    return re.search(r"holder|relay", " ".join(kernel.arguments(pid)))
+    return re.search(r"holder|relay", " ".join(os_api.arguments(pid)))
 
 
 def test_the_daemon_and_doctor_use_the_client_that_there_is(world):
     world.session("bob")
     holders = lambda: [each.pid for each in world.scratch.processes() if is_holder(each.pid)]  # noqa: E731
-    assert [is_compiled(pid) for pid in until(holders, "a holder")] == [bool(thin.native())]
+    assert [is_compiled(pid) for pid in until(holders, "a holder")] == [bool(native_client.native())]
     [line] = [line for line in installation(world.env) if line.topic == "client"]
-    assert (thin.native() or "run on Python") in line.text
+    assert (native_client.native() or "run on Python") in line.text

@@ -17,7 +17,7 @@ def post(session, text, thread="room"):
 
 def blocked_reader(world, name, *flags):
     def entries():
-        with closing(sqlite3.connect(world.places.ledger)) as ledger:
+        with closing(sqlite3.connect(world.paths.ledger)) as ledger:
             return ledger.execute("SELECT 1 FROM members WHERE name = ? AND active", [name]).fetchall()
 
     reader = world.start("thread", "room", "--name", name, *flags)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import until
 
 
@@ -129,7 +129,7 @@ def test_an_agy_that_hangs_after_its_answer_is_killed(world):
     world.configure(workers={"idle_timeout": 0, "exit_grace": 1})
     world.launch()
     assert world.out("converse", "w", "!say Done.\n!fail hang") == "Done."
-    assert kernel.wait_for_exit(world.agy_records("start")[0]["pid"], 30)
+    assert os_api.wait_for_exit(world.agy_records("start")[0]["pid"], 30)
     assert world.out("converse", "w", "!say Again.") == "Again."
 
 

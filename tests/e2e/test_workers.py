@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import escapee, finish, until
 
 
@@ -20,7 +20,7 @@ def test_two_turns_share_one_warm_process_and_then_hand_off(world):
     [start] = world.agy_records("start")
     conversation = world.json("status", "auth")["conversation_id"]
     assert world.out("handoff", "auth") == f"agy --conversation {conversation}"
-    assert kernel.process(start["pid"]) is None
+    assert os_api.process(start["pid"]) is None
     assert list(world.project.iterdir()) == []
 
 
@@ -48,7 +48,7 @@ def test_agy_gets_the_launchers_environment_and_none_of_the_daemons(world):
         *start["env"]
     }
     assert sorted(map(int, start["fds"])) == [0, 1, 2]
-    assert not any(b"hush-hush" in path.read_bytes() for path in world.places.state.rglob("*") if path.is_file())
+    assert not any(b"hush-hush" in path.read_bytes() for path in world.paths.state.rglob("*") if path.is_file())
 
 
 def test_a_workers_files_go_where_the_launcher_says_and_go_with_it(world):
@@ -115,7 +115,7 @@ def test_bad_input_is_refused_in_one_line_and_changes_nothing(world):
     assert "'nan'" in world.ctl("converse", "taken", "hi", "nan", code=2).stderr
     world.ctl("read-events", "taken", "--type", "nonsense", code=2)
     assert (world.json("status"), world.json("list")) == before
-    assert [path.name for path in (world.places.state / "workers").iterdir()] == ["taken"]
+    assert [path.name for path in (world.paths.state / "workers").iterdir()] == ["taken"]
 
 
 def test_concurrent_prompts_queue_and_each_gets_its_own_reply(world):
@@ -249,7 +249,7 @@ def test_ending_a_turn_leaves_no_descendant(world, verb):
     caller = world.start("converse", "w", f"{step}\n!say So far.\n{gate.step}")
     agy, escaped = gate.reached()["pid"], pid()
     world.ctl(verb, "w")
-    assert kernel.process(escaped) is None and kernel.process(agy) is None
+    assert os_api.process(escaped) is None and os_api.process(agy) is None
     code, out, err = finish(caller)
     assert (code, out) == (3, "So far.\n") and ("(stopped)" if verb == "stop" else "(interrupted)") in err
 

@@ -53,7 +53,7 @@ class Fleet(contextlib.ExitStack):
 def _close(world):
     world.close()
     world.scratch.end_everything()
-    log = world.places.log.read_text() if world.places.log.exists() else ""
+    log = world.paths.log.read_text() if world.paths.log.exists() else ""
     assert "Traceback" not in log, log
 
 

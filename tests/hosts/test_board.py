@@ -27,7 +27,7 @@ def machines(fleet, **env):
 
 
 def sites(box):
-    return list(box.places.state.glob("sites/*/*/tasks/*"))
+    return list(box.paths.state.glob("sites/*/*/tasks/*"))
 
 
 def test_tasks_are_written_there_and_land_here(fleet):
@@ -65,7 +65,7 @@ def test_tasks_are_written_there_and_land_here(fleet):
     made.write_bytes((desk.project / "large").read_bytes() + made.read_bytes())
     assert desk.git("rev-parse", f"{BRANCH}:both") == desk.git("hash-object", made)
     assert (desk.prompts(), box.json("status")["workers"], sites(box), board.worktrees()) == ([], [], [], [])
-    assert not list(box.places.hub.glob("files/*/*")) and desk.git("for-each-ref", "refs/agyd") == ""
+    assert not list(box.paths.hub.glob("files/*/*")) and desk.git("for-each-ref", "refs/agyd") == ""
 
 
 @pytest.mark.thorough
@@ -129,7 +129,7 @@ def test_the_only_host_is_waited_for_through_a_power_cut(fleet):
     _, box, board = machines(fleet)
     gate = box.gate()
     board.plan(task("a", "!run echo turn >> a.txt", gate.step), hosts=["box"], host_timeout=0.1, attempts=1)
-    board.start(), gate.reached(), box.kill_everything(), shutil.rmtree(box.places.runtime), gate.open()
+    board.start(), gate.reached(), box.kill_everything(), shutil.rmtree(box.paths.runtime), gate.open()
     until(lambda: board("status").a["reason"] == "it waits for its host: box is offline", "box to be missed")
     assert board("status", "--timeout", 0.3, code=124).a["worker"] == "plan-a@box"
     box.ctl("daemon", "start")
@@ -175,7 +175,7 @@ def test_a_host_that_cannot_work_is_named_and_one_that_is_down_is_waited_for(fle
         assert why in desk.refused("board", "run", board.path)
     assert board("list")["boards"] == []
     shut.ctl("daemon", "stop"), board.start(), shut.ctl("daemon", "start")
-    assert "--allow-workers" in board.wait(code=3)["reason"] and not (shut.places.state / "sites").exists()
+    assert "--allow-workers" in board.wait(code=3)["reason"] and not (shut.paths.state / "sites").exists()
 
     board.plan(task("a"), hosts=["box"], setup="test $PLACE = desk")
     assert "a cannot be started on box, the set-up" in board.run(code=3)["reason"]

@@ -50,7 +50,7 @@ def test_no_message_is_lost_doubled_or_reordered(fleet):
     def delete_the_store():
         with contextlib.suppress(ProcessLookupError):
             os.kill(until(fleet.server).pid, signal.SIGSTOP)
-        shutil.rmtree(fleet.hub.places.hub / "store", ignore_errors=True)
+        shutil.rmtree(fleet.hub.paths.hub / "store", ignore_errors=True)
         fleet.kill_server()
 
     def kill_daemon(name):

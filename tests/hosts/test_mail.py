@@ -62,10 +62,10 @@ def test_mail_from_a_ledger_that_was_put_back_is_not_taken_for_a_repeat(fleet):
     desk, box = fleet.add("desk"), fleet.add("box")
     here, there = desk.client(), box.client()
     box.ctl("daemon", "stop")
-    backup = shutil.copy(box.places.ledger, box.root)
+    backup = shutil.copy(box.paths.ledger, box.root)
     there.send("user@desk", "before")
     box.ctl("daemon", "stop")
-    shutil.copy(backup, box.places.ledger)
+    shutil.copy(backup, box.paths.ledger)
     there.send("user@desk", "after")
     sees(there, "desk")
     assert texts(here.wait(timeout=30)) == ["before", "after"]

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from agyctl import NotFound
-from agyd.hub.server import make_certificate
+from agyd.hosts.nats_server import make_certificate
 from tests.harness import until
 from tests.hosts.fleet import nats_server, sees, take, texts
 
@@ -32,10 +32,10 @@ def test_three_commands_make_a_mesh_and_a_revoked_host_is_cut_off(fleet):
     token = desk.out("hub", "invite", "box")
     assert "not a whole token" in box.refused("hub", "join", input=token[:-9])
     assert "\n" not in token and "desk  up" in box.out("hub", "join", input=f"{token[:80]}\r\n{token[80:]}\n")
-    secret = json.loads(box.places.membership.read_text())["own"]["password"]
+    secret = json.loads(box.paths.membership.read_text())["own"]["password"]
     for world in (desk, box):
         holders = [
-            each for each in world.places.state.rglob("*") if each.is_file() and secret.encode() in each.read_bytes()
+            each for each in world.paths.state.rglob("*") if each.is_file() and secret.encode() in each.read_bytes()
         ]
         assert {(each.parent.name, stat.S_IMODE(each.stat().st_mode)) for each in holders} == {("hub", 0o600)}
 
@@ -54,7 +54,7 @@ def test_three_commands_make_a_mesh_and_a_revoked_host_is_cut_off(fleet):
     with pytest.raises(NotFound):
         here.send("user@box", "to nobody")
     assert "agyctl hub revoke box" in box.ctl("hub", "leave").stderr
-    assert "never confirmed" in take(there, "user", 2)[1].text and not box.places.hub.exists()
+    assert "never confirmed" in take(there, "user", 2)[1].text and not box.paths.hub.exists()
     assert "revoked" in (said := box.refused("hub", "join", input=token)) and "agyctl hub invite box" in said
 
     there.join_hub(here.invite_host("box").token)
@@ -64,7 +64,7 @@ def test_three_commands_make_a_mesh_and_a_revoked_host_is_cut_off(fleet):
     until(lambda: not here.hub_status().hosts)
     assert "hub stop" in desk.refused("hub", "leave")
     here.stop_hub(), here.leave_hub()
-    assert not fleet.server() and not desk.places.hub.exists()
+    assert not fleet.server() and not desk.paths.hub.exists()
 
 
 def test_a_missing_server_is_named(world):
@@ -79,6 +79,6 @@ def test_a_server_with_another_certificate_is_refused(fleet):
     desk, box = fleet.add("desk"), fleet.machine()
     token = desk.out("hub", "invite", "box")
     desk.ctl("hub", "stop")
-    make_certificate(desk.places.hub)
+    make_certificate(desk.paths.hub)
     desk.ctl("hub", "start")
     assert "does not show the certificate" in box.refused("hub", "join", input=token)

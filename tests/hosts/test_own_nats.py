@@ -11,8 +11,8 @@ import anyio
 import nats.errors
 import pytest
 
-from agyd.hub.membership import Membership
-from agyd.mesh.remote import broker
+from agyd.hosts import broker
+from agyd.hosts.membership import Membership
 from tests.harness import PATIENCE, until
 from tests.hosts.fleet import nats_server, take
 
@@ -54,7 +54,7 @@ class OwnNats:
                     return json.loads((await admin.request(f"$JS.API.{subject}", timeout=2)).data)
             return {}
 
-        return anyio.run(request, Membership.load(self.desk.places.membership))
+        return anyio.run(request, Membership.load(self.desk.paths.membership))
 
     def leader_away_from_the_hosts(self, kind, name):
         deadline = time.monotonic() + 2 * PATIENCE

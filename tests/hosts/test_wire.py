@@ -11,15 +11,15 @@ import anyio
 import msgspec
 import pytest
 
-from agyd.core.bells import Bells
 from agyd.core.calls import Call, Caller
-from agyd.hub.membership import Pass
+from agyd.core.wakeups import Wakeups
+from agyd.hosts import broker, frames
+from agyd.hosts.files import Files
+from agyd.hosts.link import Link
+from agyd.hosts.membership import Pass
+from agyd.hosts.outbox import Outbox
+from agyd.hosts.rpc_client import RpcClient
 from agyd.ledger import Ledger
-from agyd.mesh.remote import broker, frames
-from agyd.mesh.remote.calling import Calling
-from agyd.mesh.remote.files import Files
-from agyd.mesh.remote.link import Link
-from agyd.mesh.remote.outbox import Outbox
 from agyd.protocol.errors import BadInput, Conflict, HostUnreachable
 from agyd.protocol.hub import InviteHost, ReadPiece
 from agyd.protocol.mesh import Inbox, Logs, Wait
@@ -95,8 +95,8 @@ class Guest:
     """A host that only makes calls."""
 
     def __init__(self, ledger, own, tasks):
-        self.link = Link(bells := Bells(), own.host, own.password, own.access, allows_workers=False)
-        self.calling = Calling(ledger, bells, self.link, Outbox(ledger, bells, self.link, tasks), lambda _: 0)
+        self.link = Link(wakeups := Wakeups(), own.host, own.password, own.access, allows_workers=False)
+        self.calling = RpcClient(ledger, wakeups, self.link, Outbox(ledger, wakeups, self.link, tasks), lambda _: 0)
         self.heard = self.calling.heard
         self.members_are = self.send_again = lambda *_: None
         tasks.start_soon(self.link.run, self, anyio.lowlevel.checkpoint)
@@ -113,7 +113,7 @@ async def test_a_guest_moves_files_repeats_calls_harmlessly_and_is_kept_to_its_o
             ask, files = guest.calling.ask, Files(tmp_path, guest.calling)
 
             path = await files.send(sent, "desk", "work.bundle", call())
-            assert path == str(desk.places.hub / "files/guest/work.bundle")
+            assert path == str(desk.paths.hub / "files/guest/work.bundle")
             await files.fetch("desk", "work.bundle", tmp_path / "fetched", call())
             assert (tmp_path / "fetched").read_bytes() == sent.read_bytes()
             with pytest.raises(BadInput):

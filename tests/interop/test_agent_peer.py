@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import finish, kill, until
 from tests.interop.partners import json_lines, peer_cli, peer_inbox, peer_listener, records
 
@@ -27,8 +27,8 @@ def test_its_list_shows_ten_identities_each_with_a_pid_of_its_own(world):
     for record in records(world).values():
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(record["messagingSocketPath"])
-            assert kernel.peer_of(connection)[0] == record["pid"]
-        assert kernel.process(record["pid"]).parent == world.daemon_pid
+            assert os_api.peer_of(connection)[0] == record["pid"]
+        assert os_api.process(record["pid"]).parent == world.daemon_pid
         assert os.stat(record["messagingSocketPath"]).st_mode & 0o777 == 0o600
     assert not (world.home / ".claude").exists()
 
@@ -104,7 +104,7 @@ def test_a_record_outlasts_its_holder_and_the_daemon_but_not_its_session(world):
     for end in (kill, lambda holder: world.kill_daemon(), lambda holder: world.ctl("daemon", "restart")):
         old = records(world)["ours"]
         end(old["pid"])
-        assert kernel.wait_for_exit(old["pid"], 20)
+        assert os_api.wait_for_exit(old["pid"], 20)
         world.ctl("list")
         until(lambda old=old: not old["path"].exists() and "ours" in records(world))
         assert not Path(old["messagingSocketPath"]).exists()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agyd.mesh.foreign.folders import socket_folder
+from agyd.bridge.folders import socket_folder
 from tests.harness import finish, kill, until
 from tests.interop.partners import Claude, codex_listener, install_codex, json_lines, peer_cli
 

@@ -105,7 +105,7 @@ def test_mail_that_overflows_the_queue_of_a_busy_claude_is_sent_again_in_order(r
         client = world.client()
         for n in numbers:
             client.send("claude", f"kept {n}.")
-    until(lambda: "had no room" in world.places.log.read_text(), "the first drop")
+    until(lambda: "had no room" in world.paths.log.read_text(), "the first drop")
     # These wait behind it, so it is the last that Claude has seen, and its second try must not look like a repeat.
     assert all("when there is room" in client.send("claude", f"kept {n}.").detail for n in (51, 52))
     gate.open()

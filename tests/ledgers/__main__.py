@@ -29,4 +29,4 @@ with scratch() as place:
     board.run(code=3)
     world.close()
     world.ctl("daemon", "stop")
-    shutil.copyfile(world.places.ledger, Path(__file__).with_name(f"{__version__}.sqlite3"))
+    shutil.copyfile(world.paths.ledger, Path(__file__).with_name(f"{__version__}.sqlite3"))

@@ -21,8 +21,8 @@ def test_this_release_has_a_sample():
 @pytest.mark.parametrize("sample", sorted(HERE.glob("*.sqlite3")), ids=lambda sample: sample.stem)
 def test_a_released_ledger_keeps_its_workers_mail_threads_and_decisions(world, sample):
     world.configure(retention_days=36_500)
-    world.places.state.mkdir(parents=True)
-    shutil.copyfile(sample, world.places.ledger)
+    world.paths.state.mkdir(parents=True)
+    shutil.copyfile(sample, world.paths.ledger)
 
     worker = world.json("status", "auth")
     assert (worker["launcher"], worker["model"], worker["budget"], worker["queued"]) == ("lead", "gemini-x", 10_000, 1)

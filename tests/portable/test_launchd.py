@@ -41,7 +41,7 @@ def test_the_job_starts_this_homes_daemon_and_is_taken_back(world, loaded):
     assignments = [f"{name}={value}" for name, value in (of_launchd | job["EnvironmentVariables"]).items()]
     for _ in range(2):
         assert world.run(["env", "-i", *assignments, *job["ProgramArguments"]]).returncode == 0
-    assert world.daemon_pid and world.places.socket.is_socket()
+    assert world.daemon_pid and world.paths.socket.is_socket()
     world.ctl("uninstall", "--delete-ledger")
     assert not loaded.exists() and snapshot(world.home) == before
 

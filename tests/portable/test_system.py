@@ -15,13 +15,13 @@ import psutil
 import pytest
 
 from agyctl.install import system_calls
-from agyd.mesh.foreign import holders
-from agyd.system import PORTABLE, SWITCH, kernel, portable, sockets
+from agyd.bridge import holders
+from agyd.system import PORTABLE, SWITCH, os_api, portable, sockets
 from agyd.system.process import Process
 from tests.harness import PATIENCE, until
 from tests.portable.__main__ import LACKING
 
-WAYS = [portable, *[kernel] * (not PORTABLE)]
+WAYS = [portable, *[os_api] * (not PORTABLE)]
 each_way = pytest.mark.parametrize("way", WAYS, ids=lambda way: way.__name__.rpartition(".")[2])
 
 
@@ -29,8 +29,8 @@ def test_doctor_tries_each_call_and_names_one_that_fails(monkeypatch):
     def refused(descriptor):
         raise OSError(errno.ENOSYS, "no such call")
 
-    monkeypatch.setattr(kernel, "sync_data", refused)
-    monkeypatch.setattr(kernel, "lock_holder", lambda path: 1)
+    monkeypatch.setattr(os_api, "sync_data", refused)
+    monkeypatch.setattr(os_api, "lock_holder", lambda path: 1)
     first, *lines = system_calls.examine()
     assert ("portable" in first.text) == PORTABLE and len(lines) > 10
     assert [line.text for line in lines if line.level != "ok"] == [
@@ -53,10 +53,10 @@ def test_no_call_of_linuxs_own_works_in_a_portable_run(world):
 @pytest.mark.linux
 def test_both_ways_see_the_same_process(world):
     child = world.spawn(["cat", "-", "a b"], {"ODD": "\udcff=\n"}, stdin=subprocess.PIPE)
-    until(lambda: kernel.arguments(child.pid) == ["cat", "-", "a b"])
-    assert portable.process(child.pid)[:4] == kernel.process(child.pid)[:4]
-    assert portable.arguments(child.pid) == kernel.arguments(child.pid)
-    assert portable.environment(child.pid) == kernel.environment(child.pid) and portable.umask() == kernel.umask()
+    until(lambda: os_api.arguments(child.pid) == ["cat", "-", "a b"])
+    assert portable.process(child.pid)[:4] == os_api.process(child.pid)[:4]
+    assert portable.arguments(child.pid) == os_api.arguments(child.pid)
+    assert portable.environment(child.pid) == os_api.environment(child.pid) and portable.umask() == os_api.umask()
 
 
 @each_way
@@ -66,7 +66,7 @@ def test_neither_a_zombie_nor_an_absurd_pid_is_a_process(world, way):
     for pid in (child.pid, 0, -1, 10**30):
         assert (way.process(pid), way.arguments(pid), way.environment(pid)) == (None, [], b"")
     with way.exit_descriptor(child.pid) as ended:
-        assert kernel.readable_within(ended, 0)
+        assert os_api.readable_within(ended, 0)
 
 
 @each_way
@@ -75,24 +75,24 @@ def test_a_watch_follows_a_folder_that_comes_and_goes_and_ignores_reading(tmp_pa
 
     def settle():
         watch.rearm()
-        while kernel.readable_within(watch.fileno(), 0.1):
+        while os_api.readable_within(watch.fileno(), 0.1):
             watch.rearm()
 
     with contextlib.closing(way.watch_folders([folder])) as watch:
         for _ in range(2):
             settle()
             folder.mkdir(parents=True)
-            assert kernel.readable_within(watch.fileno(), PATIENCE)
+            assert os_api.readable_within(watch.fileno(), PATIENCE)
             with (folder / "log").open("wb", buffering=0) as log:
                 settle()
                 log.write(b"more")
-                assert kernel.readable_within(watch.fileno(), PATIENCE)
+                assert os_api.readable_within(watch.fileno(), PATIENCE)
             settle()
             until(
-                lambda: settle() or ((folder / "log").read_text() and not kernel.readable_within(watch.fileno(), 0.1))
+                lambda: settle() or ((folder / "log").read_text() and not os_api.readable_within(watch.fileno(), 0.1))
             )
             shutil.rmtree(tmp_path / "a")
-            assert kernel.readable_within(watch.fileno(), PATIENCE)
+            assert os_api.readable_within(watch.fileno(), PATIENCE)
 
 
 def test_what_an_agent_leaves_is_found_without_a_subreaper_even_if_it_shows_no_environment(world):
@@ -104,9 +104,9 @@ def test_what_an_agent_leaves_is_found_without_a_subreaper_even_if_it_shows_no_e
     hidden = int(until(lambda: (world.project / "pid").exists() and (world.project / "pid").read_text()))
     try:
         world.ctl("interrupt", "w")
-        assert kernel.wait_for_exit(hidden, PATIENCE) and bystander.poll() is None
+        assert os_api.wait_for_exit(hidden, PATIENCE) and bystander.poll() is None
     finally:
-        if kernel.process(hidden):
+        if os_api.process(hidden):
             os.kill(hidden, 9)
 
 
@@ -116,7 +116,7 @@ async def test_a_relay_alone_uses_the_real_sockets_and_reports_what_did_not_arri
 
     async def read(listener, most):
         with await sockets.accept(listener) as connection:
-            assert kernel.peer_of(connection)[0] == holder.process.pid
+            assert os_api.peer_of(connection)[0] == holder.process.pid
             while len(heard) < most and (more := await sockets.receive(connection)):
                 heard.extend(more)
 
@@ -147,7 +147,7 @@ def test_the_start_stamp_for_macos_is_what_ps_prints(world, monkeypatch):
     printed = world.run(["ps", "-o", "lstart=", "-p", str(os.getpid())], {"LC_ALL": "C", "TZ": "UTC"}).stdout.strip()
     own = Process(0, 0, "", int(psutil.Process().create_time() * 100), "")
     monkeypatch.setattr(sys, "platform", "darwin")
-    darwin = runpy.run_path(kernel.__file__.replace("kernel.py", "darwin.py"))
+    darwin = runpy.run_path(os_api.__file__.replace("os_api.py", "darwin.py"))
     early = darwin["start_stamp"](own._replace(ticks=99))
     assert (darwin["start_stamp"](own), early) == (printed, "Thu Jan  1 00:00:00 1970")
     assert darwin["START_STAMP"].fullmatch(printed) and darwin["START_STAMP"].fullmatch(early)

@@ -21,7 +21,7 @@ def recorded(world, *args):
     def send():
         with socket.socket(socket.AF_UNIX) as daemon:
             daemon.settimeout(PATIENCE)
-            daemon.connect(str(world.places.socket))
+            daemon.connect(str(world.paths.socket))
             daemon.sendall(frame)
             return b"".join(iter(lambda: daemon.recv(65_536), b""))
 

@@ -28,8 +28,8 @@ def sync(file):
 
 os.fsync = os.fdatasync = sync
 if sys.platform == "darwin":
-    from agyd.system import kernel
-    kernel.sync_data = sync
+    from agyd.system import os_api
+    os_api.sync_data = sync
 from agyd.__main__ import main
 main()
 """
@@ -40,7 +40,7 @@ class Disk:
         self.world = world
         self.platter = world.root / "platter"
         self.platter.mkdir()
-        daemon = world.spawn([sys.executable, "-c", _DAEMON, world.places.ledger, self.platter])
+        daemon = world.spawn([sys.executable, "-c", _DAEMON, world.paths.ledger, self.platter])
         assert "is listening" in daemon.stderr.readline()
 
     def holds(self, text):
@@ -48,12 +48,12 @@ class Disk:
 
     def cut_power(self):
         self.world.kill_everything()
-        shutil.rmtree(self.world.places.runtime)
-        for path in self.world.places.state.glob("ledger*"):
+        shutil.rmtree(self.world.paths.runtime)
+        for path in self.world.paths.state.glob("ledger*"):
             path.unlink()
         for path in self.platter.glob("ledger*"):
-            shutil.copy(path, self.world.places.state)
-        for path in self.world.places.state.rglob("*.journal"):
+            shutil.copy(path, self.world.paths.state)
+        for path in self.world.paths.state.rglob("*.journal"):
             path.write_bytes(b"")
 
 
@@ -106,7 +106,7 @@ def test_a_sync_that_fails_is_an_error(world, disk):
 
 def test_a_send_that_fails_half_way_leaves_no_trace(world):
     bob = world.session("bob")
-    with contextlib.closing(sqlite3.connect(world.places.ledger, isolation_level=None)) as ledger:
+    with contextlib.closing(sqlite3.connect(world.paths.ledger, isolation_level=None)) as ledger:
         overflow = "SELECT abs(-9223372036854775807 - 1)"  # A message's delivery is written after the message.
         ledger.execute(f"CREATE TRIGGER fault BEFORE INSERT ON deliveries BEGIN {overflow}; END")
         world.refused("send", "bob", "refused")

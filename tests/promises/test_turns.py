@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from agyd.system import kernel
+from agyd.system import os_api
 from tests.harness import until
 
 
@@ -63,7 +63,7 @@ def test_a_worker_in_trouble_does_not_hold_up_the_line(world):
     world.configure(workers={"max_running_turns": 1})
     agyd = world.client()
     agyd.launch("troubled"), agyd.converse("troubled", "hi")
-    [journal] = world.places.state.rglob("*.journal")
+    [journal] = world.paths.state.rglob("*.journal")
     journal.unlink(), journal.mkdir()
     agyd.launch("other"), agyd.send("troubled", "cannot start")
     until(lambda: agyd.status("troubled").standing == "trouble", "the trouble to show")
@@ -89,7 +89,7 @@ def test_a_launchers_secrets_are_in_no_record_or_argv_and_go_with_its_worker(wor
     def telling(paths):
         return [path for path in paths if path.is_file() and b"hush-hush" in path.read_bytes()]
 
-    assert telling(world.places.state.rglob("*")) == []
-    assert not any("hush-hush" in " ".join(kernel.arguments(each.pid)) for each in world.scratch.processes())
+    assert telling(world.paths.state.rglob("*")) == []
+    assert not any("hush-hush" in " ".join(os_api.arguments(each.pid)) for each in world.scratch.processes())
     world.ctl("stop", "w")
-    assert telling(world.places.runtime.rglob("*")) == []
+    assert telling(world.paths.runtime.rglob("*")) == []

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agyd.mesh.foreign import agent_peer, claude, lenient, names
-from agyd.mesh.foreign.inbound import Frame
-from agyd.mesh.foreign.registry import Record
-from agyd.mesh.foreign.thread_files import Line, Presence
+from agyd.bridge import agent_peer, claude, lenient_json, names
+from agyd.bridge.inbound import Frame
+from agyd.bridge.registry import Record
+from agyd.bridge.thread_files import Line, Presence
 from agyd.protocol.base import check_name
 from agyd.protocol.mesh import Message
 
@@ -32,20 +32,20 @@ def near(kind):
 @given(data=st.data(), junk=st.binary(max_size=8))
 def test_junk_after_an_object_changes_nothing_and_a_torn_one_is_none(kind, data, junk):
     whole = data.draw(near(kind))
-    assert repr(lenient.parse(whole + junk, kind)) == repr(lenient.parse(whole, kind))
-    assert lenient.parse(whole[: data.draw(st.integers(0, len(whole) - 1))], kind) is None
+    assert repr(lenient_json.parse(whole + junk, kind)) == repr(lenient_json.parse(whole, kind))
+    assert lenient_json.parse(whole[: data.draw(st.integers(0, len(whole) - 1))], kind) is None
 
 
 @given(near(Record))
 def test_a_record_that_parses_can_be_checked_and_named(raw):
-    if record := lenient.parse(raw, Record):
+    if record := lenient_json.parse(raw, Record):
         assert record.process() is None or record.process().pid in (record.pid, record.harness_pid)
         assert check_name(names.acceptable(record.name))
 
 
 @given(near(Frame) | near(Line), st.sampled_from([Frame, Line]))
 def test_what_parses_can_be_stored(raw, kind):
-    if parsed := lenient.parse(raw, kind):
+    if parsed := lenient_json.parse(raw, kind):
         with closing(sqlite3.connect(":memory:")) as ledger:
             fields = msgspec.to_builtins(parsed)
             for value in [*fields.values(), *(fields.get("message") or {}).values()]:

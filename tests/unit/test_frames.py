@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from agyctl import entry
 from agyd.cli.parsing import prepare
-from agyd.core.places import Places, shipped
+from agyd.core.paths import Paths, shipped
 from agyd.protocol import frames
 from agyd.protocol.errors import ProtocolError
 from agyd.protocol.frames import Do
@@ -59,12 +59,12 @@ def test_the_entry_point_numbers_instructions_as_the_daemon_does():
 )
 def test_all_three_find_the_same_socket(env):
     raw = {name.encode(): value.encode() for name, value in env.items()}
-    assert entry.socket_path(raw) == shim.socket_path(raw) == os.fsencode(Places.of(env).socket)
+    assert entry.socket_path(raw) == shim.socket_path(raw) == os.fsencode(Paths.of(env).socket)
 
 
 def test_relative_xdg_folders_are_ignored():
     relative = {f"XDG_{kind}": "here" for kind in ("RUNTIME_DIR", "STATE_HOME", "CONFIG_HOME")}
-    assert Places.of({"HOME": "/h", **relative}) == Places.of({"HOME": "/h"})
+    assert Paths.of({"HOME": "/h", **relative}) == Paths.of({"HOME": "/h"})
 
 
 @pytest.mark.parametrize(

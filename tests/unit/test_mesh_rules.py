@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agyd.core import letters
+from agyd.coordination.deadlocks import Deadlocks, Need
+from agyd.core import message_text
 from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.mentions import Member, mentions_in, pushes
 from agyd.protocol.errors import Conflict
 from agyd.protocol.mesh import Mail, Message
-from agyd.team.deadlocks import Deadlocks, Need
 
 prose = st.text(st.sampled_from("@bob al`~\n.[stop]é"))
 
@@ -88,8 +88,8 @@ def test_a_delivery_fits_and_only_its_frames_are_unquoted(bodies, cwd):
     messages = [
         Message(2**40, 0, "s" * 64, text * times, sender_cwd=cwd * 50, reply_to=2**40) for text, times in bodies
     ]
-    fitting = letters.those_that_fit(messages, letters.ROOM)
-    text = letters.pushed(Mail(fitting, remaining=10**6))
+    fitting = message_text.those_that_fit(messages, message_text.ROOM)
+    text = message_text.pushed(Mail(fitting, remaining=10**6))
     assert len(text.encode()) + text.count("\n") < 8192
     assert sum(line.startswith("[") for line in text.splitlines()) == len(fitting)
 

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 
 from agyd.agents.agy.dialogue import AgyDialogue
 from agyd.agents.agy.failures import seconds_to_reset
-from agyd.agents.dialogue import Options, Scene
-from agyd.core.bells import Bells
+from agyd.agents.dialogue import Options, PromptContext
+from agyd.core.wakeups import Wakeups
 from agyd.ledger import as_json
 from agyd.protocol.workers import Reason, Turn
 from agyd.workers import journal
-from agyd.workers.gate import Gate
 from agyd.workers.journal import Kind, Record
+from agyd.workers.keeper_connection import KeeperConnection
 from agyd.workers.outcome import judge, next_step, tokens_used
 from agyd.workers.progress import Progress
-from agyd.workers.run import Run
+from agyd.workers.turn_limiter import TurnLimiter
 
 KEYS = "conversation_id step_index state step_type text_delta tool_name tool_info usage total_tokens name error"
 KEYS += " output parameters status response denied_actions finished_reason structured_output extra"
@@ -32,14 +32,14 @@ lines = st.binary() | st.builds(
 )
 
 
-def prompted(**scene):
-    progress = Progress("agy", AgyDialogue(Scene("1", Options("/"), **scene)), 1)
+def prompted(**prompt_context):
+    progress = Progress("agy", AgyDialogue(PromptContext("1", Options("/"), **prompt_context)), 1)
     progress.take(Record(Kind.PROMPT, 0, b"1"))
     return progress
 
 
-def fold(*records, **scene):
-    progress = prompted(**scene)
+def fold(*records, **prompt_context):
+    progress = prompted(**prompt_context)
     for each in records:
         kind, data = each if isinstance(each, tuple) else (Kind.OUT, json.dumps(each).encode())
         progress.take(Record(kind, 0, data))
@@ -108,7 +108,7 @@ def test_every_reason_has_a_next_step(reason):
 
 
 def test_starts_are_staggered():
-    gate = Gate(8, start_gap=0.5, bells=Bells())
+    gate = TurnLimiter(8, start_gap=0.5, wakeups=Wakeups())
     assert [gate.book_start(now) for now in (100, 100, 100.1, 200)] == [100, 100.5, 101, 200]
 
 
@@ -123,4 +123,4 @@ def test_a_keeper_that_accepts_nobody_never_blocks_the_daemon(tmp_path):
         keeper.listen(0)
         earlier.connect(keeper.getsockname())
         with pytest.raises(BlockingIOError):
-            Run(tmp_path, "r")
+            KeeperConnection(tmp_path, "r")

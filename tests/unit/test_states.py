@@ -6,7 +6,7 @@ import typing
 
 import pytest
 
-from agyd.core.bells import Bells
+from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.protocol.errors import Conflict
 from agyd.protocol.workers import Move
@@ -59,7 +59,7 @@ def happen(store, event, worker, turn):
 
 def walk(ledger, table, states, events, refusal):
     """For each state, where each event leads. One that is refused must have changed nothing."""
-    store, names = Store(ledger, Bells()), itertools.count()
+    store, names = Store(ledger, Wakeups()), itertools.count()
 
     def after(state, event):
         name = f"w{next(names)}"

@@ -9,9 +9,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from agyd.core import git, worktrees
+from agyd.git import worktrees
+from agyd.git.runner import Worktree, snapshot
 from agyd.protocol.errors import BadInput, Conflict
-from agyd.system import kernel, programs
+from agyd.system import os_api, programs
 from tests.harness import until
 
 COMMIT = "echo work >> new.txt; git add -A; git commit -qm Work"
@@ -65,14 +66,14 @@ class Project:
         return not list(self.home.glob("tree*")) and len(listed.splitlines()) == 1
 
     def running(self):
-        return [each for each in kernel.processes() if kernel.has_variable(each.pid, "HOME", str(self.home))]
+        return [each for each in os_api.processes() if os_api.has_variable(each.pid, "HOME", str(self.home))]
 
 
 @pytest.fixture
 def project(tmp_path):
     project = Project(tmp_path)
     yield project
-    kernel.end_all(project.running)
+    os_api.end_all(project.running)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +197,7 @@ def test_a_later_branch_of_the_same_name_is_left_alone(project):
 
 def test_a_worktree_made_by_the_first_release_is_retired(project):
     project.sh("git worktree add -q -b agyd/w ../tree")
-    project.worktree = git.Worktree(str(project.root), str(project.path), "agyd/w")
+    project.worktree = Worktree(str(project.root), str(project.path), "agyd/w")
     project.work(COMMIT)
     assert not project.retire().removed
     project.sh("git merge -q agyd/w")
@@ -275,8 +276,8 @@ def test_a_failed_set_up_shows_the_end_of_its_output_and_leaves_nothing(project,
 def test_undo_ends_the_git_of_a_killed_daemon_and_frees_the_name(project, hook):
     project.hook(hook, "[ -e ~/reached ] || { touch ~/reached; sleep 60; }")
     script = (
-        "import os, sys, msgspec; from agyd.core import git, worktrees; "
-        "worktrees.create(msgspec.json.decode(sys.argv[1], type=git.Worktree), None, os.environ, 0o022)"
+        "import os, sys, msgspec; from agyd.git import runner, worktrees; "
+        "worktrees.create(msgspec.json.decode(sys.argv[1], type=Worktree), None, os.environ, 0o022)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script, msgspec.json.encode(project.plan())], env=project.env
@@ -300,7 +301,7 @@ def test_a_background_child_of_a_hook_is_neither_waited_for_nor_killed(project):
     project.hook("monitor", "sleep 60 >/dev/null & exit 1")
     project.sh("git config core.fsmonitor \"'$PWD/.git/hooks/monitor'\"")
     project.create()
-    assert git.snapshot(str(project.path), project.env).dirty == {}
+    assert snapshot(str(project.path), project.env).dirty == {}
     Path(project.home, "go").touch()
     until((project.home / "survived").exists)
 

@@ -12,8 +12,8 @@ from agyctl.install.live import probe, turns
 from agyctl.install.live.trial import PATIENCE, Stage, Trial, not_run, verdict
 from agyctl.install.report import Line
 from agyd.agents.agy import hooks, plugin
-from agyd.agents.seam import version_of
-from agyd.core.places import home_of, private_folder
+from agyd.agents.base import version_of
+from agyd.core.paths import home_of, private_folder
 from agyd.system.programs import run_blocking
 
 _PROBE = "agyd-probe"

@@ -13,9 +13,9 @@ from agyctl.install.live import agy, turns
 from agyctl.install.live.trial import WORKER, Stage, Trial, TurnFailed
 from agyctl.install.report import Level, Line
 from agyd import __version__
-from agyd.agents import known
-from agyd.agents.seam import version_of
-from agyd.core.places import Places
+from agyd.agents import registry
+from agyd.agents.base import version_of
+from agyd.core.paths import Paths
 from agyd.core.settings import load_settings
 from agyd.protocol.errors import AgydError, BadInput
 from agyd.testing.scratch import scratch
@@ -49,13 +49,13 @@ _SUBJECTS = {"agy": Subject(agy.prepare, agy.STAGES), "claude": _WITH_TOOL_HOOKS
 
 def examine(env: Mapping[str, str], chosen: str | None) -> Iterator[Line]:
     """The agents that `chosen` lists, or else each one that is installed."""
-    tables = load_settings(Places.of(env).config).agents
-    names = list(dict.fromkeys([*known.BUILT_IN, *tables])) if chosen is None else known.names_in(chosen, tables)
+    tables = load_settings(Paths.of(env).config).agents
+    names = list(dict.fromkeys([*registry.BUILT_IN, *tables])) if chosen is None else registry.names_in(chosen, tables)
     yield Line("note", "agyd", f"{__version__} on Python {platform.python_version()}, {platform.system()}")
     missing = 0
     for name in names:
         try:
-            program = known.agent_named(name).find(tables[name].command if name in tables else [], env, os.getcwd())
+            program = registry.agent_named(name).find(tables[name].command if name in tables else [], env, os.getcwd())
         except BadInput:  # Its words may hold a path.
             missing += 1
             level: Level = "problem" if chosen or name in tables else "note"

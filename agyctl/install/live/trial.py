@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from agyctl.client import Client
 from agyctl.install.report import Line
-from agyd.agents.known import agent_named
-from agyd.core.places import private_folder
+from agyd.agents.registry import agent_named
+from agyd.core.paths import private_folder
 from agyd.protocol.workers import Turn
 
 WORKER = "trial"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from agyctl.install.live.trial import WORKER, Stage, Trial, not_run, to_run, verdict
 from agyctl.install.report import Line
-from agyd.core.places import private_folder
-from agyd.system import kernel
+from agyd.core.paths import private_folder
+from agyd.system import os_api
 
 _WORD, _BIRD = "heron", "plover"
 
@@ -35,7 +35,7 @@ def _interrupt(trial: Trial) -> Iterator[Line]:
         yield not_run("interrupt")
         return
     trial.agyd.interrupt(WORKER)
-    ended = trial.agyd.read_turn(WORKER).reason == "interrupted" and kernel.wait_for_exit(pid, 5)
+    ended = trial.agyd.read_turn(WORKER).reason == "interrupted" and os_api.wait_for_exit(pid, 5)
     trial.ask("Leave that command be. Without using a tool, say ok.")
     assumption = "an interrupt ends the turn and its command, and the conversation goes on"
     yield verdict(ended, "interrupt", assumption, "Commands may run on after an interrupt.")

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from agyd.agents.acp.dialogue import AcpDialogue
-from agyd.agents.dialogue import Dialogue, Scene
-from agyd.agents.seam import Agent, Command, Env, Start, find_program
+from agyd.agents.base import Agent, Command, Env, Start, find_program
+from agyd.agents.dialogue import Dialogue, PromptContext
 
 
 class Acp(Agent):
@@ -16,8 +16,8 @@ class Acp(Agent):
     def command(self, start: Start) -> Command:
         return Command([*start.program, *start.options.extra], start.options.cwd)
 
-    def dialogue(self, scene: Scene) -> Dialogue:
-        return AcpDialogue(scene)
+    def dialogue(self, prompt_context: PromptContext) -> Dialogue:
+        return AcpDialogue(prompt_context)
 
     def resume_command(self, program: Sequence[str], conversation: str) -> str | None:
         return None

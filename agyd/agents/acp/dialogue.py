@@ -6,7 +6,7 @@ from typing import Any
 from agyd.agents import dialogue as facts
 from agyd.agents.acp import failures, messages
 from agyd.agents.acp.updates import Updates
-from agyd.agents.dialogue import Fact, Failure, Scene, Write
+from agyd.agents.dialogue import Fact, Failure, PromptContext, Write
 from agyd.agents.rpc import Error, Replier, RpcDialogue, read
 from agyd.protocol.base import is_safe_name
 
@@ -15,10 +15,10 @@ _COMMAND_MARKS, _NOT_A_COMMAND = ("/", "$"), "What follows is a message, not a c
 
 
 class AcpDialogue(RpcDialogue):
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self.updates = Updates(scene.context)
-        self._session = None if scene.cold else scene.conversation
+    def __init__(self, prompt_context: PromptContext) -> None:
+        super().__init__(prompt_context)
+        self.updates = Updates(prompt_context.context)
+        self._session = None if prompt_context.cold else prompt_context.conversation
         self._denied: list[str] = []
         self._failure: Failure | None = None
 
@@ -46,7 +46,7 @@ class AcpDialogue(RpcDialogue):
                 answer = read(result, messages.Answer)
                 return self._end(failures.of_stop(answer.stop_reason) or self._blocked(), self.tokens_in(answer.usage))
         opened = read(result, messages.Opened)
-        session = self.scene.conversation or opened.session_id
+        session = self.prompt_context.conversation or opened.session_id
         if not is_safe_name(session):
             words = f"its session id {session[:100]!r} is not 1 to 64 letters, digits, dots, dashes or underscores"
             return self._end(Failure("agy_error", words))
@@ -58,13 +58,13 @@ class AcpDialogue(RpcDialogue):
         if (version := greeting.protocol_version) != messages.VERSION:
             words = f"it speaks version {version} of the Agent Client Protocol, and agyd speaks {messages.VERSION}"
             return self._end(Failure("agy_error", words))
-        place, can = {"cwd": self.scene.options.cwd, "mcpServers": []}, greeting.agent_capabilities
-        if self.scene.conversation is None:
+        place, can = {"cwd": self.prompt_context.options.cwd, "mcpServers": []}, greeting.agent_capabilities
+        if self.prompt_context.conversation is None:
             return [self.request("session/new", place)]
         if can.session_capabilities.resume is not None:
-            return [self.request("session/resume", {"sessionId": self.scene.conversation, **place})]
+            return [self.request("session/resume", {"sessionId": self.prompt_context.conversation, **place})]
         if can.load_session:  # It replays the history first, which is dropped like all that precedes the prompt.
-            return [self.request("session/load", {"sessionId": self.scene.conversation, **place})]
+            return [self.request("session/load", {"sessionId": self.prompt_context.conversation, **place})]
         return [facts.UnknownConversation()]
 
     def refused(self, method: str, error: Error) -> list[Fact]:
@@ -97,7 +97,7 @@ class AcpDialogue(RpcDialogue):
         if not self.prompted:
             return [refuse]
         tool, began = self.updates.describe(request.tool_call)
-        if self.scene.options.skips_permissions and request.offers("allow_once"):
+        if self.prompt_context.options.skips_permissions and request.offers("allow_once"):
             return [*began, facts.Asks(tool.step, tool.acts, reply(request.choose("allow_once")), refuse)]
         self._denied.append(tool.title[:200] or tool.kind)
         return [*began, refuse]

@@ -10,10 +10,10 @@ from agyd.agents import dialogue as facts
 from agyd.agents.acp import messages
 from agyd.agents.acp.agent import Acp
 from agyd.agents.acp.dialogue import AcpDialogue
-from agyd.agents.dialogue import Dialogue, Fact, Options, Scene, Usage
+from agyd.agents.base import Command, Env, Start, search_command
+from agyd.agents.dialogue import Dialogue, Fact, Options, PromptContext, Usage
 from agyd.agents.rpc import Shape
-from agyd.agents.seam import Command, Env, Start, search_command
-from agyd.core.places import home_of
+from agyd.core.paths import home_of
 from agyd.protocol.errors import BadInput
 
 # In a folder that is not trusted, yolo mode is silently turned off. The trust lasts for this process only.
@@ -49,8 +49,8 @@ class Gemini(Acp):
         argv += [f"--include-directories={folder}" for folder in options.add_dirs]
         return Command([*argv, *options.extra], options.cwd, {"GEMINI_CLI_NO_RELAUNCH": "true"})  # Or it runs twice.
 
-    def dialogue(self, scene: Scene) -> Dialogue:
-        return GeminiDialogue(scene)
+    def dialogue(self, prompt_context: PromptContext) -> Dialogue:
+        return GeminiDialogue(prompt_context)
 
     def resume_command(self, program: Sequence[str], conversation: str) -> str:
         return shlex.join([*program, "--resume", conversation])

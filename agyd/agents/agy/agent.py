@@ -9,9 +9,9 @@ import msgspec
 
 from agyd.agents.agy import command, plugin, quota, workspaces
 from agyd.agents.agy.dialogue import AgyDialogue
-from agyd.agents.dialogue import Dialogue, Scene, Usage
-from agyd.agents.seam import Agent, Command, Env, Option, Start, is_locked
-from agyd.core.places import home_of
+from agyd.agents.base import Agent, Command, Env, Option, Start, is_locked
+from agyd.agents.dialogue import Dialogue, PromptContext, Usage
+from agyd.core.paths import home_of
 
 
 class _ModelCall(msgspec.Struct):
@@ -43,8 +43,8 @@ class Agy(Agent):
         workspaces.remove_links(folder, env)
         plugin.remove_hooks_workspace(folder / "hooks")
 
-    def dialogue(self, scene: Scene) -> Dialogue:
-        return AgyDialogue(scene)
+    def dialogue(self, prompt_context: PromptContext) -> Dialogue:
+        return AgyDialogue(prompt_context)
 
     def resume_command(self, program: Sequence[str], conversation: str) -> str:
         return command.interactive(conversation)

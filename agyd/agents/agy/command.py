@@ -7,9 +7,9 @@ import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
 
+from agyd.agents.base import locate
 from agyd.agents.dialogue import Options
-from agyd.agents.seam import locate
-from agyd.core.places import home_of
+from agyd.core.paths import home_of
 from agyd.protocol.errors import BadInput
 from agyd.system import programs
 from agyd.text import one_line

@@ -6,20 +6,20 @@ import msgspec
 
 from agyd.agents import dialogue as facts
 from agyd.agents.agy import failures, stream
-from agyd.agents.dialogue import Dialogue, Fact, Failure, Scene
+from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext
 
 
 class AgyDialogue(Dialogue):
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self._ready = not scene.cold
+    def __init__(self, prompt_context: PromptContext) -> None:
+        super().__init__(prompt_context)
+        self._ready = not prompt_context.cold
         self._result: stream.Result | None = None
         self._latest: stream.Step | None = None  # By number, since a background command's step ends out of order.
         self._remarks: dict[int, bool] = {}  # Whether each has any text.
 
     def prompt(self, text: str, *, overdue: bool) -> bytes | None:
         # agy opens a new conversation if it has lost the old one, so a resumed one is shown first if possible.
-        return stream.prompt_line(text) if self._ready or overdue or not self.scene.conversation else None
+        return stream.prompt_line(text) if self._ready or overdue or not self.prompt_context.conversation else None
 
     def take(self, line: bytes) -> list[Fact]:
         match said := stream.decode_line(line):
@@ -71,4 +71,4 @@ class AgyDialogue(Dialogue):
     def failure(self, stderr: Sequence[str]) -> Failure | None:
         last = self._latest
         answered = last is not None and last.done and not last.failed and self._remarks.get(last.step_index, False)
-        return failures.diagnose(self._result, stderr, self.scene.past_errors, answered=answered)
+        return failures.diagnose(self._result, stderr, self.prompt_context.past_errors, answered=answered)

@@ -9,8 +9,8 @@ import msgspec
 
 from agyd import __version__
 from agyd.agents.agy import customisation, mcp
-from agyd.core.places import private_folder, shipped
-from agyd.core.thin import hook_command
+from agyd.core.native_client import hook_command
+from agyd.core.paths import private_folder, shipped
 from agyd.system.files import write_atomically
 
 PLUGIN_NAME = "agyd"

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from agyd.core.places import private_folder
+from agyd.core.paths import private_folder
 from agyd.protocol.errors import BadInput, StorageError
 
 # agy compares the paths percent-encoded. Encoders differ on these characters, so an order must hold either way.
@@ -28,7 +28,7 @@ def arrange(project: str, others: Sequence[str], own: Path, env: Mapping[str, st
     early = [folder for folder in others if not sorts_after(folder, project)]
     if not early:
         return [project, *others]
-    near, late = _places(own, env)
+    near, late = _paths(own, env)
     for place in (near, late):
         if sorts_after(place, project) and not place.is_relative_to(project):
             with contextlib.suppress(OSError, StorageError):
@@ -44,7 +44,7 @@ def arrange(project: str, others: Sequence[str], own: Path, env: Mapping[str, st
 
 
 def remove_links(own: Path, env: Mapping[str, str]) -> None:
-    near, late = _places(own, env)
+    near, late = _paths(own, env)
     for place in (near, late):
         with contextlib.suppress(OSError):
             for link in place.glob("*/*"):
@@ -55,7 +55,7 @@ def remove_links(own: Path, env: Mapping[str, str]) -> None:
                 folder.rmdir()
 
 
-def _places(own: Path, env: Mapping[str, str]) -> tuple[Path, Path]:
+def _paths(own: Path, env: Mapping[str, str]) -> tuple[Path, Path]:
     """`~` sorts after every letter. The runtime folder would not do, since a logout removes it."""
     temporary = Path("/", env.get("TMPDIR") or "/tmp")
     return own / "links", temporary / f"~agyd-{os.getuid()}" / own.name

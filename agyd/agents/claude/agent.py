@@ -10,12 +10,12 @@ from typing import get_args
 import msgspec
 
 from agyd.agents import tool_hooks
+from agyd.agents.base import Agent, Command, Env, Option, Start, find_program, search_command, version_of
 from agyd.agents.claude import command
 from agyd.agents.claude.dialogue import ClaudeDialogue
-from agyd.agents.dialogue import Dialogue, Scene
-from agyd.agents.seam import Agent, Command, Env, Option, Start, find_program, search_command, version_of
-from agyd.core.places import home_of
-from agyd.system import kernel
+from agyd.agents.dialogue import Dialogue, PromptContext
+from agyd.core.paths import home_of
+from agyd.system import os_api
 
 
 class _Session(msgspec.Struct, rename="camel"):
@@ -38,8 +38,8 @@ class Claude(Agent):
     def command(self, start: Start) -> Command:
         return command.headless(start, as_root=os.getuid() == 0)
 
-    def dialogue(self, scene: Scene) -> Dialogue:
-        return ClaudeDialogue(scene)
+    def dialogue(self, prompt_context: PromptContext) -> Dialogue:
+        return ClaudeDialogue(prompt_context)
 
     def resume_command(self, program: Sequence[str], conversation: str) -> str:
         return shlex.join([*program, "--resume", conversation])
@@ -57,8 +57,8 @@ class Claude(Agent):
         for path in _data(env).glob("sessions/*.json"):
             with contextlib.suppress(OSError, ValueError):
                 session = msgspec.json.decode(path.read_bytes() if path.is_file() else b"", type=_Session)
-                process = kernel.process(session.pid) if session.session_id == conversation.lower() else None
-                if process and kernel.start_stamp(process) == session.proc_start:
+                process = os_api.process(session.pid) if session.session_id == conversation.lower() else None
+                if process and os_api.start_stamp(process) == session.proc_start:
                     return True
         return False
 

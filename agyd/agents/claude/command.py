@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import msgspec
 
 from agyd.agents import tool_hooks
+from agyd.agents.base import Command, Start
 from agyd.agents.dialogue import Options
-from agyd.agents.seam import Command, Start
-from agyd.core.thin import hook_command
+from agyd.core.native_client import hook_command
 from agyd.protocol.errors import BadInput
 from agyd.text import one_line
 

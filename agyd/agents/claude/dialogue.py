@@ -8,7 +8,7 @@ import msgspec
 
 from agyd.agents import dialogue as facts
 from agyd.agents.claude import failures, stream
-from agyd.agents.dialogue import Dialogue, Fact, Failure, Scene, Write
+from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext, Write
 from agyd.text import did_you_mean
 
 _MARK = 18  # How much of a prompt's UUID says which prompt it is.
@@ -16,10 +16,12 @@ _SHOWN = {"compact_boundary", "task_started", "task_notification"}  # Of the `sy
 
 
 class ClaudeDialogue(Dialogue):
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self._mark = str(uuid.uuid5(uuid.NAMESPACE_OID, scene.key))[:_MARK]
-        self._checks_persona = scene.cold and bool(scene.options.persona)  # It would ignore one that it lacks.
+    def __init__(self, prompt_context: PromptContext) -> None:
+        super().__init__(prompt_context)
+        self._mark = str(uuid.uuid5(uuid.NAMESPACE_OID, prompt_context.key))[:_MARK]
+        self._checks_persona = prompt_context.cold and bool(
+            prompt_context.options.persona
+        )  # It would ignore one that it lacks.
         self._started = False
         self._steps = itertools.count()
         self._tools: dict[str, int] = {}  # Their steps, by id.
@@ -71,7 +73,7 @@ class ClaudeDialogue(Dialogue):
         return []
 
     def _check_persona(self, offer: stream.Offer) -> list[Fact]:
-        wanted, names = self.scene.options.persona or "", [each.name for each in offer.agents or []]
+        wanted, names = self.prompt_context.options.persona or "", [each.name for each in offer.agents or []]
         if offer.agents is None or any(wanted in (name, name.rpartition(":")[2]) for name in names):
             self._checks_persona = False
             return []
@@ -162,7 +164,7 @@ class ClaudeDialogue(Dialogue):
         """A failure to start names no prompt, and may come before it."""
         if result.user_message_uuids:
             return self.prompted and any(each.startswith(self._mark) for each in result.user_message_uuids)
-        return result.origin is None and (self.prompted or self.scene.cold)
+        return result.origin is None and (self.prompted or self.prompt_context.cold)
 
     def failure(self, stderr: Sequence[str]) -> Failure | None:
         return self._failure

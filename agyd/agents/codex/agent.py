@@ -8,12 +8,12 @@ from typing import Literal
 
 import msgspec
 
+from agyd.agents.base import Agent, Command, Env, Start, find_program, is_locked, search_command
 from agyd.agents.codex import hooks
 from agyd.agents.codex.dialogue import CodexDialogue
-from agyd.agents.dialogue import Dialogue, Options, Scene, Usage
-from agyd.agents.seam import Agent, Command, Env, Start, find_program, is_locked, search_command
+from agyd.agents.dialogue import Dialogue, Options, PromptContext, Usage
 from agyd.agents.tool_hooks import Act, Payload
-from agyd.core.places import home_of
+from agyd.core.paths import home_of
 from agyd.protocol.errors import BadInput
 
 # With a goal, Codex starts turn after turn by itself, outside the queue, the budget and the time limit.
@@ -50,8 +50,8 @@ class Codex(Agent):
         argv = [*start.program, "app-server", *_SETTINGS, *hooks.arguments(), *start.options.extra]
         return Command(argv, start.options.cwd)
 
-    def dialogue(self, scene: Scene) -> Dialogue:
-        return CodexDialogue(scene)
+    def dialogue(self, prompt_context: PromptContext) -> Dialogue:
+        return CodexDialogue(prompt_context)
 
     def resume_command(self, program: Sequence[str], conversation: str) -> str:
         return shlex.join([*program, "resume", "--no-daemon", conversation])

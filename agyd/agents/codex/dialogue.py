@@ -6,7 +6,7 @@ from typing import Any
 from agyd.agents import dialogue as facts
 from agyd.agents.codex import failures, hooks, messages, threads
 from agyd.agents.codex.items import Items
-from agyd.agents.dialogue import Fact, Failure, Scene, Write
+from agyd.agents.dialogue import Fact, Failure, PromptContext, Write
 from agyd.agents.rpc import Error, Json, Replier, RpcDialogue, read
 
 # Nobody is there to ask. If permissions are skipped, Codex's own options see to it that it does not.
@@ -19,9 +19,9 @@ _DENIALS: dict[str, Json] = {
 
 
 class CodexDialogue(RpcDialogue):
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self._thread = None if scene.cold else scene.conversation
+    def __init__(self, prompt_context: PromptContext) -> None:
+        super().__init__(prompt_context)
+        self._thread = None if prompt_context.cold else prompt_context.conversation
         self._config: Json = {}
         self._turn: str | None = None
         self._finished: dict[str, messages.Turn] = {}
@@ -53,9 +53,9 @@ class CodexDialogue(RpcDialogue):
             case "hooks/list":
                 self._config = hooks.trust(read(result, messages.Hooks))
                 return [self._open()]
-            case "thread/start" if self.scene.conversation:
+            case "thread/start" if self.prompt_context.conversation:
                 sample = read(result, messages.Opened)
-                resume = threads.parameters(self.scene, self._config) | threads.permissions_of(sample)
+                resume = threads.parameters(self.prompt_context, self._config) | threads.permissions_of(sample)
                 leave = self.request("thread/unsubscribe", {"threadId": sample.thread.id})
                 return [leave, self.request("thread/resume", resume)]
             case "thread/start" | "thread/resume":
@@ -70,12 +70,12 @@ class CodexDialogue(RpcDialogue):
         return []
 
     def _open(self) -> Write:
-        scene, given = self.scene, threads.parameters(self.scene, self._config)
-        if scene.options.skips_permissions:
-            method = "thread/resume" if scene.conversation else "thread/start"
+        prompt_context, given = self.prompt_context, threads.parameters(self.prompt_context, self._config)
+        if prompt_context.options.skips_permissions:
+            method = "thread/resume" if prompt_context.conversation else "thread/start"
             return self.request(method, given | threads.SKIPPING_PERMISSIONS)
         # A resumed thread keeps the permissions that it last had. A throwaway one shows those of the user's settings.
-        return self.request("thread/start", {"ephemeral": True} if scene.conversation else given)
+        return self.request("thread/start", {"ephemeral": True} if prompt_context.conversation else given)
 
     def refused(self, method: str, error: Error) -> list[Fact]:
         if method in ("turn/interrupt", "thread/unsubscribe"):

@@ -9,7 +9,7 @@ from agyd.agents import tool_hooks
 from agyd.agents.codex.messages import Hooks
 from agyd.agents.rpc import Json
 from agyd.agents.tool_hooks import Act, Payload, Runs, Writes
-from agyd.core.thin import hook_command
+from agyd.core.native_client import hook_command
 
 SHELL, EDITOR = "Bash", "apply_patch"
 _EVENTS = {"PreToolUse": (tool_hooks.BEFORE_TOOL, f"{SHELL}|{EDITOR}"), "PostToolUse": (tool_hooks.AFTER_TOOLS, "*")}

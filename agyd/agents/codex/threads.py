@@ -1,7 +1,7 @@
 """What a new app server is told, so that it opens the worker's thread as `launch` chose."""
 
 from agyd.agents.codex.messages import Opened
-from agyd.agents.dialogue import Scene
+from agyd.agents.dialogue import PromptContext
 from agyd.agents.rpc import Json
 
 GREETING = {
@@ -25,16 +25,16 @@ SKIPPING_PERMISSIONS = {"approvalPolicy": "never", "sandbox": "danger-full-acces
 _SANDBOXES = {"workspaceWrite": "workspace-write", "dangerFullAccess": "danger-full-access"}
 
 
-def parameters(scene: Scene, config: Json) -> Json:
-    options = scene.options
+def parameters(prompt_context: PromptContext, config: Json) -> Json:
+    options = prompt_context.options
     given: Json = {"config": config | ({"model_reasoning_effort": options.effort} if options.effort else {})}
     if options.model:
         given["model"] = options.model
     if options.add_dirs:
         given["runtimeWorkspaceRoots"] = [options.cwd, *options.add_dirs]
     # A resumed thread would go on in its old folder. Naming a new one's would mark it trusted in the user's settings.
-    if scene.conversation:
-        given |= {"threadId": scene.conversation, "cwd": options.cwd, "excludeTurns": True}
+    if prompt_context.conversation:
+        given |= {"threadId": prompt_context.conversation, "cwd": options.cwd, "excludeTurns": True}
     return given
 
 

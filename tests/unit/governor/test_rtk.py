@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from agyd.core.places import apps_settings
+from agyd.core.paths import apps_settings
 from agyd.protocol.policy import GovernorSettings
 
 SETTINGS = "{HOME}/.gemini/antigravity-cli/settings.json"

@@ -1,0 +1,140 @@
+"""What the workers need of an agent. Each agent's folder gives it, and nothing else knows that agent's formats."""
+
+import abc
+import fcntl
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, Literal, NamedTuple
+
+from agyd.agents.dialogue import Dialogue, Options, PromptContext, Usage
+from agyd.agents.tool_hooks import Act, Payload
+from agyd.protocol.errors import BadInput
+from agyd.system import programs
+from agyd.text import one_line
+
+Env = Mapping[str, str]
+# The options of `launch` that an agent may lack, by their flags. "--" is for the arguments that follow it.
+Option = Literal[
+    "--model", "--effort", "--agent", "--add-dir", "--conversation", "--ask-permissions", "--profile", "--budget", "--"
+]
+
+
+class Start(NamedTuple):
+    """All that one process is started from."""
+
+    program: Sequence[str]  # What `Agent.find` gave.
+    options: Options
+    conversation: str | None  # The one to resume.
+    env: Env
+    folder: Path  # The worker's private folder, for any file that the process needs. Never write to the project.
+
+
+class Command(NamedTuple):
+    argv: list[str]
+    cwd: str
+    env: Env = {}  # Added to the worker's.
+
+
+class Agent(abc.ABC):
+    takes: ClassVar[frozenset[Option]]
+    starts_for_free = False  # Known to spend no quota before its first prompt, so it may be started early.
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abc.abstractmethod
+    def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
+        """The program, checked, with any arguments that the settings give it. Blocks, and raises BadInput."""
+
+    @abc.abstractmethod
+    def command(self, start: Start) -> Command:
+        """Blocks, and raises BadInput or OSError. `launch` calls it too, to refuse early what cannot work."""
+
+    @abc.abstractmethod
+    def dialogue(self, prompt_context: PromptContext) -> Dialogue: ...
+
+    @abc.abstractmethod
+    def resume_command(self, program: Sequence[str], conversation: str) -> str | None:
+        """For a person to run in the worker's folder. None if the agent has no such command."""
+
+    def clear_up(self, folder: Path, env: Env) -> None:
+        """Remove what `command` wrote, and nothing else."""
+        return
+
+    def check_prompt(self, text: str) -> None:
+        if not text.strip():
+            raise BadInput("the prompt is empty. Give some text, `-` for stdin, or --file.")
+
+    def acts_of(self, call: Payload) -> list[Act]:
+        """For an agent that has `tool_hooks`: what this call could change."""
+        return []
+
+    def quota_group(self, model: str | None) -> str:
+        """Workers in one group share a limit."""
+        return self.name
+
+    def is_open(self, conversation: str, env: Env) -> bool:
+        """Whether some process is known to have this conversation open."""
+        return False
+
+    def how_to_search(self, conversation: str, env: Env) -> str | None:
+        """A shell command with which the next conversation can search this one, with WORD for what it seeks."""
+        return None
+
+    def transcript(self, conversation: str, env: Env) -> Path | None:
+        """Where tokens are counted from, if the agent's output can lag behind its model calls."""
+        return None
+
+    def usage_in(self, line: bytes) -> Usage:
+        """Of a line of the transcript. Raises ValueError."""
+        return Usage(0)
+
+
+def find_program(agent: str, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
+    """The command that the settings give, or else the program of the agent's name."""
+    wanted, *arguments = configured or [agent]
+    if found := locate(wanted, env, cwd):
+        return [found, *arguments]
+    raise BadInput(
+        f"cannot find the program {wanted!r}. Install it, or give its `command` under [agents.{agent}] in config.toml."
+    )
+
+
+def is_locked(path: Path) -> bool:
+    """Whether some process holds an `flock` on it."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def search_command(folder: Path, files: str) -> str:
+    """For `Agent.how_to_search`, where a transcript has lines too long to show whole."""
+    return f"{shlex.join(['grep', '-rhoiE', '.{0,200}WORD.{0,200}', f'--include={files}', str(folder)])} | head -n 20"
+
+
+def version_of(program: Sequence[str], env: Env) -> str:
+    """Blocks while it answers, and raises BadInput."""
+    answer = programs.run_blocking([*program, "--version"], env, timeout=20)
+    if answer.returncode or not (found := re.search(r"\d+\.\d+\.\d+", answer.stdout)):
+        said = one_line(answer.stderr or answer.stdout) or "nothing"
+        raise BadInput(f"`{shlex.join(program)} --version` gave no version ({said}). Check that it is installed whole.")
+    return found[0]
+
+
+def locate(wanted: str, env: Env, cwd: str, also_in: Sequence[str] = ()) -> str | None:
+    """A program's absolute path, as the caller's shell would find it."""
+    path = os.pathsep.join(os.path.join(cwd, folder) for folder in (*os.get_exec_path(env), *also_in))
+    found = shutil.which(os.path.join(cwd, wanted) if os.sep in wanted else wanted, path=path)
+    return os.path.normpath(found) if found else None

@@ -1,0 +1,43 @@
+"""Giving mail to a Codex session through `codex queue`."""
+
+import os
+
+from agyd.bridge.endpoints import PeerEndpoints
+from agyd.core import message_text
+from agyd.ledger import Ledger
+from agyd.mesh.directory import Identity
+from agyd.mesh.doors import QUEUE, ClaimedMail, Closed, DoorFailed
+from agyd.system import environment, os_api, programs
+from agyd.text import one_line
+
+_TIMEOUT = 10
+
+
+class CodexDoor:
+    def __init__(self, ledger: Ledger, endpoints: PeerEndpoints) -> None:
+        self._ledger = ledger
+        self._endpoints = endpoints
+
+    def serves(self, peer: Identity) -> bool:
+        return peer.kind == "codex" and peer.conversation is not None and peer.alive
+
+    def closed(self, peer: Identity, urgent: bool) -> Closed | None:
+        return None
+
+    async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
+        if peer.address:  # It may well answer with agent-peer's command.
+            for sender in {message.sender for message in claimed.mail.messages}:
+                await self._endpoints.of(sender)
+        await self._ledger.synced()
+        argv = ["codex", "queue", "--thread", peer.conversation or "", "--message", message_text.pushed(claimed.mail)]
+        done = await programs.run(argv, _environment_for(peer), _TIMEOUT)
+        if done.returncode:
+            raise DoorFailed(f"`codex queue` failed: {one_line(done.stderr) or f'exit code {done.returncode}'}")
+        claimed.confirm(QUEUE)
+
+
+def _environment_for(peer: Identity) -> dict[str, str]:
+    """The session knows where its Codex and its queue are, which a daemon under systemd does not."""
+    own = environment.unpack(os_api.environment(peer.pid or 0))
+    path = os.pathsep.join([*os.get_exec_path(own), *os.get_exec_path()])
+    return {**environment.without_session(own or os.environ), "PATH": path}

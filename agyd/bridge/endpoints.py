@@ -1,0 +1,166 @@
+"""Making agyd's identities reachable. Each has a front: a holder, a socket and a record."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import secrets
+import socket
+import time
+import uuid
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+
+import anyio
+import anyio.abc
+import anyio.to_thread
+
+from agyd.bridge import folders, holders, names, registry
+from agyd.bridge.folders import Folders
+from agyd.bridge.foreign_peers import ForeignPeers
+from agyd.bridge.registry import Listing, Publication
+from agyd.core.wakeups import Wakeup, Wakeups
+from agyd.ledger import Ledger, Reader
+from agyd.mesh.directory import IDENTITIES, Directory, Identity
+from agyd.protocol.base import USER
+from agyd.protocol.errors import StorageError
+from agyd.system.sockets import answers
+
+log = logging.getLogger(__name__)
+
+_LENT_FOR = 86_400
+_MOST_LENT = 20
+
+
+@dataclasses.dataclass
+class PeerEndpoint:
+    name: str  # Whose mail comes in here.
+    listing: Listing
+    holder: holders.Holder
+    socket: Path
+    token: str = dataclasses.field(default_factory=lambda: secrets.token_hex(16))
+    changed: Wakeup = dataclasses.field(default_factory=Wakeup)
+    scope: anyio.CancelScope = dataclasses.field(default_factory=anyio.CancelScope)
+    closed: anyio.Event = dataclasses.field(default_factory=anyio.Event)
+
+
+class PeerEndpoints:
+    def __init__(
+        self,
+        ledger: Ledger,
+        wakeups: Wakeups,
+        directory: Directory,
+        foreign_peers: ForeignPeers,
+        paths: Folders,
+        serve: Callable[[PeerEndpoint, holders.Link], Coroutine[None, None, None]],
+        tasks: anyio.abc.TaskGroup,
+    ) -> None:
+        self._ledger = ledger
+        self._wakeups = wakeups
+        self._directory = directory
+        self._foreign_peers = foreign_peers
+        self._folders = paths
+        self._serve = serve
+        self._tasks = tasks
+        self._turn = anyio.Lock()
+        self._open: dict[str, PeerEndpoint] = {}  # By name in lower case.
+
+    async def of(self, sender: str) -> PeerEndpoint:
+        """A sender that is no live session of agyd's is lent a front for a day, so that answers reach it."""
+        identity = self._directory.named(sender)
+        name = sender.lower() if "@" in sender else identity.name if identity else USER
+        if identity is None or identity.address or not identity.alive:
+            self._ledger.write("INSERT OR REPLACE INTO lent_fronts VALUES (?, ?)", name, time.time())
+        if name.lower() not in self._open:
+            await self.reconcile()
+        if (front := self._open.get(name.lower())) is None:
+            raise ConnectionError(f"the holder for {name} has just ended")
+        return front
+
+    async def reconcile(self) -> None:
+        """Open, update and close fronts until they match the directory."""
+        async with self._turn:
+            folder = folders.socket_folder(self._folders.sockets, self._foreign_peers.claude_sockets)
+            wanted = await self._ledger.scan(self._wanted)
+            for front in list(self._open.values()):
+                listing = wanted.get(front.name)
+                if listing is None or listing.name != front.listing.name or front.socket.parent != folder:
+                    front.scope.cancel()
+                    await front.closed.wait()
+                elif listing != front.listing:
+                    front.listing = listing
+                    front.changed.notify()
+            for name, listing in wanted.items():
+                if name.lower() not in self._open:
+                    with anyio.CancelScope(shield=True):  # A client that leaves must not take a front along.
+                        await self._tasks.start(self._run, name, listing, folder)
+
+    def _wanted(self, reader: Reader) -> dict[str, Listing]:
+        for_claude = self._folders.claude.is_dir()
+        latest = "SELECT lower(name) FROM lent_fronts WHERE at > ? ORDER BY at DESC LIMIT ?"
+        lent = reader.column(latest, time.time() - _LENT_FOR, _MOST_LENT)
+        wanted = {
+            name: Listing(names.outward(name, None), "process", "", False, None, None, for_claude)
+            for name in lent
+            if name == USER or "@" in name
+        }
+        for each in reader.each(Identity, "SELECT * FROM identities"):
+            if not each.address and each.alive:
+                facts = each.kind, each.cwd, each.busy, each.pid, each.conversation
+                wanted[each.name] = Listing(each.name, *facts, for_claude)
+            elif each.name.lower() in lent:
+                name = names.outward(each.name, each)
+                wanted[each.name] = Listing(name, "process", each.cwd, False, None, None, for_claude)
+        return wanted
+
+    async def _run(self, name: str, listing: Listing, folder: Path, *, task_status: anyio.abc.TaskStatus[None]) -> None:
+        if folders.make(folder).stat().st_uid != os.getuid():
+            raise PermissionError(f"{folder} belongs to another user")
+        folders.make(self._folders.sessions)
+        async with holders.holder() as holder:
+            pid = holder.process.pid
+            front = PeerEndpoint(name, listing, holder, folder / f"{pid}.sock")
+            files = Publication(self._folders, self._ledger.path, holder.process, front.socket, str(uuid.uuid4()))
+            with contextlib.ExitStack() as undo:
+                undo.callback(front.closed.set)
+                undo.callback(self._unbind, front.socket)
+                undo.callback(files.withdraw)
+                listener = undo.enter_context(socket.socket(socket.AF_UNIX))
+                self._ledger.write("INSERT OR IGNORE INTO bound_sockets VALUES (?)", str(front.socket))
+                await holder.listen(listener, front.socket)
+                await anyio.to_thread.run_sync(files.write, listing, front.token)
+                self._open[name.lower()], self._directory.holders[pid] = front, name
+                undo.callback(self._open.pop, name.lower())
+                undo.callback(self._directory.holders.pop, pid)
+                task_status.started()
+                with front.scope:
+                    async with anyio.create_task_group() as parts:
+                        parts.start_soon(self._accept, front, listener)
+                        parts.start_soon(_keep_current, front, files)
+                        await holder.ended()
+                        log.warning("the holder for %s has ended, and is being replaced", name)
+                        self._wakeups.notify(IDENTITIES)
+                        front.scope.cancel()
+
+    def _unbind(self, path: Path) -> None:
+        registry.remove([path, *registry.keys_without_record(self._folders, path)])
+        with contextlib.suppress(StorageError):  # The next daemon finds it gone.
+            self._ledger.write("DELETE FROM bound_sockets WHERE path = ?", str(path))
+
+    def remove_leftovers(self) -> None:
+        """Of a daemon that was killed. Call it before any front is opened."""
+        for path in self._ledger.column("SELECT path FROM bound_sockets"):
+            if not answers(Path(path)):  # Or its pid, and so its name, is another session's by now.
+                self._unbind(Path(path))
+
+    async def _accept(self, front: PeerEndpoint, listener: socket.socket) -> None:
+        while True:
+            self._tasks.start_soon(self._serve, front, await front.holder.accept(listener))
+
+
+async def _keep_current(front: PeerEndpoint, files: Publication) -> None:
+    while await front.changed.wait():
+        try:
+            await anyio.to_thread.run_sync(files.write, front.listing, front.token)
+        except OSError as error:
+            log.warning("the record of %s is out of date: %s", front.name, error)

@@ -1,0 +1,60 @@
+"""Where the files that agyd shares with agent-peer and Claude Code are, and how one is replaced."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from agyd.core.paths import home_of
+
+_USUAL_SOCKETS = Path("/tmp/cc-socks")
+
+
+class Folders(NamedTuple):
+    agent_peer: Path
+    claude: Path
+    sockets: Path | None  # If the user has chosen one.
+
+    @classmethod
+    def of(cls, env: Mapping[str, str]) -> Self:
+        home, sockets = home_of(env), env.get("AGENT_PEER_SOCKET_DIR")
+        claude = Path(env.get("CLAUDE_CONFIG_DIR") or home / ".claude")
+        return cls(home / ".agent-peer", claude, Path(sockets).absolute() if sockets else None)
+
+    @property
+    def sessions(self) -> Path:
+        return self.agent_peer / "sessions"
+
+    @property
+    def claude_sessions(self) -> Path:
+        return self.claude / "sessions"
+
+
+def socket_folder(chosen: Path | None, claudes: Path | None, usual: Path = _USUAL_SOCKETS) -> Path:
+    """Claude Code sends only to sockets in the folders that it knows, so its own comes before the usual one."""
+    if chosen:
+        return chosen
+    candidates = (each for each in (claudes, usual) if each and not _is_anothers(each))
+    return next(candidates, Path(f"{usual}-{os.getuid()}"))
+
+
+def _is_anothers(path: Path) -> bool:
+    return os.path.lexists(path) and path.lstat().st_uid != os.getuid()
+
+
+def make(folder: Path) -> Path:
+    """A folder that exists keeps its mode, since it is not agyd's alone."""
+    if not folder.is_dir():
+        make(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+    return folder
+
+
+def replace(path: Path, text: str) -> None:
+    """Never seen half written. It is not synced: the ledger is the record, and needs the disk more."""
+    draft = make(path.parent) / f"{path.name}.tmp.{os.getpid()}"
+    try:
+        draft.write_text(text)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,170 @@
+"""The bridge as a whole: its parts put together, and the tasks that keep both sides in step."""
+
+import contextlib
+import logging
+import math
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+import anyio.abc
+
+from agyd.bridge.codex_door import CodexDoor
+from agyd.bridge.codex_sessions import CodexSessions
+from agyd.bridge.endpoints import PeerEndpoints
+from agyd.bridge.folders import Folders
+from agyd.bridge.foreign_peers import ForeignPeers
+from agyd.bridge.inbound import Inbound
+from agyd.bridge.inboxes import Inboxes
+from agyd.bridge.registry import Registry
+from agyd.bridge.shared_threads import UNSHARED, SharedThreads
+from agyd.bridge.socket_door import SocketDoor
+from agyd.core.calls import Call
+from agyd.core.folder_watch import ring_on_change
+from agyd.core.wakeups import Wakeup, Wakeups
+from agyd.ledger import Ledger
+from agyd.mesh.direct import MESSAGES
+from agyd.mesh.directory import IDENTITIES
+from agyd.mesh.service import Mesh
+from agyd.protocol import mesh as wire
+from agyd.protocol.errors import NotFound, StorageError
+
+log = logging.getLogger(__name__)
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+Handler = Callable[[Q, Call], Awaitable[R]]
+Job = Callable[[], Awaitable[None]]
+
+# A job starts a moment after a change, so that the mesh's own work goes first, and then rests while more pile up.
+# It rests longer the longer it took, so that a flood of mail is copied in few, large batches.
+_DELAY = 0.02
+_SHORTEST_REST, _LONGEST_REST, _REST_FOR_WORK = 0.05, 1, 20
+_FIRST_RETRY, _LAST_RETRY = 1, 60
+_READ = "read the other products' sessions"
+_PUBLISH = "make sessions reachable by other products"
+_WATCH = "watch Codex's threads"
+_FOLLOW = "follow Codex's threads"
+_COPY = "copy mail to agent-peer's log"
+
+
+class Bridge:
+    def __init__(self, ledger: Ledger, wakeups: Wakeups, mesh: Mesh, tasks: anyio.abc.TaskGroup) -> None:
+        self._wakeups = wakeups
+        self._mesh = mesh
+        self._tasks = tasks
+        self._troubles: dict[str, str] = {}
+        self._codex = CodexSessions(ledger, wakeups, mesh.directory, mesh.office)
+        self._folders = paths = Folders.of(os.environ)
+        self._foreign_peers = foreign_peers = ForeignPeers(ledger, mesh.directory, mesh.office, Registry(paths))
+        self._inboxes = Inboxes(ledger, paths.agent_peer)
+        mesh.threads.mirror = self._threads = threads = SharedThreads(
+            ledger, wakeups, mesh, foreign_peers, paths.agent_peer
+        )
+        inbound = Inbound(ledger, wakeups, mesh, foreign_peers, threads.take_push)
+        self._endpoints = endpoints = PeerEndpoints(
+            ledger, wakeups, mesh.directory, foreign_peers, paths, inbound.serve, tasks
+        )
+        mesh.office.doors += [
+            CodexDoor(ledger, endpoints),
+            SocketDoor(ledger, mesh.office.mailboxes, foreign_peers, endpoints, threads.push_text),
+        ]
+
+    def start(self) -> None:
+        paths, start = self._folders, self._tasks.start_soon
+        with contextlib.suppress(StorageError):  # The first refresh meets it again, and reports it.
+            self._endpoints.remove_leftovers()
+            self._foreign_peers.begin()
+        start(self._attempt, "remove an earlier daemon's records", self._clear_away)
+        start(self._on_change, _READ, self._take_census, [paths.sessions, paths.claude_sessions])
+        start(self._on_change, "read agent-peer's threads", self._threads.read_all, [paths.agent_peer / "threads"])
+        start(self._on_bell, _PUBLISH, self._endpoints.reconcile, IDENTITIES)
+        start(self._on_bell, _WATCH, self._watch_codex, IDENTITIES)
+        start(self._on_bell, _COPY, self._inboxes.copy, MESSAGES)
+        start(self._on_bell, "copy posts to agent-peer's threads", self._threads.write_all, UNSHARED)
+
+    async def stop(self) -> None:
+        await self._attempt(_COPY, self._inboxes.copy)
+
+    def problems(self) -> list[str]:
+        return list(self._troubles.values())
+
+    def informed(self, handler: Handler[Q, R]) -> Handler[Q, R]:
+        """For a request about who is here, which must know of a session that has only just started."""
+
+        async def handle(request: Q, call: Call) -> R:
+            if isinstance(request, wire.Send) and not self._foreign_peers.may_be_back(request.to):
+                with contextlib.suppress(NotFound):  # Mail for a name that is known waits for no look-up.
+                    return await handler(request, call)
+            await self._attempt(_READ, self._take_census)
+            return await handler(request, call)
+
+        return handle
+
+    def publishing(self, handler: Handler[Q, R]) -> Handler[Q, R]:
+        """For a request that makes or ends an identity, which the other products see by the time it returns."""
+
+        async def handle(request: Q, call: Call) -> R:
+            reply = await self.informed(handler)(request, call)
+            await self._attempt(_WATCH, self._watch_codex)  # Only a live Codex shows where it keeps its threads.
+            await self._attempt(_PUBLISH, self._endpoints.reconcile)
+            return reply
+
+        return handle
+
+    async def prune(self, request: wire.Prune, call: Call) -> wire.Pruned:
+        records = await self._foreign_peers.prune(own_only=False)
+        pruned = await self.publishing(self._mesh.prune)(request, call)
+        removed = {*pruned.removed, *(name for name in records if self._mesh.directory.named(name) is None)}
+        return wire.Pruned(sorted(removed), pruned.kept_for_mail)
+
+    async def _clear_away(self) -> None:
+        await self._foreign_peers.prune(own_only=True)
+
+    async def _take_census(self) -> None:
+        before = self._foreign_peers.claude_sockets
+        await self._foreign_peers.refresh()
+        if self._foreign_peers.claude_sockets != before:
+            self._wakeups.notify(IDENTITIES)
+
+    async def _watch_codex(self) -> None:
+        for folder in self._codex.new_folders():
+            self._tasks.start_soon(self._on_change, _FOLLOW, self._codex.find_resumed, [folder], True)
+        self._codex.pass_on_changes()
+
+    async def _on_change(self, what: str, job: Job, folders: list[Path], opens: bool = False) -> None:
+        wakeup = Wakeup()
+        self._tasks.start_soon(ring_on_change, list(map(str, folders)), wakeup, opens)
+        await self._repeat(what, job, wakeup)
+
+    async def _on_bell(self, what: str, job: Job, topic: str) -> None:
+        with self._wakeups.listen(topic) as wakeup:
+            await self._repeat(what, job, wakeup)
+
+    async def _repeat(self, what: str, job: Job, wakeup: Wakeup) -> None:
+        retry_after = _FIRST_RETRY
+        while True:
+            began = anyio.current_time()
+            if await self._attempt(what, job):
+                patience, retry_after = math.inf, _FIRST_RETRY
+            else:
+                patience, retry_after = retry_after, min(2 * retry_after, _LAST_RETRY)
+            rest = (anyio.current_time() - began) * _REST_FOR_WORK
+            await anyio.sleep(min(max(rest, _SHORTEST_REST), _LONGEST_REST))
+            await wakeup.wait(patience)
+            await anyio.sleep(_DELAY)
+
+    async def _attempt(self, what: str, job: Job) -> bool:
+        """Whatever goes wrong out here, the mesh itself goes on."""
+        try:
+            await job()
+        except Exception as error:
+            trouble = f"cannot {what}: {error}. agyd keeps trying; `bridge = false` under [mesh] stops it."
+            if what not in self._troubles:
+                log.warning("%s", trouble, exc_info=not isinstance(error, OSError | StorageError))
+            self._troubles[what] = trouble
+            return False
+        self._troubles.pop(what, None)
+        return True

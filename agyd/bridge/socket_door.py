@@ -1,0 +1,75 @@
+"""Writing mail to the socket of an agent-peer listener or a Claude Code session."""
+
+import time
+from collections.abc import Callable
+
+import anyio
+import anyio.to_thread
+import msgspec
+
+from agyd.bridge import agent_peer, claude, lenient_json
+from agyd.bridge.endpoints import PeerEndpoints
+from agyd.bridge.foreign_peers import ForeignPeers
+from agyd.bridge.registry import Record
+from agyd.ledger import Ledger
+from agyd.mesh.directory import Identity
+from agyd.mesh.doors import SOCKET, ClaimedMail, Closed, DoorFailed
+from agyd.mesh.mailboxes import Mailboxes
+from agyd.protocol.base import DAEMON
+from agyd.protocol.mesh import Message
+
+
+class SocketDoor:
+    def __init__(
+        self,
+        ledger: Ledger,
+        mailboxes: Mailboxes,
+        foreign_peers: ForeignPeers,
+        endpoints: PeerEndpoints,
+        push_text: Callable[[Message, Identity], str],
+    ) -> None:
+        self._ledger = ledger
+        self._mailboxes = mailboxes
+        self._foreign_peers = foreign_peers
+        self._endpoints = endpoints
+        self._push_text = push_text
+
+    def serves(self, peer: Identity) -> bool:
+        return peer.is_foreign_and_alive
+
+    def closed(self, peer: Identity, urgent: bool) -> Closed | None:
+        if self._foreign_peers.entry_of(peer.name) is None:
+            return Closed("its record has not been read yet")
+        return self._foreign_peers.pace_of(peer.name).closed(time.time(), can_wait=peer.busy and not urgent)
+
+    async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
+        if (entry := self._foreign_peers.entry_of(peer.name)) is None:
+            raise DoorFailed("its record has gone")
+        token = await anyio.to_thread.run_sync(entry.token)
+        if token is None and entry.record.managed_by_agent_peer:
+            raise DoorFailed(f"its key {entry.key} cannot be read, and it takes nothing without")
+        auth = lenient_json.line({"type": "auth", "token": token}) if token else b""
+        await self._ledger.synced()
+        pace = self._foreign_peers.pace_of(peer.name)
+        for message in claimed.mail.messages:
+            if self.closed(peer, claimed.urgent):
+                return
+            text = self._push_text(message, peer) if message.thread else message.text
+            text = claude.tried_again(text, pace.drops[message.id])
+            try:
+                await self._write(msgspec.structs.replace(message, text=text), entry.record, auth)
+            except OSError as error:
+                raise DoorFailed(f"cannot write to {entry.record.socket}: {str(error) or 'it does not read'}") from None
+            pace.wrote(time.time())
+            # One by one, since each has a connection of its own, and a later one may fail.
+            self._mailboxes.mark_read(peer.name, [message.id], SOCKET)
+
+    async def _write(self, message: Message, to: Record, auth: bytes) -> None:
+        front = await self._endpoints.of(message.sender)
+        sender = DAEMON if message.sender == DAEMON else front.listing.name
+        if to.managed_by_agent_peer:
+            frame = agent_peer.frame(message, sender, to)
+        else:
+            hop_chain = self._ledger.value("SELECT chain FROM hop_chains WHERE message = ?", message.reply_to)
+            frame = claude.frame(message, sender, str(front.socket), hop_chain)
+        await front.holder.write(to.socket, auth + lenient_json.line(frame))

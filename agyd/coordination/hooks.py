@@ -1,0 +1,151 @@
+"""The agents' hooks: who fired one, and what the mesh and the governor make of it."""
+
+import functools
+import time
+from collections.abc import Callable
+
+import anyio.abc
+
+from agyd.agents import tool_hooks
+from agyd.agents.agy import brain, hooks, plugin, tools
+from agyd.agents.agy.hooks import Payload
+from agyd.agents.registry import agent_named
+from agyd.coordination.context_warning import warn_if_costly
+from agyd.coordination.reminders import Reminders
+from agyd.coordination.tool_call_guard import HookCaller, Shim, ToolCallGuard
+from agyd.core import message_text
+from agyd.core.calls import Caller
+from agyd.core.settings import MeshSettings
+from agyd.governor import state
+from agyd.governor.service import Governor
+from agyd.mesh.directory import Identity
+from agyd.mesh.service import Mesh
+from agyd.system.environment import RUN_MARKER
+from agyd.workers.records import WorkerRow
+from agyd.workers.service import Workers
+
+
+class Hooks:
+    def __init__(
+        self, workers: Workers, mesh: Mesh, governor: Governor, settings: MeshSettings, tasks: anyio.abc.TaskGroup
+    ) -> None:
+        self._workers = workers
+        self._mesh = mesh
+        self._governor = governor
+        self.guard = ToolCallGuard(workers, mesh, governor, settings.collision_window)
+        self._reminders = Reminders(mesh, settings.missed_wake_after, tasks)
+
+    async def handle(self, event: str, raw: bytes, caller: Caller, shim: Shim) -> None:
+        if event in (tool_hooks.BEFORE_TOOL, tool_hooks.AFTER_TOOLS):
+            serve = self._before_tool if event == tool_hooks.BEFORE_TOOL else self._after_tools
+            if (call := tool_hooks.decode(raw)) and (worker := self._worker_above(caller)):
+                await serve(call, worker, caller, shim)
+        elif payload := hooks.decode_payload(raw):
+            await self._from_agy(event, payload, caller, shim)
+
+    def _worker_above(self, caller: Caller) -> WorkerRow | None:
+        return self._workers.running_as(caller.env[RUN_MARKER]) if RUN_MARKER in caller.env else None
+
+    async def _deliver(self, peer: Identity, shim: Shim, form: Callable[[str], bytes], *, later: bool) -> bool:
+        if self._mesh.office.is_waiting(peer.name):
+            return False
+        with self._mesh.office.claim(peer.name, later=later) as claimed:
+            if claimed:
+                await shim.answer(form(message_text.pushed(claimed.mail)))
+                claimed.confirm("hook")
+        return claimed is not None
+
+    # Other agents have hooks only as workers.
+
+    async def _before_tool(self, call: tool_hooks.Payload, worker: WorkerRow, caller: Caller, shim: Shim) -> None:
+        acts = agent_named(worker.agent).acts_of(call)
+        if refusal := await self.guard.before_acts(worker, acts, call.cwd, call.tool_name):
+            await shim.answer(tool_hooks.deny(call, refusal))
+
+    async def _after_tools(self, call: tool_hooks.Payload, worker: WorkerRow, caller: Caller, shim: Shim) -> None:
+        if call.agent_id or not self._workers.attempt_of(worker):
+            return  # A subagent gets no mail, nor does a turn whose answer nobody would see.
+        tell = functools.partial(tool_hooks.tell, call)
+        if notice := await self._workers.wrap_up(worker, caller.pid):
+            await shim.answer(tell(notice))
+        elif not self._workers.is_leaving_conversation(worker) and (peer := self._mesh.directory.named(worker.name)):
+            await self._deliver(peer, shim, tell, later=False)
+
+    # agy
+
+    async def _from_agy(self, event: str, payload: Payload, caller: Caller, shim: Shim) -> None:
+        if payload.conversation_id == plugin.PROBE:
+            await shim.answer(plugin.PROBE.encode())
+            return
+        speaker = self._speaker(payload, caller)
+        interactive = speaker.peer if speaker.worker is None else None
+        if interactive and event in ("PreInvocation", "PreToolUse"):
+            self._mesh.set_busy(interactive, True)
+            self._reminders.awake(payload.conversation_id)
+        if speaker.worker and (answer := await self._steer_worker(event, payload, speaker.worker, caller)):
+            await shim.answer(answer)
+            return
+        match event:
+            case "PreToolUse" if payload.tool_call:
+                await self.guard.before_tool(payload, speaker, caller, shim)
+            case "PostToolUse":
+                await self._governor.after_tool(payload)
+                if interactive and not interactive.busy and payload.step_idx is not None:
+                    self._reminders.task_ended(payload.conversation_id, tools.task_of_step(payload.step_idx))
+            case "PreInvocation" if speaker.worker and self._workers.is_leaving_conversation(speaker.worker):
+                pass
+            case "PreInvocation" if speaker.peer:
+                if interactive:
+                    await warn_if_costly(payload, interactive.name, self._governor, self._mesh)
+                # An interactive session that could not be woken has yet to see what was left for its turn's end.
+                later = speaker.peer.kind == "agy" and not speaker.peer.busy
+                await self._deliver(speaker.peer, shim, hooks.inject, later=later)
+            case "Stop":
+                await self._governor.update(payload.conversation_id, lambda old: state.after_stop(old, payload))
+                if interactive:
+                    await self._stop(payload, interactive, shim)
+
+    async def _steer_worker(self, event: str, payload: Payload, worker: WorkerRow, caller: Caller) -> bytes | None:
+        """Tell the worker's turn what the hook shows. Returns an answer that goes before any other."""
+        is_own = (worker.conversation or "").lower() == payload.conversation_id.lower()
+        if not (attempt := self._workers.attempt_of(worker)) or not (is_own or worker.conversation is None):
+            return None
+        if refusal := attempt.hear_hook(payload.cwd, payload.model_name):
+            return hooks.deny(refusal) if event == "PreToolUse" else None
+        if event == "PreInvocation":
+            attempt.is_asked_before_calls = True
+            notice = await self._workers.wrap_up(worker, caller.pid)
+            return hooks.inject(notice) if notice else None
+        if event == "PreToolUse" and payload.tool_call and payload.step_idx is not None:
+            if not attempt.is_asked_before_calls and (notice := await self._workers.wrap_up(worker, caller.pid)):
+                return hooks.deny(notice)
+            attempt.hear_of_tool(payload.step_idx, payload.tool_call.name, payload.tool_call.args or {})
+        return None
+
+    def _speaker(self, payload: Payload, caller: Caller) -> HookCaller:
+        """By the payload's conversation. The run marker only says whose subagent an unknown one is."""
+        conversation, directory = payload.conversation_id, self._mesh.directory
+        below = self._worker_above(caller)
+        worker = self._workers.records.holding(conversation)
+        if worker and (worker.state != "handed_off" or worker.run):
+            return HookCaller(worker.name, worker, directory.named(worker.name))
+        is_subagent = hooks.is_subagent(payload) and not directory.in_conversation(conversation)
+        # Until a worker's conversation is known, this may be that one.
+        if is_subagent and conversation not in directory.subagents and (below is None or below.conversation):
+            directory.subagents.append(conversation)
+        if below:
+            return HookCaller(below.name, below, None)
+        if is_subagent:
+            return HookCaller(directory.name_in_lineage(caller.pid) or "", None, None)
+        cwd = payload.cwd or next(iter(payload.workspace_paths), "")
+        peer = self._mesh.seen_by_hook(conversation, caller, cwd, alone_in_process=hooks.is_cli(payload))
+        return HookCaller(peer.name, None, peer)
+
+    async def _stop(self, payload: Payload, peer: Identity, shim: Shim) -> None:
+        """A worker's mail starts a turn of its own instead, so that it never displaces a prompt's answer."""
+        may_wake = self._mesh.office.next_wake(peer.name, now := time.time()) <= now
+        if may_wake and hooks.can_keep_going(payload) and await self._deliver(peer, shim, hooks.keep_going, later=True):
+            return
+        self._mesh.set_busy(peer, False)
+        if not payload.fully_idle:
+            await self._reminders.went_idle_with_tasks(payload.conversation_id, brain.brain_folder(payload))

@@ -1,0 +1,71 @@
+"""What the mesh makes of a change in a worker: it is a peer, and its launcher hears of its turns."""
+
+import time
+
+from agyd.coordination import notices
+from agyd.core import message_text
+from agyd.mesh.doors import turn_door
+from agyd.mesh.service import Mesh
+from agyd.protocol.errors import Conflict
+from agyd.protocol.mesh import Kind, Message
+from agyd.system import os_api
+from agyd.workers.context import Ending
+from agyd.workers.records import WorkerRow
+
+# Once a person has the conversation.
+_KIND_OF_SESSION: dict[str, Kind] = {"agy": "agy", "claude": "claude", "codex": "codex"}
+
+
+class MeshObserver:
+    """The workers' `Observer`."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+
+    def check_free(self, name: str, conversation: str | None) -> None:
+        if conversation and (holder := self._mesh.directory.in_conversation(conversation)) and holder.alive:
+            raise Conflict(
+                f"that conversation is open in {holder.kind} (pid {holder.pid}). Exit that {holder.kind} first."
+            )
+        if (holder := self._mesh.directory.named(name)) and holder.alive:
+            raise Conflict(f"the name {holder.name} is taken by a live session. Choose another.")
+
+    def worker_changed(self, worker: WorkerRow, keeper: os_api.Process | None, busy: bool) -> None:
+        directory = self._mesh.directory
+        known = directory.named(worker.name)
+        headless = worker.state in ("active", "stopping")
+        if known and known.kind != "worker" and headless:
+            self._mesh.worker_started(worker.name)
+        if known and known.kind != "worker" and not headless:
+            directory.change(known, reserved=worker.state != "stopped")  # A person may have it open.
+        else:
+            directory.put(
+                worker.name,
+                keeper if headless else None,
+                wanted=worker.name,
+                kind="worker" if headless else _KIND_OF_SESSION.get(worker.agent, "process"),
+                cwd=worker.setup.cwd,
+                conversation=worker.conversation,
+                busy=busy and headless,
+                listened=True,
+                reserved=worker.state != "stopped",
+                registered_at=time.time(),
+            )
+        if worker.state == "stopped":
+            self._mesh.worker_stopped(worker.name)
+        self._mesh.office.nudge(worker.name)
+
+    def question_of(self, worker: WorkerRow) -> str:
+        return self._mesh.question_from(worker.name)
+
+    def mail_taken(self, worker: WorkerRow, since: float) -> list[Message]:
+        latest = self._mesh.office.mailboxes.taken_in_mid_turn(worker.name, since)
+        return message_text.those_that_fit(latest, message_text.ROOM)[::-1]
+
+    def turn_ended(self, worker: WorkerRow, ending: Ending) -> None:
+        if ending.turn.origin == "mail" and not ending.began:
+            self._mesh.office.mailboxes.give_back(worker.name, turn_door(ending.turn.id))
+        for name in notices.who_hears_of(worker, ending):
+            self._mesh.direct.tell(name, notices.turn_ended(worker, ending.turn))
+        self._mesh.questions.turn_ended(worker.name, ending.turn.id)
+        self._mesh.office.nudge(worker.name)

@@ -1,0 +1,87 @@
+"""Everything at a glance, sent again whenever it changes: what `agyctl top` shows."""
+
+import math
+import time
+
+import anyio
+from msgspec.structs import replace
+
+from agyd.board.service import Boards
+from agyd.core.calls import Call
+from agyd.core.wakeups import EVERYTHING, Wakeups
+from agyd.governor.report import recent_decisions
+from agyd.ledger import Ledger
+from agyd.mesh.service import Mesh
+from agyd.protocol.board import Board
+from agyd.protocol.daemon import Overview, WatchTeam
+from agyd.protocol.workers import Totals, Turn, Worker
+from agyd.workers.records import WorkerRow
+from agyd.workers.service import Workers
+
+_AT_MOST_EVERY = 0.2
+_LATEST = 30
+_CHARACTERS = 2000
+
+
+class Overviews:
+    def __init__(self, ledger: Ledger, wakeups: Wakeups, workers: Workers, mesh: Mesh, boards: Boards) -> None:
+        self._ledger = ledger
+        self._wakeups = wakeups
+        self._workers = workers
+        self._mesh = mesh
+        self._boards = boards
+        self._summed: tuple[object, Totals] = (None, Totals())
+
+    async def watch(self, request: WatchTeam, call: Call) -> None:
+        sent = None
+        with self._wakeups.listen(EVERYTHING) as wakeup:
+            while True:
+                if (overview := self._overview(request.worker)) != sent:
+                    await call.emit(sent := overview)
+                hold_ends = self._next_end_of_a_hold()  # No bell rings for that.
+                await anyio.sleep(_AT_MOST_EVERY)
+                await wakeup.wait(hold_ends - time.time())
+
+    def _next_end_of_a_hold(self) -> float:
+        return min((hold.until or math.inf for hold in self._workers.records.holds(time.time())), default=math.inf)
+
+    def _overview(self, chosen: str | None) -> Overview:
+        mesh, workers = self._mesh, self._workers.records.workers()
+        everyone = mesh.peers()
+        described = [self._describe(worker, chosen) for worker in workers]
+        return Overview(
+            workers=described,
+            peers=everyone.peers,
+            messages=[replace(each, text=each.text[:_CHARACTERS]) for each in mesh.history.latest(_LATEST)],
+            decisions=recent_decisions(self._ledger, _LATEST),
+            turn=self._turn(chosen) if chosen else None,
+            repositories={worker.name: worker.setup.worktree.repository for worker in workers if worker.setup.worktree},
+            unread_for_user=everyone.unread_for_user,
+            totals=self._totals(workers, described),
+            boards=[_without_reports(board) for board in self._boards.of_note()],
+        )
+
+    def _describe(self, worker: WorkerRow, chosen: str | None) -> Worker:
+        described = self._workers.queries.describe(worker)
+        return described if worker.name == chosen else replace(described, draft="")
+
+    def _totals(self, workers: list[WorkerRow], described: list[Worker]) -> Totals:
+        """Summing reads every turn, so it is done again only when one has come, gone or been charged."""
+        ends = self._ledger.column("SELECT min(id) FROM turns UNION ALL SELECT max(id) FROM turns")
+        state = ends, [each.tokens for each in workers], [(each.turn, each.queued) for each in described]
+        if state != self._summed[0]:
+            self._summed = state, self._workers.records.totals()
+        uncharged = sum(each.tokens for each in described) - sum(each.tokens for each in workers)
+        return replace(self._summed[1], tokens=self._summed[1].tokens + uncharged)
+
+    def _turn(self, name: str) -> Turn | None:
+        records = self._workers.records
+        if not ((worker := records.named(name)) and (id := records.turn_in_view(worker.id))):
+            return None
+        turn = records.turn(id)
+        events = [replace(each, text=each.text[:_CHARACTERS]) for each in records.last_events_of_turn(id, _LATEST)]
+        return replace(turn, prompt=turn.prompt[:_CHARACTERS], reply=turn.reply[:_CHARACTERS], events=events)
+
+
+def _without_reports(board: Board) -> Board:
+    return replace(board, tasks=[replace(task, report="") for task in board.tasks])

@@ -1,0 +1,206 @@
+"""The requests that queue a turn or wait for one, and whether a text is a prompt, an answer or mail."""
+
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from agyd.coordination.deadlocks import Deadlocks, Need
+from agyd.coordination.worker_access import WorkersOnMesh
+from agyd.core import message_text
+from agyd.core.calls import Call
+from agyd.ledger import Ledger
+from agyd.mesh.direct import StoredMessage, held_by_breaker
+from agyd.mesh.service import Mesh
+from agyd.protocol.base import USER
+from agyd.protocol.errors import BadUsage, Conflict, NotFound
+from agyd.protocol.mesh import Receipt, Send
+from agyd.protocol.workers import Converse, RollOver, Turn, Turns, WaitForTurn
+from agyd.workers.records import WorkerRow
+from agyd.workers.service import Workers
+
+_Accepted = Receipt | StoredMessage  # A turn, or a message.
+
+
+class Prompts:
+    def __init__(self, ledger: Ledger, workers: Workers, mesh: Mesh) -> None:
+        self._ledger = ledger
+        self._workers = workers
+        self._records = workers.records
+        self._mesh = mesh
+        self._deadlocks = Deadlocks(WorkersOnMesh(workers).running_turn)
+
+    async def converse(self, request: Converse, call: Call) -> Turn:
+        def accept() -> int:
+            worker = self._records.require(request.name)
+            if call.session.lower() == worker.name.lower():
+                raise Conflict(f"{worker.name} would be waiting for its own turn to end. Name another worker.")
+            if held_until := self._mesh.direct.hold_for(call.session, worker.name, asked=True):
+                raise Conflict(
+                    f"this prompt would keep a loop going, and {held_by_breaker(held_until)}. "
+                    "End your turn, or use `agyctl send`, which keeps the text until then."
+                )
+            turn = self.prompt(worker, request.text, call).id
+            wait_for(self._end_of({turn: worker}))
+            return turn
+
+        with self._deadlocks.call_by(call.session) as wait_for:
+            id = await self._ledger.accept(call.id, int, accept)
+            [turn] = await self._follow([id], call, request.timeout, wait_for, live=request.live)
+        return await self._workers.queries.with_events(turn) if request.with_events else turn
+
+    async def roll_over(self, request: RollOver, call: Call) -> Turn:
+        def accept() -> int:
+            worker = self._records.require(request.name)
+            if call.session.lower() == worker.name.lower():
+                raise Conflict(f"{worker.name} would be waiting for its own turn to end. Ask {worker.launcher} to.")
+            turn = self._workers.queue_roll_over(worker, call)
+            wait_for(self._end_of({turn: worker}))
+            return turn
+
+        with self._deadlocks.call_by(call.session) as wait_for:
+            id = await self._ledger.accept(call.id, int, accept)
+            return (await self._follow([id], call, request.timeout, wait_for, exact=True))[0]
+
+    async def send(self, request: Send, call: Call) -> Receipt | None:
+        """To a worker, a prompt or mail; to anyone else, mail."""
+        direct = self._mesh.direct
+
+        def accept() -> _Accepted:
+            accepted = self.accept(request, call)
+            if request.await_reply is not None:
+                wait_for(self._answer_to(accepted))  # Nothing is stored if this refuses.
+            return accepted
+
+        # Finding the caller's session means reading its ancestors, which mail that names its sender can do without.
+        is_signed_mail = request.sender is not None and request.await_reply is None
+        with self._deadlocks.call_by(USER if is_signed_mail else call.session) as wait_for:
+            accepted = await self._ledger.accept(call.id, _Accepted, accept)
+            if isinstance(accepted, StoredMessage):
+                if request.await_reply is not None:
+                    wait_for(self._answer_to(accepted))  # Again, for a call that an earlier daemon accepted.
+                return await direct.receipt(accepted, request, call)
+            if request.await_reply is None:
+                return accepted
+            [turn] = await self._follow([accepted.id], call, request.await_reply, wait_for)
+        return replace(accepted, answer=turn)
+
+    def accept(self, request: Send, call: Call) -> _Accepted:
+        """The caller commits it once, and syncs."""
+        direct, worker = self._mesh.direct, self._prompted_by(request, call)
+        if worker is None:
+            if request.notify and "@" not in request.to:  # Only its own host knows whether that is a worker.
+                raise BadUsage("--notify is for a prompt to a worker, and this is mail. Use --await-reply.")
+            return direct.accept(request, call)
+        if held_until := direct.hold_for(call.session, worker.name):
+            return direct.accept(request, call, held_until)
+        return self.prompt(worker, request.text, call, notify=request.notify, reply_to=request.reply_to)
+
+    async def wait_for_turn(self, request: WaitForTurn, call: Call) -> Turns:
+        names = request.names.split(",") if isinstance(request.names, str) else request.names
+        if not names or (request.turn is not None and len(names) > 1):
+            raise BadUsage("give one worker's name with --turn, or one or more without it.")
+
+        def pick() -> list[int]:
+            return list(dict.fromkeys(self._turn_meant(name.strip(), request.turn) for name in names))
+
+        # Stored, so that a call which reconnects does not take a turn that was sent meanwhile.
+        ids = self._ledger.once(call.id, list[int], pick)
+        with self._deadlocks.call_by(call.session) as wait_for:
+            one_will_do, exact = request.any, request.turn is not None
+            return Turns(await self._follow(ids, call, request.timeout, wait_for, one_will_do=one_will_do, exact=exact))
+
+    def _turn_meant(self, name: str, given: int | None) -> int:
+        """An answer is a prompt too, even where it was given to a turn that mail started."""
+        worker = self._records.require(name)
+        answered = self._mesh.questions.latest_answered_turn(name) if given is None else None
+        if answered and answered > self._latest_prompted(worker):
+            return answered
+        return self._records.pick_turn(worker, given, started=False)
+
+    def _latest_prompted(self, worker: WorkerRow) -> int:
+        try:
+            return self._records.pick_turn(worker, None, started=False)
+        except NotFound:
+            return 0
+
+    async def _follow(
+        self,
+        ids: list[int],
+        call: Call,
+        timeout: float,
+        wait_for: Callable[[Need], None],
+        *,
+        one_will_do: bool = False,
+        exact: bool = False,
+        live: bool = False,
+    ) -> list[Turn]:
+        """Wait for turns. Unless `exact`, go on from one that left the user's answer to the turn that has it."""
+        while True:
+            owners = {id: self._records.named(self._records.turn(id).worker) for id in ids}
+            wait_for(self._end_of({id: worker for id, worker in owners.items() if worker}, one_will_do))
+            enough = 1 if one_will_do else len(ids)
+            turns = await self._workers.queries.wait(ids, call, timeout, enough=enough, live=live)
+            sequels = {turn.id: self._mesh.questions.sequel_to(turn.worker, turn.id) for turn in turns}
+            if exact or not any(sequels.values()):
+                return turns
+            ids = [sequels[id] or id for id in ids]
+
+    def _end_of(self, turns: dict[int, WorkerRow], one_will_do: bool = False) -> Need:
+        def holds_up(id: int, worker: WorkerRow) -> bool:
+            running = self._records.running_turn(worker.id)
+            return id in self._records.open_turns(worker.id) and not (running and self._records.cancel_of(running))
+
+        def workers() -> list[str]:
+            names = [worker.name for id, worker in turns.items() if holds_up(id, worker)]
+            return [] if one_will_do and len(names) < len(turns) else names
+
+        return Need(workers, one_will_do)
+
+    def _answer_to(self, sent: _Accepted) -> Need:
+        if isinstance(sent, Receipt):
+            return self._end_of({sent.id: self._records.require(sent.to)})
+        answer_to = self._mesh.office.mailboxes.answer_to
+        return Need(lambda: [] if answer_to(sent.id, sent.sender, sent.recipient) else [sent.recipient])
+
+    def _prompted_by(self, request: Send, call: Call) -> WorkerRow | None:
+        """The worker for whom this is a prompt, if it is one."""
+        if request.sender is not None:
+            return None
+        worker = self._records.named(self._mesh.directory.find(request.to).name if request.to.isdigit() else request.to)
+        if worker is None:
+            return None
+        if request.reply_to is not None:
+            return worker if self._is_its_user(worker, call) and worker.state != "handed_off" else None
+        if self._workers.is_owner(worker, call.session):
+            return worker
+        return None if self._records.named(call.session) or worker.state == "handed_off" else worker
+
+    def _is_its_user(self, worker: WorkerRow, call: Call) -> bool:
+        return call.session in (USER, self._mesh.questions.user_of(worker.name))
+
+    def prompt(
+        self, worker: WorkerRow, text: str, call: Call, *, notify: bool = False, reply_to: int | None = None
+    ) -> Receipt:
+        self._workers.check_prompt(worker, text)
+        urgent, questions = message_text.is_stop(text), self._mesh.questions
+        if reply_to is not None:
+            self._mesh.direct.check_answerable(reply_to)
+        if self._is_its_user(worker, call):
+            reply_to = reply_to or questions.open_one(worker.name)
+        if self._workers.is_owner(worker, call.session):
+            questions.close(worker.name)  # A launcher may be passing on what the user said.
+        else:
+            text = message_text.peers_prompt(call.session, text, time.time())
+        running = self._records.running_turn(worker.id)
+        if reply_to and running and not urgent:
+            if notify:
+                raise BadUsage(f"this answers {worker.name} within its running turn. Leave out --notify.")
+            answer = self._mesh.direct.answer(call.session, worker.name, text, reply_to)
+            questions.answered_during(running, worker.name, answer)
+            return Receipt(running, worker.name, "queued", turn=running, answers=reply_to)
+        turn = self._workers.prompt(worker, text, call, urgent=urgent, notify=notify)
+        if reply_to:
+            self._mesh.direct.answer(call.session, worker.name, text, reply_to, as_turn=turn)
+        held = self._workers.queries.why_held(worker)
+        return Receipt(turn, worker.name, "queued", held, turn=turn, answers=reply_to)

@@ -1,0 +1,138 @@
+"""A tool call on its way: what the governor decides, and who hears of it."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
+
+from agyd.agents.agy import tools
+from agyd.agents.agy.hooks import Payload
+from agyd.agents.tool_hooks import Act, Runs, Writes
+from agyd.coordination import notices
+from agyd.coordination.collisions import Collisions
+from agyd.core.calls import Caller
+from agyd.governor.files import real_path
+from agyd.governor.service import Governor, Release
+from agyd.governor.verdict import Session, Verdict, session_in
+from agyd.mesh.delivery import mailbox_topic
+from agyd.mesh.directory import Identity
+from agyd.mesh.service import Mesh
+from agyd.protocol.workers import Event
+from agyd.workers.records import WorkerRow
+from agyd.workers.service import Workers
+
+
+class Shim(Protocol):
+    async def answer(self, output: bytes) -> None:
+        """Returns once the shim has confirmed that it printed this."""
+
+    async def keep_waiting(self) -> None: ...
+
+
+class HookCaller(NamedTuple):
+    name: str  # For a subagent, its parent's if that is known.
+    worker: WorkerRow | None
+    peer: Identity | None  # None for a subagent, which gets no mail.
+
+
+class ToolCallGuard:
+    def __init__(self, workers: Workers, mesh: Mesh, governor: Governor, collision_window: float) -> None:
+        self._workers = workers
+        self._mesh = mesh
+        self._governor = governor
+        self._collisions = Collisions(collision_window)
+        self._told_launcher: dict[int, tuple[int | None, str]] = {}
+
+    def _session(self, worker: WorkerRow | None, env: Mapping[str, str]) -> Session:
+        session = session_in(env, (worker and worker.setup.profile) or self._governor.settings.profile)
+        if worker is None:
+            return session
+        setup = worker.setup
+        return replace(
+            session, worker=True, skips_permissions=setup.skips_permissions, benchmark_edits=setup.allow_benchmark_edits
+        )
+
+    async def before_tool(self, payload: Payload, speaker: HookCaller, caller: Caller, shim: Shim) -> None:
+        session = self._session(speaker.worker, caller.env)
+        tool = payload.tool_call.name if payload.tool_call else ""
+        verdict, decision = await self._decide(payload, session, speaker, tool)
+        if speaker.worker and verdict.hold:
+            release = self._release(speaker.worker, gets_mail=speaker.peer is not None)
+            await self._governor.hold(payload, session, verdict.hold, decision, release, shim.keep_waiting)
+        if speaker.peer and "reads" in verdict.rules and verdict.changes:  # agy does not say that a read was cut.
+            self._mesh.direct.tell(speaker.name, verdict.reason, wake=False)
+        if output := verdict.answer():
+            await shim.answer(output)
+
+    async def before_acts(self, worker: WorkerRow, acts: Sequence[Act], cwd: str, tool: str) -> str | None:
+        """For an agent other than agy: why it may not make this call, or None if it may."""
+        folder = os.path.join(worker.setup.cwd, cwd)
+        for act in acts:
+            match act:
+                case Writes(path):
+                    payload = tools.payload_for_write(os.path.join(folder, path), worker.setup.cwd)
+                case Runs(command):
+                    payload = tools.payload_for_command(command, folder)
+            if refusal := await self._before_change(worker, payload, tool):
+                return refusal
+        return None
+
+    def after_write(self, worker: WorkerRow, path: str) -> None:
+        self._note_edit(real_path(os.path.join(worker.setup.cwd, path)), worker.name)
+
+    async def _before_change(self, worker: WorkerRow, payload: Payload, tool: str) -> str | None:
+        conversation, setup = worker.conversation or worker.name, worker.setup
+        payload = replace(payload, conversation_id=conversation, cwd=setup.cwd, workspace_paths=tuple(setup.add_dirs))
+        session = replace(self._session(worker, os.environ), is_agy=False)
+        verdict, _ = await self._decide(payload, session, HookCaller(worker.name, worker, None), tool)
+        return verdict.reason if verdict.decision == "deny" else None
+
+    async def _decide(self, payload: Payload, session: Session, speaker: HookCaller, tool: str) -> tuple[Verdict, int]:
+        verdict, decision = await self._governor.decide(payload, session, speaker.name, tool)
+        if speaker.worker and (verdict.reason or verdict.observed):
+            self._record(speaker.worker, payload.step_idx, tool, verdict)
+        if speaker.name and verdict.decision != "deny":
+            for path in verdict.edits:
+                self._note_edit(path, speaker.name)
+        return verdict, decision
+
+    def _record(self, worker: WorkerRow, step: int | None, tool: str, verdict: Verdict) -> None:
+        """agy's transcript keeps the original arguments, so this is the only place where a rewrite shows."""
+        turn = self._workers.records.running_turn(worker.id)
+        facts = {"decision": verdict.decision, "rules": verdict.rules, "observed": verdict.observed}
+        event = Event(
+            time.time(),
+            "governor",
+            turn=turn,
+            step=step,
+            tool=tool,
+            text=verdict.reason,
+            extra={**facts, "changes": verdict.changes},
+        )
+        self._workers.record(worker, event)
+        if verdict.tell_launcher and self._told_launcher.get(worker.id) != (turn, verdict.rules[-1]):
+            self._told_launcher[worker.id] = turn, verdict.rules[-1]
+            self._mesh.direct.tell(worker.launcher, notices.refused(worker.name, verdict.rules[-1], verdict.reason))
+
+    def _release(self, worker: WorkerRow, *, gets_mail: bool) -> Release:
+        records, office = self._workers.records, self._mesh.office
+        held_in = records.running_turn(worker.id)
+
+        def is_due() -> bool:
+            turn = records.running_turn(worker.id)
+            is_over = turn != held_in or (turn and records.cancel_of(turn))  # It may end before we see it cancelled.
+            has_mail = office.mailboxes.count_shown(worker.name, office.reading(worker.name), time.time(), later=False)
+            return bool(is_over or (gets_mail and has_mail))
+
+        return Release([("worker", worker.id), mailbox_topic(worker.name)], is_due)
+
+    def _note_edit(self, path: str, name: str) -> None:
+        def is_live(other: str) -> bool:
+            peer = self._mesh.directory.named(other)
+            return peer is not None and peer.alive
+
+        for other in self._collisions.note_edit(path, name, time.monotonic(), is_live):
+            self._mesh.direct.tell(name, notices.collision(path, other), wake=False)
+            self._mesh.direct.tell(other, notices.collision(path, name), wake=False)

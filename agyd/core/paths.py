@@ -1,0 +1,104 @@
+"""Where agyd keeps things. The entry point and the shim repeat the socket's rule; a test holds them to it."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from agyd.protocol.errors import StorageError
+
+
+def home_of(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or Path.home())
+
+
+def xdg_folder(env: Mapping[str, str], name: str) -> Path | None:
+    """A relative one is ignored, as the specification says."""
+    folder = Path(env.get(name, ""))
+    return folder if folder.is_absolute() else None
+
+
+def apps_settings(home: str | Path, config_home: str | Path) -> Path:
+    """Where a program that follows each system's own custom, as RTK does, keeps its settings."""
+    if sys.platform == "darwin":
+        return Path(home, "Library/Application Support")
+    return Path(config_home) if os.path.isabs(config_home) else Path(home, ".config")
+
+
+class Paths(NamedTuple):
+    state: Path
+    config: Path
+    runtime_base: Path | None
+    named_socket: Path | None
+
+    @classmethod
+    def of(cls, env: Mapping[str, str]) -> Self:
+        home = home_of(env)
+        return cls(
+            state=((xdg_folder(env, "XDG_STATE_HOME") or home / ".local/state") / "agyd").absolute(),
+            config=((xdg_folder(env, "XDG_CONFIG_HOME") or home / ".config") / "agyd/config.toml").absolute(),
+            runtime_base=xdg_folder(env, "XDG_RUNTIME_DIR"),
+            named_socket=Path(named).absolute() if (named := env.get("AGYD_SOCKET")) else None,
+        )
+
+    @property
+    def runtime(self) -> Path:
+        """Gone at reboot, so it may hold environments and tokens.
+
+        Ask each time: a logout removes /run/user/UID, and only the next login can make that again.
+        """
+        uid, base = os.getuid(), self.runtime_base
+        if base and (os.path.exists(base) or not os.path.exists(base.parent) or os.access(base.parent, os.W_OK)):
+            return base / "agyd"
+        return Path(f"/run/user/{uid}/agyd" if os.path.exists(f"/run/user/{uid}") else f"/tmp/agyd-{uid}")
+
+    @property
+    def socket(self) -> Path:
+        return self.named_socket or self.runtime / "control.sock"
+
+    @property
+    def reserve(self) -> Path:
+        return self.state / "reserve"
+
+    @property
+    def ledger(self) -> Path:
+        return self.state / "ledger.sqlite3"
+
+    @property
+    def lock(self) -> Path:
+        return self.state / "daemon.lock"
+
+    @property
+    def log(self) -> Path:
+        return self.state / "agyd.log"
+
+    @property
+    def hub(self) -> Path:
+        return self.state / "hub"
+
+    @property
+    def membership(self) -> Path:
+        return self.hub / "membership.json"
+
+    @property
+    def stop_marker(self) -> Path:
+        """Left by `daemon stop`, so that hooks and reconnecting clients do not undo it."""
+        return Path(f"{self.socket}.stopped")
+
+
+def private_folder(path: Path) -> Path:
+    """Make sure of a folder that only this user can enter."""
+    if not path.parent.is_dir():
+        private_folder(path.parent)
+    path.mkdir(0o700, exist_ok=True)
+    if path.lstat().st_uid != os.getuid():
+        raise StorageError(f"{path} belongs to another user. Remove it, or choose another folder.")
+    path.chmod(0o700)
+    return path
+
+
+def shipped(name: str) -> Path:
+    """The `hooks` or `systemd` folder: package data in a wheel, and at the top of a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "data" / name if (package / "data").is_dir() else package.parent / name

@@ -1,0 +1,175 @@
+"""Everything that names NATS: a connection, the subjects and streams, and what each user may do with them."""
+
+import contextlib
+import json
+import logging
+import ssl
+from collections.abc import AsyncIterator, Collection, Mapping
+
+import anyio
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.js import api
+
+from agyd.hosts import frames
+from agyd.protocol.errors import HostUnreachable, first_of
+from agyd.text import one_line
+
+log = logging.getLogger(__name__)
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in record.getMessage())  # uvloop's TLS.
+
+ADMIN = "agyd"
+CERTIFICATE_NAME = "agyd-hub"
+MEMBERS, MEMBERS_STREAM = "hosts", "HOSTS"  # The subject and the stream of the hub's one record of who belongs.
+READ_MEMBERS = f"$JS.API.STREAM.MSG.GET.{MEMBERS_STREAM}"
+STREAM_ELECTED = "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED"  # In a cluster. The stream's name follows.
+FAULTS = (nats.errors.Error, OSError)
+
+_STREAM_BYTES = 64 * 1024 * 1024  # What does not fit waits in its sender's ledger.
+_CONNECT_TIME, _PING_EVERY, _PING_TIME = 5, 10, 20
+
+
+class Access(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where the server is, and how to tell that it is the right one."""
+
+    urls: list[str]
+    certificate: str | None = None
+    is_pinned: bool = False  # It is agyd's own, and stands for the hub at any address.
+
+    def tls(self) -> ssl.SSLContext | None:
+        if self.certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_verify_locations(cadata=self.certificate)
+            return context
+        return ssl.create_default_context() if any(url.startswith("tls:") for url in self.urls) else None
+
+
+def user_of(host: str) -> str:
+    return f"agyd-{host}"
+
+
+def stream_of(host: str) -> str:
+    return f"IN_{host}"
+
+
+def inbox_of(user: str) -> str:
+    return f"_IN.{user}"
+
+
+def consumer_api(verb: str, host: str) -> str:
+    return f"$JS.API.CONSUMER.{verb}.{stream_of(host)}.d"
+
+
+def consumer_elected(host: str) -> str:
+    return f"$JS.EVENT.ADVISORY.CONSUMER.LEADER_ELECTED.{stream_of(host)}.d"
+
+
+def account(admin_password: str, passwords: Mapping[str, str]) -> str:
+    """For the server's `accounts` block. A host can speak only in its own name, and read only its own mail."""
+    users: list[object] = [{"user": ADMIN, "password": admin_password}]
+    for host, password in passwords.items():
+        jetstream = [f"$JS.ACK.{stream_of(host)}.>", consumer_api("MSG.NEXT", host), consumer_api("INFO", host)]
+        elections = [f"{STREAM_ELECTED}.*", consumer_elected(host)]
+        permissions = {
+            "subscribe": [f"{inbox_of(user_of(host))}.>", f"live.{host}.*", MEMBERS, *elections],
+            "publish": [f"mail.*.{host}", f"live.*.{host}", *jetstream, READ_MEMBERS],
+        }
+        users.append({"user": user_of(host), "password": password, "permissions": permissions})
+    return "\n".join(["AGYD {jetstream: enabled, users: [", *(f"  {json.dumps(user)}" for user in users), "]}"])
+
+
+class _Client(Client):
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        # nats-py would wait for unsent frames to leave. On a broken link that raises, before it has ended its tasks
+        # or said that it is closed.
+        unsent, self._pending, self._pending_data_size = self._pending, [], 0
+        if unsent and self._transport:
+            with contextlib.suppress(OSError, RuntimeError):
+                self._transport.writelines(unsent)
+        await super()._close(status, do_cbs)
+
+
+@contextlib.asynccontextmanager
+async def connection(access: Access, user: str, password: str) -> AsyncIterator[Client]:
+    """One connection, never renewed. Whatever goes wrong with it ends the block as `HostUnreachable`.
+
+    nats-py's own reconnecting would send late what has been given up on, and its own pings, on finding a link dead,
+    wait for that link to close.
+    """
+    client, closed, errors = _Client(), anyio.Event(), list[Exception]()
+
+    async def on_error(error: Exception) -> None:
+        errors[:] = [error]
+        if "permissions violation" in str(error):  # To whoever asked, that only looks like a timeout.
+            log.warning("the NATS server refuses %s: %s", user, error)
+
+    async def on_close() -> None:
+        closed.set()
+
+    async def watch() -> None:
+        while not closed.is_set():
+            with anyio.move_on_after(_PING_EVERY):
+                await closed.wait()
+            with anyio.fail_after(_PING_TIME):
+                await client.flush(2 * _PING_TIME)
+
+    try:
+        await client.connect(
+            list(access.urls),
+            user=user,
+            password=password,
+            tls=access.tls(),
+            tls_hostname=CERTIFICATE_NAME if access.is_pinned else None,
+            inbox_prefix=inbox_of(user),
+            connect_timeout=_CONNECT_TIME,
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            pending_size=0,
+            ping_interval=10**9,
+            error_cb=on_error,
+            closed_cb=on_close,
+        )
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(watch)
+            yield client
+            tasks.cancel_scope.cancel()
+    except* FAULTS as faults:
+        raise HostUnreachable(_explain(errors[0] if errors else first_of(faults), access)) from None
+    finally:
+        with anyio.move_on_after(1, shield=True), contextlib.suppress(*FAULTS, RuntimeError):
+            await client.close()
+
+
+def _explain(error: BaseException, access: Access) -> str:
+    where = f"the hub at {', '.join(access.urls)}"
+    if "authorization violation" in str(error).lower():
+        return f"{where} refuses this host: it has been revoked, or the server's configuration lacks it"
+    if isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
+        return f"{where} does not show the certificate that this host expects ({one_line(str(error), 120)})"
+    said = error.strerror if isinstance(error, OSError) and error.strerror else str(error).removeprefix("nats: ")
+    return f"{where} cannot be reached ({one_line(said, 120) or 'no answer'})"
+
+
+async def provide(admin: Client, hub: str, hosts: Collection[str], replicas: int) -> None:
+    """Make the server hold a stream for each host and for no other, whatever it held or has lost before."""
+    jetstream = admin.jetstream()
+    streams = {each.config.name for each in await jetstream.streams_info()}
+    if MEMBERS_STREAM not in streams:
+        await jetstream.add_stream(name=MEMBERS_STREAM, subjects=[MEMBERS], max_msgs=1, num_replicas=replicas)
+    await jetstream.publish(MEMBERS, frames.encode(frames.Members(hub, sorted(hosts))))
+    for host in hosts:
+        if stream_of(host) not in streams:
+            await jetstream.add_stream(
+                name=stream_of(host),
+                subjects=[f"mail.{host}.*"],
+                retention=api.RetentionPolicy.WORK_QUEUE,
+                discard=api.DiscardPolicy.NEW,
+                max_bytes=_STREAM_BYTES,
+                num_replicas=replicas,
+            )
+        await jetstream.add_consumer(stream_of(host), durable_name="d", ack_wait=5, max_ack_pending=256)
+    for name in streams - set(map(stream_of, hosts)):
+        if name and name.startswith(stream_of("")):
+            await jetstream.delete_stream(name)

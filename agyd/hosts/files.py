@@ -1,0 +1,71 @@
+"""Moving a file between hosts, a piece at a time, through calls that can each be made twice."""
+
+import dataclasses
+import hashlib
+import os
+from pathlib import Path
+
+import anyio.to_thread
+
+from agyd.core.calls import Call
+from agyd.core.paths import private_folder
+from agyd.hosts.rpc_client import RpcClient
+from agyd.protocol.base import Address, check_safe
+from agyd.protocol.errors import Conflict, NotFound
+from agyd.protocol.hub import Piece, ReadPiece, WritePiece
+
+_PIECE_BYTES = 480 * 1024
+
+
+class Files:
+    """Each host has one folder here, and can read and write nothing else. Whoever uses a file deletes it."""
+
+    def __init__(self, folder: Path, calling: RpcClient) -> None:
+        self._folder = folder
+        self._calling = calling
+
+    def kept_for(self, call: Call, file: str) -> Path:
+        """Where this machine has the file that the caller's host sends or fetches under that name."""
+        return private_folder(self._folder / Address.of(call.session).host) / check_safe(file, "file name")
+
+    async def send(self, source: Path, host: str, file: str, call: Call) -> str:
+        """Returns its path on that host."""
+        with source.open("rb") as reading:
+            while True:
+                offset, data = reading.tell(), await anyio.to_thread.run_sync(reading.read, _PIECE_BYTES)
+                piece = await self._calling.ask(host, WritePiece(file, offset, data), _for_piece(call, offset))
+                if len(data) < _PIECE_BYTES:
+                    return piece.path
+
+    async def fetch(self, host: str, file: str, target: Path, call: Call) -> None:
+        with target.open("wb") as writing:
+            while True:
+                offset = writing.tell()
+                piece = await self._calling.ask(host, ReadPiece(file, offset), _for_piece(call, offset))
+                await anyio.to_thread.run_sync(writing.write, piece.data)
+                if len(piece.data) < _PIECE_BYTES:
+                    return
+
+    async def write_piece(self, request: WritePiece, call: Call) -> Piece:
+        path = self.kept_for(call, request.file)
+
+        def write() -> None:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                if file.seek(0, os.SEEK_END) < request.offset:
+                    raise Conflict(f"the start of {request.file} has gone. Send it again.")
+                file.truncate(file.seek(request.offset))
+                file.write(request.data)
+
+        await anyio.to_thread.run_sync(write)
+        return Piece(str(path))
+
+    async def read_piece(self, request: ReadPiece, call: Call) -> Piece:
+        if not (path := self.kept_for(call, request.file)).is_file():
+            raise NotFound(f"there is no file {request.file} to fetch. Have it made first.")
+        with path.open("rb") as file:
+            data = await anyio.to_thread.run_sync(os.pread, file.fileno(), _PIECE_BYTES, request.offset)
+        return Piece(str(path), data)
+
+
+def _for_piece(call: Call, offset: int) -> Call:
+    return dataclasses.replace(call, id=hashlib.sha256(b"%d " % offset + call.id).digest()[:16])

@@ -1,0 +1,328 @@
+"""This host's connection to the hub, and what it knows of the other hosts through it.
+
+Nobody announces a death. A host is up from any frame of its, and down once the server says that nobody is there
+to take one of ours.
+"""
+
+import base64
+import contextlib
+import dataclasses
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+import anyio
+import anyio.abc
+import msgspec
+from anyio.streams.memory import MemoryObjectReceiveStream
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from agyd import __version__
+from agyd.core.wakeups import Wakeup, Wakeups
+from agyd.hosts import broker, frames
+from agyd.hosts.local_services import HOSTS
+from agyd.protocol.errors import AgydError, HostUnreachable, ProtocolError, first_of
+from agyd.text import one_line
+
+log = logging.getLogger(__name__)
+
+ANSWER_TIME = 5  # How long a host that is up may take to say so.
+_FIRST_RETRY, _LAST_RETRY = 0.05, 10
+_QUEUED_FRAMES = 1024  # Past that they are dropped, which a call survives.
+_BATCH, _PULL_SECONDS = 16, 60
+_STORE_TIME = 60
+_TAKE_OVER_TIME = 1  # A server says that it leads before it listens.
+
+_envelope = frames.decoder(frames.Envelope)
+_live, _packet, _members = frames.decoder(frames.Live), frames.decoder(frames.Packet), frames.decoder(frames.Members)
+
+
+def host_bell(host: str) -> tuple[str, str]:
+    return "host", host
+
+
+@dataclasses.dataclass
+class Presence:
+    up: bool | None = None  # None while that is being found out.
+    version: str | None = None
+    allows_workers: bool | None = None
+    problem: str = ""  # Why it is no use though it is there.
+
+
+class Listener(Protocol):
+    def members_are(self, hosts: set[str]) -> None: ...
+
+    def send_again(self, host: str) -> None:
+        """The hub may have lost what it was given for that host."""
+
+    def heard(self, host: str, frame: frames.Live) -> None: ...
+
+    async def take(self, host: str, packet: frames.Packet) -> bool:
+        """Whether the hub may forget it."""
+
+
+class Link:
+    def __init__(self, wakeups: Wakeups, here: str, password: str, access: broker.Access, allows_workers: bool) -> None:
+        self.here = here
+        self.allows_workers = allows_workers
+        self.hosts: dict[str, Presence] = {}
+        self.hub: str | None = None
+        self.problem = ""  # Why it is not connected. Empty while the first try lasts.
+        self._wakeups = wakeups
+        self._password = password
+        self._access = access
+        self._client: Client | None = None
+        self._hurry = Wakeup()
+        self._session = anyio.CancelScope()
+        self._outgoing, self._to_send = anyio.create_memory_object_stream[tuple[str, bytes]](_QUEUED_FRAMES)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._client is not None
+
+    def is_up(self, host: str) -> bool | None:
+        return self.hosts[host].up if host in self.hosts else False
+
+    def why_down(self, host: str) -> str:
+        if host not in self.hosts:
+            return f"{host} is no longer a member of the hub"
+        return self.problem or self.hosts[host].problem or f"{host} is offline"
+
+    def mark(self, host: str, up: bool | None) -> None:
+        if host in self.hosts and self.hosts[host].up != up:
+            self.hosts[host].up = up
+            self._wakeups.notify(HOSTS, host_bell(host))
+
+    def tell(self, host: str, frame: frames.Live) -> None:
+        """It may not arrive."""
+        data = frames.encode(frame)
+        if self._client:
+            with contextlib.suppress(anyio.WouldBlock):
+                self._outgoing.send_nowait((host, data))
+
+    def greet(self, host: str, *, is_answer: bool = False) -> None:
+        self.tell(host, frames.Hello(self.allows_workers, is_answer))
+
+    async def say_goodbye(self) -> bool:
+        """Whether the hub's daemon was there to hear it."""
+        if not (self.hub and await self.reach(self.hub) and (client := self._client)):
+            return False
+        with anyio.move_on_after(ANSWER_TIME), contextlib.suppress(*broker.FAULTS):
+            await client.publish(f"live.{self.hub}.{self.here}", frames.encode(frames.Goodbye()))
+            await client.flush()
+            return True
+        return False
+
+    async def store(self, host: str, packet: frames.Packet) -> bool:
+        """Whether the hub has taken it. It does not if that host's stream is full or missing."""
+        if client := self._client:
+            with anyio.move_on_after(_STORE_TIME), contextlib.suppress(*broker.FAULTS):
+                subject, data = f"mail.{host}.{self.here}", frames.encode(packet)
+                return b'"error"' not in (await client.request(subject, data, 2 * _STORE_TIME)).data
+        return False
+
+    async def connect_now(self) -> bool:
+        """Cut short the pause before the next try, and wait for that."""
+        if not self._client:
+            self._hurry.notify()
+            with self._wakeups.listen(self) as tried:
+                await tried.wait(2 * ANSWER_TIME)
+        return self.is_connected
+
+    async def look_for(self, host: str) -> None:
+        """One that is unknown may have joined since the last connection, or the ledger may be new."""
+        if host and host not in self.hosts:
+            await self.connect_now()
+
+    async def reach(self, host: str, patience: float = ANSWER_TIME) -> bool:
+        """Find out afresh whether a host is up."""
+        if not await self.connect_now():
+            return False
+        with self._wakeups.listen(("hello", host)) as answered:
+            self.greet(host)
+            if not await answered.wait(patience):
+                self.mark(host, False)
+        return bool(self.is_up(host))
+
+    def drop(self) -> None:
+        """Connect anew, and so prepare the server again."""
+        self._session.cancel()
+
+    def change(self, access: broker.Access, allows_workers: bool) -> None:
+        """For the next connection."""
+        self._access, self.allows_workers = access, allows_workers
+
+    def forget_hosts(self) -> None:
+        """So that no call goes on waiting for one."""
+        before, self.hosts = self.hosts, {}
+        self._wakeups.notify(HOSTS, *map(host_bell, before))
+
+    def close(self) -> None:
+        self._outgoing.close()
+        self._to_send.close()
+
+    async def run(self, listener: Listener, prepare: Callable[[], Awaitable[None]]) -> None:
+        """It may be cancelled and run again. Calls that are open wait for that."""
+        pause, self.problem = _FIRST_RETRY, ""
+        for host in self.hosts:
+            self.mark(host, None)
+        while True:
+            began, before = time.monotonic(), self.problem
+            try:
+                self._session, user = anyio.CancelScope(), broker.user_of(self.here)
+                with self._session:
+                    await prepare()
+                    async with broker.connection(self._access, user, self._password) as client:
+                        await self._use(client, listener)
+            except* AgydError as errors:
+                self.problem = str(first_of(errors)).rstrip(".")
+            except* Exception:  # Nothing that a server says may end the daemon.
+                log.exception("the connection to the hub failed")
+                self.problem = "the connection to the hub has failed, as the daemon's log says"
+            if self.problem != before:
+                log.warning("%s", self.problem)
+            for host in self.hosts:
+                self.mark(host, False)
+            self._wakeups.notify(self, HOSTS, *(("hello", host) for host in self.hosts))
+            pause = _FIRST_RETRY if time.monotonic() - began > 3 * _LAST_RETRY else min(pause * 1.5, _LAST_RETRY)
+            self._hurry = Wakeup()
+            await self._hurry.wait(pause)
+
+    async def _use(self, client: Client, listener: Listener) -> None:
+        gone, pulled = client.new_inbox(), client.new_inbox()
+        async with contextlib.AsyncExitStack() as stack:
+            live = await _subscribe(stack, client, f"live.{self.here}.*", f"{gone}.*", broker.MEMBERS)
+            elections = await _subscribe(stack, client, f"{broker.STREAM_ELECTED}.*")
+            stored = await _subscribe(stack, client, pulled, broker.consumer_elected(self.here))
+            await self._ask(client, broker.consumer_api("INFO", self.here), {})
+            record = await self._ask(client, broker.READ_MEMBERS, {"last_by_subj": broker.MEMBERS})
+            self._take_members(base64.b64decode(record["message"]["data"]), listener)
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            stack.callback(setattr, self, "_client", None)
+            self._client, self.problem = client, ""
+            log.info("connected to the hub as %s", self.here)
+            for host in self.hosts:
+                self.mark(host, None)
+                self.greet(host)
+                listener.send_again(host)
+            self._wakeups.notify(self, HOSTS)
+            tasks.start_soon(self._hear, live, gone, listener)
+            tasks.start_soon(self._follow_leaders, elections, listener)
+            tasks.start_soon(self._pull, client, stored, pulled, listener)
+            async for host, data in self._to_send:
+                await client.publish(f"live.{host}.{self.here}", data, reply=f"{gone}.{host}")
+
+    async def _ask(self, client: Client, subject: str, question: object) -> Any:
+        answer = json.loads((await client.request(subject, json.dumps(question).encode(), 5)).data)
+        if "error" in answer:
+            why = one_line(str(answer["error"].get("description")))
+            raise HostUnreachable(f"the hub's server is not set up ({why}); agyd on the hub's machine does that")
+        return answer
+
+    def _take_members(self, data: bytes, listener: Listener) -> None:
+        members = frames.decode(frames.decode(data, _envelope).frame, _members)
+        self.hub = members.hub
+        self.set_members(set(members.hosts), listener)
+
+    def set_members(self, hosts: set[str], listener: Listener) -> None:
+        listener.members_are(others := hosts - {self.here})
+        before, self.hosts = self.hosts, {host: self.hosts.get(host) or Presence() for host in sorted(others)}
+        for host in others - set(before):
+            self.greet(host)
+        self._wakeups.notify(HOSTS, *map(host_bell, before))
+
+    async def _hear(self, live: MemoryObjectReceiveStream[Msg], gone: str, listener: Listener) -> None:
+        async for message in live:
+            kind, _, host = message.subject.rpartition(".")
+            if kind == gone:
+                self.mark(host, False)
+                self._wakeups.notify(("hello", host))
+            elif message.subject == broker.MEMBERS:
+                self._take_members(message.data, listener)
+            elif kind == f"live.{self.here}" and (frame := self._open(host, message.data, _live)):
+                if isinstance(frame, frames.Hello):
+                    self.hosts[host].allows_workers = frame.allows_workers
+                    if not frame.is_answer:
+                        self.greet(host, is_answer=True)
+                    self._wakeups.notify(("hello", host), host_bell(host))
+                else:
+                    listener.heard(host, frame)
+                self.mark(host, True)
+
+    async def _follow_leaders(self, elections: MemoryObjectReceiveStream[Msg], listener: Listener) -> None:
+        """In a cluster, a stream's leader can fail with our packet unanswered, while our connection stays up."""
+
+        async def follow(stream: str) -> None:
+            await anyio.sleep(_TAKE_OVER_TIME)
+            for host in self.hosts:
+                if broker.stream_of(host) == stream:
+                    listener.send_again(host)
+
+        async with anyio.create_task_group() as tasks:
+            async for message in elections:
+                tasks.start_soon(follow, message.subject.rpartition(".")[2])
+
+    def _open(self, host: str, data: bytes, decoder: msgspec.msgpack.Decoder[Any]) -> Any:
+        """None for a frame that is not to be used."""
+        if (known := self.hosts.get(host)) is None:
+            return None
+        try:
+            envelope = frames.decode(data, _envelope)
+            known.version = one_line(envelope.version)
+            if envelope.protocol == frames.PROTOCOL:
+                known.problem = ""
+                return frames.decode(envelope.frame, decoder)
+        except ProtocolError as error:
+            log.warning("a frame from %s is dropped: %s", host, error)
+            return None
+        if not known.problem:
+            known.problem = f"{host} runs agyd {known.version}, which cannot talk to this machine's {__version__}"
+            self.greet(host, is_answer=True)  # So that it can say the same.
+        self.mark(host, False)
+        self._wakeups.notify(("hello", host))
+        return None
+
+    async def _pull(self, client: Client, stored: MemoryObjectReceiveStream[Msg], inbox: str, to: Listener) -> None:
+        """One request stands at all times, so that the server hands a packet on the moment that it has it."""
+        request = json.dumps({"batch": _BATCH, "expires": _PULL_SECONDS * 10**9}).encode()
+        acks, elected = f"$JS.ACK.{broker.stream_of(self.here)}.", broker.consumer_elected(self.here)
+        while True:
+            await client.publish(broker.consumer_api("MSG.NEXT", self.here), request, reply=inbox)
+            deadline = anyio.current_time() + _PULL_SECONDS + ANSWER_TIME
+            for _ in range(_BATCH):
+                message = None
+                with anyio.CancelScope(deadline=deadline):
+                    message = await stored.receive()
+                status = (message.headers or {}).get("Status") if message and not message.data else None
+                if message is None or status == "408":  # The request has expired.
+                    break
+                if message.subject == elected:  # The leader before may have taken the request with it.
+                    await anyio.sleep(_TAKE_OVER_TIME)
+                    break
+                if status:
+                    raise HostUnreachable(f"the hub's server has stopped handing over mail (status {status})")
+                # A member can have the server copy a message of its own here, but only under its own subject.
+                kind, _, host = message.subject.rpartition(".")
+                packet = self._open(host, message.data, _packet) if kind == f"mail.{self.here}" else None
+                is_done = packet is None or await to.take(host, packet)
+                if message.reply.startswith(acks) and (is_done or message.metadata.num_delivered > 2):
+                    await client.publish(message.reply, b"")
+
+
+async def _subscribe(
+    stack: contextlib.AsyncExitStack, client: Client, *subjects: str
+) -> MemoryObjectReceiveStream[Msg]:
+    """nats-py calls back from tasks of its own, so all that it does there is to pass each message to ours."""
+    passing, received = anyio.create_memory_object_stream[Msg](_BATCH)
+
+    async def pass_on(message: Msg) -> None:
+        with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+            await passing.send(message)
+
+    stack.enter_context(passing)
+    for subject in subjects:
+        await client.subscribe(subject, cb=pass_on, pending_bytes_limit=2 * _BATCH * frames.MAX_FRAME)
+    return stack.enter_context(received)

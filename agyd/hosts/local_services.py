@@ -1,0 +1,25 @@
+"""What a member of a hub is built on. A machine that is alone loads this, and nothing else of the package."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from agyd.core.calls import Call, Routes
+from agyd.core.wakeups import Wakeups
+from agyd.ledger import Ledger
+from agyd.mesh.direct import StoredMessage
+from agyd.mesh.service import Mesh
+from agyd.protocol.mesh import Receipt, Send
+
+HOSTS = "hosts"  # The wake-up topic for any change in who belongs, or is up.
+Accept = Callable[[Send, Call], Receipt | StoredMessage]  # Stores a text as a prompt or as mail.
+
+
+class LocalServices(NamedTuple):
+    ledger: Ledger
+    wakeups: Wakeups
+    mesh: Mesh
+    accept: Accept
+    files: Path
+    local: Routes  # The handlers of a machine that is alone.
+    guests: Routes  # Further requests, which only other hosts make, and only where workers are allowed.

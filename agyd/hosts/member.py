@@ -1,0 +1,144 @@
+"""This machine as one host of several: the parts put together, and what other hosts may ask of it."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Awaitable, Callable
+
+import anyio
+import anyio.abc
+from msgspec.structs import replace
+
+from agyd.core.calls import Call, Routes, answer
+from agyd.hosts import frames
+from agyd.hosts.broker import Access
+from agyd.hosts.files import Files
+from agyd.hosts.incoming_mail import IncomingMail
+from agyd.hosts.link import Link, Presence
+from agyd.hosts.local_services import LocalServices
+from agyd.hosts.outbox import Outbox
+from agyd.hosts.outgoing_mail import OutgoingMail
+from agyd.hosts.routing import ABOUT_ONE_THREAD, ABOUT_WORKERS, MappedCall, Routing
+from agyd.hosts.rpc_client import RpcClient
+from agyd.hosts.rpc_server import RpcServer
+from agyd.protocol import hub as wire
+from agyd.protocol.base import Reply, Request
+from agyd.protocol.daemon import Overview, WatchTeam
+from agyd.protocol.errors import Conflict, StorageError
+from agyd.protocol.mesh import ListPeers, Logs
+from agyd.protocol.workers import Launch
+
+log = logging.getLogger(__name__)
+
+
+class Member:
+    """The link's `Listener`."""
+
+    def __init__(self, machine: LocalServices, link: Link, left: Callable[[str], None]) -> None:
+        """From here on the mesh takes mail for the hosts that were last known."""
+        ledger, wakeups, mesh = machine.ledger, machine.wakeups, machine.mesh
+        self.link = link
+        self._machine = machine
+        self._left = left
+        self._tasks = anyio.create_task_group()
+        self._outbox = outbox = Outbox(ledger, wakeups, link, self._tasks)
+        self.calling = RpcClient(ledger, wakeups, link, outbox, mesh.workforce.depth_of)
+        self.files = Files(machine.files, self.calling)
+        self._mail = OutgoingMail(ledger, wakeups, mesh, link, outbox, self.calling)
+        self._arrivals = IncomingMail(ledger, wakeups, mesh, outbox, self._mail, machine.accept)
+        self._serving = RpcServer(link, self._serve, self._tasks)
+        self.routes = Routing(wakeups, mesh, machine.local, link, self.calling, self._mail, self._arrivals).routes()
+        link.hosts = {host: Presence() for host in sorted(outbox.hosts)}
+        mesh.directory.join(link.here, set(link.hosts), allows_workers=link.allows_workers)
+        mesh.direct.abroad = self._mail
+        mesh.office.doors.insert(0, self._mail)
+
+    async def run(self, run_link: Callable[[], Awaitable[None]]) -> None:
+        with contextlib.closing(self.link):
+            async with self._tasks:
+                self._tasks.start_soon(self._arrivals.report_deliveries)
+                await run_link()
+
+    def change(self, access: Access, allows_workers: bool) -> None:
+        self.link.change(access, allows_workers)
+        self._machine.mesh.directory.join(self.link.here, set(self.link.hosts), allows_workers=allows_workers)
+        for host in self.link.hosts:  # Each asks again, and is judged anew.
+            self._serving.cut_off(host)
+
+    def detach(self) -> None:
+        mesh = self._machine.mesh
+        self.link.forget_hosts()
+        mesh.directory.join("", set(), allows_workers=False)
+        mesh.direct.abroad = None
+        mesh.office.doors.remove(self._mail)
+
+    async def drained(self) -> None:
+        for host in self.link.hosts:
+            await self._outbox.drained(host)
+
+    def members_are(self, hosts: set[str], why_not: str = "{} is no longer a member of the hub") -> None:
+        with self._machine.ledger.transaction():
+            for host in hosts:
+                self._outbox.add_host(host)
+            for host in self._outbox.hosts - hosts:
+                self._mail.give_up_on(host, why_not.format(host))
+                self._outbox.remove_host(host)
+                self._serving.cut_off(host)
+        self._machine.mesh.directory.join(self.link.here, hosts, allows_workers=self.link.allows_workers)
+
+    def send_again(self, host: str) -> None:
+        self._outbox.start_again(host)
+
+    def heard(self, host: str, frame: frames.Live) -> None:
+        match frame:
+            case frames.Part():
+                self.calling.heard(host, frame)
+            case frames.Ask() | frames.GoOn() | frames.HangUp():
+                self._serving.heard(host, frame)
+            case frames.Goodbye():
+                self._left(host)
+
+    async def take(self, host: str, packet: frames.Packet) -> bool:
+        try:
+            return await self._outbox.take(host, packet, self._arrivals.store)
+        except StorageError as error:  # Its sender keeps it, and sends it again.
+            log.warning("mail from %s cannot be taken: %s", host, error)
+            return False
+
+    async def describe_hosts(self) -> list[wire.Host]:
+        if await self.link.connect_now():
+            async with anyio.create_task_group() as asking:
+                for host in self.link.hosts:
+                    asking.start_soon(self.link.reach, host)
+        return [
+            wire.Host(host, bool(each.up), self._outbox.count(host), each.allows_workers, each.version, each.problem)
+            for host, each in self.link.hosts.items()
+        ]
+
+    async def _serve(self, request: Request[Reply], call: Call) -> Reply | None:
+        machine, kind = self._machine, type(request)
+        machine.ledger.check_not_lost()
+        for_work: Routes = {
+            **{each: machine.local[each] for each in ABOUT_WORKERS},
+            wire.WritePiece: self.files.write_piece,
+            wire.ReadPiece: self.files.read_piece,
+            **machine.guests,
+        }
+        if isinstance(request, WatchTeam):
+            return await answer(machine.local[kind], request, MappedCall.of(call, self._public_part))
+        if kind is ListPeers or (kind in ABOUT_ONE_THREAD and not (isinstance(request, Logs) and not request.thread)):
+            return await answer(machine.local[kind], request, call)
+        if kind not in for_work:
+            raise Conflict(f"{kind.__name__} is not for other hosts. Run it on that machine.")
+        if not self.link.allows_workers:
+            raise Conflict(machine.mesh.directory.why_closed())
+        if isinstance(request, Launch):
+            request = replace(request, cwd=os.path.expanduser(request.cwd))
+        return await answer(for_work[kind], request, call)
+
+    def _public_part(self, view: Overview) -> Overview:
+        """Mail, boards and the governor's decisions stay on their machine."""
+        public = Overview([], view.peers, messages=[], decisions=[], turn=None, repositories={}, unread_for_user=0)
+        if self.link.allows_workers:
+            return replace(public, workers=view.workers, turn=view.turn, totals=view.totals)
+        return public

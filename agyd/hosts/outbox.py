@@ -1,0 +1,179 @@
+"""Getting items from this ledger into another host's: each once and in order, whatever becomes of the hub.
+
+An item stays in the outbox until its host says that it has stored it. That host keeps the number of the last one
+that it took, so it knows a repeat and a gap. After a gap, a silence, or a new connection or leader, all is sent again.
+"""
+
+import dataclasses
+import logging
+import os
+import time
+from collections.abc import Callable
+
+import anyio
+import anyio.abc
+import msgspec
+
+from agyd.core.wakeups import Wakeups
+from agyd.hosts import frames
+from agyd.hosts.link import Link, host_bell
+from agyd.ledger import Ledger
+from agyd.protocol.errors import StorageError
+
+log = logging.getLogger(__name__)
+
+_PACKET_BYTES = 256 * 1024
+_FIRST_SILENCE, _LAST_SILENCE = 2, 60
+
+
+class _Row(msgspec.Struct):
+    number: int
+    item: bytes
+
+
+@dataclasses.dataclass
+class _Lane:
+    epoch: bytes
+    round: int = dataclasses.field(default_factory=time.time_ns)
+    sent: int = 0  # In this round.
+    owed: frames.Taken | None = None
+    is_taking: bool = False  # What that adds to the outbox waits, and goes along with the confirmation.
+    silence: float = _FIRST_SILENCE
+    heard_at: float = 0
+    scope: anyio.CancelScope = dataclasses.field(default_factory=anyio.CancelScope)
+
+    def start_again(self) -> None:
+        self.round, self.sent = self.round + 1, 0
+
+
+class Outbox:
+    def __init__(self, ledger: Ledger, wakeups: Wakeups, link: Link, tasks: anyio.abc.TaskGroup) -> None:
+        self._ledger = ledger
+        self._wakeups = wakeups
+        self._link = link
+        self._tasks = tasks
+        self._lanes: dict[str, _Lane] = {}
+
+    @property
+    def hosts(self) -> set[str]:
+        return set(self._ledger.column("SELECT name FROM hosts"))
+
+    def add_host(self, host: str) -> None:
+        self._ledger.write("INSERT OR IGNORE INTO hosts (name, epoch) VALUES (?, ?)", host, os.urandom(8))
+
+    def remove_host(self, host: str) -> None:
+        self._ledger.write("DELETE FROM hosts WHERE name = ?", host)
+        if lane := self._lanes.pop(host, None):
+            lane.scope.cancel()
+
+    def start_again(self, host: str) -> None:
+        if lane := self._lanes.pop(host, None):
+            lane.scope.cancel()  # It may be waiting for an answer that will never come.
+        self._lane(host).owed = lane.owed if lane else None
+
+    def _lane(self, host: str) -> _Lane:
+        if host not in self._lanes:
+            lane = self._lanes[host] = _Lane(self._ledger.value("SELECT epoch FROM hosts WHERE name = ?", host))
+            self._tasks.start_soon(self._carry, host, lane)
+        return self._lanes[host]
+
+    def add(self, host: str, item: frames.Item) -> None:
+        """In the caller's transaction. Nothing is kept for a host that is no member any more."""
+        # By the clock, or a ledger that is put back from a backup would use numbers that its host has taken.
+        sql = "UPDATE hosts SET last_number = max(last_number + 1, ?) WHERE name = ? RETURNING last_number"
+        if number := self._ledger.value(sql, time.time_ns() // 1000, host):
+            self._ledger.insert("outbox", host=host, number=number, item=msgspec.msgpack.encode(item))
+            if self._link.is_connected:
+                self._lane(host)
+            self._wakeups.notify(("outbox", host))
+
+    def count(self, host: str) -> int:
+        return int(self._ledger.value("SELECT count(*) FROM outbox WHERE host = ?", host))
+
+    async def drained(self, host: str) -> None:
+        """Until the host has what is queued for it now, or is down."""
+        last = self._ledger.value("SELECT max(number) FROM outbox WHERE host = ?", host)
+        with self._wakeups.listen(("taken", host), host_bell(host)) as wakeup:
+            while last and self._link.is_up(host) and self._last_queued(host, last):
+                await wakeup.wait()
+
+    def _last_queued(self, host: str, at_most: int) -> int:
+        sql = "SELECT max(number) FROM outbox WHERE host = ? AND number <= ?"
+        return int(self._ledger.value(sql, host, at_most) or 0)
+
+    async def _carry(self, host: str, lane: _Lane) -> None:
+        with lane.scope, self._wakeups.listen(("outbox", host), host_bell(host)) as wakeup:
+            while True:
+                try:
+                    await wakeup.wait(await self._send(host, lane))
+                except StorageError as error:
+                    log.warning("mail for %s stays queued: %s", host, error)
+                    await anyio.sleep(_LAST_SILENCE)
+
+    async def _send(self, host: str, lane: _Lane) -> float:
+        """Hand the hub all that it has not had. Returns when to look again at the latest."""
+        while self._link.is_connected and not lane.is_taking and (packet := self._next_packet(host, lane)):
+            if packet.entries:
+                await self._ledger.synced()  # Or after a power cut, a new item could get a number that was taken.
+            if not await self._link.store(host, packet):
+                await anyio.sleep(0.2)  # Each new message rings, and the hub has no room for that either.
+                lane.silence = min(lane.silence * 2, _LAST_SILENCE)
+                return lane.silence
+            if packet.entries and packet.round == lane.round:
+                lane.sent, lane.heard_at = packet.entries[-1][0], time.monotonic()
+            if lane.owed is packet.taken:
+                lane.owed = None
+        if self._link.is_up(host) is False or not self._last_queued(host, lane.sent):
+            return float("inf")
+        if (left := lane.heard_at + lane.silence - time.monotonic()) > 0:
+            return left
+        lane.silence = min(lane.silence * 2, _LAST_SILENCE)
+        if await self._link.reach(host):
+            lane.start_again()
+        return 0
+
+    def _next_packet(self, host: str, lane: _Lane) -> frames.Packet | None:
+        entries, size = list[tuple[int, msgspec.Raw]](), 0
+        sql = (
+            f"SELECT number, item FROM outbox WHERE host = ? AND number > ? ORDER BY number LIMIT {frames.MAX_ENTRIES}"
+        )
+        for row in self._ledger.each(_Row, sql, host, lane.sent):
+            if (size := size + len(row.item)) > _PACKET_BYTES and entries:
+                break
+            entries.append((row.number, msgspec.Raw(row.item)))
+        if not (entries or lane.owed):
+            return None
+        return frames.Packet(lane.epoch, lane.round, self._last_queued(host, lane.sent), entries, lane.owed)
+
+    async def take(self, host: str, packet: frames.Packet, store: Callable[[str, msgspec.Raw], None]) -> bool:
+        """`store` runs in the transaction that moves the cursor. Returns whether the hub may forget the packet."""
+        lane = self._lane(host)
+        if packet.taken and packet.taken.epoch == lane.epoch:
+            self._forget_taken(host, lane, packet.taken)
+        if not packet.entries:
+            return True
+        sql = "SELECT number FROM cursors WHERE host = ? AND epoch = ?"
+        cursor = self._ledger.value(sql, host, packet.epoch) or 0
+        has_gap, lane.is_taking = packet.follows > cursor, True
+        try:
+            with self._ledger.transaction():
+                for number, item in [] if has_gap else packet.entries:
+                    if number > cursor:
+                        store(host, item)
+                        cursor = number
+                self._ledger.write("INSERT OR REPLACE INTO cursors VALUES (?, ?, ?)", host, packet.epoch, cursor)
+            await self._ledger.synced()
+            lane.owed = frames.Taken(packet.epoch, cursor, packet.round if has_gap else None)
+        finally:
+            lane.is_taking = False
+            self._wakeups.notify(("outbox", host))
+        # What is missing may be a packet that a killed daemon was given, and that the hub is about to offer again.
+        return not has_gap or bool(self._link.is_up(host))
+
+    def _forget_taken(self, host: str, lane: _Lane, taken: frames.Taken) -> None:
+        if self._ledger.write("DELETE FROM outbox WHERE host = ? AND number <= ?", host, taken.through):
+            lane.silence, lane.heard_at = _FIRST_SILENCE, time.monotonic()
+        if taken.gap_in == lane.round:
+            lane.start_again()
+            self._wakeups.notify(("outbox", host))
+        self._wakeups.notify(("taken", host))

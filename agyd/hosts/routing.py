@@ -1,0 +1,251 @@
+"""Which host answers a request. One that names `w@box` goes to box; one about everybody goes to every host."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import anyio
+from msgspec.structs import astuple, replace
+
+from agyd.core.calls import Call, Routes
+from agyd.core.wakeups import Wakeup, Wakeups
+from agyd.hosts.incoming_mail import IncomingMail
+from agyd.hosts.link import ANSWER_TIME, Link
+from agyd.hosts.local_services import HOSTS
+from agyd.hosts.outgoing_mail import OutgoingMail
+from agyd.hosts.rpc_client import RpcClient
+from agyd.mesh.service import Mesh
+from agyd.protocol import mesh as mesh_wire
+from agyd.protocol import workers as wire
+from agyd.protocol.base import Address, Reply, Request
+from agyd.protocol.daemon import Overview, WatchTeam
+from agyd.protocol.errors import AgydError, BadUsage
+from agyd.protocol.governor import ReportGovernor, ResetGovernor
+
+ABOUT_ONE_WORKER: tuple[type[Request[Reply]], ...] = (
+    *(wire.Launch, wire.Converse, wire.Status, wire.ListTurns, wire.ReadTurn, wire.ReadEvents, wire.Interrupt),
+    *(wire.Cancel, wire.Resume, wire.Stop, wire.Handoff, wire.Reclaim, wire.RollOver, wire.SetBudget),
+    *(ReportGovernor, ResetGovernor),
+)
+ABOUT_WORKERS: tuple[type[Request[Reply]], ...] = (*ABOUT_ONE_WORKER, wire.WaitForTurn, wire.StopMany, wire.ListWorkers)
+ABOUT_ONE_THREAD = (mesh_wire.ReadThread, mesh_wire.LeaveThread, mesh_wire.Logs)
+
+
+@dataclasses.dataclass
+class MappedCall(Call):
+    """A call whose replies are changed on their way to another, or kept from it by a change to None."""
+
+    outer: Call
+    change: Callable[[Any], Reply | None]
+
+    @classmethod
+    def of(cls, call: Call, change: Callable[[Any], Reply | None], **other: Any) -> "MappedCall":
+        facts = {field.name: getattr(call, field.name) for field in dataclasses.fields(Call)}
+        return cls(**facts | other, outer=call, change=change)
+
+    async def emit(self, reply: Reply, *, interim: bool = False, bookmark: int = 0) -> None:
+        if changed := self.change(reply):
+            await self.outer.emit(changed, interim=interim, bookmark=bookmark)
+
+    async def hand_over(self, reply: Reply) -> None:
+        await self.outer.hand_over(self.change(reply) or reply)
+
+
+class Routing:
+    def __init__(
+        self,
+        wakeups: Wakeups,
+        mesh: Mesh,
+        local: Routes,
+        link: Link,
+        calling: RpcClient,
+        mail: OutgoingMail,
+        arrivals: IncomingMail,
+    ) -> None:
+        self._wakeups = wakeups
+        self._mesh = mesh
+        self._local = local
+        self._link = link
+        self._calling = calling
+        self._mail = mail
+        self._arrivals = arrivals
+        self._last_listed: dict[str, list[mesh_wire.Peer]] = {}
+
+    def routes(self) -> Routes:
+        return {
+            **dict.fromkeys(ABOUT_ONE_WORKER, self._about_worker),
+            **dict.fromkeys(ABOUT_ONE_THREAD, self._about_thread),
+            wire.WaitForTurn: self._wait_for_turns,
+            wire.StopMany: self._stop_many,
+            wire.ListWorkers: self._list_workers,
+            mesh_wire.ListPeers: self._list_peers,
+            mesh_wire.Send: self._send,
+            mesh_wire.Post: self._post,
+            WatchTeam: self._watch_team,
+        }
+
+    def _address(self, name: str | None) -> Address:
+        return Address.of(self._mesh.directory.local(name or ""))
+
+    async def _at(self, host: str, request: Request[Reply], call: Call) -> Any:
+        if host:
+            return await self._calling.relay(host, request, call)
+        return await self._local[type(request)](request, call)
+
+    async def _about_worker(self, request: Any, call: Call) -> Any:
+        field = "target" if hasattr(request, "target") else "name"
+        name, host = self._address(getattr(request, field))
+        return await self._at(host, replace(request, **{field: name}) if name else request, call)
+
+    async def _send(self, request: mesh_wire.Send, call: Call) -> Any:
+        await self._link.look_for(self._address(request.to).host)
+        return await self._at("", replace(request, to=self._mesh.directory.local(request.to)), call)
+
+    async def _post(self, request: mesh_wire.Post, call: Call) -> Any:
+        thread, host = self._address(request.thread)
+        await self._link.look_for(host)
+        return await (self._mail.post(request, call) if host else self._at("", replace(request, thread=thread), call))
+
+    async def _about_thread(self, request: Any, call: Call) -> Any:
+        thread, host = self._address(request.thread)
+        if not host:
+            return await self._at("", replace(request, thread=thread) if thread else request, call)
+        directory, is_log = self._mesh.directory, isinstance(request, mesh_wire.Logs)
+        reader = call.session if is_log else directory.reader_name(call.caller, request.name)
+        directory.check_open(f"{thread}@{host}", reader)
+        directory.ensure(reader, call.caller.cwd)
+        shown: list[int] = []
+
+        def with_our_ids(reply: mesh_wire.Mail) -> mesh_wire.Mail:
+            copies = [self._arrivals.copy_of(replace(post, thread=f"{thread}@{host}")) for post in reply.messages]
+            shown[:] = (post.id for post in copies)
+            return replace(reply, messages=copies)
+
+        request = replace(request, thread=thread, **({} if is_log else {"name": None}))
+        with contextlib.nullcontext() if is_log else directory.while_it_lasts(reader):
+            reply = await self._at(host, request, MappedCall.of(call, with_our_ids, identify=lambda _: reader))
+        if not is_log:
+            self._mesh.office.mailboxes.mark_read(reader, shown, "thread")
+        return reply
+
+    def _by_host(self, names: Iterable[str]) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name, host in (self._address(each.strip()) for each in names):
+            found.setdefault(host, []).append(name)
+        return found or {"": []}
+
+    async def _wait_for_turns(self, request: wire.WaitForTurn, call: Call) -> wire.Turns:
+        groups = self._by_host(request.names.split(",") if isinstance(request.names, str) else request.names)
+        if request.turn is not None and len(groups) > 1:
+            raise BadUsage("give one worker's name with --turn, or one or more without it.")
+        turns: list[wire.Turn] = []
+
+        async def wait_on(host: str) -> None:
+            turns.extend((await self._at(host, replace(request, names=groups[host]), call)).turns)
+            if request.any and any(turn.ended for turn in turns):
+                tasks.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            for host in groups:
+                tasks.start_soon(wait_on, host)
+        return wire.Turns(sorted(turns, key=lambda turn: (not turn.ended, turn.ended_at or 0)))
+
+    async def _stop_many(self, request: wire.StopMany, call: Call) -> wire.Stopped:
+        """`all` means this machine's."""
+        stopped: list[wire.Released] = []
+        for host, names in self._by_host(request.names).items():
+            try:
+                stopped += (await self._at(host, replace(request, names=names), call)).workers
+            except AgydError as error:
+                so_far = f" Stopped before that: {', '.join(each.name for each in stopped)}." if stopped else ""
+                raise type(error)(f"{error}{so_far}") from None
+        return wire.Stopped(stopped)
+
+    async def _from_all(self, request: Request[Reply], call: Call, hosts: Iterable[str]) -> dict[str, Any]:
+        """What those hosts answer that are up. One that keeps the caller waiting is down until it speaks again."""
+        replies = {}
+
+        async def ask(host: str) -> None:
+            with anyio.move_on_after(ANSWER_TIME) as waiting, contextlib.suppress(AgydError):
+                replies[host] = await self._calling.ask(host, request, call, rides_out=False)
+            if waiting.cancelled_caught:
+                self._link.mark(host, False)
+
+        async with anyio.create_task_group() as tasks:
+            for host in hosts:
+                if self._link.is_up(host) is not False:
+                    tasks.start_soon(ask, host)
+        return dict(sorted(replies.items()))
+
+    async def _list_workers(self, request: wire.ListWorkers, call: Call) -> wire.Workers:
+        hosts = [host for host, known in self._link.hosts.items() if known.allows_workers is not False]
+        theirs, ours = await self._from_all(request, call, hosts), await self._at("", request, call)
+        return replace(ours, workers=ours.workers + [each for reply in theirs.values() for each in reply.workers])  # type: ignore[no-any-return]
+
+    async def _list_peers(self, request: mesh_wire.ListPeers, call: Call) -> mesh_wire.Peers:
+        theirs = await self._from_all(request, call, self._link.hosts) if request.cwd is None else None
+        ours: mesh_wire.Peers = await self._at("", request, call)
+        if theirs is None:
+            return ours
+        everyone = ours.peers + self._peers_abroad({host: reply.peers for host, reply in theirs.items()})
+        return replace(ours, peers=sorted(everyone, key=lambda peer: not peer.alive))
+
+    def _peers_abroad(self, listed: dict[str, list[mesh_wire.Peer]]) -> list[mesh_wire.Peer]:
+        """Those of a host that is down are as last seen, but offline. A pid would be taken for one of ours."""
+        self._last_listed |= listed
+        return [
+            replace(peer, pid=None, conversation_id=None)
+            if host in listed
+            else replace(peer, pid=None, conversation_id=None, alive=False, status="offline")
+            for host in self._link.hosts
+            for peer in self._last_listed.get(host, [])
+        ]
+
+    async def _watch_team(self, request: WatchTeam, call: Call) -> None:
+        chosen, chosen_host = self._address(request.worker)
+        views: dict[str, Overview] = {}
+        watched: set[str] = set()
+
+        async def watch(host: str, changed: Wakeup) -> None:
+            def keep(view: Overview) -> None:
+                views[host] = view
+                changed.notify()
+
+            own = MappedCall.of(call, keep, id=os.urandom(16), began=time.monotonic())
+            wanted = WatchTeam((chosen or None) if host == chosen_host else None)
+            if not host:
+                await self._at(host, wanted, own)
+                return
+            with contextlib.suppress(AgydError):
+                await self._calling.relay(host, wanted, own, rides_out=False)
+            views.pop(host, None)
+            changed.notify()
+            if self._link.is_up(host):  # It has refused, and would again at once.
+                await anyio.sleep(1)
+            watched.remove(host)
+            changed.notify()
+
+        sent = None
+        with self._wakeups.listen(HOSTS) as wakeup:
+            async with anyio.create_task_group() as tasks:
+                while True:
+                    for host in {"", *filter(self._link.is_up, self._link.hosts)} - watched:
+                        watched.add(host)
+                        tasks.start_soon(watch, host, wakeup)
+                    await wakeup.wait()
+                    if "" in views and (view := self._merged(views)) != sent:
+                        await call.emit(sent := view)
+
+    def _merged(self, views: dict[str, Overview]) -> Overview:
+        ours, theirs = views[""], {host: views[host] for host in sorted(views) if host}
+        everyone = [ours, *theirs.values()]
+        return replace(
+            ours,
+            workers=[worker for view in everyone for worker in view.workers],
+            peers=ours.peers + self._peers_abroad({host: view.peers for host, view in theirs.items()}),
+            turn=next((view.turn for view in everyone if view.turn), None),
+            totals=wire.Totals(*map(sum, zip(*(astuple(view.totals) for view in everyone), strict=True))),
+        )

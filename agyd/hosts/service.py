@@ -1,0 +1,82 @@
+"""The other machines, as the rest of the daemon sees them. Until there is a hub, this loads nothing for one."""
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import anyio.abc
+
+from agyd.core.calls import Call, Routes
+from agyd.core.paths import Paths
+from agyd.hosts.local_services import LocalServices
+from agyd.protocol import hub as wire
+from agyd.protocol.base import Reply, Request
+from agyd.protocol.errors import NotFound
+
+if TYPE_CHECKING:
+    from agyd.hosts.hub import HubService
+    from agyd.hosts.member import Member
+
+R = TypeVar("R", bound=Reply)
+
+_COMMANDS = (
+    *(wire.StartHub, wire.InviteHost, wire.JoinHub, wire.DescribeHub),
+    *(wire.RevokeHost, wire.LeaveHub, wire.StopHub, wire.ReadServerConfig),
+)
+
+
+class Hosts:
+    def __init__(self, paths: Paths, machine: LocalServices, routes: Routes, tasks: anyio.abc.TaskGroup) -> None:
+        """It adds its commands to `routes`, and while this machine is a member, its handlers for `name@host`."""
+        self.guests = machine.guests
+        self._parts = paths, machine, routes, tasks
+        self._has_hub = paths.membership.exists()
+        routes.update(dict.fromkeys(_COMMANDS, self._handle))
+        if self._has_hub:
+            self._service.pick_up()
+
+    @functools.cached_property
+    def _service(self) -> "HubService":
+        from agyd.hosts.hub import HubService
+
+        self._has_hub = True
+        return HubService(*self._parts)
+
+    async def _handle(self, request: Request[Reply], call: Call) -> Reply:
+        if isinstance(request, wire.DescribeHub) and not self._has_hub:
+            return wire.HubStatus("none")
+        return await self._service.handle(request, call)
+
+    def problems(self) -> list[str]:
+        return self._service.problems() if self._has_hub else []
+
+    @property
+    def _member(self) -> "Member":
+        if self._has_hub and self._service.member:
+            return self._service.member
+        raise NotFound("this machine is in no hub. Run `agyctl hub start` or `agyctl hub join`.")
+
+    @property
+    def own_name(self) -> str:
+        return self._member.link.here
+
+    async def ask(self, host: str, request: Request[R], call: Call) -> R:
+        """It is tried once. Names in the request are that host's own, and those in the reply end in `@host`."""
+        return await self._member.calling.ask(host, request, call, rides_out=False)
+
+    def why_down(self, host: str) -> str:
+        """As last heard. Empty if it is up."""
+        if not (self._has_hub and (member := self._service.member)):
+            return "this machine is in no hub"
+        return "" if member.link.is_up(host) else member.link.why_down(host)
+
+    async def send_file(self, source: Path, host: str, file: str, call: Call) -> str:
+        """Returns its path on that host."""
+        return await self._member.files.send(source, host, file, call)
+
+    async def fetch_file(self, host: str, file: str, target: Path, call: Call) -> None:
+        await self._member.files.fetch(host, file, target, call)
+
+    def file_for(self, call: Call, file: str) -> Path:
+        """For the handler of a guest's request: where the file is that its host sends or fetches under that name."""
+        return self._member.files.kept_for(call, file)

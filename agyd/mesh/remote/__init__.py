@@ -1,1 +1,0 @@
-"""The mesh across machines. The ledgers hold the truth, and NATS only carries it."""

@@ -1,0 +1,42 @@
+"""Finding what an agent has left running. The keeper uses it too, so it loads no third-party package."""
+
+import contextlib
+import os
+from collections.abc import Collection
+
+from agyd.system import os_api
+from agyd.system.environment import OWNER_MARKER, RUN_MARKER, unpack
+from agyd.system.os_api import Process
+
+
+def below(pid: int, spared: Collection[Process] = ()) -> list[Process]:
+    """A hook may have started a daemon from below an agent. It and its keepers are not the agent's."""
+    births = {(each.pid, each.ticks) for each in spared}
+
+    def is_spared(process: Process) -> bool:
+        return (process.pid, process.ticks) in births or OWNER_MARKER in unpack(os_api.environment(process.pid))
+
+    return os_api.descendants(pid, is_spared)
+
+
+def commands_below(pid: int, agent: int) -> list[Process]:
+    """An agent runs each command in a session of its own, and keeps its helpers, such as MCP servers, in its own."""
+    found = []
+    for each in below(pid):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(each.pid) != agent:
+                found.append(each)
+    return found
+
+
+def run_of(pid: int) -> str:
+    return unpack(os_api.environment(pid)).get(RUN_MARKER, "")
+
+
+def marked(prefix: str) -> list[Process]:
+    """Whatever was started below a run whose id begins like this, wherever it is now."""
+    marker = f"\0{RUN_MARKER}={prefix}".encode()
+    found = {each for each in os_api.processes() if marker in b"\0" + os_api.environment(each.pid)}
+    # A child may have cleared its environment, and macOS hides that of its own programs.
+    pids = {each.pid for each in found}
+    return list(found.union(*(below(each.pid) for each in found if each.parent not in pids)))

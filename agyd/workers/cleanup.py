@@ -1,0 +1,86 @@
+"""Clearing up after a worker. Only what agyd wrote is removed, and whoever stopped it is told of anything else."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import anyio.to_thread
+
+from agyd.agents.base import Env
+from agyd.agents.registry import agent_named
+from agyd.git import worktrees
+from agyd.git.runner import Worktree
+from agyd.git.worktrees import Retired
+from agyd.protocol.errors import NotFound
+from agyd.protocol.workers import LeftWorktree
+from agyd.system import os_api
+from agyd.text import one_line
+from agyd.workers import child_processes, keeper_connection, turns
+from agyd.workers.context import WorkerContext
+from agyd.workers.process import run_prefix
+from agyd.workers.records import WorkerRow
+
+log = logging.getLogger(__name__)
+
+_FILES_NAMED = 5
+
+
+async def wind_up(context: WorkerContext, worker: WorkerRow, announce: Callable[[], None]) -> None:
+    env, worktree, retired = context.env_of(worker.folder), worker.setup.worktree, None
+    await anyio.to_thread.run_sync(os_api.end_all, lambda: child_processes.marked(run_prefix(worker)))
+    if worktree:
+        retired = await _retire(context, worktree, worker.name, worker.id, env, discard=worker.discard)
+    agents = {worker.agent, *worker.setup.agents}
+    kept = await anyio.to_thread.run_sync(clear_folder, Path(worker.folder), agents, env)
+    with context.ledger.transaction():
+        context.store.finish_stop(worker.id, "\n".join(filter(None, [retired.note if retired else "", kept])))
+        if worktree and retired and not retired.removed:
+            context.store.note_worktree(worker.folder, worker.name, worktree, kept=True)
+        announce()
+    context.environments.forget(worker.folder)
+    log.info("stopped %s", worker.name)
+
+
+async def _retire(
+    context: WorkerContext, worktree: Worktree, name: str, worker: int | None, env: Env, *, discard: bool
+) -> Retired:
+    guests = turns.others_in(context, worker, worktree.path)
+    done = await anyio.to_thread.run_sync(functools.partial(worktrees.retire, worktree, guests, env, discard=discard))
+    return done._replace(note=f"{done.note} `agyctl prune {name} --discard` drops it.") if done.holds_work else done
+
+
+async def prune(context: WorkerContext, env: Env, name: str | None, *, discard: bool) -> list[LeftWorktree]:
+    kept = context.store.loose_worktrees(kept=True)
+    if name is not None and not (kept := [each for each in kept if each.worker.lower() == name.lower()]):
+        raise NotFound(
+            f"no stopped worker named {one_line(name, 80)!r} has left a worktree. `agyctl prune` lists them."
+        )
+    found = []
+    for left in kept:
+        retired = await _retire(context, left.worktree, left.worker, None, env, discard=discard)
+        if retired.removed:
+            context.store.forget_worktree(left.folder)
+            with contextlib.suppress(OSError):
+                Path(left.folder).parent.rmdir()
+        found.append(LeftWorktree(left.worker, left.worktree.path, retired.removed, retired.note))
+    return found
+
+
+def clear_folder(folder: Path, agents: Iterable[str], env: Env) -> str:
+    """Returns a sentence on what it had to keep, if anything. The parent, which bears the name, goes if it is empty."""
+    for name in agents:
+        agent_named(name).clear_up(folder, env)
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            if path.suffix in keeper_connection.SUFFIXES:
+                path.unlink()
+        folder.rmdir()
+    with contextlib.suppress(OSError):
+        folder.parent.rmdir()
+    if not folder.exists():
+        return ""
+    files = sorted(str(path) for path in folder.rglob("*") if not path.is_dir())
+    named = ", ".join(one_line(name, 300) for name in files[:_FILES_NAMED]) + ", and more" * (len(files) > _FILES_NAMED)
+    return f"Kept files that agyd did not write, and that may be this worker's work: {named or folder}"

@@ -1,0 +1,254 @@
+"""The requests that end, hold or let go a worker and its turns."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import anyio.to_thread
+from msgspec.structs import replace
+
+from agyd.agents import registry
+from agyd.core.calls import Call
+from agyd.protocol import workers as wire
+from agyd.protocol.base import USER
+from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
+from agyd.system import os_api
+from agyd.system.environment import without_session
+from agyd.workers import turns
+from agyd.workers.context import WorkerContext
+from agyd.workers.driver import Driver
+from agyd.workers.launch import Launcher, check_closed
+from agyd.workers.queries import WorkerQueries
+from agyd.workers.records import WorkerRow
+from agyd.workers.turn_runner import resume_command
+
+_BRAKING_TIME = 5  # Beyond an agent's own grace.
+
+
+def is_owner(worker: WorkerRow, session: str) -> bool:
+    return session.lower() in (USER, worker.launcher.lower())
+
+
+class WorkerCommands:
+    def __init__(
+        self, context: WorkerContext, drivers: Mapping[int, Driver], queries: WorkerQueries, launcher: Launcher
+    ) -> None:
+        self._context = context
+        self._ledger = context.ledger
+        self._store = context.store
+        self._drivers = drivers
+        self._queries = queries
+        self._launcher = launcher
+
+    async def interrupt(self, request: wire.Interrupt, call: Call) -> wire.Interrupted:
+        worker = self._store.require(request.name)
+        if request.turn is not None:
+            self._store.pick_turn(worker, request.turn, started=False)
+        # With none running, one that was sent a moment ago counts as `working`, though it has not started.
+        chosen = next((id for id in self._store.open_turns(worker.id) if request.turn in (None, id)), None)
+        is_running = chosen is not None and chosen == self._store.running_turn(worker.id)
+
+        def cancel() -> wire.Interrupted:
+            if is_running:
+                turns.cancel_running(self._context, worker, "interrupted", call.session)
+            elif chosen:
+                turns.cancel_queued(self._context, chosen, "interrupted", call.session)
+            return wire.Interrupted(worker.name, chosen)
+
+        try:
+            done = self._ledger.once(call.id, wire.Interrupted, cancel)
+            if turn := done.turn:
+                await self._until(worker.id, lambda now: self._has_let_go(now, turn))
+            await self._ledger.synced()
+        except StorageError as error:
+            raise await self._brake([worker] * is_running, "interrupted", call, error) from error
+        return done
+
+    def _has_let_go(self, worker: WorkerRow, turn_id: int) -> bool:
+        turn = self._store.turn_row(turn_id)
+        return turn.state == "succeeded" or (turn.state == "failed" and (not turn.run or turn.run != worker.run))
+
+    async def cancel(self, request: wire.Cancel, call: Call) -> wire.Cancelled:
+        if request.all == (request.turn is not None):
+            raise BadUsage("name one turn, or give --all. `agyctl turns` lists them.")
+
+        def remove() -> wire.Cancelled:
+            worker = self._store.require(request.name)
+            queued = self._queued(worker)
+            if request.turn is not None and request.turn not in queued:
+                turn = self._store.turn_row(self._store.pick_turn(worker, request.turn, started=False))
+                if turn.state == "running":
+                    advice = f"End it with `agyctl interrupt {worker.name} --turn {turn.id}`."
+                    raise Conflict(f"{worker.name} turn {turn.id} is running. {advice}")
+                raise Conflict(f"{worker.name} turn {turn.id} has {turn.state} already, so it is not in the queue.")
+            chosen = [id for id in queued if request.turn in (None, id)]
+            for id in chosen:
+                turns.cancel_queued(self._context, id, "cancelled", call.session)
+            return wire.Cancelled(worker.name, chosen)
+
+        return await self._ledger.accept(call.id, wire.Cancelled, remove)
+
+    def _queued(self, worker: WorkerRow) -> list[int]:
+        running = self._store.running_turn(worker.id)
+        return [id for id in self._store.open_turns(worker.id) if id != running]
+
+    async def resume(self, request: wire.Resume, call: Call) -> wire.Resumed:
+        def let_go() -> wire.Resumed:
+            workers = self._store.workers() if request.name is None else [self._store.require(request.name)]
+            resumed, still_held = [], {}
+            for worker in workers:
+                if self.supply_environment(worker, call) | bool(worker.held_by):
+                    self._store.hold_queue(worker.id, None)
+                    resumed.append(worker.name)
+                if self._context.environments.of(worker.folder) is None:
+                    owners = " or ".join(dict.fromkeys([worker.launcher, USER]))
+                    still_held[worker.name] = f"after a reboot only {owners} can resume it, and you are {call.session}"
+                elif why := self._queries.why_held(self._store.worker(worker.id)):
+                    still_held[worker.name] = why
+            return wire.Resumed(resumed, still_held)
+
+        return await self._ledger.accept(call.id, wire.Resumed, let_go)
+
+    def supply_environment(self, worker: WorkerRow, call: Call) -> bool:
+        """After a reboot it takes the caller's, if that is its launcher or the user."""
+        if is_wanted := self._context.environments.of(worker.folder) is None and is_owner(worker, call.session):
+            self._context.environments.keep(worker.folder, call.caller)
+        return is_wanted
+
+    async def stop(self, request: wire.Stop, call: Call) -> wire.Released:
+        def begin() -> int:
+            return self._begin_stop(self._store.require(request.name), request.discard, call)
+
+        try:
+            return await self._stopped(self._ledger.once(call.id, int, begin))
+        except StorageError as error:
+            raise await self._brake([self._store.require(request.name)], "stopped", call, error) from error
+
+    async def stop_many(self, request: wire.StopMany, call: Call) -> wire.Stopped:
+        if request.all == bool(request.names):
+            raise BadUsage("name the workers, or give --all.")
+
+        def chosen() -> list[WorkerRow]:
+            if request.all:  # A worker that says so means the others.
+                return [each for each in self._store.workers() if each.name.lower() != call.session.lower()]
+            return list({each.id: each for each in map(self._store.require, request.names)}.values())
+
+        def begin() -> list[int]:
+            return [self._begin_stop(worker, request.discard, call) for worker in chosen()]
+
+        try:
+            return wire.Stopped([await self._stopped(id) for id in self._ledger.once(call.id, list[int], begin)])
+        except StorageError as error:
+            raise await self._brake(chosen(), "stopped", call, error) from error
+
+    def _begin_stop(self, worker: WorkerRow, discard: bool, call: Call) -> int:
+        self._store.begin_stop(worker.id, discard=discard)
+        turns.cancel_running(self._context, worker, "stopped", call.session)
+        for turn in self._queued(worker):
+            turns.cancel_queued(self._context, turn, "stopped", call.session)
+        return worker.id
+
+    async def _stopped(self, id: int) -> wire.Released:
+        return await self._released(await self._until(id, lambda worker: worker.state == "stopped"))
+
+    async def _until(self, id: int, reached: Callable[[WorkerRow], bool]) -> WorkerRow:
+        """Raises if the worker's driver keeps failing, rather than wait for as long as that lasts."""
+        give_up_at = time.monotonic() + _BRAKING_TIME
+
+        def is_over(worker: WorkerRow) -> bool:
+            if (driver := self._drivers.get(id)) and driver.trouble and time.monotonic() > give_up_at:
+                raise StorageError(driver.trouble)
+            return reached(worker)
+
+        return await self._queries.until(id, is_over)
+
+    async def _brake(
+        self, workers: Sequence[WorkerRow], reason: wire.Reason, call: Call, error: StorageError
+    ) -> StorageError:
+        """End their agents though nothing can be recorded, and return the error that says so."""
+        pids = []
+        for worker in workers:
+            if turn := self._store.running_turn(worker.id):
+                self._store.remember_to_end(turn, reason, call.session)
+            if (driver := self._drivers.get(worker.id)) and driver.process and driver.process.run:
+                driver.process.halt()
+                pids.append(driver.process.run.agent_pid)
+        for pid in filter(None, pids):
+            await anyio.to_thread.run_sync(os_api.wait_for_exit, pid, self._context.settings.exit_grace + _BRAKING_TIME)
+        if not pids:
+            return error
+        names = ", ".join(worker.name for worker in workers)
+        return StorageError(f"the agent of {names} has been ended, but that cannot be recorded yet: {error}")
+
+    async def handoff(self, request: wire.Handoff, call: Call) -> wire.Released:
+        def begin() -> int:
+            worker = self._store.require(request.name)
+            self._store.hand_off(worker.id)
+            if worker.conversation is None and (moves := self._store.moves(worker.id)):
+                before = f" To look at the old one: `{moves[-1].command}`." if moves[-1].command else ""
+                raise Conflict(f"{worker.name} is between conversations. Prompt it first, to open the new one.{before}")
+            if worker.conversation is None:
+                raise Conflict(f"{worker.name} has no conversation yet. Prompt it first, or just run `{worker.agent}`.")
+            if resume_command(worker) is None:
+                raise Conflict(
+                    f"agyd knows no command that resumes a conversation of {worker.agent}. Prompt it instead."
+                )
+            turns.cancel_running(self._context, worker, "interrupted", call.session)
+            return worker.id
+
+        id = self._ledger.once(call.id, int, begin)
+        worker = await self._until(id, lambda now: now.run is None and not self._store.running_turn(id))
+        return await self._released(worker)
+
+    async def _released(self, worker: WorkerRow) -> wire.Released:
+        await self._ledger.synced()
+        return wire.Released(
+            worker.name,
+            worker.setup.cwd,
+            worker.conversation,
+            resume_command(worker),
+            worker.parting_note,
+            worker.agent,
+            self._store.moves(worker.id),
+        )
+
+    async def reclaim(self, request: wire.Reclaim, call: Call) -> wire.Worker:
+        before = self._store.require(request.name)
+        programs = await self._launcher.find_programs(before.setup.agents or [before.agent], call.caller, before.setup)
+
+        def take_back() -> int:
+            worker = self._store.require(request.name)
+            self._store.reclaim(worker.id, replace(worker.setup, programs=programs))
+            self._context.observer.check_free(worker.name, worker.conversation)
+            check_closed(worker.agent, worker.conversation, call.caller.env)
+            self._context.environments.keep(worker.folder, call.caller)
+            self._context.observer.worker_changed(self._store.worker(worker.id), None, False)
+            return worker.id
+
+        return await self._changed(self._ledger.once(call.id, int, take_back))
+
+    async def set_budget(self, request: wire.SetBudget, call: Call) -> wire.Worker:
+        worker = self._store.require(request.name)
+        if call.session.lower() == worker.name.lower():
+            raise Conflict(f"a worker cannot change its own budget. Ask {worker.launcher} to.")
+        self._store.set_budget(worker.id, request.tokens or None)
+        return await self._changed(worker.id)
+
+    async def _changed(self, id: int) -> wire.Worker:
+        await self._ledger.synced()
+        return self._queries.describe(self._store.worker(id))
+
+    async def read_quota(self, request: wire.ReadQuota, call: Call) -> wire.Quota:
+        holds = self._store.holds(time.time())
+        if request.release:
+            self._store.release_quota()
+            await self._ledger.synced()
+            return wire.Quota([], [], released=holds)
+        try:
+            configured = {name: each.command for name, each in self._context.agents.items()}
+            return wire.Quota(
+                await registry.quota_left(configured, without_session(call.caller.env), call.caller.cwd), holds
+            )
+        except BadInput as problem:
+            if not holds:
+                raise
+            return wire.Quota([], holds, problem=str(problem))

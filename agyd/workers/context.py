@@ -1,0 +1,120 @@
+"""What all the parts of the workers' job share, and what they tell the rest of the daemon."""
+
+import dataclasses
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from agyd.agents.registry import agent_named
+from agyd.agents.tool_hooks import Act
+from agyd.core.environments import Environments
+from agyd.core.paths import Paths
+from agyd.core.settings import AgentSettings, WorkerSettings
+from agyd.core.wakeups import Wakeups
+from agyd.ledger import Ledger
+from agyd.protocol.mesh import Message
+from agyd.protocol.workers import QuotaHold, Standing, Turn
+from agyd.system import os_api
+from agyd.workers.records import TurnRow, WorkerRow
+from agyd.workers.store import Store
+from agyd.workers.turn_limiter import TurnLimiter
+
+
+class Ending(NamedTuple):
+    turn: Turn
+    asked: TurnRow
+    began: bool  # Whether an agent acted on the prompt at all.
+    awaited: bool  # Whether a client is waiting to hear of it.
+
+
+class Observer(Protocol):
+    """Called inside the transaction that makes the change, so the two commit together."""
+
+    def check_free(self, name: str, conversation: str | None) -> None:
+        """Raise if a live session outside the workers has this name or this conversation."""
+
+    def worker_changed(self, worker: WorkerRow, keeper: os_api.Process | None, busy: bool) -> None: ...
+
+    def turn_ended(self, worker: WorkerRow, ending: Ending) -> None: ...
+
+    def question_of(self, worker: WorkerRow) -> str:
+        """What it has asked the user and has no answer to, if anything."""
+
+    def mail_taken(self, worker: WorkerRow, since: float) -> list[Message]:
+        """The latest that it was given in mid-turn, of what was sent since then. Oldest first."""
+
+
+class Guard(Protocol):
+    """For an agent that shows its tools in its output, and has no hook."""
+
+    async def before_acts(self, worker: WorkerRow, acts: Sequence[Act], cwd: str, tool: str) -> str | None:
+        """Why the tool may not run, or None if it may."""
+
+    def after_write(self, worker: WorkerRow, path: str) -> None: ...
+
+
+class Hold(NamedTuple):
+    standing: Standing
+    why: str
+    until: float | None = None
+
+
+@dataclasses.dataclass
+class WorkerContext:
+    ledger: Ledger
+    wakeups: Wakeups
+    paths: Paths
+    settings: WorkerSettings
+    agents: dict[str, AgentSettings] = dataclasses.field(default_factory=dict)
+    observer: Observer = dataclasses.field(init=False)  # Set by `Workers.start`, like the guard.
+    guard: Guard = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        self.store = Store(self.ledger, self.wakeups)
+        self.environments = Environments(self.paths)
+        self.gate = TurnLimiter(self.settings.max_running_turns, self.settings.start_gap, self.wakeups)
+        self.awaited: Counter[int] = Counter()
+        self.started_early: set[int] = set()  # The workers whose process still waits for its first turn.
+
+    def env_of(self, folder: str) -> dict[str, str]:
+        """A worker's or, after a reboot, the daemon's, which will do for clearing up."""
+        inherited = self.environments.of(folder)
+        return inherited.env if inherited else dict(os.environ)
+
+    def hold_on(self, worker: WorkerRow, now: float) -> Hold | None:
+        """Why the worker may not start a turn."""
+        name = worker.name
+        if worker.is_over_budget():
+            return Hold("over_budget", f"its budget is used up; raise it with `agyctl budget {name} TOKENS`")
+        if worker.held_by:
+            return Hold("held", f"held since turn {worker.held_by} failed; `agyctl resume {name}` lets it go on")
+        if (own := self.quota_hold(worker, worker.agent, now)) and not self.fall_back_for(worker, now):
+            holds = filter(None, (self.quota_hold(worker, each, now) for each in worker.setup.agents))
+            hold = min([own, *holds], key=lambda each: each.until or float("inf"))
+            until = time.strftime("%a %H:%M:%S", time.localtime(hold.until)) if hold.until else "it is lifted"
+            why = f"held until {until}, as the {hold.models} quota is used up; `agyctl quota --release` lifts it"
+            return Hold("quota", why, hold.until)
+        if self.environments.of(worker.folder) is None:
+            return Hold("reboot", f"its environment was lost in a reboot; `agyctl resume {name}` supplies it")
+        return None
+
+    def quota_group(self, worker: WorkerRow, agent: str) -> str:
+        """With no model named, an agent uses the user's saved choice, which only it can tell."""
+        reported = worker.reported_model if agent == worker.agent else None
+        model = reported or worker.setup.options_of(agent).model or self.store.usual_model(agent)
+        return agent_named(agent).quota_group(model)
+
+    def quota_hold(self, worker: WorkerRow, agent: str, now: float) -> QuotaHold | None:
+        return next((hold for hold in self.store.holds(now) if hold.models == self.quota_group(worker, agent)), None)
+
+    def fall_back_for(self, worker: WorkerRow, now: float) -> str | None:
+        return next((agent for agent in others_in_order(worker) if not self.quota_hold(worker, agent, now)), None)
+
+
+def others_in_order(worker: WorkerRow) -> list[str]:
+    """The agents that it can fall back on: those after its own, and then those before."""
+    agents = worker.setup.agents or [worker.agent]
+    own = agents.index(worker.agent)
+    return agents[own + 1 :] + agents[:own]

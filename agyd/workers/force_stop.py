@@ -1,0 +1,55 @@
+"""Ending a keeper and its agent by signals alone, for when the keeper is frozen or the ledger cannot be written."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Collection
+from pathlib import Path
+
+from agyd.system import os_api
+from agyd.system.environment import OWNER_MARKER
+from agyd.system.os_api import Process
+from agyd.workers import child_processes
+from agyd.workers import keeper as keeper_program
+
+_SWEEP_TIME = 3  # For a keeper to end the agent's commands, after the agent's own grace.
+
+
+def interrupt(keeper: Process) -> None:
+    _signal(keeper, signal.SIGTERM)
+    _signal(keeper, signal.SIGCONT)
+
+
+def see_to_end(keeper: Process, grace: float, *, everything: bool) -> None:
+    """For a keeper that was told to end. In a thread of its own, which no fault and no other slow work can hold up."""
+    threading.Thread(target=_insist, args=(keeper, grace, everything), daemon=True).start()
+
+
+def _insist(keeper: Process, grace: float, everything: bool) -> None:
+    if not os_api.is_alive(keeper.pid, keeper.birth) or os_api.wait_for_exit(keeper.pid, grace + _SWEEP_TIME):
+        return
+    _signal(keeper, signal.SIGCONT)  # It may yet write down what the agent said.
+    if everything:
+        os_api.end_all(lambda: child_processes.below(keeper.pid))
+    if not os_api.wait_for_exit(keeper.pid, _SWEEP_TIME + (0 if everything else grace)):
+        _signal(keeper, signal.SIGKILL)
+
+
+def strays(state: Path, known_runs: Collection[str]) -> dict[Process, list[Process]]:
+    """This daemon's keepers that the ledger does not know, as after it was lost, each with its children."""
+    everyone, found = os_api.processes(), {}
+    for each in everyone:
+        argv = os_api.arguments(each.pid)
+        if keeper_program.__name__ in argv and os_api.has_variable(each.pid, OWNER_MARKER, str(state)):
+            children = [child for child in everyone if child.parent == each.pid]
+            runs = {argv[-1], *(child_processes.run_of(child.pid) for child in children)}  # 0.1.0 has none in its argv.
+            if runs.isdisjoint(known_runs) and children:
+                found[each] = children
+    return found
+
+
+def _signal(process: Process, number: int) -> None:
+    if os_api.is_alive(process.pid, process.birth):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, number)

@@ -1,0 +1,210 @@
+"""The workers' requests that only look or wait."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import anyio.lowlevel
+import msgspec
+from msgspec.structs import replace
+
+from agyd.core.calls import Call
+from agyd.protocol import workers as wire
+from agyd.text import plural
+from agyd.workers import history
+from agyd.workers.context import Hold, WorkerContext, others_in_order
+from agyd.workers.driver import Driver
+from agyd.workers.records import WorkerRow
+
+_DRAFT_CHARACTERS = 2000
+_EVENT_BYTES = 1024 * 1024
+_PHASES = {
+    "note": "writing a hand-over note",
+    "roll_over": "moving to a new conversation",
+    "fall_back": "moving to another agent",
+}
+
+
+class WorkerQueries:
+    def __init__(self, context: WorkerContext, drivers: Mapping[int, Driver]) -> None:
+        self._context = context
+        self._store = context.store
+        self._drivers = drivers
+
+    def describe(self, worker: WorkerRow) -> wire.Worker:
+        store, driver = self._store, self._drivers.get(worker.id)
+        attempt = driver.attempt if driver else None
+        progress, run = attempt.progress if attempt else None, driver.process.run if driver and driver.process else None
+        open_turns, running = store.open_turns(worker.id), store.running_turn(worker.id)
+        hold, question, failure = self._hold(worker), self._context.observer.question_of(worker), None
+        working = running or (open_turns and (hold is None or hold.standing == "waiting_for_place"))
+        if running and not (driver and driver.trouble):
+            hold = None
+        if not working:
+            failure = store.last_failure(worker.id)
+        standing = hold.standing if hold else "asking" if question else "failed" if failure else None
+        return wire.Worker(
+            name=worker.name,
+            state="gone" if worker.state == "stopped" else "working" if working else "idle",
+            note=hold.why if hold else self._doing(worker) or self._why_uncounted(worker),
+            cwd=worker.setup.cwd,
+            conversation_id=worker.conversation,
+            model=worker.options.model,
+            launcher=worker.launcher,
+            skips_permissions=worker.setup.skips_permissions,
+            handed_off=worker.state == "handed_off",
+            branch=worker.setup.worktree.branch if worker.setup.worktree else None,
+            tokens=worker.tokens + (progress.tokens if progress else 0),
+            budget=worker.budget,
+            queued=len(open_turns) - bool(running),
+            turn=running,
+            turn_started_at=store.started_at(running),
+            tool=attempt.tool if attempt else None,
+            draft=progress.draft[-_DRAFT_CHARACTERS:] if progress else "",
+            pid=run.agent_pid if run else None,
+            standing=standing,
+            question=question,
+            failure=failure,
+            held_until=hold.until if hold else None,
+            agent=worker.agent,
+            fall_backs=others_in_order(worker),
+            context_tokens=(progress.context if progress else 0) or worker.context,
+            roll_over=worker.setup.roll_over,
+            moves=store.moves(worker.id),
+        )
+
+    def _why_uncounted(self, worker: WorkerRow) -> str:
+        is_needed = (worker.budget and not worker.tokens) or (worker.setup.roll_over and not worker.context)
+        latest = self._store.finished_turns(worker.id, 1) if is_needed and not worker.unproven else []
+        if latest and latest[0].state == "succeeded" and not latest[0].moves:
+            return f"{worker.agent} reports no tokens, so no budget or roll-over size applies"
+        return ""
+
+    def _doing(self, worker: WorkerRow) -> str:
+        if not ((driver := self._drivers.get(worker.id)) and driver.playing):
+            return ""
+        phase = driver.playing.phase
+        return _PHASES.get(phase) or (driver.attempt.progress.note if driver.attempt else "")
+
+    def _note(self, worker: WorkerRow) -> str:
+        driver = self._drivers.get(worker.id)
+        return self._doing(worker) if driver and driver.playing else self.why_held(worker)
+
+    def _hold(self, worker: WorkerRow) -> Hold | None:
+        if (driver := self._drivers.get(worker.id)) and driver.trouble:
+            return Hold("trouble", driver.trouble)
+        if worker.state == "handed_off":
+            return Hold("handed_off", f"handed off until `agyctl reclaim {worker.name}`")
+        if worker.state == "active" and (hold := self._context.hold_on(worker, time.time())):
+            return hold
+        if self._context.gate.is_waiting(worker.id):
+            why = f"waiting for a place: {plural(self._context.settings.max_running_turns, 'turn')} may run at once"
+            return Hold("waiting_for_place", why)
+        return None
+
+    def why_held(self, worker: WorkerRow) -> str:
+        """Why a queued turn would not start, apart from the turns ahead of it."""
+        return hold.why if (hold := self._hold(worker)) else ""
+
+    async def status(self, request: wire.Status, call: Call) -> wire.Worker:
+        worker = self._store.named(request.name)
+        return self.describe(worker) if worker else wire.Worker(request.name, "gone")
+
+    async def list_workers(self, request: wire.ListWorkers, call: Call) -> wire.Workers:
+        return wire.Workers([self.describe(worker) for worker in self._store.workers()])
+
+    async def list_turns(self, request: wire.ListTurns, call: Call) -> wire.History:
+        if request.name is not None:
+            self._store.require_any(request.name)
+        found = await self._context.ledger.scan(lambda reader: history.read(request, reader))
+        running = {each.attempt.progress.turn: each.attempt.progress for each in self._drivers.values() if each.attempt}
+        so_far = {turn.id: running[turn.id].tokens for turn in found.turns if turn.id in running and not turn.ended}
+        turns = [replace(turn, tokens=turn.tokens + so_far.get(turn.id, 0)) for turn in found.turns]
+        return replace(
+            found, turns=turns, totals=replace(found.totals, tokens=found.totals.tokens + sum(so_far.values()))
+        )
+
+    async def until(self, id: int, reached: Callable[[WorkerRow], bool]) -> WorkerRow:
+        with self._context.wakeups.listen(("worker", id)) as wakeup:
+            while not reached(worker := self._store.worker(id)):
+                await wakeup.wait()
+        return worker
+
+    async def wait(
+        self, ids: Sequence[int], call: Call, timeout: float, *, enough: int = 1, live: bool = False
+    ) -> list[wire.Turn]:
+        """Until enough of the turns have ended or the time is up. The client is told of each hold on the way."""
+        owners = {id: self._store.owner_of(id) for id in ids}
+        told: dict[int, str] = {}
+        seen = call.bookmark
+        with (
+            self._awaiting(ids, call),
+            self._context.wakeups.listen(*(("worker", each) for each in owners.values())) as wakeup,
+        ):
+            while True:
+                unfinished = [id for id in ids if id in self._store.open_turns(owners[id])]
+                while live and (events := self._store.events_of_turn(ids[0], seen)):
+                    seen = events[-1].id
+                    await call.emit(wire.Events(events), interim=True, bookmark=seen)
+                if len(ids) - len(unfinished) >= enough or call.time_left(timeout) <= 0:
+                    break
+                for id in unfinished:
+                    if (why := self._why_waiting(id, owners[id])) != told.get(id):
+                        told[id] = why
+                        await call.emit(replace(self._store.turn(id), prompt="", detail=why), interim=True)
+                await wakeup.wait(call.time_left(timeout))
+            found = [self._as_it_stands(id, owners[id]) for id in ids]
+            await self._context.ledger.synced()
+        return sorted(found, key=lambda turn: (not turn.ended, turn.ended_at or 0))
+
+    def _why_waiting(self, turn: int, worker: int) -> str:
+        if self._store.running_turn(worker) == turn:
+            return self._drivers[worker].trouble
+        return self.why_held(self._store.worker(worker))
+
+    def _as_it_stands(self, id: int, worker: int) -> wire.Turn:
+        turn = self._store.turn(id)
+        return turn if turn.ended else replace(turn, detail=self._note(self._store.worker(worker)))
+
+    @contextlib.contextmanager
+    def _awaiting(self, ids: Sequence[int], call: Call) -> Iterator[None]:
+        self._context.awaited += Counter(ids)
+        try:
+            with self.lending_a_place(call.session):
+                yield
+        finally:
+            self._context.awaited -= Counter(ids)
+
+    def lending_a_place(self, session: str) -> contextlib.AbstractContextManager[None]:
+        """For as long as this session is blocked, if it is a worker."""
+        worker = self._store.named(session)
+        return self._context.gate.lending_a_place(worker.id) if worker else contextlib.nullcontext()
+
+    async def with_events(self, turn: wire.Turn, after: int = 0) -> wire.Turn:
+        """As many as one reply holds."""
+        events, size = list[wire.Event](), 0
+        while page := self._store.events_of_turn(turn.id, after):
+            if size >= _EVENT_BYTES:
+                return replace(turn, events=events, more_after=after)
+            events, size, after = events + page, size + len(msgspec.msgpack.encode(page)), page[-1].id
+            await anyio.lowlevel.checkpoint()
+        return replace(turn, events=events)
+
+    async def read_turn(self, request: wire.ReadTurn, call: Call) -> wire.Turn:
+        id = self._store.pick_turn(self._store.require_any(request.name), request.turn, started=True)
+        return await self.with_events(self._as_it_stands(id, self._store.owner_of(id)), request.after)
+
+    async def read_events(self, request: wire.ReadEvents, call: Call) -> None:
+        id, seen = self._store.require_any(request.name).id, call.bookmark
+        if request.last is not None and not seen:
+            seen = self._store.event_before_last(id, request.event, request.last)
+        await call.emit(wire.Events([]), bookmark=seen)
+        with self._context.wakeups.listen(("worker", id)) as wakeup:
+            while True:
+                while events := self._store.events_of_worker(id, request.event, seen):
+                    seen = events[-1].id
+                    await call.emit(wire.Events(events), bookmark=seen)
+                if not request.follow or self._store.worker(id).state == "stopped":
+                    return
+                await wakeup.wait()
