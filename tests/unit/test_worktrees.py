@@ -277,7 +277,7 @@ def test_undo_ends_the_git_of_a_killed_daemon_and_frees_the_name(project, hook):
     project.hook(hook, "[ -e ~/reached ] || { touch ~/reached; sleep 60; }")
     script = (
         "import os, sys, msgspec; from agyd.git import runner, worktrees; "
-        "worktrees.create(msgspec.json.decode(sys.argv[1], type=Worktree), None, os.environ, 0o022)"
+        "worktrees.create(msgspec.json.decode(sys.argv[1], type=runner.Worktree), None, os.environ, 0o022)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script, msgspec.json.encode(project.plan())], env=project.env
