@@ -1,0 +1,107 @@
+"""Running a user's shell command, such as a set-up, a gate or a check: with limits, a log, and nothing left behind."""
+
+import contextlib
+import os
+import secrets
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from typing import IO, NamedTuple
+
+import anyio
+import anyio.to_thread
+
+from agyd.core.environments import ProcessEnvironment
+from agyd.system import markers, os_api, programs
+from agyd.system.environment import OWNER_MARKER, RUN_MARKER
+from agyd.text import duration
+
+_TAIL_BYTES, _TAIL_LINES = 6000, 60
+_MAX_LOG_MIB = 256
+_LOOK_AT_LOG_EVERY = 0.5
+_PARSE_TIMEOUT = 10
+
+
+class CommandResult(NamedTuple):
+    """How a command ended."""
+
+    failure: str  # Why it failed, such as "exit code 1". It is empty if the command passed.
+    tail: str  # The last lines that it printed.
+    log: str  # The path of the file that has all that it printed.
+
+
+class CommandRunner:
+    """Runs shell commands, and ends whatever they leave running.
+
+    Every process that a command starts carries `marker` in its environment, so `sweep` finds it even after a crash.
+    """
+
+    def __init__(self, marker: str, environment: Callable[[], ProcessEnvironment]) -> None:
+        self._marker = marker
+        self._environment = environment
+
+    async def run(self, command: str, folder: str, log: str, timeout: float) -> CommandResult:
+        """Run the command in `folder` for at most `timeout` seconds, and write its output to the file `log`."""
+        marker = f"{self._marker}-{secrets.token_hex(4)}"
+        with open(log, "a+b") as output:
+            output.truncate(0)
+            child = self._start(command, folder, marker, output)
+            try:
+                failure = await _wait_for_failure(child, output, timeout)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(_end, child, marker)
+            lines = programs.written(output, _TAIL_BYTES).splitlines()
+        return CommandResult(failure, "\n".join(lines[-_TAIL_LINES:]), log)
+
+    async def sweep(self) -> None:
+        """End every process that carries this runner's marker, such as those that a killed daemon left."""
+        await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, self._marker)
+
+    def _start(self, command: str, folder: str, marker: str, output: IO[bytes]) -> subprocess.Popen[bytes]:
+        """Start the command's process. No other code starts a user's command."""
+        inherited = self._environment()
+        env = {**inherited.env, RUN_MARKER: marker, "PWD": folder}
+        env.pop(OWNER_MARKER, None)  # It would hide the command from a sweep.
+        return subprocess.Popen(
+            ["bash", "-c", command],
+            cwd=folder,
+            env=env,
+            umask=inherited.umask,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+
+def syntax_error(command: str) -> str | None:
+    """Return the shell's complaint if it cannot parse the command, and None if it can. Nothing is run."""
+    parsed = programs.run_blocking(["bash", "-n"], {"PATH": os.defpath}, _PARSE_TIMEOUT, input=command)
+    return parsed.stderr.splitlines()[0].removeprefix("bash: ") if parsed.returncode else None
+
+
+async def _wait_for_failure(child: subprocess.Popen[bytes], output: IO[bytes], timeout: float) -> str:
+    """Wait until the command ends or passes a limit. Return why it failed, or nothing if it passed."""
+    deadline = time.monotonic() + timeout
+    with os_api.exit_descriptor(child.pid) as ended:
+        while (code := child.poll()) is None:
+            if (left := deadline - time.monotonic()) <= 0:
+                return f"no end within {duration(timeout)}"
+            if os.fstat(output.fileno()).st_size > _MAX_LOG_MIB << 20:
+                return f"over {_MAX_LOG_MIB} MiB of output"
+            with anyio.move_on_after(min(left, _LOOK_AT_LOG_EVERY)):
+                await anyio.wait_readable(ended)
+    if code < 0:
+        return f"signal {-code}"
+    return f"exit code {code}" if code else ""
+
+
+def _end(child: subprocess.Popen[bytes], marker: str) -> None:
+    """End all that the command started."""
+    # The marker finds those that left the process group, and the group finds those that cleared their environment.
+    markers.end_marked(RUN_MARKER, marker)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.wait()
