@@ -14,11 +14,11 @@ from agyd.system import os_api
 
 
 class CodexSessions:
-    def __init__(self, ledger: Ledger, wakeups: Wakeups, directory: Directory, office: Delivery) -> None:
+    def __init__(self, ledger: Ledger, wakeups: Wakeups, directory: Directory, delivery: Delivery) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
         self._directory = directory
-        self._office = office
+        self._delivery = delivery
         self._folders: set[Path] = set()
         self._open: set[str] = set()
 
@@ -55,4 +55,4 @@ class CodexSessions:
         if self._open != before:
             self._wakeups.notify(IDENTITIES)
         for name in self._open - before:
-            self._office.nudge(name)
+            self._delivery.schedule_delivery(name)

@@ -52,7 +52,7 @@ class PeerEndpoints:
         directory: Directory,
         foreign_peers: ForeignPeers,
         paths: Folders,
-        serve: Callable[[PeerEndpoint, holders.Link], Coroutine[None, None, None]],
+        serve: Callable[[PeerEndpoint, holders.PeerConnection], Coroutine[None, None, None]],
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
@@ -62,7 +62,7 @@ class PeerEndpoints:
         self._folders = paths
         self._serve = serve
         self._tasks = tasks
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
         self._open: dict[str, PeerEndpoint] = {}  # By name in lower case.
 
     async def of(self, sender: str) -> PeerEndpoint:
@@ -73,23 +73,23 @@ class PeerEndpoints:
             self._ledger.write("INSERT OR REPLACE INTO lent_fronts VALUES (?, ?)", name, time.time())
         if name.lower() not in self._open:
             await self.reconcile()
-        if (front := self._open.get(name.lower())) is None:
+        if (endpoint := self._open.get(name.lower())) is None:
             raise ConnectionError(f"the holder for {name} has just ended")
-        return front
+        return endpoint
 
     async def reconcile(self) -> None:
         """Open, update and close fronts until they match the directory."""
-        async with self._turn:
+        async with self._lock:
             folder = folders.socket_folder(self._folders.sockets, self._foreign_peers.claude_sockets)
             wanted = await self._ledger.scan(self._wanted)
-            for front in list(self._open.values()):
-                listing = wanted.get(front.name)
-                if listing is None or listing.name != front.listing.name or front.socket.parent != folder:
-                    front.scope.cancel()
-                    await front.closed.wait()
-                elif listing != front.listing:
-                    front.listing = listing
-                    front.changed.notify()
+            for endpoint in list(self._open.values()):
+                listing = wanted.get(endpoint.name)
+                if listing is None or listing.name != endpoint.listing.name or endpoint.socket.parent != folder:
+                    endpoint.scope.cancel()
+                    await endpoint.closed.wait()
+                elif listing != endpoint.listing:
+                    endpoint.listing = listing
+                    endpoint.changed.notify()
             for name, listing in wanted.items():
                 if name.lower() not in self._open:
                     with anyio.CancelScope(shield=True):  # A client that leaves must not take a front along.
@@ -119,28 +119,28 @@ class PeerEndpoints:
         folders.make(self._folders.sessions)
         async with holders.holder() as holder:
             pid = holder.process.pid
-            front = PeerEndpoint(name, listing, holder, folder / f"{pid}.sock")
-            files = Publication(self._folders, self._ledger.path, holder.process, front.socket, str(uuid.uuid4()))
+            endpoint = PeerEndpoint(name, listing, holder, folder / f"{pid}.sock")
+            files = Publication(self._folders, self._ledger.path, holder.process, endpoint.socket, str(uuid.uuid4()))
             with contextlib.ExitStack() as undo:
-                undo.callback(front.closed.set)
-                undo.callback(self._unbind, front.socket)
+                undo.callback(endpoint.closed.set)
+                undo.callback(self._unbind, endpoint.socket)
                 undo.callback(files.withdraw)
                 listener = undo.enter_context(socket.socket(socket.AF_UNIX))
-                self._ledger.write("INSERT OR IGNORE INTO bound_sockets VALUES (?)", str(front.socket))
-                await holder.listen(listener, front.socket)
-                await anyio.to_thread.run_sync(files.write, listing, front.token)
-                self._open[name.lower()], self._directory.holders[pid] = front, name
+                self._ledger.write("INSERT OR IGNORE INTO bound_sockets VALUES (?)", str(endpoint.socket))
+                await holder.listen(listener, endpoint.socket)
+                await anyio.to_thread.run_sync(files.write, listing, endpoint.token)
+                self._open[name.lower()], self._directory.holders[pid] = endpoint, name
                 undo.callback(self._open.pop, name.lower())
                 undo.callback(self._directory.holders.pop, pid)
                 task_status.started()
-                with front.scope:
+                with endpoint.scope:
                     async with anyio.create_task_group() as parts:
-                        parts.start_soon(self._accept, front, listener)
-                        parts.start_soon(_keep_current, front, files)
+                        parts.start_soon(self._accept, endpoint, listener)
+                        parts.start_soon(_keep_current, endpoint, files)
                         await holder.ended()
                         log.warning("the holder for %s has ended, and is being replaced", name)
                         self._wakeups.notify(IDENTITIES)
-                        front.scope.cancel()
+                        endpoint.scope.cancel()
 
     def _unbind(self, path: Path) -> None:
         registry.remove([path, *registry.keys_without_record(self._folders, path)])
@@ -153,14 +153,14 @@ class PeerEndpoints:
             if not answers(Path(path)):  # Or its pid, and so its name, is another session's by now.
                 self._unbind(Path(path))
 
-    async def _accept(self, front: PeerEndpoint, listener: socket.socket) -> None:
+    async def _accept(self, endpoint: PeerEndpoint, listener: socket.socket) -> None:
         while True:
-            self._tasks.start_soon(self._serve, front, await front.holder.accept(listener))
+            self._tasks.start_soon(self._serve, endpoint, await endpoint.holder.accept(listener))
 
 
-async def _keep_current(front: PeerEndpoint, files: Publication) -> None:
-    while await front.changed.wait():
+async def _keep_current(endpoint: PeerEndpoint, files: Publication) -> None:
+    while await endpoint.changed.wait():
         try:
-            await anyio.to_thread.run_sync(files.write, front.listing, front.token)
+            await anyio.to_thread.run_sync(files.write, endpoint.listing, endpoint.token)
         except OSError as error:
-            log.warning("the record of %s is out of date: %s", front.name, error)
+            log.warning("the record of %s is out of date: %s", endpoint.name, error)

@@ -21,24 +21,24 @@ Sessions = dict[os_api.Process, Entry]
 
 
 class ForeignPeers:
-    def __init__(self, ledger: Ledger, directory: Directory, office: Delivery, registry: Registry) -> None:
+    def __init__(self, ledger: Ledger, directory: Directory, delivery: Delivery, registry: Registry) -> None:
         self._ledger = ledger
         self._directory = directory
-        self._office = office
+        self._delivery = delivery
         self._registry = registry
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
         self.live: dict[str, Entry] = {}  # By our name for it, in lower case.
-        self._paces: dict[str, RateLimiter] = {}  # By socket.
+        self._limiters: dict[str, RateLimiter] = {}  # By socket.
         self._seen: set[str] = set()
         self.claude_sockets: Path | None = None  # Where Claude Code was last seen to listen.
 
     def entry_of(self, name: str) -> Entry | None:
         return self.live.get(name.lower())
 
-    def pace_of(self, name: str) -> RateLimiter:
+    def limiter_of(self, name: str) -> RateLimiter:
         """Only Claude Code has limits, so any other session's is never used up."""
         entry = self.entry_of(name)
-        return self._paces.get(entry.record.socket, RateLimiter()) if entry else RateLimiter()
+        return self._limiters.get(entry.record.socket, RateLimiter()) if entry else RateLimiter()
 
     def may_be_back(self, name: str) -> bool:
         """Whether this was a foreign session's name, and is offline as far as is known."""
@@ -71,15 +71,15 @@ class ForeignPeers:
         return holder.name if holder else name
 
     def _is_free(self, holder: Identity) -> bool:
-        return not (holder.alive or holder.reserved or self._office.is_waiting(holder.name))
+        return not (holder.alive or holder.reserved or self._delivery.is_waiting(holder.name))
 
     async def refresh(self) -> None:
-        async with self._turn:
-            self._admit(await anyio.to_thread.run_sync(self._look, set(self._directory.holders)))
+        async with self._lock:
+            self._admit(await anyio.to_thread.run_sync(self._find_sessions, set(self._directory.holders)))
 
     def begin(self) -> None:
         """Before the first call is answered, which may come from inside one of these sessions."""
-        self._admit(self._look(()))
+        self._admit(self._find_sessions(()))
 
     async def prune(self, *, own_only: bool) -> list[str]:
         """Remove the files of the sessions that are proven dead. Returns their names."""
@@ -88,13 +88,13 @@ class ForeignPeers:
             entries = (each for each in self._registry.entries() if self._is_own(each.record) or not own_only)
             return [names.acceptable(each.record.name) for each in entries if each.remove_if_dead()]
 
-        async with self._turn:
+        async with self._lock:
             return await anyio.to_thread.run_sync(prune)
 
     def _is_own(self, record: Record) -> bool:
         return record.agyd_ledger == str(self._ledger.path)
 
-    def _look(self, holders: Collection[int]) -> Sessions:
+    def _find_sessions(self, holders: Collection[int]) -> Sessions:
         found: Sessions = {}
         reached = {(entry.record.pid, entry.record.socket) for entry in self.live.values()}
         for entry in sorted(self._registry.entries(but=holders), key=lambda entry: -entry.record.started_at):
@@ -123,9 +123,9 @@ class ForeignPeers:
         arrived, self.live = [name for name in live if live[name] != self.live.get(name)], live
         self._seen.update(arrived)
         for name in arrived:
-            self._office.nudge(name)
+            self._delivery.schedule_delivery(name)
         claudes = [entry.record.socket for entry in live.values() if entry.record.kind == "claude"]
-        self._paces = {socket: self._paces.get(socket) or RateLimiter() for socket in claudes}
+        self._limiters = {socket: self._limiters.get(socket) or RateLimiter() for socket in claudes}
         folders = [Path(socket).parent for socket in claudes]
         if folders and self.claude_sockets not in folders:
             self.claude_sockets = folders[0]

@@ -23,7 +23,7 @@ _RELAY = [sys.executable, "-E", "-P", "-m", relaying_holder.__name__]
 _PATIENCE, _WRITING_TIME = 10, 5
 
 
-class Link(NamedTuple):
+class PeerConnection(NamedTuple):
     connection: socket.socket
     pid: int  # Of the other product's process, as is `uid`.
     uid: int
@@ -36,7 +36,7 @@ class Holder:
         self.process = process
         self._child = child
         self._channel = channel
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
 
     async def listen(self, listener: socket.socket, path: Path) -> None:
         path.unlink(missing_ok=True)  # It is named for this pid, so whoever left it is dead.
@@ -44,9 +44,9 @@ class Holder:
         path.chmod(0o600)
         await self._lend(listener, LISTEN)
 
-    async def accept(self, listener: socket.socket) -> Link:
+    async def accept(self, listener: socket.socket) -> PeerConnection:
         connection = await sockets.accept(listener)
-        return Link(connection, *os_api.peer_of(connection))
+        return PeerConnection(connection, *os_api.peer_of(connection))
 
     async def write(self, path: str, data: bytes) -> None:
         """On a connection of its own. Returns once the listener's socket has taken it all."""
@@ -56,17 +56,17 @@ class Holder:
                 raise PermissionError("another user listens there")
             await self._send(link.connection, data)
 
-    async def _connect(self, path: bytes) -> Link:
+    async def _connect(self, path: bytes) -> PeerConnection:
         with socket.socket(socket.AF_UNIX) as connection:
             await self._lend(connection, path)
-            return Link(connection.dup(), *os_api.peer_of(connection))
+            return PeerConnection(connection.dup(), *os_api.peer_of(connection))
 
     async def _send(self, connection: socket.socket, data: bytes) -> None:
         await sockets.send(connection, data)
 
     async def _lend(self, lent: socket.socket, request: bytes) -> None:
         lent.setblocking(False)
-        async with self._turn:
+        async with self._lock:
             answer = b""
             try:
                 with anyio.move_on_after(_PATIENCE), contextlib.suppress(anyio.ClosedResourceError):
@@ -86,18 +86,18 @@ class Holder:
 class Relay(Holder):
     """Its connections lead to the holder, which has the real ones."""
 
-    async def accept(self, listener: socket.socket) -> Link:
+    async def accept(self, listener: socket.socket) -> PeerConnection:
         while True:
             try:
                 return await self._open(ACCEPT)
             except OSError:  # Out of descriptors, or the holder has ended and is about to be replaced.
                 await anyio.sleep(0.5)
 
-    async def _connect(self, path: bytes) -> Link:
+    async def _connect(self, path: bytes) -> PeerConnection:
         with anyio.fail_after(_PATIENCE):
             return await self._open(path)
 
-    async def _open(self, request: bytes) -> Link:
+    async def _open(self, request: bytes) -> PeerConnection:
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
@@ -105,7 +105,7 @@ class Relay(Holder):
             ours.setblocking(False)
             if len(peer := await sockets.receive(ours, PEER.size)) < PEER.size:
                 raise ConnectionResetError
-            return Link(ours.dup(), *PEER.unpack(peer))
+            return PeerConnection(ours.dup(), *PEER.unpack(peer))
 
     async def _send(self, connection: socket.socket, data: bytes) -> None:
         await sockets.send(connection, data)

@@ -14,7 +14,7 @@ import msgspec
 from agyd.bridge import agent_peer, claude, lenient_json
 from agyd.bridge.endpoints import PeerEndpoint
 from agyd.bridge.foreign_peers import ForeignPeers
-from agyd.bridge.holders import Link
+from agyd.bridge.holders import PeerConnection
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.delivery import mailbox_topic
@@ -67,24 +67,24 @@ class Inbound:
         self._foreign_peers = foreign_peers
         self._take_push = take_push
 
-    async def serve(self, front: PeerEndpoint, link: Link) -> None:
+    async def serve(self, endpoint: PeerEndpoint, link: PeerConnection) -> None:
         """A peer's faults, and our own bugs, end this connection and nothing else."""
         with link.connection:
             try:
                 if link.uid == os.getuid():
-                    await self._read(front, link.connection, self._mesh.directory.name_in_lineage(link.pid))
+                    await self._read(endpoint, link.connection, self._mesh.directory.name_in_lineage(link.pid))
             except Exception as error:
                 expected = isinstance(error, OSError | StorageError)
-                log.warning("a connection to %s was dropped: %s", front.name, error, exc_info=not expected)
+                log.warning("a connection to %s was dropped: %s", endpoint.name, error, exc_info=not expected)
 
-    async def _read(self, front: PeerEndpoint, connection: socket.socket, connector: str | None) -> None:
+    async def _read(self, endpoint: PeerEndpoint, connection: socket.socket, connector: str | None) -> None:
         async with aclosing(_lines(connection)) as lines:
             async for line in lines:
                 if (frame := lenient_json.parse(line, Frame)) is None:
-                    log.warning("a line sent to %s is not a frame, and was skipped", front.name)
+                    log.warning("a line sent to %s is not a frame, and was skipped", endpoint.name)
                 elif frame.type != "auth":
-                    await self._until_stored(front.name, frame, connector)
-                elif not secrets.compare_digest(frame.token.encode(), front.token.encode()):
+                    await self._until_stored(endpoint.name, frame, connector)
+                elif not secrets.compare_digest(frame.token.encode(), endpoint.token.encode()):
                     raise PermissionError("its token is wrong")
 
     async def _until_stored(self, recipient: str, frame: Frame, connector: str | None) -> None:
@@ -132,43 +132,43 @@ class Inbound:
         if (fate := claude.fate(frame.status, frame.status_detail)) is None:
             return
         issuer = self._foreign_peers.last_name_at(claude.socket_in(frame.sender or "") or "")
-        pace = self._foreign_peers.pace_of(issuer or "")
+        limiter = self._foreign_peers.limiter_of(issuer or "")
         lacked_room = claude.lacked_room(frame.status, frame.drop_reason)
         ended = claude.ended_first(frame.status, frame.drop_reason)
         if lacked_room or ended:
-            pace.dropped(time.time())
+            limiter.dropped(time.time())
         for id in dict.fromkeys([*frame.dropped_msg_ids[:1000], frame.orig_msg_id]):
             message = self._ledger.one(Message, "SELECT * FROM messages WHERE id = ?", claude.message_id(id))
             if message and claude.wire_id(message) == id and (recipient := message.recipient or issuer):
                 await self._until_noted(message, recipient)
-                if lacked_room or (ended and not pace.drops[message.id]):  # No session ends twice.
-                    pace.drops[message.id] += 1
+                if lacked_room or (ended and not limiter.drops[message.id]):  # No session ends twice.
+                    limiter.drops[message.id] += 1
                     self._keep(message, recipient, ended=ended)
                 else:
                     self._report(message, recipient, fate, news=frame.status != "delivered")
 
     async def _until_noted(self, message: Message, recipient: str) -> None:
         """A receipt can overtake the door's own note that the message was written."""
-        office = self._mesh.office
+        delivery = self._mesh.delivery
         with self._wakeups.listen(mailbox_topic(recipient)) as wakeup:
-            while office.is_handing_over(recipient) and office.mailboxes.door_of(recipient, message.id) is None:
+            while delivery.is_handing_over(recipient) and delivery.mailboxes.door_of(recipient, message.id) is None:
                 await wakeup.wait()
 
     def _keep(self, message: Message, recipient: str, *, ended: bool) -> None:
-        office = self._mesh.office
-        if not (office.mailboxes.door_of(recipient, message.id) or "").startswith((SOCKET, HELD)):
+        delivery = self._mesh.delivery
+        if not (delivery.mailboxes.door_of(recipient, message.id) or "").startswith((SOCKET, HELD)):
             return
         why = "its session ended before reading it" if ended else "Claude Code had no room for it"
         notice = f"Message {message.id} to {recipient} is queued again: {why}."
         log.info("%s", notice)
         with self._ledger.transaction():
-            office.mailboxes.mark_unread(recipient, message.id)
+            delivery.mailboxes.mark_unread(recipient, message.id)
             if ended and message.sender != DAEMON:
                 self._mesh.direct.tell(message.sender, f"{notice} It gets it when it is back.")
-        office.nudge(recipient)
+        delivery.schedule_delivery(recipient)
 
     def _report(self, message: Message, recipient: str, fate: str, *, news: bool) -> None:
-        mailboxes = self._mesh.office.mailboxes
+        mailboxes = self._mesh.delivery.mailboxes
         if mailboxes.door_of(recipient, message.id) in (None, fate):
             return
         notice = f"Message {message.id} to {recipient} is {fate if news else f'delivered by {fate}'}"

@@ -56,14 +56,14 @@ class Inboxes:
         self._ledger = ledger
         self._folder = folder
         self._copied = self._latest()
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
 
     def _latest(self) -> int:
         return int(self._ledger.value("SELECT coalesce(max(id), 0) FROM messages"))
 
     async def copy(self) -> None:
         latest = self._latest()
-        async with self._turn:
+        async with self._lock:
             while self._copied < latest:
                 await self._ledger.scan(lambda reader: self._copy(reader, min(latest, self._copied + _BATCH)))
 

@@ -17,12 +17,12 @@ _STILL_FULL = 60
 
 class RateLimiter:
     def __init__(self) -> None:
-        self._paid_off = 0.0  # When all that was written would have been, at one message in each interval.
+        self._drained_at = 0.0  # When all that was written would have been, at one message in each interval.
         self._dropped = 0.0
         self.drops: Counter[int] = Counter()  # How often it has sent each message back.
 
     def wrote(self, now: float) -> None:
-        self._paid_off = max(self._paid_off, now) + _INTERVAL
+        self._drained_at = max(self._drained_at, now) + _INTERVAL
 
     def dropped(self, now: float) -> None:
         self._dropped = now
@@ -32,7 +32,7 @@ class RateLimiter:
         # The pause lets all that was dropped come back, so that it goes out again in order.
         if self._dropped <= now < (until := self._dropped + (_STILL_FULL if can_wait else _ALL_REPORTED)):
             return Closed("Claude Code has more mail than it can take, and gets it when there is room", until)
-        self._paid_off = min(self._paid_off, now + _BURST * _INTERVAL)  # The clock may have been set back.
-        if now < (until := self._paid_off - (_BURST - 1) * _INTERVAL):
+        self._drained_at = min(self._drained_at, now + _BURST * _INTERVAL)  # The clock may have been set back.
+        if now < (until := self._drained_at - (_BURST - 1) * _INTERVAL):
             return Closed(f"Claude Code drops bursts, so it is given one message every {_INTERVAL} s", until)
         return None

@@ -55,10 +55,10 @@ class Bridge:
         self._wakeups = wakeups
         self._mesh = mesh
         self._tasks = tasks
-        self._troubles: dict[str, str] = {}
-        self._codex = CodexSessions(ledger, wakeups, mesh.directory, mesh.office)
+        self._problems: dict[str, str] = {}
+        self._codex = CodexSessions(ledger, wakeups, mesh.directory, mesh.delivery)
         self._folders = paths = Folders.of(os.environ)
-        self._foreign_peers = foreign_peers = ForeignPeers(ledger, mesh.directory, mesh.office, Registry(paths))
+        self._foreign_peers = foreign_peers = ForeignPeers(ledger, mesh.directory, mesh.delivery, Registry(paths))
         self._inboxes = Inboxes(ledger, paths.agent_peer)
         mesh.threads.mirror = self._threads = threads = SharedThreads(
             ledger, wakeups, mesh, foreign_peers, paths.agent_peer
@@ -67,9 +67,9 @@ class Bridge:
         self._endpoints = endpoints = PeerEndpoints(
             ledger, wakeups, mesh.directory, foreign_peers, paths, inbound.serve, tasks
         )
-        mesh.office.doors += [
+        mesh.delivery.doors += [
             CodexDoor(ledger, endpoints),
-            SocketDoor(ledger, mesh.office.mailboxes, foreign_peers, endpoints, threads.push_text),
+            SocketDoor(ledger, mesh.delivery.mailboxes, foreign_peers, endpoints, threads.push_text),
         ]
 
     def start(self) -> None:
@@ -77,37 +77,37 @@ class Bridge:
         with contextlib.suppress(StorageError):  # The first refresh meets it again, and reports it.
             self._endpoints.remove_leftovers()
             self._foreign_peers.begin()
-        start(self._attempt, "remove an earlier daemon's records", self._clear_away)
-        start(self._on_change, _READ, self._take_census, [paths.sessions, paths.claude_sessions])
+        start(self._attempt, "remove an earlier daemon's records", self._remove_own_records)
+        start(self._on_change, _READ, self._refresh_peers, [paths.sessions, paths.claude_sessions])
         start(self._on_change, "read agent-peer's threads", self._threads.read_all, [paths.agent_peer / "threads"])
-        start(self._on_bell, _PUBLISH, self._endpoints.reconcile, IDENTITIES)
-        start(self._on_bell, _WATCH, self._watch_codex, IDENTITIES)
-        start(self._on_bell, _COPY, self._inboxes.copy, MESSAGES)
-        start(self._on_bell, "copy posts to agent-peer's threads", self._threads.write_all, UNSHARED)
+        start(self._on_wakeup, _PUBLISH, self._endpoints.reconcile, IDENTITIES)
+        start(self._on_wakeup, _WATCH, self._watch_codex, IDENTITIES)
+        start(self._on_wakeup, _COPY, self._inboxes.copy, MESSAGES)
+        start(self._on_wakeup, "copy posts to agent-peer's threads", self._threads.write_all, UNSHARED)
 
     async def stop(self) -> None:
         await self._attempt(_COPY, self._inboxes.copy)
 
     def problems(self) -> list[str]:
-        return list(self._troubles.values())
+        return list(self._problems.values())
 
-    def informed(self, handler: Handler[Q, R]) -> Handler[Q, R]:
+    def refresh_before(self, handler: Handler[Q, R]) -> Handler[Q, R]:
         """For a request about who is here, which must know of a session that has only just started."""
 
         async def handle(request: Q, call: Call) -> R:
             if isinstance(request, wire.Send) and not self._foreign_peers.may_be_back(request.to):
                 with contextlib.suppress(NotFound):  # Mail for a name that is known waits for no look-up.
                     return await handler(request, call)
-            await self._attempt(_READ, self._take_census)
+            await self._attempt(_READ, self._refresh_peers)
             return await handler(request, call)
 
         return handle
 
-    def publishing(self, handler: Handler[Q, R]) -> Handler[Q, R]:
+    def publish_after(self, handler: Handler[Q, R]) -> Handler[Q, R]:
         """For a request that makes or ends an identity, which the other products see by the time it returns."""
 
         async def handle(request: Q, call: Call) -> R:
-            reply = await self.informed(handler)(request, call)
+            reply = await self.refresh_before(handler)(request, call)
             await self._attempt(_WATCH, self._watch_codex)  # Only a live Codex shows where it keeps its threads.
             await self._attempt(_PUBLISH, self._endpoints.reconcile)
             return reply
@@ -116,14 +116,14 @@ class Bridge:
 
     async def prune(self, request: wire.Prune, call: Call) -> wire.Pruned:
         records = await self._foreign_peers.prune(own_only=False)
-        pruned = await self.publishing(self._mesh.prune)(request, call)
+        pruned = await self.publish_after(self._mesh.prune)(request, call)
         removed = {*pruned.removed, *(name for name in records if self._mesh.directory.named(name) is None)}
         return wire.Pruned(sorted(removed), pruned.kept_for_mail)
 
-    async def _clear_away(self) -> None:
+    async def _remove_own_records(self) -> None:
         await self._foreign_peers.prune(own_only=True)
 
-    async def _take_census(self) -> None:
+    async def _refresh_peers(self) -> None:
         before = self._foreign_peers.claude_sockets
         await self._foreign_peers.refresh()
         if self._foreign_peers.claude_sockets != before:
@@ -139,7 +139,7 @@ class Bridge:
         self._tasks.start_soon(ring_on_change, list(map(str, folders)), wakeup, opens)
         await self._repeat(what, job, wakeup)
 
-    async def _on_bell(self, what: str, job: Job, topic: str) -> None:
+    async def _on_wakeup(self, what: str, job: Job, topic: str) -> None:
         with self._wakeups.listen(topic) as wakeup:
             await self._repeat(what, job, wakeup)
 
@@ -161,10 +161,10 @@ class Bridge:
         try:
             await job()
         except Exception as error:
-            trouble = f"cannot {what}: {error}. agyd keeps trying; `bridge = false` under [mesh] stops it."
-            if what not in self._troubles:
-                log.warning("%s", trouble, exc_info=not isinstance(error, OSError | StorageError))
-            self._troubles[what] = trouble
+            problem = f"cannot {what}: {error}. agyd keeps trying; `bridge = false` under [mesh] stops it."
+            if what not in self._problems:
+                log.warning("%s", problem, exc_info=not isinstance(error, OSError | StorageError))
+            self._problems[what] = problem
             return False
-        self._troubles.pop(what, None)
+        self._problems.pop(what, None)
         return True

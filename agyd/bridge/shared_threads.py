@@ -19,7 +19,7 @@ import msgspec
 
 from agyd.bridge import agent_peer, names
 from agyd.bridge.foreign_peers import ForeignPeers
-from agyd.bridge.thread_files import Line, Place, Presence, ThreadFiles, pushed_to
+from agyd.bridge.thread_files import Line, Presence, ReadPosition, ThreadFiles, pushed_to
 from agyd.core import message_text
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
@@ -67,7 +67,7 @@ class SharedThreads:
     async def catch_up(self, thread: str, reader: str | None = None) -> None:
         files = ThreadFiles(self._root, thread)
         try:
-            if files.size() != self._place(thread).position:
+            if files.size() != self._read_position(thread).position:
                 await self._read(thread)
         except (OSError, StorageError):
             return  # `read_all` reports it.
@@ -83,8 +83,8 @@ class SharedThreads:
             with anyio.move_on_after(_TURN_PATIENCE), contextlib.suppress(OSError, StorageError):
                 await self._append(thread, store)  # `write_all` tries again, and reports it.
 
-    def _place(self, thread: str) -> Place:
-        return self._ledger.one(Place, "SELECT * FROM shared_threads WHERE thread = ?", thread) or Place()
+    def _read_position(self, thread: str) -> ReadPosition:
+        return self._ledger.one(ReadPosition, "SELECT * FROM shared_threads WHERE thread = ?", thread) or ReadPosition()
 
     async def read_all(self) -> None:
         def sizes() -> dict[str, int]:
@@ -94,7 +94,7 @@ class SharedThreads:
         failure = None
         for thread, size in (await anyio.to_thread.run_sync(sizes)).items():
             try:
-                if size != self._place(thread).position:
+                if size != self._read_position(thread).position:
                     await self._read(thread)
             except OSError as error:
                 failure = error
@@ -103,7 +103,7 @@ class SharedThreads:
 
     async def _read(self, thread: str) -> None:
         async with self._reading[thread]:
-            place = self._place(thread)
+            place = self._read_position(thread)
             while (page := await anyio.to_thread.run_sync(ThreadFiles(self._root, thread).read, place))[1] != place:
                 lines, place = page
                 with self._ledger.transaction():
@@ -176,13 +176,13 @@ class SharedThreads:
         """Bring presence up to date, and add one batch of posts."""
         async with self._writing[thread]:
             try:
-                is_smooth = await self._exchange_presence(thread)
+                has_presence = await self._exchange_presence(thread)
                 if store or self._unshared(thread):
                     await self._append_under_lock(thread, store)
             except OSError:
                 self._stuck.add(thread)
                 raise
-            (self._stuck.discard if is_smooth else self._stuck.add)(thread)
+            (self._stuck.discard if has_presence else self._stuck.add)(thread)
 
     async def _exchange_presence(self, thread: str) -> bool:
         """False if its lock is stuck, which must not hold up the posts."""
@@ -206,7 +206,7 @@ class SharedThreads:
                 store()
             if not (posts := self._unshared(thread)):
                 return
-            numbered = enumerate(posts, self._place(thread).last_seq + 1)
+            numbered = enumerate(posts, self._read_position(thread).last_seq + 1)
             lines = [Line(seq, post.at, self._shown(post.sender), post.text, agyd_id=post.id) for seq, post in numbered]
             await anyio.to_thread.run_sync(files.append, lines)
         await self._read(thread)

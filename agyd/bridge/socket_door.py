@@ -40,7 +40,7 @@ class SocketDoor:
     def closed(self, peer: Identity, urgent: bool) -> Closed | None:
         if self._foreign_peers.entry_of(peer.name) is None:
             return Closed("its record has not been read yet")
-        return self._foreign_peers.pace_of(peer.name).closed(time.time(), can_wait=peer.busy and not urgent)
+        return self._foreign_peers.limiter_of(peer.name).closed(time.time(), can_wait=peer.busy and not urgent)
 
     async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
         if (entry := self._foreign_peers.entry_of(peer.name)) is None:
@@ -50,26 +50,26 @@ class SocketDoor:
             raise DoorFailed(f"its key {entry.key} cannot be read, and it takes nothing without")
         auth = lenient_json.line({"type": "auth", "token": token}) if token else b""
         await self._ledger.synced()
-        pace = self._foreign_peers.pace_of(peer.name)
+        limiter = self._foreign_peers.limiter_of(peer.name)
         for message in claimed.mail.messages:
             if self.closed(peer, claimed.urgent):
                 return
             text = self._push_text(message, peer) if message.thread else message.text
-            text = claude.tried_again(text, pace.drops[message.id])
+            text = claude.tried_again(text, limiter.drops[message.id])
             try:
                 await self._write(msgspec.structs.replace(message, text=text), entry.record, auth)
             except OSError as error:
                 raise DoorFailed(f"cannot write to {entry.record.socket}: {str(error) or 'it does not read'}") from None
-            pace.wrote(time.time())
+            limiter.wrote(time.time())
             # One by one, since each has a connection of its own, and a later one may fail.
             self._mailboxes.mark_read(peer.name, [message.id], SOCKET)
 
     async def _write(self, message: Message, to: Record, auth: bytes) -> None:
-        front = await self._endpoints.of(message.sender)
-        sender = DAEMON if message.sender == DAEMON else front.listing.name
+        endpoint = await self._endpoints.of(message.sender)
+        sender = DAEMON if message.sender == DAEMON else endpoint.listing.name
         if to.managed_by_agent_peer:
             frame = agent_peer.frame(message, sender, to)
         else:
             hop_chain = self._ledger.value("SELECT chain FROM hop_chains WHERE message = ?", message.reply_to)
-            frame = claude.frame(message, sender, str(front.socket), hop_chain)
-        await front.holder.write(to.socket, auth + lenient_json.line(frame))
+            frame = claude.frame(message, sender, str(endpoint.socket), hop_chain)
+        await endpoint.holder.write(to.socket, auth + lenient_json.line(frame))

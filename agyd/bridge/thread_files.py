@@ -31,7 +31,7 @@ class Line(msgspec.Struct, omit_defaults=True):
     agyd_id: _Seq | None = None  # Of the message that this is a copy of.
 
 
-class Place(msgspec.Struct, frozen=True):
+class ReadPosition(msgspec.Struct, frozen=True):
     """How far a thread's file has been read."""
 
     head: bytes = b""  # Its first bytes, which tell it from a new file of the same name.
@@ -78,19 +78,19 @@ class ThreadFiles(NamedTuple):
             return self._path("jsonl").stat().st_size
         return 0
 
-    def read(self, place: Place) -> tuple[list[Line], Place]:
+    def read(self, place: ReadPosition) -> tuple[list[Line], ReadPosition]:
         """The next page of whole lines. A file that has shrunk or been replaced is read from its start."""
         if not self._path("jsonl").is_file():
-            return [], Place()
+            return [], ReadPosition()
         with self._path("jsonl").open("rb") as file:
             head = file.read(_HEAD_BYTES)
             if not head.startswith(place.head) or self.size() < place.position:
-                place = Place()
+                place = ReadPosition()
             file.seek(place.position)
             whole = [raw for raw in file.readlines(_PAGE_BYTES) if raw.endswith(b"\n")]
         lines = [line for raw in whole if (line := lenient_json.parse(raw, Line))]
         position = place.position + sum(map(len, whole))
-        return lines, Place(head[:position], position, lines[-1].seq if lines else place.last_seq)
+        return lines, ReadPosition(head[:position], position, lines[-1].seq if lines else place.last_seq)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:

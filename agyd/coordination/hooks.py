@@ -47,9 +47,9 @@ class Hooks:
         return self._workers.running_as(caller.env[RUN_MARKER]) if RUN_MARKER in caller.env else None
 
     async def _deliver(self, peer: Identity, shim: Shim, form: Callable[[str], bytes], *, later: bool) -> bool:
-        if self._mesh.office.is_waiting(peer.name):
+        if self._mesh.delivery.is_waiting(peer.name):
             return False
-        with self._mesh.office.claim(peer.name, later=later) as claimed:
+        with self._mesh.delivery.claim(peer.name, later=later) as claimed:
             if claimed:
                 await shim.answer(form(message_text.pushed(claimed.mail)))
                 claimed.confirm("hook")
@@ -143,7 +143,7 @@ class Hooks:
 
     async def _stop(self, payload: Payload, peer: Identity, shim: Shim) -> None:
         """A worker's mail starts a turn of its own instead, so that it never displaces a prompt's answer."""
-        may_wake = self._mesh.office.next_wake(peer.name, now := time.time()) <= now
+        may_wake = self._mesh.delivery.next_wake(peer.name, now := time.time()) <= now
         if may_wake and hooks.can_keep_going(payload) and await self._deliver(peer, shim, hooks.keep_going, later=True):
             return
         self._mesh.set_busy(peer, False)

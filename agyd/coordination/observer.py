@@ -53,19 +53,19 @@ class MeshObserver:
             )
         if worker.state == "stopped":
             self._mesh.worker_stopped(worker.name)
-        self._mesh.office.nudge(worker.name)
+        self._mesh.delivery.schedule_delivery(worker.name)
 
     def question_of(self, worker: WorkerRow) -> str:
         return self._mesh.question_from(worker.name)
 
     def mail_taken(self, worker: WorkerRow, since: float) -> list[Message]:
-        latest = self._mesh.office.mailboxes.taken_in_mid_turn(worker.name, since)
+        latest = self._mesh.delivery.mailboxes.taken_in_mid_turn(worker.name, since)
         return message_text.those_that_fit(latest, message_text.ROOM)[::-1]
 
     def turn_ended(self, worker: WorkerRow, ending: Ending) -> None:
         if ending.turn.origin == "mail" and not ending.began:
-            self._mesh.office.mailboxes.give_back(worker.name, turn_door(ending.turn.id))
+            self._mesh.delivery.mailboxes.give_back(worker.name, turn_door(ending.turn.id))
         for name in notices.who_hears_of(worker, ending):
             self._mesh.direct.tell(name, notices.turn_ended(worker, ending.turn))
         self._mesh.questions.turn_ended(worker.name, ending.turn.id)
-        self._mesh.office.nudge(worker.name)
+        self._mesh.delivery.schedule_delivery(worker.name)

@@ -160,7 +160,7 @@ class Prompts:
     def _answer_to(self, sent: _Accepted) -> Need:
         if isinstance(sent, Receipt):
             return self._end_of({sent.id: self._records.require(sent.to)})
-        answer_to = self._mesh.office.mailboxes.answer_to
+        answer_to = self._mesh.delivery.mailboxes.answer_to
         return Need(lambda: [] if answer_to(sent.id, sent.sender, sent.recipient) else [sent.recipient])
 
     def _prompted_by(self, request: Send, call: Call) -> WorkerRow | None:

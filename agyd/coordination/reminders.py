@@ -83,7 +83,9 @@ class Reminders:
         if (conversation, task) in self._reminded:
             return
         self._reminded.append((conversation, task))
-        office, peer = self._mesh.office, self._mesh.directory.in_conversation(conversation)
-        if peer and (office.is_waiting(peer.name) or ((door := office.door_to(peer)) and not door.closed(peer, False))):
+        delivery, peer = self._mesh.delivery, self._mesh.directory.in_conversation(conversation)
+        if peer and (
+            delivery.is_waiting(peer.name) or ((door := delivery.door_to(peer)) and not door.closed(peer, False))
+        ):
             log.info("waking %s, whose %s has ended", peer.name, task)
             self._mesh.direct.tell(peer.name, notices.task_ended(task))

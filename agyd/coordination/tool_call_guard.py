@@ -117,13 +117,15 @@ class ToolCallGuard:
             self._mesh.direct.tell(worker.launcher, notices.refused(worker.name, verdict.rules[-1], verdict.reason))
 
     def _release(self, worker: WorkerRow, *, gets_mail: bool) -> Release:
-        records, office = self._workers.records, self._mesh.office
+        records, delivery = self._workers.records, self._mesh.delivery
         held_in = records.running_turn(worker.id)
 
         def is_due() -> bool:
             turn = records.running_turn(worker.id)
             is_over = turn != held_in or (turn and records.cancel_of(turn))  # It may end before we see it cancelled.
-            has_mail = office.mailboxes.count_shown(worker.name, office.reading(worker.name), time.time(), later=False)
+            has_mail = delivery.mailboxes.count_shown(
+                worker.name, delivery.reading(worker.name), time.time(), later=False
+            )
             return bool(is_over or (gets_mail and has_mail))
 
         return Release([("worker", worker.id), mailbox_topic(worker.name)], is_due)

@@ -152,7 +152,7 @@ def _explain(error: BaseException, access: Access) -> str:
     return f"{where} cannot be reached ({one_line(said, 120) or 'no answer'})"
 
 
-async def provide(admin: Client, hub: str, hosts: Collection[str], replicas: int) -> None:
+async def set_up_streams(admin: Client, hub: str, hosts: Collection[str], replicas: int) -> None:
     """Make the server hold a stream for each host and for no other, whatever it held or has lost before."""
     jetstream = admin.jetstream()
     streams = {each.config.name for each in await jetstream.streams_info()}

@@ -20,9 +20,9 @@ _PIECE_BYTES = 480 * 1024
 class Files:
     """Each host has one folder here, and can read and write nothing else. Whoever uses a file deletes it."""
 
-    def __init__(self, folder: Path, calling: RpcClient) -> None:
+    def __init__(self, folder: Path, rpc_client: RpcClient) -> None:
         self._folder = folder
-        self._calling = calling
+        self._rpc_client = rpc_client
 
     def kept_for(self, call: Call, file: str) -> Path:
         """Where this machine has the file that the caller's host sends or fetches under that name."""
@@ -33,7 +33,7 @@ class Files:
         with source.open("rb") as reading:
             while True:
                 offset, data = reading.tell(), await anyio.to_thread.run_sync(reading.read, _PIECE_BYTES)
-                piece = await self._calling.ask(host, WritePiece(file, offset, data), _for_piece(call, offset))
+                piece = await self._rpc_client.ask(host, WritePiece(file, offset, data), _for_piece(call, offset))
                 if len(data) < _PIECE_BYTES:
                     return piece.path
 
@@ -41,7 +41,7 @@ class Files:
         with target.open("wb") as writing:
             while True:
                 offset = writing.tell()
-                piece = await self._calling.ask(host, ReadPiece(file, offset), _for_piece(call, offset))
+                piece = await self._rpc_client.ask(host, ReadPiece(file, offset), _for_piece(call, offset))
                 await anyio.to_thread.run_sync(writing.write, piece.data)
                 if len(piece.data) < _PIECE_BYTES:
                     return

@@ -18,7 +18,7 @@ from agyd.hosts.broker import Access
 from agyd.hosts.link import Link
 from agyd.hosts.local_services import LocalServices
 from agyd.hosts.member import Member
-from agyd.hosts.membership import Hub, Membership, Pass
+from agyd.hosts.membership import Hub, Invitation, Membership
 from agyd.protocol import hub as wire
 from agyd.protocol.errors import AgydError, BadInput, BadUsage, Conflict, HostUnreachable, NotFound
 from agyd.text import did_you_mean
@@ -31,29 +31,29 @@ _RELOAD = "Put the output of `agyctl hub config` in your server's configuration,
 
 
 class HubService:
-    def __init__(self, paths: Paths, machine: LocalServices, routes: Routes, tasks: anyio.abc.TaskGroup) -> None:
+    def __init__(self, paths: Paths, services: LocalServices, routes: Routes, tasks: anyio.abc.TaskGroup) -> None:
         self.member: Member | None = None
         self._paths = paths
-        self._machine = machine
+        self._services = services
         self._routes = routes
         self._tasks = tasks
-        self._known: Membership | None = None
+        self._membership: Membership | None = None
         self._server: nats_server.Server | None = None
         self._damage = ""
         self._changing = anyio.Lock()
-        self._providing = anyio.Lock()
+        self._setting_up = anyio.Lock()
 
-    def pick_up(self) -> None:
+    def recover(self) -> None:
         try:
             self._run(Membership.load(self._paths.membership))
         except BadInput as error:
             self._damage = str(error)
 
     def problems(self) -> list[str]:
-        if not (self.member and self._known):
+        if not (self.member and self._membership):
             return [self._damage] if self._damage else []
         found = [self._problem(), *(each.problem for each in self.member.link.hosts.values())]
-        is_meant = self._known.hub is not None and self._known.hub.is_stopped
+        is_meant = self._membership.hub is not None and self._membership.hub.is_stopped
         return [f"{problem}. Mail for other hosts waits." for problem in found if problem and not is_meant]
 
     async def handle(self, request: object, call: Call) -> wire.HubStatus | wire.Invitation | wire.ServerConfig:
@@ -85,10 +85,10 @@ class HubService:
     def _run(self, known: Membership) -> None:
         """It takes effect at once, so that nothing finds this machine alone after a restart."""
         own, scope, ended = known.own, anyio.CancelScope(), anyio.Event()
-        link = Link(self._machine.wakeups, own.host, own.password, own.access, known.allows_workers)
+        link = Link(self._services.wakeups, own.host, own.password, own.access, known.allows_workers)
         self._scope, self._ended, self._damage = scope, ended, ""
-        self._adopt(known)
-        self.member = member = Member(self._machine, link, self._host_left)
+        self._use_settings(known)
+        self.member = member = Member(self._services, link, self._host_left)
         self._routes.update(member.routes)
 
         async def run_link() -> None:
@@ -99,7 +99,7 @@ class HubService:
                         async with anyio.create_task_group() as tasks:
                             if self._server:
                                 tasks.start_soon(self._server.run)
-                            await link.run(member, self._provide)
+                            await link.run(member, self._set_up_streams)
                 finally:
                     over.set()
 
@@ -112,10 +112,10 @@ class HubService:
 
         self._tasks.start_soon(run)
 
-    def _adopt(self, known: Membership) -> None:
+    def _use_settings(self, known: Membership) -> None:
         """A term is the run of the server and the link under one set of settings."""
         hub = known.hub
-        self._known, self._term = known, (anyio.CancelScope(), anyio.Event())
+        self._membership, self._term = known, (anyio.CancelScope(), anyio.Event())
         self._server = nats_server.Server(self._paths.hub, hub) if hub and hub.program and not hub.is_stopped else None
 
     async def _end(self) -> None:
@@ -123,32 +123,32 @@ class HubService:
             self._scope.cancel()
             await self._ended.wait()
             member.detach()
-            self._routes.update({kind: self._machine.local[kind] for kind in member.routes})
-        self.member = self._known = self._server = None
+            self._routes.update({kind: self._services.local[kind] for kind in member.routes})
+        self.member = self._membership = self._server = None
 
-    async def _become(self, known: Membership) -> None:
+    async def _change_membership(self, known: Membership) -> None:
         """A member stays the same one, since the calls that are open hold on to it."""
         known.save(self._paths.membership)
         if not self.member:
             self._run(known)
             return
         term, over = self._term
-        self._adopt(known)
+        self._use_settings(known)
         self.member.change(known.own.access, known.allows_workers)
         term.cancel()
         await over.wait()
 
-    async def _provide(self) -> None:
+    async def _set_up_streams(self) -> None:
         """On the hub, before each connection and after each change of members."""
-        async with self._providing:
-            if not ((known := self._known) and known.hub):
+        async with self._setting_up:
+            if not ((known := self._membership) and known.hub):
                 return
             if known.hub.is_stopped:
                 raise HostUnreachable("the hub is stopped, until `agyctl hub start`")
             if self._server and not await self._server.started():
                 raise HostUnreachable(self._server.problem or "nats-server does not start")
             async with broker.connection(known.own.access, broker.ADMIN, known.hub.admin_password) as admin:
-                await broker.provide(admin, known.own.host, known.hub.passwords, known.hub.replicas)
+                await broker.set_up_streams(admin, known.own.host, known.hub.passwords, known.hub.replicas)
 
     def _problem(self) -> str:
         return self.member.link.problem if self.member else ""
@@ -156,7 +156,7 @@ class HubService:
     async def _describe(self, note: str = "") -> wire.HubStatus:
         if self._damage:
             raise BadInput(self._damage)
-        if not ((member := self.member) and (known := self._known)):
+        if not ((member := self.member) and (known := self._membership)):
             return wire.HubStatus("none", note=note)
         hosts, own = await member.describe_hosts(), known.own
         urls = (
@@ -171,14 +171,14 @@ class HubService:
     # On the hub
 
     def _as_hub(self) -> tuple[Membership, Hub]:
-        if self._known and self._known.hub:
-            return self._known, self._known.hub
+        if self._membership and self._membership.hub:
+            return self._membership, self._membership.hub
         raise Conflict(
             self._damage or "this machine is not the hub. Run that on the hub, or make one with `agyctl hub start`."
         )
 
     async def _start(self, request: wire.StartHub, call: Call) -> wire.HubStatus:
-        before = self._known
+        before = self._membership
         if self._damage or (before and not before.hub):
             raise Conflict(self._damage or "this machine has joined another hub. Run `agyctl hub leave` first.")
         host = wire.check_host(request.name) if request.name is not None else before and before.own.host
@@ -201,11 +201,11 @@ class HubService:
             hub = replace(hub, program=_find_server(call), listen=listen)
             certificate = known_access.certificate if known_access else nats_server.make_certificate(self._paths.hub)
             access = Access([membership.url_for(listen, from_afar=False)], certificate, is_pinned=True)
-        own = Pass(host, hub.passwords[host], access)
-        await self._become(Membership(own, request.allow_workers, replace(hub, is_stopped=False)))
+        own = Invitation(host, hub.passwords[host], access)
+        await self._change_membership(Membership(own, request.allow_workers, replace(hub, is_stopped=False)))
         if self._server and not await self._server.started():
             problem = self._server.problem or "nats-server does not start"
-            await (self._become(before) if before else self._forget())
+            await (self._change_membership(before) if before else self._forget())
             raise Conflict(f"{problem}. Correct that, or choose another port with --listen.")
         status = await self._describe()
         return replace(status, note=_RELOAD) if is_theirs and not status.connected else status
@@ -215,13 +215,13 @@ class HubService:
         known, hub = self._as_hub()
         known = replace(known, hub=(hub := replace(hub, passwords=passwords)))
         known.save(self._paths.membership)
-        self._known = known
+        self._membership = known
         if self._server:
             await self._server.reload(hub)
         assert self.member
         self.member.link.set_members(set(passwords), self.member)
         try:
-            await self._provide()
+            await self._set_up_streams()
         except HostUnreachable as error:
             self.member.link.drop()
             return f"The server will be told later: {error}." if hub.program else _RELOAD
@@ -240,7 +240,7 @@ class HubService:
             )
         passwords = {host: _password(), **hub.passwords}
         notes.append(await self._change_members(passwords))
-        token = Pass(host, passwords[host], replace(known.own.access, urls=urls)).token()
+        token = Invitation(host, passwords[host], replace(known.own.access, urls=urls)).token()
         return wire.Invitation(host, token, "\n".join(filter(None, notes)))
 
     async def _revoke(self, host: str) -> wire.HubStatus:
@@ -265,13 +265,13 @@ class HubService:
 
     async def _stop(self) -> wire.HubStatus:
         known, hub = self._as_hub()
-        await self._become(replace(known, hub=replace(hub, is_stopped=True)))
+        await self._change_membership(replace(known, hub=replace(hub, is_stopped=True)))
         return await self._describe("" if hub.program else "Your own server goes on, and so do the other hosts.")
 
     # On any machine
 
     async def _join(self, request: wire.JoinHub) -> wire.HubStatus:
-        own, before = Pass.in_token(request.token), self._known
+        own, before = Invitation.in_token(request.token), self._membership
         if self._damage or (before and (before.hub or before.own.password != own.password)):
             raise Conflict(self._damage or "this machine is in a hub already. Run `agyctl hub leave` first.")
         if request.url is not None:
@@ -282,11 +282,11 @@ class HubService:
         except HostUnreachable as error:
             remedy = f"Check the hub, get a token with `agyctl hub invite {own.host}`, or give its address with --url."
             raise HostUnreachable(f"{error}. {remedy}") from None
-        await self._become(Membership(own, request.allow_workers))
+        await self._change_membership(Membership(own, request.allow_workers))
         return await self._describe()
 
     async def _leave(self) -> wire.HubStatus:
-        known, member, note = self._known, self.member, ""
+        known, member, note = self._membership, self.member, ""
         if not (known or self._damage):
             raise Conflict("this machine is in no hub, so there is nothing to leave.")
         if known and known.hub and not known.hub.is_stopped:
@@ -297,7 +297,7 @@ class HubService:
             if not (known.hub or await member.link.say_goodbye()):
                 note = f"The hub was not told. Run `agyctl hub revoke {known.own.host}` there."
             member.members_are(set(), "this machine has left the hub of {}")
-            await self._machine.ledger.synced()
+            await self._services.ledger.synced()
         await self._forget()
         return await self._describe(note)
 

@@ -101,7 +101,7 @@ class IncomingMail:
         mesh.breaker.hear(
             sender, {mesh.directory.local(name): tick for name, tick in letter.heard.items()}, time.time()
         )
-        is_launcher = sender.lower() == (mesh.workforce.launcher_of(letter.to) or "").lower()
+        is_launcher = sender.lower() == (mesh.workers.launcher_of(letter.to) or "").lower()
         is_mail = letter.is_mail or (letter.from_worker and not is_launcher)
         reply_to = self._ledger.value("SELECT message FROM crossings WHERE host = ? AND key = ?", host, letter.reply_to)
         awaited = 0 if letter.is_awaited else None
@@ -116,7 +116,7 @@ class IncomingMail:
     def _awaiting_door(self, host: str, key: bytes, stored: StoredMessage) -> frames.Fate:
         sql = "INSERT OR IGNORE INTO crossings (message, host, key, is_ours) VALUES (?, ?, ?, 0)"
         self._ledger.write(sql, stored.id, host, key)
-        why, patience = self._mesh.office.prospect(stored.recipient)
+        why, patience = self._mesh.delivery.why_queued(stored.recipient)
         why = held_by_breaker(stored.held_until) if stored.held_until else why
         return frames.Fate(key, detail=one_line(why, _LINE), patience=0 if stored.behind else patience)
 

@@ -40,7 +40,7 @@ _envelope = frames.decoder(frames.Envelope)
 _live, _packet, _members = frames.decoder(frames.Live), frames.decoder(frames.Packet), frames.decoder(frames.Members)
 
 
-def host_bell(host: str) -> tuple[str, str]:
+def host_topic(host: str) -> tuple[str, str]:
     return "host", host
 
 
@@ -75,7 +75,7 @@ class Link:
         self._password = password
         self._access = access
         self._client: Client | None = None
-        self._hurry = Wakeup()
+        self._retry_now = Wakeup()
         self._session = anyio.CancelScope()
         self._outgoing, self._to_send = anyio.create_memory_object_stream[tuple[str, bytes]](_QUEUED_FRAMES)
 
@@ -94,7 +94,7 @@ class Link:
     def mark(self, host: str, up: bool | None) -> None:
         if host in self.hosts and self.hosts[host].up != up:
             self.hosts[host].up = up
-            self._wakeups.notify(HOSTS, host_bell(host))
+            self._wakeups.notify(HOSTS, host_topic(host))
 
     def tell(self, host: str, frame: frames.Live) -> None:
         """It may not arrive."""
@@ -127,7 +127,7 @@ class Link:
     async def connect_now(self) -> bool:
         """Cut short the pause before the next try, and wait for that."""
         if not self._client:
-            self._hurry.notify()
+            self._retry_now.notify()
             with self._wakeups.listen(self) as tried:
                 await tried.wait(2 * ANSWER_TIME)
         return self.is_connected
@@ -158,7 +158,7 @@ class Link:
     def forget_hosts(self) -> None:
         """So that no call goes on waiting for one."""
         before, self.hosts = self.hosts, {}
-        self._wakeups.notify(HOSTS, *map(host_bell, before))
+        self._wakeups.notify(HOSTS, *map(host_topic, before))
 
     def close(self) -> None:
         self._outgoing.close()
@@ -188,8 +188,8 @@ class Link:
                 self.mark(host, False)
             self._wakeups.notify(self, HOSTS, *(("hello", host) for host in self.hosts))
             pause = _FIRST_RETRY if time.monotonic() - began > 3 * _LAST_RETRY else min(pause * 1.5, _LAST_RETRY)
-            self._hurry = Wakeup()
-            await self._hurry.wait(pause)
+            self._retry_now = Wakeup()
+            await self._retry_now.wait(pause)
 
     async def _use(self, client: Client, listener: Listener) -> None:
         gone, pulled = client.new_inbox(), client.new_inbox()
@@ -232,7 +232,7 @@ class Link:
         before, self.hosts = self.hosts, {host: self.hosts.get(host) or Presence() for host in sorted(others)}
         for host in others - set(before):
             self.greet(host)
-        self._wakeups.notify(HOSTS, *map(host_bell, before))
+        self._wakeups.notify(HOSTS, *map(host_topic, before))
 
     async def _hear(self, live: MemoryObjectReceiveStream[Msg], gone: str, listener: Listener) -> None:
         async for message in live:
@@ -247,7 +247,7 @@ class Link:
                     self.hosts[host].allows_workers = frame.allows_workers
                     if not frame.is_answer:
                         self.greet(host, is_answer=True)
-                    self._wakeups.notify(("hello", host), host_bell(host))
+                    self._wakeups.notify(("hello", host), host_topic(host))
                 else:
                     listener.heard(host, frame)
                 self.mark(host, True)

@@ -34,57 +34,57 @@ log = logging.getLogger(__name__)
 class Member:
     """The link's `Listener`."""
 
-    def __init__(self, machine: LocalServices, link: Link, left: Callable[[str], None]) -> None:
+    def __init__(self, services: LocalServices, link: Link, left: Callable[[str], None]) -> None:
         """From here on the mesh takes mail for the hosts that were last known."""
-        ledger, wakeups, mesh = machine.ledger, machine.wakeups, machine.mesh
+        ledger, wakeups, mesh = services.ledger, services.wakeups, services.mesh
         self.link = link
-        self._machine = machine
+        self._services = services
         self._left = left
         self._tasks = anyio.create_task_group()
         self._outbox = outbox = Outbox(ledger, wakeups, link, self._tasks)
-        self.calling = RpcClient(ledger, wakeups, link, outbox, mesh.workforce.depth_of)
-        self.files = Files(machine.files, self.calling)
-        self._mail = OutgoingMail(ledger, wakeups, mesh, link, outbox, self.calling)
-        self._arrivals = IncomingMail(ledger, wakeups, mesh, outbox, self._mail, machine.accept)
-        self._serving = RpcServer(link, self._serve, self._tasks)
-        self.routes = Routing(wakeups, mesh, machine.local, link, self.calling, self._mail, self._arrivals).routes()
+        self.rpc_client = RpcClient(ledger, wakeups, link, outbox, mesh.workers.depth_of)
+        self.files = Files(services.files, self.rpc_client)
+        self._mail = OutgoingMail(ledger, wakeups, mesh, link, outbox, self.rpc_client)
+        self._incoming = IncomingMail(ledger, wakeups, mesh, outbox, self._mail, services.accept)
+        self._rpc_server = RpcServer(link, self._serve, self._tasks)
+        self.routes = Routing(wakeups, mesh, services.local, link, self.rpc_client, self._mail, self._incoming).routes()
         link.hosts = {host: Presence() for host in sorted(outbox.hosts)}
         mesh.directory.join(link.here, set(link.hosts), allows_workers=link.allows_workers)
         mesh.direct.abroad = self._mail
-        mesh.office.doors.insert(0, self._mail)
+        mesh.delivery.doors.insert(0, self._mail)
 
     async def run(self, run_link: Callable[[], Awaitable[None]]) -> None:
         with contextlib.closing(self.link):
             async with self._tasks:
-                self._tasks.start_soon(self._arrivals.report_deliveries)
+                self._tasks.start_soon(self._incoming.report_deliveries)
                 await run_link()
 
     def change(self, access: Access, allows_workers: bool) -> None:
         self.link.change(access, allows_workers)
-        self._machine.mesh.directory.join(self.link.here, set(self.link.hosts), allows_workers=allows_workers)
+        self._services.mesh.directory.join(self.link.here, set(self.link.hosts), allows_workers=allows_workers)
         for host in self.link.hosts:  # Each asks again, and is judged anew.
-            self._serving.cut_off(host)
+            self._rpc_server.cut_off(host)
 
     def detach(self) -> None:
-        mesh = self._machine.mesh
+        mesh = self._services.mesh
         self.link.forget_hosts()
         mesh.directory.join("", set(), allows_workers=False)
         mesh.direct.abroad = None
-        mesh.office.doors.remove(self._mail)
+        mesh.delivery.doors.remove(self._mail)
 
     async def drained(self) -> None:
         for host in self.link.hosts:
             await self._outbox.drained(host)
 
     def members_are(self, hosts: set[str], why_not: str = "{} is no longer a member of the hub") -> None:
-        with self._machine.ledger.transaction():
+        with self._services.ledger.transaction():
             for host in hosts:
                 self._outbox.add_host(host)
             for host in self._outbox.hosts - hosts:
                 self._mail.give_up_on(host, why_not.format(host))
                 self._outbox.remove_host(host)
-                self._serving.cut_off(host)
-        self._machine.mesh.directory.join(self.link.here, hosts, allows_workers=self.link.allows_workers)
+                self._rpc_server.cut_off(host)
+        self._services.mesh.directory.join(self.link.here, hosts, allows_workers=self.link.allows_workers)
 
     def send_again(self, host: str) -> None:
         self._outbox.start_again(host)
@@ -92,15 +92,15 @@ class Member:
     def heard(self, host: str, frame: frames.Live) -> None:
         match frame:
             case frames.Part():
-                self.calling.heard(host, frame)
+                self.rpc_client.heard(host, frame)
             case frames.Ask() | frames.GoOn() | frames.HangUp():
-                self._serving.heard(host, frame)
+                self._rpc_server.heard(host, frame)
             case frames.Goodbye():
                 self._left(host)
 
     async def take(self, host: str, packet: frames.Packet) -> bool:
         try:
-            return await self._outbox.take(host, packet, self._arrivals.store)
+            return await self._outbox.take(host, packet, self._incoming.store)
         except StorageError as error:  # Its sender keeps it, and sends it again.
             log.warning("mail from %s cannot be taken: %s", host, error)
             return False
@@ -116,22 +116,22 @@ class Member:
         ]
 
     async def _serve(self, request: Request[Reply], call: Call) -> Reply | None:
-        machine, kind = self._machine, type(request)
-        machine.ledger.check_not_lost()
+        services, kind = self._services, type(request)
+        services.ledger.check_not_lost()
         for_work: Routes = {
-            **{each: machine.local[each] for each in ABOUT_WORKERS},
+            **{each: services.local[each] for each in ABOUT_WORKERS},
             wire.WritePiece: self.files.write_piece,
             wire.ReadPiece: self.files.read_piece,
-            **machine.guests,
+            **services.guests,
         }
         if isinstance(request, WatchTeam):
-            return await answer(machine.local[kind], request, MappedCall.of(call, self._public_part))
+            return await answer(services.local[kind], request, MappedCall.of(call, self._public_part))
         if kind is ListPeers or (kind in ABOUT_ONE_THREAD and not (isinstance(request, Logs) and not request.thread)):
-            return await answer(machine.local[kind], request, call)
+            return await answer(services.local[kind], request, call)
         if kind not in for_work:
             raise Conflict(f"{kind.__name__} is not for other hosts. Run it on that machine.")
         if not self.link.allows_workers:
-            raise Conflict(machine.mesh.directory.why_closed())
+            raise Conflict(services.mesh.directory.why_closed())
         if isinstance(request, Launch):
             request = replace(request, cwd=os.path.expanduser(request.cwd))
         return await answer(for_work[kind], request, call)

@@ -21,7 +21,7 @@ _TOKEN = "agyd1."
 _TOKEN_BYTES = 256 * 1024  # Unpacked. A bundle of certificates fits.
 
 
-class Pass(msgspec.Struct, frozen=True):
+class Invitation(msgspec.Struct, frozen=True):
     """What a token holds."""
 
     host: HostName
@@ -58,7 +58,7 @@ class Hub(msgspec.Struct, frozen=True):
 
 
 class Membership(msgspec.Struct, frozen=True):
-    own: Pass
+    own: Invitation
     allows_workers: bool
     hub: Hub | None = None
 

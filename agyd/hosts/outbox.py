@@ -16,7 +16,7 @@ import msgspec
 
 from agyd.core.wakeups import Wakeups
 from agyd.hosts import frames
-from agyd.hosts.link import Link, host_bell
+from agyd.hosts.link import Link, host_topic
 from agyd.ledger import Ledger
 from agyd.protocol.errors import StorageError
 
@@ -32,11 +32,11 @@ class _Row(msgspec.Struct):
 
 
 @dataclasses.dataclass
-class _Lane:
+class HostQueue:
     epoch: bytes
     round: int = dataclasses.field(default_factory=time.time_ns)
     sent: int = 0  # In this round.
-    owed: frames.Taken | None = None
+    confirmation: frames.Taken | None = None
     is_taking: bool = False  # What that adds to the outbox waits, and goes along with the confirmation.
     silence: float = _FIRST_SILENCE
     heard_at: float = 0
@@ -52,7 +52,7 @@ class Outbox:
         self._wakeups = wakeups
         self._link = link
         self._tasks = tasks
-        self._lanes: dict[str, _Lane] = {}
+        self._queues: dict[str, HostQueue] = {}
 
     @property
     def hosts(self) -> set[str]:
@@ -63,19 +63,19 @@ class Outbox:
 
     def remove_host(self, host: str) -> None:
         self._ledger.write("DELETE FROM hosts WHERE name = ?", host)
-        if lane := self._lanes.pop(host, None):
-            lane.scope.cancel()
+        if queue := self._queues.pop(host, None):
+            queue.scope.cancel()
 
     def start_again(self, host: str) -> None:
-        if lane := self._lanes.pop(host, None):
-            lane.scope.cancel()  # It may be waiting for an answer that will never come.
-        self._lane(host).owed = lane.owed if lane else None
+        if queue := self._queues.pop(host, None):
+            queue.scope.cancel()  # It may be waiting for an answer that will never come.
+        self._queue_for(host).confirmation = queue.confirmation if queue else None
 
-    def _lane(self, host: str) -> _Lane:
-        if host not in self._lanes:
-            lane = self._lanes[host] = _Lane(self._ledger.value("SELECT epoch FROM hosts WHERE name = ?", host))
-            self._tasks.start_soon(self._carry, host, lane)
-        return self._lanes[host]
+    def _queue_for(self, host: str) -> HostQueue:
+        if host not in self._queues:
+            queue = self._queues[host] = HostQueue(self._ledger.value("SELECT epoch FROM hosts WHERE name = ?", host))
+            self._tasks.start_soon(self._keep_sending, host, queue)
+        return self._queues[host]
 
     def add(self, host: str, item: frames.Item) -> None:
         """In the caller's transaction. Nothing is kept for a host that is no member any more."""
@@ -84,7 +84,7 @@ class Outbox:
         if number := self._ledger.value(sql, time.time_ns() // 1000, host):
             self._ledger.insert("outbox", host=host, number=number, item=msgspec.msgpack.encode(item))
             if self._link.is_connected:
-                self._lane(host)
+                self._queue_for(host)
             self._wakeups.notify(("outbox", host))
 
     def count(self, host: str) -> int:
@@ -93,7 +93,7 @@ class Outbox:
     async def drained(self, host: str) -> None:
         """Until the host has what is queued for it now, or is down."""
         last = self._ledger.value("SELECT max(number) FROM outbox WHERE host = ?", host)
-        with self._wakeups.listen(("taken", host), host_bell(host)) as wakeup:
+        with self._wakeups.listen(("taken", host), host_topic(host)) as wakeup:
             while last and self._link.is_up(host) and self._last_queued(host, last):
                 await wakeup.wait()
 
@@ -101,60 +101,60 @@ class Outbox:
         sql = "SELECT max(number) FROM outbox WHERE host = ? AND number <= ?"
         return int(self._ledger.value(sql, host, at_most) or 0)
 
-    async def _carry(self, host: str, lane: _Lane) -> None:
-        with lane.scope, self._wakeups.listen(("outbox", host), host_bell(host)) as wakeup:
+    async def _keep_sending(self, host: str, queue: HostQueue) -> None:
+        with queue.scope, self._wakeups.listen(("outbox", host), host_topic(host)) as wakeup:
             while True:
                 try:
-                    await wakeup.wait(await self._send(host, lane))
+                    await wakeup.wait(await self._send(host, queue))
                 except StorageError as error:
                     log.warning("mail for %s stays queued: %s", host, error)
                     await anyio.sleep(_LAST_SILENCE)
 
-    async def _send(self, host: str, lane: _Lane) -> float:
+    async def _send(self, host: str, queue: HostQueue) -> float:
         """Hand the hub all that it has not had. Returns when to look again at the latest."""
-        while self._link.is_connected and not lane.is_taking and (packet := self._next_packet(host, lane)):
+        while self._link.is_connected and not queue.is_taking and (packet := self._next_packet(host, queue)):
             if packet.entries:
                 await self._ledger.synced()  # Or after a power cut, a new item could get a number that was taken.
             if not await self._link.store(host, packet):
                 await anyio.sleep(0.2)  # Each new message rings, and the hub has no room for that either.
-                lane.silence = min(lane.silence * 2, _LAST_SILENCE)
-                return lane.silence
-            if packet.entries and packet.round == lane.round:
-                lane.sent, lane.heard_at = packet.entries[-1][0], time.monotonic()
-            if lane.owed is packet.taken:
-                lane.owed = None
-        if self._link.is_up(host) is False or not self._last_queued(host, lane.sent):
+                queue.silence = min(queue.silence * 2, _LAST_SILENCE)
+                return queue.silence
+            if packet.entries and packet.round == queue.round:
+                queue.sent, queue.heard_at = packet.entries[-1][0], time.monotonic()
+            if queue.confirmation is packet.taken:
+                queue.confirmation = None
+        if self._link.is_up(host) is False or not self._last_queued(host, queue.sent):
             return float("inf")
-        if (left := lane.heard_at + lane.silence - time.monotonic()) > 0:
+        if (left := queue.heard_at + queue.silence - time.monotonic()) > 0:
             return left
-        lane.silence = min(lane.silence * 2, _LAST_SILENCE)
+        queue.silence = min(queue.silence * 2, _LAST_SILENCE)
         if await self._link.reach(host):
-            lane.start_again()
+            queue.start_again()
         return 0
 
-    def _next_packet(self, host: str, lane: _Lane) -> frames.Packet | None:
+    def _next_packet(self, host: str, queue: HostQueue) -> frames.Packet | None:
         entries, size = list[tuple[int, msgspec.Raw]](), 0
         sql = (
             f"SELECT number, item FROM outbox WHERE host = ? AND number > ? ORDER BY number LIMIT {frames.MAX_ENTRIES}"
         )
-        for row in self._ledger.each(_Row, sql, host, lane.sent):
+        for row in self._ledger.each(_Row, sql, host, queue.sent):
             if (size := size + len(row.item)) > _PACKET_BYTES and entries:
                 break
             entries.append((row.number, msgspec.Raw(row.item)))
-        if not (entries or lane.owed):
+        if not (entries or queue.confirmation):
             return None
-        return frames.Packet(lane.epoch, lane.round, self._last_queued(host, lane.sent), entries, lane.owed)
+        return frames.Packet(queue.epoch, queue.round, self._last_queued(host, queue.sent), entries, queue.confirmation)
 
     async def take(self, host: str, packet: frames.Packet, store: Callable[[str, msgspec.Raw], None]) -> bool:
         """`store` runs in the transaction that moves the cursor. Returns whether the hub may forget the packet."""
-        lane = self._lane(host)
-        if packet.taken and packet.taken.epoch == lane.epoch:
-            self._forget_taken(host, lane, packet.taken)
+        queue = self._queue_for(host)
+        if packet.taken and packet.taken.epoch == queue.epoch:
+            self._forget_taken(host, queue, packet.taken)
         if not packet.entries:
             return True
         sql = "SELECT number FROM cursors WHERE host = ? AND epoch = ?"
         cursor = self._ledger.value(sql, host, packet.epoch) or 0
-        has_gap, lane.is_taking = packet.follows > cursor, True
+        has_gap, queue.is_taking = packet.follows > cursor, True
         try:
             with self._ledger.transaction():
                 for number, item in [] if has_gap else packet.entries:
@@ -163,17 +163,17 @@ class Outbox:
                         cursor = number
                 self._ledger.write("INSERT OR REPLACE INTO cursors VALUES (?, ?, ?)", host, packet.epoch, cursor)
             await self._ledger.synced()
-            lane.owed = frames.Taken(packet.epoch, cursor, packet.round if has_gap else None)
+            queue.confirmation = frames.Taken(packet.epoch, cursor, packet.round if has_gap else None)
         finally:
-            lane.is_taking = False
+            queue.is_taking = False
             self._wakeups.notify(("outbox", host))
         # What is missing may be a packet that a killed daemon was given, and that the hub is about to offer again.
         return not has_gap or bool(self._link.is_up(host))
 
-    def _forget_taken(self, host: str, lane: _Lane, taken: frames.Taken) -> None:
+    def _forget_taken(self, host: str, queue: HostQueue, taken: frames.Taken) -> None:
         if self._ledger.write("DELETE FROM outbox WHERE host = ? AND number <= ?", host, taken.through):
-            lane.silence, lane.heard_at = _FIRST_SILENCE, time.monotonic()
-        if taken.gap_in == lane.round:
-            lane.start_again()
+            queue.silence, queue.heard_at = _FIRST_SILENCE, time.monotonic()
+        if taken.gap_in == queue.round:
+            queue.start_again()
             self._wakeups.notify(("outbox", host))
         self._wakeups.notify(("taken", host))

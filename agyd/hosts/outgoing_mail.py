@@ -10,7 +10,7 @@ import msgspec
 from agyd.core.calls import Call
 from agyd.core.wakeups import Wakeups
 from agyd.hosts import frames, qualified_names
-from agyd.hosts.link import ANSWER_TIME, Link, host_bell
+from agyd.hosts.link import ANSWER_TIME, Link, host_topic
 from agyd.hosts.outbox import Outbox
 from agyd.hosts.rpc_client import RpcClient
 from agyd.ledger import Ledger
@@ -33,14 +33,14 @@ class OutgoingMail:
     """The mesh's `Abroad`, and its `Door` for the posts that call someone on another host."""
 
     def __init__(
-        self, ledger: Ledger, wakeups: Wakeups, mesh: Mesh, link: Link, outbox: Outbox, calling: RpcClient
+        self, ledger: Ledger, wakeups: Wakeups, mesh: Mesh, link: Link, outbox: Outbox, rpc_client: RpcClient
     ) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
         self._mesh = mesh
         self._link = link
         self._outbox = outbox
-        self._calling = calling
+        self._rpc_client = rpc_client
         self._watched = Counter[int]()  # Their senders are waiting for the receipt, and need no notice of a bounce.
 
     def forward(self, message: Message, asked: Send | None, *, wakes: bool) -> None:
@@ -48,7 +48,7 @@ class OutgoingMail:
         heard = sorted(self._mesh.breaker.heard_by(sender).items(), key=lambda pair: -pair[1])[: frames.MAX_HEARD]
         sql = "SELECT key FROM crossings WHERE message = ? AND host = ?"
         letter = frames.Letter(
-            self._cross(message.id, to.host),
+            self._new_crossing(message.id, to.host),
             sender,
             to.name,
             qualified_names.advice_from(message.text, here) if sender == DAEMON else message.text,
@@ -56,7 +56,7 @@ class OutgoingMail:
             message.priority,
             reply_to=(message.reply_to and self._ledger.value(sql, message.reply_to, to.host)) or None,
             is_mail=asked is None or asked.sender is not None,
-            from_worker=self._mesh.workforce.launcher_of(sender) is not None,
+            from_worker=self._mesh.workers.launcher_of(sender) is not None,
             notify=bool(asked and asked.notify),
             is_awaited=bool(asked and asked.await_reply is not None),
             wakes=wakes,
@@ -64,7 +64,7 @@ class OutgoingMail:
         )
         self._outbox.add(to.host, letter)
 
-    def _cross(self, message: int, host: str) -> bytes:
+    def _new_crossing(self, message: int, host: str) -> bytes:
         self._ledger.insert("crossings", message=message, host=host, key=(key := os.urandom(12)), is_ours=True)
         return key
 
@@ -81,7 +81,9 @@ class OutgoingMail:
             id = self._ledger.insert(
                 "messages", at=time.time(), sender=sender, sender_cwd=cwd, thread=str(thread), text=text
             )
-            self._outbox.add(thread.host, frames.Posting(self._cross(id, thread.host), sender, thread.name, text, cwd))
+            self._outbox.add(
+                thread.host, frames.Posting(self._new_crossing(id, thread.host), sender, thread.name, text, cwd)
+            )
             self._wakeups.notify(MESSAGES)
             return StoredMessage(id, sender, str(thread), note=note)
 
@@ -92,7 +94,7 @@ class OutgoingMail:
         host, began = Address.of(stored.recipient).host, time.monotonic()
         self._watched[stored.id] += 1
         try:
-            with self._wakeups.listen(("fate", stored.id), host_bell(host)) as wakeup:
+            with self._wakeups.listen(("fate", stored.id), host_topic(host)) as wakeup:
                 while True:
                     fate = self._fate_of(stored.id)
                     left = began + (fate.patience if fate else 2 * ANSWER_TIME) - time.monotonic()
@@ -125,7 +127,7 @@ class OutgoingMail:
             return None
         worker = Address.of(prompt.recipient)
         try:
-            ended = await self._calling.ask(worker.host, WaitForTurn([worker.name], timeout, fate.turn), call)
+            ended = await self._rpc_client.ask(worker.host, WaitForTurn([worker.name], timeout, fate.turn), call)
         except HostUnreachable:
             raise HostUnreachable(
                 f"{worker} has the prompt as turn {fate.turn}, and {self._link.why_down(worker.host)}. "
@@ -152,7 +154,7 @@ class OutgoingMail:
 
     def tell(self, host: str, name: str, text: str) -> None:
         """A notice that another host has caused, and that may hold its words."""
-        if self._mesh.directory.shuts_out(f"{DAEMON}@{host}", name):
+        if self._mesh.directory.blocks_remote_sender(f"{DAEMON}@{host}", name):
             self._mesh.direct.tell(name, f"Something that you sent has not reached everyone on {host}.", wake=False)
         else:
             self._mesh.direct.tell(name, text)

@@ -61,17 +61,17 @@ class Routing:
         mesh: Mesh,
         local: Routes,
         link: Link,
-        calling: RpcClient,
+        rpc_client: RpcClient,
         mail: OutgoingMail,
-        arrivals: IncomingMail,
+        incoming: IncomingMail,
     ) -> None:
         self._wakeups = wakeups
         self._mesh = mesh
         self._local = local
         self._link = link
-        self._calling = calling
+        self._rpc_client = rpc_client
         self._mail = mail
-        self._arrivals = arrivals
+        self._incoming = incoming
         self._last_listed: dict[str, list[mesh_wire.Peer]] = {}
 
     def routes(self) -> Routes:
@@ -92,7 +92,7 @@ class Routing:
 
     async def _at(self, host: str, request: Request[Reply], call: Call) -> Any:
         if host:
-            return await self._calling.relay(host, request, call)
+            return await self._rpc_client.relay(host, request, call)
         return await self._local[type(request)](request, call)
 
     async def _about_worker(self, request: Any, call: Call) -> Any:
@@ -120,15 +120,15 @@ class Routing:
         shown: list[int] = []
 
         def with_our_ids(reply: mesh_wire.Mail) -> mesh_wire.Mail:
-            copies = [self._arrivals.copy_of(replace(post, thread=f"{thread}@{host}")) for post in reply.messages]
+            copies = [self._incoming.copy_of(replace(post, thread=f"{thread}@{host}")) for post in reply.messages]
             shown[:] = (post.id for post in copies)
             return replace(reply, messages=copies)
 
         request = replace(request, thread=thread, **({} if is_log else {"name": None}))
-        with contextlib.nullcontext() if is_log else directory.while_it_lasts(reader):
+        with contextlib.nullcontext() if is_log else directory.while_session_lasts(reader):
             reply = await self._at(host, request, MappedCall.of(call, with_our_ids, identify=lambda _: reader))
         if not is_log:
-            self._mesh.office.mailboxes.mark_read(reader, shown, "thread")
+            self._mesh.delivery.mailboxes.mark_read(reader, shown, "thread")
         return reply
 
     def _by_host(self, names: Iterable[str]) -> dict[str, list[str]]:
@@ -170,7 +170,7 @@ class Routing:
 
         async def ask(host: str) -> None:
             with anyio.move_on_after(ANSWER_TIME) as waiting, contextlib.suppress(AgydError):
-                replies[host] = await self._calling.ask(host, request, call, rides_out=False)
+                replies[host] = await self._rpc_client.ask(host, request, call, rides_out=False)
             if waiting.cancelled_caught:
                 self._link.mark(host, False)
 
@@ -220,7 +220,7 @@ class Routing:
                 await self._at(host, wanted, own)
                 return
             with contextlib.suppress(AgydError):
-                await self._calling.relay(host, wanted, own, rides_out=False)
+                await self._rpc_client.relay(host, wanted, own, rides_out=False)
             views.pop(host, None)
             changed.notify()
             if self._link.is_up(host):  # It has refused, and would again at once.

@@ -18,7 +18,7 @@ from agyd import __version__
 from agyd.core.calls import Call
 from agyd.core.wakeups import Wakeups
 from agyd.hosts import frames, qualified_names
-from agyd.hosts.link import ANSWER_TIME, Link, Presence, host_bell
+from agyd.hosts.link import ANSWER_TIME, Link, Presence, host_topic
 from agyd.hosts.outbox import Outbox
 from agyd.ledger import Ledger
 from agyd.protocol import frames as local
@@ -90,7 +90,7 @@ class RpcClient:
         )
 
     async def _until_up(self, host: str, patience: float) -> bool:
-        with anyio.move_on_after(patience), self._wakeups.listen(host_bell(host)) as wakeup:
+        with anyio.move_on_after(patience), self._wakeups.listen(host_topic(host)) as wakeup:
             while host in self._link.hosts:
                 with anyio.move_on_after(_SILENCE):
                     await self._outbox.drained(host)  # A prompt that was sent before must be there before.
@@ -149,7 +149,7 @@ class RpcClient:
 
     async def _next_part(self, host: str, attempt: bytes, seen: int) -> bytes:
         parts, heard_at = self._parts[host, attempt], time.monotonic()
-        with self._wakeups.listen(attempt, host_bell(host)) as wakeup:
+        with self._wakeups.listen(attempt, host_topic(host)) as wakeup:
             while True:
                 while parts:
                     part, heard_at = parts.popleft(), time.monotonic()

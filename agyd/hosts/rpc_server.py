@@ -40,7 +40,7 @@ def name_of(caller: Caller) -> str:
 
 
 @dataclasses.dataclass(eq=False)
-class _Served(Call):
+class _RemoteCall(Call):
     link: Link
     host: str
     attempt: bytes
@@ -73,7 +73,7 @@ class RpcServer:
         self._link = link
         self._run = run
         self._tasks = tasks
-        self._calls: dict[tuple[str, bytes], _Served] = {}
+        self._calls: dict[tuple[str, bytes], _RemoteCall] = {}
 
     def heard(self, host: str, frame: frames.Ask | frames.GoOn | frames.HangUp) -> None:
         call = self._calls.get((host, frame.attempt))
@@ -102,13 +102,13 @@ class RpcServer:
         id = hashlib.sha256(f"{host}@".encode() + ask.id).digest()[:16]
         caller = caller_at(host, ask.caller, os.path.expanduser("~"), ask.depth)
         began = time.monotonic() - ask.elapsed_ms / 1000
-        call = _Served(id, caller, name_of, began, ask.bookmark, self._link, host, ask.attempt)
+        call = _RemoteCall(id, caller, name_of, began, ask.bookmark, self._link, host, ask.attempt)
         call.lease.deadline = anyio.current_time() + _LEASE
         theirs = [each for each in self._calls.values() if each.host == host]
         self._calls[host, ask.attempt] = call
         self._tasks.start_soon(self._serve, call, ask, theirs)
 
-    async def _serve(self, call: _Served, ask: frames.Ask, others: list[_Served]) -> None:
+    async def _serve(self, call: _RemoteCall, ask: frames.Ask, others: list[_RemoteCall]) -> None:
         try:
             with call.lease:
                 try:

@@ -26,14 +26,14 @@ _COMMANDS = (
 
 
 class Hosts:
-    def __init__(self, paths: Paths, machine: LocalServices, routes: Routes, tasks: anyio.abc.TaskGroup) -> None:
+    def __init__(self, paths: Paths, services: LocalServices, routes: Routes, tasks: anyio.abc.TaskGroup) -> None:
         """It adds its commands to `routes`, and while this machine is a member, its handlers for `name@host`."""
-        self.guests = machine.guests
-        self._parts = paths, machine, routes, tasks
+        self.guests = services.guests
+        self._parts = paths, services, routes, tasks
         self._has_hub = paths.membership.exists()
         routes.update(dict.fromkeys(_COMMANDS, self._handle))
         if self._has_hub:
-            self._service.pick_up()
+            self._service.recover()
 
     @functools.cached_property
     def _service(self) -> "HubService":
@@ -62,7 +62,7 @@ class Hosts:
 
     async def ask(self, host: str, request: Request[R], call: Call) -> R:
         """It is tried once. Names in the request are that host's own, and those in the reply end in `@host`."""
-        return await self._member.calling.ask(host, request, call, rides_out=False)
+        return await self._member.rpc_client.ask(host, request, call, rides_out=False)
 
     def why_down(self, host: str) -> str:
         """As last heard. Empty if it is up."""

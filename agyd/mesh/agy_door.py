@@ -20,7 +20,7 @@ _BUSY_FOR = 60
 _TIMEOUT = 10
 
 
-class _Stored(msgspec.Struct):
+class _SavedEndpoint(msgspec.Struct):
     birth: str | None  # The address and token are good for one process only.
     program: str
     env: bytes
@@ -39,7 +39,7 @@ class AgyDoor:
         return self._folder / hashlib.sha256(conversation.lower().encode()).hexdigest()[:32]
 
     def remember(self, peer: Identity, endpoint: agentapi.Endpoint) -> None:
-        stored = _Stored(peer.birth, endpoint.program, environment.pack(endpoint.env))
+        stored = _SavedEndpoint(peer.birth, endpoint.program, environment.pack(endpoint.env))
         private_folder(self._folder)
         write_atomically(self._path(endpoint.conversation), msgspec.msgpack.encode(stored))
 
@@ -54,7 +54,7 @@ class AgyDoor:
     def _endpoint(self, peer: Identity) -> agentapi.Endpoint | None:
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             if peer.conversation:
-                stored = msgspec.msgpack.decode(self._path(peer.conversation).read_bytes(), type=_Stored)
+                stored = msgspec.msgpack.decode(self._path(peer.conversation).read_bytes(), type=_SavedEndpoint)
                 if stored.birth == peer.birth:
                     return agentapi.Endpoint(stored.program, peer.conversation, environment.unpack(stored.env))
         return None

@@ -45,7 +45,7 @@ class Delivery:
         # All by name in lower case.
         self._waiting: set[str] = set()
         self._claimed: set[str] = set()
-        self._couriers: set[str] = set()
+        self._delivering: set[str] = set()
         self._failures: dict[str, str] = {}
         self._reading: defaultdict[str, set[str]] = defaultdict(set)
 
@@ -74,7 +74,7 @@ class Delivery:
             self._reading[key].remove(thread)
             if not self._reading[key]:
                 del self._reading[key]
-            self.nudge(name)
+            self.schedule_delivery(name)
 
     def door_to(self, peer: Identity | None) -> Door | None:
         if peer:
@@ -88,12 +88,12 @@ class Delivery:
         due = self.mailboxes.next_wake(name, self.reading(name))
         return math.inf if due is None else max(due, now)
 
-    def nudge(self, name: str) -> None:
+    def schedule_delivery(self, name: str) -> None:
         """Call when a recipient has new mail, or may have become reachable."""
         self._wakeups.notify(mailbox_topic(name))
-        if name.lower() not in self._couriers and self.door_to(self._directory.named(name)):
-            self._couriers.add(name.lower())
-            self._tasks.start_soon(self._carry, name)
+        if name.lower() not in self._delivering and self.door_to(self._directory.named(name)):
+            self._delivering.add(name.lower())
+            self._tasks.start_soon(self._keep_delivering, name)
 
     @contextlib.contextmanager
     def claim(self, name: str, *, fit: int = message_text.ROOM, later: bool = True) -> Iterator[ClaimedMail | None]:
@@ -118,7 +118,7 @@ class Delivery:
             yield ClaimedMail(Mail(messages, remaining), self.mailboxes.has_urgent(name), confirm)
         finally:
             self._claimed.remove(key)
-            self.nudge(name)
+            self.schedule_delivery(name)
 
     def is_interrupted(self, name: str) -> bool:
         """A `[stop]` ends a worker's turn, and any reader in it, so it has to start the next turn instead."""
@@ -131,7 +131,7 @@ class Delivery:
         self._waiting.add(name.lower())
         self._wakeups.notify()  # Its status has changed.
         try:
-            with self._directory.while_it_lasts(name), self._wakeups.listen(mailbox_topic(name)) as wakeup:
+            with self._directory.while_session_lasts(name), self._wakeups.listen(mailbox_topic(name)) as wakeup:
                 awake = True  # Whoever has just called is, and so is given even mail that may wake nobody.
                 while True:
                     due = self.next_wake(name, now := time.time())
@@ -147,9 +147,9 @@ class Delivery:
                     await wakeup.wait(min(left, seconds_until(due, now)))
         finally:
             self._waiting.remove(name.lower())
-            self.nudge(name)
+            self.schedule_delivery(name)
 
-    async def _carry(self, name: str) -> None:
+    async def _keep_delivering(self, name: str) -> None:
         retry_after = _FIRST_RETRY
         try:
             while True:
@@ -165,7 +165,7 @@ class Delivery:
                 with self._wakeups.listen(mailbox_topic(name)) as wakeup:
                     await wakeup.wait(pause)
         finally:
-            self._couriers.remove(name.lower())
+            self._delivering.remove(name.lower())
 
     async def _try_door(self, name: str) -> float | None:
         """Returns how long to wait before the next try, or None if only a nudge can change anything."""
@@ -187,14 +187,14 @@ class Delivery:
         """The door that took a new message, or else why it is queued, after a moment for it to go through."""
         began = time.monotonic()
         while (door := self.mailboxes.door_of(name, message)) is None:
-            why, patience = self.prospect(name)
+            why, patience = self.why_queued(name)
             if behind or (left := began + patience - time.monotonic()) <= 0:
                 return None, why
             with self._wakeups.listen(mailbox_topic(name)) as wakeup:
                 await wakeup.wait(left)
         return door, ""
 
-    def prospect(self, name: str) -> tuple[str, float]:
+    def why_queued(self, name: str) -> tuple[str, float]:
         """Why new mail is queued, and how soon that may change."""
         if self.is_waiting(name):
             return "its `wait` has not confirmed it yet", _RECEIPT_WAIT

@@ -66,17 +66,17 @@ class DirectMessages:
         ledger: Ledger,
         wakeups: Wakeups,
         directory: Directory,
-        office: Delivery,
+        delivery: Delivery,
         breaker: LoopBreaker,
-        workforce: WorkerAccess,
+        workers: WorkerAccess,
         questions: Questions,
     ) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
         self._directory = directory
-        self._office = office
+        self._delivery = delivery
         self._breaker = breaker
-        self._workforce = workforce
+        self._workers = workers
         self._questions = questions
         self._awaiting: list[tuple[str, str]] = []  # Who is blocked on an answer from whom.
         self.abroad: RemoteMail | None = None
@@ -86,7 +86,7 @@ class DirectMessages:
         now = time.time()
         if USER in (sender, recipient):
             return 0
-        if "@" in recipient or sender.lower() == (self._workforce.launcher_of(recipient) or "").lower():
+        if "@" in recipient or sender.lower() == (self._workers.launcher_of(recipient) or "").lower():
             self._breaker.trace(sender, [recipient], now)  # It is not held here, but a ring may pass through it.
             return 0
         pair = frozenset((sender.lower(), recipient.lower()))
@@ -95,7 +95,7 @@ class DirectMessages:
 
     def is_blocked(self, name: str) -> bool:
         """Whether it is waiting for the user's answer, or for any mail."""
-        return self._is_awaited(USER, name) or self._office.is_waiting(name)
+        return self._is_awaited(USER, name) or self._delivery.is_waiting(name)
 
     def began_to_wait(self, worker: str) -> None:
         self._questions.began_to_wait(worker)
@@ -109,12 +109,12 @@ class DirectMessages:
             return 0  # An answer that was asked for ends an exchange.
         if (
             "@" in recipient
-            or self._office.is_waiting(recipient)
-            or self._office.door_to(self._directory.named(recipient)) is None
+            or self._delivery.is_waiting(recipient)
+            or self._delivery.door_to(self._directory.named(recipient)) is None
         ):
             return self.hold_for(sender, recipient, asked=True)  # Its `wait` may be just about to begin.
         now = time.time()
-        shares_a_wake_up = self._office.next_wake(recipient, now) <= now
+        shares_a_wake_up = self._delivery.next_wake(recipient, now) <= now
         return 0 if shares_a_wake_up else self.hold_for(sender, recipient)
 
     def store(
@@ -133,7 +133,7 @@ class DirectMessages:
         held_until, stop = held_until or self._hold_if_it_wakes(sender, recipient), message_text.is_stop(text)
         with self._ledger.transaction():
             if stop:
-                self._workforce.interrupt(recipient, sender)
+                self._workers.interrupt(recipient, sender)
             id = self._insert(
                 sender,
                 recipient,
@@ -146,14 +146,14 @@ class DirectMessages:
                 reply_to=reply_to,
             )
         return StoredMessage(
-            id, sender, recipient, held_until, bool(held_until) or self._office.is_handing_over(recipient)
+            id, sender, recipient, held_until, bool(held_until) or self._delivery.is_handing_over(recipient)
         )
 
     def answer(self, sender: str, worker: str, text: str, question: int, *, as_turn: int | None = None) -> int:
         """The user's answer: mail for the worker's running turn, or the record of one that is a turn already."""
         id = self._insert(sender, worker, text, 0, False, reply_to=question, is_prompt=True)
         if as_turn:
-            self._office.mailboxes.mark_read(worker, [id], turn_door(as_turn))
+            self._delivery.mailboxes.mark_read(worker, [id], turn_door(as_turn))
         return id
 
     def tell(self, recipient: str, text: str, *, wake: bool = True) -> None:
@@ -167,7 +167,7 @@ class DirectMessages:
     def _reachable(self, name: str) -> str:
         """For mail that somebody must get. What was a stopped worker's business is the user's."""
         is_cut_off = "@" in name and self._directory.named(name) is None
-        if name.lower() == DAEMON or self._office.is_stopped(name) or is_cut_off:
+        if name.lower() == DAEMON or self._delivery.is_stopped(name) or is_cut_off:
             return USER
         self._directory.ensure(name, "")
         return name
@@ -193,18 +193,18 @@ class DirectMessages:
             self.abroad.forward(Message(id, 0, sender, text, recipient, **more), asked, wakes=wake_at is not None)
             return id
         self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=wake_at, urgent=urgent, later=later)
-        self._office.nudge(recipient)
+        self._delivery.schedule_delivery(recipient)
         return id
 
     def _recipient(self, to: str, sender: str) -> str:
         """A worker can always reach its launcher: by name, or as `launcher` while nobody is called that."""
-        launcher = self._workforce.launcher_of(sender)
+        launcher = self._workers.launcher_of(sender)
         if launcher and (to.lower() == launcher.lower() or (to.lower() == LAUNCHER and not self._directory.named(to))):
             return self._reachable(launcher)
         if Address.of(to).name.lower() == DAEMON:
             raise BadInput("agyd's notices take no answer. Send to the worker or peer that one is about.")
         name = self._reachable(self._questions.user_of(sender)) if to.lower() == USER else self._directory.find(to).name
-        if self._office.is_stopped(name):
+        if self._delivery.is_stopped(name):
             raise NotFound(
                 f"the worker {name} has been stopped, so nothing was sent. Launch a worker, or name another."
             )
@@ -257,7 +257,7 @@ class DirectMessages:
             # Left unread like any other answer, it would be given to the worker again as a prompt.
             await call.hand_over(msgspec.structs.replace(receipt, answer=answer))
             if answer.door is None:
-                self._office.mailboxes.mark_read(asker, [answer.id], "await-reply")
+                self._delivery.mailboxes.mark_read(asker, [answer.id], "await-reply")
             return None
         finally:
             self._awaiting.remove(question)
@@ -265,11 +265,11 @@ class DirectMessages:
     async def _receipt(self, stored: StoredMessage) -> Receipt:
         if self.abroad and "@" in stored.recipient:
             return await self.abroad.receipt(stored)
-        return receipt_for(stored, *await self._office.outcome(stored.recipient, stored.id, behind=stored.behind))
+        return receipt_for(stored, *await self._delivery.outcome(stored.recipient, stored.id, behind=stored.behind))
 
     async def _answer(self, question: StoredMessage, timeout: float, call: Call) -> Message | Turn:
-        said, mailboxes = "", self._office.mailboxes
-        with self._wakeups.listen(mailbox_topic(question.sender)) as wakeup, self._workforce.blocked(question.sender):
+        said, mailboxes = "", self._delivery.mailboxes
+        with self._wakeups.listen(mailbox_topic(question.sender)) as wakeup, self._workers.blocked(question.sender):
             while True:
                 if self.abroad and (turn := await self.abroad.turn_started_by(question, timeout, call)):
                     return turn

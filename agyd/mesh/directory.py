@@ -73,8 +73,8 @@ class Directory:
         self._watched: set[int] = set()
         self._seen_alive: dict[int | None, str | None] = {}  # Of those, by pid: the birth.
         self._readers: dict[anyio.CancelScope, Identity] = {}
-        self._where = functools.lru_cache(4096)(self._read)  # Every call and every hook asks several times.
-        ledger.on_rollback.append(self._where.cache_clear)
+        self._cached_query = functools.lru_cache(4096)(self._read)  # Every call and every hook asks several times.
+        ledger.on_rollback.append(self._cached_query.cache_clear)
         self.here = ""  # This machine's name in a hub.
         self.hosts: set[str] = set()  # The others in it.
         self.allows_workers = False  # Whether those may steer this one's.
@@ -97,7 +97,7 @@ class Directory:
         address = Address.of(name)
         return address.name if address.host == self.here else str(address)
 
-    def shuts_out(self, sender: str, name: str) -> bool:
+    def blocks_remote_sender(self, sender: str, name: str) -> bool:
         """Whoever can message a worker can run commands here, so another host cannot unless that is allowed."""
         return "@" in sender and not self.allows_workers and bool((peer := self.named(name)) and peer.reserved)
 
@@ -107,13 +107,13 @@ class Directory:
         )
 
     def check_open(self, sender: str, name: str) -> None:
-        if self.shuts_out(sender, name):
+        if self.blocks_remote_sender(sender, name):
             raise Conflict(f"{name} is a worker, and {self.why_closed()}")
 
     def named(self, name: str) -> Identity | None:
         """Any name on another host stands for whoever may have it there."""
         if "@" not in name:
-            return found[0] if (found := self._where("name = ?", name)) else None
+            return found[0] if (found := self._cached_query("name = ?", name)) else None
         if (address := Address.of(name)).host not in self.hosts or not is_safe_name(address.name):
             return None
         return Identity(0, str(address), None, "process", "", None, None, None, False, True, False, 0, None, False)
@@ -122,14 +122,14 @@ class Directory:
         return self._newest("conversation = ?", id)
 
     def _newest(self, condition: str, *values: object) -> Identity | None:
-        return next(iter(self._where(condition, *values)), None)
+        return next(iter(self._cached_query(condition, *values)), None)
 
     def _read(self, condition: str, *values: object) -> list[Identity]:
         sql = f"SELECT * FROM identities WHERE {condition} ORDER BY registered_at DESC"
         return self._ledger.all(Identity, sql, *values)
 
     def _changed(self) -> None:
-        self._where.cache_clear()
+        self._cached_query.cache_clear()
         self._wakeups.notify(IDENTITIES)
 
     def _in_process(self, process: os_api.Process) -> Identity | None:
@@ -156,7 +156,7 @@ class Directory:
         if caller.remote_name:
             return caller.remote_name
         if (claimed := claimed_name(caller, claimed)) is not None:
-            known = self._given_instead_of(claimed, caller) or self.named(claimed)
+            known = self._suffixed_from(claimed, caller) or self.named(claimed)
             return known.name if known else claimed
         conversation = sessions.conversation_of(caller)
         if conversation and conversation.id not in self.subagents:
@@ -197,9 +197,9 @@ class Directory:
                 return known
         return None
 
-    def _given_instead_of(self, wanted: str, caller: Caller) -> Identity | None:
+    def _suffixed_from(self, wanted: str, caller: Caller) -> Identity | None:
         """A session that got a suffix must not read the mail of the one whose name it wanted."""
-        for each in self._where("wanted = ? AND wanted != name", wanted):
+        for each in self._cached_query("wanted = ? AND wanted != name", wanted):
             if each.is_of(sessions.conversation_of(caller), sessions.owner_of(caller)):
                 return each
         return None
@@ -305,7 +305,7 @@ class Directory:
         self._changed()
 
     @contextlib.contextmanager
-    def while_it_lasts(self, name: str) -> Iterator[None]:
+    def while_session_lasts(self, name: str) -> Iterator[None]:
         """For a blocked reader, which would take mail that nobody sees if it outlived its session."""
         with anyio.CancelScope() as scope:
             if (peer := self.named(name)) and peer.kind != "worker":

@@ -30,7 +30,7 @@ class ClaimedMail(NamedTuple):
 
 class Closed(NamedTuple):
     why: str
-    until: float | None = None  # None if it will open on some event, after which `nudge` is called.
+    until: float | None = None  # None if it will open on some event, after which `schedule_delivery` is called.
 
 
 class DoorFailed(Exception):

@@ -34,7 +34,7 @@ class Notifier:
         self._directory = directory
         self._mailboxes = mailboxes
         self._questions = questions
-        self._told: int = ledger.value("SELECT coalesce(max(id), 0) FROM messages")
+        self._last_notified: int = ledger.value("SELECT coalesce(max(id), 0) FROM messages")
         self._failure = ""
 
     def problems(self) -> list[str]:
@@ -45,8 +45,8 @@ class Notifier:
         with self._wakeups.listen(mailbox_topic(USER)) as wakeup:
             while command:
                 try:
-                    while message := self._mailboxes.next_after(USER, self._told):
-                        self._told = message.id
+                    while message := self._mailboxes.next_after(USER, self._last_notified):
+                        self._last_notified = message.id
                         if message.sender != USER:
                             await self._tell(command, message)
                 except (StorageError, OSError, ValueError) as error:

@@ -21,14 +21,14 @@ def reads_as_question(text: str) -> bool:
 class Questions:
     """A worker has one open question at most: its latest. Any answer closes it."""
 
-    def __init__(self, ledger: Ledger, mailboxes: Mailboxes, workforce: WorkerAccess) -> None:
+    def __init__(self, ledger: Ledger, mailboxes: Mailboxes, workers: WorkerAccess) -> None:
         self._ledger = ledger
         self._mailboxes = mailboxes
-        self._workforce = workforce
+        self._workers = workers
 
     def user_of(self, worker: str) -> str:
         """The person who launched a worker from another host is the one whom it asks."""
-        launcher = self._workforce.launcher_of(worker) or USER
+        launcher = self._workers.launcher_of(worker) or USER
         return launcher if Address.of(launcher).name == USER else USER
 
     def open_one(self, asker: str) -> int | None:
@@ -42,16 +42,16 @@ class Questions:
         return (text or b"").decode(errors="replace")
 
     def sent_to_user(self, sender: str, message: int, text: str, *, awaited: bool) -> None:
-        if self._workforce.launcher_of(sender) is None:
+        if self._workers.launcher_of(sender) is None:
             return
         is_open = awaited or reads_as_question(text)
         if is_open or not (self.open_one(sender) or text.lstrip().startswith(_FYI)):
-            turn = self._workforce.running_turn(sender)
+            turn = self._workers.running_turn(sender)
             self._ledger.write("INSERT OR REPLACE INTO questions VALUES (?, ?, ?, ?)", sender, message, turn, is_open)
 
     def began_to_wait(self, name: str) -> None:
         """Whoever writes to the user and then waits has asked, however it was put."""
-        if turn := self._workforce.running_turn(name):
+        if turn := self._workers.running_turn(name):
             self._ledger.write("UPDATE questions SET is_open = 1 WHERE asker = ? AND turn = ?", name, turn)
 
     def close(self, asker: str) -> None:
@@ -71,7 +71,7 @@ class Questions:
             answer = self._mailboxes.delivery(worker, id)
             if not answer or answer.door is not None:
                 continue
-            if became := self._workforce.queue_answer(worker, answer.text, answer.sender):
+            if became := self._workers.queue_answer(worker, answer.text, answer.sender):
                 self._mailboxes.mark_read(worker, [id], turn_door(became))
                 self._ledger.write("UPDATE answers SET became = ? WHERE message = ?", became, id)
 

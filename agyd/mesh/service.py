@@ -35,29 +35,29 @@ class Mesh:
         wakeups: Wakeups,
         paths: Paths,
         settings: MeshSettings,
-        workforce: WorkerAccess,
+        workers: WorkerAccess,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
-        self.workforce = workforce
+        self.workers = workers
         self._agy_door = AgyDoor(paths)
         self.breaker = breaker = LoopBreaker(settings.wake_limit, settings.wake_window)
-        self.directory = Directory(ledger, wakeups, tasks, workforce.renamed)
-        self.office = Delivery(ledger, wakeups, self.directory, tasks)
-        self.office.doors.append(self._agy_door)
-        self.questions = Questions(ledger, self.office.mailboxes, workforce)
-        self.notifier = Notifier(ledger, wakeups, self.directory, self.office.mailboxes, self.questions)
-        self.direct = DirectMessages(ledger, wakeups, self.directory, self.office, breaker, workforce, self.questions)
-        self.threads = Threads(ledger, wakeups, self.directory, self.office, breaker, workforce, settings.knock_after)
+        self.directory = Directory(ledger, wakeups, tasks, workers.renamed)
+        self.delivery = Delivery(ledger, wakeups, self.directory, tasks)
+        self.delivery.doors.append(self._agy_door)
+        self.questions = Questions(ledger, self.delivery.mailboxes, workers)
+        self.notifier = Notifier(ledger, wakeups, self.directory, self.delivery.mailboxes, self.questions)
+        self.direct = DirectMessages(ledger, wakeups, self.directory, self.delivery, breaker, workers, self.questions)
+        self.threads = Threads(ledger, wakeups, self.directory, self.delivery, breaker, workers, settings.knock_after)
         self.history = History(ledger, wakeups, self.directory)
 
-    def pick_up(self) -> None:
+    def recover(self) -> None:
         """Go on from where an earlier daemon left off."""
         for identity in self.directory.everyone():
             if identity.pid and identity.alive:
                 self.directory.watch(identity.pid)
-        for name in self.office.mailboxes.with_unread():
-            self.office.nudge(name)
+        for name in self.delivery.mailboxes.with_unread():
+            self.delivery.schedule_delivery(name)
 
     def question_from(self, name: str) -> str:
         """What that worker has asked the user and has no answer to, or nothing."""
@@ -66,11 +66,11 @@ class Mesh:
     def worker_started(self, name: str) -> None:
         """It gets its name's unread mail, but none from a host that may not steer it."""
         if self.directory.here and not self.directory.allows_workers:
-            self.office.mailboxes.refuse_from_abroad(name, f"{REFUSED}that name has become a worker's")
+            self.delivery.mailboxes.refuse_from_abroad(name, f"{REFUSED}that name has become a worker's")
 
     def worker_stopped(self, name: str) -> None:
         """What was meant for a worker ends with it, unless a person has its conversation open."""
-        peer, mailboxes = self.directory.named(name), self.office.mailboxes
+        peer, mailboxes = self.directory.named(name), self.delivery.mailboxes
         self.questions.forget(name)
         if peer is None or peer.alive or peer.stopped:
             return
@@ -80,7 +80,7 @@ class Mesh:
         self.threads.forget(name)
         notice = f"{name} was stopped before it read all of your mail. `agyctl inbox --name {name}` shows which."
         for sender in senders:
-            if sender != DAEMON and not self.office.is_stopped(sender):
+            if sender != DAEMON and not self.delivery.is_stopped(sender):
                 self.direct.tell(sender, notice, wake=False)
 
     async def listen(self, request: wire.Listen, call: Call) -> wire.Listening:
@@ -99,8 +99,8 @@ class Mesh:
         peer = worker or self.directory.register(wanted, conversation, sessions.owner_of(caller), str(cwd))
         if endpoint and peer.kind == "agy":
             self._agy_door.remember(peer, endpoint)
-        unread = self.office.mailboxes.count(peer.name)
-        self.office.nudge(peer.name)
+        unread = self.delivery.mailboxes.count(peer.name)
+        self.delivery.schedule_delivery(peer.name)
         await self._ledger.synced()
         note = ""
         if wanted and wanted.lower() != peer.name.lower():
@@ -124,7 +124,7 @@ class Mesh:
     def set_busy(self, peer: Identity, busy: bool) -> None:
         if peer.busy != busy:
             self.directory.change(peer, busy=busy)
-            self.office.nudge(peer.name)
+            self.delivery.schedule_delivery(peer.name)
 
     async def wait(self, request: wire.Wait, call: Call) -> None:
         name = self.directory.reader_name(call.caller, request.name)
@@ -136,19 +136,19 @@ class Mesh:
         self.directory.ensure(name, call.caller.cwd)
         if peer and peer.kind == "worker":
             self.direct.began_to_wait(name)
-        with self.workforce.blocked(name):
-            await self.office.wait(name, call, request.timeout, request.fit)
+        with self.workers.blocked(name):
+            await self.delivery.wait(name, call, request.timeout, request.fit)
 
     def peers(self) -> wire.Peers:
         peers = sorted(map(self._describe, self.directory.everyone()), key=lambda peer: not peer.alive)
-        return wire.Peers(peers, self.office.mailboxes.count(USER))
+        return wire.Peers(peers, self.delivery.mailboxes.count(USER))
 
     def _describe(self, identity: Identity) -> wire.Peer:
-        waiting = self.office.is_waiting(identity.name)
+        waiting = self.delivery.is_waiting(identity.name)
         alive = waiting or identity.alive
         status: Literal["idle", "busy", "waiting", "offline"]
         status = "offline" if not alive else "busy" if identity.busy else "waiting" if waiting else "idle"
-        unread = self.office.mailboxes.count(identity.name)
+        unread = self.delivery.mailboxes.count(identity.name)
         pid = identity.pid if alive else None
         return wire.Peer(identity.name, identity.kind, status, alive, unread, identity.cwd, pid, identity.conversation)
 
@@ -158,7 +158,7 @@ class Mesh:
         return wire.Peers(here, everyone.unread_for_user)
 
     def forget_the_dead(self, registered_before: float) -> wire.Pruned:
-        removed, kept, launchers = [], [], self.workforce.launchers()
+        removed, kept, launchers = [], [], self.workers.launchers()
         with self._ledger.transaction():
             for identity in self.directory.everyone():
                 peer = self._describe(identity)

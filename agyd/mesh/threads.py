@@ -27,7 +27,7 @@ from agyd.text import one_line
 _SCAN_CHARACTERS = 100_000
 
 
-class _Reading(NamedTuple):
+class _Backlog(NamedTuple):
     mail: Mail
     through: int  # The cursor once it has been handed over.
 
@@ -51,17 +51,17 @@ class Threads:
         ledger: Ledger,
         wakeups: Wakeups,
         directory: Directory,
-        office: Delivery,
+        delivery: Delivery,
         breaker: LoopBreaker,
-        workforce: WorkerAccess,
+        workers: WorkerAccess,
         knock_after: float,
     ) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
         self._directory = directory
-        self._office = office
+        self._delivery = delivery
         self._breaker = breaker
-        self._workforce = workforce
+        self._workers = workers
         self._knock_after = knock_after
         self._quiet_until: dict[str, float] = {}
         self.mirror: Mirror | None = None
@@ -114,16 +114,22 @@ class Threads:
             id = self._ledger.insert(
                 "messages", at=at, sender=sender, sender_cwd=cwd, thread=thread, seq=seq, text=text
             )
-            detail = self._call(Message(id, at, sender, text), thread) if wake else ""
+            detail = self._push_to_called(Message(id, at, sender, text), thread) if wake else ""
         self._wakeups.notify(MESSAGES, ("thread", thread))
         note = " ".join(
-            filter(None, [note, self._out_of_reach(self._meant(text, sender, thread), sender) if wake else ""])
+            filter(
+                None, [note, self._out_of_reach(self._resolve_mentions(text, sender, thread), sender) if wake else ""]
+            )
         )
         return Receipt(id, thread, "posted", one_line(detail), seq=seq, note=note)
 
-    def _call(self, post: Message, thread: str) -> str:
+    def _push_to_called(self, post: Message, thread: str) -> str:
         """Push a new post to those whom it calls or answers. Returns what its receipt says of that."""
-        mentions, members, sender = self._meant(post.text, post.sender, thread), self.members(thread), post.sender
+        mentions, members, sender = (
+            self._resolve_mentions(post.text, post.sender, thread),
+            self.members(thread),
+            post.sender,
+        )
         callers = self._answered_by(sender, thread, mentions)
         wanted = pushes(
             mentions._replace(names=mentions.names.union(callers)), sender, members, time.time(), self._knock_after
@@ -144,7 +150,7 @@ class Threads:
         called = sorted(name if "@" in name else str(Address(name, here)) for name in targets)
         return held_by_breaker(held_until) if held_until else f"calls {', '.join(called)}" if called else ""
 
-    def _meant(self, text: str, sender: str, thread: str) -> Mentions:
+    def _resolve_mentions(self, text: str, sender: str, thread: str) -> Mentions:
         """A name with no host is this machine's and any member's; failing those, that of the poster's host."""
         mentions = mentions_in(text)
         if not (self._directory.here and mentions.names):
@@ -172,8 +178,8 @@ class Threads:
 
     def in_reach(self, name: str, sender: str = "") -> str | None:
         """The name as its holder spells it, if the sender's mail for it can ever arrive."""
-        peer = None if self._directory.shuts_out(sender, name) else self._directory.named(name)
-        return USER if name == USER else peer.name if peer and not self._office.is_stopped(name) else None
+        peer = None if self._directory.blocks_remote_sender(sender, name) else self._directory.named(name)
+        return USER if name == USER else peer.name if peer and not self._delivery.is_stopped(name) else None
 
     def _is_foreign(self, name: str) -> bool:
         peer = self._directory.named(name)
@@ -188,7 +194,7 @@ class Threads:
     def why_out_of_reach(self, name: str) -> str:
         if self._directory.named(name) is None:
             return "nobody has that name"
-        return "stopped" if self._office.is_stopped(name) else "a worker, which other hosts may not wake"
+        return "stopped" if self._delivery.is_stopped(name) else "a worker, which other hosts may not wake"
 
     def push_too(self, post: Message, thread: str, targets: dict[str, float]) -> None:
         """Push a stored post to those that have not had it, each from the time given."""
@@ -196,31 +202,33 @@ class Threads:
         had = {member.name.lower() for member in members if member.cursor >= (post.seq or 0)}
         sql = "SELECT 1 FROM deliveries WHERE recipient = ? AND message = ?"
         unaware = (name for name in targets if name.lower() not in had and not self._ledger.value(sql, name, post.id))
-        if new := {name: targets[name] for name in unaware if not self._directory.shuts_out(post.sender, name)}:
+        if new := {
+            name: targets[name] for name in unaware if not self._directory.blocks_remote_sender(post.sender, name)
+        }:
             with self._ledger.transaction():
                 self._push(post, thread, new, members)
 
     def _push(self, post: Message, thread: str, targets: dict[str, float], members: list[Member]) -> float:
         """Returns until when it may wake nobody, or 0."""
-        held_until = self._hold(thread, post.sender, list(targets), members, time.time())
+        held_until = self._count_wake_up(thread, post.sender, list(targets), members, time.time())
         for name, show_at in targets.items():
-            exempt = post.sender.lower() == (self._workforce.launcher_of(name) or "").lower()
+            exempt = post.sender.lower() == (self._workers.launcher_of(name) or "").lower()
             wake_at, urgent = 0 if exempt else held_until, False
             if message_text.is_stop(post.text):
-                self._workforce.interrupt(name, post.sender)
+                self._workers.interrupt(name, post.sender)
                 show_at, urgent = 0, not wake_at
             self._ledger.insert(
                 "deliveries", message=post.id, recipient=name, show_at=show_at, wake_at=wake_at, urgent=urgent
             )
-            self._office.nudge(name)
+            self._delivery.schedule_delivery(name)
         return held_until
 
-    def _hold(self, thread: str, sender: str, targets: list[str], members: list[Member], now: float) -> float:
+    def _count_wake_up(self, thread: str, sender: str, targets: list[str], members: list[Member], now: float) -> float:
         """Until when this post may wake nobody, or 0."""
-        readers = [each.name for each in members if thread in self._office.reading(each.name) and each.name != sender]
-        others = [name for name in targets if (self._workforce.launcher_of(name) or "").lower() != sender.lower()]
-        woken = [name for name in others if self._office.is_waiting(name)] + readers
-        by_door = [name for name in others if name not in woken and self._office.door_to(self._directory.named(name))]
+        readers = [each.name for each in members if thread in self._delivery.reading(each.name) and each.name != sender]
+        others = [name for name in targets if (self._workers.launcher_of(name) or "").lower() != sender.lower()]
+        woken = [name for name in others if self._delivery.is_waiting(name)] + readers
+        by_door = [name for name in others if name not in woken and self._delivery.door_to(self._directory.named(name))]
         wake_at = now
         if sender != USER and (woken or by_door):
             wake_at = self._breaker.wake_at(("thread", thread), sender, woken + by_door, now, asked=not by_door)
@@ -233,8 +241,8 @@ class Threads:
     async def leave(self, request: LeaveThread, call: Call) -> Left:
         thread, name = check_safe(request.thread, "thread id"), self._directory.name_of(call.caller, request.name)
         self.enrol(thread, name, active=False, follows=False)
-        self._knock(thread, name, 0)
-        self._office.nudge(name)
+        self._show_pushes_at(thread, name, 0)
+        self._delivery.schedule_delivery(name)
         await self._ledger.synced()
         return Left(thread, name)
 
@@ -243,40 +251,42 @@ class Threads:
         is_of_interest = _filter(request, lambda post: self._is_for(post, thread, name))
 
         def is_wanted(post: Message) -> bool:
-            return not self._directory.shuts_out(post.sender, name) and is_of_interest(post)
+            return not self._directory.blocks_remote_sender(post.sender, name) and is_of_interest(post)
 
         if self.mirror:
             await self.mirror.catch_up(thread, name)
-        if thread in self._office.reading(name):
+        if thread in self._delivery.reading(name):
             raise Conflict(f"another `thread {thread}` is already running for {name}. Use its output, or end it first.")
         self._directory.ensure(name, call.caller.cwd)
         self.enrol(thread, name, active=not request.timeout, **({"follows": True} if request.follow else {}))
         cursor = self._ledger.value("SELECT cursor FROM members WHERE thread = ? AND name = ?", thread, name)
-        with self._present(thread, name, active=not request.timeout):
-            with self._directory.while_it_lasts(name), self._workforce.blocked(name):
+        with self._while_reading(thread, name, active=not request.timeout):
+            with self._directory.while_session_lasts(name), self._workers.blocked(name):
                 await self._until_wanted(request, name, cursor, is_wanted, call)
             reading = await self._gather(request, name, cursor, is_wanted)
             await call.hand_over(reading.mail)
             with self._ledger.transaction():
                 self.enrol(thread, name, cursor=reading.through)
-                door = "iif(urgent, NULL, 'thread')" if self._office.is_interrupted(name) else "'thread'"
+                door = "iif(urgent, NULL, 'thread')" if self._delivery.is_interrupted(name) else "'thread'"
                 self._update_pushes(f"door = {door}", thread, name, reading.through)
 
     def _is_for(self, post: Message, thread: str, name: str) -> bool:
         sql = "SELECT answers_call FROM deliveries WHERE recipient = ? AND message = ?"
-        return self._meant(post.text, post.sender, thread).include(name) or bool(self._ledger.value(sql, name, post.id))
+        return self._resolve_mentions(post.text, post.sender, thread).include(name) or bool(
+            self._ledger.value(sql, name, post.id)
+        )
 
     @contextlib.contextmanager
-    def _present(self, thread: str, name: str, *, active: bool) -> Iterator[None]:
-        with self._office.reader_in(thread, name):
+    def _while_reading(self, thread: str, name: str, *, active: bool) -> Iterator[None]:
+        with self._delivery.reader_in(thread, name):
             try:
                 yield
             finally:
                 with contextlib.suppress(StorageError):
                     self.enrol(thread, name, seen_at=time.time())
-                    self._knock(thread, name, time.time() + self._knock_after if active else 0)
+                    self._show_pushes_at(thread, name, time.time() + self._knock_after if active else 0)
 
-    def _knock(self, thread: str, name: str, at: float) -> None:
+    def _show_pushes_at(self, thread: str, name: str, at: float) -> None:
         self._update_pushes(f"show_at = iif(urgent, 0, {at!r})", thread, name, 2**62)
 
     def _update_pushes(self, assignment: str, thread: str, name: str, through: int) -> None:
@@ -313,12 +323,12 @@ class Threads:
 
     async def _gather(
         self, request: ReadThread, name: str, cursor: int, is_wanted: Callable[[Message], bool]
-    ) -> _Reading:
+    ) -> _Backlog:
         """As much of the backlog as one reply holds."""
         shown: list[Message] = []
         through = cursor
         while posts := one_batch(self._unread(request.thread, name, through), _SCAN_CHARACTERS):
-            open_to = (post for post in posts if not self._directory.shuts_out(post.sender, name))
+            open_to = (post for post in posts if not self._directory.blocks_remote_sender(post.sender, name))
             candidates = shown + [post for post in open_to if request.context or is_wanted(post)]
             shown = message_text.those_that_fit(candidates, request.fit) if request.fit else one_batch(candidates)
             if len(shown) < len(candidates):
@@ -329,7 +339,7 @@ class Threads:
         count = "SELECT count(*) FROM messages WHERE thread = ? AND sender != ? AND seq > ? AND seq <= ?"
         passed = self._ledger.value(count, request.thread, name, cursor, through)
         remaining = self._ledger.value(count, request.thread, name, through, 2**62)
-        return _Reading(Mail(shown, remaining, not_shown=passed - len(shown)), through)
+        return _Backlog(Mail(shown, remaining, not_shown=passed - len(shown)), through)
 
 
 def _filter(request: ReadThread, is_for_reader: Callable[[Message], bool]) -> Callable[[Message], bool]:

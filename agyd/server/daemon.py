@@ -104,7 +104,7 @@ class Daemon:
             WorkerContext(ledger, wakeups, paths, settings.workers, settings.agents), tasks
         )
         mesh = Mesh(ledger, wakeups, paths, settings.mesh, WorkersOnMesh(workers), tasks)
-        mesh.office.doors.insert(0, WorkerDoor(ledger, workers))
+        mesh.delivery.doors.insert(0, WorkerDoor(ledger, workers))
         governor = Governor(ledger, wakeups, settings.governor)
         reports = Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None)
         prompts = Prompts(ledger, workers, mesh)
@@ -125,7 +125,7 @@ class Daemon:
         workers.start(MeshObserver(mesh), hooks.guard)
         if self._bridge:
             self._bridge.start()
-        mesh.pick_up()
+        mesh.recover()
         boards.start()
         tasks.start_soon(expire_old_records, ledger, workers, mesh, settings.retention_days)
         self._notifier = mesh.notifier

@@ -73,6 +73,6 @@ def route_through(bridge: Bridge, routes: Routes, workers: Workers) -> None:
     """Other products' sessions are looked for before they are asked about, and are told of ours."""
     routes[mesh_wire.Prune] = with_worktrees(bridge.prune, workers)
     for asks in (mesh_wire.ListPeers, mesh_wire.Send):
-        routes[asks] = bridge.informed(routes[asks])
+        routes[asks] = bridge.refresh_before(routes[asks])
     for changes in (mesh_wire.Listen, workers_wire.Launch, workers_wire.Stop, workers_wire.StopMany):
-        routes[changes] = bridge.publishing(routes[changes])
+        routes[changes] = bridge.publish_after(routes[changes])

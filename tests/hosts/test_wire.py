@@ -16,7 +16,7 @@ from agyd.core.wakeups import Wakeups
 from agyd.hosts import broker, frames
 from agyd.hosts.files import Files
 from agyd.hosts.link import Link
-from agyd.hosts.membership import Pass
+from agyd.hosts.membership import Invitation
 from agyd.hosts.outbox import Outbox
 from agyd.hosts.rpc_client import RpcClient
 from agyd.ledger import Ledger
@@ -41,7 +41,7 @@ async def test_only_sound_frames_are_taken_each_once_and_in_order_and_another_ve
     desk = fleet.add("desk")
     here = desk.client()
     here.invite_host("other")
-    own = Pass.in_token(here.invite_host("odd").token)
+    own = Invitation.in_token(here.invite_host("odd").token)
     stream = [
         b"\xc1 no frame",
         msgspec.msgpack.encode((frames.PROTOCOL, "1", "x" * frames.MAX_FRAME)),
@@ -65,7 +65,7 @@ async def test_only_sound_frames_are_taken_each_once_and_in_order_and_another_ve
 
 
 async def test_a_connection_that_breaks_with_frames_unsent_leaves_no_task_behind(fleet):
-    own = Pass.in_token(fleet.add("desk").client().invite_host("odd").token)
+    own = Invitation.in_token(fleet.add("desk").client().invite_host("odd").token)
     before = asyncio.all_tasks()
     with pytest.raises(HostUnreachable):
         async with broker.connection(own.access, broker.user_of("odd"), own.password) as client:
@@ -96,21 +96,21 @@ class Guest:
 
     def __init__(self, ledger, own, tasks):
         self.link = Link(wakeups := Wakeups(), own.host, own.password, own.access, allows_workers=False)
-        self.calling = RpcClient(ledger, wakeups, self.link, Outbox(ledger, wakeups, self.link, tasks), lambda _: 0)
-        self.heard = self.calling.heard
+        self.rpc_client = RpcClient(ledger, wakeups, self.link, Outbox(ledger, wakeups, self.link, tasks), lambda _: 0)
+        self.heard = self.rpc_client.heard
         self.members_are = self.send_again = lambda *_: None
         tasks.start_soon(self.link.run, self, anyio.lowlevel.checkpoint)
 
 
 async def test_a_guest_moves_files_repeats_calls_harmlessly_and_is_kept_to_its_own_business(fleet, tmp_path):
     desk = fleet.add("desk", allow_workers=True)
-    own = Pass.in_token(desk.client().invite_host("guest").token)
+    own = Invitation.in_token(desk.client().invite_host("guest").token)
     (sent := tmp_path / "sent").write_bytes(random.Random(1).randbytes(3 * 480 * 1024))
     with contextlib.closing(Ledger(tmp_path / "ledger")) as ledger:
         async with anyio.create_task_group() as tasks:
             guest = Guest(ledger, own, tasks)
             assert await guest.link.connect_now()
-            ask, files = guest.calling.ask, Files(tmp_path, guest.calling)
+            ask, files = guest.rpc_client.ask, Files(tmp_path, guest.rpc_client)
 
             path = await files.send(sent, "desk", "work.bundle", call())
             assert path == str(desk.paths.hub / "files/guest/work.bundle")
