@@ -136,7 +136,7 @@ class Reader:
 
     def damage(self, kind: type[msgspec.Struct], sql: str) -> dict[int, set[str]]:
         """By the row's id, the columns whose values `kind` cannot take."""
-        types, found = {field.name: field.type for field in msgspec.structs.fields(kind)}, dict[int, set[str]]()
+        types, found = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}, dict[int, set[str]]()
         for row in self._sound(dict, sql, (), dict):
             for name in row.keys() & types:
                 try:

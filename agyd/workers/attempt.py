@@ -1,4 +1,4 @@
-"""One try at one leg of a turn: offer the prompt, follow the journal, and enforce the deadlines."""
+"""An attempt is one try at one segment of a turn: it offers the prompt, reads the journal and enforces deadlines."""
 
 import math
 import os
@@ -20,7 +20,7 @@ from agyd.workers.context import WorkerContext
 from agyd.workers.keeper_connection import KeeperConnection
 from agyd.workers.outcome import Outcome, judge
 from agyd.workers.process import AgentProcess
-from agyd.workers.progress import Progress, believable
+from agyd.workers.progress import Progress, plausible_tokens
 from agyd.workers.records import TurnRow, WorkerRow
 
 # An agent's own timeout goes first, since only that one releases a reply held back by a background command.
@@ -29,7 +29,7 @@ _STDERR_LAG = 0.3  # The reason for a failure may reach stderr just after its re
 
 
 class TurnClock:
-    """The deadline of a whole turn, across its legs, its retries and restarts of the daemon."""
+    """Holds the deadline of a whole turn, across its segments, its retries and restarts of the daemon."""
 
     def __init__(self, turn: int, limit: float, elapsed: float | None = None) -> None:
         self.turn = turn
@@ -37,6 +37,7 @@ class TurnClock:
         self._since = math.inf if elapsed is None else time.monotonic() - max(elapsed, 0)
 
     def start(self, now: float) -> None:
+        """Start the clock, unless an earlier segment has started it already."""
         self._since = min(self._since, now)
 
     @property
@@ -45,6 +46,11 @@ class TurnClock:
 
 
 class Attempt:
+    """Follows one process of an agent through one segment, and reports how the segment ended.
+
+    It can be made again after a restart, because it reads the journal from where the segment began.
+    """
+
     def __init__(
         self,
         context: WorkerContext,
@@ -85,16 +91,17 @@ class Attempt:
 
     @property
     def tool(self) -> str | None:
+        """The name of the tool that the agent is running now, if any."""
         tools = {**self.progress.open_tools, **self._shown_early}
         return tools[max(tools)] if tools else None
 
     def catch_up(self) -> bool:
-        """False if the journal held nothing new."""
+        """Read the journal's next records, and return whether there were any."""
         if self._process.run is None:
             return False
         progress, store, before = self.progress, self._context.store, self._position
         tools_begun = progress.tools_begun
-        self._position = self._process.absorb(progress, before, self._is_new)
+        self._position = self._process.read_journal(progress, before, self._is_new)
         if progress.conversation and not self._worker.conversation:
             store.set_conversation(self._worker.id, progress.conversation)
             self._worker = store.worker(self._worker.id)
@@ -121,11 +128,11 @@ class Attempt:
         )
         if self._transcript:
             tokens, context, self._mark = meter.read(self._transcript, self._mark, self._agent.usage_in)
-            self.progress.transcript_tokens += believable(tokens)
+            self.progress.transcript_tokens += plausible_tokens(tokens)
             self.progress.note_context(context)
 
     def hear_hook(self, cwd: str, model: str) -> str | None:
-        """What a hook of the worker's own conversation shows. Returns why no tool may run, if none may."""
+        """Record what a hook of the worker's own conversation shows, and return why no tool may run, if none may."""
         self.progress.model = model or self.progress.model
         self._note_model(model)
         self._read_transcript()
@@ -137,7 +144,10 @@ class Attempt:
         return None
 
     def hear_of_tool(self, step: int, tool: str, arguments: dict[str, Any]) -> None:
-        """While a background command's step is open, the agent may hold every later step back."""
+        """Record a tool call that a hook reports before the agent's output does.
+
+        While a background command's step is open, the agent may hold every later step back.
+        """
         earlier = [each for each in self.progress.open_tools if each < step]
         is_held_back = bool(earlier) or not (self.progress.spoke or self.progress.cold)
         if is_held_back and step not in self.progress.open_tools and step not in self._shown_early:
@@ -148,6 +158,7 @@ class Attempt:
             self._context.store.add_events(self._worker.id, [event])
 
     def should_wrap_up(self, hook_pid: int) -> bool:
+        """Return whether the agent should now be told to end this segment, so that it can roll over."""
         if self._worker.setup.roll_over is None or (run := self._process.run) is None:
             return False
         self._read_transcript()
@@ -155,7 +166,7 @@ class Attempt:
         return is_due and not run.runs_commands(besides=hook_pid)
 
     async def follow(self, run: KeeperConnection, announce: Callable[[], None]) -> Outcome:
-        """Returns when there is a result to judge, or none can come."""
+        """Prompt the agent and follow it until there is a result or none can come, and return the outcome."""
         while True:
             gone = not run.connected
             news = self.catch_up()
@@ -170,7 +181,7 @@ class Attempt:
                 if self._is_settled(now) and not news:
                     break
             else:
-                self._steer(run, now)
+                self._prompt_or_interrupt(run, now)
             if news:
                 await anyio.lowlevel.checkpoint()
             elif self.progress.asks:
@@ -181,7 +192,10 @@ class Attempt:
         return self._verdict(run)
 
     async def _answer(self, run: KeeperConnection, asks: Asks) -> None:
-        """After a restart, a tool that has ended shows that it had its answer."""
+        """Allow or refuse a tool that the agent asks about.
+
+        A tool that has ended had its answer before a restart, and needs none.
+        """
         if tool := self.progress.open_tools.get(asks.step):
             refusal = await self._context.guard.before_acts(self._worker, asks.acts, "", tool)
             run.write([asks.refuse if refusal else asks.allow])
@@ -191,19 +205,20 @@ class Attempt:
         outcome = judge(self.progress, cancel)
         if cancel and outcome.reason == cancel:
             return outcome._replace(detail=self._detail)
-        if outcome.reason == "lost" and (said := run.last_words()):
+        if outcome.reason == "lost" and (said := run.keeper_stderr()):
             words = f"its keeper failed: {' '.join(said.splitlines()[-3:])}"
             return outcome._replace(reason="lost" if self.progress.taken else "start_failed", detail=words)
         return outcome
 
     def _is_settled(self, now: float) -> bool:
+        """Return whether a result can be judged now, or should wait for the agent's stderr or its exit."""
         if self._interrupted:
             return False  # Whoever interrupted is promised that nothing is left running.
         may_have_timed_out = now >= self._clock.deadline - 2 * _TIMEOUT_MARGIN
         is_doubtful = may_have_timed_out or (self.progress.ended and self.progress.ended.error)
         return (not is_doubtful and judge(self.progress).reason is None) or now >= self._ended_at + _STDERR_LAG
 
-    def _steer(self, run: KeeperConnection, now: float) -> None:
+    def _prompt_or_interrupt(self, run: KeeperConnection, now: float) -> None:
         progress = self.progress
         if progress.ready:
             self._clock.start(now)

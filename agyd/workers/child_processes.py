@@ -1,4 +1,4 @@
-"""Finding what an agent has left running. The keeper uses it too, so it loads no third-party package."""
+"""These functions find what an agent has left running. The keeper uses them, so they load no third-party package."""
 
 import contextlib
 import os
@@ -10,7 +10,10 @@ from agyd.system.os_api import Process
 
 
 def below(pid: int, spared: Collection[Process] = ()) -> list[Process]:
-    """A hook may have started a daemon from below an agent. It and its keepers are not the agent's."""
+    """Return the descendants of a process, except those in `spared` and their own descendants.
+
+    A daemon that a hook started from below an agent is left out too, with its keepers.
+    """
     births = {(each.pid, each.ticks) for each in spared}
 
     def is_spared(process: Process) -> bool:
@@ -20,7 +23,10 @@ def below(pid: int, spared: Collection[Process] = ()) -> list[Process]:
 
 
 def commands_below(pid: int, agent: int) -> list[Process]:
-    """An agent runs each command in a session of its own, and keeps its helpers, such as MCP servers, in its own."""
+    """Return the descendants of `pid` that belong to the agent's commands, as opposed to its helpers.
+
+    An agent runs each command in a new session, and keeps helpers such as MCP servers in its own.
+    """
     found = []
     for each in below(pid):
         with contextlib.suppress(ProcessLookupError):
@@ -30,11 +36,12 @@ def commands_below(pid: int, agent: int) -> list[Process]:
 
 
 def run_of(pid: int) -> str:
+    """Return the id of the run that a process was started under, or "" if it has none."""
     return unpack(os_api.environment(pid)).get(RUN_MARKER, "")
 
 
 def marked(prefix: str) -> list[Process]:
-    """Whatever was started below a run whose id begins like this, wherever it is now."""
+    """Return every process that was started under a run whose id has this prefix, wherever it is now."""
     marker = f"\0{RUN_MARKER}={prefix}".encode()
     found = {each for each in os_api.processes() if marker in b"\0" + os_api.environment(each.pid)}
     # A child may have cleared its environment, and macOS hides that of its own programs.

@@ -1,4 +1,4 @@
-"""Clearing up after a worker. Only what agyd wrote is removed, and whoever stopped it is told of anything else."""
+"""This module clears up after a worker. It removes only what agyd wrote, and reports anything else that it finds."""
 
 import contextlib
 import functools
@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 _FILES_NAMED = 5
 
 
-async def wind_up(context: WorkerContext, worker: WorkerRow, announce: Callable[[], None]) -> None:
+async def finish_stop(context: WorkerContext, worker: WorkerRow, announce: Callable[[], None]) -> None:
+    """End a stopping worker's processes, remove its files and worktree, and record it as stopped."""
     env, worktree, retired = context.env_of(worker.folder), worker.setup.worktree, None
     await anyio.to_thread.run_sync(os_api.end_all, lambda: child_processes.marked(run_prefix(worker)))
     if worktree:
@@ -46,12 +47,13 @@ async def wind_up(context: WorkerContext, worker: WorkerRow, announce: Callable[
 async def _retire(
     context: WorkerContext, worktree: Worktree, name: str, worker: int | None, env: Env, *, discard: bool
 ) -> Retired:
-    guests = turns.others_in(context, worker, worktree.path)
-    done = await anyio.to_thread.run_sync(functools.partial(worktrees.retire, worktree, guests, env, discard=discard))
+    sharers = turns.others_in(context, worker, worktree.path)
+    done = await anyio.to_thread.run_sync(functools.partial(worktrees.retire, worktree, sharers, env, discard=discard))
     return done._replace(note=f"{done.note} `agyctl prune {name} --discard` drops it.") if done.holds_work else done
 
 
 async def prune(context: WorkerContext, env: Env, name: str | None, *, discard: bool) -> list[LeftWorktree]:
+    """Try again to remove the worktrees that stopped workers left, and say what became of each."""
     kept = context.store.loose_worktrees(kept=True)
     if name is not None and not (kept := [each for each in kept if each.worker.lower() == name.lower()]):
         raise NotFound(
@@ -69,7 +71,10 @@ async def prune(context: WorkerContext, env: Env, name: str | None, *, discard: 
 
 
 def clear_folder(folder: Path, agents: Iterable[str], env: Env) -> str:
-    """Returns a sentence on what it had to keep, if anything. The parent, which bears the name, goes if it is empty."""
+    """Remove agyd's files from a worker's folder, and return a sentence on any others that had to stay.
+
+    The parent folder, which bears the worker's name, is removed if it is empty.
+    """
     for name in agents:
         agent_named(name).clear_up(folder, env)
     with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""The requests that end, hold or let go a worker and its turns."""
+"""This module handles the requests that end, hold or release a worker and its turns."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -21,14 +21,20 @@ from agyd.workers.queries import WorkerQueries
 from agyd.workers.records import WorkerRow
 from agyd.workers.turn_runner import resume_command
 
-_BRAKING_TIME = 5  # Beyond an agent's own grace.
+_FORCE_STOP_TIME = 5  # Beyond an agent's own grace.
 
 
 def is_owner(worker: WorkerRow, session: str) -> bool:
+    """Return whether this session is the user or the worker's launcher."""
     return session.lower() in (USER, worker.launcher.lower())
 
 
 class WorkerCommands:
+    """Handles each request that changes a worker.
+
+    A handler writes the wish to the ledger, and then waits for the worker's driver to carry it out.
+    """
+
     def __init__(
         self, context: WorkerContext, drivers: Mapping[int, Driver], queries: WorkerQueries, launcher: Launcher
     ) -> None:
@@ -57,13 +63,14 @@ class WorkerCommands:
         try:
             done = self._ledger.once(call.id, wire.Interrupted, cancel)
             if turn := done.turn:
-                await self._until(worker.id, lambda now: self._has_let_go(now, turn))
+                await self._until(worker.id, lambda now: self._has_released(now, turn))
             await self._ledger.synced()
         except StorageError as error:
-            raise await self._brake([worker] * is_running, "interrupted", call, error) from error
+            raise await self._force_stop([worker] * is_running, "interrupted", call, error) from error
         return done
 
-    def _has_let_go(self, worker: WorkerRow, turn_id: int) -> bool:
+    def _has_released(self, worker: WorkerRow, turn_id: int) -> bool:
+        """Return whether the turn is over and, if it failed, the process that ran it has gone."""
         turn = self._store.turn_row(turn_id)
         return turn.state == "succeeded" or (turn.state == "failed" and (not turn.run or turn.run != worker.run))
 
@@ -92,7 +99,7 @@ class WorkerCommands:
         return [id for id in self._store.open_turns(worker.id) if id != running]
 
     async def resume(self, request: wire.Resume, call: Call) -> wire.Resumed:
-        def let_go() -> wire.Resumed:
+        def release() -> wire.Resumed:
             workers = self._store.workers() if request.name is None else [self._store.require(request.name)]
             resumed, still_held = [], {}
             for worker in workers:
@@ -106,10 +113,13 @@ class WorkerCommands:
                     still_held[worker.name] = why
             return wire.Resumed(resumed, still_held)
 
-        return await self._ledger.accept(call.id, wire.Resumed, let_go)
+        return await self._ledger.accept(call.id, wire.Resumed, release)
 
     def supply_environment(self, worker: WorkerRow, call: Call) -> bool:
-        """After a reboot it takes the caller's, if that is its launcher or the user."""
+        """Return whether a worker whose environment was lost in a reboot has now been given the caller's.
+
+        Only its launcher or the user can supply one.
+        """
         if is_wanted := self._context.environments.of(worker.folder) is None and is_owner(worker, call.session):
             self._context.environments.keep(worker.folder, call.caller)
         return is_wanted
@@ -121,7 +131,7 @@ class WorkerCommands:
         try:
             return await self._stopped(self._ledger.once(call.id, int, begin))
         except StorageError as error:
-            raise await self._brake([self._store.require(request.name)], "stopped", call, error) from error
+            raise await self._force_stop([self._store.require(request.name)], "stopped", call, error) from error
 
     async def stop_many(self, request: wire.StopMany, call: Call) -> wire.Stopped:
         if request.all == bool(request.names):
@@ -138,7 +148,7 @@ class WorkerCommands:
         try:
             return wire.Stopped([await self._stopped(id) for id in self._ledger.once(call.id, list[int], begin)])
         except StorageError as error:
-            raise await self._brake(chosen(), "stopped", call, error) from error
+            raise await self._force_stop(chosen(), "stopped", call, error) from error
 
     def _begin_stop(self, worker: WorkerRow, discard: bool, call: Call) -> int:
         self._store.begin_stop(worker.id, discard=discard)
@@ -151,8 +161,8 @@ class WorkerCommands:
         return await self._released(await self._until(id, lambda worker: worker.state == "stopped"))
 
     async def _until(self, id: int, reached: Callable[[WorkerRow], bool]) -> WorkerRow:
-        """Raises if the worker's driver keeps failing, rather than wait for as long as that lasts."""
-        give_up_at = time.monotonic() + _BRAKING_TIME
+        """Wait until the worker reaches a state, but raise `StorageError` if its driver keeps failing."""
+        give_up_at = time.monotonic() + _FORCE_STOP_TIME
 
         def is_over(worker: WorkerRow) -> bool:
             if (driver := self._drivers.get(id)) and driver.trouble and time.monotonic() > give_up_at:
@@ -161,7 +171,7 @@ class WorkerCommands:
 
         return await self._queries.until(id, is_over)
 
-    async def _brake(
+    async def _force_stop(
         self, workers: Sequence[WorkerRow], reason: wire.Reason, call: Call, error: StorageError
     ) -> StorageError:
         """End their agents though nothing can be recorded, and return the error that says so."""
@@ -173,7 +183,9 @@ class WorkerCommands:
                 driver.process.halt()
                 pids.append(driver.process.run.agent_pid)
         for pid in filter(None, pids):
-            await anyio.to_thread.run_sync(os_api.wait_for_exit, pid, self._context.settings.exit_grace + _BRAKING_TIME)
+            await anyio.to_thread.run_sync(
+                os_api.wait_for_exit, pid, self._context.settings.exit_grace + _FORCE_STOP_TIME
+            )
         if not pids:
             return error
         names = ", ".join(worker.name for worker in workers)

@@ -1,4 +1,4 @@
-"""What all the parts of the workers' job share, and what they tell the rest of the daemon."""
+"""This module holds what all parts of the package share, and the interfaces through which they call the daemon."""
 
 import dataclasses
 import os
@@ -23,6 +23,8 @@ from agyd.workers.turn_limiter import TurnLimiter
 
 
 class Ending(NamedTuple):
+    """Describes a turn that has just ended, for the observer."""
+
     turn: Turn
     asked: TurnRow
     began: bool  # Whether an agent acted on the prompt at all.
@@ -30,7 +32,10 @@ class Ending(NamedTuple):
 
 
 class Observer(Protocol):
-    """Called inside the transaction that makes the change, so the two commit together."""
+    """Hears of changes to workers on behalf of the rest of the daemon.
+
+    It is called inside the transaction that makes the change, so the two commit together.
+    """
 
     def check_free(self, name: str, conversation: str | None) -> None:
         """Raise if a live session outside the workers has this name or this conversation."""
@@ -40,22 +45,24 @@ class Observer(Protocol):
     def turn_ended(self, worker: WorkerRow, ending: Ending) -> None: ...
 
     def question_of(self, worker: WorkerRow) -> str:
-        """What it has asked the user and has no answer to, if anything."""
+        """Return the question that the worker has asked the user and has no answer to, or ""."""
 
     def mail_taken(self, worker: WorkerRow, since: float) -> list[Message]:
-        """The latest that it was given in mid-turn, of what was sent since then. Oldest first."""
+        """Return the latest messages sent since then that the worker was given in mid-turn, oldest first."""
 
 
 class Guard(Protocol):
-    """For an agent that shows its tools in its output, and has no hook."""
+    """Judges the tool calls of an agent that has no hook, and shows its tools in its output instead."""
 
     async def before_acts(self, worker: WorkerRow, acts: Sequence[Act], cwd: str, tool: str) -> str | None:
-        """Why the tool may not run, or None if it may."""
+        """Return why the tool may not run, or None if it may."""
 
     def after_write(self, worker: WorkerRow, path: str) -> None: ...
 
 
 class Hold(NamedTuple):
+    """Says why a worker may not start a turn, and until when if that is known."""
+
     standing: Standing
     why: str
     until: float | None = None
@@ -63,6 +70,8 @@ class Hold(NamedTuple):
 
 @dataclasses.dataclass
 class WorkerContext:
+    """Bundles the ledger, settings and shared state that the parts of this package work with."""
+
     ledger: Ledger
     wakeups: Wakeups
     paths: Paths
@@ -74,17 +83,17 @@ class WorkerContext:
     def __post_init__(self) -> None:
         self.store = Store(self.ledger, self.wakeups)
         self.environments = Environments(self.paths)
-        self.gate = TurnLimiter(self.settings.max_running_turns, self.settings.start_gap, self.wakeups)
+        self.limiter = TurnLimiter(self.settings.max_running_turns, self.settings.start_gap, self.wakeups)
         self.awaited: Counter[int] = Counter()
         self.started_early: set[int] = set()  # The workers whose process still waits for its first turn.
 
     def env_of(self, folder: str) -> dict[str, str]:
-        """A worker's or, after a reboot, the daemon's, which will do for clearing up."""
+        """Return a worker's environment. After a reboot it is the daemon's, which will do for clearing up."""
         inherited = self.environments.of(folder)
         return inherited.env if inherited else dict(os.environ)
 
     def hold_on(self, worker: WorkerRow, now: float) -> Hold | None:
-        """Why the worker may not start a turn."""
+        """Return why the worker may not start a turn, or None if it may."""
         name = worker.name
         if worker.is_over_budget():
             return Hold("over_budget", f"its budget is used up; raise it with `agyctl budget {name} TOKENS`")
@@ -101,7 +110,10 @@ class WorkerContext:
         return None
 
     def quota_group(self, worker: WorkerRow, agent: str) -> str:
-        """With no model named, an agent uses the user's saved choice, which only it can tell."""
+        """Return the name of the quota that the worker would draw on with this agent.
+
+        With no model named, an agent uses the user's saved choice, which only its own reports reveal.
+        """
         reported = worker.reported_model if agent == worker.agent else None
         model = reported or worker.setup.options_of(agent).model or self.store.usual_model(agent)
         return agent_named(agent).quota_group(model)
@@ -110,11 +122,12 @@ class WorkerContext:
         return next((hold for hold in self.store.holds(now) if hold.models == self.quota_group(worker, agent)), None)
 
     def fall_back_for(self, worker: WorkerRow, now: float) -> str | None:
-        return next((agent for agent in others_in_order(worker) if not self.quota_hold(worker, agent, now)), None)
+        """Return the worker's next agent that still has quota, if any."""
+        return next((agent for agent in fall_back_order(worker) if not self.quota_hold(worker, agent, now)), None)
 
 
-def others_in_order(worker: WorkerRow) -> list[str]:
-    """The agents that it can fall back on: those after its own, and then those before."""
+def fall_back_order(worker: WorkerRow) -> list[str]:
+    """Return the agents that a worker can fall back on: those after its own, and then those before."""
     agents = worker.setup.agents or [worker.agent]
     own = agents.index(worker.agent)
     return agents[own + 1 :] + agents[:own]

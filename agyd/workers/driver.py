@@ -1,4 +1,4 @@
-"""The task that owns one worker. Handlers write what they want to the ledger; this makes it so.
+"""A driver is the task that owns one worker. Handlers write their wishes to the ledger, and it carries them out.
 
 It keeps nothing that the ledger and the journal cannot give back, so picking up after a crash, or after a
 full disk, is the same as starting.
@@ -27,6 +27,11 @@ _RECHECK_COMMANDS = 60
 
 
 class Driver:
+    """Runs one worker's turns in order, closes its agent when it is idle, and clears up when it is stopped.
+
+    After an error it waits a moment and starts again from the ledger.
+    """
+
     def __init__(self, context: WorkerContext, worker_id: int, *, is_new: bool) -> None:
         self._context = context
         self._is_new = is_new
@@ -34,7 +39,7 @@ class Driver:
         self._announced: object = None
         self._clock: TurnClock | None = None
         self.process: AgentProcess | None = None
-        self.playing: TurnRunner | None = None
+        self.runner: TurnRunner | None = None
         self.trouble = ""
 
     @property
@@ -43,11 +48,11 @@ class Driver:
 
     @property
     def attempt(self) -> Attempt | None:
-        return self.playing.attempt if self.playing else None
+        return self.runner.attempt if self.runner else None
 
     async def serve(self) -> None:
-        """Returns once the worker has been stopped."""
-        with self._context.wakeups.listen(("orders", self._id)) as self._wakeup:
+        """Drive the worker until it has been stopped."""
+        with self._context.wakeups.listen(("driver", self._id)) as self._wakeup:
             while True:
                 try:
                     async with anyio.create_task_group() as tasks:
@@ -55,11 +60,11 @@ class Driver:
                         await self._work(self.process)
                     break
                 except* Exception as errors:
-                    self.playing = None
-                    self._context.gate.leave_line(self._id)  # Or its trouble would hold up those behind it.
+                    self.runner = None
+                    self._context.limiter.leave_queue(self._id)  # Or its trouble would hold up those behind it.
                     self._note_trouble(errors.exceptions[0])
                 with contextlib.suppress(StorageError):
-                    self._brake_if_due()
+                    self._force_stop_if_due()
                 await anyio.sleep(_RETRY_AFTER)
 
     def _note_trouble(self, error: BaseException) -> None:
@@ -67,10 +72,10 @@ class Driver:
             expected = isinstance(error, StorageError | OSError)
             log.error("worker %d will try again: %s", self._id, error, exc_info=None if expected else error)
         self.trouble = str(error)
-        self._context.store.show(self._id)
+        self._context.store.notify_watchers(self._id)
 
-    def _brake_if_due(self) -> None:
-        """While nothing can be recorded, an agent that has to end is ended all the same."""
+    def _force_stop_if_due(self) -> None:
+        """End an agent whose turn is overdue or cancelled, even though nothing can be recorded."""
         store = self._context.store
         if turn := store.running_turn(self._id):
             if time.monotonic() >= self._clock_of(turn).deadline:
@@ -79,7 +84,7 @@ class Driver:
                 self.process.halt()
 
     def _clock_of(self, turn: int) -> TurnClock:
-        """A turn that this driver did not start has been running since the ledger says."""
+        """Return the turn's clock. A turn that this driver did not start has been running since the ledger says."""
         if self._clock is None or self._clock.turn != turn:
             elapsed = time.time() - (self._context.store.started_at(turn) or time.time())
             self._clock = TurnClock(turn, self._worker.setup.turn_timeout, elapsed)
@@ -93,11 +98,11 @@ class Driver:
         close_at = time.monotonic() + context.settings.idle_timeout
         while True:
             if running := context.store.running_turn(self._id):
-                context.gate.occupy(self._id)
-                self.playing = TurnRunner(context, process, self._wakeup, self._clock_of(running), self._announce)
-                await self.playing.play()
-                context.gate.leave(self._id)
-                self.playing, self.trouble = None, ""
+                context.limiter.occupy(self._id)
+                self.runner = TurnRunner(context, process, self._wakeup, self._clock_of(running), self._announce)
+                await self.runner.run()
+                context.limiter.leave(self._id)
+                self.runner, self.trouble = None, ""
                 close_at = time.monotonic() + context.settings.idle_timeout
                 continue
             await process.catch_up()
@@ -110,13 +115,13 @@ class Driver:
             if process.run and (process.run.closing or worker.state != "active" or (now >= close_at and not may_start)):
                 await process.retire()
             elif worker.state == "stopping":
-                context.gate.leave(self._id)
-                return await cleanup.wind_up(context, worker, self._announce)
-            elif may_start and context.gate.admit(self._id):
+                context.limiter.leave(self._id)
+                return await cleanup.finish_stop(context, worker, self._announce)
+            elif may_start and context.limiter.admit(self._id):
                 self._start(worker, queued[0], process)
             else:
                 if not may_start:
-                    context.gate.leave(self._id)
+                    context.limiter.leave(self._id)
                 self.trouble = ""
                 reset_in = min(hold.until - time.time(), _RECHECK_HOLD) if hold and hold.until else math.inf
                 await self._wakeup.wait(min(close_at - now if process.run and close_at > now else math.inf, reset_in))

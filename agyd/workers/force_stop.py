@@ -1,4 +1,4 @@
-"""Ending a keeper and its agent by signals alone, for when the keeper is frozen or the ledger cannot be written."""
+"""This module ends a keeper and its agent by signals alone, for when the keeper is frozen or the ledger is full."""
 
 import contextlib
 import os
@@ -17,16 +17,20 @@ _SWEEP_TIME = 3  # For a keeper to end the agent's commands, after the agent's o
 
 
 def interrupt(keeper: Process) -> None:
+    """Signal a keeper to interrupt its agent, and wake it in case it is frozen."""
     _signal(keeper, signal.SIGTERM)
     _signal(keeper, signal.SIGCONT)
 
 
-def see_to_end(keeper: Process, grace: float, *, everything: bool) -> None:
-    """For a keeper that was told to end. In a thread of its own, which no fault and no other slow work can hold up."""
-    threading.Thread(target=_insist, args=(keeper, grace, everything), daemon=True).start()
+def enforce_exit(keeper: Process, grace: float, *, everything: bool) -> None:
+    """Kill a keeper that was told to end, if it is still there after the grace period.
+
+    This waits in a thread of its own, which no fault and no other slow work can hold up.
+    """
+    threading.Thread(target=_kill_if_overdue, args=(keeper, grace, everything), daemon=True).start()
 
 
-def _insist(keeper: Process, grace: float, everything: bool) -> None:
+def _kill_if_overdue(keeper: Process, grace: float, everything: bool) -> None:
     if not os_api.is_alive(keeper.pid, keeper.birth) or os_api.wait_for_exit(keeper.pid, grace + _SWEEP_TIME):
         return
     _signal(keeper, signal.SIGCONT)  # It may yet write down what the agent said.
@@ -36,15 +40,14 @@ def _insist(keeper: Process, grace: float, everything: bool) -> None:
         _signal(keeper, signal.SIGKILL)
 
 
-def strays(state: Path, known_runs: Collection[str]) -> dict[Process, list[Process]]:
-    """This daemon's keepers that the ledger does not know, as after it was lost, each with its children."""
+def find_strays(state: Path, known_runs: Collection[str]) -> dict[Process, list[Process]]:
+    """Map each keeper of this daemon that the ledger does not know, as after it was lost, to its children."""
     everyone, found = os_api.processes(), {}
     for each in everyone:
         argv = os_api.arguments(each.pid)
         if keeper_program.__name__ in argv and os_api.has_variable(each.pid, OWNER_MARKER, str(state)):
             children = [child for child in everyone if child.parent == each.pid]
-            runs = {argv[-1], *(child_processes.run_of(child.pid) for child in children)}  # 0.1.0 has none in its argv.
-            if runs.isdisjoint(known_runs) and children:
+            if argv[-1] not in known_runs and children:
                 found[each] = children
     return found
 

@@ -1,4 +1,4 @@
-"""What a worker is told when it changes conversation, by a roll-over or by falling back on another agent. Pure."""
+"""These pure functions write what a worker is told when it rolls over or falls back on another agent."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,10 @@ _FINISH = "If it is complete already, give your final answer to it."
 
 
 def prompt_of(turn: TurnRow, worker: WorkerRow) -> str:
-    """What this leg says. It follows from the ledger alone, and nothing that it uses changes before the leg ends."""
+    """Return the prompt of the turn's current segment.
+
+    It follows from the ledger alone, and nothing that it uses changes before the segment ends.
+    """
     if turn.phase == "note":
         return WRITE_NOTE
     if not turn.begun:
@@ -41,6 +44,7 @@ def prompt_of(turn: TurnRow, worker: WorkerRow) -> str:
 
 
 def after_roll_over(worker: WorkerRow, turn: TurnRow, how_to_search: str | None) -> str:
+    """Return the opening of the conversation that follows a roll-over: the brief and the hand-over note."""
     rest = f"agyctl read-events {worker.name} --type response --last 1"
     return _opening(
         worker,
@@ -58,12 +62,13 @@ def after_fall_back(
     changed: Sequence[str] | None,
     how_to_search: str | None,
 ) -> str:
+    """Return the opening for the agent that takes over: the brief and a summary of the work so far."""
     files = sorted({*(changed or ()), *(path for each in earlier for path in each.changed_files or ())})
     listed = ", ".join(one_line(path, 100) for path in files[:_FILES]) + ", and more" * (len(files) > _FILES)
     return _opening(
         worker,
         f"You are taking over in this folder from another agent ({worker.agent}), whose quota has run out.",
-        _in_short("Its latest turns", earlier),
+        _summarise("Its latest turns", earlier),
         _mail(mail),
         f"The last that it said:\n{quoted(clip(turn.note, 2000))}" if turn.note else "",
         f"Files changed so far: {listed}" if files else "Look at the folder to see what it has changed.",
@@ -71,14 +76,17 @@ def after_fall_back(
     )
 
 
-def passed_on(worker: WorkerRow, since: Sequence[Turn], mail: Sequence[Message]) -> str:
-    """For a fall-back from a conversation in which the model never spoke. What it was to be told still holds."""
+def after_unused_conversation(worker: WorkerRow, since: Sequence[Turn], mail: Sequence[Message]) -> str:
+    """Return the opening after a fall-back from a conversation in which the model never spoke.
+
+    What that conversation was to be told still holds, so it is passed on with any news.
+    """
     opening = worker.opening or ""
-    news = _in_short("Since then", since), _mail([each for each in mail if header(each) not in opening])
+    news = _summarise("Since then", since), _mail([each for each in mail if header(each) not in opening])
     return "\n\n".join(filter(None, [opening, *news]))
 
 
-def _in_short(title: str, turns: Sequence[Turn]) -> str:
+def _summarise(title: str, turns: Sequence[Turn]) -> str:
     exchanges = (
         f"Asked: {one_line(each.prompt, 600)}\n{'Answered' if each.ok else 'Failed'}: {one_line(each.reply, 600)}"
         for each in turns

@@ -1,4 +1,4 @@
-"""`agyctl turns`: what has been done, what has failed and what is waiting, with totals."""
+"""This module answers `agyctl turns`: what has been done, what has failed and what is waiting, with totals."""
 
 import time
 
@@ -19,7 +19,7 @@ _ROWS = """
 
 
 def read(request: ListTurns, reader: Reader) -> History:
-    """It may be long, so it is for `Ledger.scan`."""
+    """Return the turns that the request asks for. This may take long, so run it through `Ledger.scan`."""
     conditions, values = ["reason IS NOT NULL" if request.failed else "1"], list[object]()
     if request.name is not None:
         conditions.append("worker_id IN (SELECT id FROM workers WHERE name = ?)")

@@ -1,4 +1,4 @@
-"""A keeper's journal: everything that happened to one process of an agent, in order, a line each."""
+"""A keeper's journal records everything that happened to one process of an agent, in order, one line for each."""
 
 import enum
 import time
@@ -23,10 +23,12 @@ class Record(NamedTuple):
 
 
 def line(kind: Kind, data: bytes = b"") -> bytes:
+    """Encode one record, stamped with the present time."""
     return b"%b %.3f %b\n" % (kind.encode(), time.time(), data)
 
 
 def parse(line: bytes, end: int) -> Record:
+    """Decode one line that ends at position `end`. A damaged line is read as if the agent had written it to stderr."""
     try:
         kind, at, data = line.removesuffix(b"\n").split(b" ", 2)
         return Record(Kind(kind.decode()), float(at), data, end)

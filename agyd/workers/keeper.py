@@ -1,4 +1,4 @@
-"""The keeper: an agent's parent, and a program of its own, so that a turn outlives the daemon.
+"""The keeper is an agent's parent. It is a program of its own, so that a turn outlives the daemon.
 
 It reads what to run from stdin and inherits a listening socket. Then it:
 1. starts the agent, and writes all that follows to the journal;
@@ -35,6 +35,8 @@ STDERR_BYTES, STDERR_SECONDS = 64 * 1024, 10
 
 
 class KeeperConfig(TypedDict):
+    """Tells a keeper what to run. The daemon passes it as JSON on stdin."""
+
     argv: list[str]
     cwd: str
     env: dict[str, str]
@@ -42,11 +44,11 @@ class KeeperConfig(TypedDict):
     journal: str
     grace: float
     orphan_timeout: float
-    listener: NotRequired[int]  # A 0.1.0 daemon names none, and means 3.
+    listener: NotRequired[int]  # The descriptor of its socket, which is added as the keeper is spawned.
 
 
 class StderrThinner:
-    """Holds back a flood, which would fill the disk and the ledger, but for its end, which may explain a failure."""
+    """Holds back a flood on stderr, which would fill the disk, but keeps its end, which may explain a failure."""
 
     def __init__(self) -> None:
         self.room, self.refill_at = 0, -math.inf
@@ -71,11 +73,13 @@ class StderrThinner:
 
 
 class Keeper:
-    def __init__(self, orders: KeeperConfig) -> None:
-        self.orders = orders
-        self.journal = os.open(orders["journal"], os.O_WRONLY | os.O_APPEND)
+    """Runs one agent process in a `select` loop that links the agent's pipes, the journal and the daemon's socket."""
+
+    def __init__(self, config: KeeperConfig) -> None:
+        self.config = config
+        self.journal = os.open(config["journal"], os.O_WRONLY | os.O_APPEND)
         self.unwritten = bytearray()  # Waits here while the disk is full.
-        with socket.socket(fileno=orders.get("listener", 3)) as inherited:
+        with socket.socket(fileno=config["listener"]) as inherited:
             self.listener = inherited.dup()  # A busy daemon's number may be too high for `select`.
         self.daemon: socket.socket | None = None
         self.commands = bytearray()
@@ -88,7 +92,7 @@ class Keeper:
         self.for_agent = bytearray()
         self.outputs: dict[int, tuple[Kind, bytearray]] = {}
         self.thinner = StderrThinner()
-        self.close_at = time.monotonic() + orders["orphan_timeout"]
+        self.close_at = time.monotonic() + config["orphan_timeout"]
         self.kill_at = math.inf
         self.look_at = math.inf  # Without a subreaper, only a process that was seen is known once it is orphaned.
         self.closing = False
@@ -115,6 +119,7 @@ class Keeper:
             time.sleep(RETRY_WRITING_AFTER)
 
     def end_leftovers(self) -> None:
+        """End what the agent left running, except for the commands that were meant to last."""
         if self.ends_everything:
             self.lasting = []
         elif self.closing:
@@ -122,7 +127,7 @@ class Keeper:
         os_api.end_all(lambda: child_processes.below(os.getpid(), self.lasting))
 
     def start(self) -> subprocess.Popen[bytes]:
-        os_api.adopt_orphans(RUN_MARKER, self.orders["env"].get(RUN_MARKER, "none"))
+        os_api.adopt_orphans(RUN_MARKER, self.config["env"].get(RUN_MARKER, "none"))
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
             signal.signal(number, signal.SIG_DFL)  # What the daemon's starter ignored, the agent is not to.
@@ -133,10 +138,10 @@ class Keeper:
             signal.signal(number, lambda *_: None)
         (self.agents_stdin, self.stdin), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
         agent = subprocess.Popen(
-            self.orders["argv"],
-            cwd=self.orders["cwd"],
-            env=self.orders["env"],
-            umask=self.orders["umask"],
+            self.config["argv"],
+            cwd=self.config["cwd"],
+            env=self.config["env"],
+            umask=self.config["umask"],
             stdin=self.agents_stdin,  # Stays open here too, to show afterwards what it left unread.
             stdout=stdout,
             stderr=stderr,
@@ -154,7 +159,7 @@ class Keeper:
         while self.agent.returncode is None:
             now = time.monotonic()
             if now >= self.close_at:
-                self.close_at = now + self.orders["orphan_timeout"]
+                self.close_at = now + self.config["orphan_timeout"]
                 if not child_processes.commands_below(self.agent.pid, self.agent.pid):
                     self.close(grace=math.inf)  # The agent finishes its turn first.
             if now >= self.kill_at:
@@ -172,6 +177,7 @@ class Keeper:
             child_processes.below(os.getpid())
 
     def react(self, timeout: float) -> None:
+        """Wait until a pipe, socket or signal needs attention or the timeout passes, and attend to it."""
         sources = [self.signals, self.listener.fileno(), *([self.daemon.fileno()] if self.daemon else [])]
         if len(self.unwritten) < MAX_LINE:
             sources += self.outputs
@@ -237,7 +243,7 @@ class Keeper:
             data = b""
         if not data:
             daemon.close()
-            self.daemon, self.close_at = None, time.monotonic() + self.orders["orphan_timeout"]
+            self.daemon, self.close_at = None, time.monotonic() + self.config["orphan_timeout"]
         *commands, self.commands = (self.commands + data).split(b"\n")
         for command in commands:
             match bytes(command).split(b" ", 2):
@@ -250,10 +256,10 @@ class Keeper:
                     with contextlib.suppress(BlockingIOError):  # At once, since `end` may be the next command.
                         del self.for_agent[: os.write(self.stdin, self.for_agent)]
                 case [b"close"]:
-                    self.close(self.orders["grace"])
+                    self.close(self.config["grace"])
                 case [b"end"]:
                     self.ends_everything = True
-                    self.close(self.orders["grace"])
+                    self.close(self.config["grace"])
                 case [b"interrupt"]:
                     self.interrupt()
 
@@ -276,7 +282,7 @@ class Keeper:
 
     def interrupt(self) -> None:
         self.ends_everything = True
-        self.note_closing(self.orders["grace"])
+        self.note_closing(self.config["grace"])
         os.kill(self.agent.pid, signal.SIGINT)
 
     def note_closing(self, grace: float) -> None:
@@ -292,7 +298,7 @@ class Keeper:
             self.unwritten += journal.line(kind, data)
 
     def flush(self) -> bool:
-        """False while something is still unwritten."""
+        """Write pending records to the journal, tell the daemon, and return whether all have been written."""
         if self.unwritten:
             with contextlib.suppress(OSError):
                 del self.unwritten[: os.write(self.journal, self.unwritten)]

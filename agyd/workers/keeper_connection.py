@@ -1,4 +1,4 @@
-"""The daemon's hold on one keeper and its agent's process."""
+"""This module is the daemon's side of a keeper: it spawns one, sends it commands and reads its journal."""
 
 import contextlib
 import json
@@ -23,7 +23,9 @@ from agyd.workers.journal import Record
 
 SUFFIXES = ".journal", ".stderr", ".sock"  # Of a run's files.
 _BATCH_BYTES = 64 * 1024  # Small, so that a flood of output does not hold up the loop.
-_children: dict[str, subprocess.Popen[bytes]] = {}  # The keepers that this daemon has to reap. It outlasts a `Run`.
+_children: dict[
+    str, subprocess.Popen[bytes]
+] = {}  # The keepers that this daemon has to reap. It outlasts a `KeeperConnection`.
 
 
 def journal_path(folder: Path, run: str) -> Path:
@@ -37,8 +39,13 @@ def remove_old_journals(folder: str, current_run: str | None, before: float) -> 
 
 
 class KeeperConnection:
+    """Links the daemon to the keeper of one run.
+
+    Commands go out through the keeper's socket and never block, and news comes back through its journal.
+    """
+
     def __init__(self, folder: Path, id: str) -> None:
-        """Connects to the run's keeper, if it still has one."""
+        """Connect to the run's keeper, if it still has one."""
         self.id = id
         self.keeper = os_api.process(_children[id].pid) if id in _children else None
         self.agent_pid: int | None = None
@@ -61,8 +68,8 @@ class KeeperConnection:
                     self.note_agent(int(journal.parse(first, 0).data))
 
     @classmethod
-    async def start(cls, folder: Path, id: str, orders: keeper.KeeperConfig, owner: Path) -> Self:
-        _children[id] = await anyio.to_thread.run_sync(_spawn_keeper, private_folder(folder), id, orders, owner)
+    async def start(cls, folder: Path, id: str, config: keeper.KeeperConfig, owner: Path) -> Self:
+        _children[id] = await anyio.to_thread.run_sync(_spawn_keeper, private_folder(folder), id, config, owner)
         return cls(folder, id)
 
     def note_agent(self, pid: int) -> None:
@@ -80,14 +87,17 @@ class KeeperConnection:
         return not self._journal.exists()
 
     def runs_commands(self, besides: int | None = None) -> bool:
-        """Whether closing the agent would end a command, such as a dev server. `besides` is a hook's process."""
+        """Return whether closing the agent would end a command, such as a dev server.
+
+        `besides` names a hook's process, which does not count.
+        """
         if not (self.connected and self.agent_pid):
             return False
         hook = {each.pid for each in os_api.lineage(besides)} if besides else set()
         return any(each.pid not in hook for each in child_processes.commands_below(self.agent_pid, self.agent_pid))
 
     async def serve(self, wakeup: Wakeup) -> None:
-        """Rings for each addition to the journal, and once more when the keeper has gone."""
+        """Notify `wakeup` of each addition to the journal, and once more when the keeper has gone."""
         if self.connected:
             with self._socket:
                 async with anyio.create_task_group() as tasks:
@@ -99,7 +109,7 @@ class KeeperConnection:
         wakeup.notify()
 
     def records(self, position: int) -> list[Record]:
-        """The next few whole lines of the journal."""
+        """Return the next few whole lines of the journal from this position."""
         found = []
         with contextlib.suppress(FileNotFoundError), self._journal.open("rb") as file:
             file.seek(position)
@@ -109,13 +119,14 @@ class KeeperConnection:
                     found.append(journal.parse(line, position))
         return found
 
-    def last_words(self) -> str:
-        """What the keeper itself wrote to stderr, which is nothing unless it failed."""
+    def keeper_stderr(self) -> str:
+        """Return what the keeper itself wrote to stderr, which is nothing unless it failed."""
         with contextlib.suppress(OSError):
             return self._journal.with_suffix(".stderr").read_text(errors="replace")[-4000:].strip()
         return ""
 
     def offer(self, key: str, line: bytes) -> None:
+        """Offer a prompt. The keeper passes on each key once, so it is safe to offer one again."""
         self._command(b"prompt %b %b" % (key.encode(), line))
 
     def write(self, writes: Sequence[Write]) -> None:
@@ -127,6 +138,7 @@ class KeeperConnection:
         self._command(b"close")
 
     def interrupt(self, in_words: Sequence[Write]) -> None:
+        """Interrupt the agent with these lines, or with a signal if there are none."""
         self.closing = True
         self.write(in_words)
         self._command(b"end" if in_words else b"interrupt")
@@ -152,7 +164,7 @@ class KeeperConnection:
                 self._send_some()
 
     async def clear_up(self, *, sweep: bool) -> None:
-        """`sweep` ends what a killed keeper left running."""
+        """Reap the keeper and remove its socket. With `sweep`, also end what a killed keeper left running."""
         if sweep:
             await anyio.to_thread.run_sync(os_api.end_all, lambda: child_processes.marked(self.id))
         if child := _children.pop(self.id, None):
@@ -161,8 +173,8 @@ class KeeperConnection:
             self._journal.with_suffix(suffix).unlink(missing_ok=True)
 
 
-def _spawn_keeper(folder: Path, id: str, orders: keeper.KeeperConfig, owner: Path) -> subprocess.Popen[bytes]:
-    """The socket listens before the keeper starts, so there is no moment at which it refuses the daemon."""
+def _spawn_keeper(folder: Path, id: str, config: keeper.KeeperConfig, owner: Path) -> subprocess.Popen[bytes]:
+    """Start a keeper's process. Its socket listens before it starts, so it never refuses the daemon."""
     journal_path(folder, id).touch(0o600)
     with (
         socket.socket(socket.AF_UNIX) as listener,
@@ -173,7 +185,7 @@ def _spawn_keeper(folder: Path, id: str, orders: keeper.KeeperConfig, owner: Pat
             listener.bind(address)
             os.chmod(address, 0o600)
         listener.listen()
-        json.dump({**orders, "listener": listener.fileno()}, stdin)
+        json.dump({**config, "listener": listener.fileno()}, stdin)
         stdin.seek(0)
         return subprocess.Popen(
             [sys.executable, "-E", "-P", "-m", keeper.__name__, id],

@@ -1,4 +1,4 @@
-"""Checking a launch and carrying it out, so that neither a refusal nor a crash leaves anything behind."""
+"""This module checks a launch and carries it out, so that neither a refusal nor a crash leaves anything behind."""
 
 import contextlib
 import os
@@ -28,13 +28,15 @@ from agyd.workers.records import Setup
 
 
 class Launcher:
+    """Creates workers: it checks the request, finds the agents' programs, makes the folders and records the worker."""
+
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
         self._under_way: set[str] = set()  # Names, in lower case.
         self._recovered = anyio.Event()
 
     async def undo_unfinished(self) -> None:
-        """The launches in the middle of which an earlier daemon died."""
+        """Undo the launches in the middle of which an earlier daemon died."""
         try:
             for each in self._context.store.loose_worktrees(kept=False):
                 await self._undo(Path(each.folder), each.worktree, [])
@@ -44,6 +46,7 @@ class Launcher:
     async def find_programs(
         self, agents: Sequence[str], caller: Caller, before: Setup | None = None
     ) -> dict[str, list[str]]:
+        """Map each agent to the command that starts it, as found from the caller's environment."""
         found, env = {}, without_session(caller.env)
         for name in agents:
             # An agent that the settings no longer add can only be where it was.
@@ -54,7 +57,7 @@ class Launcher:
         return found
 
     async def vet(self, request: Launch, caller: Caller | None) -> None:
-        """For a launch that is yet to come. Without a caller, the programs are not looked for."""
+        """Raise if a launch that is yet to come would be refused. Without a caller, programs are not looked for."""
         _check_options(request, agents := registry.names_in(request.with_, self._context.agents))
         if caller:
             await self.find_programs(agents, caller)
@@ -63,7 +66,7 @@ class Launcher:
         return name.lower() in self._under_way
 
     async def launch(self, request: Launch, call: Call) -> int:
-        """Returns the new worker's id."""
+        """Create a worker and return its id, or undo every step if one fails."""
         context, caller = self._context, call.caller
         cwd, *add_dirs = (_existing_folder(caller, given) for given in (request.cwd, *request.add_dirs))
         agents = registry.names_in(request.with_, context.agents)
@@ -144,7 +147,7 @@ def _setup(
 
 
 def _try_commands(setup: Setup, env: Env, folder: Path) -> None:
-    """What an agent would refuse at the first turn, or at a fall-back in the night, is refused now."""
+    """Raise now for any option that an agent would refuse at the first turn or at a later fall-back."""
     for name in setup.agents:
         agent = agent_named(name)
         agent.command(Start(setup.program_of(name), setup.options_of(name), None, env, folder))
@@ -161,6 +164,7 @@ def _record(context: WorkerContext, request: Launch, call: Call, depth: int, fol
 
 
 def check_closed(agent: str, conversation: str | None, env: Env) -> None:
+    """Raise `Conflict` if a person has this conversation open in the agent."""
     if conversation and agent_named(agent).is_open(conversation, env):
         raise Conflict(f"that conversation is open in {agent}. Exit that {agent} first.")
 
@@ -172,7 +176,7 @@ def _existing_folder(caller: Caller, given: str) -> str:
 
 
 def _storable(path: str) -> str:
-    """The ledger and the agents' streams hold only text."""
+    """Return the path if it is valid UTF-8, since the ledger and the agents' streams hold only text."""
     if re.search("[\ufffd\udc80-\udcff]", path):
         raise BadInput(f"the path {path!r} is not UTF-8 text. Rename it, or choose another.")
     return path
@@ -209,7 +213,7 @@ def _check_options(request: Launch, agents: Sequence[str]) -> None:
 
 
 def _check_free(context: WorkerContext, request: Launch, call: Call) -> int:
-    """Returns how deep in a chain of launches the new worker would be."""
+    """Raise if the name or conversation is taken, and return how deep in a chain of launches the worker would be."""
     if taken := context.store.named(request.name):
         raise Conflict(f"the name {taken.name} is taken by a worker. Choose another, or `agyctl stop {taken.name}`.")
     if request.conversation and (holder := context.store.holding(request.conversation)):

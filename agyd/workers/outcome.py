@@ -1,15 +1,17 @@
-"""The verdict on one leg of a turn, and what to do about each kind of failure. Pure."""
+"""These pure functions judge how one segment of a turn ended, and word the advice for each kind of failure."""
 
 from typing import NamedTuple
 
 from agyd.agents.dialogue import Failure
 from agyd.protocol.workers import Reason, Turn
-from agyd.workers.progress import Progress, believable
+from agyd.workers.progress import Progress, plausible_tokens
 
 _LONGEST_HOLD = 35 * 86_400
 
 
 class Outcome(NamedTuple):
+    """Says how a segment or a turn ended, and what the agent replied."""
+
     reason: Reason | None  # None for success.
     detail: str = ""
     reply: str = ""
@@ -17,7 +19,10 @@ class Outcome(NamedTuple):
 
 
 def judge(progress: Progress, cancel: Reason | None = None) -> Outcome:
-    """`cancel` is why agyd asked the agent to end, if it did. The agent's wording for that is not relied on."""
+    """Return the outcome of a segment that has ended.
+
+    `cancel` is why agyd asked the agent to end, if it did. The agent's own wording for that is not relied on.
+    """
     agent, ended = progress.agent, progress.ended
     remarks = "".join(piece for pieces in progress.responses.values() for piece in pieces)
     answer = progress.last_response if progress.last_response.strip() or not ended else ended.answer
@@ -45,10 +50,13 @@ def judge(progress: Progress, cancel: Reason | None = None) -> Outcome:
 
 
 def tokens_used(progress: Progress, total_before: int | None) -> tuple[int, int | None]:
-    """This leg's tokens, and the agent's running total after it. A failed turn may report a total of zero."""
+    """Return this segment's tokens, and the agent's running total after it.
+
+    A failed turn may report a total of zero.
+    """
     ended = progress.ended
-    counted = max(progress.tokens, believable(ended.tokens) if ended else 0)
-    total = believable(ended.total) if ended else 0
+    counted = max(progress.tokens, plausible_tokens(ended.tokens) if ended else 0)
+    total = plausible_tokens(ended.total) if ended else 0
     if total_before is None:
         return counted, total or None
     used = max(total - total_before, counted)
@@ -56,7 +64,10 @@ def tokens_used(progress: Progress, total_before: int | None) -> tuple[int, int 
 
 
 def reset_time(failure: Failure, now: float) -> float | None:
-    """None if the agent named no time, or an absurd one. Then only a person lifts the hold."""
+    """Return when a used-up quota comes back.
+
+    It is None if the agent named no time or an absurd one, and then only a person lifts the hold.
+    """
     until = failure.reset_at if failure.reset_in is None else now + failure.reset_in
     return until if until is not None and until <= now + _LONGEST_HOLD else None
 
@@ -82,7 +93,10 @@ _NEXT_STEPS: dict[Reason, str] = {
 
 
 def next_step(turn: Turn, *, holds_queue: bool) -> str:
-    """It names the turn, since later ones may have run by the time that it is read."""
+    """Return what to do about a failed turn.
+
+    The advice names the turn, since later ones may have run by the time that it is read.
+    """
     if turn.reason is None:
         return ""
     name, read = turn.worker, f"`agyctl read-turn {turn.worker} --turn {turn.id}`"

@@ -1,4 +1,4 @@
-"""A worker's current process: starting it, copying its journal into the ledger, and retiring it."""
+"""This module starts a worker's current process, copies its journal into the ledger, and retires it."""
 
 import logging
 import os
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def run_prefix(worker: WorkerRow) -> str:
-    """Each of its runs' ids begins with this, so `stop` can find what any of them left running."""
+    """Return the prefix of all the worker's run ids, by which `stop` finds what any of them left running."""
     return Path(worker.folder).name
 
 
@@ -41,8 +41,10 @@ def inode_of(folder: str) -> str:
 
 
 class AgentProcess:
+    """Manages the one process, at most, that a worker's agent has at a time. `run` is None while there is none."""
+
     def __init__(self, context: WorkerContext, worker: WorkerRow, wakeup: Wakeup, tasks: anyio.abc.TaskGroup) -> None:
-        """Picks up the process that an earlier daemon left, if there is one."""
+        """Pick up the process that an earlier daemon left, if there is one."""
         self._context = context
         self._worker_id = worker.id
         self._wakeup = wakeup
@@ -56,11 +58,12 @@ class AgentProcess:
 
     @property
     def is_early(self) -> bool:
-        """Then its journal is left unread, for the first turn to take as that of a new process."""
+        """Whether the process started before its first turn. That turn reads the journal from the start."""
         return self._worker_id in self._context.started_early
 
     async def wait_to_start(self, is_wanted: Callable[[], bool]) -> None:
-        start_at = self._context.gate.book_start(time.monotonic())
+        """Wait for this worker's place in the sequence of agent starts, or until the start is no longer wanted."""
+        start_at = self._context.limiter.reserve_start(time.monotonic())
         while (wait := start_at - time.monotonic()) > 0 and is_wanted():
             await self._wakeup.wait(wait)
 
@@ -89,19 +92,19 @@ class AgentProcess:
         id = run_prefix(worker) + secrets.token_hex(4)
         inherited = self._context.environments.of(worker.folder)
         assert inherited
-        orders = await anyio.to_thread.run_sync(self._orders, worker, id, *inherited)
+        config = await anyio.to_thread.run_sync(self._keeper_config, worker, id, *inherited)
         # Recorded first, so that a crash cannot leave a keeper that the ledger does not know.
         self._context.store.set_run(worker.id, id, inode_of(worker.setup.cwd))
         self.recorded, self._exited, self._watched = 0, False, False
         try:
-            self.run = await KeeperConnection.start(Path(worker.folder), id, orders, self._context.paths.state)
+            self.run = await KeeperConnection.start(Path(worker.folder), id, config, self._context.paths.state)
         except Exception:
-            self._let_go()
+            self._forget_run()
             raise
         self._tasks.start_soon(self.run.serve, self._wakeup)
         return self.run
 
-    def _orders(self, worker: WorkerRow, run: str, env: dict[str, str], umask: int) -> KeeperConfig:
+    def _keeper_config(self, worker: WorkerRow, run: str, env: dict[str, str], umask: int) -> KeeperConfig:
         agent, settings = agent_named(worker.agent), self._context.settings
         if worker.conversation and agent.is_open(worker.conversation, env):
             raise Conflict(f"its conversation is open in another {agent.name}. Exit that one first")
@@ -122,7 +125,7 @@ class AgentProcess:
     def runs_commands(self) -> bool:
         return self.run is not None and not self.run.closing and self.run.runs_commands()
 
-    def absorb(self, progress: Progress, position: int, is_new: Callable[[Event], bool] = lambda _: True) -> int:
+    def read_journal(self, progress: Progress, position: int, is_new: Callable[[Event], bool] = lambda _: True) -> int:
         """Fold the next records into `progress`, and return the new position.
 
         After a restart a turn is folded again from its start; events that the ledger has are not added twice.
@@ -144,7 +147,7 @@ class AgentProcess:
         if position > self.recorded and (events or progress.ended):
             self._context.store.add_events(self._worker_id, events, position)
         self.recorded = max(self.recorded, position)
-        self._context.store.show(self._worker_id)
+        self._context.store.notify_watchers(self._worker_id)
         return position
 
     def _note(self, record: Record) -> None:
@@ -164,29 +167,29 @@ class AgentProcess:
             if self.is_early:
                 for first in self.run.records(0)[:1]:
                     self._note(first)
-            elif self.absorb(Progress(worker.agent, between_turns), position) != position:
+            elif self.read_journal(Progress(worker.agent, between_turns), position) != position:
                 await anyio.lowlevel.checkpoint()
                 continue
             if gone:
-                if said := self.run.last_words():
+                if said := self.run.keeper_stderr():
                     log.error("%s's keeper failed: %s", worker.name, said)
                 await self.run.clear_up(sweep=not self._exited)
-                self._let_go()
+                self._forget_run()
             return
 
-    def _let_go(self) -> None:
+    def _forget_run(self) -> None:
         self._context.store.set_run(self._worker_id, None)
         self._context.started_early.discard(self._worker_id)
         self.run = None
 
     def close(self) -> None:
-        """The agent ends, and the commands that it was asked to leave running go on."""
+        """Ask the agent to end, and leave running the commands that were meant to last."""
         if self.run:
             self.run.close()
             self._watch(self.run, everything=False)
 
     def interrupt(self, in_words: Sequence[Write] = ()) -> None:
-        """The agent ends, and so does all that it has started."""
+        """End the agent and all that it has started."""
         if self.run:
             self.run.interrupt(in_words)
             self._watch(self.run, everything=True)
@@ -194,16 +197,16 @@ class AgentProcess:
     def _watch(self, run: KeeperConnection, *, everything: bool) -> None:
         if run.keeper and not self._watched:
             self._watched = True
-            force_stop.see_to_end(run.keeper, self._context.settings.exit_grace, everything=everything)
+            force_stop.enforce_exit(run.keeper, self._context.settings.exit_grace, everything=everything)
 
     def halt(self) -> None:
-        """`interrupt`, for when the connection to the keeper has been given up."""
+        """Do what `interrupt` does by signals alone, for when the connection to the keeper has been given up."""
         if self.run and self.run.keeper and not self._watched:
             force_stop.interrupt(self.run.keeper)
             self._watch(self.run, everything=True)
 
     async def retire(self) -> None:
-        """Returns once the agent has ended."""
+        """Close the agent and wait until it has ended."""
         self.close()
         await self.catch_up()
         while self.run:

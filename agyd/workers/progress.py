@@ -1,4 +1,4 @@
-"""One leg of a turn so far, folded from its journal records. No I/O and no clock."""
+"""This module works out the state of one segment of a turn from its journal records, with no I/O and no clock."""
 
 import dataclasses
 import logging
@@ -19,20 +19,24 @@ MAX_EVENT_TEXT = 256 * 1024
 _MOST_TOKENS = 10**12
 
 
-def believable(tokens: int) -> int:
+def plausible_tokens(tokens: int) -> int:
+    """Return a count that an agent reported, or 0 if it is negative or absurdly large."""
     return tokens if 0 <= tokens <= _MOST_TOKENS else 0
 
 
 @dataclasses.dataclass
 class Progress:
-    """Between turns, one with no `turn` takes the stray records."""
+    """Accumulates what has happened in one segment, record by record, and turns the records into events.
+
+    Between turns, one with no `turn` takes the stray records.
+    """
 
     agent: str
     dialogue: Dialogue
     turn: int | None = None
     prompt: str = ""
 
-    born_at: float = math.inf  # Of the process, if this leg is its first.
+    born_at: float = math.inf  # Of the process, if this segment is its first.
     initialised: bool = False
     replaced: bool = False  # The agent has not opened the conversation that it was asked to.
     taken: bool = False  # The keeper has passed the prompt on.
@@ -59,13 +63,13 @@ class Progress:
 
     def __post_init__(self) -> None:
         self.key, self.cold = self.dialogue.prompt_context.key, self.dialogue.prompt_context.cold
-        self.conversation = (
-            self.dialogue.prompt_context.conversation
-        )  # The one expected, or else the one that was made.
+        # The conversation that is expected, or else the one that the agent makes.
+        self.conversation = self.dialogue.prompt_context.conversation
         self.writes += self.dialogue.opening() if self.cold else []
 
     @property
     def ready(self) -> bool:
+        """Whether the agent has finished starting."""
         return self.initialised or not self.cold
 
     @property
@@ -78,10 +82,12 @@ class Progress:
 
     @property
     def draft(self) -> str:
+        """The part of a reply that the agent is writing now."""
         return self.last_response if self.streaming else ""
 
     @property
     def note(self) -> str:
+        """What the agent is waiting for, in words for `agyctl status`."""
         if not self.ready:
             return f"{self.agent} is starting"
         if self.waiting_for_tasks:
@@ -89,6 +95,7 @@ class Progress:
         return f"retrying after {plural(self.retries, 'model error')}" if self.retries else ""
 
     def take(self, record: Record) -> list[Event]:
+        """Apply one journal record, and return the events that it stands for."""
         text = record.data.decode(errors="replace") if record.kind != Kind.OUT else ""
         match record.kind:
             case Kind.OUT if record.data.strip():
@@ -113,11 +120,14 @@ class Progress:
         return []
 
     def note_context(self, tokens: int) -> None:
-        if believable(tokens):
+        if plausible_tokens(tokens):
             self.context, self.first_context = tokens, self.first_context or tokens
 
     def close_tools(self, at: float, *, failed: bool) -> list[Event]:
-        """A tool's step may never finish: the turn was cut short, or its command was meant to go on."""
+        """Return a closing event for each tool that is still open.
+
+        A tool stays open if the turn was cut short, or if its command was meant to go on.
+        """
         text = "(the turn ended first)" if failed else "(still running in the background)"
         return [
             self._event(at, "post_tool_use", text, step=step, tool=tool, failed=failed)
@@ -154,7 +164,7 @@ class Progress:
             case facts.Waiting():
                 self.waiting_for_tasks = True
             case facts.Usage():
-                self.stream_tokens += believable(fact.tokens)
+                self.stream_tokens += plausible_tokens(fact.tokens)
                 if self.stream_tokens >= self.transcript_tokens:
                     self.note_context(fact.context)
             case facts.Ended() if self.taken or not self.ready:
@@ -169,7 +179,7 @@ class Progress:
         return []
 
     def _submitted(self, at: float) -> list[Event]:
-        """The prompt may be written before the agent has started, and counts only from then."""
+        """Return the event for the prompt, once it has been passed on and the agent has also started."""
         return [self._event(at, "user_prompt_submit", self.prompt)] if self.taken and self.ready else []
 
     def _compare(self, conversation: str) -> None:

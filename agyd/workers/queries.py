@@ -1,4 +1,4 @@
-"""The workers' requests that only look or wait."""
+"""This module handles the requests about workers that only read or wait."""
 
 import contextlib
 import time
@@ -13,7 +13,7 @@ from agyd.core.calls import Call
 from agyd.protocol import workers as wire
 from agyd.text import plural
 from agyd.workers import history
-from agyd.workers.context import Hold, WorkerContext, others_in_order
+from agyd.workers.context import Hold, WorkerContext, fall_back_order
 from agyd.workers.driver import Driver
 from agyd.workers.records import WorkerRow
 
@@ -27,12 +27,15 @@ _PHASES = {
 
 
 class WorkerQueries:
+    """Answers questions about workers and turns, from the ledger and from what the drivers know of running turns."""
+
     def __init__(self, context: WorkerContext, drivers: Mapping[int, Driver]) -> None:
         self._context = context
         self._store = context.store
         self._drivers = drivers
 
     def describe(self, worker: WorkerRow) -> wire.Worker:
+        """Return the worker as `agyctl status` shows it."""
         store, driver = self._store, self._drivers.get(worker.id)
         attempt = driver.attempt if driver else None
         progress, run = attempt.progress if attempt else None, driver.process.run if driver and driver.process else None
@@ -68,7 +71,7 @@ class WorkerQueries:
             failure=failure,
             held_until=hold.until if hold else None,
             agent=worker.agent,
-            fall_backs=others_in_order(worker),
+            fall_backs=fall_back_order(worker),
             context_tokens=(progress.context if progress else 0) or worker.context,
             roll_over=worker.setup.roll_over,
             moves=store.moves(worker.id),
@@ -82,14 +85,14 @@ class WorkerQueries:
         return ""
 
     def _doing(self, worker: WorkerRow) -> str:
-        if not ((driver := self._drivers.get(worker.id)) and driver.playing):
+        if not ((driver := self._drivers.get(worker.id)) and driver.runner):
             return ""
-        phase = driver.playing.phase
+        phase = driver.runner.phase
         return _PHASES.get(phase) or (driver.attempt.progress.note if driver.attempt else "")
 
     def _note(self, worker: WorkerRow) -> str:
         driver = self._drivers.get(worker.id)
-        return self._doing(worker) if driver and driver.playing else self.why_held(worker)
+        return self._doing(worker) if driver and driver.runner else self.why_held(worker)
 
     def _hold(self, worker: WorkerRow) -> Hold | None:
         if (driver := self._drivers.get(worker.id)) and driver.trouble:
@@ -98,13 +101,13 @@ class WorkerQueries:
             return Hold("handed_off", f"handed off until `agyctl reclaim {worker.name}`")
         if worker.state == "active" and (hold := self._context.hold_on(worker, time.time())):
             return hold
-        if self._context.gate.is_waiting(worker.id):
+        if self._context.limiter.is_waiting(worker.id):
             why = f"waiting for a place: {plural(self._context.settings.max_running_turns, 'turn')} may run at once"
             return Hold("waiting_for_place", why)
         return None
 
     def why_held(self, worker: WorkerRow) -> str:
-        """Why a queued turn would not start, apart from the turns ahead of it."""
+        """Return why a queued turn would not start, apart from the turns ahead of it, or ""."""
         return hold.why if (hold := self._hold(worker)) else ""
 
     async def status(self, request: wire.Status, call: Call) -> wire.Worker:
@@ -126,6 +129,7 @@ class WorkerQueries:
         )
 
     async def until(self, id: int, reached: Callable[[WorkerRow], bool]) -> WorkerRow:
+        """Wait until `reached` is true of the worker, and return it."""
         with self._context.wakeups.listen(("worker", id)) as wakeup:
             while not reached(worker := self._store.worker(id)):
                 await wakeup.wait()
@@ -134,7 +138,10 @@ class WorkerQueries:
     async def wait(
         self, ids: Sequence[int], call: Call, timeout: float, *, enough: int = 1, live: bool = False
     ) -> list[wire.Turn]:
-        """Until enough of the turns have ended or the time is up. The client is told of each hold on the way."""
+        """Wait until enough of the turns have ended or the time is up, and return them all.
+
+        The client is told of each hold on the way and, with `live`, of each event.
+        """
         owners = {id: self._store.owner_of(id) for id in ids}
         told: dict[int, str] = {}
         seen = call.bookmark
@@ -177,12 +184,12 @@ class WorkerQueries:
             self._context.awaited -= Counter(ids)
 
     def lending_a_place(self, session: str) -> contextlib.AbstractContextManager[None]:
-        """For as long as this session is blocked, if it is a worker."""
+        """Let another turn run in this session's place while it is blocked, if it is a worker."""
         worker = self._store.named(session)
-        return self._context.gate.lending_a_place(worker.id) if worker else contextlib.nullcontext()
+        return self._context.limiter.lending_a_place(worker.id) if worker else contextlib.nullcontext()
 
     async def with_events(self, turn: wire.Turn, after: int = 0) -> wire.Turn:
-        """As many as one reply holds."""
+        """Return the turn with as many of its events as one reply holds."""
         events, size = list[wire.Event](), 0
         while page := self._store.events_of_turn(turn.id, after):
             if size >= _EVENT_BYTES:

@@ -1,4 +1,4 @@
-"""Reading workers, turns and events from the ledger. `store.py` writes them."""
+"""This module reads workers, turns and events from the ledger. `store.py` writes them."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ _FAR_FUTURE = 10**10  # Later times cannot be shown.
 
 
 class Setup(msgspec.Struct, frozen=True):
-    """What `launch` decided."""
+    """Holds what `launch` decided about a worker."""
 
     program: str
     cwd: str
@@ -51,7 +51,10 @@ class Setup(msgspec.Struct, frozen=True):
         return self.programs.get(agent, [self.program])
 
     def options_of(self, agent: str) -> Options:
-        """One agent's model and arguments would mean nothing to another, so they are the first one's."""
+        """Return the options for one of the worker's agents.
+
+        Only the first gets the model and the extra arguments, which would mean nothing to another.
+        """
         shared = Options(self.cwd, self.skips_permissions, self.add_dirs, self.turn_timeout)
         if agent in self.agents[1:]:
             return shared
@@ -59,6 +62,8 @@ class Setup(msgspec.Struct, frozen=True):
 
 
 class WorkerRow(msgspec.Struct, frozen=True):
+    """Holds one row of the `workers` table. The migrations explain its columns."""
+
     id: int
     name: str
     launcher: str
@@ -92,6 +97,8 @@ class WorkerRow(msgspec.Struct, frozen=True):
 
 
 class TurnRow(msgspec.Struct, frozen=True):
+    """Holds the columns of the `turns` table that are needed to run a turn. The migrations explain them."""
+
     id: int
     worker_id: int
     origin: Origin
@@ -108,7 +115,7 @@ class TurnRow(msgspec.Struct, frozen=True):
     snapshot: Snapshot | None
     prompt: str
     tokens: int
-    leg: int
+    segment: int = msgspec.field(name="leg")  # Counted from 0.
     phase: Phase
     begun: bool
     wrapping_up: bool
@@ -118,17 +125,21 @@ class TurnRow(msgspec.Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        """Names this leg's prompt. A keeper takes each once."""
-        return f"{self.id}.{self.leg}" if self.leg else str(self.id)
+        """The name of this segment's prompt. A keeper takes each name once."""
+        return f"{self.id}.{self.segment}" if self.segment else str(self.id)
 
 
 class LooseWorktree(msgspec.Struct, frozen=True):
+    """Describes a worktree that no worker owns, because its launch is unfinished or its worker has stopped."""
+
     folder: str
     worker: str
     worktree: Worktree
 
 
 class Records:
+    """Offers every read of workers, turns, events and quota holds. Other packages get this, and cannot write."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.launcher_of = functools.lru_cache(4096)(self._launcher_of)  # Every message asks three times.
@@ -139,7 +150,7 @@ class Records:
         return found or _damaged(f"worker {id}")
 
     def find(self, id: int) -> WorkerRow | None:
-        """None once a stopped worker has outlived its retention."""
+        """Return the worker with this id, or None once it has stopped and outlived its retention."""
         return self._ledger.one(WorkerRow, "SELECT * FROM workers WHERE id = ?", id)
 
     def workers(self) -> list[WorkerRow]:
@@ -155,6 +166,7 @@ class Records:
         return found
 
     def require(self, name: str) -> WorkerRow:
+        """Return the live worker with this name, or raise `NotFound` with a hint."""
         if found := self.named(name):
             return found
         if stopped := self.last_named(name):
@@ -163,14 +175,15 @@ class Records:
         raise NotFound(f"no worker is named {one_line(name, 80)!r}.{hint or ' `agyctl status` lists them.'}")
 
     def last_named(self, name: str) -> WorkerRow | None:
-        """The worker that has this name, or had it last."""
+        """Return the worker that has this name, or had it last."""
         return self._ledger.one(WorkerRow, "SELECT * FROM workers WHERE name = ? ORDER BY id DESC LIMIT 1", name)
 
     def require_any(self, name: str) -> WorkerRow:
+        """Return the worker that has this name or had it last, or raise `NotFound` with a hint."""
         return self.last_named(name) or self.require(name)
 
     def usual_model(self, agent: str) -> str | None:
-        """What the agent last said that it uses when it is given none."""
+        """Return the model that the agent last said it uses when it is given none."""
         model: str | None = self._ledger.value(
             "SELECT reported_model FROM workers WHERE agent = ? AND reported_model IS NOT NULL"
             " AND iif(json_valid(setup), json_extract(setup, '$.model') IS NULL, 0) ORDER BY id DESC LIMIT 1",
@@ -179,6 +192,7 @@ class Records:
         return model
 
     def holding(self, conversation: str) -> WorkerRow | None:
+        """Return the live worker that holds this conversation, if any."""
         sql = "SELECT * FROM workers WHERE conversation = ? AND state != 'stopped'"
         return self._ledger.one(WorkerRow, sql, conversation)
 
@@ -187,11 +201,12 @@ class Records:
         return found or _damaged(f"turn {id}")
 
     def cancel_of(self, turn: int) -> Reason | None:
+        """Return why the turn has been asked to end, if it has."""
         reason: Reason | None = self._ledger.value("SELECT cancel FROM turns WHERE id = ?", turn)
         return reason
 
     def open_turns(self, worker: int) -> list[int]:
-        """In the order in which they run."""
+        """Return the ids of the worker's unfinished turns, in the order in which they run."""
         return self._ledger.column(
             "SELECT id FROM turns INDEXED BY open_turns WHERE worker_id = ? AND ended_at IS NULL"
             " ORDER BY state = 'running' DESC, urgent DESC, id",
@@ -218,7 +233,7 @@ class Records:
         return at
 
     def last_failure(self, worker: int) -> Reason | None:
-        """Of the turn that ended last. One that was taken off the queue never ran, and does not count."""
+        """Return why the turn that ended last failed, if it did. A turn that never ran does not count."""
         reason: Reason | None = self._ledger.value(
             "SELECT reason FROM (SELECT reason, ended_at FROM turns WHERE worker_id = ? AND started_at AND ended_at"
             " ORDER BY id DESC LIMIT 10) ORDER BY ended_at DESC LIMIT 1",
@@ -235,24 +250,27 @@ class Records:
         return int(self._ledger.value(sql, worker, turn, kind))
 
     def finished_turns(self, worker: int, count: int) -> list[Turn]:
-        """The latest that ran, oldest first."""
+        """Return the latest turns that ran and have ended, oldest first."""
         sql = "SELECT id FROM turns WHERE worker_id = ? AND started_at AND ended_at ORDER BY id DESC LIMIT ?"
         return [self.turn(id) for id in reversed(self._ledger.column(sql, worker, count))]
 
     def totals(self) -> Totals:
-        """Of every turn that the ledger still has."""
+        """Return the totals over every turn that the ledger still has."""
         return totals_of(self._ledger, "1")
 
     def loose_worktrees(self, *, kept: bool) -> list[LooseWorktree]:
         return self._ledger.all(LooseWorktree, "SELECT * FROM loose_worktrees WHERE kept = ? ORDER BY rowid", kept)
 
     def turn_in_view(self, worker: int) -> int | None:
-        """The one that is running or about to, or else the latest."""
+        """Return the turn that is running or about to, or else the latest."""
         latest = "SELECT max(id) FROM turns WHERE worker_id = ?"
         return next(iter(self.open_turns(worker) or self._ledger.column(latest, worker)), None)
 
     def pick_turn(self, worker: WorkerRow, given: int | None, *, started: bool) -> int:
-        """The given turn, or else the latest that a prompt asked for; if `started`, one that has, where any has."""
+        """Return the given turn, or else the latest that a prompt asked for.
+
+        With `started`, one that has started is preferred.
+        """
         if given is not None:
             sql = "SELECT 1 FROM turns JOIN workers ON workers.id = worker_id WHERE turns.id = ? AND name = ?"
             if self._ledger.value(sql, given, worker.name):
@@ -280,7 +298,7 @@ class Records:
         return self._events("worker_id = ? AND type = coalesce(?, type) AND id > ?", worker, kind, after)
 
     def _events(self, condition: str, *values: object) -> list[Event]:
-        """One page."""
+        """Return one page of the events that match the condition."""
         page, size = [], 0
         sql = f"SELECT id, CAST(event AS BLOB) AS event FROM events WHERE {condition} ORDER BY id LIMIT {_PAGE_EVENTS}"
         for row in self._ledger.each(_StoredEvent, sql, *values):
@@ -313,7 +331,7 @@ def _damaged(what: str) -> NoReturn:
 
 
 def turns_that_hold(reader: Reader) -> list[int]:
-    """The failed turns for which a queue is waiting."""
+    """Return the ids of the failed turns for which a queue is held."""
     return reader.column("SELECT held_by FROM workers WHERE state != 'stopped' AND held_by")
 
 

@@ -1,4 +1,4 @@
-"""The workers as the rest of the daemon sees them, and the drivers that run them."""
+"""This module presents the workers to the rest of the daemon, and starts the drivers that run them."""
 
 import contextlib
 import logging
@@ -29,6 +29,11 @@ log = logging.getLogger(__name__)
 
 
 class Workers:
+    """Is the entry point to this package: it launches workers, queues their turns and answers their hooks.
+
+    Requests that read go to `queries`, and those that end or hold something go to `commands`.
+    """
+
     def __init__(self, context: WorkerContext, tasks: anyio.abc.TaskGroup) -> None:
         self._context = context
         self._store = context.store
@@ -44,16 +49,16 @@ class Workers:
         """Take over what an earlier daemon left."""
         self._context.observer, self._context.guard = observer, guard
         with contextlib.suppress(StorageError):  # On a full disk, damaged rows stay passed over.
-            self._store.mend()
+            self._store.repair()
         workers = self._store.workers()
         for worker in sorted(workers, key=lambda each: self._store.open_turns(each.id)):  # Oldest prompt first.
             if self._store.running_turn(worker.id):
-                self._context.gate.occupy(worker.id)
+                self._context.limiter.occupy(worker.id)
             elif self._store.open_turns(worker.id):
-                self._context.gate.line_up(worker.id)
+                self._context.limiter.join_queue(worker.id)
             self._drive(worker.id)
         self._tasks.start_soon(self._launcher.undo_unfinished)
-        for keeper, children in force_stop.strays(
+        for keeper, children in force_stop.find_strays(
             self._context.paths.state, {each.run or "" for each in workers}
         ).items():
             self._end_stray(keeper, children[0])
@@ -68,16 +73,19 @@ class Workers:
             self._tasks.start_soon(serve, self._drivers[id])
 
     def _end_stray(self, keeper: Process, agent: Process) -> None:
-        """Nobody could watch it, budget it or stop it."""
+        """End an agent that the ledger does not know, since nobody could watch it, budget it or stop it."""
         force_stop.interrupt(keeper)
-        force_stop.see_to_end(keeper, self._context.settings.exit_grace, everything=True)
+        force_stop.enforce_exit(keeper, self._context.settings.exit_grace, everything=True)
         self._strays.append(
             f"an agent (pid {agent.pid}) that the ledger does not know was interrupted. Its files are as it left them, "
             "and `agyctl transcript list` shows conversations to adopt. `agyctl daemon restart` clears this."
         )
 
     async def close_idle(self) -> None:
-        """For `daemon stop`. Running turns go on under their keepers, and so do agents that run a command."""
+        """Close the idle agents, for `daemon stop`.
+
+        Running turns go on under their keepers, and so do agents that run a command.
+        """
         async with anyio.create_task_group() as closing:
             for id, driver in self._drivers.items():
                 process = driver.process
@@ -108,9 +116,11 @@ class Workers:
         return self.queries.describe(self._store.worker(await self.create(request, call)))
 
     def launched_by(self, call: Call) -> WorkerRow | None:
+        """Return the worker that an earlier try of this same call launched, if any."""
         return self._store.find(self._context.ledger.recall(call.id, int) or 0)
 
     async def create(self, request: wire.Launch, call: Call) -> int:
+        """Launch a worker, once however often the call is retried, and return its id."""
         id = self._context.ledger.recall(call.id, int) or 0
         with anyio.CancelScope(shield=True):  # A client that leaves must not leave half a worker.
             if not id:
@@ -128,7 +138,7 @@ class Workers:
         return self._context.hold_on(worker, time.time())
 
     def check_prompt(self, worker: WorkerRow, text: str) -> None:
-        """Any of its agents may get it, and after the brief."""
+        """Raise `BadInput` if any of the worker's agents would refuse the text, alone or after the brief."""
         for name in {worker.agent, *worker.setup.agents}:
             agent_named(name).check_prompt(text)
             if worker.setup.brief:
@@ -158,7 +168,7 @@ class Workers:
         self._store.rename_session(old, new)
 
     def queue_roll_over(self, worker: WorkerRow, call: Call) -> int:
-        """The caller commits it once, and syncs."""
+        """Queue a turn that only rolls over. The caller commits it once, and syncs."""
         is_idle = worker.state == "active" and not self._store.open_turns(worker.id)
         if is_idle and (why_not := why_not_roll_over(worker, self._drivers[worker.id].process)):
             raise Conflict(f"{worker.name} cannot roll over now: {why_not}.")
@@ -168,7 +178,7 @@ class Workers:
     # What a worker's hooks ask and tell
 
     def running_as(self, run: str) -> WorkerRow | None:
-        """The worker whose agent has this run marker, with its journal read up to the moment."""
+        """Return the worker whose agent has this run marker, with its journal read up to the moment."""
         for id, driver in self._drivers.items():
             if driver.process and driver.process.run and driver.process.run.id == run:
                 if driver.attempt and driver.attempt.catch_up():
@@ -183,12 +193,12 @@ class Workers:
         self._store.add_events(worker.id, [event])
 
     def is_leaving_conversation(self, worker: WorkerRow) -> bool:
-        """Then its mail waits for the next one."""
-        turn = (driver := self._drivers.get(worker.id)) and driver.playing and driver.playing.turn
+        """Return whether the worker is about to change conversation, so that its mail should wait for the next."""
+        turn = (driver := self._drivers.get(worker.id)) and driver.runner and driver.runner.turn
         return bool(turn and (turn.phase != "work" or turn.wrapping_up))
 
     async def wrap_up(self, worker: WorkerRow, hook_pid: int) -> str | None:
-        """What the worker must be told, if it is time to roll over in mid-turn. It is recorded as told."""
+        """Return what the worker must be told if it is time to roll over in mid-turn, and record it as told."""
         if not ((attempt := self.attempt_of(worker)) and attempt.progress.turn and attempt.should_wrap_up(hook_pid)):
             return None
         self._store.note_wrapping_up(attempt.progress.turn)

@@ -1,4 +1,4 @@
-"""Every write to the workers and their turns: one method for each change, checked against `states.py`."""
+"""This module makes every write to workers and turns, with one method for each change, checked against `states.py`."""
 
 import time
 from collections.abc import Sequence
@@ -22,7 +22,10 @@ _COUNTS = {"tokens", "agy_total", "context", "errors", "reported_model"}  # As a
 
 
 class Store(Records):
-    """Bells: ("orders", id) wakes a worker's driver, and ("worker", id) whoever is watching that worker."""
+    """Writes workers and turns to the ledger, and wakes whoever waits for the change.
+
+    The wake-up ("driver", id) goes to a worker's driver, and ("worker", id) to whoever is watching that worker.
+    """
 
     def __init__(self, ledger: Ledger, wakeups: Wakeups) -> None:
         super().__init__(ledger)
@@ -30,9 +33,10 @@ class Store(Records):
         self._unrecorded: dict[int, tuple[Reason, str | None]] = {}  # Turns to end, for when nothing can be written.
 
     def wake(self, worker: int) -> None:
-        self._wakeups.notify(("orders", worker), ("worker", worker))
+        """Wake the worker's driver and its watchers."""
+        self._wakeups.notify(("driver", worker), ("worker", worker))
 
-    def show(self, worker: int) -> None:
+    def notify_watchers(self, worker: int) -> None:
         self._wakeups.notify(("worker", worker))
 
     def _change_worker(self, id: int, event: WorkerEvent, **columns: object) -> None:
@@ -50,16 +54,19 @@ class Store(Records):
             raise AssertionError(f"turn {id} is {before}, and cannot {event}")
         self._ledger.update("turns", id, state=state, **columns)
 
-    def mend(self) -> None:
-        """Before any driver starts. A damaged count is reset; other damage ends that turn, or stops that worker."""
+    def repair(self) -> None:
+        """Repair damaged rows before any driver starts.
+
+        A damaged count is reset. Other damage ends that turn, or stops that worker.
+        """
         ledger, blank = self._ledger, {"name": "", "launcher": USER, "depth": 1, "folder": "/nonexistent"}
         with ledger.transaction():
             setup = as_json(Setup("", "/", 0, skips_permissions=False))
-            workers = ledger.mend(WorkerRow, "workers", "state != 'stopped'", **blank, setup=setup)
-            doomed = {id for id, columns in workers.items() if columns - _COUNTS}
-            lost = {turn for id in doomed for turn in self.open_turns(id)}
+            workers = ledger.repair(WorkerRow, "workers", "state != 'stopped'", **blank, setup=setup)
+            unusable = {id for id, columns in workers.items() if columns - _COUNTS}
+            lost = {turn for id in unusable for turn in self.open_turns(id)}
             for kind in (TurnRow, Turn):
-                turns = ledger.mend(
+                turns = ledger.repair(
                     kind, "turns", "ended_at IS NULL", origin="prompt", sender="", prompt="", queued_at=0
                 )
                 lost |= {id for id, columns in turns.items() if columns - _COUNTS}
@@ -70,7 +77,7 @@ class Store(Records):
                 )
                 ledger.write(sql, id)
                 ledger.update("turns", id, state="failed", reason="lost", detail=DAMAGED, ended_at=time.time())
-            for id in doomed:
+            for id in unusable:
                 ledger.update("workers", id, state="stopping", run=None, discard=False)
 
     # A worker's life
@@ -96,17 +103,20 @@ class Store(Records):
         self._change_worker(id, "hand_off")
 
     def reclaim(self, id: int, setup: Setup) -> None:
-        """What the person used meanwhile is in the agent's total, and is not the next turn's."""
+        """Make a handed-off worker active again.
+
+        The agent's running total is forgotten, or the next turn would be charged for what the person used meanwhile.
+        """
         self._change_worker(id, "reclaim", setup=as_json(setup), agy_total=None, errors=None, unproven=False)
 
     def begin_stop(self, id: int, *, discard: bool) -> None:
         self._change_worker(id, "stop", discard=discard or self.worker(id).discard)
 
     def finish_stop(self, id: int, note: str) -> None:
-        self._change_worker(id, "wind_up", at=time.time(), parting_note=note)
+        self._change_worker(id, "finish_stop", at=time.time(), parting_note=note)
 
     def move(self, id: int, move: Move, opening: str) -> None:
-        """To a new conversation, with no process running."""
+        """Move a worker that has no process running to a new conversation."""
         assert self.worker(id).run is None
         self._change_worker(id, "move", agent=move.to_agent, reported_model=None, **_in_conversation(None, opening))
         self._ledger.insert("moves", worker_id=id, **msgspec.structs.asdict(move))
@@ -128,7 +138,7 @@ class Store(Records):
 
     def set_run(self, id: int, run: str | None, cwd_inode: str | None = None) -> None:
         self._ledger.update("workers", id, run=run, position=0, cwd_inode=cwd_inode)
-        self.show(id)
+        self.notify_watchers(id)
 
     def set_conversation(self, id: int, conversation: str | None) -> None:
         self._ledger.update("workers", id, conversation=conversation)
@@ -137,7 +147,7 @@ class Store(Records):
         self._ledger.update("workers", id, reported_model=model)
 
     def add_events(self, id: int, events: Sequence[Event], position: int | None = None) -> None:
-        """`position` is how far they bring the ledger in the journal."""
+        """Store a worker's events. `position` is how far into the journal they bring the ledger."""
         with self._ledger.transaction():
             for event in events:
                 stored = _storable(event)
@@ -146,10 +156,10 @@ class Store(Records):
                 )
             if position is not None:
                 self._ledger.update("workers", id, position=position)
-        self.show(id)
+        self.notify_watchers(id)
 
     def charge(self, turn: TurnRow, tokens: int, total: int | None, context: int, error: str, *, spoke: bool) -> None:
-        """What a leg has used, and what it has shown of the conversation."""
+        """Record the tokens that a segment used, and what it showed of the conversation."""
         worker = self.worker(turn.worker_id)
         errors = [*(each for each in worker.errors or [] if each != error), *filter(None, [error])][-_ERRORS_KEPT:]
         self._ledger.update(
@@ -187,19 +197,29 @@ class Store(Records):
         self._ledger.update("turns", turn, snapshot=as_json(snapshot))
 
     def bind_turn(self, turn: int, run: str, position: int, mark: int | None) -> None:
-        """From here on, that process may have been given the prompt. `mark` is None if it has no conversation yet."""
+        """Record that this run may be given the turn's prompt from now on.
+
+        `mark` is where the segment begins in the transcript, or None if there is no conversation yet.
+        """
         self._ledger.update("turns", turn, run=run, position=position, mark=mark or 0, begins_conversation=mark is None)
 
     def unbind_turn(self, turn: int, *, retried: bool) -> None:
-        """Only when it is certain that the process did nothing with the prompt."""
+        """Free the turn for another run. Call it only when the last one certainly did nothing with the prompt."""
         self._ledger.update("turns", turn, run=None, retried=retried)
 
     def note_wrapping_up(self, turn: int) -> None:
         self._ledger.update("turns", turn, wrapping_up=True)
 
-    def next_leg(self, turn: TurnRow, phase: Phase, *, begun: bool, note: str = "") -> None:
+    def next_segment(self, turn: TurnRow, phase: Phase, *, begun: bool, note: str = "") -> None:
         self._change_turn(
-            turn.id, "next_leg", leg=turn.leg + 1, phase=phase, begun=begun, note=note, run=None, wrapping_up=False
+            turn.id,
+            "next_segment",
+            leg=turn.segment + 1,
+            phase=phase,
+            begun=begun,
+            note=note,
+            run=None,
+            wrapping_up=False,
         )
 
     def ask_to_end(self, turn: TurnRow, reason: Reason, by: str | None) -> None:
@@ -208,7 +228,7 @@ class Store(Records):
         self.wake(turn.worker_id)
 
     def remember_to_end(self, turn: int, reason: Reason, by: str | None = None) -> None:
-        """`ask_to_end` with no write, so that it cannot fail. The turn's end records it."""
+        """Do what `ask_to_end` does in memory only, so that it cannot fail. The turn's end records it."""
         self._unrecorded.setdefault(turn, (reason, by))
 
     def cancel_of(self, turn: int) -> Reason | None:
@@ -263,13 +283,16 @@ class Store(Records):
 
 
 def _in_conversation(adopted: str | None, opening: str) -> dict[str, object]:
-    """The columns for a conversation that the worker has not spoken in. An adopted one has a past that is unknown."""
+    """Return the columns for a conversation that the worker has not spoken in.
+
+    An adopted one has a past that is unknown.
+    """
     past = {"agy_total": None, "errors": None} if adopted else {"agy_total": 0, "errors": "[]"}
     return {"conversation": adopted, "opening": opening, "unproven": not adopted, "context": 0, **past}
 
 
 def _storable(event: Event) -> str:
-    """Its text is bounded already, but a tool's arguments and the extra fields are as the agent gave them."""
+    """Encode an event, and leave out its tool's arguments and its extra fields if they are too large to keep."""
     try:
         if len(stored := as_json(event)) <= _EVENT_BYTES:
             return stored

@@ -1,4 +1,4 @@
-"""What a turn does next: end, try again, write a hand-over note, or move to a new conversation. Pure."""
+"""These pure functions decide whether a turn ends, tries again, writes a hand-over note or changes conversation."""
 
 from agyd.workers.outcome import Outcome
 from agyd.workers.progress import Progress
@@ -10,27 +10,36 @@ _FATAL = {"conversation_lost", "lost", "quota_exhausted", "signed_out", "start_f
 
 
 def first_phase(turn: TurnRow, worker: WorkerRow, *, runs_commands: bool) -> Phase:
-    """A roll-over between turns waits for the next turn, so that a worker's last turn costs no note."""
+    """Return the phase in which a turn starts.
+
+    A roll-over that falls due between turns waits for the next turn, so that a worker's last turn costs no note.
+    """
     size = worker.setup.roll_over
     is_due = size is not None and worker.context >= size and not runs_commands
     return "note" if turn.origin == "roll_over" or is_due else "work"
 
 
 def should_wrap_up(turn: TurnRow, worker: WorkerRow, progress: Progress) -> bool:
-    """After a move or a failed note the context must have grown again, or a small size would roll over for ever."""
+    """Return whether the agent should be told to stop in mid-turn, so that it can roll over.
+
+    After a move or a failed note the context must have grown again, or a small size would roll over for ever.
+    """
     size = worker.setup.roll_over
     if size is None or turn.phase != "work" or turn.wrapping_up or turn.cancel or progress.context < size:
         return False
-    return progress.tools_begun > 0 and (turn.leg == 0 or progress.context - progress.first_context >= size / 2)
+    return progress.tools_begun > 0 and (turn.segment == 0 or progress.context - progress.first_context >= size / 2)
 
 
 def is_early(turn: TurnRow, progress: Progress) -> bool:
-    """Whether the process is new, but older than the turn. Like a warm one, it may have died while it waited."""
+    """Return whether the process is new but older than the turn, so that it may have died while it waited."""
     return progress.born_at < (turn.started_at or 0)
 
 
 def deserves_another_try(turn: TurnRow, worker: WorkerRow, progress: Progress, outcome: Outcome) -> bool:
-    """Only ever when it is certain that the agent did nothing with the prompt."""
+    """Return whether to give the prompt to a new process.
+
+    That happens only when the agent certainly did nothing with it.
+    """
     if turn.cancel or progress.spoke:
         return False
     if progress.began:  # An agent that was started early may not know of a sign-in since.
@@ -44,7 +53,7 @@ def deserves_another_try(turn: TurnRow, worker: WorkerRow, progress: Progress, o
 
 
 def next_phase(turn: TurnRow, outcome: Outcome, *, can_fall_back: bool, runs_commands: bool) -> Phase | None:
-    """None if the turn is over."""
+    """Return the phase of the turn's next segment, or None if the turn is over."""
     by_request = turn.origin == "roll_over"
     if outcome.reason == "quota_exhausted" and can_fall_back and not (turn.cancel or by_request):
         return "fall_back"

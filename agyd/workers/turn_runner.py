@@ -1,4 +1,4 @@
-"""Taking one running turn to its end, through as many tries and legs as that needs.
+"""This module takes one running turn to its end, through as many tries and segments as that needs.
 
 Each step starts from what the ledger says, so any of them can follow a crash.
 """
@@ -31,6 +31,8 @@ UNDER_A_COMMAND = "a command of its own is still running, and a roll-over would 
 
 
 class TurnRunner:
+    """Runs one turn: it finds a process for each segment, follows it, and then ends the turn or moves it on."""
+
     def __init__(
         self,
         context: WorkerContext,
@@ -57,31 +59,35 @@ class TurnRunner:
     def turn(self) -> TurnRow:
         return self._store.turn_row(self._clock.turn)
 
-    async def play(self) -> None:
+    async def run(self) -> None:
+        """Run the turn until it has ended and that is on disk."""
         while (turn := self.turn).state == "running":
             self.phase = turn.phase
             if turn.phase == "roll_over" or turn.phase == "fall_back":
                 await self._move(turn.phase)
             elif turn.run is None and not turn.cancel and self._is_out_of_quota() and self._can_fall_back(turn):
-                self._store.next_leg(turn, "fall_back", begun=turn.begun)
+                self._store.next_segment(turn, "fall_back", begun=turn.begun)
             elif turn.run is None and (refusal := await self._prepare()):
                 await self._finish(refusal)
             else:
-                await self._play_leg(self.turn)
+                await self._run_segment(self.turn)
         await self._context.ledger.synced()
 
     def _is_out_of_quota(self) -> bool:
         return self._context.quota_hold(self._worker, self._worker.agent, time.time()) is not None
 
     def _can_fall_back(self, turn: TurnRow) -> bool:
-        """Once round the list at most, or quotas that reset at once would pass a turn round for ever."""
+        """Return whether the turn may move to another agent.
+
+        It goes round its agents once at most, or quotas that reset at once would pass it round for ever.
+        """
         worker = self._worker
         if turn.origin == "roll_over" or self._context.fall_back_for(worker, time.time()) is None:
             return False
         return self._store.count_moves(worker.id, turn.id, "fall_back") < len(worker.setup.agents) - 1
 
     async def _prepare(self) -> Outcome | None:
-        """Bind the leg to a process that can take it, or say why not."""
+        """Bind the segment to a process that can take it, or say why not."""
         context, process, worker, turn = self._context, self._process, self._worker, self.turn
         self._announce()
         if (inherited := context.environments.of(worker.folder)) is None:
@@ -112,7 +118,7 @@ class TurnRunner:
         context.started_early.discard(worker.id)
         return None
 
-    async def _play_leg(self, turn: TurnRow) -> None:
+    async def _run_segment(self, turn: TurnRow) -> None:
         process = self._process
         if process.run is None or process.run.id != turn.run:
             lost = Outcome("lost", "its keeper ended without a word, as in a reboot")
@@ -136,22 +142,23 @@ class TurnRunner:
                 outcome = Outcome(turn.cancel) if turn.cancel else Outcome("cancelled", UNDER_A_COMMAND)
             return await self._finish(outcome, progress)
         with self._context.ledger.transaction():
-            turns.close_leg(self._context, turn, outcome, progress)
+            turns.close_segment(self._context, turn, outcome, progress)
             begun = turn.begun or (turn.phase == "work" and progress.spoke)
-            self._store.next_leg(turn, phase, begun=begun, note=outcome.reply)
+            self._store.next_segment(turn, phase, begun=begun, note=outcome.reply)
         self.attempt = None
         return None
 
     async def _try_again(self, turn: TurnRow, outcome: Outcome, progress: Progress) -> None:
-        is_once_only = outcome.reason in ("signed_out", "conversation_lost") or turn_policy.is_early(turn, progress)
+        is_only_retry = outcome.reason in ("signed_out", "conversation_lost") or turn_policy.is_early(turn, progress)
         with self._context.ledger.transaction():
-            self._store.unbind_turn(turn.id, retried=turn.retried or is_once_only)
+            self._store.unbind_turn(turn.id, retried=turn.retried or is_only_retry)
             if outcome.reason == "conversation_lost" or (progress.began and self._worker.unproven):
                 self._store.set_conversation(self._worker_id, None)
         self.attempt = None
         await self._process.retire()
 
     async def _move(self, kind: MoveKind) -> None:
+        """End the old process, and move the worker to a new conversation with the same agent or the next one."""
         await self._process.retire()
         changed = await self._changed_files()
         turn, worker, now = self.turn, self._worker, time.time()
@@ -174,7 +181,7 @@ class TurnRunner:
             if turn.origin == "roll_over":
                 turns.finish(self._context, turn.id, Outcome(None, "", turn.note), None, changed)
             else:
-                self._store.next_leg(turn, "work", begun=turn.begun)
+                self._store.next_segment(turn, "work", begun=turn.begun)
         return None
 
     def _after_fall_back(self, changed: list[str] | None, search: str | None) -> str:
@@ -183,7 +190,7 @@ class TurnRunner:
         mail = self._context.observer.mail_taken(worker, (earlier[0].started_at if earlier else turn.started_at) or 0)
         if worker.unproven and (moves or not earlier):
             since = [each for each in earlier if (each.ended_at or 0) > moves[-1].at and each.origin != "roll_over"]
-            return handover.passed_on(worker, since, mail)
+            return handover.after_unused_conversation(worker, since, mail)
         return handover.after_fall_back(worker, turn, earlier, mail, changed, search)
 
     async def _changed_files(self) -> list[str] | None:
@@ -199,16 +206,18 @@ class TurnRunner:
 
 
 def _has_moved(worker: WorkerRow) -> bool:
-    """Whether its folder was replaced under its process, which would go on in the one that is gone."""
+    """Return whether the worker's folder was replaced under its process, which would go on in the one that is gone."""
     return worker.cwd_inode not in (None, inode_of(worker.setup.cwd))
 
 
 def why_not_roll_over(worker: WorkerRow, process: AgentProcess | None) -> str:
+    """Return why the worker cannot roll over now, or "" if it can."""
     if worker.conversation is None or worker.unproven:
         return "it has done nothing in this conversation yet"
     return UNDER_A_COMMAND if process and process.runs_commands() else ""
 
 
 def resume_command(worker: WorkerRow) -> str | None:
+    """Return the command with which a person can open the worker's conversation, if there is one."""
     program = worker.setup.program_of(worker.agent)
     return agent_named(worker.agent).resume_command(program, worker.conversation) if worker.conversation else None

@@ -1,4 +1,4 @@
-"""Queueing, cancelling and ending turns, each with all that follows from it."""
+"""These functions queue, cancel and end turns, each with all that follows from it."""
 
 import logging
 import time
@@ -26,18 +26,19 @@ def queue(
     urgent: bool = False,
     notify: bool = False,
 ) -> int:
-    """An urgent turn ends the running one and goes next."""
+    """Queue a turn and return its id. An urgent turn ends the running one and goes next."""
     if len(context.store.open_turns(worker.id)) >= MAX_QUEUED_TURNS:
         raise Conflict(f"{worker.name} already has {MAX_QUEUED_TURNS:,} turns waiting. Let some of them finish.")
     with context.ledger.transaction():
         turn = context.store.queue_turn(worker.id, origin, sender, prompt, urgent=urgent, notify=notify)
         if urgent:
             cancel_running(context, worker, "interrupted", sender)
-    context.gate.line_up(worker.id)
+    context.limiter.join_queue(worker.id)
     return turn
 
 
 def cancel_running(context: WorkerContext, worker: WorkerRow, reason: Reason, by: str) -> int | None:
+    """Ask the worker's running turn to end, and return its id if there is one."""
     if turn := context.store.running_turn(worker.id):
         context.store.ask_to_end(context.store.turn_row(turn), reason, by)
     return turn
@@ -49,8 +50,8 @@ def cancel_queued(context: WorkerContext, turn: int, reason: Reason, by: str) ->
         finish(context, turn, Outcome(reason), None, None)
 
 
-def close_leg(context: WorkerContext, turn: TurnRow, outcome: Outcome, progress: Progress) -> None:
-    """Called in the transaction that ends the turn or moves it on."""
+def close_segment(context: WorkerContext, turn: TurnRow, outcome: Outcome, progress: Progress) -> None:
+    """Record a segment's tokens, open tools and quota failure, in the transaction that ends the turn or moves it on."""
     now, worker = time.time(), context.store.worker(turn.worker_id)
     tokens, total = tokens_used(progress, worker.agy_total)
     error, spoke = progress.ended.error if progress.ended else "", progress.spoke or outcome.reason is None
@@ -63,11 +64,11 @@ def close_leg(context: WorkerContext, turn: TurnRow, outcome: Outcome, progress:
 def finish(
     context: WorkerContext, id: int, outcome: Outcome, progress: Progress | None, changed: list[str] | None
 ) -> None:
-    """`progress` is that of its last leg, unless that leg never had a process."""
+    """End a turn and tell the observer. `progress` is that of its last segment, unless that never had a process."""
     store = context.store
     with context.ledger.transaction():
         if progress:
-            close_leg(context, store.turn_row(id), outcome, progress)
+            close_segment(context, store.turn_row(id), outcome, progress)
         asked = store.turn_row(id)
         worker = store.worker(asked.worker_id)
         outcome = outcome._replace(detail=outcome.detail or _cancellation(asked, worker, outcome.reason))
@@ -93,7 +94,10 @@ def _last_event(turn: TurnRow, outcome: Outcome, progress: Progress | None) -> E
 
 
 def _holds_the_queue(context: WorkerContext, worker: WorkerRow, failed: TurnRow) -> bool:
-    """Not for a turn that did no work, nor for one that made way for an urgent one."""
+    """Return whether this failure holds the worker's later turns.
+
+    A turn that did no work does not, nor does one that made way for an urgent one.
+    """
     if not worker.setup.holds_on_failure or failed.state != "running" or failed.origin == "roll_over":
         return False
     return not any(context.store.turn_row(id).urgent for id in context.store.open_turns(worker.id)[:1])
@@ -117,5 +121,6 @@ def _cancellation(turn: TurnRow, worker: WorkerRow, reason: Reason | None) -> st
 
 
 def others_in(context: WorkerContext, worker: int | None, root: str) -> list[str]:
+    """Return the names of the other workers that work in the repository at `root`."""
     others = (each for each in context.store.workers() if each.id != worker)
     return [each.name for each in others if root_of(each.setup.cwd) == root]

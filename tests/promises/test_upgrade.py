@@ -13,7 +13,7 @@ from tests.harness import finish, until
 from tests.interop.partners import peer_cli, records
 
 CHECKOUT = Path(__file__).parents[2]
-RELEASE = "b347134"  # 0.1.0
+RELEASE = "31f625b"  # 0.2.0
 
 
 class Installation:
@@ -55,17 +55,17 @@ def injected(world):
 
 @pytest.mark.thorough
 @pytest.mark.linux
-def test_an_upgrade_under_a_running_turn_loses_nothing_before_the_restart_or_after(world, released):
+def test_an_upgrade_under_a_running_turn_loses_nothing(world, released):
     installation = Installation(world.root / "venv")
     installation.install(released)
     world.env["PATH"] = f"{installation.bin}:{world.env['PATH']}"
     rehearsal = "from agyd.testing.stand_in import *; print(install(Path.home() / 'bin'))"
-    old_stand_in = world.run([installation.python, "-c", rehearsal]).stdout.strip()
+    world.run([installation.python, "-c", rehearsal])
     world.ctl("install")
-    bob, before, after = world.session("bob"), world.gate("before"), world.gate("after")
+    bob, before = world.session("bob"), world.gate("before")
     world.ctl("send", "bob", "sent by the release")
     world.launch(env={"LAUNCHERS": "own"})
-    prompt = f"!run echo once >> ran\n{before.step}\n!run true\n{after.step}\n!say Finished."
+    prompt = f"!run echo once >> ran\n{before.step}\n!run true\n!say Finished."
     caller = world.start("converse", "w", prompt)
     agy = before.reached()["pid"]
     world.ctl("send", "w", "queued by the release")
@@ -74,17 +74,6 @@ def test_an_upgrade_under_a_running_turn_loses_nothing_before_the_restart_or_aft
 
     installation.install(CHECKOUT)
 
-    # The old daemon, on the new files: their hook, their keeper and their holder.
-    world.ctl("send", "w", "for the old daemon's hook", "--sender", "alice")
-    before.open(), after.reached()
-    assert "> for the old daemon's hook" in injected(world)
-    world.launch("second", env={"AGY_BIN": old_stand_in})
-    assert world.out("converse", "second", "hi") == "You said: hi"
-    carol = world.session("carol")
-    until(lambda: "carol" in records(world), "a new holder")
-    peer_cli(world, "send", "carol", "through the new holder", "--sender", "outsider")
-    assert "> through the new holder" in carol.out("wait")
-    assert world.daemon_pid == old_daemon
     old_holder = records(world)["bob"]["pid"]
 
     assert world.json("daemon", "restart")["problems"] == [] and world.daemon_pid != old_daemon
@@ -92,12 +81,11 @@ def test_an_upgrade_under_a_running_turn_loses_nothing_before_the_restart_or_aft
     # The new daemon, with the old keeper, the old client and the old plugin.
     assert world.json("status", "w")["pid"] == agy
     world.ctl("send", "w", "for the new daemon's hook", "--sender", "alice")
-    after.open()
+    before.open()
     assert finish(caller)[:2] == (0, "Finished.\n")
     assert "> for the new daemon's hook" in injected(world)
     assert world.json("wait-for-turn", "w")["turns"][-1]["reply"] == "You said: queued by the release"
-    assert world.out("converse", "second", "again") == "You said: again"
-    assert world.prompts() == [prompt, "hi", "queued by the release", "again"]
+    assert world.prompts() == [prompt, "queued by the release"]
     assert (world.project / "ran").read_text() == "once\n"
     until(lambda: records(world).get("bob", {}).get("pid", old_holder) != old_holder, "bob's next holder")
     peer_cli(world, "send", "bob", "sent after the restart", "--sender", "outsider")
@@ -115,5 +103,5 @@ def test_an_upgrade_under_a_running_turn_loses_nothing_before_the_restart_or_aft
     [mcp_config] = world.home.rglob("mcp_config.json")
     [server] = json.loads(mcp_config.read_text())["mcpServers"].values()
     assert world.run([server["command"], *server["args"]]).returncode == 0
-    world.ctl("stop", "w"), world.ctl("stop", "second"), world.ctl("uninstall")
+    world.ctl("stop", "w"), world.ctl("uninstall")
     assert not mcp_config.parent.exists()

@@ -109,7 +109,7 @@ def test_every_reason_has_a_next_step(reason):
 
 def test_starts_are_staggered():
     gate = TurnLimiter(8, start_gap=0.5, wakeups=Wakeups())
-    assert [gate.book_start(now) for now in (100, 100, 100.1, 200)] == [100, 100.5, 101, 200]
+    assert [gate.reserve_start(now) for now in (100, 100, 100.1, 200)] == [100, 100.5, 101, 200]
 
 
 def test_a_limit_for_one_minute_does_not_hold_the_team_until_a_person_comes():

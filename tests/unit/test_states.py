@@ -19,14 +19,14 @@ SETUP = Setup("agy", "/", 0, True, programs={"agy": ["agy"]})
 NO = None
 
 # Written out apart from the tables in the source, so that a change to those has to be made twice.
-WORKER_EVENTS = "prompt", "start_turn", "move", "hand_off", "reclaim", "stop", "wind_up"
+WORKER_EVENTS = "prompt", "start_turn", "move", "hand_off", "reclaim", "stop", "finish_stop"
 WORKER_GRID = {
     "active": ("active", "active", "active", "handed_off", NO, "stopping", NO),
     "handed_off": (NO, NO, NO, "handed_off", "active", "stopping", NO),
     "stopping": (NO, NO, NO, NO, NO, "stopping", "stopped"),
     "stopped": (NO, NO, NO, NO, NO, NO, NO),
 }
-TURN_EVENTS = "start", "next_leg", "succeed", "fail"
+TURN_EVENTS = "start", "next_segment", "succeed", "fail"
 TURN_GRID = {
     "queued": ("running", NO, NO, "failed"),
     "running": (NO, "running", "succeeded", "failed"),
@@ -49,9 +49,9 @@ def happen(store, event, worker, turn):
         "hand_off": lambda: store.hand_off(worker),
         "reclaim": lambda: store.reclaim(worker, SETUP),
         "stop": lambda: store.begin_stop(worker, discard=False),
-        "wind_up": lambda: store.finish_stop(worker, ""),
+        "finish_stop": lambda: store.finish_stop(worker, ""),
         "start": lambda: store.start_turn(worker, turn, "work"),
-        "next_leg": lambda: store.next_leg(store.turn_row(turn), "note", begun=True),
+        "next_segment": lambda: store.next_segment(store.turn_row(turn), "note", begun=True),
         "succeed": lambda: store.end_turn(store.turn_row(turn), Outcome(None), None, []),
         "fail": lambda: store.end_turn(store.turn_row(turn), Outcome("crashed"), None, []),
     }[event]()
