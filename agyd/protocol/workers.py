@@ -259,6 +259,11 @@ class Launch(Request[Worker], frozen=True):
     on_failure: Literal["continue", "hold"] = "continue"
     with_: str = "agy"  # An agent, or several as "agy,claude" to fall back on when quota runs out.
     roll_over: Number | None = None  # The size of context, in tokens, at which it starts a new conversation.
+    read: list[str] = []  # These four widen its confinement, as the fields of `Widening` do.
+    write: list[str] = []
+    sockets: list[str] = []
+    env: list[str] = []
+    unconfined: bool = False
 
 
 class Converse(Request[Turn], frozen=True):

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 
+from agyd.system.environment import CONFINED_MARKER
 from agyd.system.process import Process
 
 assert sys.platform == "darwin"
@@ -41,6 +42,13 @@ def peer_of(connection: socket.socket) -> tuple[int, int]:
     with contextlib.suppress(OSError):
         return connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID), uid
     return 0, uid
+
+
+def is_confined(pid: int) -> bool:
+    """Return whether the process was started with the variable that marks a confined one."""
+    from agyd.system import portable
+
+    return os.fsencode(f"\0{CONFINED_MARKER}=") in b"\0" + portable.environment(pid)
 
 
 def conflicting_lock(descriptor: int) -> tuple[int, int]:

@@ -9,6 +9,8 @@ NAME_VARIABLES = ("AGYD_NAME", "AGENT_PEER_NAME")
 RUN_MARKER = "AGYD_RUN"
 # On the daemon and its keepers. It names their state folder, and tells a sweep to leave them be.
 OWNER_MARKER = "AGYD_OWNER"
+# On everything that is confined. It names the folder that may be written.
+CONFINED_MARKER = "AGYD_CONFINED"
 
 _SESSION_VARIABLE = re.compile(
     r"""AGYD_(NAME|RUN|OWNER) | AGENT_PEER_NAME | PLUGIN_(ROOT|DATA) | GEMINI_CONVERSATION_ID | HERDR_PANE_ID

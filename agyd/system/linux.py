@@ -5,6 +5,7 @@ import fcntl
 import functools
 import os
 import re
+import resource
 import socket
 import struct
 import sys
@@ -20,6 +21,8 @@ START_STAMP = re.compile("[0-9]+")
 
 _PIDFD_OPEN = 434  # The system call's number, which glibc had no name for until 2.36.
 _MFD_CLOEXEC = 1
+_RLIMIT_LOCKS = 10
+_UNMARKED = 0x61677965  # A limit on locks that is at least this high marks nothing.
 _PR_SET_CHILD_SUBREAPER = 36
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FLOCK = struct.Struct("hhqqi4x")  # Type, whence, start, length, pid.
@@ -151,6 +154,24 @@ def peer_of(connection: socket.socket) -> tuple[int, int]:
     """The pid and uid at the other end of a Unix socket, as the kernel knows them."""
     pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, uid
+
+
+def confinement_mark() -> int:
+    """Return the hard limit on file locks that marks a process as confined.
+
+    Linux ignores that limit, every child inherits it, and none can raise it. The mark lies below this process's own
+    limit, so that a daemon which is itself confined can still tell its workers from its user.
+    """
+    own = resource.getrlimit(_RLIMIT_LOCKS)[1]
+    return (own if 0 <= own < _UNMARKED else _UNMARKED) - 1
+
+
+def is_confined(pid: int) -> bool:
+    """Return whether the process bears the mark. One that has gone cannot show otherwise, and counts as confined."""
+    try:
+        return 0 <= resource.prlimit(pid, _RLIMIT_LOCKS)[1] <= confinement_mark()
+    except OSError:
+        return True
 
 
 def conflicting_lock(descriptor: int) -> tuple[int, int]:

@@ -30,6 +30,7 @@ start_stamp = _own.start_stamp
 pid_domain = _own.pid_domain
 pid_namespace = _own.pid_namespace
 peer_of = _own.peer_of
+is_confined = _own.is_confined
 
 # What Linux does better.
 process = _way.process

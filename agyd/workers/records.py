@@ -9,6 +9,7 @@ import msgspec
 from agyd.agents.dialogue import Options
 from agyd.git.runner import Snapshot, Worktree
 from agyd.ledger import Ledger, Reader
+from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import NotFound, StorageError
 from agyd.protocol.policy import Profile
 from agyd.protocol.workers import Event, EventType, Move, QuotaHold, Reason, Totals, Turn
@@ -42,6 +43,7 @@ class Setup(msgspec.Struct, frozen=True):
     brief: str = ""
     holds_on_failure: bool = False
     roll_over: int | None = None
+    confinement: Confinement | None = None  # None for a worker that may do all that the user can.
 
     @property
     def agents(self) -> list[str]:

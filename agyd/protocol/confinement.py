@@ -1,0 +1,36 @@
+"""What a worker, or a command that is run for one, is confined to. `agyd/core/sandbox` enforces it."""
+
+from typing import Self
+
+import msgspec
+
+
+class Widening(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the user allows beyond the default."""
+
+    read: list[str] = []  # Files and folders.
+    write: list[str] = []
+    sockets: list[str] = []  # Unix sockets, or folders that hold them.
+    env: list[str] = []  # Names of variables that would be dropped, with * for any text.
+
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return type(self)(*(list(dict.fromkeys(ours + theirs)) for ours, theirs in pairs))
+
+
+class Confinement(msgspec.Struct, frozen=True):
+    """Says where one worker or gate may go. It is decided once and stored, and every path in it is a real one."""
+
+    folder: str  # Its own, which it may write.
+    private: str  # Holds its home folder, and the scripts that confine its commands.
+    caches: str  # The package caches that it shares with others in the same project.
+    temporary: str  # Its own temporary folder, for when it cannot be given the system's.
+    project: str  # The user's checkout, which it may read. Without one, this is `folder`.
+    user_home: str
+    closed: list[str]  # What it may not even read: agyd's own folders, and the user's settings.
+    allowed: Widening = Widening()  # The worker's added folders are in `write`.
+
+    @property
+    def writable(self) -> list[str]:
+        """The places that it was given to work in."""
+        return [self.folder, *self.allowed.write]
