@@ -65,6 +65,15 @@ class Conversation:
         """The model's latest failure, which agy reports again at the end of every later turn."""
         return str(self._counts.get("error", ""))
 
+    @property
+    def wants_status(self) -> bool:
+        """Whether a prompt of this conversation has asked for replies to end with a status line."""
+        return bool(self._counts.get("wants_status"))
+
+    def note_status_wanted(self) -> None:
+        self._counts["wants_status"] = True
+        self.add()
+
     def remember(self, error: str) -> None:
         self._counts["error"] = error
         self.add()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agyd.testing.stand_in import record
 
 SCRIPT_VARIABLE = "AGYD_STAND_IN_SCRIPT"
-VERBS = ("say", "run", "write", "read", "tool", "until", "sleep", "tokens", "emit", "fail")
+VERBS = ("say", "run", "write", "read", "tool", "until", "sleep", "tokens", "emit", "fail", "no-status")
 
 _ESCAPE_OR_SET = re.compile(r"\\.|\[\^?]?(?:\\.|[^]])*]")
 _MISPLACED_ANCHOR = re.compile(r"(?<=\w)\^|\$(?=\w(?![*?{]))")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import time
 import uuid
 from collections import deque
@@ -20,6 +21,8 @@ from agyd.testing.tools import OUTPUT_BYTES, Task, Tools
 
 MOST_CONTINUATIONS = 10
 TICK = 0.02
+DONE = "STATUS: done"
+STATUS_LINE = re.compile(r"\bSTATUS[*_` ]*:[*_` ]*[a-z]", re.IGNORECASE)
 SYSTEM_PREAMBLE = "The following is a <SYSTEM_MESSAGE> not actually sent by the user."
 
 
@@ -30,8 +33,10 @@ class Turn:
         self.response = ""
         self._plan: deque[Step] = deque()
         self._answer = ""
+        self._echo = ""  # The answer if the script gives none.
         self._answered = False
         self._tokens = 100
+        self._adds_status = False
         self._invocation = 0
         self._unread: list[str] = []  # Messages that the model meets at its next call.
         self._task_endings: list[str] = []
@@ -75,8 +80,17 @@ class Turn:
         elif is_first:
             self._consult("SessionStart")
         self.conversation.just_resumed = False
-        self._answer = f"You said: {prompt}"
-        self._plan.extend(steps_for_prompt(prompt))
+        self._answer = self._echo = f"You said: {prompt}"
+        if DONE in prompt:
+            self.conversation.note_status_wanted()
+        self._adds_status = self.conversation.wants_status
+        self._plan.extend(self._without_switches(steps_for_prompt(prompt)))
+
+    def _without_switches(self, steps: list[Step]) -> list[Step]:
+        """Obey `no-status`, wherever it stands among the steps, and return the others."""
+        if any(step.verb == "no-status" for step in steps):
+            self._adds_status = False
+        return [step for step in steps if step.verb != "no-status"]
 
     def _work(self) -> None:
         continuations = 0
@@ -105,7 +119,8 @@ class Turn:
         if "terminate" in self._consult("PreInvocation", **position):
             return False
         messages, self._unread = self._unread, []
-        self._plan.extendleft(reversed([step for text in messages for step in steps_by_rule(text)]))
+        reactions = [step for text in messages for step in steps_by_rule(text)]
+        self._plan.extendleft(reversed(self._without_switches(reactions)))
         step = self._plan.popleft() if self._plan else Step("say", self._answer)
         record("model_call", conversation=self.conversation.id, step=" ".join(step), injected=messages)
         self._take(step)
@@ -164,6 +179,9 @@ class Turn:
 
     def _say(self, text: str) -> None:
         self._answer, self._answered = text, True
+        gives_status = text != self._echo and STATUS_LINE.search(text)  # An echo only quotes the request for one.
+        if self._adds_status and not self._plan and not gives_status:
+            text += f"\n{DONE}"
         index, closing = self._plan_response(content=text)
         half = len(text) // 2
         with signals.deferred():

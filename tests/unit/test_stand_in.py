@@ -290,3 +290,18 @@ def test_a_sound_script_loads_however_it_was_saved(tmp_path):
     script = "".join(f"[[rule]]\r\nwhen = '{pattern}'\r\nsteps = ['say hi']\r\n" for pattern in patterns)
     (path := tmp_path / "script.toml").write_bytes(script.encode("utf-8-sig"))
     assert [rule.when.pattern for rule in load_rules(str(path))] == patterns
+
+
+def test_a_status_line_is_added_once_it_is_asked_for_unless_the_script_has_its_own_way(agy):
+    answers = {
+        "!say Unasked.": "Unasked.\n",
+        "End with STATUS: done": "You said: End with STATUS: done\nSTATUS: done\n",
+        "!say First.\n!say Last.": "First.\nLast.\nSTATUS: done\n",
+        "!say **STATUS:** blocked": "**STATUS:** blocked\n",
+        "!say Silent.\n!no-status": "Silent.\n",
+    }
+    events = map(json.loads, agy.run(*STREAM, SKIP, stdin="".join(map(line, answers))).stdout.splitlines())
+    results = [event["result"] for event in events if "result" in event]
+    assert [result["response"] for result in results] == list(answers.values())
+    resumed = agy.ask("!say Again.", "--conversation", results[0]["conversation_id"])
+    assert resumed.result["response"] == "Again.\nSTATUS: done\n"
