@@ -14,7 +14,7 @@ from agyd.cli.invocation import Screen, table
 from agyd.core.paths import Paths
 from agyd.core.settings import load_settings
 from agyd.governor.replay.playback import Replay, Replayed
-from agyd.governor.replay.recording import Past, exchanges
+from agyd.governor.replay.recording import Past, Unjudged, exchanges
 from agyd.governor.replay.traffic import Traffic
 from agyd.governor.verdict import session_in
 from agyd.protocol.policy import Profile
@@ -30,7 +30,8 @@ def replay(paths: Sequence[Path], profile: Profile | None, roll_over: int | None
         summary = summaries.get(conversation or "")
         with open_log(path) as log:
             name = conversation or os.fsencode(os.path.relpath(path)).decode(errors="replace")
-            replaying.add(name, Past(log, summary.workspaces if summary else []), exchanges(log))
+            past = Past(log, summary.workspaces if summary else [])
+            replaying.add(name, past, exchanges(log, replaying.found.unjudged))
     return replaying.result()
 
 
@@ -41,6 +42,7 @@ def render_replay(found: Replayed, last: int) -> str:
     rows = [(way, *_figures(traffic, found.recorded)) for way, traffic in ways.items()]
     parts = [
         f"{plural(found.transcripts, 'transcript')}: {counts_of(found.tallies)}",
+        _not_judged(found.unjudged),
         table(("", "REQUESTS", "SENT", "NOT CACHED", "SAVED"), rows, screen),
         tally_table(found.tallies, screen),
     ]
@@ -54,6 +56,22 @@ def render_replay(found: Replayed, last: int) -> str:
         parts.append(f"To list the other {unlisted:,} as well, add --last {len(found.refusals)}.")
     parts.append("These are estimates, for a model that otherwise does as it did.")
     return "\n\n".join(filter(None, parts))
+
+
+def _not_judged(unjudged: Unjudged) -> str:
+    reasons = {
+        "denied by a hook at the time": unjudged.denied_by_hook,
+        "with no readable result": unjudged.no_result,
+        "of which only the result can be read": unjudged.result_only,
+        "in steps that were rewound or written again": unjudged.superseded,
+    }
+    lines = []
+    if total := sum(reasons.values()):
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
+        lines.append(f"{plural(total, 'more call')} could not be judged: {counts}.")
+    if unjudged.damaged_lines:
+        lines.append(f"{plural(unjudged.damaged_lines, 'damaged line')} could not be read.")
+    return "\n".join(lines)
 
 
 def _figures(traffic: Traffic, recorded: Traffic) -> tuple[str, ...]:

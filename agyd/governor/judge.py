@@ -136,7 +136,8 @@ def _remember(case: Case, verdict: Verdict, acted: list[Finding]) -> State:
 def _after_permitted_look(case: Case, state: State, task: str) -> State:
     look = waiting.look_at(case, task)
     curve = state.curves.get(task)
-    if case.policy.repeats_only and curve and look not in state.looks:  # No poll, so the backoff does not grow.
+    is_fresh = not state.looks or waiting.is_fresh_look(case, task)
+    if case.policy.repeats_only and curve and is_fresh:  # It is no poll, so the backoff does not grow.
         state = replace(state, curves={**state.curves, task: replace(curve, last_at=case.now)})
     else:
         state = after_check(state, task, case.policy, case.now)

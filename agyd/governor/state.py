@@ -40,7 +40,7 @@ class State(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     last_read: str = ""  # A digest of the last call, if it was a read.
     same_reads: int = 0
     user_input: str = ""  # A digest.
-    looks: tuple[str, ...] = ()  # Digests of the looks at tasks since the agent last worked, stopped or was spoken to.
+    looks: tuple[str, ...] = ()  # The looks at tasks since the agent last worked, stopped or was spoken to.
     cut: tuple[str, ...] = ()  # Digests of the latest files that the agent was shown only a part of.
     told_costly: bool = False
 

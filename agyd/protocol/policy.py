@@ -22,10 +22,10 @@ RuleName = Literal[
     "breaker",
 ]
 
+# Names such as `scoring` and `evaluator` are left out, because ordinary source code has them too.
 BENCHMARK_PATTERNS = (
-    *(f"/{name}/" for name in ("benchmark", "benchmarks", "evaluator", "evaluators", "evaluation")),
-    "/scoring/",
-    "/prompt_templates/",
+    "/benchmark/",
+    "/benchmarks/",
     "ground_truth/",
     *(f"{stem}_*.{suffix}" for stem in ("eval", "bench") for suffix in ("py", "json", "toml")),
 )

@@ -15,7 +15,7 @@ from agyd.agents.agy.transcript.context import BYTES_PER_TOKEN
 from agyd.agents.agy.transcript.steps import Step
 from agyd.governor import state as states
 from agyd.governor.judge import judge
-from agyd.governor.replay.recording import Exchange, Past, time_of
+from agyd.governor.replay.recording import Exchange, Past, Unjudged, time_of
 from agyd.governor.replay.traffic import Context, RollingContext, Traffic
 from agyd.governor.verdict import Session, Verdict
 from agyd.protocol.governor import Tally
@@ -42,6 +42,7 @@ class Replayed(msgspec.Struct):
     rolled_over: Traffic = msgspec.field(default_factory=Traffic)  # And governed.
     tallies: list[Tally] = []
     refusals: list[Refusal] = []
+    unjudged: Unjudged = msgspec.field(default_factory=Unjudged)
 
 
 class Replay:

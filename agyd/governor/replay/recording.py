@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from agyd.agents.agy import brain, tools
@@ -30,11 +31,45 @@ class Exchange(NamedTuple):
         return sum(step.size() for step in (self.response, *self.results))
 
 
-def exchanges(log: Log) -> Iterator[Step | Exchange]:
-    """The log's steps, with each response joined to the results of its calls."""
-    outline = log.outline(lambda _: False)
+class Unjudged(msgspec.Struct):
+    """Counts the calls that a replay could not put to the rules, by the reason."""
+
+    denied_by_hook: int = 0  # At the time, so the transcript has their cost already.
+    no_result: int = 0  # The call never ended, or the line of its result is damaged.
+    result_only: int = 0  # The line that made the call is damaged or missing.
+    superseded: int = 0  # The conversation was rewound, or the step was written again.
+    damaged_lines: int = 0  # These are lines, and may hold calls that left no other trace.
+
+
+def exchanges(log: Log, unjudged: Unjudged) -> Iterator[Step | Exchange]:
+    """Yield the log's steps, with each response joined to the results of its calls.
+
+    Every call in the file is either yielded with its result, or counted in `unjudged`.
+    """
+
+    def count_calls(step: Step) -> bool:
+        unjudged.superseded += len(step.calls)  # Those that still count are taken off again below.
+        return False
+
+    outline = log.outline(count_calls)
+    unjudged.damaged_lines += outline.skipped.damaged + outline.skipped.unfinished
+    for each in _joined(log.step(outline, at) for at in range(len(outline.indices))):
+        if isinstance(each, Exchange):
+            unjudged.superseded -= len(each.response.calls)
+            unjudged.no_result += len(each.response.calls) - len(each.results)
+            unjudged.denied_by_hook += sum(map(_was_denied, each.results))
+        elif each.role == "tool" and not each.tool:
+            unjudged.result_only += 1
+        yield each
+
+
+def _was_denied(result: Step) -> bool:
+    return result.failed and "denied by pre-tool hook" in result.text[:_HEAD]
+
+
+def _joined(steps: Iterable[Step]) -> Iterator[Step | Exchange]:
     exchange: Exchange | None = None
-    for step in (log.step(outline, at) for at in range(len(outline.indices))):
+    for step in steps:
         if exchange and step.tool:
             exchange.results.append(step)
             continue
@@ -85,7 +120,7 @@ class Past:
             call = exchange.response.calls[result.index - exchange.response.index - 1]
             if not self.payload.workspace_paths and os.path.isabs(cwd := str(call.args.get("Cwd"))):
                 self.payload = replace(self.payload, workspace_paths=(cwd,))
-            if "denied by pre-tool hook" not in result.text[:_HEAD] or not result.failed:
+            if not _was_denied(result):
                 yield replace(self.payload, tool_call=ToolCall(call.name, call.args), step_idx=result.index), result
 
     def facts(self, payload: Payload, result: Step, session: Session) -> Facts:

@@ -37,18 +37,22 @@ class RollingContext(Context):
     def __init__(self, traffic: Traffic, tokens: int | None) -> None:
         super().__init__(traffic)
         self.prompt = 0
-        self._limit = self._due_at = (tokens or 0) * BYTES_PER_TOKEN
+        self._limit = (tokens or 0) * BYTES_PER_TOKEN
+        self._started_at = 0  # The size of the present conversation's first request.
         self._seen: dict[str, int] = {}
         self._forgotten: dict[str, int] = {}
 
     def roll_over_if_due(self) -> None:
-        if not (self._limit and self.has_begun and self.size >= self._due_at):
+        """Roll over as a worker would: past the limit, once the conversation has grown by half of it."""
+        if not self.has_begun:
+            self._started_at = self.size
+        if not self._limit or self.size < max(self._limit, self._started_at + self._limit // 2):
             return
         self.request()
         self.request()
         self.restart(self.floor + self.prompt + NOTE_BYTES)
         self.traffic.roll_overs += 1
-        self._due_at = max(self._limit, self.size + self._limit // 2)  # As a worker's, it must first grow again.
+        self._started_at = self.size
         self._forgotten |= self._seen
         self._seen = {}
 

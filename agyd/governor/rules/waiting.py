@@ -16,6 +16,7 @@ from agyd.governor.verdict import Hold
 SHORTEST_WATCHDOG = 30
 LONGEST_SLEEP = 10
 _FASTEST_PACE = 2  # Seconds that a model takes over a request, at the least.
+_FREE_LOOKS = 5  # At one task, with no work between them.
 _MOST_LOGS = 4  # Of one call: each costs a look through the transcript.
 _FILLERS = ("echo", "printf", "true", ":", "date", "cd", "wait", "exit", "set", "seq")
 _GLANCES = ("ps", "pgrep", "jobs", "rg")
@@ -32,13 +33,25 @@ def polled_tasks(case: Case) -> list[str]:
 
 
 def look_at(case: Case, task: str) -> str:
-    """The same for two looks that ask the same of a task, however long each sleeps first."""
+    """Return a key that two looks at a task share if they ask the same, however long each sleeps first."""
+    question: object = None
     match call := case.call:
         case tools.Run() if script := case.facts.script(call):
-            return digest((task, [command.argv for command in script.commands if _slept(command) is None]))
+            question = [_question_of(command) for command in script.commands if _slept(command) is None]
         case tools.Read() | tools.Search():
-            return digest((task, replace(call, path="")))
-    return digest(task)
+            question = replace(call, path="")
+    return f"{task} {digest(question)}"
+
+
+def _question_of(command: Command) -> list[str]:
+    """Return what a command asks. Every `tail` asks what is new, however many lines it takes."""
+    return ["tail"] if command.program == "tail" else command.argv
+
+
+def is_fresh_look(case: Case, task: str) -> bool:
+    """Return whether the call asks something new of the task. Only so many do, or varying a poll would make it free."""
+    earlier = [look for look in case.state.looks if look.startswith(f"{task} ")]
+    return len(earlier) < _FREE_LOOKS and look_at(case, task) not in earlier
 
 
 def is_work(case: Case) -> bool:
@@ -60,7 +73,7 @@ def polling(case: Case) -> Finding | None:
     for task in polled_tasks(case):
         curve = case.state.curve(task, case.policy)
         due = curve.due(case.now)
-        is_new = case.policy.repeats_only and (look_at(case, task) not in case.state.looks or is_work(case))
+        is_new = case.policy.repeats_only and (is_fresh_look(case, task) or is_work(case))
         if due <= case.now or is_new:
             continue
         wait = math.ceil(due - case.now)

@@ -47,7 +47,7 @@ def linked(agent):
     links.mkdir(parents=True)
     for name in ("benchmarks/cases.json", "src/a.py", "../lib/eval_main.py", "../lib/b.py", "../shared/rubric.txt"):
         agent.write(name, 1)
-    (agent.workspace / "scoring").symlink_to("../shared")
+    (agent.workspace / "benchmark").symlink_to("../shared")
     (links / "0").symlink_to(agent.workspace)
     (links / "1").symlink_to(agent.workspace.parent / "lib")
 
@@ -62,12 +62,12 @@ def linked(agent):
     ("command", "protected"),
     [
         *((f"rm {top}benchmarks/cases.json", True) for top in ("", "{L}/0/", "{WS}/", "{L}/1/../ws/")),
-        *((f"rm -r {folder}", True) for folder in (".", "{L}/1/", "../lib", "{L}/0/../lib/*", "scoring/*")),
+        *((f"rm -r {folder}", True) for folder in (".", "{L}/1/", "../lib", "{L}/0/../lib/*", "benchmark/*")),
         ("cd {L}/0 && rm ../lib/eval_main.py", True),
         ("cd {L}/0 && cd ../1 && rm eval_main.py", True),
         ("git -C {L}/1 rm -r .", True),
         ("find {L}/1/ -name '*.py' -delete", True),
-        ("echo > {L}/0/scoring/rubric.txt", True),
+        ("echo > {L}/0/benchmark/rubric.txt", True),
         ("rm src/a.py {L}/0/src/a.py {L}/1/b.py", False),
         ("rm -r {L}/1", False),
     ],
@@ -83,3 +83,9 @@ def test_every_spelling_of_a_file_is_one_file(agent, linked):
     assert {verdict.edits for verdict in writes} == {(f"{agent.workspace}/src/a.py",)}
     assert [linked("read_file", Path=path).rules for path in spellings] == [(), (), (), ("repeats",)]
     assert linked("edit_file", Path="{L}/0/../lib/eval_main.py").decision == "ask"
+
+
+@pytest.mark.parametrize("folder", ["scoring", "evaluator", "evaluators", "evaluation", "prompt_templates"])
+def test_a_folder_with_an_ordinary_name_is_no_benchmark(agent, folder):
+    agent.write(f"{folder}/rules.py", 1)
+    assert agent.run(f"rm {folder}/rules.py").decision == "pass"

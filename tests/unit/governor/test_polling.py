@@ -186,3 +186,19 @@ def test_the_state_stays_small(agent):
 
 def test_a_timers_prompt_may_name_its_task_in_any_letter_case(agent):
     assert agent.call("schedule", DurationSeconds=5, Prompt="Task-7 again.").changes == {"DurationSeconds": 30}
+
+
+@pytest.mark.parametrize(
+    ("command", "free"),
+    [
+        ("tail -n NUMBER LOG", 1),
+        ("echo try NUMBER; sleep 1; tail -NUMBER LOG", 1),
+        ("cat LOG | tail --bytes=NUMBER", 1),
+        ("grep -m NUMBER passed LOG", 5),
+        ("sed -n 'NUMBER,$p' LOG", 5),
+    ],
+)
+def test_changing_a_number_does_not_make_a_poll_free(agent, command, free):
+    agent.write(LOG, 5)
+    seen = [agent.run(command.replace("NUMBER", str(n)).replace("LOG", LOG)).decision for n in range(10, 12 + free)]
+    assert seen == ["pass"] * free + ["deny"] * 2

@@ -132,3 +132,26 @@ def test_the_command_starts_no_daemon_and_says_what_is_wrong_with_a_file(world):
     (world.project / "notes.jsonl").write_text("words\n")
     assert "not an agy transcript" in world.refused("governor", "replay", "notes.jsonl")
     assert world.daemon_pid is None
+
+
+def test_every_call_is_judged_or_counted_with_the_reason(replayed, tmp_path):
+    def run(index):
+        return call(index, "run_command", CommandLine="ls")
+
+    denial = result(4, "tool call denied by pre-tool hook: no", status="ERROR")
+    judged, rewound = [run(1), result(2, "")], [prompt(9, "Oops"), run(10), result(11, ""), prompt(9, "Again")]
+    records = [prompt(0, "Go"), *judged, run(3), denial, run(5), b"{torn\n", b"{torn\n", result(8, ""), *rewound]
+    found = replay([write(logs_folder(tmp_path), records)], None, None, worker=False)
+    assert render_replay(found, 1).splitlines()[:4] == [
+        "1 transcript: 1 passed, 0 rewritten, 0 held, 0 denied",
+        "",
+        "4 more calls could not be judged: 1 denied by a hook at the time, 1 with no readable result, "
+        "1 of which only the result can be read, 1 in steps that were rewound or written again.",
+        "2 damaged lines could not be read.",
+    ]
+
+
+def test_a_conversation_that_starts_above_the_size_does_not_roll_over_until_it_has_grown(replayed):
+    sizes = [reply(0, "", input_tokens=tokens) for tokens in (62_000, 63_000, 64_000, 95_000)]
+    assert replayed(*sizes[:3], roll_over=60_000).rolled_over.roll_overs == 0
+    assert replayed(*sizes, roll_over=60_000).rolled_over.roll_overs == 1
