@@ -41,6 +41,8 @@ def _report(info: DaemonInfo, json: bool) -> None:
     up = duration(time.time() - info.started_at)
     print(f"agyd {info.version} is running: pid {info.pid}, up {up}, {plural(info.workers, 'worker')}")
     print(f"socket  {info.socket}\nledger  {info.ledger}\nlog     {info.log or 'its stderr, or the journal'}")
+    for backup in info.ledger_backups:
+        print(f"backup  {backup} (the ledger before an upgrade; remove it when you like)")
     for problem in standing_problems(info):
         print(f"problem {problem}")
 

@@ -15,6 +15,7 @@ from agyctl.install.report import Line
 from agyd import starter
 from agyd.agents.agy import plugin
 from agyd.core.paths import Paths, home_of
+from agyd.ledger.opening import backups_of
 from agyd.protocol.errors import AgydError, Conflict, StorageError
 from agyd.system import os_api
 from agyd.system.environment import OWNER_MARKER
@@ -60,7 +61,7 @@ def _uninstall(env: Mapping[str, str], paths: Paths, delete_ledger: bool) -> Ite
             path.unlink(missing_ok=True)
         shutil.rmtree(paths.hub, ignore_errors=True)  # Its keys, and the mail that it was carrying.
         known.folders += [str(paths.state), str(paths.state / "workers")]
-        yield Line("done", "ledger", f"delete {paths.ledger} and the log")
+        yield Line("done", "ledger", f"delete {paths.ledger} with its backups, and the log")
     for folder in sorted(known.folders, reverse=True):
         with contextlib.suppress(OSError):  # Something else is in it now.
             Path(folder).rmdir()
@@ -93,6 +94,7 @@ def _check_unused(paths: Paths, workers: str) -> None:
 def _own_state(paths: Paths) -> list[Path]:
     """By exact name: a copy that someone has made beside them is not ours."""
     ledger = [Path(f"{paths.ledger}{ending}") for ending in ("-wal", "-shm", "-journal", ".new", "")]
+    ledger += backups_of(paths.ledger)
     return [*ledger, paths.log, Path(f"{paths.log}.1"), paths.lock, paths.state / "start.lock", paths.reserve]
 
 

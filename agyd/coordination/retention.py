@@ -1,10 +1,15 @@
-"""Dropping what has outlived its retention. Unread mail and a live worker's turns are never dropped."""
+"""Dropping the records that have outlived their retention.
+
+Messages and posts are kept for ever unless the user has set a limit for them. Unread mail and a live worker's turns
+are never dropped.
+"""
 
 import logging
 import time
 
 import anyio
 
+from agyd.core.settings import Settings
 from agyd.ledger import Ledger
 from agyd.mesh.expiry import expire_messages
 from agyd.mesh.service import Mesh
@@ -19,15 +24,17 @@ _CALL_DAYS = 30  # How long a retry is recognised as one.
 _JOURNAL_DAYS = 1  # Once agy has ended, its journal says nothing that the events do not.
 
 
-async def expire_old_records(ledger: Ledger, workers: Workers, mesh: Mesh, retention_days: int) -> None:
+async def expire_old_records(ledger: Ledger, workers: Workers, mesh: Mesh, settings: Settings) -> None:
+    """Drop old records now, and again every six hours."""
     while True:
         now = time.time()
         try:
             for table in ("events", "decisions", "polling", "workers"):
-                await ledger.expire(table, now - retention_days * _DAY)
+                await ledger.expire(table, now - settings.retention_days * _DAY)
             await ledger.expire("calls", now - _CALL_DAYS * _DAY)
-            mesh.forget_the_dead(now - retention_days * _DAY)
-            await expire_messages(ledger, now - retention_days * _DAY)
+            mesh.forget_the_dead(now - settings.retention_days * _DAY)
+            if settings.message_retention_days:
+                await expire_messages(ledger, now - settings.message_retention_days * _DAY)
             await workers.remove_old_journals(now - _JOURNAL_DAYS * _DAY)
         except (StorageError, OSError) as error:
             log.warning("housekeeping is put off: %s", error)

@@ -50,6 +50,7 @@ class AgentSettings(_Table, frozen=True):
 
 class Settings(_Table, frozen=True):
     retention_days: Count = 30
+    message_retention_days: Annotated[int, msgspec.Meta(ge=0)] = 0  # 0 keeps them for ever.
     notify: str = ""
     workers: WorkerSettings = msgspec.field(default_factory=WorkerSettings)
     mesh: MeshSettings = msgspec.field(default_factory=MeshSettings)

@@ -80,8 +80,9 @@ class Outbox:
     def add(self, host: str, item: frames.Item) -> None:
         """In the caller's transaction. Nothing is kept for a host that is no member any more."""
         # By the clock, or a ledger that is put back from a backup would use numbers that its host has taken.
-        sql = "UPDATE hosts SET last_number = max(last_number + 1, ?) WHERE name = ? RETURNING last_number"
-        if number := self._ledger.value(sql, time.time_ns() // 1000, host):
+        sql = "UPDATE hosts SET last_number = max(last_number + 1, ?) WHERE name = ?"
+        if self._ledger.write(sql, time.time_ns() // 1000, host):
+            number = self._ledger.value("SELECT last_number FROM hosts WHERE name = ?", host)
             self._ledger.insert("outbox", host=host, number=number, item=msgspec.msgpack.encode(item))
             if self._link.is_connected:
                 self._queue_for(host)

@@ -59,7 +59,7 @@ class Ledger(Reader):
                 "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
                 "PRAGMA checkpoint_fullfsync = ON;"  # Only macOS heeds it.
             )
-            opening.migrate(self._connection)
+            opening.upgrade(self._connection, path)
         self._log = os.open(f"{path}-wal", os.O_RDONLY)
         sync_folder(path.parent)
         self._inodes = opening.inodes(path)
@@ -80,6 +80,10 @@ class Ledger(Reader):
 
     def problems(self) -> list[str]:
         return opening.kept_aside(self.path) + self._bad_rows.problems()
+
+    def backups(self) -> list[Path]:
+        """Return the copies of this ledger that were made before upgrades, oldest first."""
+        return opening.backups_of(self.path)
 
     def check_not_lost(self) -> None:
         """SQLite goes on writing to files that have been deleted, where nobody will ever find what it wrote."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from agyd.core.paths import private_folder
 from agyd.protocol.errors import StorageError
+from agyd.system.files import sync_folder
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def set_aside_if_damaged(path: Path) -> None:
 def _is_sound(path: Path) -> bool:
     try:
         with contextlib.closing(connect(path, "ro")) as connection:
-            version = connection.execute("PRAGMA user_version").fetchone()[0]
+            version = format_of(connection)
             if version > len(MIGRATIONS):
                 raise StorageError(
                     f"{path} was written by a newer agyd (format {version}; this one reads up to "
@@ -120,7 +121,55 @@ def kept_aside(path: Path) -> list[str]:
     return found
 
 
+def format_of(connection: sqlite3.Connection) -> int:
+    """Return how many migrations the ledger has had."""
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def upgrade(connection: sqlite3.Connection, path: Path) -> None:
+    """Bring the ledger to this release's format. One that holds anything is first copied aside."""
+    version = format_of(connection)
+    if version in (0, len(MIGRATIONS)):
+        migrate(connection)
+        return
+    backup = back_up(connection, path)
+    try:
+        migrate(connection)
+    except sqlite3.Error:
+        connection.rollback()
+        if format_of(connection) == version:  # Nothing has changed, and each new start would leave one more copy.
+            backup.unlink()
+        raise
+    log.warning("the ledger was upgraded from format %d, and a copy of it as it was is at %s", version, backup)
+
+
+def back_up(connection: sqlite3.Connection, path: Path) -> Path:
+    """Copy the ledger to a new file beside it, and return that file once it is whole and on disk."""
+    backup = path.with_name(f"{path.name}.backup-{time.time_ns()}")
+    draft = path.with_name(f"{path.name}.new")
+    try:
+        draft.unlink(missing_ok=True)
+        draft.touch(0o600)
+        with contextlib.closing(connect(draft, "rw")) as copy:
+            connection.backup(copy)
+        draft.rename(backup)
+        sync_folder(path.parent)
+    except (OSError, sqlite3.Error) as error:
+        draft.unlink(missing_ok=True)
+        raise StorageError(
+            f"cannot back up the ledger {path}, so it was left as it is: {error}. "
+            "Check that its disk has room for a copy, then try again."
+        ) from error
+    return backup
+
+
+def backups_of(path: Path) -> list[Path]:
+    """Return the files that `back_up` has made, oldest first."""
+    return sorted(path.parent.glob(f"{path.name}.backup-*[0-9]"))
+
+
 def migrate(connection: sqlite3.Connection, to: int | None = None) -> None:
-    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    """Apply each missing migration, or those up to the format `to`, in a transaction of its own."""
+    version = format_of(connection)
     for number, script in enumerate(MIGRATIONS[version:to], start=version + 1):
         connection.executescript(f"BEGIN;\n{script.read_text()}\nPRAGMA user_version = {number};\nCOMMIT;")

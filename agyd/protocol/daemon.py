@@ -18,6 +18,7 @@ class DaemonInfo(Reply, frozen=True):
     log: str | None  # None when the log goes to stderr, as under systemd.
     workers: int
     problems: list[str]
+    ledger_backups: list[str] = []  # The copies that were made before upgrades, oldest first.
 
 
 class Overview(Reply, frozen=True):

@@ -127,7 +127,7 @@ class Daemon:
             self._bridge.start()
         mesh.recover()
         boards.start()
-        tasks.start_soon(expire_old_records, ledger, workers, mesh, settings.retention_days)
+        tasks.start_soon(expire_old_records, ledger, workers, mesh, settings)
         self._notifier = mesh.notifier
         tasks.start_soon(mesh.notifier.follow, settings.notify)
 
@@ -182,4 +182,5 @@ class Daemon:
             log=str(self._paths.log) if self._logs_to_file else None,
             workers=len(self._workers.records.workers()),
             problems=self.problems(),
+            ledger_backups=list(map(str, self._ledger.backups())),
         )

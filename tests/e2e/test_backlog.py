@@ -21,7 +21,7 @@ def texts(mail):
     return [message.text for message in mail.messages]
 
 
-def test_read_messages_expire_and_unread_ones_and_a_threads_numbers_stay(world):
+def test_read_messages_expire_on_request_and_unread_ones_and_a_threads_numbers_stay(world):
     client = world.client()
     world.session("ann"), world.session("bob")
     client.send("bob", "read", sender="ann"), client.wait("bob")
@@ -35,6 +35,7 @@ def test_read_messages_expire_and_unread_ones_and_a_threads_numbers_stay(world):
     with ledger_of(world) as ledger:
         ledger.execute("UPDATE messages SET at = 1")
         ledger.execute("INSERT INTO hop_chains VALUES (1, 'a1')")
+    world.configure(message_retention_days=30)
     kept = ["unread", "seen 2", "unseen 1", "unseen 2"]
     until(lambda: [each["text"] for each in map(json.loads, world.out("logs", "--raw").splitlines())] == kept)
     assert client.post("done", "next", sender="ann").seq == 3

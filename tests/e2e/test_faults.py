@@ -160,7 +160,9 @@ def test_a_stepped_clock_ends_no_wait_and_no_turn(world, days):
 
 
 def test_retention_drops_old_records_and_never_mail(world):
-    world.session("gone").kill(), world.session("has-mail").kill()
+    gone = world.session("gone")
+    world.ctl("send", "gone", "old and read"), gone.ctl("wait")
+    gone.kill(), world.session("has-mail").kill()
     world.ctl("send", "has-mail", "old but unread")
     for name in ("live", "stopped"):
         world.launch(name)
@@ -179,3 +181,4 @@ def test_retention_drops_old_records_and_never_mail(world):
         assert ledger.execute("SELECT name FROM workers").fetchall() == [("live",)]
     assert [(peer["name"], peer["unread"]) for peer in world.json("list")["peers"]] == [("live", 0), ("has-mail", 1)]
     assert world.json("read-turn", "live")["state"] == "succeeded"
+    assert "old and read" in world.out("logs", "--all")

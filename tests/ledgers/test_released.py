@@ -1,11 +1,15 @@
 """The ledger of every release opens whole."""
 
+import contextlib
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
 
 from agyd import __version__
+from agyd.ledger import Ledger, opening
+from agyd.protocol.errors import StorageError
 
 HERE = Path(__file__).parent
 
@@ -44,3 +48,34 @@ def test_a_released_ledger_keeps_its_workers_mail_threads_and_decisions(world, s
         done, asks, later = world.json("board", "status", "plan")["tasks"]
         assert (done["state"], asks["cause"], later["state"]) == ("landed", "question", "waiting")
         assert done["commit"] and "Which one?" in asks["reason"]
+
+
+def dump(path):
+    with contextlib.closing(sqlite3.connect(path)) as ledger:
+        return opening.format_of(ledger), list(ledger.iterdump())
+
+
+def test_a_ledger_is_copied_aside_once_before_it_is_migrated_and_the_user_is_told_where(world, tmp_path):
+    world.paths.state.mkdir(parents=True)
+    shutil.copyfile(HERE / "0.1.0.sqlite3", world.paths.ledger)
+    said = world.out("daemon", "restart")
+    [backup] = map(Path, world.json("daemon", "restart")["ledger_backups"])
+    assert str(backup) in said
+    assert backup.stat().st_mode & 0o777 == 0o600
+    assert dump(backup) == dump(shutil.copy(HERE / "0.1.0.sqlite3", tmp_path))
+
+
+def test_a_ledger_that_cannot_be_copied_aside_is_not_migrated(tmp_path, monkeypatch):
+    path = Path(shutil.copy(HERE / "0.1.0.sqlite3", tmp_path))
+    before, connect = dump(path), opening.connect
+
+    def with_a_full_disk(file, mode):
+        connection = connect(file, mode)
+        if file != path:
+            connection.execute("PRAGMA max_page_count = 2")
+        return connection
+
+    monkeypatch.setattr(opening, "connect", with_a_full_disk)
+    with pytest.raises(StorageError, match=r"cannot back up .* full"):
+        Ledger(path)
+    assert dump(path) == before and not opening.backups_of(path)
