@@ -53,7 +53,10 @@ def agyctl(
 
 @app.command()
 def demo(real: Annotated[bool, typer.Option("--real", help="Use agy itself, not a stand-in.")] = False) -> None:
-    """Take a tour, in a throwaway state folder."""
+    """Take a tour, in a throwaway state folder.
+
+    agyctl demo
+    """
     from agyctl.demo import tour
 
     tour(real=real)

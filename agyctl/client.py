@@ -13,7 +13,7 @@ import anyio
 
 from agyctl import entry
 from agyctl.exchange import CONFIRM, Exchange, Origin
-from agyctl.methods import Methods
+from agyctl.methods import AwaitedMethods, BlockingMethods
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import DaemonUnreachable
 from agyd.system import os_api, sockets
@@ -23,7 +23,7 @@ R = TypeVar("R", bound=Reply)
 _CHUNK = 65_536
 
 
-class _BaseClient(Methods):
+class _BaseClient:
     def __init__(
         self,
         env: Mapping[str, str] | None = None,
@@ -87,7 +87,7 @@ class _BaseClient(Methods):
             daemon.close()
 
 
-class Client(_BaseClient):
+class Client(_BaseClient, BlockingMethods):
     """Drives a team through the daemon, which it starts if need be. Several threads may share one."""
 
     def __enter__(self) -> Self:
@@ -123,7 +123,7 @@ class Client(_BaseClient):
                 self._release(daemon, exchange)
 
 
-class AsyncClient(_BaseClient):
+class AsyncClient(_BaseClient, AwaitedMethods):
     """`Client`, to be awaited. Several tasks may share one. Cancelling a call ends its wait, and never the turn."""
 
     async def __aenter__(self) -> Self:

@@ -49,13 +49,19 @@ def _report(info: DaemonInfo, json: bool) -> None:
 
 @app.command()
 def start(json: Json = False) -> None:
-    """Start it if it is not running. Any other command does so too."""
+    """Start it if it is not running. Any other command does so too.
+
+    agyctl daemon start
+    """
     _report(describe(), json)
 
 
 @app.command()
 def stop(json: Json = False) -> None:
-    """Stop it. Running turns go on, and the next daemon picks them up."""
+    """Stop it. Running turns go on, and the next daemon picks them up.
+
+    agyctl daemon stop
+    """
     from agyd import starter
 
     pid = starter.stop(Paths.of(os.environ), for_good=True)
@@ -65,7 +71,10 @@ def stop(json: Json = False) -> None:
 
 @app.command()
 def restart(json: Json = False) -> None:
-    """Restart it, as after an upgrade or a change of settings. Nothing is lost."""
+    """Restart it, as after an upgrade or a change of settings. Nothing is lost.
+
+    agyctl daemon restart
+    """
     from agyd import starter
     from agyd.core.settings import load_settings
 
@@ -77,7 +86,10 @@ def restart(json: Json = False) -> None:
 
 @app.command()
 def status(json: Json = False) -> None:
-    """Say whether it is running, and exit 1 if it is not."""
+    """Say whether it is running, and exit 1 if it is not.
+
+    agyctl daemon status
+    """
     if is_running(Paths.of(os.environ)):
         _report(describe(), json)
     else:
@@ -87,7 +99,10 @@ def status(json: Json = False) -> None:
 
 @app.command()
 def salvage(file: Path, json: Json = False) -> None:
-    """Copy what can be read of a corrupt ledger that was kept aside into a sound one beside it."""
+    """Copy what can be read of a corrupt ledger that was kept aside into a sound one beside it.
+
+    agyctl daemon salvage ledger.sqlite3.corrupt-1798353079
+    """
     from agyd.ledger.salvage import salvage
 
     sound, ledger = Path(f"{file.absolute()}.salvaged"), Paths.of(os.environ).ledger

@@ -10,7 +10,6 @@ from agyd.core.paths import Paths
 from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request, time_limit
 from agyd.protocol.errors import BadInput, DaemonUnreachable, error_for
-from agyd.protocol.versions import version_for
 from agyd.system import environment, os_api
 
 CONFIRM = frames.encode(frames.Confirm())
@@ -53,7 +52,7 @@ class Exchange:
         self._began = self._began or self._tried
         self._buffer = frames.FrameBuffer(frames.MAX_DAEMON_FRAME)
         call = frames.Call(
-            version_for(self._request),
+            frames.CALL_VERSION,
             self._id,
             self._request,
             origin.cwd,

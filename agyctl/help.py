@@ -7,8 +7,6 @@ from typing import Any
 
 import typer
 
-from agyctl.examples import EXAMPLES
-
 SECTIONS = {
     "Every day": "board launch converse send wait-for-turn status top turns read-turn stop",
     "Steering workers": "interrupt cancel resume roll-over budget handoff reclaim quota read-events prune",
@@ -16,7 +14,7 @@ SECTIONS = {
     "Setting up": "demo install doctor rehearse hub daemon uninstall",
 }
 _FIRST, _REST = next(iter(SECTIONS)), "More"
-_STANDS_FOR = {"board": "board run"}
+_STANDS_FOR = {"board": "run"}
 _WIDEST_MARGIN = 26
 
 
@@ -36,6 +34,16 @@ def with_our_help(command: Any) -> Any:
     return command
 
 
+def examples_of(command: Any) -> list[str]:
+    """Return the `agyctl ...` lines that end a command's docstring. The first is the commonest use."""
+    last_paragraph: str = (command.help or "").rpartition("\n\n")[2]
+    return last_paragraph.splitlines() if _is_example(last_paragraph) else []
+
+
+def _is_example(paragraph: str) -> bool:
+    return paragraph.startswith("agyctl ")
+
+
 def _paragraphs(context: typer.Context) -> Iterator[str]:
     command: Any = context.command
     path = context.command_path.partition(" ")[2]
@@ -45,13 +53,13 @@ def _paragraphs(context: typer.Context) -> Iterator[str]:
     words = [_word(each) if each.required else f"[{_word(each)}]" for each in arguments] + ["COMMAND"] * bool(commands)
     words = [*words, "[OPTIONS]"] if context.allow_interspersed_args or commands else ["[OPTIONS]", *words]
     yield " ".join(["Usage:", context.command_path, *words])
-    yield from (textwrap.fill(each, _width()) for each in (command.help or "").split("\n\n"))
+    yield from (textwrap.fill(each, _width()) for each in (command.help or "").split("\n\n") if not _is_example(each))
     for title, names in _grouped(commands).items() if not path else [("Commands", list(commands))]:
         yield _section(title, _listed(names, commands, with_examples=title == _FIRST))
     yield _section("Arguments", [(_word(each), _explained(each)) for each in arguments])
     yield _section("Options", [(_flag(each), _explained(each)) for each in parameters if each not in arguments])
-    examples = [EXAMPLES.get(f"{path} {name}", [])[:1] for name in commands] or [EXAMPLES.get(path, [])]
-    if lines := [f"  agyctl {line}" for each in examples for line in each]:
+    examples = [examples_of(each)[:1] for each in commands.values() if path] or [examples_of(command)]
+    if lines := [f"  {line}" for each in examples for line in each]:
         yield "\n".join(["Examples:", *lines])
     if commands:
         yield f"`{context.command_path} COMMAND --help` gives a command's options and examples."
@@ -66,7 +74,8 @@ def _listed(names: list[str], commands: dict[str, Any], *, with_examples: bool) 
     for name in names:
         yield name, (commands[name].help or "").partition("\n\n")[0]
         if with_examples:
-            yield "", f"  agyctl {EXAMPLES[_STANDS_FOR.get(name, name)][0]}"
+            shown = commands[name].commands[_STANDS_FOR[name]] if name in _STANDS_FOR else commands[name]
+            yield "", f"  {examples_of(shown)[0]}"
 
 
 def _word(parameter: Any) -> str:

@@ -19,10 +19,7 @@ from typing import (
 )
 
 from agyd.protocol import board, governor, hub, mesh, workers
-from agyd.protocol.base import Reply, Request
-
-if TYPE_CHECKING:
-    from agyctl.client import AsyncClient, Client
+from agyd.protocol.base import Reply, Request, reply_to
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Reply)
@@ -39,9 +36,9 @@ class _Method(Generic[P, R]):
         @overload
         def __get__(self, client: None, owner: type) -> Self: ...
         @overload
-        def __get__(self, client: Client, owner: type) -> Callable[P, R]: ...
+        def __get__(self, client: "BlockingMethods", owner: type) -> Callable[P, R]: ...
         @overload
-        def __get__(self, client: AsyncClient, owner: type) -> Callable[P, Awaitable[R]]: ...
+        def __get__(self, client: "AwaitedMethods", owner: type) -> Callable[P, Awaitable[R]]: ...
         def __get__(self, client: Any, owner: type) -> Any: ...
 
     def function(self, client: Any, name: str) -> object:
@@ -69,8 +66,7 @@ class _Method(Generic[P, R]):
             for each in declared
         ]
         client = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        [reply] = get_args(self._request.__orig_bases__[0])
-        return inspect.Signature([client, *fields], return_annotation=reply)
+        return inspect.Signature([client, *fields], return_annotation=reply_to(self._request))
 
 
 def _plain(kind: Any) -> Any:
@@ -133,3 +129,11 @@ class Methods:
         for name, method in vars(Methods).items():
             if isinstance(method, _Method) and "call" in vars(cls) and isinstance(getattr(cls, name), _Method):
                 setattr(cls, name, method.function(cls, name))
+
+
+class BlockingMethods(Methods):
+    """Tells a type checker that each method returns its reply."""
+
+
+class AwaitedMethods(Methods):
+    """Tells a type checker that each method's reply must be awaited."""

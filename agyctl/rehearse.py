@@ -15,7 +15,11 @@ def rehearse(
     script: Annotated[Path | None, typer.Option(metavar="FILE", help="Rules that say what the stand-in does.")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in place of the defaults.")] = None,
 ) -> int:
-    """Run a command in a throwaway home, with a scripted stand-in for agy. It uses no quota."""
+    """Run a command in a throwaway home, with a scripted stand-in for agy. It uses no quota.
+
+    agyctl rehearse -- ./night.sh
+    agyctl rehearse --script rules.toml -- python team.py
+    """
     from agyctl import rehearsal
 
     return rehearsal.run(command, os.environ, script, config)

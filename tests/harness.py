@@ -111,6 +111,9 @@ class World(Runs):
         return process
 
     def start(self, *args, **how):
+        """agyctl in the background. It hears SIGINT even where pytest ignores that, as in a shell's background job."""
+        if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+            signal.signal(signal.SIGINT, lambda *_: None)  # A child inherits an ignored signal, but not a handler.
         return self.spawn(["agyctl", *map(str, args)], **how)
 
     def client(self, **env):

@@ -19,7 +19,11 @@ def import_command(
     format: Annotated[Format | None, typer.Option("--from", help="The format, if it is not recognised.")] = None,
     json: Json = False,
 ) -> None:
-    """Print a plan made from Spec Kit, ralphex, Beads, Ralph, Task Master or Backlog.md."""
+    """Print a plan made from Spec Kit, ralphex, Beads, Ralph, Task Master or Backlog.md.
+
+    agyctl board import tasks.md --gate 'pytest -q' > plan.md
+    agyctl board import backlog/ > plan.md
+    """
     from agyctl.importers import formats, writing
 
     plan, summary, notes = writing.write(formats.read(file, format, tag), str(file), gate)

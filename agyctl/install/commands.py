@@ -21,7 +21,11 @@ def install(
     ] = False,
     json: Json = False,
 ) -> int:
-    """Install or repair the agy plugin, the skills and the systemd or launchd job."""
+    """Install or repair the agy plugin, the skills and the systemd or launchd job.
+
+    agyctl install
+    agyctl install --check
+    """
     from agyctl.install import installer
 
     allowed: list[str] = []
@@ -39,7 +43,10 @@ def uninstall(
     ] = False,
     json: Json = False,
 ) -> int:
-    """Stop the daemon, and take back what `install` added."""
+    """Stop the daemon, and take back what `install` added.
+
+    agyctl uninstall
+    """
     from agyctl.install import uninstaller
 
     return _report(uninstaller.uninstall(os.environ, delete_ledger=delete_ledger), json)
@@ -55,7 +62,11 @@ def doctor(
     ] = None,
     json: Json = False,
 ) -> int:
-    """Try the installed hooks and MCP server, and say how to fix what is wrong."""
+    """Try the installed hooks and MCP server, and say how to fix what is wrong.
+
+    agyctl doctor
+    agyctl doctor --live
+    """
     if live:
         return _examine_live(with_, json)
     if with_ is not None:

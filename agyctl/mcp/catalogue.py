@@ -1,6 +1,8 @@
-"""Every tool, with those that concern agyd itself."""
+"""Collects every tool from its module, and declares those that concern agyd itself."""
 
 import os
+import sys
+from types import ModuleType
 
 import anyio.to_thread
 
@@ -39,39 +41,10 @@ class NextPage(Tool):
         return session.pages.next(self.cursor)
 
 
-TOOLS: dict[str, type[Tool]] = {
-    name_of(tool): tool
-    for tool in (
-        transcripts.CheckContextHealth,
-        transcripts.ReadTranscript,
-        transcripts.QueryTranscript,
-        mesh.ListPeers,
-        mesh.SendMail,
-        mesh.ReadMail,
-        mesh.ReadMessage,
-        mesh.PostToThread,
-        mesh.ReadThread,
-        workers.LaunchWorker,
-        workers.Converse,
-        workers.WaitForTurn,
-        workers.ReadTurn,
-        workers.ListWorkers,
-        workers.ListTurns,
-        workers.InterruptTurn,
-        workers.CancelTurns,
-        workers.ResumeWorker,
-        workers.RollOverWorker,
-        workers.StopWorker,
-        board.CheckPlan,
-        board.RunBoard,
-        board.ReadBoard,
-        board.AnswerTask,
-        board.RetryTask,
-        board.DropTask,
-        board.StopBoard,
-        GetInstallationStatus,
-        SyncInstallation,
-        NextPage,
-    )
-}
+def _tools_in(*modules: ModuleType) -> dict[str, type[Tool]]:
+    declared = Tool.__subclasses__()
+    return {name_of(tool): tool for module in modules for tool in declared if tool.__module__ == module.__name__}
+
+
+TOOLS = _tools_in(transcripts, mesh, workers, board, sys.modules[__name__])
 READ_ONLY = [name for name, tool in TOOLS.items() if tool.effect.read_only]

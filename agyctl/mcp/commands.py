@@ -13,7 +13,10 @@ app = typer.Typer()
 def mcp(
     page_bytes: Annotated[int, typer.Option(metavar="N", min=2000, help="The size of one result.")] = PAGE_BYTES,
 ) -> None:
-    """Serve agyd's tools to an agent, over MCP on stdin and stdout."""
+    """Serve agyd's tools to an agent, over MCP on stdin and stdout.
+
+    agyctl mcp
+    """
     import anyio
 
     from agyctl.mcp.server import serve

@@ -20,7 +20,10 @@ def _require_terminal(command: str, instead: str) -> None:
 
 @app.command()
 def top() -> None:
-    """Watch the whole team live, and prompt, interrupt or stop its workers."""
+    """Watch the whole team live, and prompt, interrupt or stop its workers.
+
+    agyctl top
+    """
     _require_terminal("top", "`agyctl status` or `agyctl watch`")
     from agyctl.client import Client
     from agyctl.screens.top import Top
@@ -41,7 +44,10 @@ def join(
     invite: Annotated[bool, typer.Option("-I", "--invite", help="Begin by picking sessions to invite.")] = False,
     everywhere: Annotated[bool, typer.Option("-a", "--all", help="Offer the sessions of every folder.")] = False,
 ) -> None:
-    """Read and post in a thread, live."""
+    """Read and post in a thread, live.
+
+    agyctl join release --invite
+    """
     check_safe(Address.of(id).name, "thread id")
     _require_terminal("join", f"`agyctl thread {id}` and `agyctl send --thread {id} TEXT`")
     from agyctl.client import Client

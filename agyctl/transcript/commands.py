@@ -34,7 +34,10 @@ def read_command(
     thinking: Thinking = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show the last turns of a conversation."""
+    """Show the last turns of a conversation.
+
+    agyctl transcript read auth --last-turns 5
+    """
     from agyctl.transcript.read import read
     from agyctl.transcript.render import render_reading
 
@@ -62,7 +65,10 @@ def query_command(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Search a conversation, or show one step of it in full."""
+    """Search a conversation, or show one step of it in full.
+
+    agyctl transcript query auth --query 'timeout|deadline'
+    """
     from agyctl.transcript.query import Query, query
     from agyctl.transcript.read import read_step
     from agyctl.transcript.render import render_detail, render_matches
@@ -94,7 +100,10 @@ def query_command(
 
 @app.command("health")
 def health_command(target: Target = None, as_json: AsJson = False) -> None:
-    """Say what fills a conversation's context, and what to do about it."""
+    """Say what fills a conversation's context, and what to do about it.
+
+    agyctl transcript health auth
+    """
     from agyctl.transcript.health import health, render_health
 
     report = health(_path(target))
@@ -107,7 +116,10 @@ def list_command(
     limit: Annotated[int, typer.Option(min=1, help="Show this many.")] = options.DEFAULT_LISTED,
     as_json: AsJson = False,
 ) -> None:
-    """List the conversations on this machine, newest first."""
+    """List the conversations on this machine, newest first.
+
+    agyctl transcript list project
+    """
     from agyctl.transcript.listing import list_conversations
     from agyctl.transcript.render import render_listing
 
@@ -128,7 +140,11 @@ def replay_command(
     last: Annotated[int, typer.Option(min=0, help="How many of the denied calls to list.")] = 20,
     as_json: Json = False,
 ) -> None:
-    """Show what the governor would have denied and saved in recorded conversations."""
+    """Show what the governor would have denied and saved in recorded conversations.
+
+    agyctl governor replay auth --roll-over 60k
+    agyctl governor replay *.jsonl --profile strict
+    """
     from agyctl.transcript.replay import render_replay, replay
 
     found = replay([_path(target) for target in targets], profile, roll_over or None, worker=worker)

@@ -27,6 +27,7 @@ from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.direct import MESSAGES
 from agyd.mesh.directory import IDENTITIES
+from agyd.mesh.doors import Door
 from agyd.mesh.service import Mesh
 from agyd.protocol import mesh as wire
 from agyd.protocol.errors import NotFound, StorageError
@@ -60,14 +61,12 @@ class Bridge:
         self._folders = paths = Folders.of(os.environ)
         self._foreign_peers = foreign_peers = ForeignPeers(ledger, mesh.directory, mesh.delivery, Registry(paths))
         self._inboxes = Inboxes(ledger, paths.agent_peer)
-        mesh.threads.mirror = self._threads = threads = SharedThreads(
-            ledger, wakeups, mesh, foreign_peers, paths.agent_peer
-        )
+        self.threads = threads = SharedThreads(ledger, wakeups, mesh, foreign_peers, paths.agent_peer)
         inbound = Inbound(ledger, wakeups, mesh, foreign_peers, threads.take_push)
         self._endpoints = endpoints = PeerEndpoints(
             ledger, wakeups, mesh.directory, foreign_peers, paths, inbound.serve, tasks
         )
-        mesh.delivery.doors += [
+        self.doors: list[Door] = [
             CodexDoor(ledger, endpoints),
             SocketDoor(ledger, mesh.delivery.mailboxes, foreign_peers, endpoints, threads.push_text),
         ]
@@ -79,11 +78,11 @@ class Bridge:
             self._foreign_peers.begin()
         start(self._attempt, "remove an earlier daemon's records", self._remove_own_records)
         start(self._on_change, _READ, self._refresh_peers, [paths.sessions, paths.claude_sessions])
-        start(self._on_change, "read agent-peer's threads", self._threads.read_all, [paths.agent_peer / "threads"])
+        start(self._on_change, "read agent-peer's threads", self.threads.read_all, [paths.agent_peer / "threads"])
         start(self._on_wakeup, _PUBLISH, self._endpoints.reconcile, IDENTITIES)
         start(self._on_wakeup, _WATCH, self._watch_codex, IDENTITIES)
         start(self._on_wakeup, _COPY, self._inboxes.copy, MESSAGES)
-        start(self._on_wakeup, "copy posts to agent-peer's threads", self._threads.write_all, UNSHARED)
+        start(self._on_wakeup, "copy posts to agent-peer's threads", self.threads.write_all, UNSHARED)
 
     async def stop(self) -> None:
         await self._attempt(_COPY, self._inboxes.copy)

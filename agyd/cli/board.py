@@ -26,7 +26,10 @@ def _source(plan: str) -> str:
 
 @app.command()
 def check(plan: PlanFile, json: Json = False) -> Invocation:
-    """Name a plan's mistakes, or show the order of its tasks. It spends nothing."""
+    """Name a plan's mistakes, or show the order of its tasks. It spends nothing.
+
+    agyctl board check plan.md
+    """
     return Invocation(wire.CheckPlan(plan), show.outline, json, text_from=_source(plan))
 
 
@@ -41,6 +44,9 @@ def run(
     """Start a plan from HEAD, or go on with it, and wait until nothing can move.
 
     The exit code is 0 if every task has landed, and otherwise 3. Ctrl-C leaves the board running.
+
+    agyctl board run plan.md
+    agyctl board run plan.md --detach
     """
     request = wire.RunBoard(plan, detach=detach, timeout=timeout, fresh=fresh)
     return Invocation(request, show.started if detach else show.outcome, json, show.progress, text_from=_source(plan))
@@ -53,7 +59,11 @@ def status(
     timeout: Timeout = 0,
     json: Json = False,
 ) -> Invocation:
-    """Show what needs you, then what has landed."""
+    """Show what needs you, then what has landed.
+
+    agyctl board status
+    agyctl board status plan --wait --timeout 2h
+    """
     waits = wait or timeout > 0
     return Invocation(
         wire.ReadBoard(board, waits, timeout), show.outcome if waits else show.report, json, show.progress
@@ -62,7 +72,10 @@ def status(
 
 @app.command("list")
 def list_boards(json: Json = False) -> Invocation:
-    """List every board, in any repository."""
+    """List every board, in any repository.
+
+    agyctl board list
+    """
     return Invocation(wire.ListBoards(), show.boards, json)
 
 
@@ -73,36 +86,54 @@ def answer(
     file: File = None,
     json: Json = False,
 ) -> Invocation:
-    """Answer or advise a parked task's author, or say that a manual task is done."""
+    """Answer or advise a parked task's author, or say that a manual task is done.
+
+    agyctl board answer parser 'Use the second form'
+    """
     given, source = text_source(text, file)
     return Invocation(wire.AnswerTask(task, given), show.steered, json, text_from=source)
 
 
 @app.command()
 def retry(task: Task, json: Json = False) -> Invocation:
-    """Give a parked or dropped task a new set of attempts."""
+    """Give a parked or dropped task a new set of attempts.
+
+    agyctl board retry parser
+    """
     return Invocation(wire.RetryTask(task), show.steered, json)
 
 
 @app.command()
 def approve(task: Task, json: Json = False) -> Invocation:
-    """Queue a parked task's worktree as it stands, despite protect, hold and review. It must still pass."""
+    """Queue a parked task's worktree as it stands, despite protect, hold and review. It must still pass.
+
+    agyctl board approve parser
+    """
     return Invocation(wire.ApproveTask(task), show.steered, json)
 
 
 @app.command()
 def drop(task: Task, json: Json = False) -> Invocation:
-    """Give up a task that has not landed. Its work is kept, and its dependents wait."""
+    """Give up a task that has not landed. Its work is kept, and its dependents wait.
+
+    agyctl board drop plan/parser
+    """
     return Invocation(wire.DropTask(task), show.steered, json)
 
 
 @app.command()
 def revert(task: Task, json: Json = False) -> Invocation:
-    """Undo a landed task, with a commit that must pass the gate. The exit code is 3 if it does not."""
+    """Undo a landed task, with a commit that must pass the gate. The exit code is 3 if it does not.
+
+    agyctl board revert parser
+    """
     return Invocation(wire.RevertTask(task), show.reverted, json)
 
 
 @app.command()
 def stop(board: Board = None, json: Json = False) -> Invocation:
-    """End a board's turns and checks, and keep its work. Running its plan again goes on."""
+    """End a board's turns and checks, and keep its work. Running its plan again goes on.
+
+    agyctl board stop
+    """
     return Invocation(wire.StopBoard(board), show.stopped, json)

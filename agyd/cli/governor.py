@@ -21,7 +21,10 @@ def report(
     last: Annotated[int, typer.Option(metavar="N", min=0, help="How many recent decisions to show.")] = 5,
     json: Json = False,
 ) -> Invocation:
-    """Show what was passed, rewritten, held and denied, and an estimate of the net saving."""
+    """Show what was passed, rewritten, held and denied, and an estimate of the net saving.
+
+    agyctl governor report auth
+    """
     return Invocation(wire.ReportGovernor(target, last), _show_report, json)
 
 
@@ -35,14 +38,20 @@ def explain(
     file: File = None,
     json: Json = False,
 ) -> Invocation:
-    """Show the rule, decision and reason for a call, and change nothing."""
+    """Show the rule, decision and reason for a call, and change nothing.
+
+    agyctl governor explain 'rm -r benchmarks' --worker
+    """
     given, source = text_source(text, file)
     return Invocation(wire.Explain(given, profile, worker), _show_explanation, json, text_from=source)
 
 
 @app.command()
 def reset(target: Target = None, json: Json = False) -> Invocation:
-    """Clear a conversation's strikes. With no target: the caller's own or, for a person, everyone's."""
+    """Clear a conversation's strikes. With no target: the caller's own or, for a person, everyone's.
+
+    agyctl governor reset auth
+    """
     return Invocation(wire.ResetGovernor(target), _show_reset, json)
 
 

@@ -31,7 +31,11 @@ def start(
     replicas: Annotated[int | None, typer.Option(help="How many of its servers keep each message.")] = None,
     json: Json = False,
 ) -> Invocation:
-    """Make this machine the hub, and a member of it."""
+    """Make this machine the hub, and a member of it.
+
+    agyctl hub start --name desk --listen 0.0.0.0:4222
+    agyctl hub start --name desk --url tls://nats.example.com
+    """
     return Invocation(wire.StartHub(name, listen, allow_workers, url, ca, replicas), _changed, json)
 
 
@@ -41,7 +45,10 @@ def invite(
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Where that host finds the hub.")] = None,
     json: Json = False,
 ) -> Invocation:
-    """Print the token with which another machine joins."""
+    """Print the token with which another machine joins.
+
+    agyctl hub invite box
+    """
     return Invocation(wire.InviteHost(host, url), _invitation, json)
 
 
@@ -51,37 +58,56 @@ def join(
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="The hub, if not as in the token.")] = None,
     json: Json = False,
 ) -> Invocation:
-    """Join a hub, with the token on stdin."""
+    """Join a hub, with the token on stdin.
+
+    agyctl hub join
+    agyctl hub join --allow-workers
+    """
     return Invocation(wire.JoinHub("", allow_workers, url), _changed, json, text_from="", text_field="token")
 
 
 @app.command()
 def status(json: Json = False) -> Invocation:
-    """Show which hosts are up, and what is queued for each. Exit 1 if this one is not connected."""
+    """Show which hosts are up, and what is queued for each. Exit 1 if this one is not connected.
+
+    agyctl hub status
+    """
     return Invocation(wire.DescribeHub(), _status, json)
 
 
 @app.command()
 def revoke(host: Host, json: Json = False) -> Invocation:
-    """Cut a host off, and void its token."""
+    """Cut a host off, and void its token.
+
+    agyctl hub revoke box
+    """
     return Invocation(wire.RevokeHost(host), lambda reply, _: Shown(f"Revoked {host.lower()}", reply.note), json)
 
 
 @app.command()
 def leave(json: Json = False) -> Invocation:
-    """Give up this machine's membership."""
+    """Give up this machine's membership.
+
+    agyctl hub leave
+    """
     return Invocation(wire.LeaveHub(), lambda reply, _: Shown("Left the hub", reply.note), json)
 
 
 @app.command()
 def stop(json: Json = False) -> Invocation:
-    """Stop the hub. Members are kept, and mail waits for `hub start`."""
+    """Stop the hub. Members are kept, and mail waits for `hub start`.
+
+    agyctl hub stop
+    """
     return Invocation(wire.StopHub(), lambda reply, _: Shown("Stopped the hub", reply.note), json)
 
 
 @app.command()
 def config(json: Json = False) -> Invocation:
-    """Print what a NATS server of your own must include. It holds every member's password."""
+    """Print what a NATS server of your own must include. It holds every member's password.
+
+    agyctl hub config
+    """
     return Invocation(wire.ReadServerConfig(), lambda reply, _: Shown(reply.text), json)
 
 

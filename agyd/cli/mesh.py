@@ -35,7 +35,10 @@ def listen(
     force: Force = False,
     json: Json = False,
 ) -> Invocation:
-    """Put the calling session on the mesh, and return."""
+    """Put the calling session on the mesh, and return.
+
+    agyctl listen --name reviewer
+    """
     return Invocation(wire.Listen(name, cwd, codex_thread), show_mesh.listening, json)
 
 
@@ -44,7 +47,10 @@ def list_peers(
     cwd: Annotated[str | None, typer.Option(metavar="SUBSTRING", help="Only in folders with this.")] = None,
     json: Json = False,
 ) -> Invocation:
-    """Show who is on the mesh."""
+    """Show who is on the mesh.
+
+    agyctl list
+    """
     return Invocation(wire.ListPeers(cwd), show_mesh.peers, json)
 
 
@@ -55,7 +61,11 @@ def prune(
     force: Force = False,
     json: Json = False,
 ) -> Invocation:
-    """Forget dead sessions with no unread mail, and clear the worktrees that stopped workers left."""
+    """Forget dead sessions with no unread mail, and clear the worktrees that stopped workers left.
+
+    agyctl prune
+    agyctl prune auth --discard
+    """
     return Invocation(wire.Prune(discard, name), show_mesh.pruned, json)
 
 
@@ -76,7 +86,12 @@ def send(
     file: File = None,
     json: Json = False,
 ) -> Invocation:
-    """Prompt or answer a worker, message a peer, or post in a thread."""
+    """Prompt or answer a worker, message a peer, or post in a thread.
+
+    agyctl send auth 'Now update the docs'
+    agyctl send user 'Which port?' --await-reply 5m
+    agyctl send --thread release '@auth is it ready?'
+    """
     if thread is not None:
         if text is not None or reply_to is not None or await_reply is not None or notify:
             raise BadInput("a post takes only its text. Mention people in it as @name.")
@@ -91,7 +106,10 @@ def send(
 
 @app.command()
 def wait(name: As = None, timeout: Timeout = 0, json: Json = False) -> Invocation:
-    """Print your unread mail, or block until there is some."""
+    """Print your unread mail, or block until there is some.
+
+    agyctl wait --timeout 5m
+    """
     return Invocation(wire.Wait(name, timeout, fit=0 if json else message_text.ROOM), show_mesh.mail, json)
 
 
@@ -104,7 +122,11 @@ def inbox(
     offset: Annotated[int, count_option(help="With --id, begin at this character.")] = 0,
     json: Json = False,
 ) -> Invocation:
-    """Show mail, read or not, without taking it."""
+    """Show mail, read or not, without taking it.
+
+    agyctl inbox --name user
+    agyctl inbox --id 42
+    """
     if (offset and id is None) or (clear and id is not None):
         raise BadUsage("--offset goes with --id, and --clear does not.")
     if clear:
@@ -128,7 +150,10 @@ def thread(
     everywhere: Annotated[bool, typer.Option("-a", "--all", help="As for `join`.")] = False,
     json: Json = False,
 ) -> Invocation | list[str]:
-    """Print a thread's unread posts, or block until there is one."""
+    """Print a thread's unread posts, or block until there is one.
+
+    agyctl thread release --timeout 30s
+    """
     if interactive:
         flags = ["--invite"] * invite + ["--all"] * everywhere + ([f"--name={name}"] if name else [])
         return ["join", *flags, "--", id]
@@ -153,7 +178,10 @@ def logs(
     raw: Raw = False,
     no_color: NoColor = False,
 ) -> Invocation:
-    """Show the history of messages and posts."""
+    """Show the history of messages and posts.
+
+    agyctl logs --session auth -n 50
+    """
     show = show_mesh.log_lines if raw else functools.partial(show_mesh.log, viewer, no_color)
     return Invocation(wire.Logs(None if everything else limit, query, session, thread, follow), show)
 
@@ -169,5 +197,8 @@ def watch(
     raw: Raw = False,
     no_color: NoColor = False,
 ) -> Invocation:
-    """Follow messages and posts as they are sent."""
+    """Follow messages and posts as they are sent.
+
+    agyctl watch --thread release
+    """
     return logs(limit, everything, True, query, session, thread, viewer, raw, no_color)

@@ -60,7 +60,12 @@ def launch(
     agy_arg: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
     json: Json = False,
 ) -> Invocation:
-    """Create a worker. Arguments after `--` go to its agent."""
+    """Create a worker. Arguments after `--` go to its agent.
+
+    agyctl launch auth ~/project
+    agyctl launch auth ~/project --worktree --setup 'npm ci' --brief brief.md --budget 2M
+    agyctl launch auth ~/project --with agy,claude --on-failure hold --roll-over 60k
+    """
     if brief == "":
         raise BadUsage("--brief names no file. Give its path, or `-` for stdin.")
     request = wire.Launch(
@@ -96,7 +101,11 @@ def converse(
     file: File = None,
     json: Json = False,
 ) -> Invocation:
-    """Prompt a worker, wait, and print its answer."""
+    """Prompt a worker, wait, and print its answer.
+
+    agyctl converse auth 'Fix the login test'
+    agyctl converse auth --file task.md 30m
+    """
     if file is not None and text is not None and timeout is None:
         if not is_duration(text):
             raise BadUsage("give the prompt once: as an argument or with --file.")
@@ -115,14 +124,22 @@ def wait_for_turn(
     first: Annotated[bool, typer.Option("--any", help="Wait for the first to end, not for all.")] = False,
     json: Json = False,
 ) -> Invocation:
-    """Wait for a worker's latest turn, and exit by its outcome."""
+    """Wait for a worker's latest turn, and exit by its outcome.
+
+    agyctl wait-for-turn auth,docs 2h
+    agyctl wait-for-turn auth,docs --any
+    """
     show = show_turns.first_ended if first else show_turns.all_ended
     return Invocation(wire.WaitForTurn(names, timeout, turn, first), show, json, show_turns.progress)
 
 
 @app.command()
 def status(name: Annotated[str | None, typer.Argument(metavar="NAME")] = None, json: Json = False) -> Invocation:
-    """Print idle, working or gone; or, with no name, a table of all workers."""
+    """Print idle, working or gone; or, with no name, a table of all workers.
+
+    agyctl status
+    agyctl status auth
+    """
     if name is None:
         return Invocation(wire.ListWorkers(), show_workers.listing, json)
     return Invocation(wire.Status(name), show_workers.state, json)
@@ -136,7 +153,11 @@ def turns(
     last: Annotated[int, count_option(help="Show the last N, at most 1000.")] = 100,
     json: Json = False,
 ) -> Invocation:
-    """List the turns, queued ones and those of stopped workers too, with totals."""
+    """List the turns, queued ones and those of stopped workers too, with totals.
+
+    agyctl turns --since 8h
+    agyctl turns auth --failed
+    """
     return Invocation(wire.ListTurns(name, since, failed, last), show_history.listing, json)
 
 
@@ -148,7 +169,11 @@ def read_turn(
     after: Annotated[int, typer.Option(metavar="ID", help="For a long turn: the steps after this event.")] = 0,
     json: Json = False,
 ) -> Invocation:
-    """Print a turn as Markdown: prompt, tool calls, answer and changed files."""
+    """Print a turn as Markdown: prompt, tool calls, answer and changed files.
+
+    agyctl read-turn auth
+    agyctl read-turn auth --turn 12 --full
+    """
     show = functools.partial(turn_report.show, turn_report.View(full, after))
     return Invocation(wire.ReadTurn(name, turn, after), show, json)
 
@@ -161,7 +186,10 @@ def read_events(
     follow: Annotated[bool, typer.Option("--follow", help="Go on until the worker is stopped.")] = False,
     json: Annotated[bool, typer.Option("--json", help="No effect: the output is always JSON.")] = False,
 ) -> Invocation:
-    """Print a worker's events as JSON lines."""
+    """Print a worker's events as JSON lines.
+
+    agyctl read-events auth --last 20 --follow
+    """
     return Invocation(wire.ReadEvents(name, last, event, follow), show_turns.event_lines)
 
 
@@ -171,7 +199,11 @@ def interrupt(
     turn: Annotated[int | None, typer.Option(metavar="ID", help="End this turn alone, running or queued.")] = None,
     json: Json = False,
 ) -> Invocation:
-    """End the running turn and its commands. The worker and its queue stay."""
+    """End the running turn and its commands. The worker and its queue stay.
+
+    agyctl interrupt auth
+    agyctl interrupt auth --turn 12
+    """
     return Invocation(wire.Interrupt(name, turn), show_workers.interrupted, json)
 
 
@@ -182,7 +214,11 @@ def cancel(
     everything: Annotated[bool, typer.Option("--all", help="Every turn in its queue.")] = False,
     json: Json = False,
 ) -> Invocation:
-    """Remove queued turns. A running turn goes on."""
+    """Remove queued turns. A running turn goes on.
+
+    agyctl cancel auth 12
+    agyctl cancel auth --all
+    """
     if (turn is not None) == everything:
         raise BadUsage(f"give either a turn's id or --all. `agyctl turns {name}` lists them.")
     return Invocation(wire.Cancel(name, turn, everything), show_workers.cancelled, json)
@@ -194,7 +230,11 @@ def resume(
     everyone: Everyone = False,
     json: Json = False,
 ) -> Invocation:
-    """Let a queue go on that a failure or a reboot has held."""
+    """Let a queue go on that a failure or a reboot has held.
+
+    agyctl resume auth
+    agyctl resume --all
+    """
     _one_or_all(name, everyone)
     return Invocation(wire.Resume(name), show_workers.resumed, json)
 
@@ -208,7 +248,12 @@ def stop(
     ] = False,
     json: Json = False,
 ) -> Invocation:
-    """End a worker, and print the command that resumes its conversation."""
+    """End a worker, and print the command that resumes its conversation.
+
+    agyctl stop auth
+    agyctl stop auth,docs
+    agyctl stop --all
+    """
     _one_or_all(names, everyone)
     if names is not None and "," not in names:
         return Invocation(wire.Stop(names, discard), show_workers.stopped, json)
@@ -227,19 +272,28 @@ def roll_over(
     timeout: Annotated[float, duration_argument("TIMEOUT", _WAIT_HELP)] = wire.DEFAULT_WAIT,
     json: Json = False,
 ) -> Invocation:
-    """Have a worker write a hand-over note, and go on from it in a new, small conversation."""
+    """Have a worker write a hand-over note, and go on from it in a new, small conversation.
+
+    agyctl roll-over auth
+    """
     return Invocation(wire.RollOver(name, timeout), show_turns.rolled_over, json, show_turns.progress)
 
 
 @app.command()
 def handoff(name: Name, json: Json = False) -> Invocation:
-    """Let a person take over: print the command that opens the conversation."""
+    """Let a person take over: print the command that opens the conversation.
+
+    agyctl handoff auth
+    """
     return Invocation(wire.Handoff(name), show_workers.handed_off, json)
 
 
 @app.command()
 def reclaim(name: Name, json: Json = False) -> Invocation:
-    """Take a worker back after a handoff."""
+    """Take a worker back after a handoff.
+
+    agyctl reclaim auth
+    """
     return Invocation(wire.Reclaim(name), show_workers.reclaimed, json)
 
 
@@ -249,7 +303,10 @@ def budget(
     tokens: Annotated[int, count_argument("TOKENS", "The new total; 0 for no budget.")],
     json: Json = False,
 ) -> Invocation:
-    """Change a worker's budget."""
+    """Change a worker's budget.
+
+    agyctl budget auth 2M
+    """
     return Invocation(wire.SetBudget(name, tokens), show_workers.budget, json)
 
 
@@ -258,5 +315,9 @@ def quota(
     release: Annotated[bool, typer.Option("--release", help="Let turns that wait for a reset go on.")] = False,
     json: Json = False,
 ) -> Invocation:
-    """Show what is left of agy's quota, and when it resets."""
+    """Show what is left of agy's quota, and when it resets.
+
+    agyctl quota
+    agyctl quota --release
+    """
     return Invocation(wire.ReadQuota(release), show_workers.released if release else show_workers.quota, json)

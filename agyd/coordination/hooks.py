@@ -27,12 +27,18 @@ from agyd.workers.service import Workers
 
 class Hooks:
     def __init__(
-        self, workers: Workers, mesh: Mesh, governor: Governor, settings: MeshSettings, tasks: anyio.abc.TaskGroup
+        self,
+        workers: Workers,
+        mesh: Mesh,
+        governor: Governor,
+        guard: ToolCallGuard,
+        settings: MeshSettings,
+        tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._workers = workers
         self._mesh = mesh
         self._governor = governor
-        self.guard = ToolCallGuard(workers, mesh, governor, settings.collision_window)
+        self._guard = guard
         self._reminders = Reminders(mesh, settings.missed_wake_after, tasks)
 
     async def handle(self, event: str, raw: bytes, caller: Caller, shim: Shim) -> None:
@@ -59,7 +65,7 @@ class Hooks:
 
     async def _before_tool(self, call: tool_hooks.Payload, worker: WorkerRow, caller: Caller, shim: Shim) -> None:
         acts = agent_named(worker.agent).acts_of(call)
-        if refusal := await self.guard.before_acts(worker, acts, call.cwd, call.tool_name):
+        if refusal := await self._guard.before_acts(worker, acts, call.cwd, call.tool_name):
             await shim.answer(tool_hooks.deny(call, refusal))
 
     async def _after_tools(self, call: tool_hooks.Payload, worker: WorkerRow, caller: Caller, shim: Shim) -> None:
@@ -87,7 +93,7 @@ class Hooks:
             return
         match event:
             case "PreToolUse" if payload.tool_call:
-                await self.guard.before_tool(payload, speaker, caller, shim)
+                await self._guard.before_tool(payload, speaker, caller, shim)
             case "PostToolUse":
                 await self._governor.after_tool(payload)
                 if interactive and not interactive.busy and payload.step_idx is not None:

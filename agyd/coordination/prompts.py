@@ -6,9 +6,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from agyd.coordination.deadlocks import Deadlocks, Need
-from agyd.coordination.worker_access import WorkersOnMesh
 from agyd.core import message_text
-from agyd.core.calls import Call
+from agyd.core.calls import Call, Origin
 from agyd.ledger import Ledger
 from agyd.mesh.direct import StoredMessage, held_by_breaker
 from agyd.mesh.service import Mesh
@@ -28,7 +27,7 @@ class Prompts:
         self._workers = workers
         self._records = workers.records
         self._mesh = mesh
-        self._deadlocks = Deadlocks(WorkersOnMesh(workers).running_turn)
+        self._deadlocks = Deadlocks(mesh.workers.running_turn)
 
     async def converse(self, request: Converse, call: Call) -> Turn:
         def accept() -> int:
@@ -85,7 +84,7 @@ class Prompts:
             [turn] = await self._follow([accepted.id], call, request.await_reply, wait_for)
         return replace(accepted, answer=turn)
 
-    def accept(self, request: Send, call: Call) -> _Accepted:
+    def accept(self, request: Send, call: Origin) -> _Accepted:
         """The caller commits it once, and syncs."""
         direct, worker = self._mesh.direct, self._prompted_by(request, call)
         if worker is None:
@@ -163,7 +162,7 @@ class Prompts:
         answer_to = self._mesh.delivery.mailboxes.answer_to
         return Need(lambda: [] if answer_to(sent.id, sent.sender, sent.recipient) else [sent.recipient])
 
-    def _prompted_by(self, request: Send, call: Call) -> WorkerRow | None:
+    def _prompted_by(self, request: Send, call: Origin) -> WorkerRow | None:
         """The worker for whom this is a prompt, if it is one."""
         if request.sender is not None:
             return None
@@ -176,11 +175,11 @@ class Prompts:
             return worker
         return None if self._records.named(call.session) or worker.state == "handed_off" else worker
 
-    def _is_its_user(self, worker: WorkerRow, call: Call) -> bool:
+    def _is_its_user(self, worker: WorkerRow, call: Origin) -> bool:
         return call.session in (USER, self._mesh.questions.user_of(worker.name))
 
     def prompt(
-        self, worker: WorkerRow, text: str, call: Call, *, notify: bool = False, reply_to: int | None = None
+        self, worker: WorkerRow, text: str, call: Origin, *, notify: bool = False, reply_to: int | None = None
     ) -> Receipt:
         self._workers.check_prompt(worker, text)
         urgent, questions = message_text.is_stop(text), self._mesh.questions

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -38,7 +38,12 @@ class HookCaller(NamedTuple):
 
 
 class ToolCallGuard:
-    def __init__(self, workers: Workers, mesh: Mesh, governor: Governor, collision_window: float) -> None:
+    """Has the governor judge each tool call, and tells those whom the verdict concerns.
+
+    It is also the workers' `Guard`. They are built after it, so a function finds them.
+    """
+
+    def __init__(self, workers: Callable[[], Workers], mesh: Mesh, governor: Governor, collision_window: float) -> None:
         self._workers = workers
         self._mesh = mesh
         self._governor = governor
@@ -100,7 +105,7 @@ class ToolCallGuard:
 
     def _record(self, worker: WorkerRow, step: int | None, tool: str, verdict: Verdict) -> None:
         """agy's transcript keeps the original arguments, so this is the only place where a rewrite shows."""
-        turn = self._workers.records.running_turn(worker.id)
+        turn = self._workers().records.running_turn(worker.id)
         facts = {"decision": verdict.decision, "rules": verdict.rules, "observed": verdict.observed}
         event = Event(
             time.time(),
@@ -111,13 +116,13 @@ class ToolCallGuard:
             text=verdict.reason,
             extra={**facts, "changes": verdict.changes},
         )
-        self._workers.record(worker, event)
+        self._workers().record(worker, event)
         if verdict.tell_launcher and self._told_launcher.get(worker.id) != (turn, verdict.rules[-1]):
             self._told_launcher[worker.id] = turn, verdict.rules[-1]
             self._mesh.direct.tell(worker.launcher, notices.refused(worker.name, verdict.rules[-1], verdict.reason))
 
     def _release(self, worker: WorkerRow, *, gets_mail: bool) -> Release:
-        records, delivery = self._workers.records, self._mesh.delivery
+        records, delivery = self._workers().records, self._mesh.delivery
         held_in = records.running_turn(worker.id)
 
         def is_due() -> bool:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import hashlib
 import logging
 import math
 import os
@@ -41,12 +42,19 @@ class Caller:
 
 
 @dataclasses.dataclass
-class Call(abc.ABC):
+class Origin:
+    """Says where a request came from. A service that only returns its result needs no more than this."""
+
     id: bytes  # The same on a retry. See `Ledger.once`.
     caller: Caller
     identify: Callable[[Caller], str]
     began: float  # On the monotonic clock, at the first try.
-    bookmark: int
+
+    @staticmethod
+    def named(session: str, caller: Caller | None = None, key: str = "") -> "Origin":
+        """Make the origin of a request that the daemon makes itself. Two with the same `key` are one request."""
+        id = hashlib.sha256(key.encode()).digest()[:16] if key else os.urandom(16)
+        return Origin(id, caller or Caller(0, "/", b""), lambda _: session, time.monotonic())
 
     @functools.cached_property
     def session(self) -> str:
@@ -54,7 +62,15 @@ class Call(abc.ABC):
         return self.identify(self.caller)
 
     def time_left(self, timeout: float) -> float:
+        """Return how much of `timeout` remains since the first try. A timeout of 0 never runs out."""
         return self.began + timeout - time.monotonic() if timeout else math.inf
+
+
+@dataclasses.dataclass
+class Call(Origin, abc.ABC):
+    """A request for which a client is waiting, so that its handler can send several replies or ask for a receipt."""
+
+    bookmark: int  # The last one that the client received, so that a retry does not repeat a stream.
 
     @abc.abstractmethod
     async def emit(self, reply: Reply, *, interim: bool = False, bookmark: int = 0) -> None:

@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 
 from agyd.protocol.errors import StorageError
 
+WORKER_SOCKET = "worker.sock"
+
 
 def home_of(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or Path.home())
@@ -56,6 +58,10 @@ class Paths(NamedTuple):
     @property
     def socket(self) -> Path:
         return self.named_socket or self.runtime / "control.sock"
+
+    def worker_socket(self, folder: str) -> Path:
+        """Return the socket of the confined worker whose files are in `folder`. No other socket shares its parent."""
+        return self.runtime / "workers" / Path(folder).name / WORKER_SOCKET  # That name is a short, random key.
 
     @property
     def reserve(self) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from agyd.core.calls import Call
+from agyd.core.calls import Call, Origin
 from agyd.core.paths import private_folder
 from agyd.hosts.rpc_client import RpcClient
 from agyd.protocol.base import Address, check_safe
@@ -28,7 +28,7 @@ class Files:
         """Where this machine has the file that the caller's host sends or fetches under that name."""
         return private_folder(self._folder / Address.of(call.session).host) / check_safe(file, "file name")
 
-    async def send(self, source: Path, host: str, file: str, call: Call) -> str:
+    async def send(self, source: Path, host: str, file: str, call: Origin) -> str:
         """Returns its path on that host."""
         with source.open("rb") as reading:
             while True:
@@ -37,7 +37,7 @@ class Files:
                 if len(data) < _PIECE_BYTES:
                     return piece.path
 
-    async def fetch(self, host: str, file: str, target: Path, call: Call) -> None:
+    async def fetch(self, host: str, file: str, target: Path, call: Origin) -> None:
         with target.open("wb") as writing:
             while True:
                 offset = writing.tell()
@@ -67,5 +67,5 @@ class Files:
         return Piece(str(path), data)
 
 
-def _for_piece(call: Call, offset: int) -> Call:
+def _for_piece(call: Origin, offset: int) -> Origin:
     return dataclasses.replace(call, id=hashlib.sha256(b"%d " % offset + call.id).digest()[:16])

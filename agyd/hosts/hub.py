@@ -11,7 +11,7 @@ import anyio.abc
 import anyio.to_thread
 from msgspec.structs import replace
 
-from agyd.core.calls import Call, Routes
+from agyd.core.calls import Call
 from agyd.core.paths import Paths
 from agyd.hosts import broker, membership, nats_server
 from agyd.hosts.broker import Access
@@ -31,11 +31,10 @@ _RELOAD = "Put the output of `agyctl hub config` in your server's configuration,
 
 
 class HubService:
-    def __init__(self, paths: Paths, services: LocalServices, routes: Routes, tasks: anyio.abc.TaskGroup) -> None:
+    def __init__(self, paths: Paths, services: LocalServices, tasks: anyio.abc.TaskGroup) -> None:
         self.member: Member | None = None
         self._paths = paths
         self._services = services
-        self._routes = routes
         self._tasks = tasks
         self._membership: Membership | None = None
         self._server: nats_server.Server | None = None
@@ -89,7 +88,6 @@ class HubService:
         self._scope, self._ended, self._damage = scope, ended, ""
         self._use_settings(known)
         self.member = member = Member(self._services, link, self._host_left)
-        self._routes.update(member.routes)
 
         async def run_link() -> None:
             while True:
@@ -123,7 +121,6 @@ class HubService:
             self._scope.cancel()
             await self._ended.wait()
             member.detach()
-            self._routes.update({kind: self._services.local[kind] for kind in member.routes})
         self.member = self._membership = self._server = None
 
     async def _change_membership(self, known: Membership) -> None:

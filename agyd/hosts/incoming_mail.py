@@ -1,12 +1,11 @@
 """Storing what other hosts have sent, as if its sender were here under the name `name@host`."""
 
-import dataclasses
 import logging
 import time
 
 import msgspec
 
-from agyd.core.calls import Call
+from agyd.core.calls import Origin
 from agyd.core.wakeups import EVERYTHING, Wakeups
 from agyd.hosts import frames, qualified_names, rpc_server
 from agyd.hosts.local_services import Accept
@@ -17,7 +16,7 @@ from agyd.mesh.direct import MESSAGES, StoredMessage, held_by_breaker
 from agyd.mesh.doors import REFUSED
 from agyd.mesh.mentions import mentions_in
 from agyd.mesh.service import Mesh
-from agyd.protocol.base import DAEMON, USER, Address, Reply, check_message
+from agyd.protocol.base import DAEMON, USER, Address, check_message
 from agyd.protocol.errors import AgydError, ProtocolError, StorageError
 from agyd.protocol.mesh import Message, Receipt, Send
 from agyd.text import one_line
@@ -39,17 +38,6 @@ class _News(msgspec.Struct):
 
 
 _item, _keyed = frames.decoder(frames.Item), frames.decoder(_Keyed)
-
-
-@dataclasses.dataclass
-class _Absent(Call):
-    """The sender of a letter, who waits for nothing here."""
-
-    async def emit(self, reply: Reply, *, interim: bool = False, bookmark: int = 0) -> None:
-        pass
-
-    async def hand_over(self, reply: Reply) -> None:
-        pass
 
 
 class IncomingMail:
@@ -108,7 +96,7 @@ class IncomingMail:
         request = Send(
             letter.to, letter.text, sender if is_mail else None, letter.priority, reply_to, awaited, letter.notify
         )
-        stored = self._accept(request, _Absent(letter.key, caller, rpc_server.name_of, time.monotonic(), 0))
+        stored = self._accept(request, Origin(letter.key, caller, rpc_server.name_of, time.monotonic()))
         if isinstance(stored, Receipt):
             return frames.Fate(letter.key, detail=one_line(stored.detail, _LINE), turn=stored.turn)
         return self._awaiting_door(host, letter.key, stored)

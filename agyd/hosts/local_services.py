@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from agyd.core.calls import Call, Routes
+from agyd.core.calls import Origin, Routes
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.direct import StoredMessage
@@ -12,7 +12,7 @@ from agyd.mesh.service import Mesh
 from agyd.protocol.mesh import Receipt, Send
 
 HOSTS = "hosts"  # The wake-up topic for any change in who belongs, or is up.
-Accept = Callable[[Send, Call], Receipt | StoredMessage]  # Stores a text as a prompt or as mail.
+Accept = Callable[[Send, Origin], Receipt | StoredMessage]  # Stores a text as a prompt or as mail.
 
 
 class LocalServices(NamedTuple):
@@ -21,5 +21,4 @@ class LocalServices(NamedTuple):
     mesh: Mesh
     accept: Accept
     files: Path
-    local: Routes  # The handlers of a machine that is alone.
-    guests: Routes  # Further requests, which only other hosts make, and only where workers are allowed.
+    local: Routes  # The handlers that answer on this machine, whoever asks.

@@ -18,14 +18,13 @@ from agyd.hosts.link import Link, Presence
 from agyd.hosts.local_services import LocalServices
 from agyd.hosts.outbox import Outbox
 from agyd.hosts.outgoing_mail import OutgoingMail
-from agyd.hosts.routing import ABOUT_ONE_THREAD, ABOUT_WORKERS, MappedCall, Routing
+from agyd.hosts.routing import MappedCall, Routing
 from agyd.hosts.rpc_client import RpcClient
 from agyd.hosts.rpc_server import RpcServer
 from agyd.protocol import hub as wire
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.errors import Conflict, StorageError
-from agyd.protocol.mesh import ListPeers, Logs
 from agyd.protocol.workers import Launch
 
 log = logging.getLogger(__name__)
@@ -44,14 +43,16 @@ class Member:
         self._outbox = outbox = Outbox(ledger, wakeups, link, self._tasks)
         self.rpc_client = RpcClient(ledger, wakeups, link, outbox, mesh.workers.depth_of)
         self.files = Files(services.files, self.rpc_client)
-        self._mail = OutgoingMail(ledger, wakeups, mesh, link, outbox, self.rpc_client)
-        self._incoming = IncomingMail(ledger, wakeups, mesh, outbox, self._mail, services.accept)
+        self.mail = OutgoingMail(ledger, wakeups, mesh, link, outbox, self.rpc_client)
+        self._incoming = IncomingMail(ledger, wakeups, mesh, outbox, self.mail, services.accept)
+        self._for_other_hosts: Routes = services.local | {
+            wire.WritePiece: self.files.write_piece,
+            wire.ReadPiece: self.files.read_piece,
+        }
         self._rpc_server = RpcServer(link, self._serve, self._tasks)
-        self.routes = Routing(wakeups, mesh, services.local, link, self.rpc_client, self._mail, self._incoming).routes()
+        self.routes = Routing(wakeups, mesh, services.local, link, self.rpc_client, self.mail, self._incoming).routes()
         link.hosts = {host: Presence() for host in sorted(outbox.hosts)}
         mesh.directory.join(link.here, set(link.hosts), allows_workers=link.allows_workers)
-        mesh.direct.abroad = self._mail
-        mesh.delivery.doors.insert(0, self._mail)
 
     async def run(self, run_link: Callable[[], Awaitable[None]]) -> None:
         with contextlib.closing(self.link):
@@ -69,8 +70,6 @@ class Member:
         mesh = self._services.mesh
         self.link.forget_hosts()
         mesh.directory.join("", set(), allows_workers=False)
-        mesh.direct.abroad = None
-        mesh.delivery.doors.remove(self._mail)
 
     async def drained(self) -> None:
         for host in self.link.hosts:
@@ -81,7 +80,7 @@ class Member:
             for host in hosts:
                 self._outbox.add_host(host)
             for host in self._outbox.hosts - hosts:
-                self._mail.give_up_on(host, why_not.format(host))
+                self.mail.give_up_on(host, why_not.format(host))
                 self._outbox.remove_host(host)
                 self._rpc_server.cut_off(host)
         self._services.mesh.directory.join(self.link.here, hosts, allows_workers=self.link.allows_workers)
@@ -116,25 +115,20 @@ class Member:
         ]
 
     async def _serve(self, request: Request[Reply], call: Call) -> Reply | None:
-        services, kind = self._services, type(request)
-        services.ledger.check_not_lost()
-        for_work: Routes = {
-            **{each: services.local[each] for each in ABOUT_WORKERS},
-            wire.WritePiece: self.files.write_piece,
-            wire.ReadPiece: self.files.read_piece,
-            **services.guests,
-        }
-        if isinstance(request, WatchTeam):
-            return await answer(services.local[kind], request, MappedCall.of(call, self._public_part))
-        if kind is ListPeers or (kind in ABOUT_ONE_THREAD and not (isinstance(request, Logs) and not request.thread)):
-            return await answer(services.local[kind], request, call)
-        if kind not in for_work:
+        """Answer another host's request, if its `access` allows that."""
+        kind, access = type(request), request.access
+        self._services.ledger.check_not_lost()
+        # What is open to every host shows one thread at a time. With none named, `Logs` would show private mail.
+        is_about_everything = access.host_field and not getattr(request, access.host_field)
+        if access.other_hosts == "no" or (access.other_hosts == "yes" and is_about_everything):
             raise Conflict(f"{kind.__name__} is not for other hosts. Run it on that machine.")
-        if not self.link.allows_workers:
-            raise Conflict(services.mesh.directory.why_closed())
+        if access.other_hosts != "yes" and not self.link.allows_workers:
+            raise Conflict(self._services.mesh.directory.why_closed())
+        if isinstance(request, WatchTeam):
+            call = MappedCall.of(call, self._public_part)
         if isinstance(request, Launch):
             request = replace(request, cwd=os.path.expanduser(request.cwd))
-        return await answer(for_work[kind], request, call)
+        return await answer(self._for_other_hosts[kind], request, call)
 
     def _public_part(self, view: Overview) -> Overview:
         """Mail, boards and the governor's decisions stay on their machine."""

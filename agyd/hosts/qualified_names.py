@@ -6,17 +6,15 @@ from typing import Any, TypeVar
 import msgspec
 
 from agyd.protocol.base import SAFE_NAME
+from agyd.protocol.frames import REQUESTS
 
 T = TypeVar("T")
 
 _NAMES = {"name", "names", "worker", "launcher", "sender", "recipient", "to", "thread", "shared_with"}
 _BY_NAME = {"still_held", "repositories"}
 _ADVICE = {"detail", "next_step", "note"}
-_COMMANDS = (
-    "budget cancel converse handoff interrupt read-events read-turn reclaim resume roll-over send status stop turns "
-    "wait-for-turn"
-)
-_NAME_IN_COMMAND = re.compile(rf"\bagyctl (?:{'|'.join(_COMMANDS.split())}) (?!NAME\b)(?>{SAFE_NAME})(?!@)")
+_COMMANDS = "|".join(kind.access.command for kind in REQUESTS if kind.access.command)
+_NAME_IN_COMMAND = re.compile(rf"\bagyctl (?:{_COMMANDS}) (?!NAME\b)(?>{SAFE_NAME})(?!@)")
 _COMMAND_FOR_THERE = re.compile(r"`agyctl (?:daemon|doctor|inbox|launch|prune|quota|transcript)\b[^`]*`")
 
 

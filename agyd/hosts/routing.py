@@ -23,15 +23,6 @@ from agyd.protocol import workers as wire
 from agyd.protocol.base import Address, Reply, Request
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.errors import AgydError, BadUsage
-from agyd.protocol.governor import ReportGovernor, ResetGovernor
-
-ABOUT_ONE_WORKER: tuple[type[Request[Reply]], ...] = (
-    *(wire.Launch, wire.Converse, wire.Status, wire.ListTurns, wire.ReadTurn, wire.ReadEvents, wire.Interrupt),
-    *(wire.Cancel, wire.Resume, wire.Stop, wire.Handoff, wire.Reclaim, wire.RollOver, wire.SetBudget),
-    *(ReportGovernor, ResetGovernor),
-)
-ABOUT_WORKERS: tuple[type[Request[Reply]], ...] = (*ABOUT_ONE_WORKER, wire.WaitForTurn, wire.StopMany, wire.ListWorkers)
-ABOUT_ONE_THREAD = (mesh_wire.ReadThread, mesh_wire.LeaveThread, mesh_wire.Logs)
 
 
 @dataclasses.dataclass
@@ -75,9 +66,12 @@ class Routing:
         self._last_listed: dict[str, list[mesh_wire.Peer]] = {}
 
     def routes(self) -> Routes:
-        return {
-            **dict.fromkeys(ABOUT_ONE_WORKER, self._about_worker),
-            **dict.fromkeys(ABOUT_ONE_THREAD, self._about_thread),
+        """Return a handler for each request. One with a `host_field` needs no line here, unless it is special."""
+        routes = dict(self._local)
+        for kind in self._local:
+            if field := kind.access.host_field:
+                routes[kind] = self._about_thread if field == "thread" else self._about_name
+        return routes | {
             wire.WaitForTurn: self._wait_for_turns,
             wire.StopMany: self._stop_many,
             wire.ListWorkers: self._list_workers,
@@ -95,8 +89,8 @@ class Routing:
             return await self._rpc_client.relay(host, request, call)
         return await self._local[type(request)](request, call)
 
-    async def _about_worker(self, request: Any, call: Call) -> Any:
-        field = "target" if hasattr(request, "target") else "name"
+    async def _about_name(self, request: Any, call: Call) -> Any:
+        field = request.access.host_field
         name, host = self._address(getattr(request, field))
         return await self._at(host, replace(request, **{field: name}) if name else request, call)
 

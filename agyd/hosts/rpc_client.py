@@ -9,20 +9,20 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TypeVar, cast, get_args
+from typing import TypeVar, cast
 
 import anyio
 import msgspec
 
 from agyd import __version__
-from agyd.core.calls import Call
+from agyd.core.calls import Call, Origin
 from agyd.core.wakeups import Wakeups
 from agyd.hosts import frames, qualified_names
 from agyd.hosts.link import ANSWER_TIME, Link, Presence, host_topic
 from agyd.hosts.outbox import Outbox
 from agyd.ledger import Ledger
 from agyd.protocol import frames as local
-from agyd.protocol.base import Reply, Request, time_limit
+from agyd.protocol.base import Reply, Request, reply_to, time_limit
 from agyd.protocol.errors import HostUnreachable, NotFound, ProtocolError, StorageError, error_for
 from agyd.text import did_you_mean, one_line
 
@@ -53,14 +53,14 @@ class RpcClient:
             parts.append(part)
             self._wakeups.notify(part.attempt)
 
-    async def ask(self, host: str, request: Request[R], call: Call, *, rides_out: bool = True) -> R:
+    async def ask(self, host: str, request: Request[R], call: Origin, *, rides_out: bool = True) -> R:
         """For a request with one reply."""
         if (reply := await self.relay(host, request, call, rides_out=rides_out)) is None:
             raise ProtocolError(f"{host} gave no reply. Check that both machines run the same version of agyd.")
         return cast(R, reply)
 
-    async def relay(self, host: str, request: Request[Reply], call: Call, *, rides_out: bool = True) -> Reply | None:
-        """As a handler does: `call` is given the replies that come before the last.
+    async def relay(self, host: str, request: Request[Reply], call: Origin, *, rides_out: bool = True) -> Reply | None:
+        """Return the last reply. If `call` has a client, that is given the replies that come before.
 
         Without `rides_out`, which is for a request that only looks, it is tried once.
         """
@@ -100,11 +100,13 @@ class RpcClient:
                     self._link.greet(host)
         return False
 
-    async def _try(self, host: str, request: Request[Reply], call: Call) -> Reply | None:
+    async def _try(self, host: str, request: Request[Reply], call: Origin) -> Reply | None:
         attempt, link, seen = os.urandom(12), self._link, 0
         buffer, reply, is_handed_over = local.FrameBuffer(local.MAX_DAEMON_FRAME), None, False
         elapsed, packed = int((time.monotonic() - call.began) * 1000), msgspec.Raw(msgspec.msgpack.encode(request))
-        ask = frames.Ask(attempt, call.id, call.session, packed, elapsed, call.bookmark, self._depth(call.session))
+        client = call if isinstance(call, Call) else None
+        bookmark = client.bookmark if client else 0
+        ask = frames.Ask(attempt, call.id, call.session, packed, elapsed, bookmark, self._depth(call.session))
         self._parts[host, attempt] = deque(maxlen=8)
         try:
             link.tell(host, ask)
@@ -119,14 +121,14 @@ class RpcClient:
                             raise error_for(frame.error, f"on {host}, {said}")
                         return reply
                     shown = qualified_names.reply_from(frame.reply, host)
-                    if frame.confirm:
-                        await call.hand_over(shown)
+                    if client and frame.confirm:
+                        await client.hand_over(shown)
                         is_handed_over = True
                     elif isinstance(arrived[-1], local.End):
                         reply = shown
-                    else:
-                        await call.emit(shown, interim=frame.interim, bookmark=frame.bookmark)
-                        call.bookmark = frame.bookmark or call.bookmark
+                    elif client:
+                        await client.emit(shown, interim=frame.interim, bookmark=frame.bookmark)
+                        client.bookmark = frame.bookmark or client.bookmark
                 link.tell(host, frames.GoOn(attempt, seen := seen + 1))
         except _Lost:
             if is_handed_over:  # Another try would wait for more.
@@ -137,10 +139,9 @@ class RpcClient:
                 link.tell(host, frames.HangUp(attempt))
 
     def _read(self, host: str, request: Request[Reply], body: bytes) -> local.Item | local.End:
-        [kind] = get_args(type(request).__orig_bases__[0])  # type: ignore[attr-defined]
         with contextlib.suppress(ProtocolError):
             frame = local.decode(local.from_daemon, body)
-            if isinstance(frame, local.End) or frame.interim or isinstance(frame.reply, kind):
+            if isinstance(frame, local.End) or frame.interim or isinstance(frame.reply, reply_to(type(request))):
                 return frame
         theirs = self._link.hosts.get(host, Presence()).version
         raise ProtocolError(

@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import anyio.abc
 
@@ -36,9 +36,16 @@ def mailbox_topic(name: str) -> tuple[str, str]:
 
 
 class Delivery:
-    def __init__(self, ledger: Ledger, wakeups: Wakeups, directory: Directory, tasks: anyio.abc.TaskGroup) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        wakeups: Wakeups,
+        directory: Directory,
+        doors: Callable[[], Iterable[Door]],
+        tasks: anyio.abc.TaskGroup,
+    ) -> None:
         self.mailboxes = Mailboxes(ledger)
-        self.doors: list[Door] = []
+        self._doors = doors
         self._wakeups = wakeups
         self._directory = directory
         self._tasks = tasks
@@ -78,7 +85,7 @@ class Delivery:
 
     def door_to(self, peer: Identity | None) -> Door | None:
         if peer:
-            for door in self.doors:
+            for door in self._doors():
                 if door.serves(peer):
                     return door
         return None

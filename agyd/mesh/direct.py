@@ -2,12 +2,13 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import msgspec
 
 from agyd.core import message_text
-from agyd.core.calls import Call
+from agyd.core.calls import Call, Origin
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
@@ -70,6 +71,7 @@ class DirectMessages:
         breaker: LoopBreaker,
         workers: WorkerAccess,
         questions: Questions,
+        remote_mail: Callable[[], RemoteMail | None],
     ) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
@@ -79,7 +81,7 @@ class DirectMessages:
         self._workers = workers
         self._questions = questions
         self._awaiting: list[tuple[str, str]] = []  # Who is blocked on an answer from whom.
-        self.abroad: RemoteMail | None = None
+        self._remote_mail = remote_mail
 
     def hold_for(self, sender: str, recipient: str, *, asked: bool = False) -> float:
         """Count one wake-up. Returns until when it must wait, or 0 if it need not."""
@@ -188,9 +190,9 @@ class DirectMessages:
         if "@" in recipient and not self._directory.named(recipient):  # Another product has kept an old address.
             self._ledger.insert("deliveries", message=id, recipient=recipient, door=f"{REFUSED}its host has gone")
             return id
-        if self.abroad and "@" in recipient:  # No door here takes it, and its row says only whether it has been read.
+        if "@" in recipient and (remote := self._remote_mail()):  # Its row says only whether it has been read.
             self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=None, show_at=math.inf)
-            self.abroad.forward(Message(id, 0, sender, text, recipient, **more), asked, wakes=wake_at is not None)
+            remote.forward(Message(id, 0, sender, text, recipient, **more), asked, wakes=wake_at is not None)
             return id
         self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=wake_at, urgent=urgent, later=later)
         self._delivery.schedule_delivery(recipient)
@@ -214,7 +216,7 @@ class DirectMessages:
         if not self._ledger.value("SELECT 1 FROM messages WHERE id = ?", id):
             raise NotFound(f"there is no message {id} to answer. `agyctl inbox` shows the ids.")
 
-    def accept(self, request: Send, call: Call, held_until: float = 0) -> StoredMessage:
+    def accept(self, request: Send, call: Origin, held_until: float = 0) -> StoredMessage:
         """Check and store a `send`. The caller commits it once."""
         check_message(request.text)
         if request.reply_to is not None:
@@ -263,15 +265,16 @@ class DirectMessages:
             self._awaiting.remove(question)
 
     async def _receipt(self, stored: StoredMessage) -> Receipt:
-        if self.abroad and "@" in stored.recipient:
-            return await self.abroad.receipt(stored)
+        if "@" in stored.recipient and (remote := self._remote_mail()):
+            return await remote.receipt(stored)
         return receipt_for(stored, *await self._delivery.outcome(stored.recipient, stored.id, behind=stored.behind))
 
     async def _answer(self, question: StoredMessage, timeout: float, call: Call) -> Message | Turn:
         said, mailboxes = "", self._delivery.mailboxes
         with self._wakeups.listen(mailbox_topic(question.sender)) as wakeup, self._workers.blocked(question.sender):
             while True:
-                if self.abroad and (turn := await self.abroad.turn_started_by(question, timeout, call)):
+                remote = self._remote_mail()
+                if remote and (turn := await remote.turn_started_by(question, timeout, call)):
                     return turn
                 answer, now = mailboxes.answer_to(question.id, question.sender, question.recipient), time.time()
                 due = mailboxes.held_until(question.sender, answer.id) if answer else 0
@@ -291,7 +294,7 @@ class DirectMessages:
                 await wakeup.wait(min(left, seconds_until(due, now)))
 
 
-def sender_of(directory: Directory, call: Call, claimed: str | None) -> tuple[str, str]:
+def sender_of(directory: Directory, call: Origin, claimed: str | None) -> tuple[str, str]:
     """The sender's name, and a warning if nothing is listening under it."""
     sender = call.session if claimed is None else directory.name_of(call.caller, claimed)
     if directory.ensure(sender, call.caller.cwd):

@@ -1,6 +1,7 @@
 """The mesh as a whole: its parts put together, and the requests about who is here."""
 
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
 
 import anyio.abc
 
@@ -14,18 +15,26 @@ from agyd.mesh import sessions
 from agyd.mesh.agy_door import AgyDoor
 from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.delivery import Delivery
-from agyd.mesh.direct import DirectMessages
+from agyd.mesh.direct import DirectMessages, RemoteMail
 from agyd.mesh.directory import Directory, Identity, claimed_name
-from agyd.mesh.doors import REFUSED
+from agyd.mesh.doors import REFUSED, Door
 from agyd.mesh.history import History
 from agyd.mesh.notifier import Notifier
 from agyd.mesh.questions import Questions
 from agyd.mesh.sessions import Conversation
-from agyd.mesh.threads import Threads
+from agyd.mesh.threads import Mirror, Threads
 from agyd.mesh.worker_access import WorkerAccess
 from agyd.protocol import mesh as wire
 from agyd.protocol.base import DAEMON, USER, check_safe
 from agyd.protocol.errors import BadInput, NotFound
+
+
+class Outlets(NamedTuple):
+    """Finds the ways out of the mesh. They are built on the mesh, and a hub comes and goes, so each is a function."""
+
+    doors: Callable[[], Iterable[Door]]  # In the order in which they are tried.
+    remote_mail: Callable[[], RemoteMail | None]
+    mirror: Callable[[], Mirror | None]
 
 
 class Mesh:
@@ -36,19 +45,23 @@ class Mesh:
         paths: Paths,
         settings: MeshSettings,
         workers: WorkerAccess,
+        outlets: Outlets,
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
         self.workers = workers
-        self._agy_door = AgyDoor(paths)
+        self.agy_door = AgyDoor(paths)
         self.breaker = breaker = LoopBreaker(settings.wake_limit, settings.wake_window)
         self.directory = Directory(ledger, wakeups, tasks, workers.renamed)
-        self.delivery = Delivery(ledger, wakeups, self.directory, tasks)
-        self.delivery.doors.append(self._agy_door)
+        self.delivery = Delivery(ledger, wakeups, self.directory, outlets.doors, tasks)
         self.questions = Questions(ledger, self.delivery.mailboxes, workers)
         self.notifier = Notifier(ledger, wakeups, self.directory, self.delivery.mailboxes, self.questions)
-        self.direct = DirectMessages(ledger, wakeups, self.directory, self.delivery, breaker, workers, self.questions)
-        self.threads = Threads(ledger, wakeups, self.directory, self.delivery, breaker, workers, settings.knock_after)
+        self.direct = DirectMessages(
+            ledger, wakeups, self.directory, self.delivery, breaker, workers, self.questions, outlets.remote_mail
+        )
+        self.threads = Threads(
+            ledger, wakeups, self.directory, self.delivery, breaker, workers, settings.knock_after, outlets.mirror
+        )
         self.history = History(ledger, wakeups, self.directory)
 
     def recover(self) -> None:
@@ -98,7 +111,7 @@ class Mesh:
         worker = self.directory.worker_above(caller.pid)
         peer = worker or self.directory.register(wanted, conversation, sessions.owner_of(caller), str(cwd))
         if endpoint and peer.kind == "agy":
-            self._agy_door.remember(peer, endpoint)
+            self.agy_door.remember(peer, endpoint)
         unread = self.delivery.mailboxes.count(peer.name)
         self.delivery.schedule_delivery(peer.name)
         await self._ledger.synced()
@@ -118,7 +131,7 @@ class Mesh:
                 peer = self.directory.register(None, Conversation(conversation, "agy"), sessions.owner_of(caller), cwd)
                 if alone_in_process:
                     self.directory.take_others_offline(peer)
-        self._agy_door.heard_from(peer)
+        self.agy_door.heard_from(peer)
         return peer
 
     def set_busy(self, peer: Identity, busy: bool) -> None:
@@ -168,7 +181,7 @@ class Mesh:
                     kept.append(peer.name)
                 elif peer.name.lower() not in launchers:
                     self.directory.remove(identity)
-                    self._agy_door.forget(identity)
+                    self.agy_door.forget(identity)
                     removed.append(peer.name)
         return wire.Pruned(removed, kept)
 

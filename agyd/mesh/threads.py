@@ -55,6 +55,7 @@ class Threads:
         breaker: LoopBreaker,
         workers: WorkerAccess,
         knock_after: float,
+        mirror: Callable[[], Mirror | None],
     ) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
@@ -64,7 +65,7 @@ class Threads:
         self._workers = workers
         self._knock_after = knock_after
         self._quiet_until: dict[str, float] = {}
-        self.mirror: Mirror | None = None
+        self._mirror = mirror
 
     def members(self, thread: str) -> list[Member]:
         return self._ledger.all(Member, "SELECT * FROM members WHERE thread = ?", thread)
@@ -76,8 +77,8 @@ class Threads:
                 self._ledger.write(
                     f"UPDATE members SET {column} = ? WHERE thread = ? AND name = ?", value, thread, name
                 )
-            if self.mirror:
-                self.mirror.changed(thread)
+            if mirror := self._mirror():
+                mirror.changed(thread)
 
     def forget(self, name: str) -> None:
         """Whoever has this name next is in no thread."""
@@ -93,16 +94,16 @@ class Threads:
 
         if len(text) > _SCAN_CHARACTERS:  # Scanned off the loop, and found in the cache afterwards.
             await anyio.to_thread.run_sync(mentions_in, text)
-        if self.mirror:
-            await self.mirror.in_turn(thread, lambda: self._ledger.once(call.id, Receipt, accept))
+        if mirror := self._mirror():
+            await mirror.in_turn(thread, lambda: self._ledger.once(call.id, Receipt, accept))
         return await self._ledger.accept(call.id, Receipt, accept)
 
     def add(self, thread: str, sender: str, text: str, cwd: str, note: str = "") -> Receipt:
         """A post that has not come from the mirror. The caller commits it once, and syncs."""
         self.enrol(thread, sender)
         receipt = self.store(thread, sender, text, time.time(), cwd, note)
-        if self.mirror:
-            self.mirror.changed(thread, receipt.id)
+        if mirror := self._mirror():
+            mirror.changed(thread, receipt.id)
         return receipt
 
     def store(
@@ -253,8 +254,8 @@ class Threads:
         def is_wanted(post: Message) -> bool:
             return not self._directory.blocks_remote_sender(post.sender, name) and is_of_interest(post)
 
-        if self.mirror:
-            await self.mirror.catch_up(thread, name)
+        if mirror := self._mirror():
+            await mirror.catch_up(thread, name)
         if thread in self._delivery.reading(name):
             raise Conflict(f"another `thread {thread}` is already running for {name}. Use its output, or end it first.")
         self._directory.ensure(name, call.caller.cwd)

@@ -2,7 +2,7 @@
 
 import io
 import re
-from typing import Annotated, Generic, NamedTuple, Self, TypeVar
+from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, get_args
 
 import msgspec
 
@@ -21,14 +21,47 @@ _RESERVED = {USER, DAEMON, "all", "system"}
 
 
 class Reply(msgspec.Struct, tag=str.lower, frozen=True):
-    pass
+    """What the daemon answers a request with. The class's name, in lower case, is its `type` in JSON."""
 
 
 R = TypeVar("R", bound=Reply, covariant=True)
 
 
+class Access(NamedTuple):
+    """Says who may make a request besides the user, and how the request names another host.
+
+    `confined` says whether a confined worker may make it. With "own_workers", it may do so only about workers that
+    it launched. Choose "no" if the handler runs a program, or touches a path, that its caller chooses.
+
+    `other_hosts` says whether another host may make it. "if_allowed" needs `--allow-workers` on this machine.
+    "only" needs that too, and is for a request that no client on this machine can make.
+
+    `host_field` is the field that names the worker, peer or thread that the request is about. If its value ends in
+    `@HOST`, the request goes to that host.
+
+    `command` is the agyctl command that takes that name as its first argument. Where another host's advice quotes
+    the command, `@HOST` is added to the name.
+    """
+
+    confined: Literal["no", "own_workers", "yes"]
+    other_hosts: Literal["no", "yes", "if_allowed", "only"] = "no"
+    host_field: str = ""
+    command: str = ""
+
+
 class Request(msgspec.Struct, Generic[R], tag=True, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """`R` is the reply that ends it. Defaults are not sent, so an older daemon refuses only what it cannot do."""
+    """Something that the daemon is asked to do. `R` is the reply that ends it, and each subclass sets `access`.
+
+    Defaults are not sent, so another host's older daemon refuses only what it cannot do.
+    """
+
+    access: ClassVar[Access] = Access(confined="no")
+
+
+def reply_to(kind: type[Request[R]]) -> type[R]:
+    """Return the class of the reply that ends a request of this kind."""
+    reply: type[R] = get_args(kind.__orig_bases__[0])[0]  # type: ignore[attr-defined]
+    return reply
 
 
 def time_limit(request: Request[Reply]) -> float:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from agyd.protocol.base import Reply, Request, Seconds
+from agyd.protocol.base import Access, Reply, Request, Seconds
 
 TaskState = Literal["waiting", "working", "queued", "landing", "landed", "parked", "dropped"]
 # `held` is a stop that the board made itself, for a fault that is no task's. `run` takes up all of them.
@@ -94,6 +94,8 @@ class CheckPlan(Request[PlanOutline], frozen=True):
     plan: str  # The path of its file.
     text: str | None = None  # Used in place of what the file holds.
 
+    access = Access(confined="no")
+
 
 class RunBoard(Request[Board], frozen=True):
     """Start a plan from HEAD, or go on with it, and wait until nothing can move or the time is up."""
@@ -104,6 +106,8 @@ class RunBoard(Request[Board], frozen=True):
     timeout: Seconds = 0
     fresh: bool = False  # Forget what an earlier board of this name has landed.
 
+    access = Access(confined="no")
+
 
 class ReadBoard(Request[Board], frozen=True):
     """A board's report: by default that of the one run last, in this repository if it has any."""
@@ -112,15 +116,21 @@ class ReadBoard(Request[Board], frozen=True):
     wait: bool = False  # Until nothing can move or the time is up.
     timeout: Seconds = 0
 
+    access = Access(confined="no")
+
 
 class ListBoards(Request[Boards], frozen=True):
     """Describe every board."""
+
+    access = Access(confined="no")
 
 
 class StopBoard(Request[Board], frozen=True):
     """End a board's turns and checks, and keep its work. Running its plan again goes on."""
 
     board: str | None = None
+
+    access = Access(confined="no")
 
 
 class AnswerTask(Request[BoardTask], frozen=True):
@@ -129,11 +139,15 @@ class AnswerTask(Request[BoardTask], frozen=True):
     task: str  # Its id, or BOARD/ID.
     text: str
 
+    access = Access(confined="no")
+
 
 class RetryTask(Request[BoardTask], frozen=True):
     """Give a parked or dropped task a new set of attempts."""
 
     task: str
+
+    access = Access(confined="no")
 
 
 class ApproveTask(Request[BoardTask], frozen=True):
@@ -141,14 +155,20 @@ class ApproveTask(Request[BoardTask], frozen=True):
 
     task: str
 
+    access = Access(confined="no")
+
 
 class DropTask(Request[BoardTask], frozen=True):
     """Give up a task that has not landed. Its work is kept, and its dependents wait."""
 
     task: str
 
+    access = Access(confined="no")
+
 
 class RevertTask(Request[BoardTask], frozen=True):
     """Undo a landed task with a commit that must pass the gate, and wait. It is `dropped` if that commit landed."""
 
     task: str
+
+    access = Access(confined="no")

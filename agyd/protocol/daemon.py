@@ -2,7 +2,7 @@
 
 import msgspec
 
-from agyd.protocol.base import Reply, Request
+from agyd.protocol.base import Access, Reply, Request
 from agyd.protocol.board import Board
 from agyd.protocol.governor import Decision
 from agyd.protocol.mesh import Message, Peer
@@ -40,6 +40,10 @@ class WatchTeam(Request[Overview], frozen=True):
 
     worker: str | None = None
 
+    access = Access(confined="no", other_hosts="yes")
+
 
 class DescribeDaemon(Request[DaemonInfo], frozen=True):
-    pass
+    """Describe the running daemon, with its standing problems."""
+
+    access = Access(confined="yes")

@@ -17,7 +17,8 @@ from agyd.protocol import base, board, daemon, governor, hub, mesh, sites, worke
 from agyd.protocol.errors import ProtocolError
 from agyd.protocol.value_limits import fitted
 
-VERSION = 1  # Of `Command` and `Hook`. For `Call`, see versions.py.
+VERSION = 1  # Of `Command` and `Hook`.
+CALL_VERSION = 2  # A daemon refuses a field that it does not know, so a new field needs no new version.
 MAX_CLIENT_FRAME = 4 * 1024 * 1024
 MAX_DAEMON_FRAME = 256 * 1024 * 1024
 
@@ -25,20 +26,20 @@ T = TypeVar("T")
 CallId = Annotated[bytes, msgspec.Meta(min_length=8, max_length=32)]
 
 
-def _union_of(kind: type) -> Any:
+def _declared(kind: type) -> list[Any]:
     modules = (base, board, daemon, governor, hub, mesh, sites, workers)
-    declared = (each for module in modules for each in vars(module).values())
-    return functools.reduce(
-        operator.or_, (each for each in declared if isinstance(each, type) and kind in each.__bases__)
-    )
+    values = (each for module in modules for each in vars(module).values())
+    return list(dict.fromkeys(each for each in values if isinstance(each, type) and kind in each.__bases__))
 
+
+REQUESTS: list[type[base.Request[base.Reply]]] = _declared(base.Request)
 
 if TYPE_CHECKING:
     AnyRequest = base.Request[base.Reply]
     AnyReply = base.Reply
 else:
-    AnyRequest = _union_of(base.Request)
-    AnyReply = _union_of(base.Reply)
+    AnyRequest = functools.reduce(operator.or_, REQUESTS)
+    AnyReply = functools.reduce(operator.or_, _declared(base.Reply))
 
 
 class _Frame(msgspec.Struct, array_like=True, frozen=True):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from agyd.protocol.base import Number, Reply, Request
+from agyd.protocol.base import Access, Number, Reply, Request
 from agyd.protocol.policy import Profile
 
 
@@ -78,6 +78,8 @@ class ReportGovernor(Request[GovernorReport], frozen=True):
     target: str | None = None
     last: Number = 5
 
+    access = Access(confined="yes", other_hosts="if_allowed", host_field="target")
+
 
 class Explain(Request[Explanation], frozen=True):
     """Ask what the governor would decide about a call, and change nothing.
@@ -90,6 +92,8 @@ class Explain(Request[Explanation], frozen=True):
     profile: Profile | None = None
     worker: bool = False
 
+    access = Access(confined="no")
+
 
 class ResetGovernor(Request[StrikesCleared], frozen=True):
     """Clear the strikes that lead the governor to ask the user about a looping agent.
@@ -98,3 +102,5 @@ class ResetGovernor(Request[StrikesCleared], frozen=True):
     """
 
     target: str | None = None
+
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="target")

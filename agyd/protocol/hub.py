@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from agyd.protocol.base import Number, Reply, Request
+from agyd.protocol.base import Access, Number, Reply, Request
 from agyd.protocol.errors import BadInput
 
 HERE = "here"  # How a plan names the board's own machine.
@@ -68,12 +68,16 @@ class StartHub(Request[HubStatus], frozen=True):
     ca: str | None = None
     replicas: Annotated[int, msgspec.Meta(ge=1, le=5)] | None = None
 
+    access = Access(confined="no")
+
 
 class InviteHost(Request[Invitation], frozen=True):
     """On the hub: add a host, and return its token. `url` is where that host finds the hub."""
 
     host: str
     url: str | None = None
+
+    access = Access(confined="no")
 
 
 class JoinHub(Request[HubStatus], frozen=True):
@@ -86,9 +90,13 @@ class JoinHub(Request[HubStatus], frozen=True):
     allow_workers: bool = False
     url: str | None = None
 
+    access = Access(confined="no")
+
 
 class DescribeHub(Request[HubStatus], frozen=True):
     """Which hosts are up, and what is queued for each."""
+
+    access = Access(confined="yes")
 
 
 class RevokeHost(Request[HubStatus], frozen=True):
@@ -96,17 +104,25 @@ class RevokeHost(Request[HubStatus], frozen=True):
 
     host: str
 
+    access = Access(confined="no")
+
 
 class LeaveHub(Request[HubStatus], frozen=True):
     """Give up this machine's membership. The mail that is queued for other hosts goes back to its senders."""
+
+    access = Access(confined="no")
 
 
 class StopHub(Request[HubStatus], frozen=True):
     """On the hub: stop its server. Members are kept, and mail waits until it is started again."""
 
+    access = Access(confined="no")
+
 
 class ReadServerConfig(Request[ServerConfig], frozen=True):
     """On the hub: the configuration for a NATS server of your own."""
+
+    access = Access(confined="no")
 
 
 # Between daemons only.
@@ -122,7 +138,11 @@ class WritePiece(Request[Piece], frozen=True):
     offset: Number
     data: bytes
 
+    access = Access(confined="no", other_hosts="only")
+
 
 class ReadPiece(Request[Piece], frozen=True):
     file: str
     offset: Number
+
+    access = Access(confined="no", other_hosts="only")

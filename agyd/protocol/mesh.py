@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from agyd.protocol.base import Number, Reply, Request, Seconds
+from agyd.protocol.base import Access, Number, Reply, Request, Seconds
 from agyd.protocol.workers import LeftWorktree, Turn
 
 Priority = Literal["now", "next", "later"]
@@ -93,11 +93,15 @@ class Listen(Request[Listening], frozen=True):
     cwd: str | None = None
     codex_thread: str | None = None
 
+    access = Access(confined="yes")
+
 
 class ListPeers(Request[Peers], frozen=True):
     """Everyone on the mesh, the live ones first. With `cwd`, only this machine's whose folder has that text."""
 
     cwd: str | None = None
+
+    access = Access(confined="yes", other_hosts="yes")
 
 
 class Prune(Request[Pruned], frozen=True):
@@ -105,6 +109,8 @@ class Prune(Request[Pruned], frozen=True):
 
     discard: bool = False  # Clear the worktrees that hold work too.
     worker: str | None = None  # Only this stopped worker's worktree, and no session.
+
+    access = Access(confined="no")
 
 
 class Send(Request[Receipt], frozen=True):
@@ -124,6 +130,8 @@ class Send(Request[Receipt], frozen=True):
     await_reply: Seconds | None = None
     notify: bool = False
 
+    access = Access(confined="yes", host_field="to", command="send")
+
 
 class Post(Request[Receipt], frozen=True):
     """Add `text` to a thread, which its first post creates. `sender` posts under another name.
@@ -136,6 +144,8 @@ class Post(Request[Receipt], frozen=True):
     text: str
     sender: str | None = None
 
+    access = Access(confined="yes", host_field="thread")
+
 
 class Wait(Request[Mail], frozen=True):
     """Take your unread mail, or `name`'s, oldest first. With none, wait for some.
@@ -147,6 +157,8 @@ class Wait(Request[Mail], frozen=True):
     timeout: Seconds = 0
     fit: Number = 0  # Take only what can be shown in this many bytes; 0 for no such limit.
 
+    access = Access(confined="yes")
+
 
 class Inbox(Request[Mail], frozen=True):
     """The last `limit` messages to `name`, or to anyone, read or not; or the one with this `id`. It takes none."""
@@ -155,11 +167,15 @@ class Inbox(Request[Mail], frozen=True):
     limit: Number = 20
     id: Number | None = None
 
+    access = Access(confined="yes")
+
 
 class ClearInbox(Request[Cleared], frozen=True):
     """Mark all of your mail, or `name`'s, as read, and hide it from `inbox`. `Logs` still has it."""
 
     name: str | None = None
+
+    access = Access(confined="yes")
 
 
 class ReadThread(Request[Mail], frozen=True):
@@ -179,12 +195,16 @@ class ReadThread(Request[Mail], frozen=True):
     context: bool = False
     fit: Number = 0
 
+    access = Access(confined="yes", other_hosts="yes", host_field="thread")
+
 
 class LeaveThread(Request[Left], frozen=True):
     """Stop following a thread. Posts that call you by name still reach you as mail."""
 
     thread: str
     name: str | None = None
+
+    access = Access(confined="yes", other_hosts="yes", host_field="thread")
 
 
 class Logs(Request[Mail], frozen=True):
@@ -198,3 +218,5 @@ class Logs(Request[Mail], frozen=True):
     session: str | None = None
     thread: str | None = None
     follow: bool = False
+
+    access = Access(confined="yes", other_hosts="yes", host_field="thread")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from agyd.protocol.base import Note, Reply, Request
+from agyd.protocol.base import Access, Note, Reply, Request
 from agyd.protocol.workers import Launch, Turn, Worker
 
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{40,64}\Z")]
@@ -46,6 +46,8 @@ class VetSite(Request[Note], frozen=True):
 
     launches: list[Launch]
 
+    access = Access(confined="no", other_hosts="only")
+
 
 class OpenSite(Request[Commits], frozen=True):
     """The reply has commits that the host holds already, which a bundle can leave out."""
@@ -53,6 +55,8 @@ class OpenSite(Request[Commits], frozen=True):
     site: Site
     is_sha256: bool
     sent: Commit | None = None  # The tip of a bundle that has been sent for it.
+
+    access = Access(confined="no", other_hosts="only")
 
 
 class PrepareSite(Request[SiteNews], frozen=True):
@@ -65,10 +69,14 @@ class PrepareSite(Request[SiteNews], frozen=True):
     setup_limit: float
     is_begun: bool  # Then an author's own change may be why the set-up fails, and the lander will say so.
 
+    access = Access(confined="no", other_hosts="only")
+
 
 class PromptSite(Request[Prompted], frozen=True):
     site: Site
     text: str
+
+    access = Access(confined="no", other_hosts="only")
 
 
 class WatchSite(Request[SiteNews], frozen=True):
@@ -79,12 +87,16 @@ class WatchSite(Request[SiteNews], frozen=True):
     seen: str = ""
     interrupt: bool = False
 
+    access = Access(confined="no", other_hosts="only")
+
 
 class CollectSite(Request[Collected], frozen=True):
     """Commit what its author has left. Whatever that adds to `since` is put in a bundle, to be fetched."""
 
     site: Site
     since: Commit
+
+    access = Access(confined="no", other_hosts="only")
 
 
 class CloseSite(Request[Note], frozen=True):
@@ -93,3 +105,5 @@ class CloseSite(Request[Note], frozen=True):
     site: Site
     safe: Commit | None
     byproducts: list[str] = []
+
+    access = Access(confined="no", other_hosts="only")

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from agyd.protocol.base import Number, Reply, Request, Seconds
+from agyd.protocol.base import Access, Number, Reply, Request, Seconds
 from agyd.protocol.policy import Profile
 
 DEFAULT_WAIT = 600.0
@@ -265,6 +265,8 @@ class Launch(Request[Worker], frozen=True):
     env: list[str] = []
     unconfined: bool = False
 
+    access = Access(confined="yes", other_hosts="if_allowed", host_field="name")
+
 
 class Converse(Request[Turn], frozen=True):
     """Prompt and wait. If the wait runs out, the reply is the turn as it stands."""
@@ -275,6 +277,8 @@ class Converse(Request[Turn], frozen=True):
     with_events: bool = False
     live: bool = False  # Send events as they happen.
 
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="converse")
+
 
 class WaitForTurn(Request[Turns], frozen=True):
     """Wait for each worker's latest prompted turn or, with `any`, for the first of them."""
@@ -284,15 +288,21 @@ class WaitForTurn(Request[Turns], frozen=True):
     turn: Number | None = None
     any: bool = False
 
+    access = Access(confined="yes", other_hosts="if_allowed", host_field="names", command="wait-for-turn")
+
 
 class Status(Request[Worker], frozen=True):
     """Describe one worker. One that does not exist is `gone`."""
 
     name: str
 
+    access = Access(confined="yes", other_hosts="if_allowed", host_field="name", command="status")
+
 
 class ListWorkers(Request[Workers], frozen=True):
     """Describe every worker that has not been stopped."""
+
+    access = Access(confined="yes", other_hosts="if_allowed")
 
 
 class ListTurns(Request[History], frozen=True):
@@ -303,6 +313,8 @@ class ListTurns(Request[History], frozen=True):
     failed: bool = False
     last: Number = 100  # At most 1,000 are given.
 
+    access = Access(confined="yes", other_hosts="if_allowed", host_field="name", command="turns")
+
 
 class ReadTurn(Request[Turn], frozen=True):
     """A turn with its events, by default the latest that was prompted. A long one comes in pages."""
@@ -310,6 +322,8 @@ class ReadTurn(Request[Turn], frozen=True):
     name: str
     turn: Number | None = None
     after: Number = 0  # Only the events that follow the one with this id.
+
+    access = Access(confined="yes", other_hosts="if_allowed", host_field="name", command="read-turn")
 
 
 class ReadEvents(Request[Events], frozen=True):
@@ -320,12 +334,16 @@ class ReadEvents(Request[Events], frozen=True):
     event: EventType | None = None
     follow: bool = False
 
+    access = Access(confined="yes", other_hosts="if_allowed", host_field="name", command="read-events")
+
 
 class Interrupt(Request[Interrupted], frozen=True):
     """End the running turn and its commands. With `turn`, end that one alone, running or queued."""
 
     name: str
     turn: Number | None = None
+
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="interrupt")
 
 
 class Cancel(Request[Cancelled], frozen=True):
@@ -335,11 +353,15 @@ class Cancel(Request[Cancelled], frozen=True):
     turn: Number | None = None
     all: bool = False
 
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="cancel")
+
 
 class Resume(Request[Resumed], frozen=True):
     """Let a queue go on that a failure or a reboot has held: one worker's or, with no name, everyone's."""
 
     name: str | None = None
+
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="resume")
 
 
 class Stop(Request[Released], frozen=True):
@@ -347,6 +369,8 @@ class Stop(Request[Released], frozen=True):
 
     name: str
     discard: bool = False
+
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="stop")
 
 
 class StopMany(Request[Stopped], frozen=True):
@@ -356,17 +380,23 @@ class StopMany(Request[Stopped], frozen=True):
     all: bool = False
     discard: bool = False
 
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="names")
+
 
 class Handoff(Request[Released], frozen=True):
     """End a worker's process, so that a person can open its conversation. Queued turns wait for `reclaim`."""
 
     name: str
 
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="handoff")
+
 
 class Reclaim(Request[Worker], frozen=True):
     """Take a worker back after a handoff."""
 
     name: str
+
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="reclaim")
 
 
 class RollOver(Request[Turn], frozen=True):
@@ -375,6 +405,8 @@ class RollOver(Request[Turn], frozen=True):
     name: str
     timeout: Seconds = DEFAULT_WAIT
 
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="roll-over")
+
 
 class SetBudget(Request[Worker], frozen=True):
     """Set how many tokens a worker may use in all."""
@@ -382,8 +414,12 @@ class SetBudget(Request[Worker], frozen=True):
     name: str
     tokens: Number  # 0 removes the budget.
 
+    access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="budget")
+
 
 class ReadQuota(Request[Quota], frozen=True):
     """What is left of agy's quota, and which turns wait for a reset. `release` lets those go on."""
 
     release: bool = False
+
+    access = Access(confined="no")

@@ -23,7 +23,6 @@ from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request, time_limit
 from agyd.protocol.errors import AgydError, ProtocolError, StorageError
 from agyd.protocol.frames import Do, Instruction
-from agyd.protocol.versions import CALL_VERSIONS
 from agyd.server.incoming import incoming
 from agyd.system import os_api, sockets
 
@@ -76,10 +75,10 @@ class Connection:
         try:
             body = await self._next_body()
             greeting = frames.decode(_greeting, body)
-            spoken = CALL_VERSIONS if greeting.tag == frames.Call.__struct_config__.tag else (frames.VERSION,)
-            if greeting.version not in spoken:
+            spoken = frames.CALL_VERSION if greeting.tag == frames.Call.__struct_config__.tag else frames.VERSION
+            if greeting.version != spoken:
                 raise ProtocolError(
-                    f"the running daemon ({__version__}) speaks protocol {spoken[-1]}, and this client "
+                    f"the running daemon ({__version__}) speaks protocol {spoken}, and this client "
                     f"speaks {greeting.version}. Run `agyctl daemon restart`; running turns go on."
                 )
             match frames.decode(frames.from_client, body):

@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import anyio
 import anyio.abc
@@ -23,6 +23,7 @@ from agyd.coordination.observer import MeshObserver
 from agyd.coordination.overview import Overviews
 from agyd.coordination.prompts import Prompts
 from agyd.coordination.retention import expire_old_records
+from agyd.coordination.tool_call_guard import ToolCallGuard
 from agyd.coordination.worker_access import WorkersOnMesh
 from agyd.core.calls import Call
 from agyd.core.paths import Paths
@@ -33,13 +34,15 @@ from agyd.governor.service import Governor
 from agyd.hosts.local_services import LocalServices
 from agyd.hosts.service import Hosts
 from agyd.ledger import Ledger, reserve
-from agyd.mesh.service import Mesh
+from agyd.mesh.doors import Door
+from agyd.mesh.service import Mesh, Outlets
+from agyd.mesh.threads import Mirror
 from agyd.protocol import daemon
 from agyd.protocol.errors import AgydError
 from agyd.server import listener
 from agyd.server.connection import Connection, Services
 from agyd.server.lock import Lock
-from agyd.server.routes import route_through, routes_to, routes_to_boards
+from agyd.server.routes import routes_of, with_bridge, with_worktree_pruning
 from agyd.starter import REBIND_SIGNAL
 from agyd.system import sockets
 from agyd.workers.context import WorkerContext
@@ -63,6 +66,7 @@ async def run(paths: Paths, lock: Lock, ready: Callable[[], None], *, logs_to_fi
             paths.stop_marker.unlink(missing_ok=True)
             async with anyio.create_task_group() as tasks:
                 agyd = Daemon(paths, lock, settings, ledger, tasks, logs_to_file)
+                agyd.start()
                 agyd.listen(control)
                 for problem in agyd.problems():
                     log.warning("%s", problem)
@@ -82,6 +86,12 @@ async def run(paths: Paths, lock: Lock, ready: Callable[[], None], *, logs_to_fi
 
 
 class Daemon:
+    """Builds every service, and starts and stops them.
+
+    Each service is whole once it is built. Where two need each other, the earlier one is given a function that finds
+    the later one, and does not call it before `start`.
+    """
+
     def __init__(
         self,
         paths: Paths,
@@ -100,36 +110,65 @@ class Daemon:
         self._started_at = time.time()
         self._accepting = anyio.CancelScope()
         wakeups = Wakeups()
-        self._workers = workers = Workers(
-            WorkerContext(ledger, wakeups, paths, settings.workers, settings.agents), tasks
-        )
-        mesh = Mesh(ledger, wakeups, paths, settings.mesh, WorkersOnMesh(workers), tasks)
-        mesh.delivery.doors.insert(0, WorkerDoor(ledger, workers))
         governor = Governor(ledger, wakeups, settings.governor)
-        reports = Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None)
+        outlets = Outlets(self._doors, lambda: self._hosts.outgoing_mail(), self._mirror)
+        access = WorkersOnMesh(lambda: self._workers)
+        self._mesh = mesh = Mesh(ledger, wakeups, paths, settings.mesh, access, outlets, tasks)
+        self._bridge = Bridge(ledger, wakeups, mesh, tasks) if settings.mesh.bridge else None
+
+        guard = ToolCallGuard(lambda: self._workers, mesh, governor, settings.mesh.collision_window)
+        context = WorkerContext(ledger, wakeups, paths, settings.workers, settings.agents, MeshObserver(mesh), guard)
+        self._workers: Workers = Workers(context, tasks)
+        workers = self._workers
+        self._worker_door = WorkerDoor(ledger, workers)
         prompts = Prompts(ledger, workers, mesh)
+
         board_workers = BoardWorkers(wakeups, workers, mesh, prompts)
         office = Office(ledger, wakeups, mesh.direct.tell)
         self._boards = boards = Boards(office, paths, board_workers, BoardHosts(lambda: self._hosts), tasks)
-        overviews = Overviews(ledger, wakeups, workers, mesh, boards)
-        routes = routes_to(workers, mesh, prompts, reports, overviews) | routes_to_boards(boards)
-        routes[daemon.DescribeDaemon] = self._describe
-        hooks = Hooks(workers, mesh, governor, settings.mesh, tasks)
-        self._services = Services(routes, hooks, mesh.directory.name_of, ledger.check_not_lost)
-        self._bridge = Bridge(ledger, wakeups, mesh, tasks) if settings.mesh.bridge else None
+        sites = Sites(ledger, paths, board_workers, lambda call, file: self._hosts.file_for(call, file))
+
+        routes = sites.routes() | routes_of(
+            self,
+            workers,
+            workers.queries,
+            workers.commands,
+            prompts,
+            mesh,
+            mesh.threads,
+            mesh.history,
+            boards,
+            Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None),
+            Overviews(ledger, wakeups, workers, mesh, boards),
+        )
+        routes = with_worktree_pruning(with_bridge(routes, self._bridge), workers)
+        services = LocalServices(ledger, wakeups, mesh, prompts.accept, paths.hub / "files", routes)
+        self._hosts: Hosts = Hosts(paths, services, tasks)
+        hooks = Hooks(workers, mesh, governor, guard, settings.mesh, tasks)
+        self._services = Services(self._hosts.routes(), hooks, mesh.directory.name_of, ledger.check_not_lost)
+
+    def _doors(self) -> Iterator[Door]:
+        """Yield the doors by which mail can reach a peer. The first that serves the peer is used."""
+        if to_other_hosts := self._hosts.outgoing_mail():
+            yield to_other_hosts
+        yield self._worker_door
+        yield self._mesh.agy_door
         if self._bridge:
-            route_through(self._bridge, routes, workers)
-        machine = LocalServices(ledger, wakeups, mesh, prompts.accept, paths.hub / "files", dict(routes), guests={})
-        self._hosts: Hosts = Hosts(paths, machine, routes, tasks)
-        self._hosts.guests.update(Sites(ledger, paths, board_workers, self._hosts.file_for).routes())
-        workers.start(MeshObserver(mesh), hooks.guard)
+            yield from self._bridge.doors
+
+    def _mirror(self) -> Mirror | None:
+        return self._bridge.threads if self._bridge else None
+
+    def start(self) -> None:
+        """Take over what an earlier daemon left, and start the tasks that run for as long as this one does."""
+        self._hosts.start()
+        self._workers.start()
         if self._bridge:
             self._bridge.start()
-        mesh.recover()
-        boards.start()
-        tasks.start_soon(expire_old_records, ledger, workers, mesh, settings)
-        self._notifier = mesh.notifier
-        tasks.start_soon(mesh.notifier.follow, settings.notify)
+        self._mesh.recover()
+        self._boards.start()
+        self._tasks.start_soon(expire_old_records, self._ledger, self._workers, self._mesh, self._settings)
+        self._tasks.start_soon(self._mesh.notifier.follow, self._settings.notify)
 
     def listen(self, control: socket.socket) -> None:
         async def accept(scope: anyio.CancelScope) -> None:
@@ -168,11 +207,11 @@ class Daemon:
                 await self._workers.close_idle()
 
     def problems(self) -> list[str]:
-        found = self._ledger.problems() + self._notifier.problems()
+        found = self._ledger.problems() + self._mesh.notifier.problems()
         found += self._bridge.problems() if self._bridge else []
         return found + self._hosts.problems() + self._workers.problems() + self._boards.problems()
 
-    async def _describe(self, request: daemon.DescribeDaemon, call: Call) -> daemon.DaemonInfo:
+    async def describe(self, request: daemon.DescribeDaemon, call: Call) -> daemon.DaemonInfo:
         return daemon.DaemonInfo(
             pid=os.getpid(),
             version=__version__,

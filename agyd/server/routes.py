@@ -1,78 +1,64 @@
-"""Which handler answers each request."""
+"""Finds the handler of each request, and wraps the handlers that need more than one service."""
 
-from agyd.board.service import Boards
+import inspect
+import typing
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
 from agyd.bridge.service import Bridge
-from agyd.coordination.overview import Overviews
-from agyd.coordination.prompts import Prompts
-from agyd.coordination.pruning import with_worktrees
-from agyd.core.calls import Routes
-from agyd.governor.report import Reports
-from agyd.mesh.service import Mesh
-from agyd.protocol import board as board_wire
-from agyd.protocol import daemon
-from agyd.protocol import governor as governor_wire
-from agyd.protocol import mesh as mesh_wire
-from agyd.protocol import workers as workers_wire
+from agyd.core.calls import Call, Routes
+from agyd.protocol.base import Reply, Request, reply_to
+from agyd.protocol.mesh import Listen, ListPeers, Prune, Pruned, Send
+from agyd.protocol.workers import Launch, Stop, StopMany
 from agyd.workers.service import Workers
 
 
-def routes_to(workers: Workers, mesh: Mesh, prompts: Prompts, reports: Reports, overviews: Overviews) -> Routes:
+def routes_of(*services: object) -> Routes:
+    """Collect the services' handlers by their annotations.
+
+    A handler is a public `async def name(self, request: SomeRequest, call: Call)` that returns that request's reply.
+    One that sends its replies through `call` returns None.
+    """
+    routes: Routes = {}
+    for service in services:
+        for name, method in inspect.getmembers(type(service), inspect.iscoroutinefunction):
+            if kind := _request_handled_by(method):
+                if kind in routes:
+                    raise TypeError(f"{kind.__name__} has two handlers: {routes[kind]} and {method}")
+                routes[kind] = getattr(service, name)
+    return routes
+
+
+def _request_handled_by(method: Callable[..., object]) -> type[Request[Reply]] | None:
+    hints = inspect.get_annotations(method)
+    if method.__name__.startswith("_") or list(hints) != ["request", "call", "return"]:
+        return None
+    kind, returned = hints["request"], hints["return"]
+    if not (isinstance(kind, type) and issubclass(kind, Request)):
+        return None
+    return kind if returned is None or reply_to(kind) in (returned, *typing.get_args(returned)) else None
+
+
+def with_bridge(routes: Routes, bridge: Bridge | None) -> Routes:
+    """Look for other products' sessions before a request that asks about them, and tell them of a change in ours."""
+    if bridge is None:
+        return routes
     return {
-        daemon.WatchTeam: overviews.watch,
-        workers_wire.Launch: workers.launch,
-        workers_wire.Converse: prompts.converse,
-        workers_wire.WaitForTurn: prompts.wait_for_turn,
-        workers_wire.Status: workers.queries.status,
-        workers_wire.ListWorkers: workers.queries.list_workers,
-        workers_wire.ListTurns: workers.queries.list_turns,
-        workers_wire.ReadTurn: workers.queries.read_turn,
-        workers_wire.ReadEvents: workers.queries.read_events,
-        workers_wire.Interrupt: workers.commands.interrupt,
-        workers_wire.Stop: workers.commands.stop,
-        workers_wire.StopMany: workers.commands.stop_many,
-        workers_wire.Cancel: workers.commands.cancel,
-        workers_wire.Resume: workers.commands.resume,
-        workers_wire.RollOver: prompts.roll_over,
-        workers_wire.Handoff: workers.commands.handoff,
-        workers_wire.Reclaim: workers.commands.reclaim,
-        workers_wire.SetBudget: workers.commands.set_budget,
-        workers_wire.ReadQuota: workers.commands.read_quota,
-        mesh_wire.Listen: mesh.listen,
-        mesh_wire.ListPeers: mesh.list_peers,
-        mesh_wire.Prune: with_worktrees(mesh.prune, workers),
-        mesh_wire.Send: prompts.send,
-        mesh_wire.Wait: mesh.wait,
-        mesh_wire.Post: mesh.threads.post,
-        mesh_wire.ReadThread: mesh.threads.read,
-        mesh_wire.LeaveThread: mesh.threads.leave,
-        mesh_wire.Inbox: mesh.history.inbox,
-        mesh_wire.ClearInbox: mesh.history.clear,
-        mesh_wire.Logs: mesh.history.logs,
-        governor_wire.ReportGovernor: reports.report,
-        governor_wire.Explain: reports.explain,
-        governor_wire.ResetGovernor: reports.reset,
+        **routes,
+        **{kind: bridge.refresh_before(routes[kind]) for kind in (ListPeers, Send)},
+        **{kind: bridge.publish_after(routes[kind]) for kind in (Listen, Launch, Stop, StopMany)},
+        Prune: bridge.prune,
     }
 
 
-def routes_to_boards(boards: Boards) -> Routes:
-    return {
-        board_wire.CheckPlan: boards.check,
-        board_wire.RunBoard: boards.run,
-        board_wire.ReadBoard: boards.read,
-        board_wire.ListBoards: boards.list_boards,
-        board_wire.StopBoard: boards.stop,
-        board_wire.AnswerTask: boards.answer,
-        board_wire.RetryTask: boards.retry,
-        board_wire.ApproveTask: boards.approve,
-        board_wire.DropTask: boards.drop,
-        board_wire.RevertTask: boards.revert,
-    }
+def with_worktree_pruning(routes: Routes, workers: Workers) -> Routes:
+    """Make `prune` clear the worktrees of stopped workers, as well as the mesh's dead sessions."""
 
+    async def prune(request: Prune, call: Call) -> Reply:
+        worktrees = await workers.prune_worktrees(call, request.worker, discard=request.discard)
+        sessions = await routes[Prune](request, call) if request.worker is None else Pruned([], [])
+        assert sessions
+        return replace(sessions, worktrees=worktrees)
 
-def route_through(bridge: Bridge, routes: Routes, workers: Workers) -> None:
-    """Other products' sessions are looked for before they are asked about, and are told of ours."""
-    routes[mesh_wire.Prune] = with_worktrees(bridge.prune, workers)
-    for asks in (mesh_wire.ListPeers, mesh_wire.Send):
-        routes[asks] = bridge.refresh_before(routes[asks])
-    for changes in (mesh_wire.Listen, workers_wire.Launch, workers_wire.Stop, workers_wire.StopMany):
-        routes[changes] = bridge.publish_after(routes[changes])
+    return routes | {Prune: prune}

@@ -3,23 +3,37 @@
 import json
 import sys
 import uuid
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from agyd.testing import signals
+from agyd.testing.conversation import Conversation
+from agyd.testing.hooks import Hooks
 from agyd.testing.output import warn
-
-if TYPE_CHECKING:
-    from agyd.testing.turn import Turn
+from agyd.testing.tools import Tools
 
 ATTEMPTS = 9
 STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE"}
+
+
+class FailingTurn(Protocol):
+    """The parts of a running turn that a failure acts on."""
+
+    conversation: Conversation
+    hooks: Hooks
+    tools: Tools
+
+    def finish(self, **fields: Any) -> None: ...
+
+    def bare_step(self, kind: str) -> int: ...
+
+    def give_answer(self) -> None: ...
 
 
 class TurnOver(Exception):
     """The result is out, and the process lives on."""
 
 
-def act_out(turn: "Turn", kind: str, argument: str) -> None:
+def act_out(turn: FailingTurn, kind: str, argument: str) -> None:
     match kind:
         case "quota":
             refused(turn, 429, f"Individual quota reached. Resets in {argument or '2h26m13s'}.")
@@ -67,18 +81,18 @@ def act_out(turn: "Turn", kind: str, argument: str) -> None:
             raise ValueError(f"no failure is called {kind!r}")
 
 
-def end(turn: "Turn", **fields: Any) -> NoReturn:
+def end(turn: FailingTurn, **fields: Any) -> NoReturn:
     turn.finish(**fields)
     raise TurnOver
 
 
-def retry(turn: "Turn", attempts: int) -> None:
+def retry(turn: FailingTurn, attempts: int) -> None:
     for _ in range(attempts):
         index = turn.bare_step("error_message")
         turn.conversation.transcribe(index, "SYSTEM", "ERROR_MESSAGE", error="Error 429", error_code=429)
 
 
-def refused(turn: "Turn", code: int, message: str) -> NoReturn:
+def refused(turn: FailingTurn, code: int, message: str) -> NoReturn:
     status = STATUSES.get(code, "UNKNOWN")
     error = f"agent executor error: generating and executing: Error {code}, Message: {message}, Status: {status}"
     turn.conversation.remember(error)
@@ -87,7 +101,7 @@ def refused(turn: "Turn", code: int, message: str) -> NoReturn:
     give_up(turn, error, "error", status=status, **details)
 
 
-def time_out(turn: "Turn", limit: str) -> NoReturn:
+def time_out(turn: FailingTurn, limit: str) -> NoReturn:
     tasks = [{"id": task.id, "description": task.command} for task in turn.tools.unreported]
     turn.tools.kill_all()
     warn(f"[agy] print timeout after {limit} with {len(tasks)} background task(s) still running")
@@ -96,7 +110,7 @@ def time_out(turn: "Turn", limit: str) -> NoReturn:
     give_up(turn, error, "print_timeout", status="DEADLINE_EXCEEDED", **details)
 
 
-def interrupted(turn: "Turn") -> NoReturn:
+def interrupted(turn: FailingTurn) -> NoReturn:
     """Running commands are left alive, as agy leaves them."""
     signals.ignore()
     warn("error: interrupted")
@@ -104,7 +118,7 @@ def interrupted(turn: "Turn") -> NoReturn:
     sys.exit(1)
 
 
-def give_up(turn: "Turn", error: str, finished_reason: str, **details: Any) -> NoReturn:
+def give_up(turn: FailingTurn, error: str, finished_reason: str, **details: Any) -> NoReturn:
     warn(f"error: {error}")
     warn("AGY_ERROR: " + json.dumps({"short_error": error, **details}, separators=(",", ":")))
     turn.finish(status="ERROR", error=error, finished_reason=finished_reason)

@@ -7,7 +7,7 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.agents import registry
-from agyd.core.calls import Call
+from agyd.core.calls import Call, Origin
 from agyd.protocol import workers as wire
 from agyd.protocol.base import USER
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
@@ -45,7 +45,7 @@ class WorkerCommands:
         self._queries = queries
         self._launcher = launcher
 
-    async def interrupt(self, request: wire.Interrupt, call: Call) -> wire.Interrupted:
+    async def interrupt(self, request: wire.Interrupt, call: Origin) -> wire.Interrupted:
         worker = self._store.require(request.name)
         if request.turn is not None:
             self._store.pick_turn(worker, request.turn, started=False)
@@ -74,7 +74,7 @@ class WorkerCommands:
         turn = self._store.turn_row(turn_id)
         return turn.state == "succeeded" or (turn.state == "failed" and (not turn.run or turn.run != worker.run))
 
-    async def cancel(self, request: wire.Cancel, call: Call) -> wire.Cancelled:
+    async def cancel(self, request: wire.Cancel, call: Origin) -> wire.Cancelled:
         if request.all == (request.turn is not None):
             raise BadUsage("name one turn, or give --all. `agyctl turns` lists them.")
 
@@ -115,7 +115,7 @@ class WorkerCommands:
 
         return await self._ledger.accept(call.id, wire.Resumed, release)
 
-    def supply_environment(self, worker: WorkerRow, call: Call) -> bool:
+    def supply_environment(self, worker: WorkerRow, call: Origin) -> bool:
         """Return whether a worker whose environment was lost in a reboot has now been given the caller's.
 
         Only its launcher or the user can supply one.
@@ -124,7 +124,7 @@ class WorkerCommands:
             self._context.environments.keep(worker.folder, call.caller)
         return is_wanted
 
-    async def stop(self, request: wire.Stop, call: Call) -> wire.Released:
+    async def stop(self, request: wire.Stop, call: Origin) -> wire.Released:
         def begin() -> int:
             return self._begin_stop(self._store.require(request.name), request.discard, call)
 
@@ -150,7 +150,7 @@ class WorkerCommands:
         except StorageError as error:
             raise await self._force_stop(chosen(), "stopped", call, error) from error
 
-    def _begin_stop(self, worker: WorkerRow, discard: bool, call: Call) -> int:
+    def _begin_stop(self, worker: WorkerRow, discard: bool, call: Origin) -> int:
         self._store.begin_stop(worker.id, discard=discard)
         turns.cancel_running(self._context, worker, "stopped", call.session)
         for turn in self._queued(worker):
@@ -172,7 +172,7 @@ class WorkerCommands:
         return await self._queries.until(id, is_over)
 
     async def _force_stop(
-        self, workers: Sequence[WorkerRow], reason: wire.Reason, call: Call, error: StorageError
+        self, workers: Sequence[WorkerRow], reason: wire.Reason, call: Origin, error: StorageError
     ) -> StorageError:
         """End their agents though nothing can be recorded, and return the error that says so."""
         pids = []

@@ -76,9 +76,9 @@ class WorkerContext:
     wakeups: Wakeups
     paths: Paths
     settings: WorkerSettings
-    agents: dict[str, AgentSettings] = dataclasses.field(default_factory=dict)
-    observer: Observer = dataclasses.field(init=False)  # Set by `Workers.start`, like the guard.
-    guard: Guard = dataclasses.field(init=False)
+    agents: dict[str, AgentSettings]
+    observer: Observer
+    guard: Guard
 
     def __post_init__(self) -> None:
         self.store = Store(self.ledger, self.wakeups)

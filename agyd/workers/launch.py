@@ -13,7 +13,7 @@ import anyio.to_thread
 from agyd.agents import registry
 from agyd.agents.base import Env, Option, Start
 from agyd.agents.registry import agent_named
-from agyd.core.calls import Call, Caller
+from agyd.core.calls import Caller, Origin
 from agyd.core.paths import private_folder
 from agyd.git import worktrees
 from agyd.git.runner import Worktree
@@ -65,7 +65,7 @@ class Launcher:
     def is_launching(self, name: str) -> bool:
         return name.lower() in self._under_way
 
-    async def launch(self, request: Launch, call: Call) -> int:
+    async def launch(self, request: Launch, call: Origin) -> int:
         """Create a worker and return its id, or undo every step if one fails."""
         context, caller = self._context, call.caller
         cwd, *add_dirs = (_existing_folder(caller, given) for given in (request.cwd, *request.add_dirs))
@@ -154,7 +154,7 @@ def _try_commands(setup: Setup, env: Env, folder: Path) -> None:
         agent.clear_up(folder, env)
 
 
-def _record(context: WorkerContext, request: Launch, call: Call, depth: int, folder: Path, setup: Setup) -> int:
+def _record(context: WorkerContext, request: Launch, call: Origin, depth: int, folder: Path, setup: Setup) -> int:
     _check_free(context, request, call)  # Again, since others ran while the agent and git did.
     id = context.store.add_worker(
         request.name, call.session, depth, str(folder), setup, request.conversation, request.budget or None
@@ -212,7 +212,7 @@ def _check_options(request: Launch, agents: Sequence[str]) -> None:
                 raise BadInput(f"{name} cannot take {option}. Leave it out, or choose another agent with --with.")
 
 
-def _check_free(context: WorkerContext, request: Launch, call: Call) -> int:
+def _check_free(context: WorkerContext, request: Launch, call: Origin) -> int:
     """Raise if the name or conversation is taken, and return how deep in a chain of launches the worker would be."""
     if taken := context.store.named(request.name):
         raise Conflict(f"the name {taken.name} is taken by a worker. Choose another, or `agyctl stop {taken.name}`.")

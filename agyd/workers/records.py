@@ -17,7 +17,7 @@ from agyd.text import did_you_mean, one_line
 from agyd.workers.outcome import next_step
 from agyd.workers.states import Phase, TurnState, WorkerState
 
-Origin = Literal["prompt", "mail", "roll_over"]
+TurnOrigin = Literal["prompt", "mail", "roll_over"]
 _PAGE_EVENTS, _PAGE_BYTES = 100, 512 * 1024
 _MOVES_SHOWN = 20
 DAMAGED = "its record in the ledger was damaged"
@@ -103,7 +103,7 @@ class TurnRow(msgspec.Struct, frozen=True):
 
     id: int
     worker_id: int
-    origin: Origin
+    origin: TurnOrigin
     sender: str
     state: TurnState
     urgent: bool

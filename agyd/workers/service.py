@@ -9,7 +9,7 @@ import anyio.abc
 import anyio.to_thread
 
 from agyd.agents.registry import agent_named
-from agyd.core.calls import Call, Caller
+from agyd.core.calls import Call, Caller, Origin
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import Conflict, StorageError
 from agyd.system.environment import without_session
@@ -17,12 +17,12 @@ from agyd.system.os_api import Process
 from agyd.workers import cleanup, force_stop, handover, turns
 from agyd.workers.attempt import Attempt
 from agyd.workers.commands import WorkerCommands, is_owner
-from agyd.workers.context import Guard, Hold, Observer, WorkerContext
+from agyd.workers.context import Hold, WorkerContext
 from agyd.workers.driver import Driver
 from agyd.workers.keeper_connection import remove_old_journals
 from agyd.workers.launch import Launcher
 from agyd.workers.queries import WorkerQueries
-from agyd.workers.records import Origin, Records, WorkerRow
+from agyd.workers.records import Records, TurnOrigin, WorkerRow
 from agyd.workers.turn_runner import why_not_roll_over
 
 log = logging.getLogger(__name__)
@@ -45,9 +45,8 @@ class Workers:
         self.queries = WorkerQueries(context, self._drivers)
         self.commands = WorkerCommands(context, self._drivers, self.queries, self._launcher)
 
-    def start(self, observer: Observer, guard: Guard) -> None:
+    def start(self) -> None:
         """Take over what an earlier daemon left."""
-        self._context.observer, self._context.guard = observer, guard
         with contextlib.suppress(StorageError):  # On a full disk, damaged rows stay passed over.
             self._store.repair()
         workers = self._store.workers()
@@ -115,11 +114,11 @@ class Workers:
     async def launch(self, request: wire.Launch, call: Call) -> wire.Worker:
         return self.queries.describe(self._store.worker(await self.create(request, call)))
 
-    def launched_by(self, call: Call) -> WorkerRow | None:
+    def launched_by(self, call: Origin) -> WorkerRow | None:
         """Return the worker that an earlier try of this same call launched, if any."""
         return self._store.find(self._context.ledger.recall(call.id, int) or 0)
 
-    async def create(self, request: wire.Launch, call: Call) -> int:
+    async def create(self, request: wire.Launch, call: Origin) -> int:
         """Launch a worker, once however often the call is retried, and return its id."""
         id = self._context.ledger.recall(call.id, int) or 0
         with anyio.CancelScope(shield=True):  # A client that leaves must not leave half a worker.
@@ -144,13 +143,13 @@ class Workers:
             if worker.setup.brief:
                 agent_named(name).check_prompt(f"{worker.setup.brief}\n\n{text}")
 
-    def prompt(self, worker: WorkerRow, text: str, call: Call, *, urgent: bool, notify: bool = False) -> int:
+    def prompt(self, worker: WorkerRow, text: str, call: Origin, *, urgent: bool, notify: bool = False) -> int:
         """Queue a turn. The caller commits it once, and syncs."""
         self.check_prompt(worker, text)
         self._make_ready(worker, call)
         return turns.queue(self._context, worker, text, call.session, urgent=urgent, notify=notify)
 
-    def _make_ready(self, worker: WorkerRow, call: Call) -> None:
+    def _make_ready(self, worker: WorkerRow, call: Origin) -> None:
         if worker.state == "active" and worker.is_over_budget():
             raise Conflict(
                 f"{worker.name} has used {worker.tokens:,} of its budget of {worker.budget:,} tokens. "
@@ -158,7 +157,9 @@ class Workers:
             )
         self.commands.supply_environment(worker, call)
 
-    def queue_mail(self, worker: WorkerRow, text: str, sender: str, *, urgent: bool, origin: Origin = "mail") -> int:
+    def queue_mail(
+        self, worker: WorkerRow, text: str, sender: str, *, urgent: bool, origin: TurnOrigin = "mail"
+    ) -> int:
         return turns.queue(self._context, worker, text, sender, origin, urgent=urgent)
 
     def end_running_turn(self, worker: WorkerRow, by: str) -> None:

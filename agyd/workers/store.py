@@ -13,7 +13,7 @@ from agyd.protocol.errors import Conflict
 from agyd.protocol.workers import Event, Move, Reason, Turn
 from agyd.workers import states
 from agyd.workers.outcome import Outcome
-from agyd.workers.records import DAMAGED, Origin, Records, Setup, TurnRow, WorkerRow
+from agyd.workers.records import DAMAGED, Records, Setup, TurnOrigin, TurnRow, WorkerRow
 from agyd.workers.states import Phase, TurnEvent, WorkerEvent
 
 _EVENT_BYTES = 512 * 1024
@@ -175,7 +175,7 @@ class Store(Records):
 
     # A turn's life
 
-    def queue_turn(self, id: int, origin: Origin, sender: str, prompt: str, *, urgent: bool, notify: bool) -> int:
+    def queue_turn(self, id: int, origin: TurnOrigin, sender: str, prompt: str, *, urgent: bool, notify: bool) -> int:
         self._change_worker(id, "prompt")
         return self._ledger.insert(
             "turns",

@@ -9,7 +9,7 @@ from agyd.protocol.workers import Event, Reason
 from agyd.workers.context import Ending, WorkerContext
 from agyd.workers.outcome import Outcome, reset_time, tokens_used
 from agyd.workers.progress import Progress
-from agyd.workers.records import Origin, TurnRow, WorkerRow
+from agyd.workers.records import TurnOrigin, TurnRow, WorkerRow
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def queue(
     worker: WorkerRow,
     prompt: str,
     sender: str,
-    origin: Origin = "prompt",
+    origin: TurnOrigin = "prompt",
     *,
     urgent: bool = False,
     notify: bool = False,

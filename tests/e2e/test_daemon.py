@@ -16,7 +16,6 @@ import pytest
 from agyd import starter
 from agyd.core.paths import private_folder, shipped
 from agyd.protocol import frames
-from agyd.protocol.versions import CALL_VERSIONS
 from agyd.system import os_api
 from tests.harness import finish, until
 
@@ -153,10 +152,10 @@ def test_bad_frames_are_answered_and_harm_nobody(world):
     assert "malformed" in raw_answer(world, b"\0\0\0\3\xc1\xc1\xc1")[2]
     newer = frames.Command(frames.VERSION + 1, b"12345678", b"status\0", b"/", b"", 0, 0, 0, 0)
     assert b"agyctl daemon restart" in raw_answer(world, frames.encode(newer))[2]
-    for version in CALL_VERSIONS:
-        call = msgspec.msgpack.encode([3, version, b"12345678", {"type": "Stop", "name": "w", "new": 1}, b"/", b"", 0])
-        refusal = raw_answer(world, len(call).to_bytes(4) + call)[2]
-        assert "unknown field `new`" in refusal and "agyctl daemon restart" in refusal
+    request = {"type": "Stop", "name": "w", "new": 1}
+    call = msgspec.msgpack.encode([3, frames.CALL_VERSION, b"12345678", request, b"/", b"", 0])
+    refusal = raw_answer(world, len(call).to_bytes(4) + call)[2]
+    assert "unknown field `new`" in refusal and "agyctl daemon restart" in refusal
     assert world.json("daemon", "status")["pid"] == pid
 
 

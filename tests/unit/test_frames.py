@@ -17,8 +17,7 @@ from agyd.protocol import frames
 from agyd.protocol.errors import ProtocolError
 from agyd.protocol.frames import Do
 from agyd.protocol.mesh import Send
-from agyd.protocol.versions import version_for
-from agyd.protocol.workers import Event, Events, Launch, ListTurns, Stop
+from agyd.protocol.workers import Event, Events
 
 _spec = importlib.util.spec_from_file_location("shim", shipped("hooks") / "shim.py")
 shim = importlib.util.module_from_spec(_spec)
@@ -65,15 +64,6 @@ def test_all_three_find_the_same_socket(env):
 def test_relative_xdg_folders_are_ignored():
     relative = {f"XDG_{kind}": "here" for kind in ("RUNTIME_DIR", "STATE_HOME", "CONFIG_HOME")}
     assert Paths.of({"HOME": "/h", **relative}) == Paths.of({"HOME": "/h"})
-
-
-@pytest.mark.parametrize(
-    ("request_", "version"),
-    [(Stop("w"), 1), (Stop("w", discard=False), 1), (Launch("w", budget=5, with_="agy"), 1)]
-    + [(each, 2) for each in (Stop("w", discard=True), Launch("w", brief="Be brief."), ListTurns())],
-)
-def test_a_call_that_the_first_release_would_misread_has_a_version_that_it_refuses(request_, version):
-    assert version_for(request_) == version
 
 
 def test_a_number_past_64_bits_in_a_reply_is_clamped():

@@ -9,8 +9,7 @@ import pytest
 import typer
 
 from agyctl.__main__ import app
-from agyctl.examples import EXAMPLES
-from agyctl.help import with_our_help
+from agyctl.help import examples_of, with_our_help
 from agyd.cli import parsing
 
 gc.enable()  # agyctl.__main__ leaves that to its main().
@@ -33,15 +32,12 @@ def help_of(path, capsys):
     return capsys.readouterr().out
 
 
-def test_there_are_examples_for_all_commands_and_no_others():
-    assert set(EXAMPLES) == set(COMMANDS), "agyctl/examples.py holds them"
-
-
-@pytest.mark.parametrize("path", sorted(set(COMMANDS) & set(EXAMPLES)))
+@pytest.mark.parametrize("path", COMMANDS)
 def test_a_page_shows_examples_that_parse_and_no_python_types(path, capsys):
     page = help_of(path, capsys)
     assert not any(kind in page for kind in ("<bool>", "<str>", "<int", "<float>"))
-    for example in EXAMPLES[path]:
+    assert examples_of(COMMANDS[path]), "end the command's docstring with a paragraph of `agyctl ...` lines"
+    for example in (line.removeprefix("agyctl ") for line in examples_of(COMMANDS[path])):
         assert example.startswith(path) and f"agyctl {example}\n" in page
         COMMANDS[path].make_context(
             path, parsing.prepare(shlex.split(example.partition(" > ")[0]))[len(path.split()) :]
