@@ -12,6 +12,7 @@ import anyio.abc
 import anyio.lowlevel
 import anyio.to_thread
 
+from agyd.agents import instructions
 from agyd.agents.base import Start
 from agyd.agents.dialogue import PromptContext, Write
 from agyd.agents.registry import agent_named
@@ -51,6 +52,7 @@ class AgentProcess:
         self._tasks = tasks
         self._exited = False
         self._watched = False
+        self._instructions: dict[Path, str] | None = None  # As they were when the agent was started early.
         self.recorded = worker.position  # The ledger has the events up to here.
         self.run = KeeperConnection(Path(worker.folder), worker.run) if worker.run else None
         if self.run:
@@ -80,6 +82,7 @@ class AgentProcess:
         context.started_early.add(worker.id)
         try:
             await self.wait_to_start(is_wanted)
+            self._instructions = await self._read_instructions(worker)
             if is_wanted():
                 await self.start(worker)
         except (AgydError, OSError) as error:
@@ -87,6 +90,14 @@ class AgentProcess:
         finally:
             if self.run is None:
                 context.started_early.discard(worker.id)
+
+    async def has_stale_instructions(self, worker: WorkerRow) -> bool:
+        """Return whether the agent was started early, and a file that it read then has changed since."""
+        return self.is_early and self._instructions != await self._read_instructions(worker)
+
+    async def _read_instructions(self, worker: WorkerRow) -> dict[Path, str]:
+        folders, env = [worker.setup.cwd, *worker.setup.add_dirs], self._context.env_of(worker.folder)
+        return await anyio.to_thread.run_sync(instructions.fingerprint, folders, env)
 
     async def start(self, worker: WorkerRow) -> KeeperConnection:
         id = run_prefix(worker) + secrets.token_hex(4)

@@ -98,8 +98,9 @@ class TurnRunner:
             return Outcome("cancelled", why_not)
         if turn.snapshot is None and (root := root_of(worker.setup.cwd)):
             self._store.set_snapshot(turn.id, await anyio.to_thread.run_sync(snapshot, root, inherited.env))
+        is_stale = _has_moved(worker) or await process.has_stale_instructions(worker)
         await process.catch_up()
-        if process.run and (process.run.closing or process.run.has_lost_its_files or _has_moved(worker)):
+        if process.run and (is_stale or process.run.closing or process.run.has_lost_its_files):
             await process.retire()
         if process.run is None:
             await process.wait_to_start(lambda: not self._store.cancel_of(turn.id))

@@ -1,5 +1,8 @@
 """An agent is started at `launch`, so that the first turn does not wait for it."""
 
+import pytest
+
+from agyd.agents.instructions import fingerprint
 from agyd.system import os_api
 from tests.harness import kill, until
 
@@ -47,3 +50,29 @@ def test_one_that_dies_or_outlives_its_daemon_costs_no_turn(world):
     turn = agyd.converse("outlives", "two")
     assert turn.ok and turn.conversation_id and os_api.process(orphan) is None
     assert world.prompts() == ["one", "two"]
+
+
+def test_one_whose_instructions_have_changed_is_replaced_before_the_first_prompt(world):
+    world.launch()
+    early = early_agent(world)
+    (world.project / "AGENTS.md").write_text("Never push.")
+    assert world.out("converse", "w", "hi") == "You said: hi"
+    assert world.agy_records("prompt")[0]["pid"] != early
+
+
+@pytest.mark.parametrize(
+    ("file", "matters"),
+    [
+        *((f"repo/app/{name}", True) for name in ("CLAUDE.md", "GEMINI.md", ".mcp.json", ".claude/settings.json")),
+        *((name, True) for name in ("repo/AGENTS.md", "repo/.agents/rules/deep/a.md", "repo/app/docs/style.md")),
+        *((f"home/{name}", True) for name in (".codex/AGENTS.md", ".claude/skills/a/SKILL.md", "mine.md")),
+        *((name, False) for name in ("repo/app/main.py", "repo/other/AGENTS.md", "home/.claude/history.jsonl")),
+    ],
+)
+def test_which_files_count_as_instructions(tmp_path, file, matters):
+    (app := tmp_path / "repo/app").mkdir(parents=True)
+    (app / "CLAUDE.md").write_text("See @docs/style.md, @~/mine.md and @CLAUDE.md.")
+    (path := tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    before = fingerprint([str(app)], {"HOME": str(tmp_path / "home")})
+    path.write_text("Never push.")
+    assert (fingerprint([str(app)], {"HOME": str(tmp_path / "home")}) != before) == matters

@@ -69,3 +69,15 @@ def test_work_that_an_earlier_release_left_in_the_hooks_folder_survives_stop(wor
     world.ctl("daemon", "restart")
     world.ctl("prune")
     assert work.exists()
+
+
+def test_the_paths_by_which_a_worker_knew_its_folders_outlast_it_and_only_those(world):
+    lib = made(world.home / "lib")
+    for name in ("usual", "late"):
+        project = world.root / PROJECTS[name]
+        hook = {"Stop": [{"command": "cat > payload"}]}
+        (made(project / ".agents") / "hooks.json").write_text(json.dumps({"theirs": hook}))
+        world.ctl("launch", name, project, "--add-dir", lib)
+        world.ctl("converse", name, "hi"), world.ctl("stop", name)
+        known = json.loads((project / ".agents/payload").read_text())["workspacePaths"]
+        assert {os.path.realpath(path) for path in known if os.path.lexists(path)} == {str(project), str(lib)}

@@ -35,12 +35,12 @@ class Agy(Agent):
         others = [*options.add_dirs, *added]
         if not plugin.plugin_is_active(home_of(start.env)):
             others.append(str(plugin.write_hooks_workspace(start.folder / "hooks")))
-        folders = workspaces.arrange(options.cwd, others, start.folder, start.env)
+        folders = workspaces.arrange(options.cwd, others, start.env)
         argv = [*command.headless(start.program, options, folders, start.conversation), *extra]
         return Command(argv, folders[0], {"AGY_CLI_DISABLE_AUTO_UPDATE": "true"})
 
     def clear_up(self, folder: Path, env: Env) -> None:
-        workspaces.remove_links(folder, env)
+        workspaces.remove_links(folder, folder / "hooks", env)
         plugin.remove_hooks_workspace(folder / "hooks")
 
     def dialogue(self, prompt_context: PromptContext) -> Dialogue:
