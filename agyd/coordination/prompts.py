@@ -31,7 +31,7 @@ class Prompts:
 
     async def converse(self, request: Converse, call: Call) -> Turn:
         def accept() -> int:
-            worker = self._records.require(request.name)
+            worker = self._workers.sets.require(request.name, call)
             if call.session.lower() == worker.name.lower():
                 raise Conflict(f"{worker.name} would be waiting for its own turn to end. Name another worker.")
             if held_until := self._mesh.direct.hold_for(call.session, worker.name, asked=True):
@@ -50,7 +50,7 @@ class Prompts:
 
     async def roll_over(self, request: RollOver, call: Call) -> Turn:
         def accept() -> int:
-            worker = self._records.require(request.name)
+            worker = self._workers.sets.require(request.name, call)
             if call.session.lower() == worker.name.lower():
                 raise Conflict(f"{worker.name} would be waiting for its own turn to end. Ask {worker.launcher} to.")
             turn = self._workers.queue_roll_over(worker, call)
@@ -86,6 +86,8 @@ class Prompts:
 
     def accept(self, request: Send, call: Origin) -> _Accepted:
         """The caller commits it once, and syncs."""
+        if request.reply_to is None or self._records.named(call.session) is None:  # A worker answers whoever wrote.
+            request = replace(request, to=self._workers.sets.name_meant(request.to, call))
         direct, worker = self._mesh.direct, self._prompted_by(request, call)
         if worker is None:
             if request.notify and "@" not in request.to:  # Only its own host knows whether that is a worker.
@@ -101,13 +103,15 @@ class Prompts:
             raise BadUsage("give one worker's name with --turn, or one or more without it.")
 
         def pick() -> list[int]:
-            return list(dict.fromkeys(self._turn_meant(name.strip(), request.turn) for name in names))
+            meant = [self._workers.sets.name_meant(name.strip(), call) for name in names]
+            return list(dict.fromkeys(self._turn_meant(name, request.turn) for name in meant))
 
         # Stored, so that a call which reconnects does not take a turn that was sent meanwhile.
         ids = self._ledger.once(call.id, list[int], pick)
         with self._deadlocks.call_by(call.session) as wait_for:
             one_will_do, exact = request.any, request.turn is not None
-            return Turns(await self._follow(ids, call, request.timeout, wait_for, one_will_do=one_will_do, exact=exact))
+            turns = await self._follow(ids, call, request.timeout, wait_for, one_will_do=one_will_do, exact=exact)
+        return Turns(turns if exact else [self._workers.queries.or_failure_behind(turn) for turn in turns])
 
     def _turn_meant(self, name: str, given: int | None) -> int:
         """An answer is a prompt too, even where it was given to a turn that mail started."""

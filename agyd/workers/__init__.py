@@ -6,6 +6,7 @@ one prompt to one process of the agent. That process, with the keeper that is it
 Read it in this order:
 - `states.py` has the states of a worker and of a turn. `records.py` reads them and `store.py` writes them.
 - `service.py` is what the rest of the daemon calls. It passes requests to `launch.py`, `commands.py` and `queries.py`.
+- `sets.py` finds the worker that a caller means by a name.
 - `driver.py` is the task that owns one worker. It gives each turn to `turn_runner.py`, which follows each segment with
   `attempt.py`.
 - `progress.py`, `outcome.py`, `turn_policy.py` and `handover.py` make the decisions, and do no I/O.

@@ -41,12 +41,13 @@ class WorkerCommands:
         self._context = context
         self._ledger = context.ledger
         self._store = context.store
+        self._sets = context.sets
         self._drivers = drivers
         self._queries = queries
         self._launcher = launcher
 
     async def interrupt(self, request: wire.Interrupt, call: Origin) -> wire.Interrupted:
-        worker = self._store.require(request.name)
+        worker = self._sets.require(request.name, call)
         if request.turn is not None:
             self._store.pick_turn(worker, request.turn, started=False)
         # With none running, one that was sent a moment ago counts as `working`, though it has not started.
@@ -79,7 +80,7 @@ class WorkerCommands:
             raise BadUsage("name one turn, or give --all. `agyctl turns` lists them.")
 
         def remove() -> wire.Cancelled:
-            worker = self._store.require(request.name)
+            worker = self._sets.require(request.name, call)
             queued = self._queued(worker)
             if request.turn is not None and request.turn not in queued:
                 turn = self._store.turn_row(self._store.pick_turn(worker, request.turn, started=False))
@@ -100,9 +101,11 @@ class WorkerCommands:
 
     async def resume(self, request: wire.Resume, call: Call) -> wire.Resumed:
         def release() -> wire.Resumed:
-            workers = self._store.workers() if request.name is None else [self._store.require(request.name)]
+            workers = self._sets.workers(call) if request.name is None else [self._sets.require(request.name, call)]
             resumed, still_held = [], {}
             for worker in workers:
+                if worker.held_by:
+                    self._store.forgive(worker.held_by)
                 if self.supply_environment(worker, call) | bool(worker.held_by):
                     self._store.hold_queue(worker.id, None)
                     resumed.append(worker.name)
@@ -126,12 +129,12 @@ class WorkerCommands:
 
     async def stop(self, request: wire.Stop, call: Origin) -> wire.Released:
         def begin() -> int:
-            return self._begin_stop(self._store.require(request.name), request.discard, call)
+            return self._begin_stop(self._sets.require(request.name, call), request.discard, call)
 
         try:
             return await self._stopped(self._ledger.once(call.id, int, begin))
         except StorageError as error:
-            raise await self._force_stop([self._store.require(request.name)], "stopped", call, error) from error
+            raise await self._force_stop([self._sets.require(request.name, call)], "stopped", call, error) from error
 
     async def stop_many(self, request: wire.StopMany, call: Call) -> wire.Stopped:
         if request.all == bool(request.names):
@@ -139,8 +142,9 @@ class WorkerCommands:
 
         def chosen() -> list[WorkerRow]:
             if request.all:  # A worker that says so means the others.
-                return [each for each in self._store.workers() if each.name.lower() != call.session.lower()]
-            return list({each.id: each for each in map(self._store.require, request.names)}.values())
+                return [each for each in self._sets.workers(call) if each.name.lower() != call.session.lower()]
+            named = [self._sets.require(name, call) for name in request.names]
+            return list({each.id: each for each in named}.values())
 
         def begin() -> list[int]:
             return [self._begin_stop(worker, request.discard, call) for worker in chosen()]
@@ -193,7 +197,7 @@ class WorkerCommands:
 
     async def handoff(self, request: wire.Handoff, call: Call) -> wire.Released:
         def begin() -> int:
-            worker = self._store.require(request.name)
+            worker = self._sets.require(request.name, call)
             self._store.hand_off(worker.id)
             if worker.conversation is None and (moves := self._store.moves(worker.id)):
                 before = f" To look at the old one: `{moves[-1].command}`." if moves[-1].command else ""
@@ -224,11 +228,11 @@ class WorkerCommands:
         )
 
     async def reclaim(self, request: wire.Reclaim, call: Call) -> wire.Worker:
-        before = self._store.require(request.name)
+        before = self._sets.require(request.name, call)
         programs = await self._launcher.find_programs(before.setup.agents or [before.agent], call.caller, before.setup)
 
         def take_back() -> int:
-            worker = self._store.require(request.name)
+            worker = self._sets.require(request.name, call)
             self._store.reclaim(worker.id, replace(worker.setup, programs=programs))
             self._context.observer.check_free(worker.name, worker.conversation)
             check_closed(worker.agent, worker.conversation, call.caller.env)
@@ -239,7 +243,7 @@ class WorkerCommands:
         return await self._changed(self._ledger.once(call.id, int, take_back))
 
     async def set_budget(self, request: wire.SetBudget, call: Call) -> wire.Worker:
-        worker = self._store.require(request.name)
+        worker = self._sets.require(request.name, call)
         if call.session.lower() == worker.name.lower():
             raise Conflict(f"a worker cannot change its own budget. Ask {worker.launcher} to.")
         self._store.set_budget(worker.id, request.tokens or None)

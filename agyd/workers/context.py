@@ -18,6 +18,7 @@ from agyd.protocol.mesh import Message
 from agyd.protocol.workers import QuotaHold, Standing, Turn
 from agyd.system import os_api
 from agyd.workers.records import TurnRow, WorkerRow
+from agyd.workers.sets import WorkerSets
 from agyd.workers.store import Store
 from agyd.workers.turn_limiter import TurnLimiter
 
@@ -82,6 +83,7 @@ class WorkerContext:
 
     def __post_init__(self) -> None:
         self.store = Store(self.ledger, self.wakeups)
+        self.sets = WorkerSets(self.store, self.paths)
         self.environments = Environments(self.paths)
         self.limiter = TurnLimiter(self.settings.max_running_turns, self.settings.start_gap, self.wakeups)
         self.awaited: Counter[int] = Counter()

@@ -86,7 +86,7 @@ class Driver:
     def _clock_of(self, turn: int) -> TurnClock:
         """Return the turn's clock. A turn that this driver did not start has been running since the ledger says."""
         if self._clock is None or self._clock.turn != turn:
-            elapsed = time.time() - (self._context.store.started_at(turn) or time.time())
+            elapsed = self._context.store.seconds_running(turn)
             self._clock = TurnClock(turn, self._worker.setup.turn_timeout, elapsed)
         return self._clock
 

@@ -1,6 +1,7 @@
 """This module checks a launch and carries it out, so that neither a refusal nor a crash leaves anything behind."""
 
 import contextlib
+import itertools
 import os
 import re
 import secrets
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import anyio
 import anyio.to_thread
+from msgspec.structs import replace
 
 from agyd.agents import registry
 from agyd.agents.base import Env, Option, Start
@@ -17,7 +19,7 @@ from agyd.core.calls import Caller, Origin
 from agyd.core.paths import private_folder
 from agyd.git import worktrees
 from agyd.git.runner import Worktree
-from agyd.protocol.base import check_name, check_safe
+from agyd.protocol.base import DAEMON, check_name, check_safe
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
 from agyd.protocol.workers import Launch
 from agyd.system.environment import without_session
@@ -25,6 +27,7 @@ from agyd.workers.cleanup import clear_folder
 from agyd.workers.context import WorkerContext
 from agyd.workers.handover import MAX_BRIEF_BYTES
 from agyd.workers.records import Setup
+from agyd.workers.sets import set_of
 
 
 class Launcher:
@@ -32,7 +35,7 @@ class Launcher:
 
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
-        self._under_way: set[str] = set()  # Names, in lower case.
+        self._under_way: dict[str, Path] = {}  # The set of each name, in lower case, that is being launched.
         self._recovered = anyio.Event()
 
     async def undo_unfinished(self) -> None:
@@ -72,19 +75,21 @@ class Launcher:
         agents = registry.names_in(request.with_, context.agents)
         _check_options(request, agents)
         await self._recovered.wait()
+        asked_name, files = request.name, context.sets.folder_of(caller)
+        if call.session != DAEMON:  # A board chooses free names itself.
+            request = replace(request, name=self._name_apart(asked_name, files))
         depth = _check_free(context, request, call)
         check_closed(agents[0], request.conversation, caller.env)
         key, worktree = secrets.token_hex(6), None
-        files = caller.path(caller.env.get("AGY_WORKER_DIR") or str(context.paths.state / "workers"))
-        folder = Path(_storable(str(files)), request.name, key)
-        with self._reserving(request.name):
+        folder = Path(_storable(str(files)), asked_name, key)
+        with self._reserving(request.name, files):
             programs = await self.find_programs(agents, caller)
             try:
                 private_folder(folder)
                 context.environments.keep(str(folder), caller)
                 env = context.env_of(str(folder))
                 if request.worktree:
-                    place, branch = folder.with_name(f"worktree-{key}"), f"agyd/{request.name}"
+                    place, branch = folder.with_name(f"worktree-{key}"), f"agyd/{asked_name}"
                     worktree = await anyio.to_thread.run_sync(worktrees.plan, cwd, place, branch, request.base, env)
                     context.store.note_worktree(str(folder), request.name, worktree, kept=False)
                     await context.ledger.synced()
@@ -98,15 +103,28 @@ class Launcher:
                 await self._undo(folder, worktree, agents)
                 raise
 
+    def _name_apart(self, asked: str, own_set: Path) -> str:
+        """Return the name that was asked for, with a number added if a worker of another set has it."""
+        earlier = self._context.store.launched_as(asked, own_set)
+        if earlier and self._set_with(earlier) == own_set:
+            return earlier  # It is taken in this very set, and so will be refused.
+        names = itertools.chain([asked], (f"{asked}-{number}" for number in itertools.count(2)))
+        return check_name(next(name for name in names if self._set_with(name) in (None, own_set)))
+
+    def _set_with(self, name: str) -> Path | None:
+        """Return the set in which a worker has this name, or is about to."""
+        worker = self._context.store.named(name)
+        return set_of(worker) if worker else self._under_way.get(name.lower())
+
     @contextlib.contextmanager
-    def _reserving(self, name: str) -> Iterator[None]:
+    def _reserving(self, name: str, own_set: Path) -> Iterator[None]:
         if self.is_launching(name):
             raise Conflict(f"the name {name} is taken by a worker that is being launched. Choose another.")
-        self._under_way.add(name.lower())
+        self._under_way[name.lower()] = own_set
         try:
             yield
         finally:
-            self._under_way.remove(name.lower())
+            del self._under_way[name.lower()]
 
     async def _undo(self, folder: Path, worktree: Worktree | None, agents: Sequence[str]) -> None:
         env = self._context.env_of(str(folder))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agyd.core.calls import Call
 from agyd.protocol import workers as wire
+from agyd.protocol.errors import NotFound
 from agyd.text import plural
 from agyd.workers import history
 from agyd.workers.context import Hold, WorkerContext, fall_back_order
@@ -32,6 +33,7 @@ class WorkerQueries:
     def __init__(self, context: WorkerContext, drivers: Mapping[int, Driver]) -> None:
         self._context = context
         self._store = context.store
+        self._sets = context.sets
         self._drivers = drivers
 
     def describe(self, worker: WorkerRow) -> wire.Worker:
@@ -111,15 +113,17 @@ class WorkerQueries:
         return hold.why if (hold := self._hold(worker)) else ""
 
     async def status(self, request: wire.Status, call: Call) -> wire.Worker:
-        worker = self._store.named(request.name)
-        return self.describe(worker) if worker else wire.Worker(request.name, "gone")
+        try:
+            return self.describe(self._sets.require(request.name, call))
+        except NotFound:
+            return wire.Worker(request.name, "gone")
 
     async def list_workers(self, request: wire.ListWorkers, call: Call) -> wire.Workers:
-        return wire.Workers([self.describe(worker) for worker in self._store.workers()])
+        return wire.Workers([self.describe(worker) for worker in self._sets.workers(call)])
 
     async def list_turns(self, request: wire.ListTurns, call: Call) -> wire.History:
         if request.name is not None:
-            self._store.require_any(request.name)
+            request = replace(request, name=self._sets.require_any(request.name, call).name)
         found = await self._context.ledger.scan(lambda reader: history.read(request, reader))
         running = {each.attempt.progress.turn: each.attempt.progress for each in self._drivers.values() if each.attempt}
         so_far = {turn.id: running[turn.id].tokens for turn in found.turns if turn.id in running and not turn.ended}
@@ -162,8 +166,22 @@ class WorkerQueries:
                         await call.emit(replace(self._store.turn(id), prompt="", detail=why), interim=True)
                 await wakeup.wait(call.time_left(timeout))
             found = [self._as_it_stands(id, owners[id]) for id in ids]
+            self._store.note_reported([turn.id for turn in found if turn.reason])
             await self._context.ledger.synced()
         return sorted(found, key=lambda turn: (not turn.ended, turn.ended_at or 0))
+
+    def or_failure_behind(self, turn: wire.Turn) -> wire.Turn:
+        """Return the turn or, if its success would hide a failure of which its sender did not know, that failure."""
+        if not (turn.ok and (failures := self._store.failures_behind(turn.id))):
+            return turn
+        self._store.note_reported(failures)
+        first = self._store.turn(failures[0])
+        others = f" {plural(len(failures) - 1, 'other turn')} failed too." if failures[1:] else ""
+        advice = (
+            f"{first.next_step}{others} Turn {turn.id} ran after it and succeeded: "
+            f"see `agyctl read-turn {turn.worker} --turn {turn.id}`."
+        )
+        return replace(first, next_step=advice)
 
     def _why_waiting(self, turn: int, worker: int) -> str:
         if self._store.running_turn(worker) == turn:
@@ -199,11 +217,13 @@ class WorkerQueries:
         return replace(turn, events=events)
 
     async def read_turn(self, request: wire.ReadTurn, call: Call) -> wire.Turn:
-        id = self._store.pick_turn(self._store.require_any(request.name), request.turn, started=True)
-        return await self.with_events(self._as_it_stands(id, self._store.owner_of(id)), request.after)
+        id = self._store.pick_turn(self._sets.require_any(request.name, call), request.turn, started=True)
+        turn = self._as_it_stands(id, self._store.owner_of(id))
+        self._store.note_reported([id] if turn.reason else [])
+        return await self.with_events(turn, request.after)
 
     async def read_events(self, request: wire.ReadEvents, call: Call) -> None:
-        id, seen = self._store.require_any(request.name).id, call.bookmark
+        id, seen = self._sets.require_any(request.name, call).id, call.bookmark
         if request.last is not None and not seen:
             seen = self._store.event_before_last(id, request.event, request.last)
         await call.emit(wire.Events([]), bookmark=seen)

@@ -2,6 +2,9 @@
 
 import contextlib
 import functools
+import os
+import time
+from pathlib import Path
 from typing import Literal, NoReturn
 
 import msgspec
@@ -9,6 +12,7 @@ import msgspec
 from agyd.agents.dialogue import Options
 from agyd.git.runner import Snapshot, Worktree
 from agyd.ledger import Ledger, Reader
+from agyd.protocol.base import USER
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import NotFound, StorageError
 from agyd.protocol.policy import Profile
@@ -20,6 +24,7 @@ from agyd.workers.states import Phase, TurnState, WorkerState
 TurnOrigin = Literal["prompt", "mail", "roll_over"]
 _PAGE_EVENTS, _PAGE_BYTES = 100, 512 * 1024
 _MOVES_SHOWN = 20
+_NAME_OR_SUFFIXED = "name BETWEEN ?1 AND ?1 || '.'"  # A dot sorts just after a hyphen.
 DAMAGED = "its record in the ledger was damaged"
 _FAR_FUTURE = 10**10  # Later times cannot be shown.
 
@@ -83,6 +88,7 @@ class WorkerRow(msgspec.Struct, frozen=True):
     agent: str
     reported_model: str | None
     context: int
+    first_context: int | None
     opening: str | None
     unproven: bool
     errors: list[str] | None
@@ -180,6 +186,20 @@ class Records:
         """Return the worker that has this name, or had it last."""
         return self._ledger.one(WorkerRow, "SELECT * FROM workers WHERE name = ? ORDER BY id DESC LIMIT 1", name)
 
+    def has_name_like(self, name: str) -> bool:
+        """Return whether any worker has or had this name, with or without a suffix such as `-2`."""
+        return bool(self._ledger.value(f"SELECT 1 FROM workers WHERE {_NAME_OR_SUFFIXED} LIMIT 1", name))
+
+    def launched_as(self, name: str, set_folder: Path) -> str | None:
+        """Return the unique name of the latest worker that was launched in this set under this name."""
+        sql = f"""
+            SELECT name FROM workers WHERE {_NAME_OR_SUFFIXED}
+                AND substr(folder, 1, length(?2)) = ?2 AND instr(lower(substr(folder, length(?2))), lower(?3)) = 1
+            ORDER BY id DESC LIMIT 1"""
+        prefix = os.fsencode(os.path.join(set_folder, "")).decode(errors="replace")
+        found: str | None = self._ledger.value(sql, name, prefix, f"/{name}/")
+        return found
+
     def require_any(self, name: str) -> WorkerRow:
         """Return the worker that has this name or had it last, or raise `NotFound` with a hint."""
         return self.last_named(name) or self.require(name)
@@ -233,6 +253,25 @@ class Records:
     def started_at(self, turn: int | None) -> float | None:
         at: float | None = self._ledger.value("SELECT started_at FROM turns WHERE id = ?", turn)
         return at
+
+    def seconds_running(self, turn: int) -> float:
+        """Return how long ago the turn started, whatever the wall clock has done, and less any time asleep."""
+        started = self._ledger.value("SELECT started_monotonic FROM turns WHERE id = ?", turn)
+        if isinstance(started, float):
+            return time.monotonic() - started
+        return time.time() - (self.started_at(turn) or time.time())  # An earlier release started it.
+
+    def failures_behind(self, turn: int) -> list[int]:
+        """Return the worker's earlier prompts that failed, and of which no caller had been told when this was sent.
+
+        A turn that the user or its own sender ended on purpose is no such failure.
+        """
+        sql = """
+            SELECT id FROM turns WHERE worker_id = ?1 AND id < ?2 AND state = 'failed' AND origin = 'prompt'
+                AND coalesce(reported_after, ?2) >= ?2
+                AND NOT (reason IN ('cancelled', 'interrupted') AND coalesce(cancelled_by, '') IN (sender, ?3))
+            ORDER BY id"""
+        return self._ledger.column(sql, self.owner_of(turn), turn, USER)
 
     def last_failure(self, worker: int) -> Reason | None:
         """Return why the turn that ended last failed, if it did. A turn that never ran does not count."""

@@ -42,6 +42,7 @@ class Workers:
         self._launcher = Launcher(context)
         self._strays: list[str] = []
         self.records: Records = context.store
+        self.sets = context.sets
         self.queries = WorkerQueries(context, self._drivers)
         self.commands = WorkerCommands(context, self._drivers, self.queries, self._launcher)
 

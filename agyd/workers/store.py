@@ -1,5 +1,6 @@
 """This module makes every write to workers and turns, with one method for each change, checked against `states.py`."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from agyd.core.wakeups import Wakeups
 from agyd.git.runner import Snapshot, Worktree
 from agyd.ledger import Ledger, as_json
 from agyd.protocol.base import USER
-from agyd.protocol.errors import Conflict
+from agyd.protocol.errors import Conflict, StorageError
 from agyd.protocol.workers import Event, Move, Reason, Turn
 from agyd.workers import states
 from agyd.workers.outcome import Outcome
@@ -18,7 +19,7 @@ from agyd.workers.states import Phase, TurnEvent, WorkerEvent
 
 _EVENT_BYTES = 512 * 1024
 _ERRORS_KEPT = 10
-_COUNTS = {"tokens", "agy_total", "context", "errors", "reported_model"}  # As an agent reported them.
+_COUNTS = {"tokens", "agy_total", "context", "first_context", "errors", "reported_model"}  # As an agent reported them.
 
 
 class Store(Records):
@@ -158,7 +159,11 @@ class Store(Records):
                 self._ledger.update("workers", id, position=position)
         self.notify_watchers(id)
 
-    def charge(self, turn: TurnRow, tokens: int, total: int | None, context: int, error: str, *, spoke: bool) -> None:
+    def set_context(self, id: int, first: int, latest: int) -> None:
+        """Record the size of the conversation's first model call, and of its latest."""
+        self._ledger.update("workers", id, first_context=first, context=latest)
+
+    def charge(self, turn: TurnRow, tokens: int, total: int | None, error: str, *, spoke: bool) -> None:
         """Record the tokens that a segment used, and what it showed of the conversation."""
         worker = self.worker(turn.worker_id)
         errors = [*(each for each in worker.errors or [] if each != error), *filter(None, [error])][-_ERRORS_KEPT:]
@@ -167,7 +172,6 @@ class Store(Records):
             worker.id,
             tokens=worker.tokens + tokens,
             agy_total=total,
-            context=context or worker.context,
             errors=as_json(errors if spoke or worker.errors is not None else None),
             **({"opening": None, "unproven": False} if spoke else {}),
         )
@@ -191,7 +195,7 @@ class Store(Records):
 
     def start_turn(self, id: int, turn: int, phase: Phase) -> None:
         self._change_worker(id, "start_turn")
-        self._change_turn(turn, "start", started_at=time.time(), phase=phase)
+        self._change_turn(turn, "start", started_at=time.time(), started_monotonic=time.monotonic(), phase=phase)
 
     def set_snapshot(self, turn: int, snapshot: Snapshot | None) -> None:
         self._ledger.update("turns", turn, snapshot=as_json(snapshot))
@@ -260,6 +264,17 @@ class Store(Records):
         )
         self.wake(worker.id)
 
+    def note_reported(self, failed_turns: Sequence[int]) -> None:
+        """Record that a caller has been shown these failures, so that they are not held against later prompts."""
+        sql = "UPDATE turns SET reported_after = (SELECT max(id) FROM turns) WHERE id = ? AND reported_after IS NULL"
+        with contextlib.suppress(StorageError):  # They are then only reported once more.
+            for turn in failed_turns:
+                self._ledger.write(sql, turn)
+
+    def forgive(self, failed_turn: int) -> None:
+        """Record that this failure is not to be held against any prompt, even one that was queued before it."""
+        self._ledger.update("turns", failed_turn, reported_after=0)
+
     # What outlasts a worker
 
     def hold_quota(self, group: str, until: float | None) -> None:
@@ -287,7 +302,8 @@ def _in_conversation(adopted: str | None, opening: str) -> dict[str, object]:
 
     An adopted one has a past that is unknown.
     """
-    past = {"agy_total": None, "errors": None} if adopted else {"agy_total": 0, "errors": "[]"}
+    unknown: dict[str, object] = {"agy_total": None, "errors": None, "first_context": 0}
+    past = unknown if adopted else {"agy_total": 0, "errors": "[]", "first_context": None}
     return {"conversation": adopted, "opening": opening, "unproven": not adopted, "context": 0, **past}
 
 

@@ -15,7 +15,7 @@ def first_phase(turn: TurnRow, worker: WorkerRow, *, runs_commands: bool) -> Pha
     A roll-over that falls due between turns waits for the next turn, so that a worker's last turn costs no note.
     """
     size = worker.setup.roll_over
-    is_due = size is not None and worker.context >= size and not runs_commands
+    is_due = size is not None and _has_outgrown(size, worker.first_context or 0, worker.context) and not runs_commands
     return "note" if turn.origin == "roll_over" or is_due else "work"
 
 
@@ -25,9 +25,21 @@ def should_wrap_up(turn: TurnRow, worker: WorkerRow, progress: Progress) -> bool
     After a move or a failed note the context must have grown again, or a small size would roll over for ever.
     """
     size = worker.setup.roll_over
-    if size is None or turn.phase != "work" or turn.wrapping_up or turn.cancel or progress.context < size:
+    if size is None or turn.phase != "work" or turn.wrapping_up or turn.cancel or not progress.tools_begun:
         return False
-    return progress.tools_begun > 0 and (turn.segment == 0 or progress.context - progress.first_context >= size / 2)
+    start = starting_context(worker, progress) if turn.segment == 0 else progress.first_context
+    return _has_outgrown(size, start, progress.context)
+
+
+def starting_context(worker: WorkerRow, progress: Progress) -> int:
+    """Return the size from which the conversation has grown: that of its first call, or less if it has shrunk since."""
+    first = progress.first_context if worker.first_context is None else worker.first_context
+    return min(first, progress.context)
+
+
+def _has_outgrown(size: int, start: int, context: int) -> bool:
+    """Return whether a roll-over is due. A new conversation would start as large as this one did, so it must grow."""
+    return context >= size and context - start >= size / 2
 
 
 def is_early(turn: TurnRow, progress: Progress) -> bool:

@@ -10,6 +10,7 @@ from agyd.workers.context import Ending, WorkerContext
 from agyd.workers.outcome import Outcome, reset_time, tokens_used
 from agyd.workers.progress import Progress
 from agyd.workers.records import TurnOrigin, TurnRow, WorkerRow
+from agyd.workers.turn_policy import starting_context
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,9 @@ def close_segment(context: WorkerContext, turn: TurnRow, outcome: Outcome, progr
     tokens, total = tokens_used(progress, worker.agy_total)
     error, spoke = progress.ended.error if progress.ended else "", progress.spoke or outcome.reason is None
     context.store.add_events(worker.id, progress.close_tools(now, failed=outcome.reason is not None))
-    context.store.charge(turn, tokens, total, progress.context, error, spoke=spoke)
+    context.store.charge(turn, tokens, total, error, spoke=spoke)
+    if progress.context:
+        context.store.set_context(worker.id, starting_context(worker, progress), progress.context)
     if outcome.failure and outcome.failure.holds:
         context.store.hold_quota(context.quota_group(worker, worker.agent), reset_time(outcome.failure, now))
 

@@ -244,7 +244,7 @@ def test_benchmark_files_are_protected(rig, world, agent):
 def test_a_worker_rolls_over_between_turns(rig, world, agent):
     rig.launch(agent, "w", "--roll-over", "20k")
     rig.rules({"Write a hand-over note": "!say The note: a heron."})
-    first = world.json("converse", "w", "!tokens 30000\n!say Large.")
+    first = world.json("converse", "w", "!run true\n!tokens 30000\n!say Large.")
     second = world.json("converse", "w", "!say Small.")
     assert second["reply"] == "Small." and second["conversation_id"] != first["conversation_id"]
     [opening] = rig.conversation(agent)
@@ -261,7 +261,7 @@ def test_a_worker_rolls_over_in_mid_turn(rig, world, agent):
             "Write a hand-over note": "!say The note.",
         }
     )
-    turn = world.json("converse", "w", "!tokens 30000\n!run echo first >> log\n!say Half way.")
+    turn = world.json("converse", "w", "!run true\n!tokens 30000\n!run echo first >> log\n!say Half way.")
     assert (turn["reply"], [each["kind"] for each in turn["moves"]]) == ("All done.", ["roll_over"])
     assert rig.was_shown(agent, "has grown costly") and (world.project / "log").read_text() == "first\nsecond\n"
 

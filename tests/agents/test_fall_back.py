@@ -68,7 +68,7 @@ def test_an_agent_that_had_no_quota_to_begin_with_passes_on_all_that_it_was_told
 def test_a_note_that_no_model_has_read_yet_goes_to_the_next_agent(rig, world):
     rig.launch("agy,claude", "w", "--roll-over", "4000")
     rig.rules({"^Write a hand-over note": "!say Nine herons so far."})
-    first = world.json("converse", "w", "!tokens 5000\n!say Large.")
+    first = world.json("converse", "w", "!run true\n!tokens 5000\n!say Large.")
     world.ctl("converse", "w", "!fail quota 2h", code=None)
     [opening] = rig.conversation("claude")
     assert "> Nine herons so far." in opening and first["conversation_id"] in opening

@@ -10,7 +10,7 @@ from tests.harness import finish, until
 
 NOTE = "The parser is half done."
 SERVER = '!tool run_command {"CommandLine": "tail -f /dev/null", "IsDaemon": true}'
-LONG_WORK = "Write the parser.\n!tokens 5000\n!run echo first >> log\n!say Stopping here."
+LONG_WORK = "Write the parser.\n!sleep 0\n!tokens 5000\n!run echo first >> log\n!say Stopping here."
 
 
 def launch(world, *note_steps, **options):
@@ -61,7 +61,7 @@ def test_a_large_context_rolls_over_before_the_next_turn_and_only_if_asked(world
     agyd = launch(world, roll_over=4000)
     agyd.launch("plain")
     for name in ("w", "plain"):
-        agyd.converse(name, "!tokens 5000\n!say Large.")
+        agyd.converse(name, "!sleep 0\n!tokens 5000\n!say Large.")
         turn = agyd.converse(name, "!say Small.")
         assert (turn.reply, len(turn.moves)) == ("Small.", name == "w")
     assert conversations(world) == [0, 0, 1, 2, 2] and len(agyd.turns("w").turns) == 2
@@ -81,7 +81,7 @@ def test_a_long_turn_rolls_over_in_the_middle_and_is_one_turn_to_its_caller(worl
     assert finish(caller)[0] == 0 and agyd.wait_for_turn("w", 20).turns[0].id == queued.turn
 
     turn, _ = agyd.turns("w").turns
-    assert (turn.reply, turn.changed_files, turn.tokens) == ("All done.", ["log"], 10_400)
+    assert (turn.reply, turn.changed_files, turn.tokens) == ("All done.", ["log"], 10_500)
     assert (world.project / "log").read_text() == "first\nsecond\n" and conversations(world) == [0, 0, 1, 1]
     assert NOTE in world.prompts()[2] and "Write the parser." in world.prompts()[2]
     [told] = [call for call in world.agy_records("model_call") if "Mind the comments" in str(call["injected"])]
@@ -103,6 +103,15 @@ def test_it_never_rolls_over_under_a_running_command(world):
     with pytest.raises(Conflict, match="still running"):
         agyd.roll_over("w")
     assert agyd.converse("w", "!say Next.").moves == [] and conversations(world) == [0, 0]
+
+
+def test_growth_is_measured_from_where_the_conversation_started(world):
+    agyd = launch(world, roll_over=60_000)
+    turns = [agyd.converse("w", f"!tokens {size}\n!run true\n!say Done.") for size in (62_000, 70_000, 91_000)]
+    assert [turn.moves for turn in turns] == [[]] * 3
+    agyd.converse("w", "!tokens 93000\n!say Grown.")
+    turns = [agyd.converse("w", "!tokens 62000\n!run true\n!say Done.") for _ in range(2)]
+    assert [len(turn.moves) for turn in turns] == [1, 0]
 
 
 def test_a_size_below_any_conversations_start_does_not_roll_over_for_ever(world):
