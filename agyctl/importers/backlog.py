@@ -7,8 +7,9 @@ from typing import TypeVar
 import msgspec
 import yaml
 
-from agyctl.importers.markdown import lines_of, text_of
-from agyctl.importers.tasks import Task, TaskList, read_text, shaped
+from agyctl.importers.reading import read_text, shaped
+from agyd.plans.markdown import lines_of, text_of
+from agyd.plans.task_list import Task, TaskList
 from agyd.protocol.errors import BadInput
 
 T = TypeVar("T", bound=msgspec.Struct)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from agyctl.importers.tasks import Priority, Task, TaskList, load_json, paragraphs, shaped, status_of, titled
+from agyctl.importers.reading import Priority, load_json, shaped, status_of
+from agyd.plans.task_list import Task, TaskList, paragraphs, titled
 
 _CONTAINERS = ("epic", "molecule")
 _NOT_WORK = ("message", "event")

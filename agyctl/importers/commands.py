@@ -24,9 +24,10 @@ def import_command(
     agyctl board import tasks.md --gate 'pytest -q' > plan.md
     agyctl board import backlog/ > plan.md
     """
-    from agyctl.importers import formats, writing
+    from agyctl.importers import formats
+    from agyd.plans import writer
 
-    plan, summary, notes = writing.write(formats.read(file, format, tag), str(file), gate)
+    plan, summary, notes = writer.write(formats.read(file, format, tag), str(file), gate)
     result = json_line({"type": "imported", "plan": plan, "notes": notes}) + "\n" if json else plan
     typer.echo(result.encode(), nl=False)  # A plan is UTF-8, whatever the locale.
     if json:

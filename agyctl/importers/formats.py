@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agyctl.importers import backlog, beads, ralph, ralphex, spec_kit, task_master
-from agyctl.importers.markdown import lines_of
-from agyctl.importers.tasks import TaskList, load_json, read_text
+from agyctl.importers.reading import load_json, read_text
+from agyd.plans.markdown import lines_of
+from agyd.plans.task_list import TaskList
 from agyd.protocol.errors import BadInput, BadUsage
 
 _READERS: dict[str, Callable[[str, Path], TaskList]] = {

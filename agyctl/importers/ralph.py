@@ -5,17 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from agyctl.importers.tasks import (
-    Priority,
-    Task,
-    TaskList,
-    load_json,
-    one_after_another,
-    paragraphs,
-    shaped,
-    status_of,
-    titled,
-)
+from agyctl.importers.reading import Priority, load_json, shaped, status_of
+from agyd.plans.task_list import Task, TaskList, one_after_another, paragraphs, titled
 
 _FINISHED = ("done", "complete", "completed", "passed", "closed", "cancelled")
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from agyctl.importers.markdown import Line, lines_of, text_of
-from agyctl.importers.tasks import Task, TaskList, one_after_another
+from agyd.plans.markdown import Line, lines_of, text_of
+from agyd.plans.task_list import Task, TaskList, one_after_another
 
 _TASK = re.compile(r"(?:Task|Iteration)\s+([^:]+):(.*)", re.I)
 _ABOUT_BOXES = re.compile(r"\[[ xX]]")

@@ -5,9 +5,9 @@ import itertools
 import re
 from pathlib import Path
 
-from agyctl.importers.markdown import Line, lines_of, text_of
-from agyctl.importers.tasks import Task, TaskList, paragraphs, titled
 from agyd.git.runner import root_of
+from agyd.plans.markdown import Line, lines_of, text_of
+from agyd.plans.task_list import Task, TaskList, paragraphs, titled
 
 _STEP = re.compile(r"(?:\[[^]]*]\s*)*[*`]*T(\d{1,9})[\w-]*[*`:]*\s*(?:\[[^]]*]\s*)*(.*)", re.I)
 _PHASE = re.compile(r"\W*Phase\s+([\w.]*\w)\W*(.*)", re.I)

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from agyctl.importers.tasks import Task, TaskList, load_json, paragraphs, read_text, shaped, status_of, titled
+from agyctl.importers.reading import load_json, read_text, shaped, status_of
+from agyd.plans.task_list import Task, TaskList, paragraphs, titled
 from agyd.protocol.errors import BadInput
 from agyd.text import one_line
 

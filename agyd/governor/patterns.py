@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from agyd.core.path_patterns import begins_with, parts_from_top, parts_of
 from agyd.governor.files import GENERATED, Files
 
 _UP_TO_FIRST_WILDCARD = re.compile(r"[^*?[]*(?:/|$)")
@@ -37,7 +37,7 @@ class Patterns:
             # What tools generate is protected only by a pattern that spells its name.
             if not GENERATED.isdisjoint(set(names).difference(wanted)):
                 continue
-            if _begins_with(names[:-1] if folders_only and not is_folder else names, wanted):
+            if begins_with(names[:-1] if folders_only and not is_folder else names, wanted):
                 return protects
         return False
 
@@ -48,27 +48,11 @@ def _readings(text: str, root: str, home: str, files: Files) -> Iterator[_Patter
     folders_only = text.endswith("/")
     if not text:
         return
+    yield _Pattern(os.path.join(root, ""), parts_from_top(text), folders_only, protects)
     if "/" not in text.rstrip("/"):
-        yield _Pattern(os.path.join(root, ""), ["**", *_parts(text)], folders_only, protects)
         return
-    yield _Pattern(os.path.join(root, ""), _parts(text), folders_only, protects)
-    if text.startswith(("../", "~/")) or (text.startswith("/") and len(_parts(text)) > 1):
+    if text.startswith(("../", "~/")) or (text.startswith("/") and len(parts_of(text)) > 1):
         text = home + text[1:] if text.startswith("~") else text
         fixed = found[0] if (found := _UP_TO_FIRST_WILDCARD.match(text)) else ""
         base = os.path.join(files.real(os.path.join(root, fixed)), "")
-        yield _Pattern(base, _parts(text[len(fixed) :]), folders_only, protects)
-
-
-def _parts(text: str) -> list[str]:
-    return [part for part in text.lower().split("/") if part not in ("", ".")]
-
-
-def _begins_with(names: list[str], wanted: list[str]) -> bool:
-    """Whether the path, or a folder above it, is what the pattern names."""
-    reached = {0}
-    for part in wanted:
-        if part == "**":
-            reached = set(range(min(reached), len(names) + 1))
-        elif not (reached := {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], part)}):
-            return False
-    return True
+        yield _Pattern(base, parts_of(text[len(fixed) :]), folders_only, protects)

@@ -1,1 +1,6 @@
-"""A plan is the Markdown file that a board runs. `model.py` has its records, and `parser.py` reads its text."""
+"""Reads and writes plans, the Markdown files that a board runs.
+
+Start with `model.py`, which has a plan's records. `parser.py` finds the options and tasks in a text, and
+`sections.py` sorts each task's lines into keys and prose, with `labels.py`, `typed_commands.py` and `references.py`.
+`protection.py` applies `protect`. `writer.py` goes the other way, from the records of `task_list.py` to a plan's text.
+"""

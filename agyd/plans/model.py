@@ -1,4 +1,9 @@
-"""What a plan says, once it has been read. It is stored, so a new field needs a default. Pure."""
+"""The records of a plan that has been read. They are stored, so a new field needs a default.
+
+A field of `Options` is an option, and a field of `TaskSpec` is a task's key: the parser needs no change for a new one.
+Its type says how it is read. An `int` takes `500k`, a `float` is a duration such as `5m`, a `bool` takes yes or no, a
+`list` takes items between commas, and a `Command` is checked by bash.
+"""
 
 import graphlib
 import hashlib
@@ -17,16 +22,16 @@ Tokens = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 Few = Annotated[int, msgspec.Meta(ge=1, le=100)]
 Limit = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
 Text = Annotated[str, msgspec.Meta(pattern=r"^[^\0]*\S[^\0]*$")]
+Command = Annotated[Text, msgspec.Meta(extra={"command": True})]
 
 ROLL_OVER = 60_000
-VERIFIES_NOTHING = "The plan has no gate and no checks, so it verifies nothing: any change will land."
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": "with"}):
-    """The keys between the `+++` lines."""
+    """Holds the options of a whole plan, which are written between its `+++` lines."""
 
-    gate: Text | None = None
-    setup: Text | None = None
+    gate: Command | None = None
+    setup: Command | None = None
     workers: Few = 2
     gates: Few = 1
     hosts: list[str] | dict[str, Few] = []
@@ -54,13 +59,13 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
 
 
 class TaskSpec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": "with"}):
-    """A task as the plan gives it."""
+    """Holds a task as the plan gives it."""
 
     id: str
     title: str
     body: str = ""
     after: list[str] = []
-    check: Text | None = None
+    check: Command | None = None
     with_: Text | None = None
     model: Text | None = None
     budget: Tokens | None = None
@@ -74,29 +79,32 @@ class TaskSpec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_":
 
 
 class Plan(msgspec.Struct, frozen=True):
+    """Holds a whole plan. Its brief is the text before the first task, which every author is given."""
+
     options: Options
     brief: str
     tasks: list[TaskSpec]
     warnings: list[str] = []
 
     def seen_from(self, host: str) -> "Plan":
-        """A plan may call the board's own machine by its name, so that it can be run from any of its hosts."""
+        """Return the plan with that host called `here`, so that one plan can be run from any of its hosts."""
         places = {HERE if each == host else each: count for each, count in self.options.places.items()}
         return replace(self, options=replace(self.options, hosts=places))
 
     def agent_for(self, spec: TaskSpec) -> tuple[str, str | None]:
-        """Its `with` and its `model`. The plan's model means nothing to another agent."""
+        """Return a task's `with` and `model`. The plan's model means nothing to another agent."""
         if spec.with_ in (None, self.options.with_):
             return self.options.with_, spec.model or self.options.model
         return spec.with_ or "", spec.model
 
 
 def digest(*facts: object) -> str:
+    """Return a short hash that changes when any of the facts does."""
     return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]
 
 
 def waves(tasks: Sequence[TaskSpec]) -> dict[str, int]:
-    """For each id, one more than the longest chain of tasks before it. Raises `graphlib.CycleError`."""
+    """Map each id to one more than the longest chain of tasks before it, or raise `graphlib.CycleError`."""
     after = {task.id: task.after for task in tasks}
     found: dict[str, int] = {}
     for id in graphlib.TopologicalSorter(after).static_order():
@@ -105,6 +113,6 @@ def waves(tasks: Sequence[TaskSpec]) -> dict[str, int]:
 
 
 def board_name(path: str) -> str:
-    """The file's stem, as far as it can be part of a branch's name and a worker's."""
+    """Name a plan's board for its file's stem, as far as that can be part of a branch's name and a worker's."""
     words = re.findall(r"[A-Za-z0-9_]+(?:\.(?!lock\b)[A-Za-z0-9_]+)*", PurePath(path).stem)
     return "-".join(words).lstrip("_-")[:40].rstrip(".-").removesuffix(".lock") or "plan"

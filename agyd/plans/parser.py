@@ -1,139 +1,138 @@
-"""From a plan's Markdown to a `Plan`, or to a list of its mistakes. Pure."""
+"""Reads a plan's Markdown as a `Plan`, or names all its mistakes. It runs nothing but bash's check of syntax."""
 
-import difflib
 import graphlib
 import re
-import tomllib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from agyd.core.settings import convert_table
-from agyd.plans.model import VERIFIES_NOTHING, Options, Plan, TaskSpec, waves
+from agyd.plans.fields import OPTIONS, Values
+from agyd.plans.findings import MOST_SHOWN, Findings
+from agyd.plans.model import Options, Plan, TaskSpec, waves
+from agyd.plans.option_blocks import names_in, read_block
+from agyd.plans.references import NUMBERED, Claim, TaskNames
+from agyd.plans.sections import OPTIONS_GO, Block, Document, SectionReader
+from agyd.plans.typed_commands import looks_like_command
 from agyd.protocol.base import MAX_MESSAGE_BYTES
 from agyd.protocol.errors import BadInput
-from agyd.protocol.hub import HOST_NAME
-from agyd.text import did_you_mean, one_line
+from agyd.text import one_line
 
 MAX_TASKS = 2000
-_MISTAKES_SHOWN = 20
-_OPTIONS = [field.encode_name for field in msgspec.structs.fields(Options)]
-_KEYS = ("after", "check", "with", "model", "budget", "manual", "hold")
-# What other tools call them.
-_MEANT = {
-    **dict.fromkeys(("depends", "depends on", "dependencies", "deps", "needs", "requires", "blocked by"), "after"),
-    **dict.fromkeys(("gate", "verify"), "check"),
-    "agent": "with",
-}
-_ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
-_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*(\.(?!lock$)[A-Za-z0-9_-]+)*")
 _MAX_ID = 60
-_HEADING = re.compile(r"[`*]*([^:`*]+)[`*]*\s?:(?:\*\*)?(.*)")
-# It may be a list item, and its key may be bold.
-_KEY_LINE = re.compile(r"\s*(?:[-*+]\s+)?(?:\*\*)?([A-Za-z][\w-]*(?: on| by)?)(?:\*\*)?\s?:(?:\*\*)?(?!//)(.*)")
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*(\.(?!lock$)[A-Za-z0-9_-]+)*")
+_HEADING = re.compile(r"[`*]*([^:\uff1a`*]+)[`*]*\s?[:\uff1a](?:\*\*)?(.*)")
+_NUMBERED_HEADING = re.compile(
+    rf"\**({'|'.join(NUMBERED)})\s#?(\d\w*(?:\.\w+)*)\**(?:\s?[:.)]\**|\s[-\u2013\u2014]|$)(.*)", re.I
+)
+_OPTIONS_FENCE = re.compile(r"\s*(```+|~~~+)\s*(toml|ya?ml|ini|text)?\s*", re.I)
 
 
 class _Heading(NamedTuple):
-    at: int  # Lines count from 0 until they are shown.
+    at: int
     text: str
 
 
+class _Section(NamedTuple):
+    """A task's lines, from its heading up to the next."""
+
+    id: str
+    title: str
+    at: int
+    end: int
+
+
 def parse(text: str, source: str = "the plan") -> Plan:
-    """Raises `BadInput`, with a line for each mistake."""
+    """Read a plan, which messages call `source`. Raise `BadInput` with a line for each mistake."""
     if len(text.encode()) > MAX_MESSAGE_BYTES:
         raise BadInput(f"{source} is over the limit of 1 MiB. Split it, or move its details to files that it names.")
     return _Reader(text, source).read()
 
 
 class _Reader:
+    """Finds a plan's options and tasks, has `SectionReader` read each, and checks that they fit together."""
+
     def __init__(self, text: str, source: str) -> None:
         self._lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
-        self._source = source
-        self._mistakes: list[tuple[int, str]] = []
-        self._warnings: list[str] = []
-        self._verbatim: set[int] = set()  # Code and comments.
-        self._line_of: dict[tuple[str, str], int] = {}  # By a task's id and one of its keys, or "" for its heading.
+        self._findings = Findings(source)
+        self._refuse = self._findings.refuse
+        self._options = Values(Options, self._findings)
+        self._blocks: dict[int, Block] = {}
+        self._after_line: dict[str, int] = {}
 
     def read(self) -> Plan:
-        options = self._take_options()
-        headings = self._task_headings()
+        self._take_front_matter()
+        headings = self._find_blocks_and_headings()
+        self._take_later_options(headings[0].at if headings else len(self._lines))
+        headings = [heading for heading in headings if self._lines[heading.at]]
         if len(headings) > MAX_TASKS:
-            raise BadInput(f"{self._source} has over {MAX_TASKS:,} tasks, which is the limit. Split it.")
-        ends = [*(heading.at for heading in headings), len(self._lines)]
-        self._find_stray_options(ends[0])
-        tasks = self._linked([self._task(heading, end) for heading, end in zip(headings, ends[1:], strict=True)])
-        if not tasks and not self._mistakes:
-            self._wrong(0, "there is no task. Begin each with a heading such as `## lexer: Tokenise the file`.")
-        if self._mistakes:
-            raise BadInput(self._listed_mistakes())
-        if not options.gate and not any(task.check for task in tasks):
-            self._warnings.append(VERIFIES_NOTHING)
-        return Plan(options, self._text(0, ends[0]), tasks, self._warnings[-_MISTAKES_SHOWN:])
+            raise BadInput(f"{self._findings.source} has over {MAX_TASKS:,} tasks, which is the limit. Split it.")
+        self._find_hidden_tasks(headings)
+        brief_end = headings[0].at if headings else len(self._lines)
+        sections = self._sections(headings)
+        document = Document(self._lines, self._blocks, TaskNames(each.id for each in sections), self._findings)
+        SectionReader(document, self._options, None, 0, brief_end).read()
+        tasks = [self._task(document, section) for section in sections]
+        self._find_cycles(tasks)
+        self._weigh_claims(document.claims, tasks)
+        if not tasks and not self._findings.mistakes:
+            self._refuse(0, "there is no task. Begin each with a heading such as `## lexer: Tokenise the file`.")
+        self._findings.raise_mistakes()
+        # Only now, since a gate or a check that was refused would be missed here too.
+        options = convert_table(self._options.given, Options)
+        self._find_unverified(options, tasks, sections)
+        self._findings.raise_mistakes()
+        return Plan(options, document.prose(0, brief_end), tasks, self._findings.warnings)
 
-    def _wrong(self, at: int, what: str) -> None:
-        self._mistakes.append((at, what))
+    def _take_options(self, start: int, end: int) -> None:
+        """Read the options between these two lines. They are left blank, so that the rest keep their numbers."""
+        inside = self._lines[start + 1 : end]
+        unfenced = ["" if line.strip() in ("+++", "---") else line for line in inside]
+        read_block(unfenced, start + 1, self._options, self._findings)
+        self._lines[start : end + 1] = [""] * (end + 1 - start)
 
-    def _warn(self, at: int, what: str) -> None:
-        self._warnings.append(f"{self._source}:{at + 1}: {what}")
+    def _next_line_of(self, mark: str, after: int) -> int | None:
+        return next((at for at in range(after + 1, len(self._lines)) if self._lines[at].strip() == mark), None)
 
-    def _listed_mistakes(self) -> str:
-        lines = [f"{self._source}:{at + 1}: {one_line(what, 400)}" for at, what in sorted(self._mistakes)]
-        if len(lines) == 1:
-            return lines[0]
-        rest = ["Correct these to see the rest."] if len(lines) > _MISTAKES_SHOWN else []
-        return "\n".join([f"{self._source} has {len(lines):,} mistakes.", *lines[:_MISTAKES_SHOWN], *rest])
-
-    def _text(self, start: int, end: int) -> str:
-        return "\n".join(self._lines[start:end]).rstrip().lstrip("\n")
-
-    def _take_options(self) -> Options:
-        """Their lines are left blank, so that the rest keep their numbers."""
+    def _take_front_matter(self) -> None:
         lines = self._lines
         start = next((at for at, line in enumerate(lines) if line.strip() and not line.startswith("# ")), 0)
-        if lines[start].strip() != "+++":
-            return Options()
-        end = next((at for at in range(start + 1, len(lines)) if lines[at].strip() == "+++"), None)
-        if end is None:
-            raise BadInput(f"{self._source}:{start + 1}: this `+++` is never closed. Put another after the options.")
-        toml = [""] * (start + 1) + lines[start + 1 : end]
-        lines[start : end + 1] = [""] * (end + 1 - start)
-        try:
-            table = tomllib.loads("\n".join(toml))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            at = int(found[1]) - 1 if (found := re.search(r"at line (\d+)", str(error))) else end - 1
-            cause = str(error).partition(" (at ")[0]
-            self._wrong(at, f'this is not TOML: {cause}. Write an option as `gate = "pytest -q"`, in straight quotes.')
-            return Options()
-        return convert_table(dict(self._sound_options(table, toml)), Options)
+        mark = lines[start].strip()
+        end = self._next_line_of(mark, start)
+        if mark == "+++" and end is None:
+            source = self._findings.source
+            raise BadInput(f"{source}:{start + 1}: this `+++` is never closed. Put another after the options.")
+        if mark not in ("+++", "---") or end is None:
+            return
+        names = names_in(lines[start + 1 : end])
+        holds_tasks = any(re.match(r"## [\w .-]+:", line) for line in lines[start:end])
+        has_options = not OPTIONS.keys().isdisjoint(names) or (start == 0 and bool(names_in(lines[1:2])))
+        if mark == "+++" or (has_options and not holds_tasks):  # Otherwise `---` is a rule across the page.
+            self._take_options(start, end)
 
-    def _sound_options(self, table: dict[str, Any], toml: list[str]) -> Iterator[tuple[str, Any]]:
-        line_of = {re.split(r"[=.\]]", line)[0].strip(" \t[\"'"): at for at, line in enumerate(toml)}
-        for given, value in table.items():
-            key, at = given.lower().replace("-", "_"), line_of.get(given, 0)
-            value = [value] if key in ("protect", "hosts") and isinstance(value, str) else value
-            if key not in _OPTIONS:
-                offer = did_you_mean(key, _OPTIONS) or f" The options are {', '.join(_OPTIONS)}."
-                self._wrong(at, f"there is no option `{given}`.{offer}")
-            elif self._fits(at, Options, key, value):
-                if key == "protect" and any(".." in each.split("/") or each.startswith("!") for each in value):
-                    self._wrong(at, "a protected path cannot hold `..` or begin with `!`. Give it from the top folder.")
-                for host in value if key == "hosts" else ():
-                    if not re.fullmatch(HOST_NAME, host.lower()):
-                        self._wrong(at, f"{host!r} cannot be a host. Write them as `hosts = {{here = 2, box = 6}}`.")
-                yield key, value
+    def _take_later_options(self, brief_end: int) -> None:
+        """Read options between `+++` lines anywhere, and those of a code fence in the brief."""
+        for at in self._outside_blocks():
+            if self._lines[at].strip() != "+++":
+                continue
+            if (end := self._next_line_of("+++", at)) is None:
+                self._refuse(at, f"this `+++` is never closed. The plan's {OPTIONS_GO}")
+            else:
+                self._take_options(at, end)
+        for at, block in self._blocks.items():
+            if at < brief_end and block.kind == "fence" and _OPTIONS_FENCE.fullmatch(self._lines[at]):
+                names = names_in(self._lines[at + 1 : block.end - 1])
+                gives_the_gate = "gate" in names and "gate" not in self._options.line_of
+                only_options = bool(names) and all(name in OPTIONS for name in names)
+                # Beside other options, a fence that gives no gate may well be an example.
+                if gives_the_gate or (only_options and not self._options.line_of):
+                    self._take_options(at, block.end - 1)
 
-    def _fits(self, at: int, kind: type[Options | TaskSpec], key: str, value: object) -> bool:
-        try:
-            convert_table({key: value, **({"id": "", "title": ""} if kind is TaskSpec else {})}, kind)
-        except ValueError as error:
-            cause = str(error).removeprefix(f"at `{key}`, ").partition(" - at `")[0].replace(" | null", "")
-            cause = "it is empty" if "matching regex" in cause else cause
-            self._wrong(at, f"`{key}` cannot be {value!r}: {cause}. Correct it, or leave it out.")
-            return False
-        return True
+    def _outside_blocks(self) -> list[int]:
+        inside = {at for start, block in self._blocks.items() for at in range(start, block.end)}
+        return [at for at in range(len(self._lines)) if at not in inside]
 
-    def _task_headings(self) -> list[_Heading]:
+    def _find_blocks_and_headings(self) -> list[_Heading]:
         from markdown_it import MarkdownIt  # Here, since most daemons never read a plan.
 
         markdown = MarkdownIt("commonmark").disable(["inline", "lheading", "reference"])
@@ -141,125 +140,107 @@ class _Reader:
         headings: list[_Heading] = []
         for n, token in enumerate(tokens):
             start, end = token.map or (0, 0)
-            if token.type in ("fence", "code_block") or token.content.startswith("<!--"):
-                self._verbatim.update(range(start, end))
-                if token.level == 0 and _is_unclosed(token.markup, self._lines[start:end]):
-                    self._wrong(
-                        start, "this code fence or comment is never closed, so it hides what follows. Close it."
-                    )
+            is_comment = token.type == "html_block" and token.content.lstrip().startswith("<!--")
+            if is_comment or token.type in ("fence", "code_block", "blockquote_open"):
+                if token.type == "blockquote_open":  # Markdown lets a quote swallow the plain lines below it.
+                    end = next((at for at in range(start + 1, end) if ">" not in self._lines[at][:8]), end)
+                self._blocks.setdefault(start, Block(end, "comment" if is_comment else token.type))
+                can_hide = token.level == 0 and (is_comment or token.type == "fence")
+                if can_hide and _is_unclosed(token.markup, self._lines[start:end]):
+                    self._refuse(start, "this code fence or comment is never closed, so it hides the rest. Close it.")
             elif token.type == "heading_open" and token.tag == "h2" and token.level == 0:
                 text = tokens[n + 1].content
-                if headings or ":" in text:
+                if headings or _HEADING.fullmatch(text) or _NUMBERED_HEADING.fullmatch(text) or ":" in text:
                     headings.append(_Heading(start, text))
                 else:
-                    self._warn(start, f"`## {one_line(text, 40)}` has no id, so it is part of the brief and no task.")
-        self._find_hidden_tasks({heading.at for heading in headings})
+                    warning = f"`## {one_line(text, 40)}` has no id, so it is part of the brief and no task."
+                    self._findings.warn(start, warning)
         return headings
 
-    def _find_hidden_tasks(self, found: set[int]) -> None:
-        for at, line in enumerate(self._lines):
-            if at not in found and at not in self._verbatim and re.match(r"##\s?[\w.-]+:", line):
-                self._wrong(at, "this is not read as a heading. Put a blank line before it, and a space after `##`.")
-
-    def _find_stray_options(self, end: int) -> None:
-        """A gate that is taken for prose would let anything land."""
-        stray = re.compile(rf"\+\+\+\s*$|({'|'.join(_OPTIONS)})\s*[=:]")
-        for at in range(end):
-            if at not in self._verbatim and stray.match(self._lines[at]):
-                self._wrong(at, 'options go at the top, between two `+++` lines, as in `gate = "pytest -q"`.')
-                return
-
-    def _task(self, heading: _Heading, end: int) -> TaskSpec | None:
-        named = _HEADING.fullmatch(heading.text)
-        id = named[1].strip() if named else ""
-        if not named:
-            self._wrong(
-                heading.at, "this heading has no id. Write a task as `## id: title`, and a part of one as `###`."
-            )
-            return None
-        if len(id) > _MAX_ID or not _ID.fullmatch(id):
-            self._wrong(heading.at, f"{id[:80]!r} cannot be an id. Use up to {_MAX_ID} letters, digits, '-', '_', '.'.")
-            return None
-        if (first := self._line_of.setdefault((id.lower(), ""), heading.at)) != heading.at:
-            self._wrong(heading.at, f"the id {id} is already used on line {first + 1}. Rename one of them.")
-            return None
-        keys: dict[str, Any] = {"id": id, "title": named[2].strip() or id}
-        body = heading.at + 1
-        for at, key, value in self._key_lines(heading.at + 1, end):
-            body = at + 1
-            if (first := self._line_of.setdefault((id.lower(), key), at)) != at:
-                self._wrong(at, f"`{key}` is already given on line {first + 1}. Put it all on one line.")
-            elif self._fits(at, TaskSpec, key, parsed := _value(key, value)):
-                keys[key] = parsed
-        self._find_stray_keys(body, end)
-        return convert_table({**keys, "body": self._text(body, end)}, TaskSpec)
-
-    def _key_lines(self, start: int, end: int) -> Iterator[tuple[int, str, str]]:
-        """Up to the first line of prose. `Note: ...` is prose, and `Afer: ...` and `colour: ...` are mistakes."""
-        for at in range(start, end):
-            if not (line := self._lines[at]).strip():
+    def _find_hidden_tasks(self, headings: list[_Heading]) -> None:
+        """Refuse a line that was meant to begin a task, but that Markdown takes for something else."""
+        found = {heading.at for heading in headings}
+        first = min(found, default=len(self._lines))
+        for at in self._outside_blocks():
+            line, below = self._lines[at], "".join(self._lines[at + 1 : at + 2])
+            if at in found:
                 continue
-            if not (found := _KEY_LINE.fullmatch(line)):
-                return
-            key, value = found[1].lower(), found[2].strip()
-            meant = _MEANT.get(re.sub("[_-]", " ", key)) or "".join(difflib.get_close_matches(key, _KEYS, 1, 0.8))
-            if key not in _KEYS:
-                if not meant and not line[:1].islower():
-                    return
-                offer = f"Did you mean `{meant}`?" if meant else f"The keys are {', '.join(_KEYS)}."
-                self._wrong(at, f"a task has no key `{found[1]}`. {offer} If this is prose, put a sentence before it.")
-            elif not value or value.endswith((",", "\\")):
-                self._wrong(at, f"`{key}` needs its whole value on this line.")
+            if re.match(r"##\s?(Task )?[\w.-]+:", line):
+                self._refuse(at, "this is not read as a heading. Put a blank line before it, and a space after `##`.")
+            elif (
+                (at < first and re.match(r"#{3,6} Task \d", line))
+                or (at > first and re.match(r"# (Task \d|[\w.-]+:)", line))
+                or (re.match(r"(Task \d+|[a-z][\w.-]*): ", line) and re.fullmatch(r"-{4,}|={3,}", below.strip()))
+            ):
+                self._refuse(at, "this heading begins no task. Write it as `## id: title`, with two `#`.")
+
+    def _sections(self, headings: list[_Heading]) -> list[_Section]:
+        sections: dict[str, _Section] = {}
+        ends = [*(heading.at for heading in headings), len(self._lines)][1:]
+        for (at, text), end in zip(headings, ends, strict=True):
+            if numbered := _NUMBERED_HEADING.fullmatch(text):
+                id, title = f"{numbered[1].lower()}-{numbered[2]}", numbered[3].strip()
+            elif named := _HEADING.fullmatch(text):
+                id, title = named[1].strip(), named[2].strip()
             else:
-                yield at, key, value
+                self._refuse(at, "this heading has no id. Write a task as `## id: title`, and a part of one as `###`.")
+                continue
+            title = title.removesuffix("**") if title.count("**") == 1 else title
+            if len(id) > _MAX_ID or not _ID.fullmatch(id):
+                self._refuse(at, f"{id[:80]!r} cannot be an id. Use up to {_MAX_ID} letters, digits, '-', '_', '.'.")
+            elif first := sections.get(id.lower()):
+                self._refuse(at, f"the id {id} is already used on line {first.at + 1}. Rename one of them.")
+            elif id.lower() in ("gate", "check") and looks_like_command(title):
+                self._refuse(at, f"this heading would begin a task. A `check:` is a plain line, and {OPTIONS_GO}")
+            else:
+                sections[id.lower()] = _Section(id, title or id, at, end)
+        return list(sections.values())
 
-    def _find_stray_keys(self, start: int, end: int) -> None:
-        for at in range(start, end):
-            found = None if at in self._verbatim else _KEY_LINE.fullmatch(self._lines[at])
-            if found and found[1].lower() in _KEYS and not self._is_wrong(at):
-                say = self._wrong if self._lines[at].startswith(found[1].lower()) else self._warn
-                say(at, f"`{found[1]}` comes after the task's text, so it is no key. Move it up to the heading.")
-
-    def _is_wrong(self, at: int) -> bool:
-        return any(at == line for line, _ in self._mistakes[-len(_KEYS) :])
-
-    def _linked(self, read: list[TaskSpec | None]) -> list[TaskSpec]:
-        """With each id in `after` spelt as its heading spells it."""
-        ids = {task.id.lower(): task.id for task in read if task}
-        tasks = []
-        for task in filter(None, read):
-            wanted = [each for each in task.after if each.lower() in ids or each.lower() not in ("and", "none", "-")]
-            for unknown in (each for each in wanted if each.lower() not in ids):
-                offer = did_you_mean(unknown, ids.values()) if len(self._mistakes) < _MISTAKES_SHOWN else ""
-                self._wrong(self._line_of[task.id.lower(), "after"], f"there is no task {unknown}.{offer}")
-            after = dict.fromkeys(ids[each.lower()] for each in wanted if each.lower() in ids)
-            tasks.append(msgspec.structs.replace(task, after=list(after)))
-        self._find_cycles(tasks)
-        return tasks
+    def _task(self, document: Document, section: _Section) -> TaskSpec:
+        keys = Values(TaskSpec, self._findings)
+        reader = SectionReader(document, keys, section.id, section.at + 1, section.end)
+        reader.look_in_prose(section.title, section.at)
+        reader.read()
+        self._after_line[section.id] = keys.line_of.get("after", section.at)
+        body = document.prose(section.at + 1, section.end)
+        return convert_table({**keys.given, "id": section.id, "title": section.title, "body": body}, TaskSpec)
 
     def _find_cycles(self, tasks: list[TaskSpec]) -> None:
-        for _ in range(_MISTAKES_SHOWN):
+        for _ in range(MOST_SHOWN):
             try:
                 waves(tasks)
                 return
             except graphlib.CycleError as error:
                 cycle = error.args[1][::-1]
-            at = self._line_of[cycle[0].lower(), "after"]
-            self._wrong(at, f"these wait in a cycle, so take one out of an `after`: {' after '.join(cycle)}.")
-            tasks = [msgspec.structs.replace(task, after=[]) if task.id in cycle else task for task in tasks]
+            at = self._after_line[cycle[0]]
+            self._refuse(at, f"these wait in a cycle, so take one out of an `after`: {' after '.join(cycle)}.")
+            tasks = [replace(task, after=[]) if task.id in cycle else task for task in tasks]
+
+    def _weigh_claims(self, claims: list[Claim], tasks: list[TaskSpec]) -> None:
+        """Name prose that puts two tasks in an order, if the board would run them side by side."""
+        if not claims or self._findings.mistakes:
+            return
+        after, wave = {task.id: task.after for task in tasks}, waves(tasks)
+        earlier: dict[str, set[str]] = {}
+        for id in sorted(after, key=wave.__getitem__):
+            earlier[id] = {id}.union(*(earlier[each] for each in after[id]))
+        for at, waiter, awaited, is_firm in claims:
+            if awaited not in earlier[waiter] and waiter not in earlier[awaited]:
+                say = self._refuse if is_firm else self._findings.warn
+                remedy = f"If it should, write `after: {awaited}` under its heading. If not, reword this."
+                say(at, f"this is prose, so {waiter} would not wait for {awaited}. {remedy}")
+
+    def _find_unverified(self, options: Options, tasks: list[TaskSpec], sections: list[_Section]) -> None:
+        for task, section in zip(tasks, sections, strict=True):
+            if not (options.gate or task.check or task.manual):
+                self._refuse(
+                    section.at,
+                    f"nothing would verify {task.id}. Give it a `check: COMMAND`, or give the plan a gate: "
+                    f'{OPTIONS_GO} `gate = "true"` lets any change land.',
+                )
 
 
 def _is_unclosed(fence: str, lines: list[str]) -> bool:
     if fence:
         return len(lines) < 2 or not re.fullmatch(rf" {{0,3}}{fence}+\s*", lines[-1])
-    return lines[0].startswith("<!--") and "-->" not in lines[-1]
-
-
-def _value(key: str, text: str) -> object:
-    if key == "after":
-        return re.findall(r"[^\s,;`\"'\[\]]+", text)
-    if code := re.fullmatch(r"`([^`]*)`", text):
-        text = code[1]
-    elif key != "check":
-        text = text.strip("\"'")
-    return _ANSWERS.get(text.lower(), text) if key in ("manual", "hold") else text
+    return "-->" not in lines[-1]

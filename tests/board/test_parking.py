@@ -199,6 +199,8 @@ def test_mistakes_are_refused_before_anything_is_made(world, board):
     board.plan(task("a", with_="agi"))
     assert "task a: no agent is called 'agi'" in world.refused("board", "check", board.path)
     board.plan(task("b", after="a"), task("a", check="make"), gate=None)
+    assert "nothing would verify b" in world.refused("board", "run", board.path)
+    board.plan(task("b", after="a"), task("a", check="make"))
     assert [each["id"] for each in board("check", board.path)["tasks"]] == ["a", "b"]
     assert "Run it in a git repository" in world.refused("board", "run", board.path, cwd=world.home)
     assert "no worker could be launched" in world.refused("board", "run", board.path, env={"AGY_BIN": "/nowhere"})
@@ -210,7 +212,7 @@ def test_mistakes_are_refused_before_anything_is_made(world, board):
     assert (board("list")["boards"], world.prompts(), world.git("branch")) == ([], [], "* main\n")
 
     board.plan(task("keys", manual="yes"), gate=None)
-    assert "verifies nothing" in world.ctl("board", "run", board.path, code=3).stdout
+    assert board.run(code=3).states == {"keys": "parked"}
     assert "Did you mean keys?" in world.refused("board", "retry", "key")
     assert "only a landed task" in world.refused("board", "revert", "keys")
     assert "no board is called" in world.refused("board", "stop", "other")

@@ -64,7 +64,7 @@ async def test_top_shows_a_board_from_any_folder_and_steers_its_parked_tasks(wor
 async def test_top_stops_a_board_after_asking_and_runs_it_again(world):
     world.make_repository()
     gate, plan = world.gate(), world.root / "night.md"
-    plan.write_text(f"## slow: Take a while\n\n!write slow.txt x\n{gate.step}\n")
+    plan.write_text(f"## slow: Take a while\ncheck: true\n\n!write slow.txt x\n{gate.step}\n")
     world.client().run_board(str(plan), detach=True)
     gate.reached()
     async with opened(Top(world.env, world.root)) as person:

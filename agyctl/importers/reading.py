@@ -1,9 +1,6 @@
-"""What every reader makes of its format, and the helpers that they share."""
+"""Reads the files and the JSON of other tools, for every format's reader."""
 
-import dataclasses
-import itertools
 import json
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -16,24 +13,6 @@ T = TypeVar("T")
 Priority = Annotated[float, msgspec.Meta(ge=-1e9)]  # The bound refuses NaN, which cannot be sorted.
 
 _MAX_BYTES = 64 * 1024 * 1024
-
-
-@dataclasses.dataclass
-class Task:
-    id: str  # As the other tool spells it.
-    title: str
-    body: str = ""
-    after: list[str] = dataclasses.field(default_factory=list)
-    done: bool = False
-    manual: str = ""  # Why no worker should start on it.
-
-
-@dataclasses.dataclass
-class TaskList:
-    tasks: list[Task]  # Finished ones too, so that an edge to one is not taken for a mistake.
-    brief: str = ""
-    checks: list[str] = dataclasses.field(default_factory=list)
-    notes: list[str] = dataclasses.field(default_factory=list)  # For the person, not for the plan.
 
 
 def read_text(path: Path) -> str:
@@ -52,7 +31,7 @@ def read_text(path: Path) -> str:
 
 
 def load_json(text: str, path: Path, first_line: int = 1) -> Any:
-    """Numbers stay text, since the ids 4.1 and 4.10 differ. A null is left out."""
+    """Parse JSON. Numbers stay text, since the ids 4.1 and 4.10 differ. A null is left out."""
 
     def without_nulls(table: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in table.items() if value is not None}
@@ -66,6 +45,7 @@ def load_json(text: str, path: Path, first_line: int = 1) -> Any:
 
 
 def shaped(value: object, kind: type[T], where: object) -> T:
+    """Convert loose data to a record, or raise `BadInput` that says where it does not fit."""
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -73,19 +53,5 @@ def shaped(value: object, kind: type[T], where: object) -> T:
 
 
 def status_of(text: str) -> str:
+    """Return a status in one spelling, so that `In_Progress` is `in-progress`."""
     return text.strip().lower().replace("_", "-")
-
-
-def paragraphs(*texts: str) -> str:
-    return "\n\n".join(text.strip("\n").rstrip() for text in texts if text.strip())
-
-
-def titled(title: str, text: str | Sequence[str]) -> str:
-    """A part of a task's text, or nothing if it is empty. Several texts become a list."""
-    text = text if isinstance(text, str) else "\n".join(f"- {each}" for each in text)
-    return paragraphs(f"### {title}", text) if text.strip() else ""
-
-
-def one_after_another(tasks: Iterable[Task]) -> None:
-    for earlier, later in itertools.pairwise(task for task in tasks if not task.done):
-        later.after.append(earlier.id)

@@ -1,4 +1,4 @@
-"""Markdown as lines that know whether they are code, a comment or a heading."""
+"""Splits Markdown into lines that know whether they are code, a comment, a heading or a checkbox."""
 
 import re
 from collections.abc import Iterable
@@ -12,11 +12,15 @@ _BOX = re.compile(r"\s*(?:[-*+]|\d+[.)])\s+\[([ xX~/-]?)](?!\()\s*(.*)")
 
 
 class Box(NamedTuple):
+    """Holds one item of a checklist."""
+
     ticked: bool
     text: str
 
 
 class Line(NamedTuple):
+    """Holds one line. Code and comments have no headings or boxes, whatever they look like."""
+
     text: str
     is_code: bool = False
     is_comment: bool = False
@@ -26,7 +30,7 @@ class Line(NamedTuple):
 
     @property
     def level(self) -> int:
-        """0 if it is no heading."""
+        """The level of its heading, or 0 if it is none."""
         return len(found[1]) if (found := self._match(_HEADING)) else 0
 
     @property
@@ -39,6 +43,7 @@ class Line(NamedTuple):
 
 
 def lines_of(text: str) -> list[Line]:
+    """Split a text into lines, and mark those of code fences and comments."""
     lines = [Line(each) for each in re.split(r"\r\n?|\n", text)]
     for token in _BLOCKS.parse(text):
         is_comment = token.type == "html_block" and token.content.lstrip().startswith("<!--")
@@ -49,7 +54,7 @@ def lines_of(text: str) -> list[Line]:
 
 
 def text_of(lines: Iterable[Line]) -> str:
-    """Without comments, rules and the blank lines that they leave."""
+    """Join lines, without comments, rules and the blank lines that they leave."""
     kept = [""]
     for line in lines:
         blank = not line.text.strip()
@@ -59,7 +64,7 @@ def text_of(lines: Iterable[Line]) -> str:
 
 
 def below_level_two(text: str) -> str:
-    """In a plan, a heading of the second level begins a task."""
+    """Push a text's headings down to the third level, since in a plan the second begins a task."""
     lines = lines_of(text)
     top = min((line.level for line in lines if line.level), default=3)
     deeper = max(3 - top, 0)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agyd.plans.model import VERIFIES_NOTHING, Options, TaskSpec, board_name, waves
+from agyd.plans.model import Options, TaskSpec, board_name, waves
 from agyd.plans.parser import MAX_TASKS, parse
 from agyd.protocol.base import is_safe_name
 from agyd.protocol.errors import BadInput
@@ -101,16 +101,14 @@ def test_a_plan_as_people_save_it_reads_the_same(old, new):
         ('"pytest -q"', "“pytest -q”", 2, "straight quotes"),
         (".github/**", "../x", 7, "cannot hold `..`"),
         ("]\n+++", "]", 1, "never closed"),
-        ("+++", "---", 2, "between two `+++` lines"),
-        ("+++\ngate", "Hello.\n+++\ngate", 2, "options go at the top"),
         ("after: lexer\n", "after: lexr\n", 23, "no task lexr. Did you mean lexer?"),
         ("after: lexer\n", "Afer: lexer\n", 23, "Did you mean `after`?"),
-        ("after: lexer\n", "Depends on: lexer\n", 23, "Did you mean `after`?"),
         ("after: lexer\n", "colour: red\n", 23, "no key `colour`"),
         ("after: lexer\n", "after: parser\n", 23, "parser after parser"),
-        ("budget: 500k", "after: lexer", 24, "already given on line 23"),
-        ("budget: 500k", "check:\n- make", 24, "whole value on this line"),
-        ("budget: 500k", "Do it.\ncheck: make", 25, "Move it up"),
+        ("budget: 500k", "budget: 1k\nbudget: 2k", 25, "already given on line 24"),
+        ("budget: 500k", "check: make (all", 24, "bash cannot parse `check`"),
+        ("budget: 500k", "Do it.\nmodel: opus", 25, "right under the task's heading"),
+        ("budget: 500k", "workers = 2", 24, "options go at the top"),
         ("manual: yes", "manual: maybe", 28, "`manual` cannot be 'maybe'"),
         ("check: pytest -q tests/test_lexer.py", "after: parser", 13, "lexer after parser after lexer"),
         ("## keys:", "## Lexer:", 26, "already used on line 12"),
@@ -133,10 +131,16 @@ def test_every_mistake_is_named_at_once():
 
 
 def test_what_may_be_a_mistake_is_a_warning():
-    plan = parse("## Background\nText.\n<!--\n## old: Gone\n-->\n## a: A\nDo it.\nCheck: that it works\n", "p")
+    plan = parse("## Background\nText.\n<!--\n## old: Gone\n-->\n## a: A\ncheck: make\n", "p")
     assert [task.id for task in plan.tasks] == ["a"]
-    assert [warning.split()[0] for warning in plan.warnings[:2]] == ["p:1:", "p:8:"]
-    assert plan.warnings[2:] == [VERIFIES_NOTHING]
+    assert [warning.split()[0] for warning in plan.warnings] == ["p:1:"]
+
+
+def test_a_task_that_nothing_would_verify_is_refused():
+    text = "## a: A\ncheck: make\n## b: B\nmanual: yes\n## c: C\nhold: yes\n"
+    with pytest.raises(BadInput, match=r'^p:5: nothing would verify c.*`gate = "true"`'):
+        parse(text, "p")
+    assert parse(f'+++\ngate = "true"\n+++\n{text}').warnings == []
 
 
 def test_a_plan_that_is_empty_or_past_a_limit_is_refused():
