@@ -1,4 +1,11 @@
-"""Script a team from Python. These names are the whole public surface; docs/python.md has examples."""
+"""This package is the user's side of agyd. The names below are its whole public surface; see docs/python.md.
+
+Read it in this order:
+- `entry.py` is the `agyctl` command, which passes its arguments to the daemon. `native/` is the same in C.
+- `__main__.py` runs the commands that need the user's own process: `daemon.py`, `demo.py`, `rehearse.py`, and those in
+  the folders.
+- `client.py` is the Python client, with its methods in `methods.py` and its protocol in `exchange.py`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -54,7 +61,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Loaded on first use, since `agyctl --help` imports this package and needs none of them."""
+        """Load a public name on first use, since `agyctl --help` imports this package and needs none of them."""
         if name not in __all__:
             raise AttributeError(f"module 'agyctl' has no attribute {name!r}")
         homes = ("agyd.protocol.errors", "agyd.protocol.workers", "agyd.protocol.mesh", "agyd.protocol.board")

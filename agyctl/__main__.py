@@ -1,4 +1,4 @@
-"""The half of agyctl that runs in the user's own process: help, completion, and the local commands."""
+"""This is the half of agyctl that runs in the user's own process: help, completion, and the local commands."""
 
 import gc
 

@@ -1,4 +1,7 @@
-"""`agyctl daemon`. It goes by the lock and by signals, so it works on a daemon of any version."""
+"""These are the commands of `agyctl daemon`.
+
+They go by the lock and by signals, so they work on any version's daemon.
+"""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""`agyctl demo`: a tour with a real daemon, in folders that are thrown away afterwards."""
+"""This module is `agyctl demo`, a tour with a real daemon in folders that are thrown away afterwards."""
 
 import os
 import shlex
@@ -53,7 +53,7 @@ def tour(*, real: bool) -> None:
 
 
 def _launcher(place: Scratch, *, real: bool) -> dict[str, str]:
-    """The environment that the workers get."""
+    """Return the environment that the workers get, and tell the person whose model they will use."""
     env = place.env | {"GIT_PAGER": "cat"}
     if real:
         signed_in = {name: os.environ[name] for name in ("HOME", "DBUS_SESSION_BUS_ADDRESS") if name in os.environ}

@@ -1,4 +1,4 @@
-"""What the demo works on: a tiny repository, a plan for it, and what the stand-in does in place of a model."""
+"""This module holds what the demo works on: a tiny repository, a plan for it, and the stand-in's script."""
 
 import tomlkit
 

@@ -1,4 +1,4 @@
-"""What `--help` prints: plain text, with the everyday commands first and an example for each command."""
+"""This module writes what `--help` prints: plain text, with the everyday commands first and an example for each."""
 
 import shutil
 import textwrap
@@ -27,7 +27,10 @@ class _Context(typer.Context):
 
 
 def with_our_help(command: Any) -> Any:
-    """typer's own pages name Python's types, and loading what draws them takes longer than the rest of agyctl."""
+    """Give a command and its subcommands these help pages.
+
+    typer's own name Python's types, and loading what draws them takes longer than the rest of agyctl.
+    """
     command.context_class = _Context
     for each in getattr(command, "commands", {}).values():
         with_our_help(each)

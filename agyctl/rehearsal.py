@@ -1,4 +1,4 @@
-"""A user's command, run where they stand, with the stand-in for agy and a home and daemon that are thrown away."""
+"""This module runs a user's command in their folder, with the stand-in for agy and a throwaway home and daemon."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ _PATIENCE = 60
 
 
 def run(command: Sequence[str], env: Mapping[str, str], script: Path | None, config: Path | None) -> int:
-    """Returns the command's exit code, as a shell would give it."""
+    """Rehearse the command, and return its exit code as a shell would give it."""
     given = script or env.get(SCRIPT_VARIABLE)
     path = os.path.abspath(given) if given else ""
     try:
@@ -55,13 +55,13 @@ def _configure(place: Scratch, config: Path) -> None:
 
 
 def _lend_git_settings(place: Scratch, env: Mapping[str, str]) -> None:
-    """So that commits have an author. A copy, which the rehearsal is free to change."""
+    """Copy the user's git settings into the throwaway home, so that commits have an author."""
     theirs = (Paths.of(env).config.parents[1] / "git/config", home_of(env) / ".gitconfig")
     (place.home / ".gitconfig").write_bytes(b"\n".join(path.read_bytes() for path in theirs if path.is_file()))
 
 
 def _environment(place: Scratch, env: Mapping[str, str]) -> dict[str, str]:
-    """Only agy and agyctl go ahead on PATH, so that `python` is still the user's own."""
+    """Return the command's environment. Only agy and agyctl go ahead on PATH, so `python` is still the user's own."""
     programs = Path(place.env["AGY_BIN"]).parent
     if (agyctl := Path(sysconfig.get_path("scripts"), "agyctl")).exists():
         (programs / agyctl.name).symlink_to(agyctl)
@@ -86,7 +86,7 @@ def _name_unused(rules: Sequence[Rule], path: str, place: Scratch) -> None:
 
 
 def _unregister_worktrees(place: Scratch, env: Mapping[str, str]) -> None:
-    """They go with the home, but the user's own repository lists them and holds their branches."""
+    """Remove the rehearsal's worktrees from the user's repository, which would otherwise go on listing them."""
     if not any(place.paths.state.rglob(".git")):
         return
     with contextlib.suppress(AgydError), Client(env) as agyd:

@@ -1,4 +1,4 @@
-"""`agyctl rehearse`: the command line of a rehearsal."""
+"""This is the command line of `agyctl rehearse`. `rehearsal.py` does the work."""
 
 import os
 from pathlib import Path

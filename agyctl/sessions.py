@@ -1,4 +1,4 @@
-"""Asking the daemon which conversation a name stands for."""
+"""This module asks the daemon which conversation a name stands for."""
 
 from agyctl.client import Client
 

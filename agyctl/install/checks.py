@@ -1,4 +1,4 @@
-"""What can be told about an installation without starting any of it."""
+"""These checks tell what they can about an installation without starting any of it."""
 
 import os
 import shutil

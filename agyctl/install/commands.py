@@ -1,4 +1,4 @@
-"""`agyctl install`, `uninstall` and `doctor`. Each imports only what it uses."""
+"""These are the commands `agyctl install`, `uninstall` and `doctor`. Each imports only what it uses."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`agyctl doctor`: run what is installed, as agy would, and leave no trace in the ledger."""
+"""This module is `agyctl doctor`. It runs what is installed, as agy would, and leaves no trace in the ledger."""
 
 import contextlib
 import os
@@ -54,7 +54,7 @@ def _configured_commands(env: Mapping[str, str]) -> dict[str, Sequence[str]]:
 
 
 def _other_agents(commands: Mapping[str, Sequence[str]], env: Mapping[str, str]) -> Iterator[Line]:
-    """They are only looked for. `--live` runs them."""
+    """Say where each agent other than agy is installed. Only `--live` runs them."""
     for name, configured in ({name: () for name in BUILT_IN if name != "agy"} | dict(commands)).items():
         try:
             yield Line("ok", name, f"at {find_program(name, configured, env, os.getcwd())[0]}")
@@ -78,7 +78,10 @@ def _agy(configured: Sequence[str], env: Mapping[str, str]) -> Line:
 
 
 def _keeper() -> Line:
-    """Only a whole turn shows that this Python and this system have all that a worker needs."""
+    """Run a whole turn with the stand-in.
+
+    Only that shows that this Python and this system have all that a worker needs.
+    """
     try:
         with scratch(clear_up_on_signals=True) as place, Client(place.env, place.project) as agyd:
             agyd.launch("trial")
@@ -109,7 +112,7 @@ def _daemon(paths: Paths) -> Iterator[Line]:
 
 
 def _hooks(env: Mapping[str, str], home: Path) -> Line:
-    """A hook is silent about its faults, so only the daemon's answer shows that it works."""
+    """Run each installed hook. A hook is silent about its faults, so only the daemon's answer shows that it works."""
     try:
         commands = plugin.installed_hooks(home)
     except (OSError, ValueError, LookupError) as error:

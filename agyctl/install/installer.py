@@ -1,4 +1,4 @@
-"""`agyctl install`. Everything is read and checked before anything is written."""
+"""This module is `agyctl install`. Everything is read and checked before anything is written."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from agyd.system.files import write_atomically
 
 
 class Part(NamedTuple):
-    """Files that are agyd's own."""
+    """Holds the files of agyd's own that go into one folder."""
 
     topic: str
     folder: Path
@@ -55,6 +55,8 @@ def install(env: Mapping[str, str], *, check: bool = False, allowed_tools: Seque
 
 
 class _Plan:
+    """Works out what an install has to change, and can then describe that or carry it out."""
+
     def __init__(self, env: Mapping[str, str], allowed_tools: Sequence[str]) -> None:
         self._env, self._paths = env, Paths.of(env)
         self._record = record.load(self._paths)

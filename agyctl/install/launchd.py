@@ -1,4 +1,4 @@
-"""A launch agent that starts the daemon at login, so that a hub or a board goes on without a first command."""
+"""This module has launchd start the daemon at login, so that a hub or a board goes on without a first command."""
 
 import os
 import plistlib
@@ -79,7 +79,7 @@ def disable(env: Mapping[str, str]) -> None:
 
 
 def forget(env: Mapping[str, str]) -> None:
-    """`disable` has done that."""
+    """Do nothing, since `disable` has made launchd forget the job already."""
 
 
 def caveats(env: Mapping[str, str]) -> list[Line]:

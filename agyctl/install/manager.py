@@ -1,4 +1,4 @@
-"""The service manager that starts the daemon for this user: systemd, or launchd on macOS."""
+"""This module picks the service manager that starts the daemon for this user: systemd, or launchd on macOS."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +12,10 @@ Env = Mapping[str, str]
 
 
 class Manager(Protocol):
-    """Whatever asks or tells the manager raises AgydError if that fails."""
+    """Describes the `systemd` and `launchd` modules.
+
+    Whatever asks or tells the manager raises `AgydError` if that fails.
+    """
 
     NAME: str
     JOB: str
@@ -22,10 +25,13 @@ class Manager(Protocol):
     def files(self, env: Env) -> dict[Path, bytes]: ...
 
     def links(self, env: Env) -> list[Path]:
-        """What `enable` makes."""
+        """Return the links that `enable` makes."""
 
     def why_unusable(self, env: Env) -> str:
-        """Empty if it can be used. With another HOME it never can, so a trial leaves the real manager alone."""
+        """Return why the manager cannot be used, or "".
+
+        With another HOME it never can, so a trial leaves the real manager alone.
+        """
 
     def is_enabled(self, env: Env) -> bool: ...
 
@@ -34,7 +40,7 @@ class Manager(Protocol):
     def disable(self, env: Env) -> None: ...
 
     def forget(self, env: Env) -> None:
-        """After its files have been removed."""
+        """Make the manager forget the job, after its files have been removed."""
 
     def caveats(self, env: Env) -> list[Line]: ...
 

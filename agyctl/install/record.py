@@ -1,4 +1,4 @@
-"""What was installed, so that exactly that can be taken back."""
+"""This module records what was installed, so that exactly that can be taken back."""
 
 import contextlib
 import fcntl
@@ -52,7 +52,7 @@ def content_of(path: Path) -> bytes | None:
 
 
 def why_untouchable(path: Path) -> str:
-    """Empty if agyd may write, replace or remove the file. A link means that something else manages it."""
+    """Return why agyd may not write, replace or remove the file, or "". A link means that something else manages it."""
     if path.is_symlink():
         return f"{path} is a link"
     folder = next(parent for parent in path.parents if os.path.lexists(parent))
@@ -69,14 +69,14 @@ def digest(content: bytes) -> str:
 
 
 def backup_name(path: Path) -> Path:
-    """Never one that is taken."""
+    """Return a name for the file's backup that is not yet taken."""
     names = itertools.chain([f"{path}.bak"], (f"{path}.{number}.bak" for number in itertools.count(2)))
     return Path(next(name for name in names if not os.path.lexists(name)))
 
 
 @contextlib.contextmanager
 def one_at_a_time(home: Path) -> Iterator[None]:
-    """Locks the folder itself, since a lock file would be a write."""
+    """Keep other installs out by locking the home folder itself, since a lock file would be a write."""
     folder = os.open(home, os.O_DIRECTORY)
     try:
         with contextlib.suppress(OSError):  # NFS locks only what is open for writing.

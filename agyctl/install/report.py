@@ -1,4 +1,4 @@
-"""What an install, an uninstall or a check has to say."""
+"""This module holds and prints the lines in which an install, an uninstall or a check reports."""
 
 from collections.abc import Sequence
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Switching on flags in the `[hooks]` table of RTK's config, with its comments kept."""
+"""This module switches flags in the `[hooks]` table of RTK's settings, and keeps the file's comments."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ def config_file(env: Mapping[str, str]) -> Path:
 
 
 def present(text: str) -> list[str]:
-    """A flag that the user has set to false counts, and so is left alone."""
+    """Return the flags that the file sets. One that the user has set to false counts, and so is left alone."""
     return list(msgspec.convert(tomllib.loads(text).get("hooks", {}), dict[str, Any]))
 
 

@@ -1,4 +1,4 @@
-"""Trying each thing that agyd asks of the operating system. The lines are for pasting into a bug report."""
+"""This module tries each thing that agyd asks of the operating system. Its lines are for pasting into a bug report."""
 
 import contextlib
 import os
@@ -65,7 +65,7 @@ async def _fault_of(trial: Trial, folder: Path) -> str:
 
 @contextlib.contextmanager
 def _child(folder: Path, first: str = "") -> Iterator[subprocess.Popen[bytes]]:
-    """Once it has run the statement. It lives until its input is closed."""
+    """Start a child, and yield it once it has run the statement `first`. It lives until its input is closed."""
     script = f"import fcntl, socket, sys\n{first}\nprint(flush=True)\nsys.stdin.read()"
     argv, pipe = [sys.executable, "-I", "-S", "-c", script, "a b"], subprocess.PIPE
     with subprocess.Popen(argv, cwd=folder, env={**os.environ, _MARKER: "1"}, stdin=pipe, stdout=pipe) as child:

@@ -1,4 +1,4 @@
-"""The user's systemd manager, where one runs and would start the same daemon as this environment does."""
+"""This module uses the user's systemd manager, where one runs and would start this environment's daemon."""
 
 import os
 import pwd
@@ -55,7 +55,7 @@ def why_unusable(env: Mapping[str, str]) -> str:
 
 
 def _unquoted(value: str) -> str:
-    """systemctl prints a value with odd characters as $'...'."""
+    """Undo the $'...' quoting with which systemctl prints a value that has odd characters."""
     if not value.startswith("$'"):
         return value
     return os.fsdecode(value[2:-1].encode().decode("unicode_escape").encode("latin-1"))

@@ -1,4 +1,4 @@
-"""The two files of other people's that are ever edited: with a backup first, atomically, and reversibly."""
+"""This module edits the settings of RTK and of agy: with a backup first, atomically, and reversibly."""
 
 import codecs
 import os
@@ -17,7 +17,7 @@ from agyd.text import one_line
 
 class Format(Protocol):
     def present(self, text: str, /) -> list[str]:
-        """Raises ValueError if the text is malformed."""
+        """Return the items that the text has, or raise `ValueError` if it is malformed."""
 
     def add(self, text: str, items: Sequence[str], /) -> str: ...
 
@@ -37,7 +37,7 @@ class Edit(NamedTuple):
     added: list[str]
 
     def note(self, earlier: Edited | None) -> Edited:
-        """What the record is to say. The first backup is the one worth having."""
+        """Return what the install record is to say of this edit. The first backup is the one worth having."""
         backup = None if self.before is None else str(backup_name(self.path))
         if earlier and earlier.path == str(self.path):
             return Edited(earlier.path, earlier.backup or backup, list(dict.fromkeys(self.added + earlier.added)))
@@ -50,7 +50,10 @@ class Edit(NamedTuple):
 
 
 def plan(topic: str, path: Path, wanted: Sequence[str]) -> Edit | Line | None:
-    """None if the file has it all, and advice if the file is not ours to change."""
+    """Return the edit that adds the wanted items.
+
+    Return None if the file has them all, or advice if it is not ours to change.
+    """
     before = content_of(path) if os.access(path, os.R_OK) else None
     present = _present(topic, path, before or b"")
     if not (missing := [item for item in wanted if item not in present]):
@@ -61,7 +64,7 @@ def plan(topic: str, path: Path, wanted: Sequence[str]) -> Edit | Line | None:
 
 
 def _why_left_alone(path: Path) -> str:
-    """Managers of dotfiles link either a file or its program's whole folder."""
+    """Return why the file is not ours to change. Managers of dotfiles link either a file or its whole folder."""
     return f"{path.parent} is a link" if path.parent.is_symlink() else why_untouchable(path)
 
 
@@ -71,7 +74,7 @@ def _by_hand(topic: str, items: Sequence[str]) -> str:
 
 
 def take_back(topic: str, edited: Edited) -> Line:
-    """The very bytes that were there, unless the file has been edited since: then only our items go."""
+    """Restore the very bytes that were there or, if the file has been edited since, remove only our items."""
     path, form = Path(edited.path), FORMATS[topic]
     now = content_of(path)
     ours = [item for item in edited.added if item in _present(topic, path, now or b"")]
@@ -108,12 +111,12 @@ def _present(topic: str, path: Path, content: bytes) -> list[str]:
 
 
 def _changed(content: bytes, change: Callable[[str, Sequence[str]], str], items: Sequence[str]) -> bytes:
-    """The file keeps its BOM and its line ends."""
+    """Apply a change to a file's content, and keep its BOM and its line ends."""
     newline = "\r\n" if content.count(b"\r\n") == content.count(b"\n") > 0 else "\n"
     text = change(content.decode("utf-8-sig").replace(newline, "\n"), items).replace("\n", newline)
     return text.encode("utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8")
 
 
 def _replace(path: Path, content: bytes) -> None:
-    """With the mode that the file had."""
+    """Write a file atomically, with the mode that it had."""
     write_atomically(path, content, path.stat().st_mode & 0o777 if path.exists() else 0o600)

@@ -1,4 +1,4 @@
-"""Boards in `top`: a row for each, a row for each task that needs a person, and what is shown for the chosen one."""
+"""This module draws boards in `top`: a row for each, a row for each parked task, and the chosen one's pane."""
 
 import os
 from typing import NamedTuple
@@ -25,6 +25,8 @@ _MARKS: dict[TaskState, tuple[str, str]] = {
 
 
 class Entry(NamedTuple):
+    """Names what one row stands for: a board, or one parked task of it."""
+
     board: Board
     task: BoardTask | None = None
 
@@ -34,7 +36,7 @@ class Entry(NamedTuple):
 
 
 def entries(boards: list[Board]) -> dict[str, Entry]:
-    """By the name of its row, which has a slash so that it is no session's."""
+    """Map the name of each row to its entry. The name has a slash, so that it cannot be a session's."""
     found: dict[str, Entry] = {}
     for board in boards:
         place = ""
@@ -46,7 +48,7 @@ def entries(boards: list[Board]) -> dict[str, Entry]:
 
 
 def row(name: str, entry: Entry, age: float) -> Row:
-    """`age` is how long ago the daemon described it."""
+    """Return an entry's row. `age` is how long ago the daemon described it."""
     board, task = entry
     if task:
         state = "asking" if task.cause == "question" else task.state
@@ -63,7 +65,7 @@ def row(name: str, entry: Entry, age: float) -> Row:
 
 
 def without_repeats(rows: list[Row], entries: dict[str, Entry]) -> list[Row]:
-    """A question stands once, in its task's row. The row of the worker that asked it points there."""
+    """Return the rows with each question shown once. It stays in its task's row, and the worker's row points there."""
     asked = {task.worker: name for name, (_, task) in entries.items() if task and task.cause == "question"}
     return [row._replace(now=f"see {asked[row.name]}") if row.name in asked else row for row in rows]
 

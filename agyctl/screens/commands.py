@@ -1,4 +1,4 @@
-"""The two commands. What can be refused is refused before the screen opens."""
+"""These are the commands that open the screens. What can be refused is refused before a screen opens."""
 
 import os
 import sys

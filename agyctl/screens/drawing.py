@@ -1,4 +1,7 @@
-"""Replies as styled text. Pure. Whatever someone else wrote goes through `printable` into a `Text`, never markup."""
+"""These pure functions turn replies into styled text.
+
+Whatever someone else wrote goes through `printable` into a `Text`, and is never read as markup.
+"""
 
 import time
 import zlib
@@ -45,7 +48,7 @@ class Row(NamedTuple):
 
 
 def rows(team: Overview, now: float) -> list[Row]:
-    """Workers, then the other peers that are here or have mail."""
+    """Return a row for each worker, and then for each other peer that is here or has mail."""
     peers = {peer.name: peer for peer in team.peers}
     found = [_worker_row(each, peers.pop(each.name, None), now) for each in team.workers]
     return found + [
@@ -110,7 +113,7 @@ def headline(team: Overview) -> Text:
 
 
 def _columns(lines: Iterable[tuple[Text, Text]]) -> Table:
-    """A margin, and text that wraps beside it."""
+    """Lay out a margin, and text that wraps beside it."""
     grid = Table.grid(padding=(0, 1), expand=True)
     grid.add_column(no_wrap=True)
     grid.add_column(ratio=1, overflow="fold")
@@ -139,18 +142,18 @@ def turn(worker: Worker, shown: Turn) -> Table:
 
 
 def marked(lines: Iterable[tuple[str, str, str]]) -> Table:
-    """Each is a mark for the margin, a text and a colour."""
+    """Lay out lines that each have a mark for the margin, a text and a colour."""
     return _columns((Text(mark, colour), Text(printable(text), colour)) for mark, text, colour in lines)
 
 
 def _seen_from(folder: str, event: Event) -> Event:
-    """With paths inside the worker's folder made relative."""
+    """Return the event with paths inside the worker's folder made relative."""
     given = (event.tool_input or {}).items()
     return replace(event, tool_input={k: v.removeprefix(f"{folder}/") for k, v in given if isinstance(v, str)})
 
 
 def activity(team: Overview) -> Text:
-    """Messages and the governor's decisions, a line each and the newest last."""
+    """Return the messages and the governor's decisions, a line each and the newest last."""
     lines = [(each.at, _message(each)) for each in team.messages]
     lines += [(each.at, _decision(each)) for each in team.decisions]
     lines.sort(key=lambda line: line[0])
@@ -173,7 +176,7 @@ def _clock(at: float) -> Text:
 
 
 def name(who: str) -> Text:
-    """Always in the same colour."""
+    """Return a session's name, in a colour that is always the same for that name."""
     colour = GREY if who == DAEMON else _NAME_COLOURS[zlib.crc32(who.lower().encode()) % len(_NAME_COLOURS)]
     return Text(one_line(who, 64), f"bold {colour}")
 
@@ -183,7 +186,7 @@ def day(message: Message) -> str:
 
 
 def post(message: Message, reader: str) -> Table:
-    """Only a real post has a time in the margin, so a body cannot pass for another's post."""
+    """Lay out one post. Only a real post has a time in the margin, so a body cannot pass for another's post."""
     body = Text(printable(message.text[:_POST_CHARACTERS].rstrip()))
     body.highlight_regex(r"(?<![\w.+@/-])@[\w.-]*\w", "bold")
     body.highlight_words([f"@{reader}", "@all"], f"bold {YELLOW}", case_sensitive=False)

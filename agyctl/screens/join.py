@@ -1,4 +1,4 @@
-"""`agyctl join`: a person's two-way view of a thread."""
+"""This is the screen of `agyctl join`, a person's two-way view of a thread."""
 
 import contextlib
 import os
@@ -24,6 +24,8 @@ HISTORY = 200
 
 
 class Join(LiveApp):
+    """Shows a thread's posts as they come, above a box in which to post and to mention sessions."""
+
     AUTO_FOCUS = "Composer, SelectionList"
     BINDINGS = [
         Binding("ctrl+t", "invite", "Invite"),
@@ -62,7 +64,7 @@ class Join(LiveApp):
 
     def on_mount(self) -> None:
         self.run_worker(self.follow(Logs(HISTORY, thread=self._thread, follow=True), self._show))
-        self.run_worker(self.follow(WatchTeam(), self._meet))
+        self.run_worker(self.follow(WatchTeam(), self._note_team))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action not in ("invite", "page") or len(self.screen_stack) == 1
@@ -93,7 +95,10 @@ class Join(LiveApp):
 
     @work
     async def _mark_read(self) -> None:
-        """By peeking: a blocked reader would count as woken by each post, and so trip the loop breaker."""
+        """Mark the posts as read by peeking.
+
+        A blocked reader would count as woken by each post, and so trip the loop breaker.
+        """
         with contextlib.suppress(AgydError):  # It ends by timing out.
             while True:
                 await self.agyd.call(ReadThread(self._thread, self._claimed, timeout=0.001))
@@ -107,7 +112,7 @@ class Join(LiveApp):
     def _hint(self, text: Text) -> None:
         self.query_one("#hint", Static).update(text)
 
-    def _meet(self, team: Overview) -> None:
+    def _note_team(self, team: Overview) -> None:
         self._peers = [peer for peer in team.peers if peer.alive and peer.name != self._member]
         self._composer.names = [*(peer.name for peer in self._peers), "all"]
         self._in_worktrees = team.repositories

@@ -1,4 +1,4 @@
-"""What both screens stand on: a line to the daemon that outlasts restarts and never undoes a `daemon stop`."""
+"""This module gives both screens a line to the daemon that outlasts restarts and never undoes a `daemon stop`."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ _RETRY_AFTER = 3
 
 
 class LiveApp(App[None]):
-    """Its screen has a `Static` with the id `trouble`."""
+    """Is the base of a screen that follows the daemon. Its layout must have a `Static` with the id `trouble`."""
 
     CSS_PATH = "screens.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -44,7 +44,7 @@ class LiveApp(App[None]):
         return self._client
 
     def _check_not_stopped(self) -> None:
-        """Under systemd merely connecting starts the daemon, so a stopped one is not even tried."""
+        """Raise if the daemon was stopped. Under systemd merely connecting would start it again."""
         if self._stop_marker.exists():
             raise DaemonUnreachable("the daemon is stopped. This screen goes on after `agyctl daemon start`.")
 
@@ -52,7 +52,7 @@ class LiveApp(App[None]):
         self.notify(printable(text), markup=False)
 
     async def ask(self, request: Request[R], cwd: str | None = None) -> R | None:
-        """None if it was refused, which the person is told. It is asked from `cwd`, if that is given."""
+        """Make a request, from `cwd` if that is given. If it is refused, tell the person and return None."""
         try:
             self._check_not_stopped()
             async with AsyncClient(self._env, cwd or self.folder) as agyd:

@@ -1,4 +1,4 @@
-"""`agyctl top`: the team, the chosen worker's turn, and what has been said and decided."""
+"""This is the screen of `agyctl top`: the team, the chosen worker's turn, and what has been said and decided."""
 
 import time
 
@@ -25,7 +25,7 @@ _LONGEST_NAME = 20
 
 
 class Roster(DataTable[Text]):
-    """Redraws only the cells that changed, and keeps the cursor on its name."""
+    """Lists the team in a table that redraws only the cells that changed, and keeps the cursor on its name."""
 
     BINDINGS = [Binding("j", "cursor_down", show=False), Binding("k", "cursor_up", show=False)]
 
@@ -70,6 +70,8 @@ class Roster(DataTable[Text]):
 
 
 class Top(LiveApp):
+    """Shows each overview that the daemon sends, and turns keys into requests about the chosen row."""
+
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
     BINDINGS = [
         Binding("p", "prompt", "Prompt"),
@@ -156,7 +158,7 @@ class Top(LiveApp):
         pane.border_title, pane.border_subtitle = Text(title), Text(one_line(" · ".join(filter(None, facts))))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        """None greys the key out."""
+        """Return whether a key applies to the chosen row. None greys it out."""
         if (entry := self._entry()) and action in ("prompt", "interrupt"):
             return (action == "prompt" and entry.task is not None) or None
         if action in ("interrupt", "resume", "stop") and not entry:
@@ -199,7 +201,7 @@ class Top(LiveApp):
     async def action_stop(self) -> None:
         name = self._roster.chosen or ""
         if entry := self._entry():
-            await self._give_up(name, entry)
+            await self._stop_board_or_task(name, entry)
             return
         consequence = "Its running and queued turns end. Its conversation and its work on disk are kept."
         if await self.push_screen_wait(Confirm(f"Stop {name}?", consequence)) and (reply := await self.ask(Stop(name))):
@@ -207,7 +209,7 @@ class Top(LiveApp):
             self.parting_notes.append(f"{shown.err}\n{shown.out}".strip())
             self.tell(f"Stopped {name}. {reply.note}")
 
-    async def _give_up(self, name: str, entry: boards.Entry) -> None:
+    async def _stop_board_or_task(self, name: str, entry: boards.Entry) -> None:
         if entry.task:
             if await self.push_screen_wait(Confirm(f"Drop {name}?", "Its work is kept, and its dependents wait.")):
                 await self._steer(entry, DropTask(entry.address))

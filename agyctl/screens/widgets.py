@@ -1,4 +1,4 @@
-"""The text box and the dialogs."""
+"""This module has the text box and the dialogs of the screens."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -19,7 +19,7 @@ _BEING_TYPED = re.compile(r"(?<![\w.+@/-])@([\w.-]*)$")
 
 
 class Composer(TextArea):
-    """Enter sends. A paste keeps its lines, and a text that is refused stays."""
+    """Takes a text and sends it on Enter. A paste keeps its lines, and a text that is refused stays."""
 
     class Sent(Message):
         pass
@@ -31,7 +31,10 @@ class Composer(TextArea):
         self._send = send
 
     async def on_key(self, event: events.Key) -> None:
-        """Not bindings, which would overtake the keys typed just before them or fall behind those after."""
+        """Handle Enter, Ctrl-J and Tab.
+
+        Bindings would overtake the keys typed just before them, or fall behind those after.
+        """
         match event.key:
             case "enter":
                 await self._submit()
@@ -49,7 +52,7 @@ class Composer(TextArea):
             self.post_message(self.Sent())
 
     def completions(self) -> tuple[str, list[str]]:
-        """The start of a name that stands before the cursor, and the names that it could become."""
+        """Return the start of a name that stands before the cursor, and the names that it could become."""
         row, column = self.cursor_location
         if not (typed := _BEING_TYPED.search(self.document.get_line(row)[:column])):
             return "", []
@@ -63,7 +66,7 @@ class Composer(TextArea):
 
 
 class Tail(VerticalScroll):
-    """Keeps its end in view, unless the person has scrolled back."""
+    """Scrolls to keep its end in view, unless the person has scrolled back."""
 
     _following = True
 
@@ -133,6 +136,6 @@ class Picker(ModalScreen[list[str]]):
             yield _Choices(*((drawing.candidate(peer, width), peer.name) for peer in self._peers))
 
     def action_accept(self) -> None:
-        """With none marked, the one under the cursor."""
+        """Close with the marked names or, if none is marked, the one under the cursor."""
         choices = self.query_one(_Choices)
         self.dismiss(choices.selected or [self._peers[choices.highlighted or 0].name])

@@ -1,4 +1,7 @@
-"""One step as Markdown. Its words are quoted or fenced, so that they cannot pass for another step."""
+"""This module formats one step as Markdown.
+
+Its words are quoted or fenced, so that they cannot pass for another step.
+"""
 
 import re
 import sys
@@ -9,7 +12,7 @@ from agyd.text import one_line, plural, printable
 
 
 class Limits(NamedTuple):
-    """In characters, but for `arguments`, which counts those of all of a step's calls."""
+    """Bounds each part of a page, in characters. `arguments` instead counts the arguments of all of a step's calls."""
 
     message: int
     output: int
@@ -42,7 +45,7 @@ def heading(step: Step) -> str:
 
 
 def code(text: str) -> str:
-    """An inline code span, whatever backticks the text holds."""
+    """Return the text as an inline code span, whatever backticks it holds."""
     ticks = "`" * (_longest_ticks(text) + 1)
     padding = " " if "`" in text else ""
     return f"{ticks}{padding}{printable(text)}{padding}{ticks}".replace("\n", "\\n")
@@ -62,7 +65,7 @@ def _quoted(text: str) -> str:
 
 
 class Block:
-    """A step within `limits`. `cut` tells whether anything had to go."""
+    """Formats one step within `limits`. `text` is the Markdown, and `cut` tells whether anything was left out."""
 
     def __init__(self, step: Step, limits: Limits, show_calls: bool = True) -> None:
         self.cut = False
@@ -84,7 +87,7 @@ class Block:
         self.text = "\n\n".join(parts)
 
     def _fit(self, text: str, limit: int) -> str:
-        """Both ends of the text: a command's verdict is as often last as first."""
+        """Shorten a text to its two ends, since a command's verdict is as often last as first."""
         text = printable(text).strip("\n")
         if self._limits is UNCUT:
             return text

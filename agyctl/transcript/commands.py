@@ -1,4 +1,7 @@
-"""`agyctl transcript`. These run in the caller's process, and each imports only what it uses."""
+"""These are the commands of `agyctl transcript`.
+
+They run in the caller's process, and each imports only what it uses.
+"""
 
 import os
 from collections.abc import Callable

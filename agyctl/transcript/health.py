@@ -1,4 +1,4 @@
-"""Whether a conversation is spending its context well, and what to do if it is not."""
+"""This module judges whether a conversation is spending its context well, and says what to do if it is not."""
 
 import heapq
 import os
@@ -92,13 +92,13 @@ def measure(steps: Iterable[Step], count: int) -> Usage:
 
 
 def _polls(calls: list[tools.Call]) -> int:
-    """Status checks, and timers set again for the same task. One timer is a fair guard against a hang."""
+    """Count status checks, and timers set again for the same task. One timer is a fair guard against a hang."""
     watched = [call.task for call in calls if isinstance(call, tools.Timer) and call.task]
     return sum(isinstance(call, tools.CheckTask) for call in calls) + len(watched) - len(set(watched))
 
 
 def _repeated_reads(calls: list[tools.Call]) -> dict[str, int]:
-    """For each file, how often the same lines were read with no write to it in between."""
+    """Map each file to how often the same lines of it were read with no write in between."""
     reads: dict[str, Counter[tools.Read]] = {}
     most: Counter[str] = Counter()
     for call in calls:

@@ -1,4 +1,4 @@
-"""How to ask for what was cut, in the words of whoever is asking."""
+"""This module words how to ask for what was cut, as a shell command or as an MCP call."""
 
 import shlex
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""The conversations on this machine, newest first."""
+"""This module lists the conversations on this machine, newest first."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -28,7 +28,7 @@ class Listing(msgspec.Struct):
 
 
 def list_conversations(home: Path, containing: str | None = None, limit: int = DEFAULT_LISTED) -> Listing:
-    """`containing` is looked for, without case, in each id, title and workspace."""
+    """Return the newest conversations whose id, title or workspace has `containing` in it, in any letter case."""
     summaries = store.summaries(home)
     wanted = (containing or "").casefold()
     found: list[Conversation] = []

@@ -1,4 +1,4 @@
-"""The choices that the command line and the MCP server offer."""
+"""These are the choices that both the command line and the MCP server offer."""
 
 from typing import Literal
 

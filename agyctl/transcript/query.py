@@ -1,4 +1,4 @@
-"""Searching a transcript. Patterns meet the decoded words, never the JSON that carries them."""
+"""This module searches a transcript. Patterns meet the decoded words, never the JSON that carries them."""
 
 import re
 import time
@@ -17,7 +17,7 @@ from agyd.protocol.errors import BadInput, BadUsage
 from agyd.text import one_line
 
 LONGEST_PATTERN = 1_000
-MOST_TELLTALES = 6
+MOST_REQUIRED_WORDS = 6
 SEARCH_SECONDS = 30
 EXCERPT_BEFORE, EXCERPT_WIDTH = 40, 120
 
@@ -36,7 +36,7 @@ class Query(msgspec.Struct, kw_only=True):
     summary_only: bool = False
 
     def given(self) -> dict[str, object]:
-        """The arguments that differ from their defaults."""
+        """Return the arguments that differ from their defaults."""
         fields = msgspec.structs.fields(self)
         return {field.name: value for field in fields if (value := getattr(self, field.name)) != field.default}
 
@@ -56,17 +56,17 @@ class Matches(msgspec.Struct):
 
 
 def query(path: Path, asked: Query) -> Matches:
-    """The last `max_results` steps that pass every filter, and how many do."""
+    """Return the last `max_results` steps that pass every filter, and how many pass in all."""
     _check(asked)
     pattern, not_a_regex = _compile(asked.query, asked.literal) if asked.query else (None, None)
-    words = telltales(asked.query or "", asked.literal or not_a_regex is not None)
+    words = required_words(asked.query or "", asked.literal or not_a_regex is not None)
     roles = set(ROLES if "all" in asked.roles else asked.roles or DEFAULT_ROLES)
     first = asked.start_step or 0
     last = float("inf") if asked.end_step is None else asked.end_step
     deadline = time.monotonic() + SEARCH_SECONDS
 
     def wanted(step: Step) -> bool:
-        if not (first <= step.index <= last and _plays(step, roles)):
+        if not (first <= step.index <= last and _has_role(step, roles)):
             return False
         if pattern is None:
             return True
@@ -109,14 +109,14 @@ def _compile(text: str, literal: bool) -> tuple[Any, str | None]:
     return re2.compile(re2.escape(source), options), problem
 
 
-def telltales(pattern: str, literal: bool) -> list[bytes]:
-    """Words of which every match must hold one, or none if that cannot be told at a glance.
+def required_words(pattern: str, literal: bool) -> list[bytes]:
+    """Return words of which every match must hold one, or none if that cannot be told at a glance.
 
     Every alternative starts the pattern or follows a bar, and its plain opening is bound to be in the match.
     """
     openings = [pattern] if literal else [_plain_opening(part) for part in pattern.split("|")]
     words = [max(re.findall("[A-Za-z]+", opening), key=len, default="") for opening in openings]
-    return [word.lower().encode() for word in words] if all(words) and len(words) <= MOST_TELLTALES else []
+    return [word.lower().encode() for word in words] if all(words) and len(words) <= MOST_REQUIRED_WORDS else []
 
 
 def _plain_opening(pattern: str) -> str:
@@ -124,7 +124,7 @@ def _plain_opening(pattern: str) -> str:
     return plain[:-1] if rest else plain  # What follows may make the last character optional.
 
 
-def _plays(step: Step, roles: set[str]) -> bool:
+def _has_role(step: Step, roles: set[str]) -> bool:
     return step.role in roles or (step.failed and "error" in roles) or (bool(step.calls) and "tool" in roles)
 
 

@@ -1,4 +1,4 @@
-"""The last turns of a conversation, or one step of it in full."""
+"""This module reads the last turns of a conversation, or one step of it in full."""
 
 from bisect import bisect_left
 from pathlib import Path
@@ -32,7 +32,7 @@ class Detail(msgspec.Struct):
 def read(
     path: Path, *, mode: ReadMode = "compact", last_turns: int = DEFAULT_TURNS, include_thinking: bool = False
 ) -> Reading:
-    """The newest steps of the last `last_turns` turns, or of all for 0. agy's reminders are left out."""
+    """Return the newest steps of the last `last_turns` turns, or of all for 0. agy's reminders are left out."""
     if last_turns < 0:
         raise BadUsage("the number of turns cannot be negative. Use 0 for all of them.")
     with open_log(path) as log:
@@ -46,7 +46,7 @@ def read(
 
 
 def read_step(path: Path, step_index: int, field: str | None = None) -> Detail:
-    """One whole step, or only its `content`, `thinking`, `tool_calls` or `tool_args:KEY`."""
+    """Return one whole step, or only its `content`, `thinking`, `tool_calls` or `tool_args:KEY`."""
     with open_log(path) as log:
         outline = log.outline(lambda _: False)
         at = bisect_left(outline.indices, step_index)

@@ -1,4 +1,4 @@
-"""Readings, matches and listings as Markdown, bounded for a context window."""
+"""This module lays out readings, matches and listings as Markdown that is short enough for a context window."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -108,7 +108,7 @@ def render_listing(listing: "Listing") -> str:
 
 
 def _first_that_fits(texts: Sequence[str], room: int) -> int:
-    """Where the newest texts that fit in `room` begin. The very newest is always kept."""
+    """Return where the newest texts that fit in `room` begin. The very newest is always kept."""
     for at in reversed(range(len(texts))):
         room -= len(texts[at]) + 2
         if room < 0:

@@ -1,4 +1,4 @@
-"""`agyctl governor replay`, which needs no daemon and changes nothing."""
+"""This module runs `agyctl governor replay`, which needs no daemon and changes nothing."""
 
 import os
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from agyd.cli.invocation import Screen, table
 from agyd.core.paths import Paths
 from agyd.core.settings import load_settings
 from agyd.governor.replay.playback import Replay, Replayed
-from agyd.governor.replay.recording import Past, Unjudged, exchanges
+from agyd.governor.replay.recording import RecordedWorld, Unjudged, exchanges
 from agyd.governor.replay.traffic import Traffic
 from agyd.governor.verdict import session_in
 from agyd.protocol.policy import Profile
@@ -30,7 +30,7 @@ def replay(paths: Sequence[Path], profile: Profile | None, roll_over: int | None
         summary = summaries.get(conversation or "")
         with open_log(path) as log:
             name = conversation or os.fsencode(os.path.relpath(path)).decode(errors="replace")
-            past = Past(log, summary.workspaces if summary else [])
+            past = RecordedWorld(log, summary.workspaces if summary else [])
             replaying.add(name, past, exchanges(log, replaying.found.unjudged))
     return replaying.result()
 

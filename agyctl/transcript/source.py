@@ -1,4 +1,4 @@
-"""Where a result came from."""
+"""This module describes the transcript that a result came from."""
 
 import os
 

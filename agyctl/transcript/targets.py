@@ -1,4 +1,4 @@
-"""From what a user calls a conversation to the file that records it."""
+"""This module finds the file that records a conversation, from whatever the user calls it."""
 
 import os
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _SEE_LIST = "`agyctl transcript list` shows what there is."
 
 
 def resolve(target: str | None, own: str | None, conversation_of: Callable[[str], str | None]) -> Path:
-    """The log for a file, folder, conversation id or name. No target, or `current`, means `own`."""
+    """Return the log for a file, folder, conversation id or name. No target, or `current`, means `own`."""
     if not target or target == "current":
         if not own:
             raise BadUsage(f"this is not an agy conversation, so name one. {_SEE_LIST}")

@@ -1,4 +1,4 @@
-"""How much one judgement may cost. A short command can expand to any size, and a hook is waiting."""
+"""This module limits what one judgement may cost. A short command can expand to any size, and a hook is waiting."""
 
 import time
 
@@ -11,7 +11,10 @@ class OverBudget(Exception):
 
 
 class Budget:
-    """Belongs to the thread that made it. Whatever loops, or makes text out of a command's, spends from it."""
+    """Limits the CPU time and the text that one judgement may use.
+
+    It belongs to the thread that made it. Whatever loops, or expands a command's text, spends from it.
+    """
 
     def __init__(self) -> None:
         self._deadline = time.thread_time() + _CPU_SECONDS

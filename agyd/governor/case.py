@@ -1,4 +1,4 @@
-"""What a rule is handed, and what it may answer."""
+"""This module defines what a rule is given, and what it may answer."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from agyd.protocol.policy import GovernorSettings, Mode, RuleName
 
 @dataclass(frozen=True)
 class Case:
-    """`call` and `hold` are as the earlier rules left them."""
+    """Holds one tool call with all that a rule may know about it. `call` and `hold` are as earlier rules left them."""
 
     call: Call
     session: Session
@@ -36,6 +36,7 @@ class Case:
         return [effect for effect in self.facts.effects(self.call) if isinstance(effect, Changed)]
 
     def mode(self, rule: RuleName) -> Mode:
+        """Return whether the rule is on, off or only observing for this session."""
         if not self.session.is_agy and rule != "benchmarks":  # The others answer agy's habits.
             return "off"
         is_on = rule not in self.policy.opt_in or (rule == "rtk" and self.settings.rtk_interactive)
@@ -47,6 +48,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Finding:
+    """Says what one rule wants done with a call, and what that is expected to save."""
+
     decision: Decision
     reason: str
     call: Call | None = None  # The call to make instead.

@@ -1,4 +1,4 @@
-"""The rules' only way to the world outside. Each fact is found when first wanted, once for a judgement."""
+"""This module is the rules' only way to the world outside."""
 
 from functools import cached_property
 
@@ -8,7 +8,7 @@ from agyd.agents.agy.hooks import Payload
 from agyd.governor import rtk
 from agyd.governor.files import Files
 from agyd.governor.shell.command import Script
-from agyd.governor.shell.effects import Changed, Descent, Effect, Shown, effects
+from agyd.governor.shell.effects import Changed, Effect, SearchScope, Shown, effects
 from agyd.governor.shell.reader import read_script
 from agyd.governor.verdict import Session
 
@@ -16,7 +16,10 @@ _MOST_EFFECTS = 500
 
 
 class Facts:
-    """Paths that come from here have their symbolic links resolved."""
+    """Looks up what the rules need to know about one call, each fact once and only when it is first wanted.
+
+    Paths that come from here have their symbolic links resolved.
+    """
 
     def __init__(self, payload: Payload, session: Session, files: Files | None = None) -> None:
         self.files = files or Files()
@@ -27,6 +30,7 @@ class Facts:
 
     @cached_property
     def brain(self) -> str:
+        """The folder in which agy keeps this conversation's own files."""
         folder = brain.brain_folder(self._payload)
         return folder and self.files.real(folder)
 
@@ -42,13 +46,14 @@ class Facts:
         return self._read(run)[0]
 
     def effects(self, call: tools.Call) -> list[Effect]:
+        """Return the files that the call would show or change."""
         match call:
             case tools.Run():
                 return self._read(call)[1]
             case tools.Read(path):
                 return [Shown(self.files.real(path))]
             case tools.Search(path, _, globs, names_only=False):
-                return [Shown(self.files.real(path), Descent.of_globs(globs))]
+                return [Shown(self.files.real(path), SearchScope.of_globs(globs))]
             case tools.Write(path):
                 return [Changed(path).resolved(self.files)]
         return []

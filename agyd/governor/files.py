@@ -1,4 +1,4 @@
-"""What the rules may ask of the file system. Every answer is bounded, and a missing file is no error."""
+"""This module answers the rules' questions about files. Every answer is bounded, and a missing file is no error."""
 
 import os
 import stat
@@ -26,13 +26,13 @@ GENERATED = word_set(
 
 
 def real_path(path: str) -> str:
-    """`path` with its links resolved, unless no file can have such a name."""
+    """Return `path` with its links resolved, or unchanged if no file can have such a name."""
     is_possible = len(path) < LONGEST_PATH and path.count("/") < _DEEPEST_PATH and "\0" not in path
     return os.path.realpath(path) if is_possible else path
 
 
 class Contents(msgspec.Struct, frozen=True):
-    """The lines in a file's first `size` bytes, which are all of it if `whole`."""
+    """Counts the lines in a file's first `size` bytes, which are all of the file if `whole` is true."""
 
     lines: int
     size: int
@@ -41,7 +41,7 @@ class Contents(msgspec.Struct, frozen=True):
 
 
 class Files:
-    """The disk as one judgement sees it. After so many entries have been listed, folders look empty."""
+    """Reads the disk for one judgement. Once it has listed too many entries, further folders look empty."""
 
     def __init__(self) -> None:
         self.budget = Budget()
@@ -60,7 +60,7 @@ class Files:
         return real_path(path)
 
     def version(self, path: str) -> tuple[int, int, int] | None:
-        """Something that changes when a regular file does."""
+        """Return a value that changes whenever a regular file does, or None for anything else."""
         try:
             found = os.stat(path)
         except (OSError, ValueError):
@@ -83,7 +83,7 @@ class Files:
         return Contents(lines + unfinished, size, whole=not chunk, binary=binary)
 
     def names(self, folder: str) -> dict[str, bool]:
-        """A folder's entries in order, each with whether it is a folder itself."""
+        """Map a folder's entries, in order, to whether each is a folder itself."""
         if self._entries_left <= 0:
             return {}
         try:
@@ -96,7 +96,7 @@ class Files:
         return dict(found)
 
     def walk(self, top: str) -> Iterator[tuple[str, bool]]:
-        """`top` and what is under it, nearest first, each with whether it is a folder."""
+        """Yield `top` and what is under it, nearest first, each with whether it is a folder."""
         if self.exists(top):
             yield top, self.is_folder(top)
         folders = deque([top])

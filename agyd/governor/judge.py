@@ -1,4 +1,4 @@
-"""Puts one tool call to the rules in turn, and settles what follows from their findings."""
+"""This module puts one tool call to the rules in turn, and settles what follows from their findings."""
 
 import dataclasses
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from agyd.governor.files import GENERATED
 from agyd.governor.profiles import PROFILES
 from agyd.governor.rules import compression, protection, reads, waiting, window
 from agyd.governor.state import State, after_check, after_cut, after_look, after_user_input, before_call
-from agyd.governor.verdict import Decision, Saving, Session, Verdict, Would
+from agyd.governor.verdict import Decision, ObservedVerdict, Saving, Session, Verdict
 from agyd.protocol.policy import GovernorSettings, RuleName
 
 STRIKE_LIMIT = 5
@@ -58,7 +58,7 @@ def judge(
 
 
 def _consult_rules(case: Case) -> tuple[Verdict, list[Finding]]:
-    """The verdict, and the findings that make it up."""
+    """Return the verdict, and the findings that make it up."""
     original, edits = case.call, _edits(case)
     found: dict[RuleName, Finding] = {}
     observed: dict[RuleName, Finding] = {}
@@ -73,7 +73,7 @@ def _consult_rules(case: Case) -> tuple[Verdict, list[Finding]]:
         else:
             found[name] = finding
             case = dataclasses.replace(case, call=finding.call or case.call, hold=finding.hold or case.hold)
-    decision, reason, saving = _sum([*found.values()])
+    decision, reason, saving = _combine([*found.values()])
     verdict = Verdict(
         decision=decision,
         rules=tuple(found),
@@ -83,14 +83,14 @@ def _consult_rules(case: Case) -> tuple[Verdict, list[Finding]]:
         hold=case.hold,
         # What a hold spares is known only when it ends.
         saving=replace(saving, requests=0) if case.hold else saving,
-        would=Would(*_sum([*observed.values()])) if observed else None,
+        would=ObservedVerdict(*_combine([*observed.values()])) if observed else None,
         edits=edits,
     )
     return verdict, [*found.values()]
 
 
-def _sum(findings: list[Finding]) -> tuple[Decision, str, Saving]:
-    """What findings come to together, less what it costs to tell the model."""
+def _combine(findings: list[Finding]) -> tuple[Decision, str, Saving]:
+    """Return the decision, reason and saving that findings come to together, less the cost of telling the model."""
     for each in findings:
         if each.decision in ("deny", "ask"):
             # The model needs another request to try again, unless the call was one that it should not repeat.
@@ -106,7 +106,7 @@ def _sum(findings: list[Finding]) -> tuple[Decision, str, Saving]:
 
 
 def _edits(case: Case) -> tuple[str, ...]:
-    """Of all that a command writes, only the project's own files count."""
+    """Return the files that the call changes. Of all that a command writes, only the project's own files count."""
     paths = [changed.path for changed in case.changed if changed.how != "touch"]
     if isinstance(case.call, tools.Run):
         paths = [
@@ -119,6 +119,7 @@ def _edits(case: Case) -> tuple[str, ...]:
 
 
 def _remember(case: Case, verdict: Verdict, acted: list[Finding]) -> State:
+    """Return the conversation's state with this call's reads and looks at tasks added."""
     read = reads.read_digest(case)
     same_reads = case.state.same_reads + 1 if read == case.state.last_read else 1
     state = replace(case.state, last_read=read, same_reads=same_reads if read else 0)
@@ -145,7 +146,7 @@ def _after_permitted_look(case: Case, state: State, task: str) -> State:
 
 
 def _strike(case: Case, verdict: Verdict, state: State) -> tuple[Verdict, State]:
-    """The breaker: an agent that keeps on after being told to stop is the user's business."""
+    """Count a strike, and ask the user if the agent has kept on too long after being told to stop."""
     state = replace(state, strikes=state.strikes + 1, struck_at=case.now)
     mode = case.mode("breaker")
     if state.strikes < STRIKE_LIMIT or mode == "off":

@@ -1,4 +1,4 @@
-"""`benchmark_patterns`, which read like the lines of a .gitignore."""
+"""This module matches paths against `benchmark_patterns`, which read like the lines of a .gitignore."""
 
 import os
 import re
@@ -19,17 +19,17 @@ class _Pattern(NamedTuple):
 
 
 class Patterns:
-    """As they apply to one workspace. They are tried on paths whose links are resolved."""
+    """Holds the patterns as they apply to one workspace. They are tried on paths whose links are resolved."""
 
     def __init__(self, texts: Sequence[str], root: str, home: str, files: Files) -> None:
-        self._patterns = [pattern for text in texts for pattern in _readings(text, root, home, files)]
+        self._patterns = [pattern for text in texts for pattern in _interpretations(text, root, home, files)]
 
     @property
     def bases(self) -> list[str]:
         return list(dict.fromkeys(pattern.base for pattern in self._patterns))
 
     def protect(self, path: str, is_folder: bool) -> bool:
-        """The last pattern to match decides."""
+        """Return whether the path is protected. The last pattern to match decides."""
         for base, wanted, folders_only, protects in reversed(self._patterns):
             if not f"{path}/".startswith(base):
                 continue
@@ -42,8 +42,8 @@ class Patterns:
         return False
 
 
-def _readings(text: str, root: str, home: str, files: Files) -> Iterator[_Pattern]:
-    """`/a/b` may be anchored at the workspace or be an absolute path, so it is taken as both."""
+def _interpretations(text: str, root: str, home: str, files: Files) -> Iterator[_Pattern]:
+    """Yield each way to read a pattern. `/a/b` may start at the workspace or be absolute, so it is taken as both."""
     protects, text = not text.startswith("!"), text.removeprefix("!").strip()
     folders_only = text.endswith("/")
     if not text:

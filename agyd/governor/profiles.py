@@ -6,6 +6,8 @@ from agyd.protocol.policy import Profile, RuleName
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True):
+    """Holds the switches by which one profile differs from another."""
+
     opt_in: frozenset[RuleName]  # Rules that are off until the settings turn them on.
     shared_curve: bool  # One backoff for the conversation, in place of one for each task.
     repeats_only: bool  # A look at a task is a poll only if it repeats one, with no work or word between.

@@ -1,4 +1,4 @@
-"""`governor report`, `explain` and `reset`."""
+"""This module answers `agyctl governor report`, `explain` and `reset`."""
 
 import re
 from collections.abc import Callable
@@ -44,7 +44,7 @@ class _Sum(wire.Tally, frozen=True, kw_only=True):
 
 
 def recent_decisions(reader: Reader, count: int) -> list[wire.Decision]:
-    """For an overview: a few of the latest holds and refusals, with the like ones of a session folded into one."""
+    """Return a few of the latest holds and refusals for an overview, with a session's like ones folded into one."""
     sql = """
         SELECT *, max(id), count(*) AS times
         FROM (SELECT * FROM decisions WHERE decision IN ('hold', 'deny', 'ask') ORDER BY id DESC LIMIT ?)
@@ -54,6 +54,8 @@ def recent_decisions(reader: Reader, count: int) -> list[wire.Decision]:
 
 
 class Reports:
+    """Handles the requests that read the governor's decisions, try a call on it, or clear its strikes."""
+
     def __init__(self, ledger: Ledger, governor: Governor, is_known: Callable[[str], bool]) -> None:
         self._ledger = ledger
         self._governor = governor
@@ -119,7 +121,7 @@ class Reports:
         )
 
     async def reset(self, request: wire.ResetGovernor, call: Call) -> wire.StrikesCleared:
-        """With no target: the caller's own strikes or, for a person, everyone's."""
+        """Clear the target's strikes. With no target, an agent clears its own, and a person everyone's."""
         conversations = await self._conversations(request.target or (None if call.session == USER else call.session))
         before = [await self._governor.update(each, lambda state: replace(state, strikes=0)) for each in conversations]
         await self._ledger.synced()

@@ -1,4 +1,4 @@
-"""The RTK program: finding it, reading its settings and asking it."""
+"""This module finds the RTK program, reads its settings and asks it to rewrite commands."""
 
 import functools
 import os
@@ -22,7 +22,7 @@ class _Hooks(msgspec.Struct):
 
 
 def find(session: Session, files: Files) -> str | None:
-    """The `rtk` that agy's commands would run, if it is the real one: another tool has the same name."""
+    """Return the `rtk` that agy's commands would run, if it is the real one. Another tool has the same name."""
     # A relative entry would have the daemon run a file from wherever it happens to be.
     folders = [folder for folder in session.path.split(os.pathsep) if os.path.isabs(folder)]
     program = shutil.which("rtk", path=os.pathsep.join(folders))
@@ -33,7 +33,7 @@ def find(session: Session, files: Files) -> str | None:
 
 
 def excluded_commands(session: Session) -> list[str]:
-    """As for RTK itself, a malformed file gives the defaults."""
+    """Return the commands that RTK's settings exclude. As for RTK itself, a malformed file gives the defaults."""
     text = read_end(f"{apps_settings(session.home, session.config_home)}/rtk/config.toml", 1 << 20)
     try:
         return msgspec.convert(tomllib.loads(text.decode("utf-8-sig")).get("hooks", {}), _Hooks).exclude_commands
@@ -42,6 +42,7 @@ def excluded_commands(session: Session) -> list[str]:
 
 
 def rewrite(program: str, command: str, cwd: str, session: Session) -> str:
+    """Return the command as RTK would have it, or unchanged if RTK declines or fails."""
     given = {"PATH": session.path, "HOME": session.home, "XDG_CONFIG_HOME": session.config_home}
     try:
         return _ask(program, command, cwd, {name: value for name, value in given.items() if value})
@@ -51,7 +52,11 @@ def rewrite(program: str, command: str, cwd: str, session: Session) -> str:
 
 @functools.lru_cache(maxsize=16)
 def _is_real(program: str, version: object) -> bool:
-    """`version` is a part of the cache's key. With no home, none of the user's exclusions apply."""
+    """Return whether the program rewrites a command as RTK does.
+
+    `version` is only there as a part of the cache's key. It runs with no home, so that none of the user's exclusions
+    apply.
+    """
     return _ask(program, "git status", "/", {"PATH": os.defpath, "HOME": os.devnull}) == "rtk git status"
 
 

@@ -1,4 +1,4 @@
-"""The governor in the daemon: each conversation's state in the ledger, held polls, and the record."""
+"""This module runs the governor in the daemon: it stores conversations' states, holds polls and records decisions."""
 
 import time
 import weakref
@@ -18,7 +18,7 @@ from agyd.governor import state as states
 from agyd.governor.judge import judge
 from agyd.governor.rules import window
 from agyd.governor.state import State
-from agyd.governor.verdict import Hold, Saving, Session, Verdict, Would
+from agyd.governor.verdict import Hold, ObservedVerdict, Saving, Session, Verdict
 from agyd.ledger import Ledger, as_json
 from agyd.protocol.policy import GovernorSettings
 
@@ -27,14 +27,14 @@ _WINDOWS_KEPT = 64
 
 
 class Release(NamedTuple):
-    """What ends a hold early, besides the task's own end."""
+    """Says what ends a hold early, besides the task's own end."""
 
     topics: Sequence[Hashable]
     is_due: Callable[[], bool]
 
 
 class _Window(NamedTuple):
-    """A command whose window was raised, or would have been, and that has yet to end."""
+    """Describes a command whose window was raised, or would have been, and that has yet to end."""
 
     decision: int
     began: float
@@ -43,6 +43,8 @@ class _Window(NamedTuple):
 
 
 class Governor:
+    """Judges each conversation's calls one at a time, and keeps its state and every decision in the ledger."""
+
     def __init__(self, ledger: Ledger, wakeups: Wakeups, settings: GovernorSettings) -> None:
         self.settings = settings
         self._ledger = ledger
@@ -62,7 +64,7 @@ class Governor:
         self._ledger.write("INSERT OR REPLACE INTO polling VALUES (?, ?, ?)", conversation, time.time(), as_json(state))
 
     async def update(self, conversation: str, change: Callable[[State], State]) -> State:
-        """Returns the state as it was."""
+        """Change a conversation's state, and return the state as it was before."""
         async with self._lock(conversation):
             before = self.state_of(conversation)
             if (after := change(before)) != before:
@@ -71,17 +73,17 @@ class Governor:
         return before
 
     async def consider(self, payload: Payload, session: Session) -> tuple[Verdict, State]:
-        """Changes nothing."""
+        """Judge a call without recording anything."""
         state = self.state_of(payload.conversation_id)
         return await anyio.to_thread.run_sync(
             judge, payload, session, self.settings, state, time.time(), limiter=self._threads
         )
 
     async def decide(self, payload: Payload, session: Session, name: str, tool: str) -> tuple[Verdict, int]:
-        """The verdict, and its id in the record."""
+        """Judge a call and record that, and return the verdict with its id in the ledger."""
         async with self._lock(payload.conversation_id):
             verdict, state = await self.consider(payload, session)
-            would = verdict.would or Would("pass", "", Saving())
+            would = verdict.would or ObservedVerdict("pass", "", Saving())
             is_priced = verdict.saving.requests or would.saving.requests
             request_bytes = await _request_bytes(payload) if is_priced else 0
             with self._ledger.transaction():
@@ -113,7 +115,10 @@ class Governor:
         return verdict, id
 
     async def after_tool(self, payload: Payload) -> None:
-        """PostToolUse. Only now is it known whether a raised window kept its command in the foreground."""
+        """Record that a call has ended.
+
+        Only now is it known whether a raised window kept its command in the foreground.
+        """
         await self.update(payload.conversation_id, lambda state: states.after_tool(state, payload))
         raised = self._windows.pop((payload.conversation_id, payload.step_idx), None)
         if raised and window.spared_a_request(raised.call, time.monotonic() - raised.began):
@@ -156,5 +161,5 @@ class Governor:
 
 
 async def _request_bytes(payload: Payload) -> int:
-    """Roughly what one more model request sends, which is the whole conversation again."""
+    """Estimate what one more model request sends, which is the whole conversation again."""
     return BYTES_PER_TOKEN * await anyio.to_thread.run_sync(context_tokens, payload.transcript_path)

@@ -1,4 +1,7 @@
-"""What the governor remembers of a conversation, and every way in which that changes. No I/O."""
+"""This module defines what the governor remembers of a conversation, and every way in which that changes.
+
+It does no I/O.
+"""
 
 import hashlib
 
@@ -17,6 +20,8 @@ _CUTS_KEPT = 8
 
 
 class Curve(msgspec.Struct, frozen=True, array_like=True):
+    """Tracks how far along the backoff the checks on a task have come."""
+
     checks: int = 0
     last_at: float = 0
 
@@ -25,11 +30,13 @@ class Curve(msgspec.Struct, frozen=True, array_like=True):
         return BACKOFF[min(self.checks, len(BACKOFF) - 1)]
 
     def due(self, now: float) -> float:
-        """When the next check is permitted. If the clock has stepped back past the last, that is now."""
+        """Return when the next check is permitted. If the clock has stepped back past the last one, that is now."""
         return self.last_at + self.gap if self.last_at <= now else now
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Holds all that is remembered of one conversation. It is stored as JSON, so its field names must stay."""
+
     curves: dict[str, Curve] = {}  # By task, least recently checked first.
     shared: Curve = Curve()
     ended: tuple[str, ...] = ()
@@ -65,7 +72,7 @@ def after_user_input(state: State, text: str | None, profile: Profile) -> State:
 
 
 def after_tool(state: State, payload: Payload) -> State:
-    """PostToolUse, which for a command in the background comes when it ends."""
+    """Return the state after a tool has ended. For a command in the background, that is when the task ends."""
     match tools.normalise(payload):
         case tools.Run() if payload.step_idx is not None:
             return after_task_end(state, tools.task_of_step(payload.step_idx))
@@ -77,6 +84,7 @@ def after_tool(state: State, payload: Payload) -> State:
 
 
 def after_stop(state: State, payload: Payload) -> State:
+    """Return the state after the agent has ended its turn."""
     state = replace(state, last_read="", same_reads=0, looks=())
     if not payload.fully_idle:
         return state
@@ -86,11 +94,12 @@ def after_stop(state: State, payload: Payload) -> State:
 
 
 def after_hold(state: State, task: str, profile: Profile, now: float) -> State:
-    """A held check was let through, for whatever reason."""
+    """Return the state after a held check was let through, for whatever reason."""
     return state if state.knows_ended(task) else after_check(state, task, PROFILES[profile], now)
 
 
 def after_check(state: State, task: str, policy: Policy, now: float) -> State:
+    """Return the state after a permitted check, which moves the task one step along the backoff."""
     curve = Curve(state.curves.get(task, Curve()).checks + 1, now)
     curves = [*_without(state.curves, task).items(), (task, curve)]
     return replace(
@@ -114,6 +123,7 @@ def after_task_end(state: State, task: str) -> State:
 
 
 def before_call(state: State, call: tools.Call, step: int | None, policy: Policy, now: float) -> State:
+    """Return the state in which a new call is judged, with what has expired or been rewound forgotten."""
     if policy.forget_after and now - max(state.shared.last_at, state.struck_at) >= policy.forget_after:
         state = replace(state, shared=Curve(), strikes=0)
     if step is None:

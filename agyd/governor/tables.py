@@ -1,4 +1,4 @@
-"""Long lists of names, written compactly."""
+"""This module lets long lists of names be written compactly."""
 
 
 def word_set(text: str) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""Who is judged, and what is decided."""
+"""This module defines the session that is judged, and the verdict on its call."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -12,7 +12,10 @@ Decision = Literal["pass", "rewrite", "hold", "deny", "ask"]
 
 
 class Session(msgspec.Struct, frozen=True, kw_only=True):
-    """`path`, `home` and `config_home` are agy's own PATH, HOME and XDG_CONFIG_HOME."""
+    """Describes the agent whose call is judged.
+
+    `path`, `home` and `config_home` are its PATH, HOME and XDG_CONFIG_HOME.
+    """
 
     is_agy: bool = True
     worker: bool = False
@@ -25,7 +28,7 @@ class Session(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def session_in(env: Mapping[str, str], profile: Profile) -> Session:
-    """An interactive session with this environment."""
+    """Return an interactive session with this environment."""
     return Session(
         profile=profile,
         path=env.get("PATH", ""),
@@ -35,13 +38,15 @@ def session_in(env: Mapping[str, str], profile: Profile) -> Session:
 
 
 class Hold(msgspec.Struct, frozen=True):
+    """Says that a poll is to wait for a task, and until when at most."""
+
     task: str
     until: float
     pace: float  # Seconds between the model's looks at the task, were it not held.
 
 
 class Saving(msgspec.Struct, frozen=True):
-    """An estimate. What is negative is a cost."""
+    """Estimates what a decision saves. A negative figure is a cost."""
 
     bytes: int = 0  # Kept out of the history, and so out of every later request.
     requests: int = 0
@@ -50,8 +55,8 @@ class Saving(msgspec.Struct, frozen=True):
         return Saving(self.bytes + other.bytes, self.requests + other.requests)
 
 
-class Would(msgspec.Struct, frozen=True):
-    """What the rules that only observe would have done."""
+class ObservedVerdict(msgspec.Struct, frozen=True):
+    """Says what the rules that only observe would have done."""
 
     decision: Decision
     reason: str
@@ -59,6 +64,8 @@ class Would(msgspec.Struct, frozen=True):
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Says what is to happen to one tool call, and which rules decided that."""
+
     decision: Decision = "pass"
     rules: tuple[RuleName, ...] = ()
     observed: tuple[RuleName, ...] = ()  # Rules that would have acted, but are set to observe.
@@ -66,12 +73,12 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     changes: dict[str, str | int] = {}  # A hold may have some too, for when it ends.
     hold: Hold | None = None
     saving: Saving = Saving()
-    would: Would | None = None
+    would: ObservedVerdict | None = None
     edits: tuple[str, ...] = ()  # The files that the call changes, if it goes ahead.
     tell_launcher: bool = False  # A worker has no user to ask, so it was denied.
 
     def answer(self) -> bytes:
-        """What the hook prints: at once, or when the hold ends."""
+        """Return what the hook prints, whether at once or when the hold ends."""
         if self.decision == "deny":
             return hooks.deny(self.reason)
         if self.decision == "ask":

@@ -1,4 +1,4 @@
-"""A conversation on disk: the counters that outlive a process, and its transcript."""
+"""This module keeps a conversation on disk: the counters that outlive a process, and its transcript."""
 
 import fcntl
 import json
@@ -26,7 +26,7 @@ def transcript_path(conversation_id: str) -> Path:
 
 
 def choose_id(wanted: str, folder: Path) -> str:
-    """The wanted id if the folder has its file. Otherwise, like agy, a warning and a new one."""
+    """Return the wanted id if the folder has its file. Otherwise, like agy, warn and return a new one."""
     if wanted and (folder / f"{wanted}.db").exists():
         return wanted
     if wanted:
@@ -43,6 +43,8 @@ def announce_presence(conversation_id: str) -> None:
 
 
 class Conversation:
+    """Stores one conversation's step and token counts in agy's folder, and appends to its transcript."""
+
     def __init__(self, wanted_id: str) -> None:
         folder = Path.home() / DATA / "conversations"
         folder.mkdir(parents=True, exist_ok=True)
@@ -90,7 +92,7 @@ class Conversation:
         return self.steps - 1
 
     def totals(self) -> Json:
-        """The fields of a result that count from the start of the conversation."""
+        """Return the fields of a result that count from the start of the conversation."""
         return {
             "duration_seconds": time.time() - self._counts["created"],
             "num_turns": self._counts["turns"],

@@ -1,4 +1,4 @@
-"""The ways in which a turn of agy's goes wrong, as `!fail KIND [ARGUMENT]` acts them out."""
+"""This module acts out the ways in which a turn of agy's goes wrong, for the step `!fail KIND [ARGUMENT]`."""
 
 import json
 import sys
@@ -111,7 +111,7 @@ def time_out(turn: FailingTurn, limit: str) -> NoReturn:
 
 
 def interrupted(turn: FailingTurn) -> NoReturn:
-    """Running commands are left alive, as agy leaves them."""
+    """End the turn as a signal does. Running commands are left alive, as agy leaves them."""
     signals.ignore()
     warn("error: interrupted")
     turn.finish(status="ERROR", error="interrupted", finished_reason="interrupted")

@@ -1,4 +1,4 @@
-"""agy's command line, read as strictly as agy reads it."""
+"""This module reads agy's command line as strictly as agy does."""
 
 import re
 import sys
@@ -15,6 +15,8 @@ DURATION_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
 
 
 class Flags:
+    """Holds the parsed command line. Making one exits with agy's own error if the line is wrong."""
+
     def __init__(self, arguments: list[str]) -> None:
         self._values: dict[str, list[str]] = {}
         words = iter(arguments)

@@ -1,4 +1,4 @@
-"""Find and run hooks.json commands, and read their answers as strictly as agy does."""
+"""This module finds and runs the commands in hooks.json, and reads their answers as strictly as agy does."""
 
 import itertools
 import json
@@ -33,7 +33,7 @@ class Handler(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """What the PreToolUse hooks made of a call. The decision is empty if none of them spoke."""
+    """Says what the PreToolUse hooks made of a call. The decision is empty if none of them spoke."""
 
     args: Json
     decision: str = ""
@@ -45,8 +45,10 @@ class HookFailed(Exception):
 
 
 class Hooks:
+    """Runs one conversation's hooks, with the payloads that agy would give them."""
+
     def __init__(self, conversation_id: str, workspaces: list[Path], model: str) -> None:
-        """The first of the workspaces is the working folder."""
+        """Load the hooks of these workspaces, of which the first is the working folder."""
         self.last_user_input = ""
         self.handlers = [handler for file in hook_files(workspaces) for handler in load(file)]
         self._conversation_id = conversation_id
@@ -78,7 +80,7 @@ class Hooks:
         list(self.answers("PostToolUse", call["name"], toolCall=call, stepIdx=index, error=error))
 
     def stop(self, execution: int, *, idle: bool = True, error: str = "") -> str | None:
-        """A hook's reason to go on, or None if the agent may stop."""
+        """Run the Stop hooks, and return a hook's reason to go on, or None if the agent may stop."""
         answers = self.answers(
             "Stop",
             executionNum=execution,
@@ -90,7 +92,10 @@ class Hooks:
         return next((a.get("reason", "") for a in answers if a.get("decision") == "continue"), None)
 
     def answers(self, event: str, tool: str = "", **fields: Any) -> Iterator[Json]:
-        """For every event but PreToolUse, where a failure is more than a line in the log."""
+        """Yield each hook's answer, and only log a failure.
+
+        PreToolUse, where a failure denies the call, has `before_tool`.
+        """
         for handler in self._matching(event, tool):
             try:
                 yield self._run(handler, fields) or {}
@@ -102,7 +107,7 @@ class Hooks:
         return [h for h in self.handlers if h.event == event and h.matcher.fullmatch(tool)]
 
     def _run(self, handler: Handler, fields: Json) -> Json | None:
-        """The hook's answer, or None for silence."""
+        """Run one hook and return its answer, or None for silence."""
         payload = {"hookEventName": handler.event, "lastUserInput": self.last_user_input, **fields}
         env = {**os.environ, "ANTIGRAVITY_CONVERSATION_ID": self._conversation_id}
         if handler.folder.parent.name == "plugins":
@@ -140,7 +145,7 @@ def hook_files(workspaces: list[Path]) -> Iterator[Path]:
 
 
 def listing(workspaces: list[Path], events: Collection[str]) -> list[Json]:
-    """What `/hooks` reports. Like agy, it leaves out an event that it does not offer."""
+    """Return what `/hooks` reports. Like agy, it leaves out an event that it does not offer."""
     return [
         {
             "name": name,
@@ -158,7 +163,7 @@ def listing(workspaces: list[Path], events: Collection[str]) -> list[Json]:
 
 
 def load(file: Path) -> list[Handler]:
-    """One invalid entry drops every hook in the file."""
+    """Return the hooks in one file. As in agy, one invalid entry drops them all."""
     try:
         return [
             handler

@@ -1,4 +1,4 @@
-"""What agy writes to stdout and stderr."""
+"""This module writes what agy writes to stdout and stderr."""
 
 import json
 import sys
@@ -34,7 +34,7 @@ def write_json(value: Json) -> None:
 
 
 class Output:
-    """Events in one of agy's formats: `text`, `json` or `stream-json`."""
+    """Prints events in one of agy's formats: `text`, `json` or `stream-json`."""
 
     def __init__(self, style: str) -> None:
         self.style = style
@@ -47,7 +47,7 @@ class Output:
         self._stream({"event": "init", "conversation_id": conversation_id, "init": fields})
 
     def step(self, index: int, state: str, kind: str, **fields: Any) -> None:
-        """A step is held back for as long as an earlier tool's is open, as a background command's is."""
+        """Print a step's update, or hold it back while an earlier tool's step is open, as a background command's is."""
         update = {"conversation_id": self.conversation_id, "step_index": index, "state": state}
         with signals.deferred():
             self._held.append({**update, "step_type": kind, **fields})

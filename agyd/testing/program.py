@@ -1,4 +1,4 @@
-"""The stand-in as a process: start-up, the commands that run no turn, and the loop over prompts."""
+"""This module is the stand-in's process: its start-up, the commands that run no turn, and the loop over prompts."""
 
 import itertools
 import json
@@ -44,6 +44,7 @@ def main() -> None:
 
 
 def read_habits() -> dict[str, str]:
+    """Return the start-up faults that `AGYD_STAND_IN` asks for."""
     words = [word.strip().partition("=") for word in os.environ.get("AGYD_STAND_IN", "").split(",")]
     habits = {name: value for name, _, value in words if name}
     for name in habits.keys() - HABITS:
@@ -116,7 +117,7 @@ def is_first_sign_in() -> bool:
 
 
 class BadInput(Exception):
-    """Holds the error and the exit code."""
+    """The input is one that agy refuses. The arguments are the error and the exit code."""
 
 
 def prompts(flags: Flags, lines: Iterable[bytes]) -> Iterator[str]:
@@ -157,7 +158,7 @@ def is_text(block: object) -> bool:
 
 
 def as_the_model_gets_it(prompt: str) -> str:
-    """agy drops control and format characters, and cuts a long prompt, without a word."""
+    """Return the prompt less what agy silently drops: control and format characters, and the end of a long one."""
     dropped = ("Cc", "Cf", "Co", "Cs")
     kept = "".join(c for c in prompt if c in "\t\n\v\f\r\x85" or unicodedata.category(c) not in dropped)
     return kept.encode()[:PROMPT_BYTES].decode(errors="ignore")
@@ -195,7 +196,7 @@ def report_quota(output: Output) -> None:
 
 
 def send_message(arguments: list[str]) -> None:
-    """`agentapi send-message`. The call is noted, and reaches no conversation."""
+    """Act as `agentapi send-message`. The call is recorded, and reaches no conversation."""
     match arguments:
         case ["send-message", "--title", title, recipient, text]:
             pass

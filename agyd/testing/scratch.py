@@ -1,4 +1,4 @@
-"""A throwaway home with a daemon of its own, for the demo, the tests and rehearsals."""
+"""This module makes a throwaway home with a daemon of its own, for the demo, the tests and rehearsals."""
 
 import contextlib
 import os
@@ -22,6 +22,8 @@ _OF_THE_DAEMON = ("XDG_RUNTIME_DIR", "XDG_STATE_HOME", "AGENT_PEER_SOCKET_DIR", 
 
 
 class Scratch:
+    """Lays out a home, a project and a stand-in under one root, with the environment that points at them."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.home = root / "home"
@@ -48,17 +50,17 @@ class Scratch:
         return Paths.of(self.env)
 
     def for_real_agent(self, env: Mapping[str, str]) -> dict[str, str]:
-        """The user's environment, in which their agent is signed in, but with this daemon for theirs."""
+        """Return the user's environment, in which their agent is signed in, but with this daemon in place of theirs."""
         ours = {name: self.env[name] for name in _OF_THE_DAEMON}
         return without_session(env) | ours | {"AGYD_SOCKET": str(self.paths.socket), "AGY_WORKER_DIR": ""}
 
     def configure(self, toml: str) -> None:
-        """The daemon reads it when it starts."""
+        """Write the settings, which the daemon reads when it starts."""
         self.paths.config.parent.mkdir(parents=True, exist_ok=True)
         self.paths.config.write_text(toml)
 
     def processes(self) -> list[os_api.Process]:
-        """All that was started with this environment, and nothing else."""
+        """Return every process that was started with this environment, and no other."""
         return [each for each in os_api.processes() if os_api.has_variable(each.pid, _MARKER, str(self.root))]
 
     def end_everything(self) -> None:
@@ -68,7 +70,7 @@ class Scratch:
 
 @contextlib.contextmanager
 def scratch(parent: Path | None = None, *, clear_up_on_signals: bool = False) -> Iterator[Scratch]:
-    """On leaving, everything that was started in it is ended and the folder is removed."""
+    """Make a `Scratch`. On leaving, end everything that was started in it and remove its folder."""
     if clear_up_on_signals:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.default_int_handler)

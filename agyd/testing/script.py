@@ -1,4 +1,4 @@
-"""What the scripted model will do: the `!` lines of a prompt, or a rule that matches a text."""
+"""This module reads what the scripted model will do: the `!` lines of a prompt, or a rule that matches a text."""
 
 import os
 import re
@@ -35,7 +35,7 @@ def steps_for_prompt(prompt: str) -> list[Step]:
 
 
 def steps_by_rule(text: str) -> list[Step]:
-    """The steps of the first rule in the script that matches the text."""
+    """Return the steps of the first rule in the script that matches the text."""
     path = os.environ.get(SCRIPT_VARIABLE)
     for number, rule in enumerate(load_rules(path) if path else [], 1):
         if rule.when.search(text):
@@ -45,7 +45,7 @@ def steps_by_rule(text: str) -> list[Step]:
 
 
 def load_rules(path: str) -> list[Rule]:
-    """Raises a ValueError that names the first fault."""
+    """Read a file of rules, or raise a `ValueError` that names its first fault."""
     import tomllib
 
     where, rules = path, []

@@ -1,4 +1,4 @@
-"""SIGINT, SIGTERM and the print timeout, as exceptions that can be put off for a while."""
+"""This module turns SIGINT, SIGTERM and the print timeout into exceptions that can be put off for a while."""
 
 import signal
 import time
@@ -39,6 +39,7 @@ def _arrive(number: int, _frame: object = None) -> None:
 
 @contextmanager
 def deferred() -> Iterator[None]:
+    """Put off those exceptions until the block ends."""
     _put_off.append([])
     try:
         yield
@@ -49,7 +50,7 @@ def deferred() -> Iterator[None]:
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Zero means no limit."""
+    """Raise `TimedOut` in the block after so many seconds, or never for zero."""
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Install the scripted stand-in for agy, and read what it was asked. docs/rehearsal.md is its manual.
+"""This module installs the scripted stand-in for agy, and reads what it was asked. docs/rehearsal.md is its manual.
 
 The stand-in shares no code with `agyd.agents.agy`, so that each is a check on the other.
 """
@@ -35,7 +35,7 @@ def write_launcher(folder: Path, command: list[str]) -> Path:
 
 
 def records(home: Path, kind: str | None = None) -> list[Json]:
-    """What stand-ins under this home have noted: `start`, `prompt`, `model_call`, `rule` or `agentapi`."""
+    """Return what stand-ins under this home have recorded: `start`, `prompt`, `model_call`, `rule` or `agentapi`."""
     journal = home / JOURNAL
     finished_lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
     return [entry for entry in map(json.loads, finished_lines) if kind in (None, entry["kind"])]
@@ -46,7 +46,7 @@ def record(kind: str, **fields: Any) -> None:
 
 
 def append_line(path: Path, entry: Json) -> None:
-    """One write a line, so that processes can share the file."""
+    """Append an entry in a single write, so that processes can share the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(json.dumps(entry).encode() + b"\n")

@@ -1,4 +1,4 @@
-"""The tools that the stand-in really carries out: commands, background tasks and files."""
+"""This module has the tools that the stand-in really carries out: commands, background tasks and files."""
 
 import json
 import os
@@ -18,7 +18,7 @@ READ_LINES = 800
 
 
 class Task:
-    """A command, in a session of its own. It counts as a background task once it outlasts its wait."""
+    """Runs a command in a session of its own. It counts as a background task once it outlasts its wait."""
 
     def __init__(self, conversation: Conversation, index: int, call: Json, folder: str) -> None:
         self.index, self.call = index, call
@@ -46,7 +46,7 @@ class Task:
         return "CANCELED" if self.canceled else "RUNNING" if self.process.poll() is None else "DONE"
 
     def output(self, limit: int = OUTPUT_BYTES) -> str:
-        """The end of the log, with the line ends of the terminal that agy gives a command."""
+        """Return the end of the log, with the line ends of the terminal that agy gives a command."""
         data = self.log.read_bytes().replace(b"\n", b"\r\n")
         marker = f"<truncated {len(data) - limit} bytes>\n" if len(data) > limit else ""
         return marker + data[-limit:].decode(errors="replace")
@@ -79,13 +79,15 @@ class Task:
 
 
 class Tools:
+    """Carries out one conversation's tool calls, and keeps its background tasks."""
+
     def __init__(self, conversation: Conversation, folder: Path) -> None:
         self._conversation, self._folder = conversation, folder
         self._tasks: dict[str, Task] = {}
         self.unreported: list[Task] = []
 
     def use(self, call: Json, index: int) -> str | Task:
-        """The tool's result, or the task that it has become."""
+        """Carry out a call, and return its result or the background task that it has become."""
         args = call["args"]
         match call["name"]:
             case "run_command":
@@ -104,7 +106,7 @@ class Tools:
                 return f"The stand-in does not carry out {name}."
 
     def locate(self, path: str) -> str:
-        """A model names files in full, from the working folder that it was told."""
+        """Return a file's full path from the working folder, which is how a model names it."""
         return os.path.normpath(self._folder / path)
 
     def kill_all(self) -> None:

@@ -1,4 +1,4 @@
-"""One turn: model calls that follow the script, with hooks, tools and background tasks around them."""
+"""This module runs one turn: model calls that follow the script, with hooks, tools and background tasks around them."""
 
 import itertools
 import json
@@ -27,6 +27,8 @@ SYSTEM_PREAMBLE = "The following is a <SYSTEM_MESSAGE> not actually sent by the 
 
 
 class Turn:
+    """Takes a prompt's steps one model call at a time, and runs hooks and prints events in the order that agy does."""
+
     def __init__(self, flags: Flags, conversation: Conversation, hooks: Hooks, tools: Tools, output: Output) -> None:
         self.flags, self.conversation, self.hooks = flags, conversation, hooks
         self.tools, self.output = tools, output
@@ -164,7 +166,7 @@ class Turn:
     # What the model says
 
     def _plan_response(self, **fields: Any) -> tuple[int, Json]:
-        """Book and transcribe a model call. Returns its index and the fields of its last update."""
+        """Count and transcribe a model call, and return its index and the fields of its last update."""
         index, written = self.conversation.next_index(), self._tokens // 10
         read = self._tokens - written
         self.conversation.add(input=read, output=written)
@@ -192,7 +194,7 @@ class Turn:
     # What the model is told
 
     def _consult(self, event: str, **fields: Any) -> set[str]:
-        """Run the event's hooks and inject their steps. Returns their wishes about termination."""
+        """Run the event's hooks, inject their steps, and return their wishes about termination."""
         answers = list(self.hooks.answers(event, **fields))
         preface = f"The following system message was injected by a {event} hook: "
         for step in (step for answer in answers for step in answer.get("injectSteps", [])):

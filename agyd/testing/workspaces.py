@@ -1,4 +1,4 @@
-"""The folders that agy is given, and the one that it works in."""
+"""This module works out the folders that agy is given, and the one that it works in."""
 
 import os
 from contextlib import suppress
@@ -9,7 +9,7 @@ from agyd.testing.flags import Flags
 
 
 def launch_folder() -> Path:
-    """As Go tells it: by the name in $PWD, links and all, if that is this folder."""
+    """Return the current folder as Go tells it: by the name in $PWD, links and all, if that is this folder."""
     named = os.environ.get("PWD", "")
     with suppress(OSError):
         if os.path.isabs(named) and os.path.samefile(named, "."):
@@ -24,5 +24,5 @@ def as_given(flags: Flags) -> list[Path]:
 
 
 def in_order(flags: Flags) -> list[Path]:
-    """agy sorts them as URIs, with links unresolved, and works in the first."""
+    """Return the folders as agy sorts them: as URIs, with links unresolved. It works in the first."""
     return sorted(as_given(flags), key=lambda folder: quote(bytes(folder), safe="/$&+,:;=@"))

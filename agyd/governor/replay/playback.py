@@ -1,4 +1,4 @@
-"""What a profile and a roll-over size would have made of recorded conversations.
+"""This module works out what a profile and a roll-over size would have made of recorded conversations.
 
 The model is taken to do as it did, whatever it is told, and to follow each refusal with one call that passes.
 """
@@ -15,7 +15,7 @@ from agyd.agents.agy.transcript.context import BYTES_PER_TOKEN
 from agyd.agents.agy.transcript.steps import Step
 from agyd.governor import state as states
 from agyd.governor.judge import judge
-from agyd.governor.replay.recording import Exchange, Past, Unjudged, time_of
+from agyd.governor.replay.recording import Exchange, RecordedWorld, Unjudged, time_of
 from agyd.governor.replay.traffic import Context, RollingContext, Traffic
 from agyd.governor.verdict import Session, Verdict
 from agyd.protocol.governor import Tally
@@ -34,6 +34,8 @@ class Refusal(msgspec.Struct):
 
 
 class Replayed(msgspec.Struct):
+    """Holds the result of a replay, summed over all its transcripts."""
+
     profile: Profile
     roll_over: int | None
     transcripts: int = 0
@@ -46,6 +48,8 @@ class Replayed(msgspec.Struct):
 
 
 class Replay:
+    """Adds up the replays of several transcripts under one profile and one roll-over size."""
+
     def __init__(self, session: Session, settings: GovernorSettings, roll_over: int | None) -> None:
         self.session = session
         acting: dict[RuleName, Mode] = {rule: "off" if mode == "off" else "on" for rule, mode in settings.rules.items()}
@@ -55,14 +59,14 @@ class Replay:
         self.saved = Counter[_Ruling]()
         self.net = Counter[_Ruling]()
 
-    def add(self, name: str, past: Past, steps: Iterable[Step | Exchange]) -> None:
+    def add(self, name: str, past: RecordedWorld, steps: Iterable[Step | Exchange]) -> None:
         self.found.transcripts += 1
         conversation = _Conversation(self, name, past)
         for each in steps:
             if isinstance(each, Exchange):
-                conversation.respond(each)
+                conversation.add_exchange(each)
             else:
-                conversation.hear(each)
+                conversation.add_step(each)
 
     def result(self) -> Replayed:
         tallies = [
@@ -73,7 +77,9 @@ class Replay:
 
 
 class _Conversation:
-    def __init__(self, replay: Replay, name: str, past: Past) -> None:
+    """Replays one transcript, and tracks its context three ways: as recorded, as governed, and with roll-overs too."""
+
+    def __init__(self, replay: Replay, name: str, past: RecordedWorld) -> None:
         self._replay, self._name, self._past = replay, name, past
         found = replay.found
         self._recorded, self._governed = Context(found.recorded), Context(found.governed)
@@ -85,8 +91,8 @@ class _Conversation:
         self._spares_next: _Ruling | None = None
         self._was_waiting = False  # Its latest request did no work.
 
-    def hear(self, step: Step) -> None:
-        """Anything but the model's own responses and their results."""
+    def add_step(self, step: Step) -> None:
+        """Account for a step that is neither a response of the model's nor the result of its call."""
         if step.role == "checkpoint" and self._past.compacts(step):
             self._compact(self._rolling.floor)
         if step.role != "reminder":
@@ -99,7 +105,8 @@ class _Conversation:
             if ruling and self._was_waiting and time_of(step) - began < tools.LONGEST_WAIT_MS / 1000:
                 self._spares_next = ruling
 
-    def respond(self, exchange: Exchange) -> None:
+    def add_exchange(self, exchange: Exchange) -> None:
+        """Judge the calls of one response, and account for its request and its results."""
         response = exchange.response
         if response.context_tokens and 0 < response.context_tokens < _MOST_TOKENS:
             self._resize(response.context_tokens * BYTES_PER_TOKEN)
@@ -114,7 +121,7 @@ class _Conversation:
         self._request(spared_by=self._spares_next)
         self._grow(exchange.size())
         for call, verdict, result in judged:
-            self._settle(call, verdict, result, time_of(response))
+            self._apply_verdict(call, verdict, result, time_of(response))
         if not response.calls:
             self._state = states.after_stop(self._state, self._past.payload)
 
@@ -133,7 +140,7 @@ class _Conversation:
             self._state = states.after_tool(self._state, payload)
         return call, verdict
 
-    def _settle(self, call: tools.Call, verdict: Verdict, result: Step, now: float) -> None:
+    def _apply_verdict(self, call: tools.Call, verdict: Verdict, result: Step, now: float) -> None:
         ruling = verdict.decision, verdict.rules
         self._keep_out(min(verdict.saving.bytes, result.size()), ruling)
         if verdict.saving.requests < 0:
@@ -171,7 +178,7 @@ class _Conversation:
         self._replay.saved[ruling] += max(size, 0)
 
     def _resize(self, size: int) -> None:
-        """To what agy counted. Under half of the estimate, it has compacted the history."""
+        """Correct the estimated size to what agy counted. Under half of the estimate, agy has compacted the history."""
         if not self._recorded.has_begun:
             self._rolling.floor = max(size - self._rolling.prompt, 0)
         if self._recorded.has_begun and size < self._recorded.size / 2:

@@ -1,4 +1,7 @@
-"""A transcript as the hooks would have seen it. Its files have changed since, so what it says of them comes first."""
+"""This module shows a transcript as the hooks would have seen it.
+
+Its files have changed since, so what the transcript says of them is trusted before the disk.
+"""
 
 import os
 import re
@@ -24,6 +27,8 @@ _HEAD = 2000  # Of a result, where agy's own words are.
 
 
 class Exchange(NamedTuple):
+    """Joins one response of the model's to the results of its calls."""
+
     response: Step
     results: list[Step]
 
@@ -89,8 +94,8 @@ def time_of(step: Step) -> float:
         return 0
 
 
-class Past:
-    """What is known of one conversation's surroundings, as far as it has been replayed."""
+class RecordedWorld:
+    """Holds what is known of one conversation's files and tasks, as far as it has been replayed."""
 
     def __init__(self, log: Log, workspaces: list[str]) -> None:
         folder = str(log.path.parents[2]) if conversation_id_of(log.path) else ""
@@ -104,7 +109,10 @@ class Past:
 
     @staticmethod
     def compacts(checkpoint: Step) -> bool:
-        """Some versions of agy write a checkpoint among a conversation's first steps, and drop nothing."""
+        """Return whether a checkpoint shortened the history.
+
+        Some versions of agy write one among a conversation's first steps, and drop nothing.
+        """
         return checkpoint.index > 10
 
     def note_task_end(self, step: Step) -> str | None:
@@ -115,7 +123,10 @@ class Past:
         return task
 
     def calls(self, exchange: Exchange) -> Iterator[tuple[Payload, Step]]:
-        """Those that ran, with their results. A call that a hook denied at the time has had its cost recorded."""
+        """Yield the calls that ran, with their results.
+
+        One that a hook denied at the time has its cost in the transcript already.
+        """
         for result in exchange.results:
             call = exchange.response.calls[result.index - exchange.response.index - 1]
             if not self.payload.workspace_paths and os.path.isabs(cwd := str(call.args.get("Cwd"))):
@@ -134,20 +145,20 @@ class Past:
             case tools.Run() if result.status == "RUNNING" and (log := _TASK_LOG.search(result.text)):
                 self.payload = replace(self.payload, artifact_directory_path=log[1])  # The file may be a copy.
                 self.exists[real_path(log[0].removeprefix("file://"))] = True
-        return _PastFacts(payload, session, self)
+        return _RecordedFacts(payload, session, self)
 
 
-class _PastFacts(Facts):
-    def __init__(self, payload: Payload, session: Session, past: Past) -> None:
-        super().__init__(payload, session, _PastFiles(past))
+class _RecordedFacts(Facts):
+    def __init__(self, payload: Payload, session: Session, past: RecordedWorld) -> None:
+        super().__init__(payload, session, _RecordedFiles(past))
         self._past = past
 
     def task_has_ended(self, task: str) -> bool:
         return task in self._past.ended
 
 
-class _PastFiles(Files):
-    def __init__(self, past: Past) -> None:
+class _RecordedFiles(Files):
+    def __init__(self, past: RecordedWorld) -> None:
         super().__init__()
         self._past = past
 

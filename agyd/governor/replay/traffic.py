@@ -1,4 +1,4 @@
-"""Counting what a conversation sends to its model. Each request carries the whole context again."""
+"""This module counts what a conversation sends to its model. Each request carries the whole context again."""
 
 import msgspec
 
@@ -15,6 +15,8 @@ class Traffic(msgspec.Struct):
 
 
 class Context:
+    """Tracks the size of a conversation, and adds each of its requests to a `Traffic`."""
+
     def __init__(self, traffic: Traffic) -> None:
         self.traffic = traffic
         self.size = self.floor = REQUEST_FLOOR
@@ -32,7 +34,10 @@ class Context:
 
 
 class RollingContext(Context):
-    """Pays for wrapping up, for the note, and for reading again each file that is edited after a roll-over."""
+    """Tracks a conversation that rolls over.
+
+    Each roll-over pays for wrapping up, for the note, and for reading again each file that is edited afterwards.
+    """
 
     def __init__(self, traffic: Traffic, tokens: int | None) -> None:
         super().__init__(traffic)

@@ -1,4 +1,4 @@
-"""Runs commands through RTK, which shortens their output."""
+"""This rule runs commands through RTK, which shortens their output."""
 
 import re
 
@@ -17,6 +17,7 @@ _SAFE_OPTIONS = {
 
 
 def rtk(case: Case) -> Finding | None:
+    """Rewrite a command to run through RTK, where that changes neither its meaning nor the permission that it needs."""
     call, session, facts = case.call, case.session, case.facts
     # agy checks permissions after a rewrite, and a grant for `git status` does not cover `rtk git status`.
     wanted = session.skips_permissions if session.worker else case.settings.rtk_interactive
@@ -50,21 +51,24 @@ def _keeps_meaning(command: Command) -> bool:
 
 
 def _is_restricted(case: Case, script: Script) -> bool:
-    """A rewrite must neither slip a command past one of the user's rules nor run into one."""
+    """Return whether one of the user's permission rules names the command, as it is or as it would be rewritten."""
     forms = [
         form
         for command in script.commands
         for form in (
             [command.program, *command.args],
             ["rtk", *command.argv],
-            *([wrapper, *command.argv] for wrapper in command.setting.wrappers),
+            *([wrapper, *command.argv] for wrapper in command.surroundings.wrappers),
         )
     ]
     return any(customisation.rule_names(rule, form) for rule in case.facts.restricted_commands() for form in forms)
 
 
 def _is_excluded(command: Command, excludes: list[str]) -> bool:
-    """As in RTK, an entry is a command's first words, or an expression if it starts with `^`."""
+    """Return whether RTK's settings exclude the command.
+
+    An entry is a command's first words, or an expression if it starts with `^`.
+    """
     line = " ".join(command.argv)
     return any(
         customisation.matches(f"(?:{entry}).*", line) if entry.startswith("^") else f"{line} ".startswith(f"{entry} ")

@@ -1,4 +1,4 @@
-"""Files that an agent should leave alone: agy's own, and the benchmarks that it is measured by."""
+"""These rules guard files that an agent should leave alone: agy's own, and the benchmarks that it is measured by."""
 
 import os
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ _READING_BYTES = 12_000  # The most that `agyctl transcript read` shows in a raw
 
 
 def internal_state(case: Case) -> Finding | None:
+    """Deny a call that would change agy's own records, or show a raw transcript."""
     for changed in case.changed:
         if case.facts.internal(changed.path) or (changed.how == "clear" and _transcripts(case, changed.path)):
             return Finding(
@@ -34,7 +35,7 @@ def internal_state(case: Case) -> Finding | None:
         f"That would read a raw transcript, which is mostly JSON framing. Run `agyctl transcript read {conversation}`, "
         "or use the MCP tools read_transcript and query_transcript."
     )
-    if shown.descent:
+    if shown.scope:
         reason += f" To search the rest, run `grep -r --exclude-dir={brain.SYSTEM}`."
     return Finding("deny", reason, saved_bytes=max(size - _READING_BYTES, 0))
 
@@ -51,13 +52,14 @@ def _shows_transcript(case: Case, shown: Shown) -> bool:
     internal = case.facts.internal(shown.path)
     if internal and internal.kind == "transcript":
         return True
-    descent = shown.descent
-    return descent is not None and any(
-        descent.reaches(path[len(shown.path) + 1 :]) for path in _transcripts(case, shown.path)
+    scope = shown.scope
+    return scope is not None and any(
+        scope.reaches(path[len(shown.path) + 1 :]) for path in _transcripts(case, shown.path)
     )
 
 
 def benchmarks(case: Case) -> Finding | None:
+    """Ask the user before a call changes or removes an existing benchmark file."""
     if case.session.benchmark_edits or not case.changed:
         return None
     files = case.facts.files
@@ -66,7 +68,7 @@ def benchmarks(case: Case) -> Finding | None:
     for root in roots:
         patterns = Patterns(case.settings.benchmark_patterns, root, case.session.home, files)
         for changed in case.changed:
-            for path, is_folder in _hit(case, changed, root, patterns.bases):
+            for path, is_folder in _affected_paths(case, changed, root, patterns.bases):
                 if patterns.protect(path, is_folder):
                     return Finding(
                         "ask",
@@ -76,8 +78,8 @@ def benchmarks(case: Case) -> Finding | None:
     return None
 
 
-def _hit(case: Case, changed: Changed, root: str, bases: list[str]) -> Iterator[tuple[str, bool]]:
-    """What exists and would be changed, each with whether it is a folder."""
+def _affected_paths(case: Case, changed: Changed, root: str, bases: list[str]) -> Iterator[tuple[str, bool]]:
+    """Yield the existing paths that a change would reach, each with whether it is a folder."""
     files = case.facts.files
     is_folder = files.is_folder(changed.path)
     if changed.how == "touch" or not files.exists(changed.path) or (changed.how == "remove" and is_folder):

@@ -1,4 +1,4 @@
-"""Reads that would fill the context with more of a file than is likely to be wanted."""
+"""These rules limit reads that would fill the context with more of a file than is likely to be wanted."""
 
 import os
 import shlex
@@ -22,6 +22,7 @@ _MEDIA = word_set(
 
 
 def reads(case: Case) -> Finding | None:
+    """Cut or deny a large read that has no useful bounds."""
     call = case.call
     # An offset counts within the line range, so to narrow the range would break it.
     if not isinstance(call, tools.Read) or call.offset:
@@ -68,6 +69,7 @@ def _limit(case: Case, call: tools.Read, contents: Contents, internal: brain.Int
 
 
 def shown_bytes(call: tools.Read, contents: Contents) -> int:
+    """Estimate how many bytes the read would show."""
     first, last = _range(call, contents)
     return _size(contents, last - first + 1) if last >= first else 0
 
@@ -82,14 +84,14 @@ def _is_exempt(case: Case, call: tools.Read, path: str) -> bool:
 
 
 def _range(call: tools.Read, contents: Contents) -> tuple[int, int]:
-    """The first and last of the existing lines that the call asks for."""
+    """Return the first and last of the existing lines that the call asks for."""
     first = max(call.start or 1, 1)
     existing = contents.lines if contents.whole else max(contents.lines, call.end or first + tools.READ_CAP_LINES)
     return first, existing if call.end is None else min(call.end, existing)
 
 
 def _size(contents: Contents, lines: int) -> int:
-    """About how much agy would show of so many lines."""
+    """Estimate how many bytes agy would show of so many lines."""
     return min(min(lines, tools.READ_CAP_LINES) * contents.size // max(contents.lines, 1), tools.READ_CAP_BYTES)
 
 
@@ -109,7 +111,7 @@ def _refusal(case: Case, contents: Contents, *, auditable: bool) -> str:
 
 
 def read_digest(case: Case) -> str:
-    """The same for two reads only if they would show the same. Empty for any other call."""
+    """Return a key that two reads share only if they would show the same. It is empty for any other call."""
     call = case.call
     if not isinstance(call, tools.Read):
         return ""
@@ -118,6 +120,7 @@ def read_digest(case: Case) -> str:
 
 
 def repeats(case: Case) -> Finding | None:
+    """Deny a read that has just been made several times, of a file that has not changed."""
     if case.state.same_reads < FREE_REPEATS or read_digest(case) != case.state.last_read:
         return None
     contents = case.facts.files.contents(case.shown[0].path)
@@ -131,6 +134,7 @@ def repeats(case: Case) -> Finding | None:
 
 
 def native_tools(case: Case) -> Finding | None:
+    """Deny a search or listing for which RTK has a shorter form, and name that command."""
     if not case.policy.route_to_rtk:
         return None
     argv = _rtk_equivalent(case)

@@ -1,4 +1,4 @@
-"""Waiting for background work without spending a model request on each look."""
+"""These rules make an agent wait for background work without spending a model request on each look."""
 
 import math
 import os
@@ -19,11 +19,11 @@ _FASTEST_PACE = 2  # Seconds that a model takes over a request, at the least.
 _FREE_LOOKS = 5  # At one task, with no work between them.
 _MOST_LOGS = 4  # Of one call: each costs a look through the transcript.
 _FILLERS = ("echo", "printf", "true", ":", "date", "cd", "wait", "exit", "set", "seq")
-_GLANCES = ("ps", "pgrep", "jobs", "rg")
+_PROCESS_LISTERS = ("ps", "pgrep", "jobs", "rg")
 
 
 def polled_tasks(case: Case) -> list[str]:
-    """The tasks that the call looks at, by status or by log, and that are not known to have ended."""
+    """Return the tasks that the call looks at, by status or by log, and that are not known to have ended."""
     if isinstance(case.call, tools.CheckTask):
         tasks = [case.call.task]
     else:
@@ -55,7 +55,10 @@ def is_fresh_look(case: Case, task: str) -> bool:
 
 
 def is_work(case: Case) -> bool:
-    """Whether a call does more than wait and look at tasks. After work, a task may have something new to show."""
+    """Return whether a call does more than wait and look at tasks.
+
+    After work, a task may have something new to show.
+    """
     match case.call:
         case tools.CheckTask() | tools.Timer() | tools.Other("manage_task"):
             return False
@@ -66,10 +69,11 @@ def is_work(case: Case) -> bool:
 
 
 def _is_idle(command: Command) -> bool:
-    return is_instant(command) or command.program in _GLANCES or _slept(command) is not None
+    return is_instant(command) or command.program in _PROCESS_LISTERS or _slept(command) is not None
 
 
 def polling(case: Case) -> Finding | None:
+    """Hold a worker's look at a task until it is due, or deny the same from an interactive session."""
     for task in polled_tasks(case):
         curve = case.state.curve(task, case.policy)
         due = curve.due(case.now)
@@ -90,6 +94,7 @@ def polling(case: Case) -> Finding | None:
 
 
 def timers(case: Case) -> Finding | None:
+    """Raise a timer that would wake the agent to check on a task too soon."""
     call = case.call
     if not isinstance(call, tools.Timer) or call.task is None:
         return None
@@ -101,6 +106,7 @@ def timers(case: Case) -> Finding | None:
 
 
 def follow(case: Case) -> Finding | None:
+    """Deny a command that would follow a task's log for ever."""
     internals = [case.facts.internal(shown.path) for shown in case.shown if shown.forever]
     if not any(internal and internal.kind == "log" for internal in internals):
         return None
@@ -114,6 +120,7 @@ def follow(case: Case) -> Finding | None:
 
 
 def sleep(case: Case) -> Finding | None:
+    """Deny a command that does nothing but sleep for long."""
     call = case.call
     if not isinstance(call, tools.Run):
         return None
@@ -127,7 +134,7 @@ def sleep(case: Case) -> Finding | None:
     for command in script.commands:
         if (slept := _slept(command)) is None:
             return None
-        total += slept if waits or not command.setting.background else 0
+        total += slept if waits or not command.surroundings.background else 0
     if not total > LONGEST_SLEEP:
         return None
     return Finding(
@@ -138,10 +145,10 @@ def sleep(case: Case) -> Finding | None:
 
 
 def _slept(command: Command) -> float | None:
-    """How long a command sleeps, or None if it does real work."""
+    """Return how long a command sleeps, or None if it does real work."""
     if command.program in _FILLERS:
         return 0
     slept = inline.sleep(command)
     if command.program == "sleep":
         slept = sum(seconds(arg) or 0 for arg in command.args)
-    return slept and min(slept * command.setting.times, command.setting.time_limit or math.inf)
+    return slept and min(slept * command.surroundings.times, command.surroundings.time_limit or math.inf)

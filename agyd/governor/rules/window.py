@@ -1,4 +1,4 @@
-"""Lets a command finish in the foreground, where it needs no checking on."""
+"""This rule lets a command finish in the foreground, where it needs no checking on."""
 
 from msgspec.structs import replace
 
@@ -24,6 +24,7 @@ _WAITS_WITH = {
 
 
 def window(case: Case) -> Finding | None:
+    """Give a command the longest wait that agy allows before it goes to the background."""
     call = case.call
     if not isinstance(call, tools.Run) or call.daemon or (call.wait_ms or 0) >= tools.LONGEST_WAIT_MS:
         return None
@@ -35,7 +36,7 @@ def window(case: Case) -> Finding | None:
 
 
 def spared_a_request(call: tools.Call, took: float) -> bool:
-    """Whether only the raised window kept a command in the foreground, so that the model had not to wait for it."""
+    """Return whether only the raised window kept a command in the foreground, and so spared the model a request."""
     return (
         isinstance(call, tools.Run) and call.wait_ms is not None and call.wait_ms < took * 1000 < tools.LONGEST_WAIT_MS
     )
@@ -50,7 +51,7 @@ def is_instant(command: Command) -> bool:
 
 
 def _waits_on_mesh(command: Command) -> bool:
-    """These block until something happens, and are sent to the background on purpose."""
+    """Return whether the command blocks for mail or a turn. Agents send such commands to the background on purpose."""
     program, args = command.program, command.args
     if program == "python" and args[:1] == ["-m"] and args[1:]:
         program, args = args[1].partition(".")[0], args[2:]

@@ -1,4 +1,4 @@
-"""One program that a command line runs, and its arguments."""
+"""This module describes one program that a command line runs, and parses its arguments."""
 
 import os
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ UNKNOWN = "\0"  # Stands in a word for whatever only running the command would t
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What surrounds a command: its streams, and how it is run."""
+class Surroundings:
+    """Describes where a command's streams lead, and how it is run."""
 
     stdin_file: str | None = None
     stdin_text: str | None = None
@@ -27,11 +27,14 @@ class Setting:
 
 @dataclass(eq=False)
 class Command:
-    """`argv` is expanded and without wrappers. `offset` is the byte where a plain, bare command starts."""
+    """Describes one run of a program.
+
+    `argv` is expanded and has no wrappers. `offset` is the byte at which a plain, bare command starts.
+    """
 
     argv: list[str]
     cwd: str
-    setting: Setting
+    surroundings: Surroundings
     offset: int | None = None
     piped_to: "Command | None" = None
 
@@ -49,6 +52,8 @@ class Command:
 
 @dataclass
 class Script:
+    """Lists all that one command line runs, redirects to and assigns."""
+
     commands: list[Command] = field(default_factory=list)
     redirected_to: list[str] = field(default_factory=list)
     assigned: set[str] = field(default_factory=set)
@@ -72,7 +77,10 @@ def program_name(word: str) -> str:
 
 
 def resolve(cwd: str, word: str) -> str:
-    """The absolute path. As in the kernel, a link is followed before a `..`, a `.` or a final slash is applied."""
+    """Return a word's absolute path.
+
+    As in the kernel, a link is followed before a `..`, a `.` or a final slash is applied.
+    """
     path = os.path.join(cwd, word)
     if UNKNOWN in path or word in ("", "-") or len(path) > LONGEST_PATH:
         return UNKNOWN
@@ -83,7 +91,10 @@ def resolve(cwd: str, word: str) -> str:
 
 
 def glob_matches(name: str, pattern: str) -> bool:
-    """A pattern longer than any name matches nothing: it can take seconds to compile."""
+    """Return whether a name matches.
+
+    A pattern longer than any name never does, since it can take seconds to compile.
+    """
     return len(pattern) <= 255 and fnmatchcase(name, pattern)
 
 
@@ -115,7 +126,7 @@ def parse(args: Sequence[str], valued: str = "", *, in_order: bool = False) -> A
 
 
 def seconds(word: str) -> float | None:
-    """A duration as `sleep` and `timeout` take it."""
+    """Read a duration as `sleep` and `timeout` take it, or return None."""
     unit = {"s": 1, "m": 60, "h": 3600, "d": 86_400}.get(word[-1:])
     try:
         return float(word[:-1]) * unit if unit else float(word)

@@ -1,4 +1,4 @@
-"""Which files a command shows and changes. A program that is not known here does neither."""
+"""This module finds which files a command shows and changes. A program that is not known here does neither."""
 
 import math
 import os
@@ -14,15 +14,15 @@ from agyd.governor.tables import word_set
 
 
 @dataclass(frozen=True)
-class Descent:
-    """Which files a recursive search opens."""
+class SearchScope:
+    """Says which files a recursive search opens."""
 
     hidden: bool = True
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
     @classmethod
-    def of_globs(cls, globs: tuple[str, ...], *, hidden: bool = True) -> "Descent":
+    def of_globs(cls, globs: tuple[str, ...], *, hidden: bool = True) -> "SearchScope":
         exclude = tuple(glob[1:] for glob in globs if glob.startswith("!"))
         return cls(hidden, tuple(glob for glob in globs if not glob.startswith("!")), exclude)
 
@@ -37,10 +37,10 @@ class Descent:
 
 @dataclass(frozen=True)
 class Shown:
-    """A file whose content reaches the model."""
+    """Names a file whose content reaches the model."""
 
     path: str
-    descent: Descent | None = None
+    scope: SearchScope | None = None
     forever: bool = False
     through_rtk: bool = False
 
@@ -50,7 +50,10 @@ class Shown:
 
 @dataclass(frozen=True)
 class Changed:
-    """`clear` takes a folder's contents with it. `touch` leaves content as it is."""
+    """Names a file that is changed, and how.
+
+    `clear` removes a folder with its contents, and `touch` leaves content as it is.
+    """
 
     path: str
     how: Literal["write", "remove", "clear", "touch"] = "write"
@@ -98,6 +101,7 @@ _DOWNLOAD_TARGETS = {"curl": "-o --output", "wget": "-O --output-document"}
 
 
 def effects(script: Script, files: Files) -> list[Effect]:
+    """Return every file that the script shows or changes."""
     found: list[Effect] = [Changed(path) for path in script.redirected_to]
     copies: dict[str, str] = {}  # To show a copy made on the same line is to show the original.
     for command in script.commands:
@@ -108,19 +112,21 @@ def effects(script: Script, files: Files) -> list[Effect]:
         visible = _is_visible(command, files)
         for shown in _shown(command):
             shown = replace(shown, path=copies.get(shown.path, shown.path))
-            forever = (shown.forever or command.setting.times == math.inf) and command.setting.time_limit is None
+            forever = (
+                shown.forever or command.surroundings.times == math.inf
+            ) and command.surroundings.time_limit is None
             if visible or forever:
-                found.append(replace(shown, forever=forever, through_rtk="rtk" in command.setting.wrappers))
-            elif command.setting.stdout_file and not _summarises(command):
-                copies[command.setting.stdout_file] = shown.path
+                found.append(replace(shown, forever=forever, through_rtk="rtk" in command.surroundings.wrappers))
+            elif command.surroundings.stdout_file and not _summarises(command):
+                copies[command.surroundings.stdout_file] = shown.path
     return found
 
 
 def _is_visible(command: Command | None, files: Files) -> bool:
-    """Whether what a command prints gets to the end of its pipe, and from there to the terminal."""
+    """Return whether what a command prints gets to the end of its pipe, and from there to the terminal."""
     while command:
         files.budget.spend()
-        if command.setting.stdout_file or _summarises(command):
+        if command.surroundings.stdout_file or _summarises(command):
             return False
         command = command.piped_to
     return True
@@ -137,7 +143,7 @@ def _summarises(command: Command) -> bool:
 
 
 def _inputs(command: Command) -> tuple[Arguments, list[str]]:
-    """A printer's or filter's arguments, and the operands that are files."""
+    """Return a printer's or filter's arguments, and those of its operands that are files."""
     if command.program in _PRINTERS:
         given = parse(command.args, _PRINTERS[command.program])
         return given, given.operands
@@ -155,15 +161,15 @@ def _in_place(program: str, given: Arguments) -> bool:
 
 
 def _shown(command: Command) -> Iterator[Shown]:
-    program, stdin = command.program, command.setting.stdin_file
+    program, stdin = command.program, command.surroundings.stdin_file
     words: list[str] = []
-    descent, forever = None, False
+    scope, forever = None, False
     if program in _PRINTERS or program in _FILTERS:
         given, words = _inputs(command)
         if _in_place(program, given) or (program == "sort" and given.has("-o --output")):
             return
-        descent = _descent(program, given)
-        if descent and not (words or stdin or command.setting.stdin_from):
+        scope = _search_scope(program, given)
+        if scope and not (words or stdin or command.surroundings.stdin_from):
             words = ["."]
         follows = program == "tail" and given.has("-f -F --follow") and not given.has("--pid")
         forever = follows or (program == "less" and "+F" in words)
@@ -178,17 +184,17 @@ def _shown(command: Command) -> Iterator[Shown]:
     elif program not in _STDIN_PRINTERS and inline.code(command) is None:
         return
     for path in command.paths([*words, *inline.files(command).read, stdin or ""]):
-        yield Shown(path, descent, forever)
+        yield Shown(path, scope, forever)
 
 
-def _descent(program: str, given: Arguments) -> Descent | None:
+def _search_scope(program: str, given: Arguments) -> SearchScope | None:
     if program in ("rg", "ag", "ack"):
         types = tuple(f"*.{kind}*" for kind in given.values("-t --type"))
         hidden = given.has("--hidden -. -u --unrestricted")
-        return Descent.of_globs((*given.values("-g --glob --iglob"), *types), hidden=hidden)
+        return SearchScope.of_globs((*given.values("-g --glob --iglob"), *types), hidden=hidden)
     if program in _SEARCHERS and (given.has("-r -R --recursive") or "recurse" in given.values("-d")):
         include, exclude = given.values("--include"), given.values("--exclude --exclude-dir")
-        return Descent(include=tuple(include), exclude=tuple(exclude))
+        return SearchScope(include=tuple(include), exclude=tuple(exclude))
     return None
 
 
@@ -233,7 +239,7 @@ def _changed(command: Command, files: Files) -> Iterator[Changed]:
 
 
 def _transfers(command: Command, files: Files) -> Iterator[tuple[str, str]]:
-    """Each source of a copy or move, with the path that it lands on."""
+    """Yield each source of a copy or move, with the path that it lands on."""
     valued = "--exclude --include -e" if command.program == "rsync" else "-t --target-directory -m -o -g -S"
     given = parse(command.args, valued)
     words = given.operands + given.values("-t --target-directory")
@@ -268,8 +274,8 @@ def _git_changes(command: Command, files: Files) -> Iterator[Changed]:
 
 
 def _patched(command: Command, files: Files) -> list[str]:
-    """The files named by a diff that is written on the command line."""
-    return _PATCHED.findall(output.fed(command, files))
+    """Return the files named by a diff that is written on the command line."""
+    return _PATCHED.findall(output.read_stdin(command, files))
 
 
 def _dd(command: Command, key: str) -> list[str]:

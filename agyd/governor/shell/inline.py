@@ -1,4 +1,4 @@
-"""Programs written on the command line, as in `python -c`.
+"""This module reads programs that are written on the command line, as in `python -c`.
 
 Only calls on a literal are understood, or on an argument, or on a name that is assigned a literal and nothing else.
 """
@@ -47,16 +47,18 @@ def _arguments(command: Command) -> Arguments:
 
 
 def code(command: Command) -> str | None:
+    """Return the program text that the command gives to an interpreter, if it gives any."""
     options = _CODE_OPTIONS.get(command.program)
     if options is None:
         return None
     given = _arguments(command)
     if given.has(options):
         return "\n".join(given.values(options))
-    return command.setting.stdin_text if given.operands[:1] in ([], ["-"]) and not given.has("-m") else None
+    return command.surroundings.stdin_text if given.operands[:1] in ([], ["-"]) and not given.has("-m") else None
 
 
 def files(command: Command) -> Touched:
+    """Return the files that the command's inline program reads, writes and removes."""
     if not (text := code(command)) or len(text) > _LONGEST_CODE:
         return Touched([], [], [])
     operands = [word for word in _arguments(command).operands if word != "-"]
@@ -73,7 +75,7 @@ def _value(expression: str, names: dict[str, str]) -> str:
 
 
 def sleep(command: Command) -> float | None:
-    """The seconds slept by a program that does nothing else."""
+    """Return the seconds slept by a program that does nothing else, or None for any other."""
     if (text := code(command)) is None:
         return None
     total = 0.0

@@ -1,4 +1,4 @@
-"""What simple commands print, so that names passed through `$(...)`, `xargs` and `find` can be followed."""
+"""This module predicts what simple commands print, so that names passed through `$(...)` or `xargs` can be followed."""
 
 import os
 from collections.abc import Iterator
@@ -26,7 +26,8 @@ _FIND_TESTS = (
 _LONGEST_FIND = 60
 
 
-def printed(command: Command, files: Files) -> str:
+def predict_output(command: Command, files: Files) -> str:
+    """Return what the command would print, or `UNKNOWN`."""
     files.budget.spend()
     given = parse(command.args, "-n -k" if command.program in ("head", "tail", "sort") else "")
     match command.program, given.operands:
@@ -47,24 +48,24 @@ def printed(command: Command, files: Files) -> str:
             listed = len(words) < 2 and files.is_folder(folder) and not given.has("-d")
             return "\n".join([name for name in files.names(folder) if name[0] != "."] if listed else words)
         case "find", _ if not find_runs(command):
-            return "\n".join(found(command, files))
+            return "\n".join(find_matches(command, files))
         case "git", ["ls-files", _, *_] if set(given.options) <= {"-z"}:
             below = (entry for top in command.paths(given.operands[1:]) for entry in files.walk(top))
             return "\n".join(islice((path for path, is_folder in below if not is_folder), MOST_WORDS))
         case "cat" | "head" | "tail" | "sort" | "uniq", []:
-            return fed(command, files)
+            return read_stdin(command, files)
     return UNKNOWN
 
 
-def fed(command: Command, files: Files) -> str:
-    """The text on a command's standard input."""
-    if command.setting.stdin_text is not None:
-        return command.setting.stdin_text
-    return printed(command.setting.stdin_from, files) if command.setting.stdin_from else UNKNOWN
+def read_stdin(command: Command, files: Files) -> str:
+    """Return the text on a command's standard input, or `UNKNOWN`."""
+    if command.surroundings.stdin_text is not None:
+        return command.surroundings.stdin_text
+    return predict_output(command.surroundings.stdin_from, files) if command.surroundings.stdin_from else UNKNOWN
 
 
 def find_runs(command: Command) -> list[str]:
-    """The command that a `find` runs on each match, which `{}` stands for."""
+    """Return the command that a `find` runs on each match, in which `{}` stands for the match."""
     for index, arg in enumerate(command.args):
         if arg == "-delete":
             return ["rm", "{}"]
@@ -73,8 +74,8 @@ def find_runs(command: Command) -> list[str]:
     return []
 
 
-def found(command: Command, files: Files) -> list[str]:
-    """What a `find` matches, as far as names, types and depth decide it."""
+def find_matches(command: Command, files: Files) -> list[str]:
+    """Return what a `find` matches, as far as names, types and depth decide it."""
     args = [arg for arg in command.args if arg not in ("-L", "-H", "-P", "(", ")")]
     starts = list(takewhile(lambda arg: not arg.startswith(("-", "!")), args))
     tests = list(takewhile(lambda arg: arg not in _FIND_RUNS, args[len(starts) :]))

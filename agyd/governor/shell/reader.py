@@ -1,4 +1,4 @@
-"""Walks a command line as bash would run it, taking every branch, and runs nothing."""
+"""This module walks a command line as bash would run it. It takes every branch, and runs nothing."""
 
 import math
 import os
@@ -11,7 +11,7 @@ from tree_sitter import Node
 
 from agyd.governor.files import Files
 from agyd.governor.shell import output
-from agyd.governor.shell.command import UNKNOWN, Command, Script, Setting, parse, resolve
+from agyd.governor.shell.command import UNKNOWN, Command, Script, Surroundings, parse, resolve
 from agyd.governor.shell.syntax import parse_bash
 from agyd.governor.shell.words import Expander, source
 from agyd.governor.shell.wrappers import unwrap
@@ -30,24 +30,29 @@ _FOLDER_STACK = "(folders)"  # Kept among the variables, so that a subshell has 
 
 
 class _Unreadable(Exception):
-    """Not valid bash, or more than is worth reading."""
+    """The text is not valid bash, or is more than is worth reading."""
 
 
 def read_script(text: str, cwd: str, variables: Mapping[str, str], files: Files) -> Script | None:
-    """What `text` runs, or None if it cannot be read."""
+    """Return what `text` runs, or None if it cannot be read."""
     reader = _Reader({**variables, "PWD": cwd}, files)
     try:
-        reader.read(text, Setting())
+        reader.read(text, Surroundings())
     except (_Unreadable, RecursionError):
         return None
     return reader.script
 
 
-def _repeated(setting: Setting, times: float) -> Setting:
-    return replace(setting, times=setting.times * max(times, 1))
+def _repeated(surroundings: Surroundings, times: float) -> Surroundings:
+    return replace(surroundings, times=surroundings.times * max(times, 1))
 
 
 class _Reader:
+    """Walks bash's syntax tree and collects commands in `script`.
+
+    It tracks variables, functions and the working folder.
+    """
+
     def __init__(self, variables: dict[str, str], files: Files) -> None:
         self.script = Script()
         self._variables = variables
@@ -56,7 +61,7 @@ class _Reader:
         self._expander = Expander(variables, files, self._substitute)
         self._bytes = self._work = self._depth = 0
 
-    def read(self, text: str, setting: Setting) -> None:
+    def read(self, text: str, surroundings: Surroundings) -> None:
         self._bytes += len(text)
         if self._bytes > _MOST_BYTES:
             raise _Unreadable
@@ -64,7 +69,7 @@ class _Reader:
         root = parse_bash(text.replace(UNKNOWN, "${_0}"))
         if root is None:
             raise _Unreadable
-        self._walk(root, setting)
+        self._walk(root, surroundings)
 
     def _spend(self, work: int) -> None:
         self._files.budget.spend()
@@ -86,35 +91,40 @@ class _Reader:
             self._spend(1 + len(made))
         return words
 
-    def _walk(self, node: Node, setting: Setting, redirects: Sequence[Node] = ()) -> None:
-        """The grammar hangs the redirects of a list's last command on the list, so they are handed down."""
+    def _walk(self, node: Node, surroundings: Surroundings, redirects: Sequence[Node] = ()) -> None:
+        """Read one node.
+
+        The grammar hangs the redirects of a list's last command on the list, so they are handed down.
+        """
         self._depth += 1
         self._spend(1)
         children = [child for child in node.named_children if child.type != "comment"]
         match node.type:
             case "redirected_statement" if body := node.child_by_field_name("body"):
-                self._redirected(body, [*children[1:], *redirects], setting)
+                self._redirected(body, [*children[1:], *redirects], surroundings)
             case "redirected_statement":
-                self._redirect(children, setting)
+                self._redirect(children, surroundings)
             case "command":
-                self._command(node, redirects, setting)
+                self._command(node, redirects, surroundings)
             case "pipeline":
-                self._pipeline([(stage, () if stage != children[-1] else redirects) for stage in children], setting)
+                self._pipeline(
+                    [(stage, () if stage != children[-1] else redirects) for stage in children], surroundings
+                )
             case "program" | "list" | "negated_command":
-                self._sequence(children, setting, redirects)
+                self._sequence(children, surroundings, redirects)
             case _:
-                self._compound(node, children, replace(self._redirect(redirects, setting)[0], plain=False))
+                self._compound(node, children, replace(self._redirect(redirects, surroundings)[0], plain=False))
         self._depth -= 1
 
-    def _sequence(self, nodes: list[Node], setting: Setting, redirects: Sequence[Node] = ()) -> None:
+    def _sequence(self, nodes: list[Node], surroundings: Surroundings, redirects: Sequence[Node] = ()) -> None:
         for node in nodes:
             if node.next_sibling and node.next_sibling.type == "&":
                 with self._subshell():
-                    self._walk(node, replace(setting, background=True, plain=False))
+                    self._walk(node, replace(surroundings, background=True, plain=False))
             else:
-                self._walk(node, setting, redirects if node == nodes[-1] else ())
+                self._walk(node, surroundings, redirects if node == nodes[-1] else ())
 
-    def _compound(self, node: Node, children: list[Node], setting: Setting) -> None:
+    def _compound(self, node: Node, children: list[Node], surroundings: Surroundings) -> None:
         match node.type:
             case "variable_assignment":
                 given = node.child_by_field_name("value")
@@ -123,47 +133,52 @@ class _Reader:
                 self._functions[source(children[0])] = children[1]
             case "subshell" | "command_substitution" | "process_substitution":
                 with self._subshell():
-                    self._sequence(children, setting)
+                    self._sequence(children, surroundings)
             case "file_redirect":  # $(< file)
-                self._run(Command(["cat"], self._variables["PWD"], self._redirect([node], setting)[0]))
+                self._run(Command(["cat"], self._variables["PWD"], self._redirect([node], surroundings)[0]))
             case "for_statement":
                 values = self._words(node.children_by_field_name("value"))
                 for value in values[:_MOST_ROUNDS] or [UNKNOWN]:
                     self._assign(source(children[0]), value)
-                    self._walk(children[-1], _repeated(setting, len(values) / _MOST_ROUNDS))
+                    self._walk(children[-1], _repeated(surroundings, len(values) / _MOST_ROUNDS))
             case "c_style_for_statement" if counted := _COUNTED.match(source(node)):
-                self._walk(children[-1], _repeated(setting, int(counted[3]) - int(counted[1]) + len(counted[2])))
+                self._walk(children[-1], _repeated(surroundings, int(counted[3]) - int(counted[1]) + len(counted[2])))
             case "while_statement" if _ENDLESS.match(source(node)) and not _LEAVES.search(source(node)):
-                self._walk(children[-1], _repeated(setting, math.inf))
+                self._walk(children[-1], _repeated(surroundings, math.inf))
             case _:
                 if node.type == "test_command" or (node.child_count and node.children[0].type == "(("):
-                    self._run(Command(["test"], self._variables["PWD"], setting))
-                self._sequence(children, setting)
+                    self._run(Command(["test"], self._variables["PWD"], surroundings))
+                self._sequence(children, surroundings)
 
-    def _redirected(self, body: Node, redirects: list[Node], setting: Setting) -> None:
-        """The rest of a line that opens a here-document is parsed as a part of that redirect."""
+    def _redirected(self, body: Node, redirects: list[Node], surroundings: Surroundings) -> None:
+        """Read a redirected statement.
+
+        The grammar takes the rest of a line that opens a here-document as a part of that redirect.
+        """
         heredocs = [redirect for redirect in redirects if redirect.type == "heredoc_redirect"]
         after = [node for heredoc in heredocs for node in heredoc.children_by_field_name("right")]
         inner = [node for heredoc in heredocs for node in heredoc.named_children if node not in after]
         stages = [stage for node in inner if node.type == "pipeline" for stage in node.named_children]
         if stages:
-            self._pipeline([(body, redirects), *((stage, ()) for stage in stages)], setting)
+            self._pipeline([(body, redirects), *((stage, ()) for stage in stages)], surroundings)
         else:
-            self._walk(body, setting, redirects)
-        self._sequence(after, replace(setting, plain=False))
+            self._walk(body, surroundings, redirects)
+        self._sequence(after, replace(surroundings, plain=False))
 
-    def _pipeline(self, stages: Sequence[tuple[Node, Sequence[Node]]], setting: Setting) -> None:
+    def _pipeline(self, stages: Sequence[tuple[Node, Sequence[Node]]], surroundings: Surroundings) -> None:
         if len(stages) > _MOST_STAGES:
             raise _Unreadable
         head = stages[0][0]
         if head.type == "redirected_statement" and head.children[0].type == "list":
             # The grammar reads `a && b 2>&1 | c` as if all of `a && b` were piped.
             *before, last = head.children[0].named_children
-            self._sequence(before, setting)
+            self._sequence(before, surroundings)
             stages = [(last, head.named_children[1:]), *stages[1:]]
         writers: list[Command] = []
         for index, (stage, redirects) in enumerate(stages, start=1):
-            piped = replace(setting, plain=False, stdout_file=setting.stdout_file if index == len(stages) else None)
+            piped = replace(
+                surroundings, plain=False, stdout_file=surroundings.stdout_file if index == len(stages) else None
+            )
             if writers:
                 piped = replace(piped, stdin_file=None, stdin_text=None, stdin_from=writers[-1])
             first = len(self.script.commands)
@@ -174,43 +189,43 @@ class _Reader:
                 writer.piped_to = writer.piped_to or (ran[-1] if ran else None)
             writers = ran
 
-    def _redirect(self, redirects: Sequence[Node], setting: Setting) -> tuple[Setting, list[str]]:
-        """The setting after `redirects`, and the arguments that stood among them."""
+    def _redirect(self, redirects: Sequence[Node], surroundings: Surroundings) -> tuple[Surroundings, list[str]]:
+        """Return the surroundings after `redirects`, and the arguments that stood among them."""
         args: list[str] = []
         for node in redirects:
             if node.type == "herestring_redirect":
-                setting = replace(setting, stdin_text=self._expander.text(node.named_children[-1]))
+                surroundings = replace(surroundings, stdin_text=self._expander.text(node.named_children[-1]))
             elif node.type == "heredoc_redirect":
                 bodies = [child for child in node.children if child.type == "heredoc_body"]
-                self._sequence(bodies, Setting(plain=False, stdout_file=UNKNOWN))
-                setting, more = self._redirect(node.children_by_field_name("redirect"), setting)
-                setting = replace(setting, stdin_text="".join(map(source, bodies)))
+                self._sequence(bodies, Surroundings(plain=False, stdout_file=UNKNOWN))
+                surroundings, more = self._redirect(node.children_by_field_name("redirect"), surroundings)
+                surroundings = replace(surroundings, stdin_text="".join(map(source, bodies)))
                 args += more + self._words(node.children_by_field_name("argument"))
             elif words := self._words(node.children_by_field_name("destination")):
-                setting = self._redirect_to(words[0], node, setting)
+                surroundings = self._redirect_to(words[0], node, surroundings)
                 args += words[1:]
-        return setting, args
+        return surroundings, args
 
-    def _redirect_to(self, word: str, node: Node, setting: Setting) -> Setting:
+    def _redirect_to(self, word: str, node: Node, surroundings: Surroundings) -> Surroundings:
         operator = next(child.type for child in node.children if not child.is_named)
         path = resolve(self._variables["PWD"], word)
         if operator == "<":
-            return replace(setting, stdin_file=path, plain=False)
+            return replace(surroundings, stdin_file=path, plain=False)
         if (operator.endswith("&") and (word.isdigit() or word == "-")) or path in _TERMINAL:
-            return setting
+            return surroundings
         if path != UNKNOWN:
             self.script.redirected_to.append(path)
         descriptor = node.child_by_field_name("descriptor")
         is_stdout = descriptor is None or source(descriptor) == "1"
-        return replace(setting, stdout_file=path if is_stdout else setting.stdout_file, plain=False)
+        return replace(surroundings, stdout_file=path if is_stdout else surroundings.stdout_file, plain=False)
 
     def _substitute(self, node: Node) -> str:
         first = len(self.script.commands)
-        self._walk(node, Setting(plain=False))
+        self._walk(node, Surroundings(plain=False))
         ran = self.script.commands[first:]
         if node.type != "command_substitution" or not ran:
             return UNKNOWN
-        return output.printed(ran[-1], self._files)
+        return output.predict_output(ran[-1], self._files)
 
     def _value(self, node: Node) -> str:
         return " ".join(self._words(node.named_children)) if node.type == "array" else self._expander.text(node)
@@ -219,37 +234,37 @@ class _Reader:
         self._variables[name] = value
         self.script.assigned.add(name)
 
-    def _command(self, node: Node, redirects: Sequence[Node], setting: Setting) -> None:
+    def _command(self, node: Node, redirects: Sequence[Node], surroundings: Surroundings) -> None:
         names = node.children_by_field_name("name")
         argv = self._words(names + node.children_by_field_name("argument"))
-        setting, more = self._redirect([*node.children_by_field_name("redirect"), *redirects], setting)
+        surroundings, more = self._redirect([*node.children_by_field_name("redirect"), *redirects], surroundings)
         if not argv:
             return
-        bare = setting.plain and source(names[0]) == argv[0]
-        command = Command(argv + more, self._variables["PWD"], setting, names[0].start_byte if bare else None)
+        bare = surroundings.plain and source(names[0]) == argv[0]
+        command = Command(argv + more, self._variables["PWD"], surroundings, names[0].start_byte if bare else None)
         prefixes = [child for child in node.children if child.type == "variable_assignment"]
         if not prefixes or command.program == "read":
             self._run(command)
             return
         with self._subshell():
-            self._sequence(prefixes, setting)
+            self._sequence(prefixes, surroundings)
             self._run(command)
 
     def _run(self, command: Command) -> None:
         self._spend(1 + len(command.argv))
         if inner := unwrap(command):
             self._run(inner)
-        elif not self._run_nested(command, replace(command.setting, plain=False)):
+        elif not self._run_nested(command, replace(command.surroundings, plain=False)):
             self.script.commands.append(command)
             self._run_builtin(command)
 
-    def _run_nested(self, command: Command, setting: Setting) -> bool:
-        """Follow a command that runs shell code, or commands that it builds. False for any other."""
+    def _run_nested(self, command: Command, surroundings: Surroundings) -> bool:
+        """Follow a command that runs shell code or builds commands, and return False for any other."""
         if command.argv[0] in self._functions:
             self._set_parameters(command.argv)
-            self._walk(self._functions[command.argv[0]], setting)
+            self._walk(self._functions[command.argv[0]], surroundings)
         elif command.program == "eval":
-            self.read(" ".join(command.args), setting)
+            self.read(" ".join(command.args), surroundings)
         elif command.program in _SHELLS:
             given = parse(command.args, "-o -O --rcfile", in_order=True)
             if given.has("-n") or bool(given.operands) != given.has("-c"):
@@ -257,25 +272,27 @@ class _Reader:
             with self._subshell():
                 self._variables["PWD"] = command.cwd
                 self._set_parameters(given.operands[1:])
-                self.read(given.operands[0] if given.operands else output.fed(command, self._files), setting)
+                self.read(
+                    given.operands[0] if given.operands else output.read_stdin(command, self._files), surroundings
+                )
         elif command.program == "xargs":
             given = parse(command.args, "-I -n -P -d -L -s -a -E", in_order=True)
             marker = "".join(given.values("-I")[-1:])
             template = (given.operands or ["echo"]) + ([] if marker else ["{}"])
-            names = output.fed(command, self._files).split()
+            names = output.read_stdin(command, self._files).split()
             self._run_each(template, marker or "{}", names, command)
         elif command.program == "find" and (template := output.find_runs(command)):
             self.script.commands.append(command)
-            self._run_each(template, "{}", output.found(command, self._files), command)
+            self._run_each(template, "{}", output.find_matches(command, self._files), command)
         else:
             return False
         return True
 
     def _run_each(self, template: list[str], marker: str, names: list[str], parent: Command) -> None:
-        setting = replace(parent.setting, plain=False, stdin_file=None, stdin_text=None, stdin_from=None)
+        surroundings = replace(parent.surroundings, plain=False, stdin_file=None, stdin_text=None, stdin_from=None)
         for name in names[: _MOST_ROUNDS * 10]:
             self._files.budget.spend(sum(len(word) + word.count(marker) * len(name) for word in template))
-            self._run(Command([word.replace(marker, name) for word in template], parent.cwd, setting))
+            self._run(Command([word.replace(marker, name) for word in template], parent.cwd, surroundings))
 
     def _set_parameters(self, words: list[str]) -> None:
         self._variables.update({str(number): word for number, word in enumerate(words[:10])})
@@ -286,7 +303,7 @@ class _Reader:
         operands = parse(command.args, "-d -n -p -t -u" if command.program == "read" else "").operands
         match command.program:
             case "read":
-                first = output.fed(command, self._files).partition("\n")[0]
+                first = output.read_stdin(command, self._files).partition("\n")[0]
                 variables.update(dict.fromkeys(operands, first if len(operands) == 1 else UNKNOWN))
                 return
             case "set" if command.args[:1] == ["--"]:

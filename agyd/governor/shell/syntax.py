@@ -1,4 +1,4 @@
-"""tree-sitter-bash, kept from the inputs on which it takes minutes and gigabytes."""
+"""This module runs tree-sitter-bash, and keeps from it the inputs on which it takes minutes and gigabytes."""
 
 import time
 
@@ -11,7 +11,7 @@ _MOST_PIPES = 400  # A broken pipeline costs the square of its length, in one st
 
 
 def parse_bash(text: str) -> Node | None:
-    """The tree, or None if `text` is not valid or too costly."""
+    """Return the syntax tree, or None if `text` is not valid or is too costly to parse."""
     if text.count("|") > _MOST_PIPES:
         return None
     raw = text.encode(errors="replace")

@@ -1,4 +1,4 @@
-"""Word expansion: quotes, variables, `~`, braces and globs, in bash's order."""
+"""This module expands words as bash does: quotes, variables, `~`, braces and globs."""
 
 import math
 import os
@@ -31,7 +31,10 @@ def source(node: Node) -> str:
 
 
 class Expander:
-    """`substitute` runs the commands inside a node, and returns what they print."""
+    """Turns nodes of the syntax tree into words.
+
+    `substitute` is called to read the commands inside a node, and returns what they print.
+    """
 
     def __init__(self, variables: Mapping[str, str], files: Files, substitute: Callable[[Node], str]) -> None:
         self._variables = variables
@@ -39,10 +42,11 @@ class Expander:
         self._substitute = substitute
 
     def text(self, node: Node) -> str:
-        """The value as an assignment sees it: one word, not matched against files."""
+        """Return the value as an assignment sees it: one word, not matched against files."""
         return _unquote(self._tilde(self._marked(node)))
 
     def words(self, node: Node) -> list[str]:
+        """Return the arguments that the node becomes."""
         fields: list[str] = []
         for number, text in enumerate(islice(_braces(self._marked(node)), MOST_WORDS)):
             self._files.budget.spend(len(text) if number else 0)

@@ -1,4 +1,4 @@
-"""Programs that run another program."""
+"""This module sees through programs that run another program, such as `sudo` and `timeout`."""
 
 import math
 from dataclasses import replace
@@ -37,12 +37,12 @@ _RTK_RUNNERS = ("run", "proxy", "bypass", "err", "summary")
 
 
 def unwrap(command: Command) -> Command | None:
-    """The command that this one runs, or None if it is no wrapper."""
+    """Return the command that this one runs, or None if it is no wrapper."""
     name, args = command.program, command.args
     if args[:1] == ["run"] and f"{name} run" in _WRAPPERS:
         name, args = f"{name} run", args[1:]
     if (options := _TEXT_OPTIONS.get(name)) and (texts := parse(args, options, in_order=True).values(options)):
-        return Command(["sh", "-c", texts[0]], command.cwd, command.setting)
+        return Command(["sh", "-c", texts[0]], command.cwd, command.surroundings)
     if name not in _WRAPPERS:
         return None
     valued, own = _WRAPPERS[name]
@@ -52,14 +52,14 @@ def unwrap(command: Command) -> Command | None:
         argv = argv[1:]
     if not argv or (name == "command" and given.has("-v -V")):
         return None
-    setting = replace(command.setting, wrappers=(*command.setting.wrappers, name))
+    surroundings = replace(command.surroundings, wrappers=(*command.surroundings.wrappers, name))
     if name == "timeout":
-        setting = replace(setting, time_limit=seconds(given.operands[0]) or None)
+        surroundings = replace(surroundings, time_limit=seconds(given.operands[0]) or None)
     elif name == "watch":
-        setting, argv = replace(setting, times=math.inf), ["sh", "-c", " ".join(argv)]
+        surroundings, argv = replace(surroundings, times=math.inf), ["sh", "-c", " ".join(argv)]
     elif name == "rtk" and argv[1:] and argv[0] in _RTK_RUNNERS:
         argv = argv[1:]
     elif name == "rtk" and argv[0] in ("read", "json", "log"):
         argv = ["cat", *argv[1:]]
     folders = given.values("-C -D --chdir --directory")
-    return Command(argv, resolve(command.cwd, folders[-1]) if folders else command.cwd, setting)
+    return Command(argv, resolve(command.cwd, folders[-1]) if folders else command.cwd, surroundings)

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agyctl.transcript.hints import tool_hint
-from agyctl.transcript.query import Query, query, telltales
+from agyctl.transcript.query import Query, query, required_words
 from agyctl.transcript.read import read, read_step
 from agyctl.transcript.render import render_detail, render_reading
 from agyd.agents.agy.transcript import log
@@ -233,7 +233,7 @@ def test_skipping_lines_by_their_words_loses_no_match(pieces):
     options = re2.Options()
     options.log_errors = False
     with suppress(re2.error):
-        search, words = re2.compile(pattern, options).search, telltales(pattern, literal=False)
+        search, words = re2.compile(pattern, options).search, required_words(pattern, literal=False)
         for text in "", "a", "b", "|", "aa", "ab", "ba", "bb", "a|", "|b", "aba", "bab":
             assert not (words and search(text)) or any(word in text.encode() for word in words)
 
