@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import time
@@ -13,6 +14,7 @@ import anyio
 import anyio.to_thread
 
 from agyd.core.environments import ProcessEnvironment
+from agyd.core.shell.strict import make_strict
 from agyd.system import markers, os_api, programs
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER
 from agyd.text import duration
@@ -21,6 +23,8 @@ _TAIL_BYTES, _TAIL_LINES = 6000, 60
 _MAX_LOG_MIB = 256
 _LOOK_AT_LOG_EVERY = 0.5
 _PARSE_TIMEOUT = 10
+# With these options bash reads no start-up file, not even $BASH_ENV, and inherits no options or functions.
+_BASH = [shutil.which("bash") or "/bin/bash", "--norc", "-p"]
 
 
 class CommandResult(NamedTuple):
@@ -32,7 +36,7 @@ class CommandResult(NamedTuple):
 
 
 class CommandRunner:
-    """Runs shell commands, and ends whatever they leave running.
+    """Runs commands with bash, so that each fails when any part of it fails, and ends what they leave running.
 
     Every process that a command starts carries `marker` in its environment, so `sweep` finds it even after a crash.
     """
@@ -46,7 +50,12 @@ class CommandRunner:
         marker = f"{self._marker}-{secrets.token_hex(4)}"
         with open(log, "a+b") as output:
             output.truncate(0)
-            child = self._start(command, folder, marker, output)
+            try:
+                script = make_strict(command)
+            except ValueError as error:
+                output.write(f"{error}\n".encode())
+                return CommandResult("a syntax error", str(error), log)
+            child = self._start(script, folder, marker, output)
             try:
                 failure = await _wait_for_failure(child, output, timeout)
             finally:
@@ -59,13 +68,13 @@ class CommandRunner:
         """End every process that carries this runner's marker, such as those that a killed daemon left."""
         await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, self._marker)
 
-    def _start(self, command: str, folder: str, marker: str, output: IO[bytes]) -> subprocess.Popen[bytes]:
+    def _start(self, script: str, folder: str, marker: str, output: IO[bytes]) -> subprocess.Popen[bytes]:
         """Start the command's process. No other code starts a user's command."""
         inherited = self._environment()
         env = {**inherited.env, RUN_MARKER: marker, "PWD": folder}
         env.pop(OWNER_MARKER, None)  # It would hide the command from a sweep.
         return subprocess.Popen(
-            ["bash", "-c", command],
+            [*_BASH, "-c", script],
             cwd=folder,
             env=env,
             umask=inherited.umask,
@@ -78,8 +87,18 @@ class CommandRunner:
 
 def syntax_error(command: str) -> str | None:
     """Return the shell's complaint if it cannot parse the command, and None if it can. Nothing is run."""
-    parsed = programs.run_blocking(["bash", "-n"], {"PATH": os.defpath}, _PARSE_TIMEOUT, input=command)
-    return parsed.stderr.splitlines()[0].removeprefix("bash: ") if parsed.returncode else None
+    if "\0" in command:
+        return "it holds a NUL character"
+    patterns = ["-O", "extglob"] if "extglob" in command else []  # The command turns them on only when it runs.
+    parsed = programs.run_blocking([*_BASH, *patterns, "-n"], {}, _PARSE_TIMEOUT, input=command)
+    # bash reports some errors, such as those inside `[[ ]]`, and still exits with 0.
+    if complaints := [line for line in parsed.stderr.splitlines() if "warning: " not in line]:
+        return complaints[0].removeprefix(f"{_BASH[0]}: ")
+    try:
+        make_strict(command)
+    except ValueError as error:
+        return str(error)
+    return None
 
 
 async def _wait_for_failure(child: subprocess.Popen[bytes], output: IO[bytes], timeout: float) -> str:

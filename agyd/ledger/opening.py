@@ -140,7 +140,7 @@ def upgrade(connection: sqlite3.Connection, path: Path) -> None:
         if format_of(connection) == version:  # Nothing has changed, and each new start would leave one more copy.
             backup.unlink()
         raise
-    log.warning("the ledger was upgraded from format %d, and a copy of it as it was is at %s", version, backup)
+    log.info("the ledger was upgraded from format %d, and a copy of it as it was is at %s", version, backup)
 
 
 def back_up(connection: sqlite3.Connection, path: Path) -> Path:
