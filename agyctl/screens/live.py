@@ -16,6 +16,7 @@ from agyd.core.paths import Paths
 from agyd.core.wakeups import Wakeup
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import AgydError, DaemonUnreachable
+from agyd.system.environment import LISTED_NAMES
 from agyd.text import printable
 
 R = TypeVar("R", bound=Reply)
@@ -32,8 +33,9 @@ class LiveApp(App[None]):
     def __init__(self, env: Mapping[str, str] | None = None, cwd: str | os.PathLike[str] | None = None) -> None:
         super().__init__()
         self.folder = os.path.realpath(cwd or os.curdir)
-        self._env, self._client = env, AsyncClient(env, cwd)
-        self._stop_marker = Paths.of(os.environ if env is None else env).stop_marker
+        self._env = {**(os.environ if env is None else env), LISTED_NAMES: "1"}
+        self._client = AsyncClient(self._env, cwd)
+        self._stop_marker = Paths.of(self._env).stop_marker
 
     def on_unmount(self) -> None:
         self._client.close()

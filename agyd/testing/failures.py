@@ -16,7 +16,7 @@ STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 429: "RESOURCE_EXHA
 
 
 class FailingTurn(Protocol):
-    """The parts of a running turn that a failure acts on."""
+    """Names the parts of a running turn that a failure acts on."""
 
     conversation: Conversation
     hooks: Hooks

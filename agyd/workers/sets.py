@@ -10,6 +10,7 @@ from agyd.core.calls import Caller, Origin
 from agyd.core.paths import Paths
 from agyd.protocol.base import DAEMON
 from agyd.protocol.errors import NotFound
+from agyd.system.environment import LISTED_NAMES
 from agyd.workers.records import Records, WorkerRow
 
 VARIABLE = "AGY_WORKER_DIR"
@@ -35,7 +36,7 @@ class WorkerSets:
         if not self._records.has_name_like(name):
             return name
         meant = self._records.launched_as(name, self.folder_of(call.caller)) or name
-        if meant != name and call.session == DAEMON:  # A board uses unique names.
+        if meant != name and _uses_listed_names(call):
             return name
         if (worker := self._records.named(meant)) and not self._reaches(call, worker):
             raise NotFound(
@@ -57,5 +58,10 @@ class WorkerSets:
     def _reaches(self, call: Origin, worker: WorkerRow) -> bool:
         if not call.caller.env.get(VARIABLE) or set_of(worker) == self.folder_of(call.caller):
             return True
-        # A board or a worker has the variable only from whoever started it.
-        return call.session == DAEMON or self._records.named(call.session) is not None
+        # A worker has the variable only from its launcher.
+        return _uses_listed_names(call) or self._records.named(call.session) is not None
+
+
+def _uses_listed_names(call: Origin) -> bool:
+    """Return whether the caller, such as a board or `top`, knows workers by their unique names."""
+    return LISTED_NAMES in call.caller.env or call.session == DAEMON

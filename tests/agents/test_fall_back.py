@@ -44,6 +44,18 @@ def test_with_every_quota_used_up_the_turn_fails_and_the_queue_waits(rig, world)
     assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "At last."
 
 
+def test_a_turn_goes_round_its_agents_only_once_even_if_the_first_has_quota_again(rig, world):
+    rig.launch("agy,claude")
+    gate = rig.gate()
+    rig.rules({"Continue this unfinished request": f"{gate.step}\n!fail quota 2h"})
+    caller = world.start("converse", "w", "!run true\n!fail quota 2h", "--json")
+    gate.reached()
+    world.ctl("quota", "--release")
+    gate.open()
+    turn = json.loads(finish(caller)[1])
+    assert (turn["reason"], [move["to_agent"] for move in turn["moves"]]) == ("quota_exhausted", ["claude"])
+
+
 def test_mail_that_the_old_agent_took_reaches_the_next(rig, world):
     rig.launch("claude,agy")
     world.session("bob")

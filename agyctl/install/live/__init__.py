@@ -1,1 +1,4 @@
-"""`agyctl doctor --live`: what agyd assumes of an agent, tried on the real one."""
+"""This package is `agyctl doctor --live`, which tries on each real agent what agyd assumes of it.
+
+Start with `examination.py`. It runs the checks in `turns.py` and `agy.py` on the worker that `trial.py` launches.
+"""

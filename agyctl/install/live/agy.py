@@ -1,4 +1,4 @@
-"""What agyd assumes of agy's hooks. A probe in the project sees them, whatever the governor's rules are."""
+"""These checks try agy's hooks. A probe in the project sees them, whatever the governor's rules are."""
 
 import re
 import shlex
@@ -26,7 +26,7 @@ _WITHOUT = {
 
 
 def prepare(trial: Trial) -> str:
-    """Returns what a bug report should say of this agy."""
+    """Install the probe, and return what a bug report should say of this agy."""
     version = version_of(trial.program, trial.env)
     events: dict[str, list[object]] = {}
     for event in _WITHOUT:
@@ -42,7 +42,7 @@ def _notes(trial: Trial) -> Path:
 
 
 def _unoffered_events(trial: Trial) -> set[str]:
-    """Those that agy leaves out when it lists the probe as loaded."""
+    """Return the hook events that agy leaves out when it lists the probe as loaded."""
     argv = [*trial.program, "-p", "/hooks", "--output-format", "json", "--add-dir", str(trial.project)]
     try:
         listed = msgspec.json.decode(run_blocking(argv, trial.env, PATIENCE, str(trial.project)).stdout)

@@ -1,4 +1,4 @@
-"""The order of the checks, and what becomes of the rest when a turn fails."""
+"""This module runs the checks in order, and decides what becomes of the rest when a turn fails."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ _OBSTACLES = {
 
 
 class Subject(NamedTuple):
-    """What is particular to one agent."""
+    """Holds the checks that are particular to one agent."""
 
     prepare: Callable[[Trial], str]
     stages: Sequence[Stage]
@@ -48,7 +48,7 @@ _SUBJECTS = {"agy": Subject(agy.prepare, agy.STAGES), "claude": _WITH_TOOL_HOOKS
 
 
 def examine(env: Mapping[str, str], chosen: str | None) -> Iterator[Line]:
-    """The agents that `chosen` lists, or else each one that is installed."""
+    """Check the agents that `chosen` lists, or else each one that is installed."""
     tables = load_settings(Paths.of(env).config).agents
     names = list(dict.fromkeys([*registry.BUILT_IN, *tables])) if chosen is None else registry.names_in(chosen, tables)
     yield Line("note", "agyd", f"{__version__} on Python {platform.python_version()}, {platform.system()}")
@@ -84,7 +84,7 @@ def _examine(agent: str, program: list[str], env: Mapping[str, str]) -> Iterator
 
 
 def _run(trial: Trial, stages: Sequence[Stage]) -> Iterator[Line]:
-    """A failure ends the examination: more turns would spend quota on a conversation that is already spoilt."""
+    """Run the stages until one fails. More turns would only spend quota on a conversation that is already spoilt."""
     for done, stage in enumerate(stages):
         try:
             yield from stage.run(trial)

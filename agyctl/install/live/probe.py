@@ -1,4 +1,4 @@
-"""A hook that notes each event, denies one command and rewrites another: `probe EVENT FOLDER`."""
+"""This hook records each event, denies one command and rewrites another. It is run as `probe EVENT FOLDER`."""
 
 import sys
 from pathlib import Path

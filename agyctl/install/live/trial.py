@@ -1,4 +1,4 @@
-"""One real worker in a scratch project, and the words for what it shows.
+"""This module runs one real worker in a scratch project, and words what it shows.
 
 Its lines are for pasting into a bug report, so none may quote the agent, a path or the environment.
 """
@@ -24,10 +24,12 @@ for _ in $(seq {PATIENCE * 10}); do [ -e go ] && exit; sleep 0.1; done
 
 
 class TurnFailed(Exception):
-    """Holds the reason."""
+    """A turn of the trial failed. The argument is the reason."""
 
 
 class Trial:
+    """Launches and prompts the one worker on which an agent is checked."""
+
     def __init__(self, agyd: Client, agent: str, program: list[str], env: Mapping[str, str], project: Path) -> None:
         self.agyd, self.agent, self.program, self.env, self.project = agyd, agent, program, env, project
         self.unoffered: set[str] = set()  # Hook events that this agent says it does not have.
@@ -60,7 +62,7 @@ class Trial:
 
 
 class Stage(NamedTuple):
-    """A turn or two, and the topics on which they give a line."""
+    """Pairs a turn or two with the topics on which they report."""
 
     topics: tuple[str, ...]
     run: Callable[[Trial], Iterator[Line]]

@@ -1,4 +1,4 @@
-"""What agyd assumes of every agent."""
+"""These checks try what agyd assumes of every agent."""
 
 from collections.abc import Iterator
 
