@@ -64,6 +64,11 @@ class Paths(NamedTuple):
         return self.runtime / "workers" / Path(folder).name / WORKER_SOCKET  # That name is a short, random key.
 
     @property
+    def sandboxes(self) -> Path:
+        """This holds the private homes of confined workers and gates, and their caches."""
+        return self.state / "sandbox"
+
+    @property
     def reserve(self) -> Path:
         return self.state / "reserve"
 

@@ -22,13 +22,30 @@ class Confinement(msgspec.Struct, frozen=True):
     """Says where one worker or gate may go. It is decided once and stored, and every path in it is a real one."""
 
     folder: str  # Its own, which it may write.
-    private: str  # Holds its home folder, and the scripts that confine its commands.
+    private: str  # Holds its home, and the other two folders below.
     caches: str  # The package caches that it shares with others in the same project.
-    temporary: str  # Its own temporary folder, for when it cannot be given the system's.
+    temporary: str  # Its TMPDIR: one of `shared_temporary`, or else a folder of its own.
     project: str  # The user's checkout, which it may read. Without one, this is `folder`.
     user_home: str
-    closed: list[str]  # What it may not even read: agyd's own folders, and the user's settings.
+    closed: list[str]  # What it may not read, besides that home's hidden paths: agyd's own folders, and keys.
     allowed: Widening = Widening()  # The worker's added folders are in `write`.
+    owner: str = ""  # The private folder is removed once this path has gone.
+    shared_temporary: list[str] = []  # Those of the system's temporary folders that hold nothing to protect.
+    git_folders: list[str] = []  # The user's repository, which it may read.
+
+    @property
+    def home(self) -> str:
+        return f"{self.private}/home"
+
+    @property
+    def agent_folder(self) -> str:
+        """This holds copies of an agent's own files, which its commands cannot read."""
+        return f"{self.private}/agent"
+
+    @property
+    def given(self) -> str:
+        """This holds what it may read and not change, such as the scripts that confine its commands."""
+        return f"{self.private}/given"
 
     @property
     def writable(self) -> list[str]:

@@ -44,6 +44,10 @@ def peer_of(connection: socket.socket) -> tuple[int, int]:
     return 0, uid
 
 
+def confinement_mark() -> int:
+    raise OSError("only Linux marks a process by a limit")
+
+
 def is_confined(pid: int) -> bool:
     """Return whether the process was started with the variable that marks a confined one."""
     from agyd.system import portable

@@ -31,6 +31,7 @@ pid_domain = _own.pid_domain
 pid_namespace = _own.pid_namespace
 peer_of = _own.peer_of
 is_confined = _own.is_confined
+confinement_mark = _own.confinement_mark
 
 # What Linux does better.
 process = _way.process

@@ -1,0 +1,120 @@
+"""This module decides what a worker or a gate is confined to, from its folder and what the user allows."""
+
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+
+from agyd.core.paths import Paths, home_of
+from agyd.core.sandbox.policy import is_within
+from agyd.core.sandbox.variables import SWITCH
+from agyd.protocol.confinement import Confinement, Widening
+from agyd.protocol.errors import BadInput
+
+Env = Mapping[str, str]
+
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
+# Keys and logins, which are closed even where a link or a variable puts them outside the home's hidden folders.
+_KEYS_IN_HOME = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".config", ".claude", ".codex", ".gemini")
+_KEYS_BY_VARIABLE = (
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "GNUPGHOME", "KUBECONFIG", "DOCKER_CONFIG"),
+    *("AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "CLAUDE_CONFIG_DIR", "CODEX_HOME"),
+)
+_ENVIRONMENTS = ("VIRTUAL_ENV", "CONDA_PREFIX")
+_VARIABLE_PATTERN = re.compile(r"[A-Za-z0-9_*]+")
+
+
+def is_switched_off(env: Env) -> bool:
+    """Return whether the caller's environment asks for no confinement."""
+    return env.get(SWITCH, "").lower() not in ("", "0", "false", "no", "off")
+
+
+def resolve(asked: Widening, cwd: str, env: Env) -> Widening:
+    """Check a widening as a person wrote it, and make its paths real ones. A relative path starts from `cwd`."""
+    for name in asked.env:
+        if not _VARIABLE_PATTERN.fullmatch(name):
+            raise BadInput(f"`env` takes the name of a variable, such as NPM_TOKEN or AWS_*, not {name[:80]!r}.")
+
+    def real(path: str) -> str:
+        if not path or "\0" in path:
+            raise BadInput(f"{path!r} is no path, so it cannot be allowed. Correct it, or leave it out.")
+        expanded = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: str(home_of(env)), path)
+        return os.path.realpath(os.path.join(cwd, expanded))
+
+    read, write, sockets = ([real(path) for path in paths] for paths in (asked.read, asked.write, asked.sockets))
+    return Widening(read, write, sockets, asked.env)
+
+
+def confine(
+    folder: str,
+    env: Env,
+    paths: Paths,
+    *,
+    project: str | None = None,
+    git_folders: Sequence[str] = (),
+    allowed: Widening | None = None,
+    owner: str | None = None,
+    neighbours: Sequence[str] = (),
+    for_gate: bool = False,
+) -> Confinement:
+    """Decide the confinement for work in `folder`. It writes nothing, and raises BadInput if nothing would be safe.
+
+    `project` is the user's checkout and `git_folders` are its repository. `neighbours` are other workers' folders.
+    The private home lasts as long as `owner` exists, which by default is the folder itself.
+    """
+    folder = os.path.realpath(folder)
+    project, owner = os.path.realpath(project or folder), os.path.realpath(owner or folder)
+    user_home = os.path.realpath(home_of(env))
+    agyds = _real(paths.state, paths.config, env.get("AGY_WORKER_DIR", ""))
+    check_protects(folder, user_home, agyds)
+    candidates = _real(env.get("TMPDIR") or "/tmp", *_TEMPORARY)
+    keys = _real(*(f"{user_home}/{name}" for name in _KEYS_IN_HOME), *(env.get(name, "") for name in _KEYS_BY_VARIABLE))
+    keys = [each for each in keys if each not in candidates and not each.startswith(f"{user_home}/.")]
+    runtime = _real(paths.runtime, paths.runtime_base or "", env.get("XDG_RUNTIME_DIR", ""), f"/run/user/{os.getuid()}")
+    runtime = [each for each in runtime if each not in candidates]
+    environments = _real(sys.prefix, *(env.get(name, "") for name in _ENVIRONMENTS))
+    precious = [user_home, project, folder, *agyds, *keys, *environments, *runtime, *_real(*git_folders, *neighbours)]
+    shared = [each for each in candidates if _can_be_shared(each, precious, project)]
+    key = _key(owner)
+    own_temporary = os.path.realpath(f"/tmp/agyd-{os.getuid()}-{key}")
+    sandboxes = os.path.realpath(paths.sandboxes)
+    return Confinement(
+        folder=folder,
+        owner=owner,
+        private=f"{sandboxes}/homes/{key}",
+        caches=f"{sandboxes}/caches/{_key(project)}-{'gates' if for_gate else 'workers'}",
+        temporary=candidates[0] if candidates[0] in shared else own_temporary,
+        shared_temporary=shared,
+        project=project,
+        git_folders=_real(*git_folders),
+        user_home=user_home,
+        closed=[*agyds, *keys, *runtime],
+        allowed=allowed or Widening(),
+    )
+
+
+def check_protects(folder: str, user_home: str, agyds: Sequence[str]) -> None:
+    """Refuse a folder to work in that holds what confinement is there to protect."""
+    held = "your home folder" if is_within(user_home, folder) else None
+    held = held or next((f"agyd's own {path}" for path in agyds if is_within(path, folder)), None)
+    if held:
+        raise BadInput(
+            f"a worker cannot be confined to {folder}, which holds {held}. "
+            "Choose a project's folder or, to let it do all that you can, add --unconfined."
+        )
+
+
+def _can_be_shared(temporary: str, precious: Sequence[str], project: str) -> bool:
+    """Landlock cannot leave anything out of a folder in which files may be made, so one such thing closes it all."""
+    if is_within(temporary, project) or not os.path.isdir(temporary):
+        return False
+    return not any(is_within(path, temporary) for path in precious)
+
+
+def _real(*paths: str | os.PathLike[str]) -> list[str]:
+    return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isabs(path)))
+
+
+def _key(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:12]

@@ -1,0 +1,103 @@
+"""This module finds what a confined process needs to read in the user's home: visible folders, and toolchains."""
+
+import contextlib
+import glob
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from agyd.core.sandbox.policy import is_within
+from agyd.protocol.confinement import Confinement
+
+Env = Mapping[str, str]
+
+# The hidden paths that a private home links to. With /* it links to each entry, so that a tool can add its own there.
+_TOOLS = (
+    *(".local/bin/*", ".local/lib", ".local/pipx", ".local/share/pipx", ".local/share/claude"),
+    *(".local/share/uv/python/*", ".local/share/uv/tools/*", ".local/share/mise", ".local/share/fnm"),
+    *(".pyenv", ".rbenv", ".nvm", ".volta", ".asdf", ".sdkman", ".rustup", ".bun/bin", ".deno/bin"),
+    *(".cargo/bin/*", ".cargo/env", ".cargo/config.toml", ".cache/ms-playwright/*", ".tool-versions"),
+    *(
+        ".config/pip",
+        ".pip",
+        ".config/uv",
+        ".config/mise",
+        ".config/go",
+        ".config/git/ignore",
+        ".config/git/attributes",
+    ),
+)
+_MOVED_BY = {".config": "XDG_CONFIG_HOME", ".local/share": "XDG_DATA_HOME", ".cache": "XDG_CACHE_HOME"}
+_MOVED_BY |= {".cargo": "CARGO_HOME"}
+_NOT_VISIBLE = ("snap",)  # It holds the profiles of browsers.
+# Each of these names places from which programs, libraries or certificates are read.
+_NAMING_PLACES = (
+    *(
+        "PYTHONPATH",
+        "NODE_PATH",
+        "LD_LIBRARY_PATH",
+        "VIRTUAL_ENV",
+        "CONDA_PREFIX",
+        "JAVA_HOME",
+        "GOROOT",
+        "RUSTUP_HOME",
+    ),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT"),
+    *("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "AGYD_STAND_IN_SCRIPT"),
+)
+_BESIDE_PROGRAMS = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")  # Not all that is there, which may be keys.
+
+
+def links(confinement: Confinement, env: Env) -> dict[str, str]:
+    """Map each name that the private home should have to the user's path that it leads to."""
+    home = confinement.user_home
+    with contextlib.suppress(OSError):
+        visible = [name for name in os.listdir(home) if not name.startswith(".") and name not in _NOT_VISIBLE]
+        found = {name: f"{home}/{name}" for name in visible if f"{home}/{name}" not in confinement.closed}
+        return found | dict(_tools(home, env))
+    return {}
+
+
+def _tools(home: str, env: Env) -> Iterator[tuple[str, str]]:
+    for pattern in _TOOLS:
+        name = pattern.removesuffix("/*")
+        source = _place_of(name, home, env)
+        if name != pattern:
+            yield from ((f"{name}/{entry}", f"{source}/{entry}") for entry in glob.glob("*", root_dir=source))
+        elif os.path.exists(source):
+            yield name, source
+
+
+def _place_of(name: str, home: str, env: Env) -> str:
+    for usual, variable in _MOVED_BY.items():
+        if is_within(name, usual) and os.path.isabs(env.get(variable, "")):
+            return env[variable] + name.removeprefix(usual)
+    return f"{home}/{name}"
+
+
+def readable(confinement: Confinement, env: Env, linked: Mapping[str, str], *programs: str) -> list[str]:
+    """List the real paths to open for reading, so that the links, PATH, the programs and agyd itself all work."""
+    home = confinement.user_home
+    # A visible link may lead to a hidden folder, which stays closed.
+    found = [path for name, path in linked.items() if name.startswith(".") or not os.path.islink(path)]
+    found += [path for name in _NAMING_PLACES for path in env.get(name, "").split(os.pathsep)]
+    found += [sys.prefix, sys.base_prefix, str(Path(__file__).parents[3])]
+    for folder in os.get_exec_path(env):
+        found += [folder, *_beside(folder)]
+    for program in programs:
+        found += _installation_of(os.path.realpath(program))
+    real = dict.fromkeys(os.path.realpath(path) for path in found if os.path.isabs(path) and os.path.exists(path))
+    return [path for path in real if any(is_within(path, each) for each in (home, *confinement.closed))]
+
+
+def _beside(programs: str) -> list[str]:
+    above, name = os.path.split(programs.rstrip("/"))
+    if name == ".bin":
+        return [above]  # It is node_modules.
+    return [f"{above}/{each}" for each in _BESIDE_PROGRAMS] if name == "bin" else []
+
+
+def _installation_of(program: str) -> list[str]:
+    above, found, _ = program.partition("/node_modules/")
+    return [above + found] if found else [program, *_beside(os.path.dirname(program))]

@@ -1,0 +1,127 @@
+"""This module rewrites a command line and its environment so that the command runs confined. All of it blocks."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from agyd.core.sandbox import home, landlock, policy, seatbelt, toolchains, variables
+from agyd.core.sandbox.policy import AgentAccess, Policy
+from agyd.protocol.confinement import Confinement
+
+Env = Mapping[str, str]
+
+mechanism = seatbelt if sys.platform == "darwin" else landlock
+
+# Each is sourced by its shell. Only `-c` is a command of the agent's: a script may be what starts the agent itself.
+_BASH_ENV = """\
+[[ $BASH_EXECUTION_STRING ]] || return 0
+mapfile -d '' words </proc/$$/cmdline
+{confined} "$BASH" "${{words[@]:1}}"
+"""
+_ZSHENV = """\
+[[ -n $ZSH_EXECUTION_STRING ]] || return 0
+[[ -o login ]] && login=-l
+{confined} "$(readlink /proc/$$/exe)" $login -c "$ZSH_EXECUTION_STRING" "$ZSH_ARGZERO" "$@"
+"""
+_PREFIX = """\
+#!/bin/sh
+{confined} {shell} -c "$1"
+"""
+
+
+class Wrapped(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+
+
+def wrap(confinement: Confinement | None, argv: Sequence[str], env: Env) -> Wrapped:
+    """Confine a gate or any other command, unless `confinement` is None. Raises OSError where that cannot be done.
+
+    The wrapper becomes the command, so its pid, signals and exit status are as they would have been.
+    """
+    if confinement is None:
+        return Wrapped(list(argv), dict(env))
+    linked = toolchains.links(confinement, env)
+    home.furnish(confinement, env, linked)
+    allowed = policy.for_commands(confinement, toolchains.readable(confinement, env, linked))
+    confined_env = variables.for_commands(confinement, env, None, own_home=mechanism.HAS_LAYERS)
+    return Wrapped([*mechanism.prefix(allowed), *argv], confined_env)
+
+
+def wrap_agent(confinement: Confinement, argv: Sequence[str], env: Env, agent: AgentAccess, socket: str) -> Wrapped:
+    """Confine an agent, and have its commands confined once more, without its folder and its keys."""
+    linked = toolchains.links(confinement, env)
+    home.furnish(confinement, env, linked)
+    home.furnish_for(agent, confinement)
+    agent = _with_link_targets(agent)
+    commands = policy.for_commands(confinement, toolchains.readable(confinement, env, linked, argv[0]), socket)
+    commands_env = variables.for_commands(confinement, env, socket, own_home=mechanism.HAS_LAYERS)
+    outer = policy.for_agent(commands, confinement, agent, variables.session_bus(env))
+    own_env = variables.for_agent(commands_env, confinement, env, keeps_session=agent.keeps_session) | dict(agent.env)
+    if mechanism.HAS_LAYERS:
+        inner = policy.for_agents_commands(commands, confinement, agent)
+        own_env |= _narrow_commands(Path(confinement.given), inner, own_env, commands_env, agent.shell_prefix)
+    else:
+        outer = outer._replace(write=[*outer.write, f"{confinement.user_home}/Library/Keychains"])
+    return Wrapped([*mechanism.prefix(outer), *argv], own_env)
+
+
+def commands_policy(confinement: Confinement, env: Env, agent: AgentAccess) -> Policy:
+    """Return what an agent's commands may do, and so what its file tools should."""
+    tools = toolchains.readable(confinement, env, toolchains.links(confinement, env))
+    return policy.for_agents_commands(policy.for_commands(confinement, tools), confinement, _with_link_targets(agent))
+
+
+def _with_link_targets(agent: AgentAccess) -> AgentAccess:
+    """Make the agent's paths real ones, and add where their links lead, as to a folder of dotfiles."""
+
+    def with_targets(paths: Sequence[str]) -> list[str]:
+        found = list(paths)
+        for folder in paths:
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                found += [entry.path for entry in entries if entry.is_symlink()]
+        return list(dict.fromkeys(map(os.path.realpath, found)))
+
+    # What is shown may be in a folder that the agent writes, so a link there is no reason to open anything.
+    shown = [os.path.realpath(path) for path in agent.shown]
+    return agent._replace(read=with_targets([*agent.read, *agent.write]), shown=shown)
+
+
+def _narrow_commands(given: Path, inner: Policy, own_env: Env, commands_env: Env, prefix: str) -> dict[str, str]:
+    """Write the scripts that confine an agent's commands again, and return the variables that make it use them."""
+    if prefix:
+        shell = _shell_in(own_env)
+        hooks = {prefix: str(given / "prefix"), "SHELL": shell}
+        scripts = {"prefix": _PREFIX}
+    else:
+        # At a lower level, a bash whose input is a socket takes itself for a remote shell, and ignores BASH_ENV.
+        hooks = {"BASH_ENV": str(given / "bash-env"), "ZDOTDIR": str(given), "SHLVL": "2"}
+        shell, scripts = "", {"bash-env": _BASH_ENV, ".zshenv": _ZSHENV}
+    confined = f"{_changing({**own_env, **hooks}, commands_env)}exec {shlex.join(mechanism.prefix(inner))}"
+    for name, text in scripts.items():
+        draft = given / f"{name}.new"  # A command of an earlier process may be reading the old one.
+        draft.write_bytes(os.fsencode(text.format(confined=confined, shell=shlex.quote(shell))))
+        draft.chmod(0o700)
+        draft.replace(given / name)
+    return hooks
+
+
+def _changing(before: Env, after: Env) -> str:
+    """Return shell lines that turn one environment into the other. No secret is among the values that differ."""
+    names = [name for name in {**before, **after} if name.isascii() and name.isidentifier()]
+    unset = [f"unset {name}\n" for name in names if name not in after]
+    changed = [name for name in names if name in after and before.get(name) != after[name]]
+    return "".join([*unset, *(f"export {name}={shlex.quote(after[name])}\n" for name in changed)])
+
+
+def _shell_in(env: Env) -> str:
+    """Return the user's shell if it is one that agents write commands for, or else bash."""
+    own = env.get("SHELL", "")
+    if os.path.basename(own) in ("bash", "zsh") and os.access(own, os.X_OK):
+        return own
+    return shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
