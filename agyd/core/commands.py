@@ -13,8 +13,10 @@ from typing import IO, NamedTuple
 import anyio
 import anyio.to_thread
 
+from agyd.core import project
 from agyd.core.environments import ProcessEnvironment
 from agyd.core.shell.strict import make_strict
+from agyd.protocol.errors import Conflict
 from agyd.system import markers, os_api, programs
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER
 from agyd.text import duration
@@ -39,11 +41,13 @@ class CommandRunner:
     """Runs commands with bash, so that each fails when any part of it fails, and ends what they leave running.
 
     Every process that a command starts carries `marker` in its environment, so `sweep` finds it even after a crash.
+    With `checkout`, each command's folder is a clone of that checkout, and its environment is redirected to the clone.
     """
 
-    def __init__(self, marker: str, environment: Callable[[], ProcessEnvironment]) -> None:
+    def __init__(self, marker: str, environment: Callable[[], ProcessEnvironment], checkout: str | None = None) -> None:
         self._marker = marker
         self._environment = environment
+        self._checkout = checkout
 
     async def run(self, command: str, folder: str, log: str, timeout: float) -> CommandResult:
         """Run the command in `folder` for at most `timeout` seconds, and write its output to the file `log`."""
@@ -52,10 +56,11 @@ class CommandRunner:
             output.truncate(0)
             try:
                 script = make_strict(command)
-            except ValueError as error:
-                output.write(f"{error}\n".encode())
-                return CommandResult("a syntax error", str(error), log)
-            child = self._start(script, folder, marker, output)
+                inherited = await anyio.to_thread.run_sync(self._environment_in, folder, command)
+            except (ValueError, Conflict) as error:
+                output.write(os.fsencode(f"{error}\n"))
+                return CommandResult("it could not be run", str(error), log)
+            child = self._start(script, folder, inherited, marker, output)
             try:
                 failure = await _wait_for_failure(child, output, timeout)
             finally:
@@ -68,9 +73,16 @@ class CommandRunner:
         """End every process that carries this runner's marker, such as those that a killed daemon left."""
         await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, self._marker)
 
-    def _start(self, script: str, folder: str, marker: str, output: IO[bytes]) -> subprocess.Popen[bytes]:
+    def _environment_in(self, folder: str, command: str) -> ProcessEnvironment:
+        env, umask = self._environment()
+        if self._checkout:
+            env = project.isolate(env, self._checkout, folder, command)
+        return ProcessEnvironment(env, umask)
+
+    def _start(
+        self, script: str, folder: str, inherited: ProcessEnvironment, marker: str, output: IO[bytes]
+    ) -> subprocess.Popen[bytes]:
         """Start the command's process. No other code starts a user's command."""
-        inherited = self._environment()
         env = {**inherited.env, RUN_MARKER: marker, "PWD": folder}
         env.pop(OWNER_MARKER, None)  # It would hide the command from a sweep.
         return subprocess.Popen(

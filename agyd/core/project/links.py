@@ -1,0 +1,35 @@
+"""Finding the links by which programs and Node packages lead into the checkout, as `npm link` and `pipx` make them."""
+
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from agyd.core.project.python import changed_at, search_folders
+
+
+def linked_programs(env: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the real file of each program that PATH finds as a link to another folder."""
+    earlier: list[Path] = []
+    for folder in search_folders(env):
+        for name, target in _links_in(folder, changed_at(folder)):
+            if not any(os.access(f"{each}/{name}", os.X_OK) for each in earlier):
+                yield name, target
+        earlier.append(folder)
+
+
+def linked_packages(node_modules: Path) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the real place of each package, or program in `.bin`, that is a link."""
+    for folder in (node_modules, node_modules / ".bin", *node_modules.glob("@*")):
+        for name, target in _links_in(folder, changed_at(folder)):
+            yield str((folder / name).relative_to(node_modules)), target
+
+
+@functools.lru_cache(maxsize=256)
+def _links_in(folder: Path, _changed_at: str) -> list[tuple[str, Path]]:
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if entry.is_symlink() and "/" in os.readlink(entry)]
+    except OSError:
+        return []
+    return [(name, Path(os.path.realpath(folder / name))) for name in names]

@@ -1,0 +1,37 @@
+"""The folder in a copy's git folder where agyd keeps what it makes for that copy's environment."""
+
+import os
+from pathlib import Path
+
+from agyd.protocol.errors import Conflict
+
+NAME = "agyd-environment"
+
+
+class PrivateFolder:
+    """Writes files and links, but never through a link, since a worker can put one here."""
+
+    def __init__(self, copy: Path) -> None:
+        git = copy / ".git"
+        if git.is_file():  # A linked worktree, as 0.2.0 made them.
+            git = (copy / os.fsdecode(git.read_bytes()).removeprefix("gitdir: ").rstrip("\n")).resolve()
+        self.path = git / NAME
+
+    def write(self, path: Path, content: str, mode: int = 0o600) -> None:
+        self._make_room(path)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(os.fsencode(content))
+
+    def link(self, path: Path, target: str | Path) -> None:
+        if not path.is_symlink() or path.readlink() != Path(target):
+            self._make_room(path)
+            path.symlink_to(target)
+
+    def remove(self, path: Path) -> None:
+        if path.parent.resolve() != path.parent:
+            raise Conflict(f"{path.parent} has been replaced by a link. Remove {self.path}, and it is made again.")
+        path.unlink(missing_ok=True)
+
+    def _make_room(self, path: Path) -> None:
+        self.remove(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
