@@ -1,1 +1,4 @@
-"""`agyctl board import`: a reader for each other tool's task list, and one writer of plans."""
+"""`agyctl board import` turns another tool's task list into a plan.
+
+Start with `formats.py`, which chooses a reader. Each reader returns a `TaskList`, which `agyd.plans.writer` writes.
+"""

@@ -1,4 +1,4 @@
-"""Backlog.md: a folder with a Markdown file for each task."""
+"""Reads a Backlog.md project, which is a folder with a Markdown file for each task."""
 
 import re
 from pathlib import Path
@@ -36,12 +36,13 @@ def recognises(text: str) -> bool:
 
 
 def folder_in(path: Path) -> Path | None:
-    """The backlog's own folder, from the project's, that folder itself, or its `tasks`."""
+    """Find the backlog's own folder, from the project's, that folder itself, or its `tasks`."""
     places = (path / "backlog", path / ".backlog", path, *[path.absolute().parent] * (path.absolute().name == "tasks"))
     return next((each for each in places if (each / "tasks").is_dir()), None)
 
 
 def read_folder(folder: Path) -> TaskList:
+    """Read every task of a backlog, the completed ones included."""
     config = next(
         (each for each in (folder / "config.yml", folder.absolute().parent / "backlog.config.yml") if each.is_file()),
         None,
@@ -63,7 +64,7 @@ def read_folder(folder: Path) -> TaskList:
 
 
 def read(text: str, path: Path) -> TaskList:
-    """One task, with those that it waits for."""
+    """Read one task, with those that it waits for."""
     wanted = _task(text, path, "Done")
     if not (path.absolute().parent.name == "tasks" and (folder := folder_in(path.parent))):
         return TaskList([wanted])
@@ -87,7 +88,7 @@ def _task(text: str, path: Path, done: str) -> Task:
 
 
 def _yaml(text: str, kind: type[T], path: Path) -> T:
-    """Only the keys that are used, since others may hold a bare @name. Every value stays text, as 7.10 must."""
+    """Read only the keys that are used, since others may hold a bare @name. Every value stays text, as 7.10 must."""
     used = "".join(part for part in _TOP_KEY.split(text) if part.partition(":")[0] in kind.__struct_fields__)
     try:
         return shaped(yaml.load(used, yaml.BaseLoader) or {}, kind, path)

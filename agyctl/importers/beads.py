@@ -1,4 +1,4 @@
-"""Beads' issues.jsonl: a graph of issues, of which epics only hold others."""
+"""Reads Beads' issues.jsonl, a graph of issues, of which epics only hold others."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -53,6 +53,8 @@ def read(text: str, path: Path) -> TaskList:
 
 
 class _Graph:
+    """Turns issues into tasks, giving each the blockers of the epics that hold it."""
+
     def __init__(self, issues: list[_Issue]) -> None:
         self._issues = sorted(issues, key=lambda issue: issue.priority)
         self._named = {issue.id: issue for issue in issues}
@@ -93,7 +95,7 @@ class _Graph:
         return found
 
     def _blockers(self, issue: _Issue) -> Iterator[str]:
-        """To wait for a container is to wait for all that it holds, and for what it waits for itself."""
+        """Yield what an issue waits for. To wait for a container is to wait for its contents and its blockers."""
         spawned = [child.id for id in issue.edges("waits-for") for child in self._children[id]]
         pending, seen = [*issue.edges(*_BLOCKING), *spawned], set()
         for id in pending:

@@ -8,7 +8,7 @@ import typer
 
 from agyd.cli.invocation import Json, json_line
 
-Format = Literal["spec-kit", "ralphex", "beads", "ralph", "task-master", "backlog"]
+Format = Literal["markdown", "github", "spec-kit", "ralphex", "beads", "ralph", "task-master", "backlog"]
 _NOTES_SHOWN = 30
 
 
@@ -19,7 +19,7 @@ def import_command(
     format: Annotated[Format | None, typer.Option("--from", help="The format, if it is not recognised.")] = None,
     json: Json = False,
 ) -> None:
-    """Print a plan made from Spec Kit, ralphex, Beads, Ralph, Task Master or Backlog.md.
+    """Print a plan made from a Markdown task list, GitHub issues, Beads, Ralph, Task Master or Backlog.md.
 
     agyctl board import tasks.md --gate 'pytest -q' > plan.md
     agyctl board import backlog/ > plan.md

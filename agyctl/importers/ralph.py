@@ -1,4 +1,4 @@
-"""Ralph's prd.json: user stories, done one after another unless they say what they depend on."""
+"""Reads Ralph's prd.json, whose stories are done one after another unless they say what they depend on."""
 
 import math
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Task Master's tasks.json. Subtasks are steps of one change, so they stay inside their task."""
+"""Reads Task Master's tasks.json. Subtasks are steps of one change, so they stay inside their task."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,7 +38,7 @@ class _State(msgspec.Struct, rename="camel"):
 
 
 def tags_in(whole: object) -> dict[str, Any]:
-    """An old file has no tags."""
+    """Return the file's task lists by their tags. An old file has no tags, and counts as `master`."""
     if not isinstance(whole, dict):
         return {}
     if isinstance(whole.get("tasks"), list):

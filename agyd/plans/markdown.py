@@ -1,14 +1,16 @@
 """Splits Markdown into lines that know whether they are code, a comment, a heading or a checkbox."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
 _BLOCKS = MarkdownIt("commonmark").disable(["inline", "lheading", "reference"])
 _HEADING = re.compile(r" {0,3}(#{1,6})\s+(.*)")
-_BOX = re.compile(r"\s*(?:[-*+]|\d+[.)])\s+\[([ xX~/-]?)](?!\()\s*(.*)")
+_BOX = re.compile(
+    r"\s*(?:(?:[-*+]|\d+[.)])\s*|(?=\[.]))\[(\s*[xX~/>!?\u2713\u2714-]?\s*)](?![(:])(\\?\*(?=\s))?\s*(.*)"
+)
 
 
 class Box(NamedTuple):
@@ -16,6 +18,7 @@ class Box(NamedTuple):
 
     ticked: bool
     text: str
+    is_optional: bool = False  # Kiro puts a `*` after the box.
 
 
 class Line(NamedTuple):
@@ -39,12 +42,19 @@ class Line(NamedTuple):
 
     @property
     def box(self) -> Box | None:
-        return Box(found[1].lower() == "x", found[2]) if (found := self._match(_BOX)) else None
+        if found := self._match(_BOX):
+            return Box(found[1].strip() in ("x", "X", "\u2713", "\u2714"), found[3], bool(found[2]))
+        return None
+
+    @property
+    def indent(self) -> int:
+        text = self.text.expandtabs(4)
+        return len(text) - len(text.lstrip())
 
 
 def lines_of(text: str) -> list[Line]:
     """Split a text into lines, and mark those of code fences and comments."""
-    lines = [Line(each) for each in re.split(r"\r\n?|\n", text)]
+    lines = [Line(each) for each in re.split(r"\r\n?|\n", text.replace("\u00a0", " "))]
     for token in _BLOCKS.parse(text):
         is_comment = token.type == "html_block" and token.content.lstrip().startswith("<!--")
         if token.map and (is_comment or token.type == "fence"):
@@ -61,6 +71,19 @@ def text_of(lines: Iterable[Line]) -> str:
         if line.is_code or not (line.is_comment or line.text.strip() == "---" or (blank and not kept[-1])):
             kept.append(line.text.rstrip())
     return "\n".join(kept).strip("\n")
+
+
+def open_boxes_note(lines: Mapping[int, Line], outcome: str) -> list[str]:
+    """Return a note on the open checkboxes among these numbered lines, which are in no task, if there are any."""
+    found = [
+        at
+        for at, line in lines.items()
+        if (line.box and not line.box.ticked) or (re.match(r"\s*[>|#].*\[ ]", line.text) and not line.is_code)
+    ]
+    if not found:
+        return []
+    places = ", ".join(str(at + 1) for at in found[:20]) + (" and more" if found[20:] else "")
+    return [f"Open checkboxes are in no task, on line {places}: {lines[found[0]].text.strip()[:80]}. {outcome}"]
 
 
 def below_level_two(text: str) -> str:

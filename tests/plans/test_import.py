@@ -19,8 +19,8 @@ EDGES = {
     "tasks.md": {
         "phase-2": [],
         "phase-3": ["phase-2"],
-        "phase-4": ["phase-2"],
-        "phase-5": ["phase-2", "phase-3"],
+        "phase-4": ["phase-3"],
+        "phase-5": ["phase-3", "phase-4"],
         "phase-6": ["phase-3", "phase-4", "phase-5"],
     },
     "ralphex.md": {"task-2": [], "task-3a": ["task-2"]},
@@ -67,6 +67,7 @@ def test_a_spec_kit_phase_is_one_task_of_its_open_steps():
     assert all(each in found.tasks["phase-3"].body for each in ("Save rows as CSV", "T004", "T005"))
     assert "T009 Run" in found.tasks["phase-6"].body and "Code goes in" in found.plan.brief
     assert not any(each in found.text for each in ("T900", "T901", "Every story"))
+    assert "Every story has a test" in found.notes
 
 
 def test_tests_that_are_meant_to_fail_land_with_what_makes_them_pass(tmp_path):
@@ -81,7 +82,8 @@ def test_tests_that_are_meant_to_fail_land_with_what_makes_them_pass(tmp_path):
 
 def test_ralphex_gives_a_gate_that_runs_each_command_from_the_top(tmp_path):
     found = Import(LISTS / "ralphex.md")
-    assert "UTF-8" in found.plan.brief and "Task 9" in found.tasks["task-2"].body and not found.notes
+    assert "UTF-8" in found.plan.brief and "Task 9" in found.tasks["task-2"].body
+    assert "Tell the team" in found.notes
     assert subprocess.run(found.plan.options.gate, shell=True, cwd=tmp_path, capture_output=True).returncode == 1
     (tmp_path / "src").mkdir()
     assert subprocess.run(found.plan.options.gate, shell=True, cwd=tmp_path).returncode == 0
@@ -123,7 +125,9 @@ def test_repeated_ids_missing_tasks_and_cycles_are_reported_and_lose_no_task(tmp
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("notes.md", "# Notes\n- [ ] Buy milk", "no task list"),
+        ("notes.md", "# Notes\n\nRows should be saved.", "agyctl board plan --file"),
+        ("issues.json", "[]", "no open task"),
+        ("issues.json", '[{"title": "A"}]', "--json number"),
         ("empty.md", "", "no task list"),
         ("tasks.md", "- [x] T001 Done", "no open task"),
         ("prd.json", '{\n"userStories": [,]}', "prd.json:2: this is not JSON"),
