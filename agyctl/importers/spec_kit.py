@@ -102,7 +102,7 @@ def _without_done(lines: list[Line]) -> list[Line]:
 
 
 def _grouped(phases: list[_Phase]) -> list[_Phase]:
-    """Join phases. Failing tests go with all that makes them pass, and steps that change nothing go with the phase before."""
+    """Join failing tests with all that makes them pass, and steps that change nothing with the phase before."""
     groups: list[_Phase] = []
     tests_fail = False
     for phase in phases:

@@ -16,14 +16,20 @@ _COLOURS = {"landed": "green", "parked": "yellow", "dropped": "red"}
 def outline(plan: PlanOutline, screen: Screen) -> Shown:
     limits = [plural(len(plan.tasks), "task"), plural(plan.workers, "worker")]
     limits += [f"a budget of {plan.budget:,} tokens"] if plan.budget else []
-    commands = [f"{key}: {one_line(text)}" for key, text in (("Set-up", plan.setup), ("Gate", plan.gate)) if text]
+    commands = [_command(name, text) for name, text in (("Set-up", plan.setup), ("Gate", plan.gate)) if text]
+    patterns = [printable(f"Protect: {text} ({plural(count, 'file')})") for text, count in plan.protect.items()]
+    checks = [_command(f"Check of {task.id}", task.check) for task in plan.tasks if task.check]
     rows = [
-        (t.wave, t.id, one_line(t.title, 50) + " (manual)" * t.manual, ", ".join(t.after) or "-", t.check or "-")
-        for t in plan.tasks
+        (t.wave, t.id, one_line(t.title, 50) + " (manual)" * t.manual, ", ".join(t.after) or "-") for t in plan.tasks
     ]
-    heading = "\n".join([f"{plan.name} can run: {', '.join(limits)}.", *commands])
-    order = table(("STEP", "TASK", "TITLE", "AFTER", "CHECK"), rows, screen)
-    return Shown(f"{heading}\n\n{order}", _warnings(plan.warnings))
+    heading = "\n".join([f"{plan.name} can run: {', '.join(limits)}.", *commands, *patterns])
+    order = table(("STEP", "TASK", "TITLE", "AFTER"), rows, screen)
+    return Shown("\n\n".join(filter(None, [heading, order, "\n".join(checks)])), _warnings(plan.warnings))
+
+
+def _command(name: str, command: str) -> str:
+    """Show a command whole and unchanged. One of several lines begins below its name."""
+    return printable(f"{name}:\n{command}" if "\n" in command else f"{name}: {command}")
 
 
 def _warnings(warnings: Sequence[str]) -> str:

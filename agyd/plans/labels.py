@@ -71,9 +71,14 @@ def _misspelt(name: str) -> str | None:
     return _MEANINGS[near[0]] if is_near else None
 
 
+def with_plain_spaces(line: str) -> str:
+    """Replace the no-break spaces, and remove the invisible ones, that pasted text brings."""
+    return re.sub("[\u200b\ufeff]", "", re.sub("[\u00a0\u202f\u3000]", " ", line))
+
+
 def tidied(line: str) -> str:
     """Remove what nobody sees of a line: odd spaces, HTML emphasis, and a closing comment or line break."""
-    line = re.sub("[\u200b\ufeff]", "", re.sub("[\u00a0\u202f\u3000]", " ", line)).rstrip()
+    line = with_plain_spaces(line).rstrip()
     if line.endswith("-->") and "<!--" in line:
         line = line.rpartition("<!--")[0]
     line = re.sub(r"^(\W{0,8})<(b|strong|i|em)>([^<]{0,60})</\2>", r"\1**\3**", line)

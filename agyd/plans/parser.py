@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from agyd.core.settings import convert_table
 from agyd.plans.fields import OPTIONS, Values
 from agyd.plans.findings import MOST_SHOWN, Findings
+from agyd.plans.labels import with_plain_spaces
 from agyd.plans.model import Options, Plan, TaskSpec, waves
 from agyd.plans.option_blocks import names_in, read_block
 from agyd.plans.references import NUMBERED, Claim, TaskNames
@@ -53,7 +54,8 @@ class _Reader:
     """Finds a plan's options and tasks, has `SectionReader` read each, and checks that they fit together."""
 
     def __init__(self, text: str, source: str) -> None:
-        self._lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
+        lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
+        self._lines = [with_plain_spaces(line) if line.startswith("#") else line for line in lines]
         self._findings = Findings(source)
         self._refuse = self._findings.refuse
         self._options = Values(Options, self._findings)
@@ -87,7 +89,7 @@ class _Reader:
     def _take_options(self, start: int, end: int) -> None:
         """Read the options between these two lines. They are left blank, so that the rest keep their numbers."""
         inside = self._lines[start + 1 : end]
-        unfenced = ["" if line.strip() in ("+++", "---") else line for line in inside]
+        unfenced = ["" if line.strip() in ("+++", "---") else with_plain_spaces(line) for line in inside]
         read_block(unfenced, start + 1, self._options, self._findings)
         self._lines[start : end + 1] = [""] * (end + 1 - start)
 
@@ -235,8 +237,8 @@ class _Reader:
             if not (options.gate or task.check or task.manual):
                 self._refuse(
                     section.at,
-                    f"nothing would verify {task.id}. Give it a `check: COMMAND`, or give the plan a gate: "
-                    f'{OPTIONS_GO} `gate = "true"` lets any change land.',
+                    f"nothing would verify {task.id}. Give it a `check: COMMAND`, or give the plan a gate, as "
+                    '`gate = "pytest -q"` between two `+++` lines at the top. `gate = "true"` lets any change land.',
                 )
 
 

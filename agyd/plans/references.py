@@ -9,7 +9,9 @@ NUMBERED = ("task", "step", "phase", "story", "part", "iteration", "milestone") 
 _NUMBERED = re.compile(rf"\b({'|'.join(NUMBERED)})s? #?(?=\d)", re.I)
 _WORD = r"\w(?:[\w.-]{0,80}\w)?"
 _FILLERS = ("and", "both", "the", "task", "tasks", "then")
-_NOTHING = re.compile(r"[\W_]*(none|nothing|n/?a|no dependencies|null)?[\W_]*", re.I)
+_NOTHING = re.compile(
+    r"[\W_]*(none|nothing|n/?a|no dependencies|null)[\W_]*|\s*([-~\u2013\u2014]+|\[\s*]|\"\")\s*", re.I
+)
 _REMARK = re.compile(r"\([^()]*\)|\s#\s.*|\s(?:--?|[\u2013\u2014])\s.*")
 _WAITS = re.compile(
     rf"(?:\b(?P<subject>{_WORD}):? (?:is |comes |runs )?)?"
@@ -60,9 +62,11 @@ class TaskNames:
         words = [word if self.find(word) else word.strip("_.") for word in words]
         ids = [id for word in words if (id := self.find(word))]
         if not ids and _NOTHING.fullmatch(listed):
-            words = []
+            return [], [f"({id})" for id in self.mentioned_in(text)]
         unknown = [word for word in words if word and not self.find(word) and word.lower() not in _FILLERS]
         only_in_remarks = [id for id in self.mentioned_in(text) if id not in ids]
+        if not ids and not unknown and text.strip():  # As in `after: ...`.
+            unknown = [text.strip()]
         return ids, unknown or [f"({id})" for id in only_in_remarks]
 
     def mentioned_in(self, text: str) -> list[str]:

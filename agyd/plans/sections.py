@@ -26,6 +26,7 @@ from agyd.text import did_you_mean
 IF_PROSE = "If this is prose, reword its start."
 OPTIONS_GO = 'options go at the top, between two `+++` lines, as in `gate = "pytest -q"`.'
 
+_MOST_WRAPPED = 2000  # Lines. It is enough for an `after` that names every task on a line of its own.
 _SHELL_FENCE = re.compile(r"\s*(```+|~~~+)\s*(sh|bash|shell|zsh|console|text)?\s*")
 _GOES_ON = re.compile(r"(\\|&&|\|)$")
 _CONTINUES = re.compile(r"--?[A-Za-z]|&&|\|\|? [^|]*$")
@@ -123,7 +124,7 @@ class SectionReader:
         if label.value in ("", "|", "|-", ">", ">-"):
             return self._entry_below(label, key, at)
         value, end = label.value, at + 1
-        while (line := self._line(end).strip()) and not self._is_key_line(end) and end - at < 100:
+        while (line := self._line(end).strip()) and not self._is_key_line(end) and end - at < _MOST_WRAPPED:
             if key == "after":
                 line = LIST_MARK.sub("", line, count=1) if LIST_MARK.match(line) else line
                 ids, unknown = self._names.listed_in(line)
@@ -217,7 +218,7 @@ class SectionReader:
         form = "Write `after: a, b`, with only the ids of tasks."
         if not unknown:
             self._refuse(entry.at, f"`after` names no task. {form}")
-        elif unknown[0].startswith("("):
+        elif re.fullmatch(r"\(.+\)", unknown[0]):
             self._refuse(entry.at, f"the task {unknown[0][1:-1]} is named only in a remark. {form}")
         else:
             is_shown = len(self._document.findings.mistakes) < MOST_SHOWN
@@ -375,7 +376,8 @@ class SectionReader:
         """Note the dependencies that a table gives beside or below a cell such as `Depends on`."""
         column = next(n for n, cell in enumerate(cells) if read_label(cell) == label)
         rows = [(at, self._id, " ".join(cells[column + 1 : column + 2]))]
-        for below in range(at + 2, self._end):
+        is_header = re.fullmatch(r"[-|: ]+", self._line(at + 1))
+        for below in range(at + 2, self._end) if is_header else ():
             if not self._line(below).lstrip().startswith("|"):
                 break
             row = self._line(below).strip().strip("|").split("|")

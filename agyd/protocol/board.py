@@ -43,6 +43,7 @@ class PlanOutline(Reply, frozen=True):
     budget: int | None
     tasks: list[PlannedTask]
     warnings: list[str]
+    protect: dict[str, int] = {}  # How many committed files each pattern matches. It is empty outside a repository.
 
 
 class BoardTask(Reply, frozen=True):

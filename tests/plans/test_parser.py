@@ -1,5 +1,6 @@
 """Reading a plan: what it means, however it was saved, and how its mistakes are named."""
 
+import json
 import re
 
 import pytest
@@ -68,6 +69,8 @@ def test_a_plan_means_what_it_says():
     [
         ("\n", "\r\n"),
         ("\n", "\r"),
+        ("## parser: Build", "##\u00a0parser:\u00a0Build"),
+        (" = ", "\u00a0=\u00a0"),
         ("+++\ngate", "\ufeff+++\ngate"),
         ("+++\ngate", "\n# Tonight\n\n+++ \nGate"),
         ("after: lexer\n", "\nAfter: Lexer  \n\n"),
@@ -164,3 +167,10 @@ def test_any_text_is_a_plan_or_has_a_named_mistake(lines):
 )
 def test_any_file_names_a_board(path, name):
     assert board_name(path) == name and is_safe_name(name)
+
+
+def test_check_prints_each_command_as_it_will_run(world):
+    gate, long = "make  a\nmake b", "test 'a   b' != " + "x" * 400
+    (world.root / "plan.md").write_text(f"---\ngate: {json.dumps(gate)}\n---\n## a: A\ncheck: `{long}`.\n")
+    shown = world.ctl("board", "check", world.root / "plan.md").stdout
+    assert f"\nGate:\n{gate}\n" in shown and f"\nCheck of a: {long}\n" in shown

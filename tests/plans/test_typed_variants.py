@@ -179,6 +179,7 @@ def test_no_dependency_can_be_spelt_out(value):
             "after: all",
             "after:",
         ),
+        *("after: ?", "Depends on: ...", "after: none (but lexer first)"),
         *("after: lexer or table", "after: lexer,", "after: lexer (and table)", "after: lexer, check: make a"),
         *("Depends on: the tokeniser", "Depends on: Task 1", "After: lexer has landed on main", "afer: lexer"),
         *(
