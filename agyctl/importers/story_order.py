@@ -85,7 +85,7 @@ class StoryOrder:
 
 def names_in(text: str) -> set[str]:
     """Return the phases, stories and steps that a text names, with each range spelt out."""
-    names = set()
+    names: set[str] = set()
     for found in _NAME.finditer(text):
         kind = "story" if found["story"] else "phase" if found["phase"] else "step"
         numbers = {each.lstrip("0") or "0" for each in re.findall(r"\d+(?:\.\d+)?", found["numbers"])}

@@ -15,13 +15,14 @@ DEPENDS_ON = (
 # These say `after` when tasks follow them, but a library or a tool may follow them too.
 NEEDS = (
     *("dependencies", "dependency", "deps", "dep", "needs", "requires", "prerequisites", "prerequisite", "prereqs"),
-    *("prereq", "follows", "builds_on", "blockers", "predecessors"),
+    *("prereq", "follows", "builds_on", "blockers", "upstream", "predecessors"),
 )
 BLOCKS = ("before", "blocks", "unblocks", "required_by", "needed_by")
 _CHECKS = (
     *("checks", "verify", "verification", "validate", "validation", "test", "tests", "testing", "acceptance", "proof"),
     *("done_when", "must_pass", "how_to_test", "how_to_verify", "definition_of_done", "acceptance_test"),
     *(f"{verb}_{word}" for verb in ("check", "test", "verify") for word in ("command", "cmd", "with", "by")),
+    *("to_check", "to_verify", "to_test", "success", "success_criteria"),
     *("verified_by", "verification_command", "validation_command", "validation_commands", "acceptance_check"),
 )
 # Under a heading these stand for a check. In a task's text they are steps for its author.
@@ -39,10 +40,10 @@ _MEANINGS = {**_OTHER_NAMES, **{key: key for key in _KEYS}}
 
 LIST_MARK = re.compile(r"\s*(?:[-*+\u2022]|\d{1,9}[.)])\s+(?:\[[ xX]]\s+)?")
 _DRESSING = re.compile(rf"\s*(?:#{{1,6}}\s+)?(?:{LIST_MARK.pattern})?(?:[^\w\x00-\x7f]+\s*|@)?")
-_WRAPPED = re.compile(r"(\*\*|__|\*|_|`)((?:(?!\1).)+)\1\.?|[(\[](.+)[)\]]\.?")
+_WRAPPED = re.compile(r"(\*\*|__|\*|_|`)((?:(?!\1).)+)\1\.?|[({\[](.+)[)}\]]\.?")
 _WITH_SEPARATOR = re.compile(
     r"(?P<open>[*_`\"]{0,3})(?P<name>[A-Za-z][\w-]{0,40}(?: [A-Za-z]{1,20}){0,2})(?: ?\([^()]{0,40}\))?"
-    r"(?P<close>[*_`\"]{0,3})\s{0,20}(?P<separator>[:\uff1a]|=(?!>))(?!//)(?P<value>.*)"
+    r"(?P<close>[*_`\"]{0,3})\s{0,20}(?P<separator>:=|::?|[;\uff1a]|=(?!>))(?!//)(?P<value>.*)"
 )
 _NAMES = "|".join(name.replace("_", "[-_ ]") for name in sorted(_MEANINGS, key=len, reverse=True))
 _WITHOUT_SEPARATOR = re.compile(
@@ -96,7 +97,8 @@ def read_label(line: str) -> Label | None:
         value = found["value"]
         if not found["close"] and not found["name"].endswith("_"):  # As in `**check:**`.
             value = value.removeprefix(found["open"][::-1])
-        return Label(_plain_name(found["name"]), "=" if found["separator"] == "=" else ":", value.strip(), is_plain)
+        separator = {"=": "=", ";": ""}.get(found["separator"], ":")
+        return Label(_plain_name(found["name"]), separator, value.strip(), is_plain)
     if found := _WITHOUT_SEPARATOR.fullmatch(text):
         return Label(_plain_name(found["name"]), "", found["value"] or "", is_plain)
     return None

@@ -15,7 +15,7 @@ _NOTHING = re.compile(
 _REMARK = re.compile(r"\([^()]*\)|\s#\s.*|\s(?:--?|[\u2013\u2014])\s.*")
 _WAITS = re.compile(
     rf"(?:\b(?P<subject>{_WORD}):? (?:is |comes |runs )?)?"
-    r"\b(?:(?P<firm>depends on|blocked by|waits for)|after|needs|requires|once) "
+    r"\b(?:(?P<firm>depends on|blocked by|waits for|(?:come|start|this) after)|after|needs|requires|once|when):? "
     rf"(?:the )?(?:task )?(?P<awaited>{_WORD})(?P<ending>\s*(?:[.,;)\]]|and\b|task\b|$))?",
     re.I,
 )

@@ -20,7 +20,7 @@ from agyd.plans.findings import MOST_SHOWN, Findings
 from agyd.plans.labels import LIST_MARK, Label, read_label, tidied
 from agyd.plans.model import Options, TaskSpec
 from agyd.plans.references import Claim, TaskNames
-from agyd.plans.typed_commands import command_in, holds_command, is_sentence, looks_like_command
+from agyd.plans.typed_commands import command_in, holds_command, is_sentence, looks_like_command, reads_as_english
 from agyd.text import did_you_mean
 
 IF_PROSE = "If this is prose, reword its start."
@@ -171,7 +171,8 @@ class SectionReader:
         """Return whether its place or its form leaves no doubt that a key is meant, whatever its value."""
         label = entry.label
         if not label.separator:
-            return self._under_heading and label.is_plain and not entry.label.value
+            is_flag = TASK_KEYS.get(label.name) == "yes/no" and not self._lines[entry.at].startswith("#")
+            return self._under_heading and (label.is_plain or is_flag) and not label.value
         if self._under_heading:
             return label.is_plain or self._is_own_key(entry)
         return label.is_plain and (self._is_own_key(entry) or label.name == "gate")
@@ -239,10 +240,10 @@ class SectionReader:
                 self._possible_commands.append(entry)
             return False
         names_a_key = label.name == entry.key
-        is_short = bool(entry.value) and len(entry.value.split()) <= 2 and not is_sentence(entry.value)
+        may_be_command = is_code or (bool(entry.label.value) and not reads_as_english(entry.value))
         if self._must_be_key(entry) or (self._under_heading and is_command):
             return self._refuse_form(entry)
-        if names_a_key and (is_command or (entry.key != "setup" and (is_code or is_short))):
+        if names_a_key and (is_command or (entry.key != "setup" and may_be_command)):
             return self._refuse_form(entry)
         if holds_command(entry.value) and label.name not in labels.RUNS and label.name != "setup":
             self._possible_commands.append(entry)
@@ -289,6 +290,8 @@ class SectionReader:
         if entry.value.rstrip(".").endswith("`"):
             return looks_like_command(line.strip().removeprefix("and "))
         label = read_label(line)
+        if re.fullmatch(r"\w\S*[\w/]", line):  # One word, such as a path.
+            return True
         return not _PROSE_START.match(line) and not (label and label.separator == ":" and label.is_plain)
 
     def _read_setting(self, entry: _Entry) -> bool:
@@ -332,11 +335,13 @@ class SectionReader:
         if block.kind == "comment":
             return
         lines = self._lines[at + 1 : block.end - 1] if block.kind == "fence" else self._lines[at : block.end]
+        is_flat = not any(line[:1].isspace() for line in lines)
         lines = [line.lstrip("> \t") for line in lines]
         found = [read_label(line) for line in lines if not _NO_ENTRY.fullmatch(line)]
         keys = [label.key if label and label.separator else None for label in found]
         names = {label.name for label in found if label}
-        if all(keys) and names & {"gate", "protect", "check", "after", *labels.DEPENDS_ON}:
+        is_placed_as_keys = self._under_heading and block.kind == "fence" and all(found) and is_flat
+        if (all(keys) or is_placed_as_keys) and names & {"gate", "protect", "check", "after", *labels.DEPENDS_ON}:
             place = "Put a task's keys right under its heading, as plain lines. The plan's"
             self._refuse(at, f"keys are not read in a code block or a quote. {place} {OPTIONS_GO}")
         self._under_heading = False

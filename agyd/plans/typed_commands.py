@@ -12,12 +12,13 @@ _PROGRAMS = re.compile(
 _SHELL_SYNTAX = re.compile(r"\s--?[A-Za-z]|&&|\s\|\|?\s")
 _SENTENCE_START = re.compile(
     r"(a|an|the|that|this|these|all|each|every|it|its|no|we|you|there|whether|when|should|must|ensure|confirm|verify"
-    r"|run|see|same|by|manual|manually|tbd|todo)(\s|$)|\w+ (sure|the|that|it|an?) [a-z]",
+    r"|run|see|same|by|manual|manually|tbd|todo|yes$)(\s|$)|\w+ (sure|the|that|it|an?) [a-z]",
     re.I,
 )
+_ENGLISH = re.compile(r"\s(the|a|an|is|are|has|have|should|must|that|to|of|in|on|for|and|not|no)\s|\w\.$|`")
 _SENTENCE_SIGN = re.compile(
     r"^[A-Z][a-z]+(\s|$)|,\s|\s(and|or|should|must|is|are)\s|\s-\s[a-z]+ [a-z]|\s(passes|succeeds|works)$|tests pass$"
-    r"|[^\s./\\][.,]$|\s[-=]>\s|[`\u2013\u2014\u2018\u2019\u201c\u201d\u2026\u2192]"
+    r"|[^\s./\\][.,]$|[^/]\.\.\.$|\w!$|\s\[[a-z ]+]$|\s([-=]>|//)\s|[`\u2013\u2014\u2018\u2019\u201c\u201d\u2026\u2192]"
 )
 # Any words may stand in quotes, in a comment, or after `echo`.
 _FREE_TEXT = re.compile(r"\"(?:[^\"\\]|\\.)*\"|'[^']*'|\s#.*|\becho [^;&|`\"']*")
@@ -29,6 +30,11 @@ _ANOTHER_KEY = re.compile(r"\s[*_]*(after|depends on|check|manual|hold|budget)[*
 def is_sentence(text: str) -> bool:
     """Return whether the text begins as English does, and as no command does."""
     return bool(_SENTENCE_START.match(text))
+
+
+def reads_as_english(text: str) -> bool:
+    """Return whether the text has a start, a word or an end that prose has and most commands lack."""
+    return is_sentence(text) or bool(_ENGLISH.search(text))
 
 
 def looks_like_command(text: str) -> bool:

@@ -31,6 +31,7 @@ def assert_refused(text, typed, form):
 
 
 DRESSINGS = [
+    *("{k}:: {v}", "{k} := {v}", "{{{k}: {v}}}"),
     *("{k}: {v}", "{K}: {v}", "{U}: {v}", "{k}:{v}", "{k} : {v}", "{k}:\t{v}", "{k}:\u00a0{v}", "{k}\uff1a{v}"),
     *("  {k}: {v}", "{k}: {v}  ", "{k}: {v}<br>", "{k}: {v} <!-- why -->", "\u200b{k}: {v}", "@{k}: {v}"),
     *("**{K}:** {v}", "**{K}**: {v}", "*{k}:* {v}", "*{k}*: {v}", "_{k}:_ {v}", "_{k}_: {v}", "__{K}:__ {v}"),
@@ -118,6 +119,8 @@ def test_a_check_is_the_command_that_was_meant(typed, command):
         *("check: `make a`\n`make b`", "check: `make a`\nand `make b`", "check: make a\n- make b", "check: make a \\"),
         *("check:\n- make a\n- make b", "check: make a\ncheck: make b", 'check = ["make a", "make b"]'),
         *("check: make a after: lexer", "check: [make a](Makefile)", "check:\n```\n$ make a\n$ make b\n```"),
+        *("To check: `make a`", "check; make a", "check: yes", "check: make a // fast", "check: make a [slow]"),
+        *("check: pytest a.py\nTests/B.py", "check: make a...", "check: make a!"),
         *("chek: make a", "Chekc: make a", "checks: make a", "verify: make a", "**Verify:** `make a`", "test: make a"),
         *("Tests: `pytest -q`", "Test command: make a", "Done when: `make a` passes", "Acceptance: `make a`"),
         *("Verify with `make a`.", "check make a", "Check `make a`", "Check - `make a`", "gate: make a"),
@@ -179,6 +182,7 @@ def test_no_dependency_can_be_spelt_out(value):
             "after: all",
             "after:",
         ),
+        *("Must come after lexer.", "Do this after: lexer"),
         *("after: ?", "Depends on: ...", "after: none (but lexer first)"),
         *("after: lexer or table", "after: lexer,", "after: lexer (and table)", "after: lexer, check: make a"),
         *("Depends on: the tokeniser", "Depends on: Task 1", "After: lexer has landed on main", "afer: lexer"),
