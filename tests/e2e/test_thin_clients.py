@@ -22,7 +22,7 @@ from agyd.bridge import holder_program
 from agyd.core import native_client
 from agyd.core.paths import Paths
 from agyd.protocol import frames
-from agyd.protocol.errors import ProtocolError
+from agyd.protocol.errors import DaemonUnreachable, ProtocolError
 from agyd.protocol.frames import Do, Instruction
 from agyd.system import PORTABLE, environment, os_api
 from tests.harness import PATIENCE, finish, until
@@ -302,3 +302,23 @@ def test_the_daemon_and_doctor_use_the_client_that_there_is(world):
     assert [is_compiled(pid) for pid in until(holders, "a holder")] == [bool(native_client.native())]
     [line] = [line for line in installation(world.env) if line.topic == "client"]
     assert (native_client.native() or "run on Python") in line.text
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs root, to act as a second user")
+@pytest.mark.linux
+def test_nothing_is_sent_to_a_socket_that_another_user_listens_on(world):
+    world.paths.socket.parent.mkdir(parents=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(world.paths.socket))
+        # A client is told the uid of whoever called `listen`.
+        listen = f"import os, socket; os.setuid(65534); socket.socket(fileno={listener.fileno()}).listen()"
+        assert world.run([sys.executable, "-c", listen], pass_fds=[listener.fileno()]).returncode == 0
+        assert world.hook("Stop", world.payload()) is None
+        assert "another user's" in world.refused("status")
+        with pytest.raises(DaemonUnreachable, match="another user's"):
+            world.client().list_workers()
+        heard = []
+        while Played(listener).is_called():
+            with listener.accept()[0] as connection:
+                heard.append(connection.recv(100))
+    assert len(heard) >= 3 and not any(heard)
