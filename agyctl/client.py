@@ -1,4 +1,4 @@
-"""The typed Python client, blocking and async. Both start the daemon on first use and ride out a restart."""
+"""This is the typed Python client, blocking and async. Both start the daemon on first use and survive its restart."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from typing import Self, TypeVar, cast
 import anyio
 
 from agyctl import entry
-from agyctl.exchange import CONFIRM, Exchange, Origin
+from agyctl.exchange import CONFIRM, ClientContext, Exchange
 from agyctl.methods import AwaitedMethods, BlockingMethods
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import DaemonUnreachable
@@ -24,6 +24,8 @@ _CHUNK = 65_536
 
 
 class _BaseClient:
+    """Keeps the connections that the blocking and the async client both need."""
+
     def __init__(
         self,
         env: Mapping[str, str] | None = None,
@@ -37,7 +39,7 @@ class _BaseClient:
 
         With `for_agent`, the caller is the agent that started this process, and never `user`.
         """
-        self._origin = Origin(env, cwd, conversation, for_agent)
+        self._context = ClientContext(env, cwd, conversation, for_agent)
         self._autostart = autostart
         self._idle: list[socket.socket] = []
         self._path = b""  # Of the socket that it last connected to.
@@ -54,7 +56,7 @@ class _BaseClient:
 
     def _connect(self) -> socket.socket:
         for _ in range(20):
-            path, daemon = self._origin.paths.socket, socket.socket(socket.AF_UNIX)
+            path, daemon = self._context.paths.socket, socket.socket(socket.AF_UNIX)
             daemon.settimeout(entry.PATIENCE)
             try:
                 daemon.connect(str(path))
@@ -74,9 +76,9 @@ class _BaseClient:
         raise DaemonUnreachable("the daemon keeps dying. Run `agyd` in a terminal to see why.")
 
     def _start_daemon(self) -> None:
-        """Through a process of its own, so that the daemon is no child of the caller's."""
+        """Start the daemon through a process of its own, so that it is no child of the caller's."""
         argv = [sys.executable, "-E", "-P", "-m", "agyd", "--background"]
-        started = subprocess.run(argv, env=self._origin.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        started = subprocess.run(argv, env=self._context.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         if started.returncode:
             raise DaemonUnreachable(started.stderr.strip().removeprefix("agyd: "))
 
@@ -97,19 +99,19 @@ class Client(_BaseClient, BlockingMethods):
         self.close()
 
     def call(self, request: Request[R]) -> R:
-        """The reply; an `AgydError` if the request is refused."""
+        """Return the request's reply, or raise an `AgydError` if it is refused."""
         return list(self.stream(request))[-1]
 
     def stream(self, request: Request[R]) -> Generator[R, None, None]:
-        """Each reply as it comes. Mail counts as read only once the loop asks for what follows it."""
-        exchange = Exchange(self._origin, request)
+        """Yield each reply as it comes. Mail counts as read only once the loop asks for what follows it."""
+        exchange = Exchange(self._context, request)
         while not exchange.ended:
             idle = self._take_idle()
             daemon = idle or self._connect()
             try:
                 daemon.sendall(exchange.opening())
                 while not exchange.ended:
-                    for item in exchange.feed(entry.hear(daemon, _CHUNK, self._path, *exchange.timing)):
+                    for item in exchange.feed(entry.receive_or_probe(daemon, _CHUNK, self._path, *exchange.timing)):
                         if not item.interim:
                             yield cast(R, item.reply)
                         if item.confirm:
@@ -124,7 +126,10 @@ class Client(_BaseClient, BlockingMethods):
 
 
 class AsyncClient(_BaseClient, AwaitedMethods):
-    """`Client`, to be awaited. Several tasks may share one. Cancelling a call ends its wait, and never the turn."""
+    """Works as `Client` does, but is awaited.
+
+    Several tasks may share one. Cancelling a call ends its wait, and never the turn.
+    """
 
     async def __aenter__(self) -> Self:
         return self
@@ -133,12 +138,12 @@ class AsyncClient(_BaseClient, AwaitedMethods):
         self.close()
 
     async def call(self, request: Request[R]) -> R:
-        """The reply; an `AgydError` if the request is refused."""
+        """Return the request's reply, or raise an `AgydError` if it is refused."""
         return [reply async for reply in self.stream(request)][-1]
 
     async def stream(self, request: Request[R]) -> AsyncGenerator[R, None]:
-        """Each reply as it comes. Mail counts as read only once the loop asks for what follows it."""
-        exchange = Exchange(self._origin, request)
+        """Yield each reply as it comes. Mail counts as read only once the loop asks for what follows it."""
+        exchange = Exchange(self._context, request)
         while not exchange.ended:
             idle = self._take_idle()
             daemon = idle or await self._connect_in_thread()
@@ -147,7 +152,7 @@ class AsyncClient(_BaseClient, AwaitedMethods):
                 with anyio.fail_after(entry.PATIENCE):
                     await sockets.send(daemon, exchange.opening())
                 while not exchange.ended:
-                    for item in exchange.feed(await self._hear(daemon, *exchange.timing)):
+                    for item in exchange.feed(await self._receive_or_probe(daemon, *exchange.timing)):
                         if not item.interim:
                             yield cast(R, item.reply)
                         if item.confirm:
@@ -160,10 +165,10 @@ class AsyncClient(_BaseClient, AwaitedMethods):
             finally:
                 self._release(daemon, exchange)
 
-    async def _hear(self, daemon: socket.socket, began: float, limit: float) -> bytes:
-        """As `entry.hear` does."""
+    async def _receive_or_probe(self, daemon: socket.socket, began: float, limit: float) -> bytes:
+        """Receive the next bytes, and probe a silent daemon as `entry.receive_or_probe` does."""
         while True:
-            quiet, patience = entry.lull(time.monotonic() - began, limit)
+            quiet, patience = entry.probe_timing(time.monotonic() - began, limit)
             if await sockets.readable_within(daemon.fileno(), quiet):
                 return await sockets.receive(daemon)
             with contextlib.closing(entry.probe(self._path)) as asked:
@@ -172,7 +177,7 @@ class AsyncClient(_BaseClient, AwaitedMethods):
                 raise TimeoutError
 
     async def _connect_in_thread(self) -> socket.socket:
-        """A thread cannot be cancelled, so a socket that comes after its caller has gone is closed."""
+        """Connect without blocking the loop. A socket that comes after its caller was cancelled is closed."""
         import asyncio  # Not at the top, where the blocking client and the local commands would pay for it.
 
         def close_unclaimed(connecting: asyncio.Future[socket.socket]) -> None:

@@ -35,7 +35,7 @@ LOCAL = (
     "board import",
     "governor replay",
 )
-QUIET, PATIENCE, LONGEST_LULL = 1.0, 7.0, 60.0  # Seconds; see `lull`.
+QUIET, PATIENCE, LONGEST_SILENCE = 1.0, 7.0, 60.0  # Seconds; see `probe_timing`.
 FROZEN = (
     "the daemon has stopped answering, and may still carry out this call if it wakes. "
     "Run `agyctl daemon restart`; running turns go on."
@@ -47,12 +47,14 @@ else:
 
 
 class Failure(Exception):
+    """Ends a call with a message for the user."""
+
     def __init__(self, message: str, code: str = "unreachable") -> None:
         self.message, self.code = message, code  # The code is one of agyd/protocol/errors.py.
 
 
 class Progress:
-    """How far a call has got: nowhere, or as far as the compiled client says that it took it."""
+    """Says how far a call has got: nowhere, or as far as the compiled client took it."""
 
     def __init__(self, handed_over: str = "", parting: str = "") -> None:
         self.id = time.time_ns().to_bytes(8, "big") + posix.urandom(8)
@@ -73,6 +75,7 @@ def unprinted(errno: int) -> Failure:
 
 
 def pack(*fields: "int | bytes") -> bytes:
+    """Encode a frame by hand, since importing msgspec would take longer than the call."""
     body = bytes([0x90 + len(fields)])
     for field in fields:
         if isinstance(field, int):
@@ -83,7 +86,7 @@ def pack(*fields: "int | bytes") -> bytes:
 
 
 def socket_path(env: "dict[bytes, bytes]") -> bytes:
-    """The rule of agyd/core/paths.py."""
+    """Return the daemon's socket, by the same rule as agyd/core/paths.py."""
     uid, runtime = posix.getuid(), env.get(b"XDG_RUNTIME_DIR", b"").rstrip(b"/")
     parent = runtime.rpartition(b"/")[0] + b"/"
     gone = not posix.access(runtime, 0) and posix.access(parent, 0) and not posix.access(parent, posix.W_OK)
@@ -95,7 +98,7 @@ def socket_path(env: "dict[bytes, bytes]") -> bytes:
 
 
 def start(starter: "list[str]") -> None:
-    """Passes on what the starter says, which is the cause if it fails."""
+    """Run the daemon's starter, and pass on what it says, which is the cause if it fails."""
     drain, stderr = posix.pipe()
     with open(drain, "rb") as pipe:
         try:
@@ -114,6 +117,7 @@ def start(starter: "list[str]") -> None:
 
 
 def connect(starter: "list[str]", again: bool) -> "tuple[_socket.socket, bytes]":
+    """Return a connection and the socket's path, and start the daemon if there is none."""
     for _ in range(20):
         path = socket_path(posix.environ)
         if again and posix.access(path + b".stopped", 0):
@@ -133,18 +137,18 @@ def connect(starter: "list[str]", again: bool) -> "tuple[_socket.socket, bytes]"
     raise Failure("the daemon keeps dying. Run `agyd` in a terminal to see why.")
 
 
-def lull(waited: float, limit: float) -> "tuple[float, float]":
-    """How long the daemon may now be silent before it is probed, and how long it then has to answer.
+def probe_timing(waited: float, limit: float) -> "tuple[float, float]":
+    """Return how long the daemon may now be silent before it is probed, and how long it then has to answer.
 
     A wait with a limit sleeps through it. Any other call probes less often, and more patiently, the longer it lasts.
     """
     if limit:
         return min(max(limit - waited, 0) + QUIET, 86_400), PATIENCE
-    return min(max(waited, QUIET), LONGEST_LULL), min(max(waited, PATIENCE), LONGEST_LULL)
+    return min(max(waited, QUIET), LONGEST_SILENCE), min(max(waited, PATIENCE), LONGEST_SILENCE)
 
 
 def probe(path: bytes) -> _socket.socket:
-    """A new connection, on which a live daemon of any version answers at once: it refuses version 0."""
+    """Open a connection on which a live daemon of any version answers at once, by refusing version 0."""
     daemon = _socket.socket(_socket.AF_UNIX)
     daemon.setblocking(False)
     try:
@@ -167,10 +171,10 @@ def receive_within(daemon: _socket.socket, size: int, seconds: float) -> "bytes 
         daemon.settimeout(PATIENCE)
 
 
-def hear(daemon: _socket.socket, size: int, path: bytes, began: float, limit: float) -> bytes:
-    """Up to `size` bytes, however long a live daemon takes over them. TimeoutError if it is frozen."""
+def receive_or_probe(daemon: _socket.socket, size: int, path: bytes, began: float, limit: float) -> bytes:
+    """Receive up to `size` bytes, however long a live daemon takes. Raise TimeoutError if it is frozen."""
     while True:
-        quiet, patience = lull(time.monotonic() - began, limit)
+        quiet, patience = probe_timing(time.monotonic() - began, limit)
         if (data := receive_within(daemon, size, quiet)) is not None:
             return data
         asked = probe(path)
@@ -243,7 +247,7 @@ def read_input(path: bytes) -> bytes:
 
 
 def relay(argv: "list[str]", starter: "list[str]", so_far: Progress) -> "int | None":
-    """Returns the exit code, or None if the command has to run in this process."""
+    """Make the call and follow its instructions. Return the exit code, or None for a local command."""
     if so_far.failure:
         raise so_far.failure
     umask = posix.umask(0o077)
@@ -267,7 +271,7 @@ def relay(argv: "list[str]", starter: "list[str]", so_far: Progress) -> "int | N
             try:
                 daemon.sendall(pack(COMMAND, VERSION, *call, int((tried - began) * 1000), bookmark))
                 while True:
-                    do, data = receive_instruction(daemon, hear(daemon, 4, path, began, limit))
+                    do, data = receive_instruction(daemon, receive_or_probe(daemon, 4, path, began, limit))
                     if do in (PRINT, PRINT_ERROR):
                         write(do, data)
                     elif do == DO_CONFIRM:
@@ -320,7 +324,10 @@ def report(failure: Failure, argv: "list[str]") -> None:
 
 
 def fill_closed_descriptors() -> None:
-    """Or the socket would take the place of one. Printing to a closed stdout still fails."""
+    """Open /dev/null on each closed standard stream, or the socket would take its place.
+
+    Printing to a closed stdout still fails.
+    """
     for descriptor, stream in enumerate((sys.stdin, sys.stdout, sys.stderr)):
         if stream is None:
             posix.set_inheritable(posix.open("/dev/null", posix.O_WRONLY if descriptor == 2 else posix.O_RDONLY), True)

@@ -1,4 +1,4 @@
-"""One call to the daemon, across however many connections it takes. No I/O but the clock."""
+"""This module follows one call to the daemon across however many connections it takes. It reads only the clock."""
 
 import os
 import time
@@ -16,8 +16,8 @@ CONFIRM = frames.encode(frames.Confirm())
 _MAX_QUICK_LOSSES = 10
 
 
-class Origin:
-    """Who is calling, and which daemon."""
+class ClientContext:
+    """Holds what a client sends with each call, and which daemon it calls."""
 
     def __init__(
         self,
@@ -36,8 +36,10 @@ class Origin:
 
 
 class Exchange:
-    def __init__(self, origin: Origin, request: Request[Reply]) -> None:
-        self._origin = origin
+    """Turns one request into bytes to send, and the bytes received into replies."""
+
+    def __init__(self, context: ClientContext, request: Request[Reply]) -> None:
+        self._context = context
         self._request = request
         self._id = time.time_ns().to_bytes(8) + os.urandom(8)
         self._began = self._tried = 0.0
@@ -47,21 +49,21 @@ class Exchange:
         self.ended = False
 
     def opening(self) -> bytes:
-        """The same id every time, so that the daemon attaches a retry to the first try."""
-        origin, self._tried = self._origin, time.monotonic()
+        """Return the opening frame. It has the same id each time, so the daemon attaches a retry to the first try."""
+        context, self._tried = self._context, time.monotonic()
         self._began = self._began or self._tried
         self._buffer = frames.FrameBuffer(frames.MAX_DAEMON_FRAME)
         call = frames.Call(
             frames.CALL_VERSION,
             self._id,
             self._request,
-            origin.cwd,
-            origin.packed_env,
-            origin.umask,
-            origin.conversation,
+            context.cwd,
+            context.packed_env,
+            context.umask,
+            context.conversation,
             int((self._tried - self._began) * 1000),
             self._bookmark,
-            origin.for_agent,
+            context.for_agent,
         )
         try:
             frame = frames.encode(call)
@@ -73,11 +75,12 @@ class Exchange:
 
     @property
     def timing(self) -> tuple[float, float]:
-        """When it began, and its time limit. A value that the daemon is about to refuse counts as no limit."""
+        """The time when the call began, and its limit. A limit that the daemon will refuse counts as none."""
         limit = time_limit(self._request)
         return self._began, limit if isinstance(limit, int | float) and limit > 0 else 0
 
     def feed(self, data: bytes) -> Iterator[frames.Item]:
+        """Yield the replies that these bytes complete, and raise the daemon's error if the call failed."""
         if not data:
             raise ConnectionResetError
         self._buffer.feed(data)
@@ -92,10 +95,13 @@ class Exchange:
             yield frame
 
     def note_loss(self, *, was_idle: bool) -> None:
-        """Raises if it should not be tried again. `was_idle` is for a connection kept from an earlier call."""
+        """Count a lost connection, and raise if the call should not be tried again.
+
+        `was_idle` is for a connection that was kept from an earlier call.
+        """
         quick = time.monotonic() - self._tried < 0.1
         self._quick_losses = self._quick_losses + 1 if quick else 0
-        if self._origin.paths.stop_marker.exists() and not (was_idle and quick):
+        if self._context.paths.stop_marker.exists() and not (was_idle and quick):
             raise DaemonUnreachable("the daemon was stopped; nothing it accepted is lost. Run `agyctl daemon start`.")
         if self._quick_losses >= _MAX_QUICK_LOSSES:
             raise DaemonUnreachable("the daemon keeps dropping this call. `agyctl daemon status` names its log.")

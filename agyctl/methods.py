@@ -1,4 +1,4 @@
-"""The clients' methods. Each takes the fields of a request, so that it is declared once for both clients."""
+"""This module declares the clients' methods once for both clients. Each takes the fields of a request."""
 
 import functools
 import inspect
@@ -42,6 +42,8 @@ class _Method(Generic[P, R]):
         def __get__(self, client: Any, owner: type) -> Any: ...
 
     def function(self, client: Any, name: str) -> object:
+        """Build the method for a client's class, with the request's signature and docstring."""
+
         def blocking(self_: Any, /, *args: Any, **kwargs: Any) -> object:
             return self_.call(self._request(*args, **kwargs))
 
@@ -70,7 +72,7 @@ class _Method(Generic[P, R]):
 
 
 def _plain(kind: Any) -> Any:
-    """Without the bounds that the daemon checks, which would drown a signature."""
+    """Return the type without the bounds that the daemon checks, which would clutter a signature."""
     if get_origin(kind) is Annotated:
         return get_args(kind)[0]
     if get_origin(kind) is Union:
@@ -79,6 +81,8 @@ def _plain(kind: Any) -> Any:
 
 
 class Methods:
+    """Names the request behind each method of `Client` and `AsyncClient`."""
+
     launch = _Method(workers.Launch)
     converse = _Method(workers.Converse)
     wait_for_turn = _Method(workers.WaitForTurn)
@@ -125,7 +129,7 @@ class Methods:
     revert_task = _Method(board.RevertTask)
 
     def __init_subclass__(cls) -> None:
-        """Whichever class says how to `call` gets the methods, blocking or async to match."""
+        """Give the methods to whichever class defines `call`, blocking or async to match."""
         for name, method in vars(Methods).items():
             if isinstance(method, _Method) and "call" in vars(cls) and isinstance(getattr(cls, name), _Method):
                 setattr(cls, name, method.function(cls, name))

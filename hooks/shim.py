@@ -27,7 +27,7 @@ def pack(tag: int, *fields: int | bytes) -> bytes:
 
 
 def socket_path(env: dict[bytes, bytes]) -> bytes:
-    """The rule of agyd/core/paths.py."""
+    """Return the daemon's socket, by the same rule as agyd/core/paths.py."""
     uid, runtime = posix.getuid(), env.get(b"XDG_RUNTIME_DIR", b"").rstrip(b"/")
     parent = runtime.rpartition(b"/")[0] + b"/"
     gone = not posix.access(runtime, 0) and posix.access(parent, 0) and not posix.access(parent, posix.W_OK)
@@ -39,7 +39,7 @@ def socket_path(env: dict[bytes, bytes]) -> bytes:
 
 
 def start_daemon() -> None:
-    """For the next hook's sake. agy would wait for any of its streams that stayed open."""
+    """Start a daemon for the next hook, with none of this one's streams, which agy would wait for."""
     if posix.fork() == 0:  # Not every Python's posix_spawn can start a session.
         posix.setsid()
         quiet = posix.open("/dev/null", posix.O_RDWR)

@@ -15,7 +15,7 @@ _PATIENCE = 10
 
 
 class MailPage(str):
-    """A tool's result, with the call to the daemon that still waits to hear what became of it."""
+    """Holds a result that has mail in it, and the call to the daemon that waits to hear whether it was written."""
 
     replies: AsyncIterator[object]
     call: contextlib.AsyncExitStack
@@ -25,7 +25,10 @@ class MailPage(str):
         return self
 
     async def settle(self, *, is_written: bool) -> None:
-        """Going on confirms it. If the daemon dies just then, whatever its successor offers is left unread."""
+        """End the call, and confirm the mail if it was written.
+
+        If the daemon dies just then, whatever its successor offers is left unread.
+        """
         with anyio.move_on_after(_PATIENCE, shield=True), contextlib.suppress(AgydError):
             async with self.call:
                 if is_written:
@@ -33,7 +36,10 @@ class MailPage(str):
 
 
 class Output(anyio.AsyncFile[str]):
-    """The server's stdout. The SDK writes one whole message at a time."""
+    """Wraps the server's stdout, and confirms mail once the message that holds it is written.
+
+    The SDK writes one whole message at a time.
+    """
 
     def __init__(self, tasks: anyio.abc.TaskGroup) -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
@@ -43,6 +49,8 @@ class Output(anyio.AsyncFile[str]):
         self._confirming = anyio.Lock()
 
     def expect(self, request: object, page: MailPage) -> None:
+        """Remember that the result of this request holds mail."""
+
         async def give_up() -> None:  # A request that is cancelled at the last moment gets no result.
             try:
                 await anyio.sleep(_PATIENCE)
@@ -54,7 +62,7 @@ class Output(anyio.AsyncFile[str]):
         self._tasks.start_soon(give_up)
 
     async def caught_up(self) -> None:
-        """An agent can ask for the next page sooner than the daemon hears of the last."""
+        """Wait until the daemon has heard of the last page, since an agent can ask for the next one sooner."""
         async with self._confirming:
             pass
 

@@ -116,7 +116,7 @@ def _room(session: Session) -> int:
 
 
 async def _take(session: Session, request: wire.Wait | wire.ReadThread, noun: str, again: str) -> str:
-    """The daemon hands over one page's worth, and marks only that read."""
+    """Return one page of unread mail. The daemon marks only that much as read, once it has been written out."""
     if session.conversations.own != session.conversations.root:
         raise Conflict("a subagent has no mail, and would take its parent's. Ask the agent that started you.")
     async with contextlib.AsyncExitStack() as call:

@@ -1,4 +1,4 @@
-"""Long results, a page at a time."""
+"""This module cuts long results into pages."""
 
 import secrets
 
@@ -10,7 +10,10 @@ _KEPT = 32
 
 
 class Pages:
-    """A result is kept whole, because asking again could give another: a transcript grows, and a prompt runs twice."""
+    """Keeps the latest long results, and gives out a page at a time.
+
+    A result is kept whole because asking again could give another: a transcript grows, and a prompt would run twice.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -1,4 +1,4 @@
-"""The tools and the prompt, served over stdio by the official SDK."""
+"""This module serves the tools and the prompt over stdio, with the official SDK."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -55,14 +55,14 @@ async def _serve(pages: Pages, output: Output) -> None:
 
 
 def _codex_thread_in(meta: Mapping[str, object]) -> str | None:
-    """Codex runs many threads in one process, and passes none of their variables to a server."""
+    """Return the Codex thread that made a call. Codex passes none of a thread's variables to a server."""
     turn = meta.get("x-codex-turn-metadata")
     thread = turn.get("thread_id") if isinstance(turn, dict) else None
     return thread if isinstance(thread, str) and is_safe_name(thread) else None
 
 
 def _decode(name: str, arguments: dict[str, Any]) -> Tool:
-    """Models send numbers as strings, and null for what they mean to leave out."""
+    """Build a tool from a model's arguments, which may have strings for numbers, and null for what is left out."""
     if name not in TOOLS:
         raise NotFound(f"there is no tool called {one_line(name, 80)}.{did_you_mean(name, TOOLS)}")
     given = {key: value for key, value in arguments.items() if value is not None}

@@ -42,6 +42,8 @@ _COMMANDS_AS_CALLS = {
 
 
 class Effect(NamedTuple):
+    """Says what a tool may change, for the hints that MCP gives to its client."""
+
     read_only: bool = False
     destructive: bool = False
     idempotent: bool = False
@@ -56,7 +58,7 @@ REPLACES = Effect(destructive=True, idempotent=True)
 
 
 class Session(NamedTuple):
-    """Whoever made one call."""
+    """Says which conversation made a call, and holds the pages of its long results."""
 
     conversations: Conversations
     pages: Pages
@@ -68,7 +70,10 @@ class Session(NamedTuple):
 
     @contextlib.asynccontextmanager
     async def agyd(self, cwd: str | None = None) -> AsyncIterator[AsyncClient]:
-        """A subagent speaks as its parent. agy starts the server in the plugin's folder, which is nobody's project."""
+        """Yield a client that speaks for this conversation, or for its parent if it is a subagent.
+
+        By default it works in the peer's own folder, since agy starts the server in the plugin's.
+        """
         if cwd is None and self.conversations.root:
             async with AsyncClient() as anyone:
                 cwd = next((peer.cwd for peer in (await anyone.list_peers(cwd="")).peers if self.is_me(peer)), None)
@@ -78,6 +83,8 @@ class Session(NamedTuple):
 
 
 class Tool(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    """Every tool derives from this class. A subclass in one of the modules that `catalogue.py` names is served."""
+
     effect: ClassVar[Effect]
 
     async def run(self, session: Session) -> str:
@@ -93,7 +100,7 @@ def description_of(tool: type[Tool]) -> str:
 
 
 def schema_of(tool: type[Tool]) -> dict[str, Any]:
-    """Flat and typed throughout, as models' function schemas have to be."""
+    """Return the tool's JSON schema, flat and typed throughout, as models' function schemas have to be."""
     schema = msgspec.json.schema_components([tool])[1][tool.__name__]
     properties = {name: _flat(field) for name, field in schema["properties"].items()}
     return {"type": "object", "properties": properties, "required": schema["required"], "additionalProperties": False}
@@ -105,7 +112,7 @@ def _flat(field: dict[str, Any]) -> dict[str, Any]:
 
 
 def bounded(seconds: float) -> float:
-    """A timeout for the daemon that runs out before agy's patience does."""
+    """Return a timeout for the daemon that runs out before agy gives up on the call."""
     return min(max(seconds, _AT_ONCE), LONGEST_WAIT)
 
 
@@ -116,11 +123,12 @@ def absolute(path: str, argument: str) -> str:
 
 
 def said(shown: Shown) -> str:
+    """Return what agyctl would print, with its advice reworded as tool calls."""
     return f"{as_calls(shown.err)}\n{shown.out}".strip()
 
 
 def as_calls(advice: str) -> str:
-    """agyd's own advice, for someone who cannot run agyctl."""
+    """Reword the agyctl commands in agyd's advice as tool calls, for an agent that cannot run agyctl."""
     for command, call in _COMMANDS_AS_CALLS.items():
         advice = re.sub(command, call, advice)
     return advice

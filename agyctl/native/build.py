@@ -20,7 +20,7 @@ _WRAPPER_IN_PACKAGE = "agyd/confine-native"  # See agyd/core/sandbox/landlock.py
 
 
 def compile_client(program: Path, *flags: str) -> None:
-    """Raises OSError or CalledProcessError. The numbers and the local commands are taken from entry.py."""
+    """Compile client.c with entry.py's numbers and local commands, or raise OSError or CalledProcessError."""
     entry = runpy.run_path(str(_ENTRY))
     shared = {name: value for name, value in entry.items() if name.isupper() and isinstance(value, int | float)}
     shared["LOCAL"] = '"|{}|"'.format("|".join(entry["LOCAL"]))  # type: ignore[assignment]
@@ -39,6 +39,8 @@ def _compile(source: str, program: Path, *flags: str) -> None:
 
 
 class Native(BuildHookInterface[Any]):
+    """Adds the compiled client to the wheel if it builds and runs, and otherwise the Python one."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         runpy.run_path(str(Path(self.root, "agyd/__init__.py")))  # On Windows, it says where to go instead.
         self._folder = Path(tempfile.mkdtemp())

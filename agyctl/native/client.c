@@ -198,18 +198,18 @@ static int dial(const struct sockaddr_un *address) {
     return -1;
 }
 
-/* Waits for as long as a live daemon takes to speak, as `hear` and `lull` in entry.py do. */
-static enum outcome hear(int daemon, const struct sockaddr_un *address, double began, double limit) {
+/* Waits for as long as a live daemon takes to speak, as `receive_or_probe` in entry.py does. */
+static enum outcome await_daemon(int daemon, const struct sockaddr_un *address, double began, double limit) {
     for (;;) {
         double waited = now() - began;
-        double quiet = limit ? clamp(limit - waited + QUIET, QUIET, 86400) : clamp(waited, QUIET, LONGEST_LULL);
+        double quiet = limit ? clamp(limit - waited + QUIET, QUIET, 86400) : clamp(waited, QUIET, LONGEST_SILENCE);
         if (ready_within(daemon, POLLIN, quiet)) return FINE;
         int probe = dial(address);
         if (probe < 0) return errno == EAGAIN ? FROZEN : LOST;
         Bytes refusable = begin_frame(COMMAND, 1);
         pack_number(&refusable, 0);
         send_frame(probe, refusable);
-        bool answered = ready_within(probe, POLLIN, limit ? PATIENCE : clamp(waited, PATIENCE, LONGEST_LULL));
+        bool answered = ready_within(probe, POLLIN, limit ? PATIENCE : clamp(waited, PATIENCE, LONGEST_SILENCE));
         close(probe);
         if (!answered) return ready_within(daemon, POLLIN, QUIET) ? FINE : FROZEN;
     }
@@ -308,7 +308,7 @@ static _Noreturn void agyctl(char **arguments) {
     double limit = 0;
     Instruction told;
     enum outcome outcome = send_frame(daemon, command_frame(&call, cwd));
-    while (outcome == FINE && (outcome = hear(daemon, &address, call.began, limit)) == FINE &&
+    while (outcome == FINE && (outcome = await_daemon(daemon, &address, call.began, limit)) == FINE &&
            (outcome = receive_instruction(daemon, &told)) == FINE) {
         if (told.what == PRINT || told.what == PRINT_ERROR) {
             if (write_all(told.what, told.data, told.size, -1)) continue;

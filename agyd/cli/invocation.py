@@ -1,4 +1,4 @@
-"""What a command line comes to: a request, and how to show its replies."""
+"""This module describes what a command line comes to: a request, and how to show its replies."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +18,8 @@ File = Annotated[str | None, typer.Option("--file", metavar="PATH", help="Take t
 
 
 class Shown(NamedTuple):
+    """Holds what agyctl prints for a reply, and the code that it exits with."""
+
     out: str = ""
     err: str = ""
     code: int = 0
@@ -25,6 +27,8 @@ class Shown(NamedTuple):
 
 
 class Screen(NamedTuple):
+    """Says what the client's stdout and stderr can show."""
+
     is_terminal: bool = False
     shows_progress: bool = False
     has_colour: bool = False
@@ -47,6 +51,8 @@ def _nothing(reply: Reply, screen: Screen) -> Shown:
 
 @dataclasses.dataclass(frozen=True)
 class Invocation:
+    """Pairs a request with the functions that show its replies."""
+
     request: Request[Reply]
     show: Show
     json: bool = False
@@ -55,6 +61,7 @@ class Invocation:
     text_field: str = "text"  # Where in the request it goes.
 
     def render(self, reply: Reply, screen: Screen, *, interim: bool) -> Shown:
+        """Show a reply as text, or as JSON if `--json` was given."""
         shown = (self.show_interim if interim else self.show)(reply, screen)
         return shown._replace(out="" if interim else json_line(reply)) if self.json else shown
 
@@ -64,7 +71,7 @@ def json_line(value: object) -> str:
 
 
 def text_source(text: str | None, file: str | None) -> tuple[str, str | None]:
-    """The text if it was given outright, and otherwise where the client finds it."""
+    """Return the text if it was given as an argument, and otherwise where the client will find it."""
     if (text is None) == (file is None):
         raise BadUsage("give the text once: as an argument, as `-` for stdin, or with --file.")
     if text is None or text == "-":
@@ -73,6 +80,7 @@ def text_source(text: str | None, file: str | None) -> tuple[str, str | None]:
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]], screen: Screen) -> str:
+    """Lay out rows in aligned columns under their headings."""
     cells = [list(headings), *([one_line(str(cell), 300) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     first, *rest = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,4 +1,4 @@
-"""From argv to a `Invocation`, in the daemon. Help and usage errors are left to the client's own process."""
+"""This module turns a command line into an `Invocation`. Help and usage errors are left to the client's process."""
 
 import dataclasses
 import functools
@@ -21,7 +21,7 @@ _MEANT_AS_TIME = re.compile(r"[\d.]+(sec|min|hr|hour|day)[a-z]*", re.IGNORECASE)
 
 
 def build_app(**settings: Any) -> typer.Typer:
-    """The commands that the daemon runs. agyctl adds its own."""
+    """Return the commands that the daemon runs. agyctl adds its own to them."""
     app = typer.Typer(**settings)
     app.add_typer(workers.app)
     app.add_typer(mesh.app)
@@ -37,6 +37,7 @@ def _command() -> Any:
 
 
 def warm_up() -> None:
+    """Build the parser now, so that the first command does not wait for it."""
     parse(b"status\0")
 
 
@@ -59,7 +60,7 @@ def prepare(argv: list[str]) -> list[str]:
 
 
 def parse(packed_argv: bytes) -> Invocation | None:
-    """None for whatever the client has to run itself."""
+    """Return what a command line asks of the daemon, or None if the client has to run it itself."""
     try:
         argv = packed_argv.decode().split("\0")[:-1]
     except UnicodeDecodeError:
@@ -79,16 +80,18 @@ def parse(packed_argv: bytes) -> Invocation | None:
 
 
 def with_text(plan: Invocation, data: bytes) -> Invocation:
+    """Put the text of the client's file or stdin into the request."""
     text = decode_text(data, plan.text_from)
     return dataclasses.replace(plan, request=msgspec.structs.replace(plan.request, **{plan.text_field: text}))
 
 
 def for_screen(request: Request[Reply], screen: Screen) -> Request[Reply]:
+    """Ask for live events only if the client has a terminal to show them on."""
     return msgspec.structs.replace(request, live=screen.shows_progress) if isinstance(request, Converse) else request
 
 
 def show_error(error: AgydError, argv: list[str]) -> Shown:
-    """It goes by the words alone, since the error may be that they cannot be parsed."""
+    """Word an error for agyctl. It looks for `--json` in the bare words, since they may not parse."""
     wants_json = not {"--json", "--raw"}.isdisjoint(itertools.takewhile("--".__ne__, argv))
     message = printable(str(error))
     described = {"type": "error", "error": {"code": error.code, "message": message}}

@@ -1,4 +1,4 @@
-"""Options and arguments that take a duration, such as 5m, or a count, such as 500k."""
+"""These functions declare options and arguments that take a duration, such as 5m, or a count, such as 500k."""
 
 from collections.abc import Callable
 from typing import Any

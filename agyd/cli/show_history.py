@@ -1,4 +1,4 @@
-"""The list of turns as text."""
+"""These functions show the list of turns as text."""
 
 from agyd.cli.invocation import Screen, Shown, table
 from agyd.cli.show_turns import moved

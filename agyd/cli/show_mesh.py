@@ -1,4 +1,4 @@
-"""Peers, receipts and mail as text."""
+"""These functions show peers, receipts and mail as text."""
 
 from agyd.cli import show_turns
 from agyd.cli.invocation import Screen, Shown, json_line, table

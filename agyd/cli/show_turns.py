@@ -1,4 +1,4 @@
-"""Turns and their events as text, and the exit code that each outcome earns."""
+"""These functions show turns and their events as text, and choose the exit code for each outcome."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,10 @@ FAILED, STILL_RUNNING = 3, 124
 
 
 def _how_to_go_on(turn: Turn) -> str:
-    """Both commands name the turn: it may be queued behind another, or have ended by the time that they are run."""
+    """Say how to wait for an unfinished turn, or end it.
+
+    Both commands name the turn, since it may be queued behind another, or have ended by the time that they are run.
+    """
     return (
         f"Wait for it with `agyctl wait-for-turn {turn.worker} --turn {turn.id}`, "
         f"or end it with `agyctl interrupt {turn.worker} --turn {turn.id}`."
@@ -88,7 +91,7 @@ def progress(reply: Turn | Events, screen: Screen) -> Shown:
 
 
 def glance(event: Event) -> str:
-    """One short line of progress, or nothing."""
+    """Return one short line of progress for an event, or nothing."""
     match event.event:
         case "pre_tool_use":
             return one_line(f"{event.tool} {_main_argument(event)}", 100)

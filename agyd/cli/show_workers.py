@@ -1,4 +1,4 @@
-"""Workers and quota as text."""
+"""These functions show workers and quota as text."""
 
 import shlex
 import time
@@ -36,12 +36,12 @@ STANDINGS: dict[Standing, str] = {
 
 
 def condition(worker: Worker) -> str:
-    """Its state in a word or two, with any reason for not moving put first."""
+    """Return the worker's state in a word or two, with any reason for not moving put first."""
     return STANDINGS[worker.standing] if worker.standing else worker.state
 
 
 def remarks(worker: Worker) -> list[str]:
-    """What a person should know of it, the most pressing first."""
+    """List what a person should know of the worker, the most pressing first."""
     said = [f"asks: {one_line(worker.question, 1000)}" if worker.question else "", worker.note]
     if worker.failure and worker.turn is None and (worker.standing, worker.failure) not in _SAID_TWICE:
         said.append(f"last turn: {worker.failure}")
@@ -125,7 +125,7 @@ def _on_its_host(reply: Released) -> str:
 
 
 def _parting_notes(reply: Released) -> list[str]:
-    """Right after a move there is no conversation yet, so the one before it is named."""
+    """List what to say of a stopped worker. After a move it has no conversation yet, so the last is named."""
     return [*_earlier(reply)[-1:] * (not reply.command), *filter(None, [printable(reply.note)])]
 
 

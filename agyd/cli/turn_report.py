@@ -1,4 +1,4 @@
-"""A whole turn as Markdown, of bounded size unless all of it is asked for."""
+"""These functions show a whole turn as Markdown, of bounded size unless all of it is asked for."""
 
 import dataclasses
 import re
@@ -16,7 +16,7 @@ _FILES_SHOWN = 30
 
 @dataclasses.dataclass(frozen=True)
 class View:
-    """What to show, and the words for asking for the rest."""
+    """Says how much of a turn to show, and how the reader asks for the rest."""
 
     full: bool = False
     after: int = 0
@@ -35,7 +35,7 @@ def with_outcome(turn: Turn, screen: Screen) -> Shown:
 
 
 def markdown(turn: Turn, view: View) -> str:
-    """The prompt and the outcome are on the first page. Later pages have only steps."""
+    """Return one page of a turn. The first has the prompt and the outcome, and later ones have only steps."""
     parts = [f"# {summary(turn)}"]
     if not view.after:
         parts += [f"## Prompt from {turn.sender}", _cut(turn.prompt.rstrip(), _PROMPT_CHARACTERS, view)]
@@ -92,7 +92,7 @@ def _page_of_steps(turn: Turn, view: View) -> Iterator[str]:
 
 
 def _steps(turn: Turn, view: View) -> Iterator[tuple[Event, str]]:
-    """Every event, with its text if it has one. A tool's result is shown with its call."""
+    """Yield every event, with its text if it has one. A tool's result is shown with its call."""
     results = _results(turn.events)
     shown_with_call = {each.id for each in results.values()}
     responses = [each for each in turn.events if each.event == "response"]
@@ -115,7 +115,10 @@ def _steps(turn: Turn, view: View) -> Iterator[tuple[Event, str]]:
 
 
 def _results(events: Sequence[Event]) -> dict[int, Event]:
-    """By the id of the call. Step numbers begin again in each conversation, so the latest call takes a result."""
+    """Map the id of each tool call to its result.
+
+    Step numbers begin again in each conversation, so the latest call with a number takes its result.
+    """
     open_calls: dict[int | None, int] = {}
     results = {}
     for event in events:

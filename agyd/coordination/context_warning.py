@@ -1,4 +1,4 @@
-"""Telling an interactive session, once, that its context has grown costly. A worker can be rolled over instead."""
+"""This module tells an interactive session that its context has grown costly. A worker is rolled over instead."""
 
 import anyio.to_thread
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from agyd.mesh.service import Mesh
 
 
 async def warn_if_costly(payload: Payload, name: str, governor: Governor, mesh: Mesh) -> None:
+    """Send the session a notice, once in each conversation, when its context passes the limit."""
     conversation, limit = payload.conversation_id, governor.settings.context_notice
     if not limit or governor.state_of(conversation).told_costly:
         return

@@ -1,4 +1,4 @@
-"""Which workers are blocked on which, so that one that would close a ring is refused instead. Pure."""
+"""This module refuses a wait that would leave workers blocked on each other for ever. It does no I/O."""
 
 import contextlib
 from collections import deque
@@ -9,20 +9,25 @@ from agyd.protocol.errors import Conflict
 
 
 class Need(NamedTuple):
-    """What a blocked call still needs."""
+    """Says which workers a blocked call is still waiting for."""
 
     workers: Callable[[], list[str]]  # Those that have yet to end a turn or to answer.
     one_will_do: bool = False
 
 
 class Deadlocks:
+    """Tracks what each worker's running turn is waiting for."""
+
     def __init__(self, running_turn: Callable[[str], int | None]) -> None:
         self._running_turn = running_turn
         self._blocked: dict[object, tuple[str, int, Need]] = {}
 
     @contextlib.contextmanager
     def call_by(self, name: str) -> Iterator[Callable[[Need], None]]:
-        """Gives the function with which the call says what it is about to wait for. That raises if it never could."""
+        """Yield a function by which a call says what it is about to wait for.
+
+        That function raises `Conflict` if the wait could never end.
+        """
         key = object()
 
         def wait_for(need: Need) -> None:
@@ -38,7 +43,7 @@ class Deadlocks:
             self._blocked.pop(key, None)
 
     def _ring_through(self, need: Need, origin: str) -> list[str]:
-        """The workers through which this need leads back to `origin`; nothing if it can still be met."""
+        """Return the workers through which this need leads back to `origin`, or none if it can be met."""
         # A call that has outlived its turn is in the background, and holds nobody up.
         waits = [(who, each) for who, turn, each in self._blocked.values() if turn == self._running_turn(who)]
         stuck = {who for who, _ in waits} | {origin}

@@ -1,4 +1,4 @@
-"""The mesh's `Door` to a worker: mail starts a turn."""
+"""This module delivers mail to a worker, by starting a turn with it."""
 
 from agyd.core import message_text
 from agyd.ledger import Ledger
@@ -8,6 +8,8 @@ from agyd.workers.service import Workers
 
 
 class WorkerDoor:
+    """Implements the mesh's `Door` for workers."""
+
     def __init__(self, ledger: Ledger, workers: Workers) -> None:
         self._ledger = ledger
         self._workers = workers

@@ -1,4 +1,4 @@
-"""The agents' hooks: who fired one, and what the mesh and the governor make of it."""
+"""This module answers an agent's hooks: it has tool calls judged, hands in mail, and tracks who is busy."""
 
 import functools
 import time
@@ -26,6 +26,8 @@ from agyd.workers.service import Workers
 
 
 class Hooks:
+    """Serves each hook event, for agy's sessions and for the workers of every agent."""
+
     def __init__(
         self,
         workers: Workers,
@@ -42,6 +44,7 @@ class Hooks:
         self._reminders = Reminders(mesh, settings.missed_wake_after, tasks)
 
     async def handle(self, event: str, raw: bytes, caller: Caller, shim: Shim) -> None:
+        """Answer one event. A payload that cannot be read gets no answer, so the agent goes on."""
         if event in (tool_hooks.BEFORE_TOOL, tool_hooks.AFTER_TOOLS):
             serve = self._before_tool if event == tool_hooks.BEFORE_TOOL else self._after_tools
             if (call := tool_hooks.decode(raw)) and (worker := self._worker_above(caller)):
@@ -53,6 +56,7 @@ class Hooks:
         return self._workers.running_as(caller.env[RUN_MARKER]) if RUN_MARKER in caller.env else None
 
     async def _deliver(self, peer: Identity, shim: Shim, form: Callable[[str], bytes], *, later: bool) -> bool:
+        """Hand the peer's unread mail to the agent through its hook, and return whether there was any."""
         if self._mesh.delivery.is_waiting(peer.name):
             return False
         with self._mesh.delivery.claim(peer.name, later=later) as claimed:
@@ -83,36 +87,36 @@ class Hooks:
         if payload.conversation_id == plugin.PROBE:
             await shim.answer(plugin.PROBE.encode())
             return
-        speaker = self._speaker(payload, caller)
-        interactive = speaker.peer if speaker.worker is None else None
+        who = self._identify(payload, caller)
+        interactive = who.peer if who.worker is None else None
         if interactive and event in ("PreInvocation", "PreToolUse"):
             self._mesh.set_busy(interactive, True)
             self._reminders.awake(payload.conversation_id)
-        if speaker.worker and (answer := await self._steer_worker(event, payload, speaker.worker, caller)):
+        if who.worker and (answer := await self._steer_worker(event, payload, who.worker, caller)):
             await shim.answer(answer)
             return
         match event:
             case "PreToolUse" if payload.tool_call:
-                await self._guard.before_tool(payload, speaker, caller, shim)
+                await self._guard.before_tool(payload, who, caller, shim)
             case "PostToolUse":
                 await self._governor.after_tool(payload)
                 if interactive and not interactive.busy and payload.step_idx is not None:
                     self._reminders.task_ended(payload.conversation_id, tools.task_of_step(payload.step_idx))
-            case "PreInvocation" if speaker.worker and self._workers.is_leaving_conversation(speaker.worker):
+            case "PreInvocation" if who.worker and self._workers.is_leaving_conversation(who.worker):
                 pass
-            case "PreInvocation" if speaker.peer:
+            case "PreInvocation" if who.peer:
                 if interactive:
                     await warn_if_costly(payload, interactive.name, self._governor, self._mesh)
                 # An interactive session that could not be woken has yet to see what was left for its turn's end.
-                later = speaker.peer.kind == "agy" and not speaker.peer.busy
-                await self._deliver(speaker.peer, shim, hooks.inject, later=later)
+                later = who.peer.kind == "agy" and not who.peer.busy
+                await self._deliver(who.peer, shim, hooks.inject, later=later)
             case "Stop":
                 await self._governor.update(payload.conversation_id, lambda old: state.after_stop(old, payload))
                 if interactive:
                     await self._stop(payload, interactive, shim)
 
     async def _steer_worker(self, event: str, payload: Payload, worker: WorkerRow, caller: Caller) -> bytes | None:
-        """Tell the worker's turn what the hook shows. Returns an answer that goes before any other."""
+        """Tell the worker's turn what the hook shows, and return any answer that goes before all others."""
         is_own = (worker.conversation or "").lower() == payload.conversation_id.lower()
         if not (attempt := self._workers.attempt_of(worker)) or not (is_own or worker.conversation is None):
             return None
@@ -128,8 +132,12 @@ class Hooks:
             attempt.hear_of_tool(payload.step_idx, payload.tool_call.name, payload.tool_call.args or {})
         return None
 
-    def _speaker(self, payload: Payload, caller: Caller) -> HookCaller:
-        """By the payload's conversation. The run marker only says whose subagent an unknown one is."""
+    def _identify(self, payload: Payload, caller: Caller) -> HookCaller:
+        """Return whose hook this is, by the payload's conversation.
+
+        The run marker only says whose subagent an unknown conversation is. On a confined worker's socket, the answer is
+        always that worker or its subagent.
+        """
         conversation, directory = payload.conversation_id, self._mesh.directory
         below = self._worker_above(caller)
         worker = self._workers.records.holding(conversation)
@@ -148,7 +156,10 @@ class Hooks:
         return HookCaller(peer.name, None, peer)
 
     async def _stop(self, payload: Payload, peer: Identity, shim: Shim) -> None:
-        """A worker's mail starts a turn of its own instead, so that it never displaces a prompt's answer."""
+        """Keep an interactive agent going if it has mail, and otherwise mark it idle.
+
+        A worker's mail starts a turn of its own instead, so that it never displaces a prompt's answer.
+        """
         may_wake = self._mesh.delivery.next_wake(peer.name, now := time.time()) <= now
         if may_wake and hooks.can_keep_going(payload) and await self._deliver(peer, shim, hooks.keep_going, later=True):
             return

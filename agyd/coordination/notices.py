@@ -1,4 +1,4 @@
-"""What agyd itself tells a session, and whom it tells. Pure."""
+"""These functions word what agyd itself tells a session, and choose whom it tells. They do no I/O."""
 
 from agyd.protocol.base import DAEMON
 from agyd.protocol.workers import Turn
@@ -10,7 +10,7 @@ _REPLY_BYTES = 600
 
 
 def who_hears_of(worker: WorkerRow, ending: Ending) -> list[str]:
-    """Each at most once. What agyd has launched for itself, it also looks after."""
+    """Return who must be told that a turn has ended, each once. agyd needs no mail about its own workers."""
     turn, asked = ending.turn, ending.asked
     names = [asked.sender] if asked.notify else []
     is_news = not turn.ok and not ending.awaited and (asked.cancelled_by or "").lower() != worker.launcher.lower()

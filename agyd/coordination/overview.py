@@ -1,4 +1,4 @@
-"""Everything at a glance, sent again whenever it changes: what `agyctl top` shows."""
+"""This module gathers what `agyctl top` shows, and sends it again whenever it changes."""
 
 import math
 import time
@@ -24,6 +24,8 @@ _CHARACTERS = 2000
 
 
 class Overviews:
+    """Answers `WatchTeam` from the workers, the mesh, the governor and the boards."""
+
     def __init__(self, ledger: Ledger, wakeups: Wakeups, workers: Workers, mesh: Mesh, boards: Boards) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
@@ -38,7 +40,7 @@ class Overviews:
             while True:
                 if (overview := self._overview(request.worker)) != sent:
                     await call.emit(sent := overview)
-                hold_ends = self._next_end_of_a_hold()  # No bell rings for that.
+                hold_ends = self._next_end_of_a_hold()  # No wake-up comes for that.
                 await anyio.sleep(_AT_MOST_EVERY)
                 await wakeup.wait(hold_ends - time.time())
 
@@ -66,7 +68,7 @@ class Overviews:
         return described if worker.name == chosen else replace(described, draft="")
 
     def _totals(self, workers: list[WorkerRow], described: list[Worker]) -> Totals:
-        """Summing reads every turn, so it is done again only when one has come, gone or been charged."""
+        """Return the totals of all turns. Summing reads every turn, so it is redone only after a change."""
         ends = self._ledger.column("SELECT min(id) FROM turns UNION ALL SELECT max(id) FROM turns")
         state = ends, [each.tokens for each in workers], [(each.turn, each.queued) for each in described]
         if state != self._summed[0]:

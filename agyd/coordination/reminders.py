@@ -1,4 +1,4 @@
-"""Waking an interactive agent whose background task has ended, when agy's own wake-up does not come."""
+"""This module wakes an interactive agent whose background task has ended, when agy's own wake-up does not come."""
 
 import contextlib
 import logging
@@ -24,6 +24,8 @@ _LET_GO_AFTER = 600  # The longest that a watch outlasts its session.
 
 
 class Reminders:
+    """Keeps at most one pending reminder for each conversation, and sends it after `patience` seconds."""
+
     def __init__(self, mesh: Mesh, patience: float, tasks: anyio.abc.TaskGroup) -> None:
         self._mesh = mesh
         self._patience = patience
@@ -32,17 +34,20 @@ class Reminders:
         self._reminded = deque[tuple[str, str]](maxlen=_REMEMBERED)  # An end can show twice: on disk, and by hook.
 
     def awake(self, conversation: str) -> None:
+        """Cancel the conversation's reminder, since its agent is at work again."""
         if scope := self._pending.pop(conversation, None):
             scope.cancel()
 
     def task_ended(self, conversation: str, task: str) -> None:
+        """Remind the agent of this task, unless it wakes by itself."""
+
         async def known() -> str:
             return task
 
         self._remind_after(conversation, known)
 
     async def went_idle_with_tasks(self, conversation: str, folder: str) -> None:
-        """Older builds of agy fire no hook when a task ends, so its files are watched too."""
+        """Watch the files of the agent's running tasks, since older builds of agy fire no hook when one ends."""
 
         def running() -> list[str]:
             return [
@@ -57,12 +62,12 @@ class Reminders:
             return next((task for task in tasks if brain.task_has_ended(folder, task)), None)
 
         task, wakeup = None, Wakeup()
-        async with anyio.create_task_group() as queries:
-            queries.start_soon(ring_on_change, brain.folders_to_watch(folder), wakeup)
+        async with anyio.create_task_group() as watching:
+            watching.start_soon(ring_on_change, brain.folders_to_watch(folder), wakeup)
             while task is None and (peer := self._mesh.directory.in_conversation(conversation)) and peer.alive:
                 await wakeup.wait(_LET_GO_AFTER)
                 task = await anyio.to_thread.run_sync(ended)
-            queries.cancel_scope.cancel()
+            watching.cancel_scope.cancel()
         return task
 
     def _remind_after(self, conversation: str, ended: Callable[[], Awaitable[str | None]]) -> None:

@@ -1,8 +1,4 @@
-"""Dropping the records that have outlived their retention.
-
-Messages and posts are kept for ever unless the user has set a limit for them. Unread mail and a live worker's turns
-are never dropped.
-"""
+"""This module drops records that have outlived their retention. Unread mail and a live worker's turns are kept."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""A tool call on its way: what the governor decides, and who hears of it."""
+"""This module puts each tool call to the governor, and acts on the verdict."""
 
 import os
 import time
@@ -25,13 +25,18 @@ from agyd.workers.service import Workers
 
 
 class Shim(Protocol):
-    async def answer(self, output: bytes) -> None:
-        """Returns once the shim has confirmed that it printed this."""
+    """Stands for the hook's process, which prints the daemon's answer for the agent."""
 
-    async def keep_waiting(self) -> None: ...
+    async def answer(self, output: bytes) -> None:
+        """Send the answer, and return once the shim has confirmed that it printed it."""
+
+    async def keep_waiting(self) -> None:
+        """Tell the shim that the call is being held, so that it does not give up."""
 
 
 class HookCaller(NamedTuple):
+    """Says which session a hook came from."""
+
     name: str  # For a subagent, its parent's if that is known.
     worker: WorkerRow | None
     peer: Identity | None  # None for a subagent, which gets no mail.
@@ -59,20 +64,21 @@ class ToolCallGuard:
             session, worker=True, skips_permissions=setup.skips_permissions, benchmark_edits=setup.allow_benchmark_edits
         )
 
-    async def before_tool(self, payload: Payload, speaker: HookCaller, caller: Caller, shim: Shim) -> None:
-        session = self._session(speaker.worker, caller.env)
+    async def before_tool(self, payload: Payload, who: HookCaller, caller: Caller, shim: Shim) -> None:
+        """Judge one of agy's tool calls, hold it if it is a poll, and answer its hook."""
+        session = self._session(who.worker, caller.env)
         tool = payload.tool_call.name if payload.tool_call else ""
-        verdict, decision = await self._decide(payload, session, speaker, tool)
-        if speaker.worker and verdict.hold:
-            release = self._release(speaker.worker, gets_mail=speaker.peer is not None)
+        verdict, decision = await self._decide(payload, session, who, tool)
+        if who.worker and verdict.hold:
+            release = self._release(who.worker, gets_mail=who.peer is not None)
             await self._governor.hold(payload, session, verdict.hold, decision, release, shim.keep_waiting)
-        if speaker.peer and "reads" in verdict.rules and verdict.changes:  # agy does not say that a read was cut.
-            self._mesh.direct.tell(speaker.name, verdict.reason, wake=False)
+        if who.peer and "reads" in verdict.rules and verdict.changes:  # agy does not say that a read was cut.
+            self._mesh.direct.tell(who.name, verdict.reason, wake=False)
         if output := verdict.answer():
             await shim.answer(output)
 
     async def before_acts(self, worker: WorkerRow, acts: Sequence[Act], cwd: str, tool: str) -> str | None:
-        """For an agent other than agy: why it may not make this call, or None if it may."""
+        """Judge a tool call of an agent other than agy. Return why it may not run, or None if it may."""
         folder = os.path.join(worker.setup.cwd, cwd)
         for act in acts:
             match act:
@@ -94,17 +100,20 @@ class ToolCallGuard:
         verdict, _ = await self._decide(payload, session, HookCaller(worker.name, worker, None), tool)
         return verdict.reason if verdict.decision == "deny" else None
 
-    async def _decide(self, payload: Payload, session: Session, speaker: HookCaller, tool: str) -> tuple[Verdict, int]:
-        verdict, decision = await self._governor.decide(payload, session, speaker.name, tool)
-        if speaker.worker and (verdict.reason or verdict.observed):
-            self._record(speaker.worker, payload.step_idx, tool, verdict)
-        if speaker.name and verdict.decision != "deny":
+    async def _decide(self, payload: Payload, session: Session, who: HookCaller, tool: str) -> tuple[Verdict, int]:
+        verdict, decision = await self._governor.decide(payload, session, who.name, tool)
+        if who.worker and (verdict.reason or verdict.observed):
+            self._record(who.worker, payload.step_idx, tool, verdict)
+        if who.name and verdict.decision != "deny":
             for path in verdict.edits:
-                self._note_edit(path, speaker.name)
+                self._note_edit(path, who.name)
         return verdict, decision
 
     def _record(self, worker: WorkerRow, step: int | None, tool: str, verdict: Verdict) -> None:
-        """agy's transcript keeps the original arguments, so this is the only place where a rewrite shows."""
+        """Store the verdict as an event, and tell the launcher if it should know.
+
+        agy's transcript keeps the original arguments, so this is the only place where a rewrite shows.
+        """
         turn = self._workers().records.running_turn(worker.id)
         facts = {"decision": verdict.decision, "rules": verdict.rules, "observed": verdict.observed}
         event = Event(
@@ -122,6 +131,7 @@ class ToolCallGuard:
             self._mesh.direct.tell(worker.launcher, notices.refused(worker.name, verdict.rules[-1], verdict.reason))
 
     def _release(self, worker: WorkerRow, *, gets_mail: bool) -> Release:
+        """Describe what ends a held poll early: the end of the turn, or mail."""
         records, delivery = self._workers().records, self._mesh.delivery
         held_in = records.running_turn(worker.id)
 

@@ -1,4 +1,4 @@
-"""What the mesh may ask of the workers."""
+"""This module gives the mesh the little that it needs from the workers."""
 
 import contextlib
 from collections.abc import Callable

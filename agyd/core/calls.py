@@ -1,4 +1,4 @@
-"""A request in progress, as its handler sees it, whichever kind of client made it."""
+"""This module describes a request in progress as its handler sees it, whichever kind of client made it."""
 
 import abc
 import dataclasses
@@ -38,6 +38,7 @@ class Caller:
         return environment.unpack(self.packed_env)
 
     def path(self, given: str) -> Path:
+        """Return the real path that the caller means by `given`."""
         return Path(os.path.realpath(os.path.join(self.cwd, given)))
 
 
@@ -86,7 +87,7 @@ Routes = dict[type[Request[Reply]], Handler]
 
 
 async def answer(handler: Handler, request: Request[Reply], call: Call) -> Reply | None:
-    """Whatever goes wrong comes out as an AgydError, unless it is that the client has gone."""
+    """Run a handler, and turn whatever goes wrong into an `AgydError`, unless it is that the client has gone."""
     try:
         return await handler(request, call)
     except Exception as raised:

@@ -1,4 +1,7 @@
-"""Which host answers a request. One that names `w@box` goes to box; one about everybody goes to every host."""
+"""This module decides which host answers a request.
+
+One that names `w@box` goes to box, and one about everybody goes to every host.
+"""
 
 import contextlib
 import dataclasses
@@ -27,7 +30,7 @@ from agyd.protocol.errors import AgydError, BadUsage
 
 @dataclasses.dataclass
 class MappedCall(Call):
-    """A call whose replies are changed on their way to another, or kept from it by a change to None."""
+    """Passes each reply through `change` on its way to another call. A reply that becomes None is not sent."""
 
     outer: Call
     change: Callable[[Any], Reply | None]
@@ -46,6 +49,8 @@ class MappedCall(Call):
 
 
 class Routing:
+    """Sends each request to the hosts that it concerns, and merges their replies."""
+
     def __init__(
         self,
         wakeups: Wakeups,
@@ -85,11 +90,13 @@ class Routing:
         return Address.of(self._mesh.directory.local(name or ""))
 
     async def _at(self, host: str, request: Request[Reply], call: Call) -> Any:
+        """Have `host` answer the request, or this machine if `host` is empty."""
         if host:
             return await self._rpc_client.relay(host, request, call)
         return await self._local[type(request)](request, call)
 
     async def _about_name(self, request: Any, call: Call) -> Any:
+        """Send the request to the host that its `host_field` names."""
         field = request.access.host_field
         name, host = self._address(getattr(request, field))
         return await self._at(host, replace(request, **{field: name}) if name else request, call)
@@ -104,6 +111,7 @@ class Routing:
         return await (self._mail.post(request, call) if host else self._at("", replace(request, thread=thread), call))
 
     async def _about_thread(self, request: Any, call: Call) -> Any:
+        """Read a thread on the host that holds it, and give another host's posts ids in this ledger."""
         thread, host = self._address(request.thread)
         if not host:
             return await self._at("", replace(request, thread=thread) if thread else request, call)
@@ -148,7 +156,7 @@ class Routing:
         return wire.Turns(sorted(turns, key=lambda turn: (not turn.ended, turn.ended_at or 0)))
 
     async def _stop_many(self, request: wire.StopMany, call: Call) -> wire.Stopped:
-        """`all` means this machine's."""
+        """Stop workers host by host. `all` means this machine's."""
         stopped: list[wire.Released] = []
         for host, names in self._by_host(request.names).items():
             try:
@@ -159,7 +167,10 @@ class Routing:
         return wire.Stopped(stopped)
 
     async def _from_all(self, request: Request[Reply], call: Call, hosts: Iterable[str]) -> dict[str, Any]:
-        """What those hosts answer that are up. One that keeps the caller waiting is down until it speaks again."""
+        """Ask each host that is up, and return the replies by host.
+
+        One that keeps the caller waiting counts as down until it speaks again.
+        """
         replies = {}
 
         async def ask(host: str) -> None:
@@ -184,11 +195,14 @@ class Routing:
         ours: mesh_wire.Peers = await self._at("", request, call)
         if theirs is None:
             return ours
-        everyone = ours.peers + self._peers_abroad({host: reply.peers for host, reply in theirs.items()})
+        everyone = ours.peers + self._remote_peers({host: reply.peers for host, reply in theirs.items()})
         return replace(ours, peers=sorted(everyone, key=lambda peer: not peer.alive))
 
-    def _peers_abroad(self, listed: dict[str, list[mesh_wire.Peer]]) -> list[mesh_wire.Peer]:
-        """Those of a host that is down are as last seen, but offline. A pid would be taken for one of ours."""
+    def _remote_peers(self, listed: dict[str, list[mesh_wire.Peer]]) -> list[mesh_wire.Peer]:
+        """List other hosts' peers without their pids, which would be taken for this machine's.
+
+        Those of a host that is down are as last seen, but offline.
+        """
         self._last_listed |= listed
         return [
             replace(peer, pid=None, conversation_id=None)
@@ -199,6 +213,7 @@ class Routing:
         ]
 
     async def _watch_team(self, request: WatchTeam, call: Call) -> None:
+        """Watch every host that is up, and send their overviews as one."""
         chosen, chosen_host = self._address(request.worker)
         views: dict[str, Overview] = {}
         watched: set[str] = set()
@@ -239,7 +254,7 @@ class Routing:
         return replace(
             ours,
             workers=[worker for view in everyone for worker in view.workers],
-            peers=ours.peers + self._peers_abroad({host: view.peers for host, view in theirs.items()}),
+            peers=ours.peers + self._remote_peers({host: view.peers for host, view in theirs.items()}),
             turn=next((view.turn for view in everyone if view.turn), None),
             totals=wire.Totals(*map(sum, zip(*(astuple(view.totals) for view in everyone), strict=True))),
         )

@@ -1,4 +1,4 @@
-"""Requests about the daemon itself, and about its three jobs together."""
+"""These requests are about the daemon itself, and about all of its jobs together."""
 
 import msgspec
 
@@ -10,6 +10,8 @@ from agyd.protocol.workers import Totals, Turn, Worker
 
 
 class DaemonInfo(Reply, frozen=True):
+    """Describes the running daemon."""
+
     pid: int
     version: str
     started_at: float
@@ -22,7 +24,7 @@ class DaemonInfo(Reply, frozen=True):
 
 
 class Overview(Reply, frozen=True):
-    """Long texts are cut, and lists hold only the latest."""
+    """Holds all that `agyctl top` shows. Long texts are cut, and lists hold only the latest."""
 
     workers: list[Worker]
     peers: list[Peer]
@@ -36,7 +38,7 @@ class Overview(Reply, frozen=True):
 
 
 class WatchTeam(Request[Overview], frozen=True):
-    """Answered at once, and again whenever anything changes. It never ends."""
+    """Send an overview at once, and again whenever anything changes. The call never ends."""
 
     worker: str | None = None
 

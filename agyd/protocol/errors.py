@@ -1,4 +1,4 @@
-"""Errors that a user can act on. Each message is one line: the cause, then the remedy."""
+"""These are the errors that a user can act on. Each message is one line: the cause, then the remedy."""
 
 from typing import ClassVar
 
@@ -66,7 +66,7 @@ class HostUnreachable(AgydError):
 
 
 def first_of(error: BaseException) -> BaseException:
-    """What a task group has wrapped, however deeply."""
+    """Return the first error inside a task group's exception, however deeply it is wrapped."""
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 

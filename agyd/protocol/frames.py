@@ -47,13 +47,15 @@ class _Frame(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Greeting(_Frame, frozen=True):
-    """The start of an opening frame of any version."""
+    """Holds the first two elements of an opening frame, which every version of agyd can read."""
 
     tag: int
     version: int
 
 
 class Command(_Frame, tag=1, frozen=True):
+    """Opens a call from agyctl, with its command line for the daemon to parse."""
+
     version: int
     id: CallId
     argv: bytes  # Each argument ends in NUL.
@@ -66,6 +68,8 @@ class Command(_Frame, tag=1, frozen=True):
 
 
 class Hook(_Frame, tag=2, frozen=True):
+    """Opens a call from the shim, with the payload of an agent's hook."""
+
     version: int
     event: bytes
     env: bytes
@@ -73,6 +77,8 @@ class Hook(_Frame, tag=2, frozen=True):
 
 
 class Call(_Frame, tag=3, frozen=True):
+    """Opens a call from the Python client, with a typed request."""
+
     version: int
     id: CallId
     request: AnyRequest
@@ -86,14 +92,18 @@ class Call(_Frame, tag=3, frozen=True):
 
 
 class Confirm(_Frame, tag=4, frozen=True):
-    """Everything received so far has been handed over."""
+    """Tells the daemon that everything received so far has been handed over."""
 
 
 class Input(_Frame, tag=5, frozen=True):
+    """Carries the file or stdin that the daemon asked agyctl for."""
+
     data: bytes
 
 
 class Do(enum.IntEnum):
+    """Lists what an `Instruction` can tell a thin client to do."""
+
     PRINT = 1
     PRINT_ERROR = 2
     CONFIRM = 3
@@ -106,13 +116,15 @@ class Do(enum.IntEnum):
 
 
 class Instruction(_Frame, tag=6, frozen=True):
-    """All have one shape, so that a thin client needs no decoder. Numbers are in decimal."""
+    """Tells a thin client to do one thing. All have one shape, so it needs no decoder; numbers are in decimal."""
 
     do: Do
     data: bytes = b""
 
 
 class Item(_Frame, tag=7, frozen=True):
+    """Carries one reply to the Python client."""
+
     reply: AnyReply
     interim: bool = False
     confirm: bool = False
@@ -120,6 +132,8 @@ class Item(_Frame, tag=7, frozen=True):
 
 
 class End(_Frame, tag=8, frozen=True):
+    """Ends a call from the Python client, with its error if it failed."""
+
     error: str | None = None  # The code of an AgydError.
     message: str = ""
 
@@ -131,6 +145,7 @@ from_daemon: msgspec.msgpack.Decoder[Item | End] = msgspec.msgpack.Decoder(Item 
 
 
 def encode(frame: _Frame) -> bytes:
+    """Return a frame's bytes, with their length in front."""
     try:
         body = _encoder.encode(frame)
     except OverflowError:
@@ -141,6 +156,7 @@ def encode(frame: _Frame) -> bytes:
 
 
 def decode(decoder: msgspec.msgpack.Decoder[T], body: bytes) -> T:
+    """Decode a frame's body, or raise a `ProtocolError` that says what to do."""
     try:
         return decoder.decode(body)
     except msgspec.ValidationError as error:

@@ -12,6 +12,8 @@ Kind = Literal["worker", "agy", "claude", "codex", "agent-peer", "process"]
 
 
 class Message(Reply, frozen=True):
+    """Holds one direct message, or one post in a thread."""
+
     id: int
     at: float
     sender: str
@@ -27,12 +29,16 @@ class Message(Reply, frozen=True):
 
 
 class Mail(Reply, frozen=True):
+    """Holds a batch of messages or posts."""
+
     messages: list[Message]
     remaining: int = 0  # Unread, and left for the next call.
     not_shown: int = 0  # Thread posts passed over because they did not mention the reader.
 
 
 class Receipt(Reply, frozen=True):
+    """Says what became of a text that was sent."""
+
     id: int  # Of the turn if the text became a prompt, and otherwise of the message.
     to: str
     status: Literal["delivered", "written", "queued", "posted"]
@@ -45,6 +51,8 @@ class Receipt(Reply, frozen=True):
 
 
 class Peer(msgspec.Struct, frozen=True):
+    """Describes one name on the mesh, and the session that holds it."""
+
     name: str
     kind: Kind
     status: Literal["idle", "busy", "waiting", "offline"]
@@ -61,6 +69,8 @@ class Peers(Reply, frozen=True):
 
 
 class Listening(Reply, frozen=True):
+    """Gives the name that the caller now has on the mesh."""
+
     name: str
     kind: Kind
     unread: int
@@ -68,6 +78,8 @@ class Listening(Reply, frozen=True):
 
 
 class Pruned(Reply, frozen=True):
+    """Lists what `Prune` removed and kept."""
+
     removed: list[str]
     kept_for_mail: list[str]
     worktrees: list[LeftWorktree] = []

@@ -1,4 +1,4 @@
-"""Making a value from an agent fit what SQLite and MessagePack can hold."""
+"""This module makes a value from an agent fit what SQLite and MessagePack can hold."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ _LARGEST = 2**63 - 1
 
 
 def fitted(value: Any) -> Any:
-    """Integers are clamped to 64 bits, and half a surrogate pair becomes `?`, at any depth."""
+    """Return the value with integers clamped to 64 bits, and `?` for half a surrogate pair, at any depth."""
     match value:
         case int() if abs(value) > _LARGEST:
             return _LARGEST if value > 0 else -_LARGEST

@@ -60,6 +60,8 @@ EventType = Literal[
 
 
 class Event(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Records one thing that happened in a worker's session, such as a tool call."""
+
     ts: float
     event: EventType
     id: int = 0
@@ -89,6 +91,8 @@ class Move(msgspec.Struct, frozen=True):
 
 
 class Turn(Reply, frozen=True):
+    """Describes one prompt to a worker, and what came of it."""
+
     id: int
     worker: str
     origin: Literal["prompt", "mail", "roll_over"]
@@ -121,12 +125,14 @@ class Turn(Reply, frozen=True):
 
 
 class Turns(Reply, frozen=True):
-    """In the order in which they ended; the unfinished come last."""
+    """Lists turns in the order in which they ended. The unfinished come last."""
 
     turns: list[Turn]
 
 
 class Totals(msgspec.Struct, frozen=True):
+    """Sums up a set of turns."""
+
     turns: int = 0
     succeeded: int = 0
     failed: int = 0
@@ -136,7 +142,7 @@ class Totals(msgspec.Struct, frozen=True):
 
 
 class History(Reply, frozen=True):
-    """Oldest first. Each turn has only the start of its prompt and reply, and no events."""
+    """Lists turns, oldest first. Each has only the start of its prompt and reply, and no events."""
 
     turns: list[Turn]
     totals: Totals  # Of all that match, shown or not.
@@ -144,6 +150,8 @@ class History(Reply, frozen=True):
 
 
 class Worker(Reply, frozen=True):
+    """Describes a worker as it is now."""
+
     name: str
     state: Literal["idle", "working", "gone"]
     note: str = ""  # Such as a hold, a retry or a handoff.
@@ -178,7 +186,7 @@ class Workers(Reply, frozen=True):
 
 
 class Released(Reply, frozen=True):
-    """A conversation that no process of ours has open any more."""
+    """Describes a conversation that agyd no longer has open, and how to resume it."""
 
     name: str
     cwd: str
@@ -209,7 +217,7 @@ class Resumed(Reply, frozen=True):
 
 
 class LeftWorktree(msgspec.Struct, frozen=True):
-    """The worktree of a worker that has been stopped."""
+    """Says what became of a stopped worker's worktree."""
 
     worker: str
     path: str
@@ -230,6 +238,8 @@ class QuotaHold(msgspec.Struct, frozen=True):
 
 
 class Quota(Reply, frozen=True):
+    """Says what is left of agy's quota, and which models are held until a reset."""
+
     buckets: list[QuotaBucket]
     holds: list[QuotaHold]
     released: list[QuotaHold] = []

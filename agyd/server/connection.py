@@ -1,4 +1,4 @@
-"""One client's connection: frames in, and the handler's replies out in the form that client takes."""
+"""This module answers one client: it reads frames, and sends each handler's replies back."""
 
 import contextlib
 import dataclasses
@@ -62,6 +62,7 @@ class Connection:
                 log.exception("a connection failed")
 
     async def expect(self, kind: type[F]) -> F:
+        """Return the next frame, or raise `ProtocolError` if it is of another kind."""
         if not isinstance(frame := frames.decode(frames.from_client, await self._next_body()), kind):
             raise ProtocolError(f"expected a {kind.__name__} frame. Use agyctl or its Python client.")
         return frame
@@ -163,6 +164,8 @@ def _printing(shown: Shown) -> list[Instruction]:
 
 @dataclasses.dataclass
 class _TypedCall(Call):
+    """A call from the Python client, which takes the replies as they are."""
+
     connection: Connection
 
     async def emit(self, reply: Reply, *, interim: bool = False, bookmark: int = 0) -> None:
@@ -176,12 +179,15 @@ class _TypedCall(Call):
 
 @dataclasses.dataclass
 class _CommandCall(Call):
+    """A call from agyctl, which is sent each reply as text to print."""
+
     connection: Connection
     plan: Invocation
     screen: Screen
     exit_code: int = 0
 
     def show(self, reply: Reply, *, interim: bool = False) -> list[Instruction]:
+        """Return the instructions that print a reply, and remember the exit code of a final one."""
         shown = self.plan.render(reply, self.screen, interim=interim)
         if not interim:
             self.exit_code = shown.code
@@ -198,6 +204,8 @@ class _CommandCall(Call):
 
 
 class _Shim:
+    """Lets a hook's handler talk to the shim that the agent is running."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

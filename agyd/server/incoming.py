@@ -1,4 +1,4 @@
-"""A client's frames as they arrive, and word of its going."""
+"""This module reads a client's frames as they arrive, and notices when the client goes."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,10 @@ from agyd.protocol import frames
 
 @contextlib.contextmanager
 def incoming(client: socket.socket, gone: Callable[[], None]) -> Iterator[Callable[[], Awaitable[bytes]]]:
-    """Yields the way to the next frame. The loop calls back, since a task and a stream cost more than most calls."""
+    """Yield a function that waits for the next frame's body, and call `gone` when the client leaves.
+
+    It reads in a callback of the loop, because a task and a stream would cost more than most calls do.
+    """
     loop, buffer, arrived = asyncio.get_running_loop(), frames.FrameBuffer(frames.MAX_CLIENT_FRAME), Wakeup()
 
     def read() -> None:

@@ -1,4 +1,4 @@
-"""The control socket: taken from systemd, or bound here and bound again if it is deleted."""
+"""This module opens the daemon's listening sockets, or takes the main one from systemd."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ _SYSTEMD_DESCRIPTOR = 3
 
 
 def from_systemd() -> socket.socket | None:
+    """Return the listening socket that systemd passed to this process, if it passed one."""
     pid, count = os.environ.pop("LISTEN_PID", None), os.environ.pop("LISTEN_FDS", None)
     if pid != str(os.getpid()) or count != "1":
         return None
@@ -23,13 +24,17 @@ def from_systemd() -> socket.socket | None:
 
 
 def notify_systemd(state: str) -> None:
+    """Tell systemd of the daemon's state, if systemd started it."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
             manager.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
 
 
 def bind(paths: Paths) -> socket.socket:
-    """The caller holds the daemon's lock, so whatever is there and does not answer is stale."""
+    """Listen at `paths.socket`, and replace a stale socket that is there.
+
+    The caller holds the daemon's lock, so a socket that does not answer is stale.
+    """
     path = paths.socket
     if path.parent == paths.runtime or not path.parent.exists():
         private_folder(path.parent)

@@ -1,4 +1,4 @@
-"""The lock that makes a daemon the only one for its state folder. Its text says where that daemon listens."""
+"""A lock makes each daemon the only one for its state folder. The lock file's text says where it listens."""
 
 import contextlib
 import fcntl
@@ -10,6 +10,8 @@ from agyd.system import os_api
 
 
 class Lock:
+    """Holds the lock until the process ends. Making one raises `Conflict` if another daemon has it."""
+
     def __init__(self, paths: Paths) -> None:
         """Held until the process ends."""
         self._paths = paths
@@ -23,5 +25,6 @@ class Lock:
             ) from None
 
     def note_socket(self) -> None:
+        """Write the socket's path in the lock file, for clients that look in another runtime folder."""
         with contextlib.suppress(OSError):  # Only for clients that look elsewhere, so a full disk may skip it.
             os.ftruncate(self._descriptor, os.pwrite(self._descriptor, bytes(self._paths.socket), 0))

@@ -1,4 +1,4 @@
-"""The daemon as a process: its lock, its limits and its log."""
+"""This module sets up the daemon's process: its lock, its limits and its log."""
 
 import functools
 import gc
@@ -26,7 +26,10 @@ class _PlainLines(logging.Formatter):
 
 
 def serve(paths: Paths, *, detached: bool) -> None:
-    """Until it is ready a detached daemon logs to stderr, which its starter shows, and then to a file."""
+    """Run the daemon until it is stopped.
+
+    A detached daemon logs to stderr, which its starter shows, until it is ready. Then it logs to a file.
+    """
     os.umask(0o077)
     os.chdir("/")
     signal.signal(REBIND_SIGNAL, signal.SIG_IGN)

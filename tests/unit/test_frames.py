@@ -74,7 +74,7 @@ def test_a_number_past_64_bits_in_a_reply_is_clamped():
 
 @given(st.floats(0, 10**6), st.floats(0.001, 10**4))
 def test_a_frozen_daemon_costs_a_timeout_eight_seconds_at_most_and_a_live_one_is_not_probed_within_it(waited, limit):
-    quiet, patience = entry.lull(waited, limit)
+    quiet, patience = entry.probe_timing(waited, limit)
     assert limit < waited + quiet and waited + quiet + patience <= max(waited, limit) + 8.001
 
 
