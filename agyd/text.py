@@ -30,6 +30,12 @@ def clip(text: str, size: int) -> str:
     return text[:size].encode()[:size].decode(errors="ignore")
 
 
+def listed(items: list[str], most: int = 10) -> str:
+    """Join the first few items with commas, each on one line, and say how many more there are."""
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(one_line(item, 160) for item in items[:most]) + rest
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

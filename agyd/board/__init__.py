@@ -1,1 +1,10 @@
-"""The board: a plan of tasks, a worker for each, and a queue that lands only what has passed."""
+"""The board turns a plan into tested commits on a branch of their own.
+
+Read it in this order:
+
+1. `model/` says what a task is and every way in which it can change. It is pure.
+2. `store.py` applies those changes and keeps them in the ledger. `service.py` turns requests into them.
+3. `runner.py` watches the store, and starts whatever work it calls for.
+4. `author_loop.py` has a task written, in a `workspace/` on this machine or on another.
+5. `landing/` builds each task's commit, has `verify/` judge it, and moves the branch.
+"""

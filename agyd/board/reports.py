@@ -3,78 +3,103 @@
 import os
 import time
 
-from agyd.board import diffs, notices, rules
-from agyd.board.kit import Kit
-from agyd.board.records import Task
+from agyd.board.context import BoardContext
+from agyd.board.model import notices
+from agyd.board.model.evidence import Verification
+from agyd.board.model.states import Landed, Reviewing, Waiting, Working
+from agyd.board.model.task import Task
+from agyd.board.model.task_index import TaskIndex
 from agyd.board.runner import Runner
 from agyd.plans.model import Plan, waves
 from agyd.protocol import board as wire
+from agyd.text import listed
 
 
 def outline(name: str, plan: Plan) -> wire.PlanOutline:
+    """Describe a plan that has not been run."""
     options, wave = plan.options, waves(plan.tasks)
     tasks = [wire.PlannedTask(t.id, t.title, wave[t.id], t.after, t.check, t.manual) for t in plan.tasks]
     tasks.sort(key=lambda task: task.wave)
-    workers = sum(options.places.values())
+    workers = sum(options.slots_by_host.values())
     return wire.PlanOutline(name, options.gate, options.setup, workers, options.budget, tasks, plan.warnings)
 
 
 def board(runner: Runner) -> wire.Board:
-    kit, sheet = runner.kit, runner.kit.sheet
-    row, tasks = sheet.row, sheet.tasks.values()
-    described = {each.id: task(kit, each) for each in tasks}
-    reason, down = runner.trouble or row.reason, kit.hosts_down() if row.state == "running" else {}
-    if row.state == "running" and not row.ready:
-        reason = reason or "checking its base"
+    """Describe a board, with all its tasks."""
+    context, store, row = runner.context, runner.store, runner.store.row
+    described = {each.id: task(context, each) for each in store.tasks.values()}
+    down = context.hosts_down() if row.state == "running" else {}
+    is_checking_base = row.state == "running" and not row.ready
     return wire.Board(
         name=row.name,
         repository=row.repository,
         plan=row.path,
         branch=row.branch,
         state=row.state,
-        reason=reason,
+        reason=runner.trouble or row.reason or ("checking its base" if is_checking_base else ""),
         next_step=notices.how_to_go_on(row) if row.state in ("held", "stopped") else "",
         moving=runner.is_moving,
-        all_landed=all(each.state == "landed" for each in tasks if not each.removed),
-        tasks=[each for id, each in described.items() if not sheet.tasks[id].removed or each.worktree or each.commit],
+        all_landed=all(isinstance(each.state, Landed) for each in store.tasks.values() if not each.removed),
+        tasks=[each for id, each in described.items() if not store.tasks[id].removed or each.worktree or each.commit],
         base=row.base,
         tokens=sum(each.tokens for each in described.values()),
-        budget=sheet.plan.options.budget,
+        budget=store.plan.options.budget,
         seconds=row.seconds + (time.time() - row.since if row.since else 0),
         warnings=[*row.warnings, *(f"{host} gets no tasks for now: {why}" for host, why in down.items())],
     )
 
 
-def task(kit: Kit, task: Task) -> wire.BoardTask:
-    worktree = None if task.kept and not os.path.isdir(task.worktree or "") else task.worktree  # A person removed it.
-    kept = [f"{worktree} is kept, since {task.kept}"] if worktree and task.kept and task.state == "landed" else []
+def task(context: BoardContext, task: Task) -> wire.BoardTask:
+    """Describe one task."""
+    worktree, why_kept = task.folder.path, task.cleanup.why_kept
+    if why_kept and not os.path.isdir(worktree or ""):  # A person has removed it.
+        worktree = None
+    kept = [f"{worktree} is kept, since {why_kept}"] if worktree and why_kept and task.is_on_branch else []
     unclosed = [
-        f"{hand.name} is given up, and will be stopped when {hand.host} is back"
-        for hand in task.left
-        if hand.safe and kit.hosts.why_down(hand.host)
+        f"{worker.name} is given up, and will be stopped when {worker.host} is back"
+        for worker in task.cleanup.workspaces_to_close
+        if worker.last_fetched_commit and context.hosts.why_down(worker.host)
     ]
+    worker = (task.workers.reviewer if isinstance(task.step, Reviewing) else None) or task.workers.author
+    verifications = context.store.verifications(task.id)
     return wire.BoardTask(
         id=task.id,
         title=task.spec.title,
-        state=task.state,
-        reason=_reason(kit, task),
+        state=task.state.name,
+        reason=reason(context.store.tasks, task),
         cause=task.cause,
-        next_step=notices.next_step(kit.sheet.row, task),
+        next_step=notices.next_step(context.store.row, task),
         after=task.spec.after,
-        worker=next((hand.name for hand in (task.reviewer if task.review else None, task.author) if hand), None),
+        worker=worker.name if worker else None,
         worktree=worktree,
-        log=task.log,
+        log=_last_failed_log(task, verifications),
         commit=task.commit,
-        attempts=task.attempts,
-        tokens=kit.tokens_of(task),
+        attempts=task.attempts.made,
+        tokens=context.budgets.tokens_of(task),
         seconds=(task.ended_at or time.time()) - task.started_at if task.started_at else 0,
-        warnings=[*task.flags, *task.flakes, *kept, *task.remarks, *unclosed],
+        warnings=[*_warnings(task, verifications), *kept, *task.cleanup.kept_elsewhere, *unclosed],
         report=task.report,
     )
 
 
-def _reason(kit: Kit, task: Task) -> str:
-    if task.state == "waiting" and (awaited := rules.awaited(task, kit.sheet.tasks)):
-        names = [each.id + f" ({each.state})" * (each.state in ("parked", "dropped")) for each in awaited]
-        return f"it waits for {diffs.listed(names, 5)}"
-    return task.reason or ("in review" if task.review else "")
+def reason(tasks: TaskIndex, task: Task) -> str:
+    """Say in words why the task is in its state."""
+    if isinstance(task.state, Waiting) and (awaited := tasks.awaited_by(task)):
+        stuck = ("parked", "dropped")
+        names = [f"{each.id} ({each.state.name})" if each.state.name in stuck else each.id for each in awaited]
+        return f"it waits for {listed(names, 5)}"
+    is_in_review = isinstance(task.state, Working) and isinstance(task.step, Reviewing)
+    return task.reason or ("in review" if is_in_review else "")
+
+
+def _warnings(task: Task, verifications: list[Verification]) -> list[str]:
+    """Return the verifiers' warnings about the task's commit on the branch, or else about its latest one."""
+    relevant = [each for each in verifications if each.commit_id == task.commit] or verifications
+    return [each.summary for each in relevant[-1].evidence if each.is_warning] if relevant else []
+
+
+def _last_failed_log(task: Task, verifications: list[Verification]) -> str | None:
+    if isinstance(task.state, Landed) and not task.reason:
+        return None
+    logs = [each.log for verification in verifications for each in verification.evidence if each.is_failure]
+    return logs[-1] if logs else None

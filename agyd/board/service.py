@@ -1,4 +1,4 @@
-"""The board's requests. Each is one change to a sheet, made once however often its call is retried."""
+"""The board's requests. Each is one change to a store, which is made once however often its call is retried."""
 
 import os
 import secrets
@@ -9,16 +9,23 @@ import anyio
 import anyio.abc
 from msgspec.structs import replace
 
-from agyd.board import finding, prompts, replanning, reports, rules, sources
-from agyd.board.kit import Kit, blocking
-from agyd.board.records import BoardRow, Task, branch_of
+from agyd.board import lookup, plan_loading, reports
+from agyd.board.context import BoardContext
+from agyd.board.interfaces import OtherHosts, Tell, WorkerPool
+from agyd.board.model import replanning, scheduling
+from agyd.board.model.board import BoardRow, branch_of
+from agyd.board.model.events import steering
+from agyd.board.model.events.base import Event
+from agyd.board.model.states import Dropped, Landed, Queued, Waiting
 from agyd.board.runner import Runner
-from agyd.board.seams import OtherHosts, WorkerPool
-from agyd.board.sheet import Office, Sheet
+from agyd.board.store import BoardStore
 from agyd.core.calls import Call
 from agyd.core.environments import Environments
 from agyd.core.paths import Paths
+from agyd.core.threads import in_thread
+from agyd.core.wakeups import Wakeups
 from agyd.git import repository
+from agyd.ledger import Ledger
 from agyd.plans.model import Plan, board_name
 from agyd.protocol import board as wire
 from agyd.protocol.base import check_message
@@ -30,131 +37,139 @@ _MAX_ANSWER_BYTES = 32_000
 
 
 class Boards:
+    """Answers every request about boards, and keeps a `Runner` going for each board in the ledger."""
+
     def __init__(
-        self, office: Office, paths: Paths, pool: WorkerPool, hosts: OtherHosts, tasks: anyio.abc.TaskGroup
+        self,
+        ledger: Ledger,
+        wakeups: Wakeups,
+        paths: Paths,
+        pool: WorkerPool,
+        hosts: OtherHosts,
+        tell: Tell,
+        tasks: anyio.abc.TaskGroup,
     ) -> None:
-        self._office = office
-        self._ledger = office.ledger
+        self._ledger = ledger
+        self._wakeups = wakeups
         self._paths = paths
         self._pool = pool
         self._hosts = hosts
+        self._tell = tell
         self._tasks = tasks
         self._environments = Environments(paths)
-        self._runners: dict[str, Runner] = {}  # By key.
-        self._taking_up = anyio.Lock()
+        self._runners: dict[str, Runner] = {}  # By their boards' keys.
+        self._starting = anyio.Lock()
 
     def start(self) -> None:
-        """Take over what an earlier daemon left."""
-        for sheet in Sheet.all(self._office):
-            self._serve(self._runner_for(sheet))
+        """Take over the boards that an earlier daemon left."""
+        for store in BoardStore.load_all(self._ledger, self._wakeups, self._tell):
+            self._serve(store)
 
-    def _runner_for(self, sheet: Sheet) -> Runner:
-        return Runner(Kit(sheet, self._pool, self._hosts, self._paths, self._environments))
-
-    def _serve(self, runner: Runner) -> None:
-        self._runners[runner.kit.sheet.row.key] = runner
+    def _serve(self, store: BoardStore) -> None:
+        runner = Runner(BoardContext(store, self._pool, self._hosts, self._paths, self._environments))
+        self._runners[store.row.key] = runner
         self._tasks.start_soon(runner.serve)
 
     def save_environments_again(self) -> None:
+        """Write the boards' environments again, after the runtime folder has been deleted."""
         self._environments.save_again()
 
     def problems(self) -> list[str]:
+        """Return the faults that boards are waiting out, for `daemon status`."""
         return sorted({runner.trouble for runner in self._runners.values()} - {""})
 
-    def described(self) -> list[wire.Board]:
-        """The one that was run last comes first."""
-        return [reports.board(runner) for runner in self._latest_first()]
-
     def of_note(self) -> list[wire.Board]:
-        """The one that was run last, and the others that are moving or need a person."""
+        """Describe the board that was run last, and any other that is moving or needs a person."""
 
         def needs_watching(runner: Runner) -> bool:
-            sheet = runner.kit.sheet
-            return runner.is_moving or sheet.row.state == "held" or any(each.cause for each in sheet.tasks.values())
+            has_parked = any(task.cause for task in runner.store.tasks.active())
+            return runner.is_moving or runner.store.row.state == "held" or has_parked
 
-        return [reports.board(each) for at, each in enumerate(self._latest_first()) if not at or needs_watching(each)]
+        runners = self._latest_first()
+        return [reports.board(each) for each in runners[:1] + list(filter(needs_watching, runners[1:]))]
 
     def _latest_first(self) -> list[Runner]:
-        return sorted(self._runners.values(), key=lambda runner: -runner.kit.sheet.row.ran_at)
+        return sorted(self._runners.values(), key=lambda runner: -runner.store.row.ran_at)
 
     async def check(self, request: wire.CheckPlan, call: Call) -> wire.PlanOutline:
-        return reports.outline(
-            board_name(request.plan), await sources.plan_of(request, call.caller, self._pool, self._hosts)
-        )
+        plan = await plan_loading.load(request, call.caller, self._pool, self._hosts)
+        return reports.outline(board_name(request.plan), plan)
 
     async def list_boards(self, request: wire.ListBoards, call: Call) -> wire.Boards:
-        return wire.Boards(self.described())
+        return wire.Boards([reports.board(runner) for runner in self._latest_first()])
 
     async def run(self, request: wire.RunBoard, call: Call) -> wire.Board:
         if (key := self._ledger.recall(call.id, str)) is None:
-            self._refuse_hands(call)
-            plan = await sources.plan_of(request, call.caller, self._pool, self._hosts)
-            async with self._taking_up:
-                key = await self._take_up(request, plan, call)
+            self._refuse_boards_workers(call)
+            plan = await plan_loading.load(request, call.caller, self._pool, self._hosts)
+            async with self._starting:
+                key = await self._start_or_resume(request, plan, call)
         await self._ledger.synced()
-        runner = self._runners.get(key) or await self._board(board_name(request.plan), call)
+        if (runner := self._runners.get(key)) is None:  # Since this call's first try, --fresh has replaced its board.
+            runner = lookup.board_to_report(self._latest_first(), board_name(request.plan), await self._top(call))
         return reports.board(runner) if request.detach else await self._watch(runner, call, request.timeout)
 
-    async def _take_up(self, request: wire.RunBoard, plan: Plan, call: Call) -> str:
-        caller, name, top = call.caller, board_name(request.plan), await self._top(call)
-        path = str(caller.path(request.plan))
-        old = next((each for each in self._runners.values() if finding.is_of(each.kit.sheet.row, top, name)), None)
-        kept = None if request.fresh else old
-        name = kept.kit.sheet.row.name if kept else name
-        start = await blocking(repository.start_from, caller.cwd, caller.env, path, branch_of(name))
-        if start.is_shallow and plan.options.places.keys() != {HERE}:
+    async def _start_or_resume(self, request: wire.RunBoard, plan: Plan, call: Call) -> str:
+        """Give the plan to this repository's board of its name, or to a new one. Return that board's key."""
+        caller, path = call.caller, str(call.caller.path(request.plan))
+        old = lookup.exact_board(self._latest_first(), board_name(request.plan), await self._top(call))
+        resumed = None if request.fresh else old
+        name = resumed.store.row.name if resumed else board_name(request.plan)
+        start = await in_thread(repository.start_from, caller.cwd, caller.env, path, branch_of(name))
+        if start.is_shallow and plan.options.slots_by_host.keys() != {HERE}:
             raise BadInput("git cannot bundle a shallow clone for another host. Run `git fetch --unshallow` first.")
-        if old:
-            _check_may_replace(old, path, plan, fresh=request.fresh)
-        if not kept and start.head_is in ("behind", "apart"):
-            raise Conflict(
-                f"the branch {branch_of(name)} has commits that HEAD lacks, from an earlier board. "
-                "Merge it or delete it, or rename the plan's file."
-            )
-        row = kept.kit.sheet.row if kept else BoardRow(secrets.token_hex(4), name, start.top, path, "", start.head)
 
-        def accept(sheet: Sheet) -> str:
-            now, new = time.time(), replanning.respelt(plan, sheet.tasks)
-            sheet.put_plan(new, replanning.tasks_under(new, sheet.plan, sheet.tasks, now))
-            taken_up = replanning.row_under(new, sheet.row, sheet.tasks, start, now)
-            sheet.put_row(replace(taken_up, path=path, owner=call.session))
+        def take_plan(store: BoardStore) -> str:
+            store.put_plan(plan)
+            row = replanning.row_for_run(plan, store.row, store.tasks, start, time.time())
+            store.put_row(replace(row, path=path, owner=call.session))
             return row.key
 
+        if resumed:
+            plan = replanning.keep_id_case(plan, resumed.store.tasks)
+            _check_may_resume(resumed, path, plan)
+            resumed.context.take_environment(caller)
+            with resumed.store.transaction():
+                key = self._ledger.once(call.id, str, lambda: take_plan(resumed.store))
+            resumed.try_again()
+            return key
+
+        _check_may_start(old, name, start)
+        row = BoardRow(secrets.token_hex(4), name, start.top, path, call.session, start.head)
         self._environments.keep(row.marker, caller)
-        if kept:
-            with kept.kit.sheet.change():
-                self._ledger.once(call.id, str, lambda: accept(kept.kit.sheet))
-            kept.try_again()
-            return row.key
         with self._ledger.transaction():
             if old:
-                old.kit.sheet.delete()
-            sheet = Sheet.create(self._office, row, plan)
-            self._ledger.once(call.id, str, lambda: accept(sheet))
+                old.store.delete()
+            store = BoardStore.create(self._ledger, self._wakeups, self._tell, row, plan)
+            self._ledger.once(call.id, str, lambda: take_plan(store))
         if old:
-            self._runners.pop(old.kit.sheet.row.key).end()
-            self._environments.forget(old.kit.sheet.row.marker)
-        self._serve(self._runner_for(sheet))
+            self._runners.pop(old.store.row.key).end()
+            self._environments.forget(old.store.row.marker)
+        self._serve(store)
         return row.key
 
     async def read(self, request: wire.ReadBoard, call: Call) -> wire.Board:
-        runner = await self._board(request.board, call)
+        top = await self._top(call)
+        runner = lookup.board_to_report(self._latest_first(), request.board, top)
         return await self._watch(runner, call, request.timeout) if request.wait else reports.board(runner)
 
     async def _watch(self, runner: Runner, call: Call, timeout: float) -> wire.Board:
-        """Until nothing can move or the time is up. The client is told of each change in a task on the way."""
-        sheet = runner.kit.sheet
-        told = dict(sheet.tasks)
-        sheet.watchers[call.session] += 1
+        """Wait until nothing can move or the time is up, and send the client each task that changes on the way."""
+        store = runner.store
+        seen_entry = store.last_entry()
+        told = {task.id: (task.state.name, reports.reason(store.tasks, task)) for task in store.tasks.values()}
+        store.watchers[call.session] += 1
         try:
-            with sheet.listen() as wakeup:
+            with store.listen() as wakeup:
                 if runner.is_moving:
                     await call.emit(reports.board(runner), interim=True)
                 while True:
-                    for task in [task for id, task in sheet.tasks.items() if task is not told.get(id)]:
-                        before, told[task.id] = told.get(task.id), task
-                        if before is None or rules.standing(before) != rules.standing(task):
-                            await call.emit(reports.task(runner.kit, task), interim=True)
+                    changed, seen_entry = store.changed_after(seen_entry), store.last_entry()
+                    for task in changed:
+                        standing = task.state.name, reports.reason(store.tasks, task)
+                        if told.get(task.id) != standing:
+                            told[task.id] = standing
+                            await call.emit(reports.task(runner.context, task), interim=True)
                     if not runner.is_moving or call.time_left(timeout) <= 0:
                         break
                     await wakeup.wait(call.time_left(timeout))
@@ -162,102 +177,119 @@ class Boards:
             await self._ledger.synced()
             return board
         finally:
-            sheet.watchers[call.session] -= 1
+            store.watchers[call.session] -= 1
 
     async def stop(self, request: wire.StopBoard, call: Call) -> wire.Board:
-        self._refuse_hands(call)
-        runner = await self._board(request.board, call, running_first=True)
-
-        def halt() -> bool:
-            runner.halt("stopped", f"{call.session} stopped it.")
-            return True
-
-        with runner.kit.sheet.change():
-            self._ledger.once(call.id, bool, halt)
-        await self._ledger.synced()
-        await self._until(runner, lambda: runner.kit.sheet.row.state == "running" or not runner.is_moving)
+        self._refuse_boards_workers(call)
+        top = await self._top(call)
+        running_first = sorted(self._latest_first(), key=lambda runner: runner.store.row.state != "running")
+        runner = lookup.board_to_change(running_first, request.board, top)
+        await self._change_once(runner, call, lambda: runner.halt("stopped", f"{call.session} stopped it."))
+        await self._until(runner, lambda: runner.store.row.state == "running" or not runner.is_moving)
         return reports.board(runner)
 
     async def answer(self, request: wire.AnswerTask, call: Call) -> wire.BoardTask:
-        if len((text := check_message(request.text)).encode()) > _MAX_ANSWER_BYTES:
+        text = check_message(request.text)
+        if len(text.encode()) > _MAX_ANSWER_BYTES:
             raise BadInput(f"the answer is over {_MAX_ANSWER_BYTES:,} bytes. Put it in a file, and name that.")
-        message = prompts.answer(call.session, text)
-        return await self._steer(request.task, call, lambda task, _: rules.answered(task, text, message, time.time()))
+        return await self._steer(request.task, call, steering.Answered(call.session, text))
 
     async def retry(self, request: wire.RetryTask, call: Call) -> wire.BoardTask:
-        return await self._steer(request.task, call, lambda task, _: rules.retried(task))
+        return await self._steer(request.task, call, steering.Retried())
 
     async def approve(self, request: wire.ApproveTask, call: Call) -> wire.BoardTask:
-        return await self._steer(request.task, call, lambda task, _: rules.approved(task, time.time()))
+        return await self._steer(request.task, call, steering.Approved())
 
     async def drop(self, request: wire.DropTask, call: Call) -> wire.BoardTask:
-        reason = f"{call.session} dropped it"
-        return await self._steer(request.task, call, lambda task, _: rules.dropped(task, reason, time.time()))
+        return await self._steer(request.task, call, steering.GivenUp(f"{call.session} dropped it"))
 
     async def revert(self, request: wire.RevertTask, call: Call) -> wire.BoardTask:
-        return await self._steer(request.task, call, lambda task, tasks: rules.reverting(task, tasks, time.time()))
+        return await self._steer(request.task, call, steering.RevertRequested())
 
-    async def _steer(self, given: str, call: Call, rule: Callable[[Task, rules.Tasks], Task]) -> wire.BoardTask:
-        """A revert is waited for, and so is the end of a dropped task's worker."""
-        self._refuse_hands(call)
-        runner, id = finding.task(self._latest_first(), given, await self._top(call))
-        kit, sheet = runner.kit, runner.kit.sheet
+    async def _steer(self, given: str, call: Call, event: Event) -> wire.BoardTask:
+        """Apply a person's event to a task. A revert is waited for, and so is the end of a dropped task's worker."""
+        self._refuse_boards_workers(call)
+        top = await self._top(call)
+        runner, id = lookup.task(self._latest_first(), given, top)
+        context, store = runner.context, runner.store
 
-        def change() -> bool:
-            sheet.put(task := rule(sheet.tasks[id], sheet.tasks))
-            if task.state in ("waiting", "queued") and not task.reverting:
-                sheet.put_row(rules.stirred(sheet.row, time.time()))
-            return True
+        def change() -> None:
+            if isinstance(event, steering.RevertRequested):
+                _check_may_revert(store, id)
+            store.apply(id, event)
+            if isinstance(store.tasks[id].state, Waiting | Queued) and not store.tasks[id].revert:
+                store.put_row(store.row.reopened(time.time()))
+            runner.try_again()
 
         def is_over() -> bool:
-            task = sheet.tasks[id]
-            return not task.reverting and not (task.state == "dropped" and rules.job_for(task))
+            task = store.tasks[id]
+            return not task.revert and not (isinstance(task.state, Dropped) and scheduling.job_for(task))
 
-        if not kit.has_environment:
-            kit.take_environment(call.caller)
-        with sheet.change():
-            self._ledger.once(call.id, bool, change)
-        runner.try_again()
-        await self._ledger.synced()
+        if not context.has_environment:
+            context.take_environment(call.caller)
+        await self._change_once(runner, call, change)
         await self._until(runner, lambda: is_over() or not runner.is_moving)
-        described = reports.task(kit, sheet.tasks[id])
-        is_stalled = sheet.row.state in ("held", "stopped") and described.state in ("waiting", "queued")
+        described = reports.task(context, store.tasks[id])
+        is_stalled = store.row.state in ("held", "stopped") and described.state in ("waiting", "queued")
         return replace(described, next_step=reports.board(runner).next_step) if is_stalled else described
 
+    async def _change_once(self, runner: Runner, call: Call, change: Callable[[], None]) -> None:
+        """Make the change unless an earlier try of this call has, and return once it is on disk."""
+
+        def effect() -> bool:
+            change()
+            return True
+
+        with runner.store.transaction():
+            self._ledger.once(call.id, bool, effect)
+        await self._ledger.synced()
+
     async def _until(self, runner: Runner, reached: Callable[[], bool]) -> None:
-        await runner.kit.sheet.until(lambda: reached() or bool(runner.trouble))
+        await runner.store.until(lambda: reached() or bool(runner.trouble))
         if not reached():
             raise StorageError(f"the board has accepted this, but cannot act on it yet: {runner.trouble}")
         await self._ledger.synced()
 
-    def _refuse_hands(self, call: Call) -> None:
-        if self._pool.has_hired(call.session):
+    def _refuse_boards_workers(self, call: Call) -> None:
+        if self._pool.belongs_to_a_board(call.session):
             raise Conflict(
                 "a board's worker cannot run or steer a board. Ask with `agyctl send user 'your question?'`."
             )
 
     async def _top(self, call: Call) -> str | None:
-        return await blocking(repository.top_of, call.caller.cwd, call.caller.env)
-
-    async def _board(self, given: str | None, call: Call, *, running_first: bool = False) -> Runner:
-        top, runners = await self._top(call), self._latest_first()
-        if running_first:
-            runners.sort(key=lambda runner: runner.kit.sheet.row.state != "running")
-        return finding.board(runners, given, top)
+        """Return the repository that the caller is in."""
+        return await in_thread(repository.top_of, call.caller.cwd, call.caller.env)
 
 
-def _check_may_replace(old: Runner, path: str, plan: Plan, *, fresh: bool) -> None:
-    sheet, row = old.kit.sheet, old.kit.sheet.row
-    if fresh and old.is_moving:
-        raise Conflict(f"the board {row.name} is running. Stop it first, with `agyctl board stop {row.name}`.")
-    if fresh and (open_ones := [task.id for task in sheet.tasks.values() if task.hands]):
+def _check_may_start(old: Runner | None, name: str, start: repository.Start) -> None:
+    """Raise `Conflict` if a new board would abandon the work of an earlier one of its name."""
+    if old and old.is_moving:
+        raise Conflict(f"the board {name} is running. Stop it first, with `agyctl board stop {name}`.")
+    if old and (unfinished := [task.id for task in old.store.tasks.active() if task.workers.current]):
         raise Conflict(
-            f"the board {row.name} has unfinished tasks, whose workers --fresh would abandon: "
-            f"{one_line(', '.join(open_ones))}. Drop them first, which keeps their work."
+            f"the board {name} has unfinished tasks, whose workers --fresh would abandon: "
+            f"{one_line(', '.join(unfinished))}. Drop them first, which keeps their work."
         )
+    if start.head_is in ("behind", "apart"):
+        raise Conflict(
+            f"the branch {branch_of(name)} has commits that HEAD lacks, from an earlier board. "
+            "Merge it or delete it, or rename the plan's file."
+        )
+
+
+def _check_may_resume(runner: Runner, path: str, plan: Plan) -> None:
+    """Raise `Conflict` if the plan is other work that only shares its name or its ids with the board's."""
+    store, row = runner.store, runner.store.row
     is_another_file = os.path.isfile(row.path) and os.path.realpath(path) != os.path.realpath(row.path)
-    if is_another_file and not fresh and not replanning.is_version_of(plan, sheet.plan):
+    if is_another_file and not replanning.is_version_of(plan, store.plan):
         raise Conflict(
             f"this repository's board {row.name} is of {row.path}. Rename your plan's file, or use --fresh. "
             "If yours is a new version of that plan, save it there and run that."
         )
+    replanning.check_no_work_is_hidden(plan, store.tasks)
+
+
+def _check_may_revert(store: BoardStore, id: str) -> None:
+    task = store.tasks[id]
+    if isinstance(task.state, Landed) and task.commit and (names := scheduling.built_on(task, store.tasks)):
+        raise Conflict(f"other tasks are built on {id}. Revert or drop them first: {', '.join(names)}.")

@@ -1,130 +1,132 @@
 """What a board may ask of the workers. They are launched in agyd's own name, so no launcher hears of their turns."""
 
-import hashlib
 import itertools
-import secrets
-import time
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from agyd.board.records import Hand
-from agyd.board.seams import R
+from agyd.board.interfaces import R
+from agyd.board.model.task import WorkerRef
 from agyd.coordination.prompts import Prompts
-from agyd.core.calls import Call, Caller
+from agyd.core.calls import Caller, Origin
 from agyd.core.wakeups import Wakeups
 from agyd.hosts.local_services import HOSTS
 from agyd.hosts.service import Hosts
+from agyd.ledger import Ledger
 from agyd.mesh.direct import BLOCKED, MESSAGES
 from agyd.mesh.service import Mesh
-from agyd.protocol.base import DAEMON, USER, Reply, Request
+from agyd.plans.model import digest
+from agyd.protocol.base import DAEMON, USER, Request
 from agyd.protocol.errors import Conflict
 from agyd.protocol.hub import HERE
+from agyd.protocol.sites import WorkerStatus
 from agyd.protocol.workers import Cancel, Interrupt, Launch, Stop, Turn, Worker
 from agyd.workers.records import WorkerRow
 from agyd.workers.service import Workers
 
-
-class _OwnCall(Call):
-    """A call that has no client."""
-
-    async def emit(self, reply: Reply, *, interim: bool = False, bookmark: int = 0) -> None:
-        pass
-
-    async def hand_over(self, reply: Reply) -> None:
-        pass
-
-
-def _call(caller: Caller | None = None, key: str = "", session: str = DAEMON) -> Call:
-    id = hashlib.sha256(key.encode()).digest()[:16] if key else secrets.token_bytes(16)
-    return _OwnCall(id, caller or Caller(0, "/", b""), lambda _: session, time.monotonic(), 0)
+_LATER_TURNS = 10  # How far back to look for a turn in which a person carried on the board's.
 
 
 class BoardWorkers:
-    """The board's `WorkerPool`."""
+    """Gives the board the `WorkerPool` that it needs, out of the workers and the mesh."""
 
-    def __init__(self, wakeups: Wakeups, workers: Workers, mesh: Mesh, prompts: Prompts) -> None:
+    def __init__(self, ledger: Ledger, wakeups: Wakeups, workers: Workers, mesh: Mesh, prompts: Prompts) -> None:
+        self._ledger = ledger
         self._wakeups = wakeups
         self._workers = workers
         self._records = workers.records
         self._mesh = mesh
         self._prompts = prompts
 
-    async def vet(self, request: Launch, caller: Caller | None) -> None:
+    async def validate(self, request: Launch, caller: Caller | None) -> None:
         await self._workers.vet(request, caller)
 
-    async def launch(self, request: Launch, key: str, caller: Caller) -> Hand:
+    async def launch(self, request: Launch, key: str, caller: Caller) -> WorkerRef:
         names = itertools.chain([request.name], (f"{request.name}-{n}" for n in itertools.count(2)))
         while True:
             name = next(name for name in names if self._is_free(name))
             try:
-                id = await self._workers.create(replace(request, name=name), _call(caller, key))
+                id = await self._workers.create(replace(request, name=name), Origin.named(DAEMON, caller, key))
             except Conflict:
                 if self._is_free(name):  # Otherwise someone took it meanwhile.
                     raise
             else:
-                return Hand(id, self._records.worker(id).name)
+                return WorkerRef(id, self._records.worker(id).name)
 
-    def find(self, key: str, folder: str) -> Hand | None:
+    def find(self, key: str, folder: str = "") -> WorkerRef | None:
         there = (each for each in self._records.workers() if (each.setup.cwd, each.launcher) == (folder, DAEMON))
-        worker = self._workers.launched_by(_call(key=key)) or next(there, None)
-        return Hand(worker.id, worker.name) if worker else None
+        row = self._workers.launched_by(Origin.named(DAEMON, key=key)) or next(there, None)
+        return WorkerRef(row.id, row.name) if row else None
 
     def _is_free(self, name: str) -> bool:
         session = self._mesh.directory.named(name)
         return not (self._workers.has_name(name) or (session and session.alive))
 
-    def _live(self, hand: Hand) -> WorkerRow | None:
-        worker = self._records.named(hand.name)
-        return worker if worker and worker.id == hand.id else None
+    def _live(self, worker: WorkerRef) -> WorkerRow | None:
+        row = self._records.named(worker.name)
+        return row if row and row.id == worker.id else None
 
-    def prompt(self, hand: Hand, text: str, caller: Caller) -> int:
-        worker = self._records.worker(hand.id)
-        is_answer = self._mesh.question_from(worker.name) and self._records.running_turn(hand.id)
-        session = USER if is_answer else DAEMON  # Only the user's answer can reach a turn that is running.
-        return self._prompts.prompt(worker, text, _call(caller, session=session)).id
+    def prompt(self, worker: WorkerRef, key: str, text: str, caller: Caller) -> int:
+        def queue() -> int:
+            row = self._records.worker(worker.id)
+            is_answer = self._mesh.question_from(row.name) and self._records.running_turn(row.id)
+            session = USER if is_answer else DAEMON  # Only the user's answer can reach a turn that is running.
+            return self._prompts.prompt(row, text, Origin.named(session, caller)).id
 
-    def look(self, hand: Hand) -> Worker:
-        if worker := self._live(hand):
-            return self._workers.queries.describe(worker)
-        stopped = self._records.find(hand.id)
-        return Worker(hand.name, "gone", tokens=stopped.tokens if stopped else 0)
+        return self._ledger.once(bytes.fromhex(key), int, queue)
 
-    def is_blocked(self, hand: Hand) -> bool:
-        return self._mesh.direct.is_blocked(hand.name)
+    def status(self, worker: WorkerRef, turn: int | None = None) -> WorkerStatus:
+        if row := self._live(worker):
+            now = replace(self._workers.queries.describe(row), draft="")
+        else:
+            stopped = self._records.find(worker.id)
+            now = Worker(worker.name, "gone", tokens=stopped.tokens if stopped else 0)
+        status = WorkerStatus(now, is_blocked=row is not None and self._mesh.direct.is_blocked(worker.name))
+        stamp = digest(
+            status.is_busy, status.is_blocked, now.state, now.standing, now.held_until, now.question, now.tokens
+        )
+        return replace(
+            status, stamp=stamp, outcome=self._outcome(worker, turn) if turn and not status.is_busy else None
+        )
 
-    def outcome(self, hand: Hand, turn: int) -> Turn | None:
-        if self._records.find(hand.id) is None:
+    def _outcome(self, worker: WorkerRef, turn: int) -> Turn | None:
+        """Return that turn, or a later one in which a person carried it on, or None if the worker is long forgotten."""
+        if self._records.find(worker.id) is None:
             return None
-        later = (each for each in self._records.finished_turns(hand.id, 10) if each.id > turn and each.sender == USER)
-        return max(later, key=lambda each: each.id, default=None) or self._records.turn(turn)
+        finished = self._records.finished_turns(worker.id, _LATER_TURNS)
+        later = (each for each in finished if each.id > turn and each.sender == USER)
+        return replace(max(later, key=lambda each: each.id, default=None) or self._records.turn(turn), prompt="")
 
-    async def until(self, hand: Hand, reached: Callable[[Worker], bool]) -> Worker:
-        with self._wakeups.listen(("worker", hand.id), MESSAGES, BLOCKED) as wakeup:
-            while not reached(worker := self.look(hand)):
+    async def watch(self, worker: WorkerRef, turn: int | None, seen: str) -> WorkerStatus:
+        with self._wakeups.listen(("worker", worker.id), MESSAGES, BLOCKED) as wakeup:
+            while (status := self.status(worker, turn)).stamp == seen:
                 await wakeup.wait()
-        return worker
+        return status
 
-    async def interrupt(self, hand: Hand) -> None:
-        while self._live(hand) and self._records.open_turns(hand.id):
-            await self._workers.commands.cancel(Cancel(hand.name, all=True), _call())
-            if self._live(hand):
-                await self._workers.commands.interrupt(Interrupt(hand.name), _call())
+    async def interrupt(self, worker: WorkerRef) -> None:
+        while self._live(worker) and self._records.open_turns(worker.id):
+            await self._workers.commands.cancel(Cancel(worker.name, all=True), Origin.named(DAEMON))
+            if self._live(worker):
+                await self._workers.commands.interrupt(Interrupt(worker.name), Origin.named(DAEMON))
 
-    async def stop(self, hand: Hand) -> None:
-        if self._live(hand):
-            await self._workers.commands.stop(Stop(hand.name), _call())
+    async def end_commands(self, worker: WorkerRef) -> None:
+        if row := self._live(worker):
+            await self._workers.end_commands(row)
 
-    def has_hired(self, session: str) -> bool:
-        worker = self._records.named(session)
-        for _ in range(worker.depth - 1 if worker else 0):
-            worker = worker and self._records.named(worker.launcher)
-        return worker is not None and worker.launcher == DAEMON
+    async def stop(self, worker: WorkerRef) -> None:
+        if self._live(worker):
+            await self._workers.commands.stop(Stop(worker.name), Origin.named(DAEMON))
+
+    def belongs_to_a_board(self, session: str) -> bool:
+        row = self._records.named(session)
+        for _ in range(row.depth - 1 if row else 0):
+            row = row and self._records.named(row.launcher)
+        return row is not None and row.launcher == DAEMON
 
 
 class BoardHosts:
-    """The board's `OtherHosts`. `hosts` is built after the boards, whose requests it must know."""
+    """Gives the board the `OtherHosts` that it needs. `hosts` finds the service that is built after the boards."""
 
     changes: Hashable = HOSTS
 
@@ -132,7 +134,7 @@ class BoardHosts:
         self._hosts = hosts
 
     async def ask(self, host: str, request: Request[R], key: str = "") -> R:
-        return await self._hosts().ask(host, request, _call(key=key))
+        return await self._hosts().ask(host, request, Origin.named(DAEMON, key=key))
 
     def own_name(self) -> str:
         return self._hosts().own_name
@@ -141,7 +143,7 @@ class BoardHosts:
         return "" if host == HERE else self._hosts().why_down(host)
 
     async def send_file(self, source: Path, host: str, name: str) -> None:
-        await self._hosts().send_file(source, host, name, _call())
+        await self._hosts().send_file(source, host, name, Origin.named(DAEMON))
 
     async def fetch_file(self, host: str, name: str, target: Path) -> None:
-        await self._hosts().fetch_file(host, name, target, _call())
+        await self._hosts().fetch_file(host, name, target, Origin.named(DAEMON))

@@ -98,6 +98,10 @@ class Ledger(Reader):
                 "Try again; `agyctl daemon status` says what was saved."
             )
 
+    @property
+    def is_in_transaction(self) -> bool:
+        return self._connection.in_transaction
+
     def transaction(self) -> contextlib.AbstractContextManager[None]:
         """All or nothing. One inside another joins it."""
         return _JOINED if self._connection.in_transaction else self._outermost()

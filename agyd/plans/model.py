@@ -47,14 +47,14 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
     roll_over: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = ROLL_OVER
 
     @property
-    def places(self) -> dict[str, int]:
-        """How many workers each host has."""
+    def slots_by_host(self) -> dict[str, int]:
+        """How many tasks each host may work on at once."""
         given = self.hosts if isinstance(self.hosts, dict) else dict.fromkeys(self.hosts, self.workers)
         return {host.lower(): count for host, count in given.items()} or {HERE: self.workers}
 
     @property
-    def proof(self) -> str:
-        """Changes with what a commit must pass."""
+    def gate_hash(self) -> str:
+        """A hash of the commands that every commit must pass."""
         return digest(self.gate, self.setup)
 
 
@@ -73,8 +73,8 @@ class TaskSpec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_":
     hold: bool = False
 
     @property
-    def wording(self) -> str:
-        """Changes with what its author is told."""
+    def text_hash(self) -> str:
+        """A hash of what the task's author is told to do."""
         return digest(self.title, self.body, self.check)
 
 
@@ -88,8 +88,8 @@ class Plan(msgspec.Struct, frozen=True):
 
     def seen_from(self, host: str) -> "Plan":
         """Return the plan with that host called `here`, so that one plan can be run from any of its hosts."""
-        places = {HERE if each == host else each: count for each, count in self.options.places.items()}
-        return replace(self, options=replace(self.options, hosts=places))
+        slots = {HERE if each == host else each: count for each, count in self.options.slots_by_host.items()}
+        return replace(self, options=replace(self.options, hosts=slots))
 
     def agent_for(self, spec: TaskSpec) -> tuple[str, str | None]:
         """Return a task's `with` and `model`. The plan's model means nothing to another agent."""

@@ -15,7 +15,7 @@ Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
 
 
 class Site(msgspec.Struct, frozen=True):
-    """One worktree and its one worker. A task that is given out again gets a new site."""
+    """Names one workspace on another host. A task that is given out again gets a new site."""
 
     repository: Digest  # Sites of one repository share their objects.
     id: Digest
@@ -25,11 +25,35 @@ class Commits(Reply, frozen=True):
     commits: list[Commit] = []
 
 
-class SiteNews(Reply, frozen=True):
-    author: Worker
-    is_blocked: bool = False
-    outcome: Turn | None = None  # Once the author is idle.
-    stamp: str = ""  # Changes with whatever a board acts on.
+class FolderOptions(msgspec.Struct, frozen=True):
+    """The options of a plan that reach an author's folder, on whichever host that is."""
+
+    setup: str | None = None
+    command_timeout: float = 0
+
+
+class Preparation(msgspec.Struct, frozen=True):
+    """What a workspace must be like before its author's next turn."""
+
+    commit: Commit  # What the folder starts from, or is to have merged into it.
+    launch: Launch
+    options: FolderOptions
+    may_hold_work: bool  # An author may have written there, so the folder must not be made afresh.
+    needs_merge: bool
+    has_begun: bool  # An author has been at the task, so its own change may be why the set-up fails.
+
+
+class WorkerStatus(Reply, frozen=True, tag="sitenews"):
+    """All that a board needs to know of one of its workers."""
+
+    worker: Worker = msgspec.field(name="author")
+    is_blocked: bool = False  # Its running turn is waiting for an answer.
+    outcome: Turn | None = None  # How the turn that was asked about ended, once the worker is idle.
+    stamp: str = ""  # A hash that changes with whatever a board acts on.
+
+    @property
+    def is_busy(self) -> bool:
+        return self.worker.turn is not None or self.worker.queued > 0
 
 
 class Collected(Reply, frozen=True):
@@ -42,7 +66,7 @@ class Prompted(Reply, frozen=True):
 
 
 class VetSite(Request[Note], frozen=True):
-    """Raise what these launches would."""
+    """Raise whatever error these launches would raise, and launch nothing."""
 
     launches: list[Launch]
 
@@ -50,7 +74,7 @@ class VetSite(Request[Note], frozen=True):
 
 
 class OpenSite(Request[Commits], frozen=True):
-    """The reply has commits that the host holds already, which a bundle can leave out."""
+    """Make the host's copy of the repository, or add a bundle to it. The reply has commits that a bundle can omit."""
 
     site: Site
     is_sha256: bool
@@ -59,28 +83,26 @@ class OpenSite(Request[Commits], frozen=True):
     access = Access(confined="no", other_hosts="only")
 
 
-class PrepareSite(Request[SiteNews], frozen=True):
-    """Bring its worktree up to a commit, and see that it has its worker."""
+class PrepareSite(Request[WorkerStatus], frozen=True):
+    """Make the workspace ready for its author's next turn."""
 
     site: Site
-    commit: Commit
-    launch: Launch
-    setup: str | None
-    setup_limit: float
-    is_begun: bool  # Then an author's own change may be why the set-up fails, and the lander will say so.
+    preparation: Preparation
 
     access = Access(confined="no", other_hosts="only")
 
 
 class PromptSite(Request[Prompted], frozen=True):
+    """Prompt the author, once however often the call is retried."""
+
     site: Site
     text: str
 
     access = Access(confined="no", other_hosts="only")
 
 
-class WatchSite(Request[SiteNews], frozen=True):
-    """Answered once the news has another stamp than `seen`. With `interrupt`, its turns are ended first."""
+class WatchSite(Request[WorkerStatus], frozen=True):
+    """Return the author's status once its stamp is not `seen`. With `interrupt`, end its turns and return it then."""
 
     site: Site
     turn: int | None

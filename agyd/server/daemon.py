@@ -13,8 +13,7 @@ import anyio.abc
 
 from agyd import __version__
 from agyd.board.service import Boards
-from agyd.board.sheet import Office
-from agyd.board.sites import Sites
+from agyd.board.workspace.server import WorkspaceServer
 from agyd.bridge.service import Bridge
 from agyd.coordination.board_workers import BoardHosts, BoardWorkers
 from agyd.coordination.door import WorkerDoor
@@ -123,12 +122,11 @@ class Daemon:
         self._worker_door = WorkerDoor(ledger, workers)
         prompts = Prompts(ledger, workers, mesh)
 
-        board_workers = BoardWorkers(wakeups, workers, mesh, prompts)
-        office = Office(ledger, wakeups, mesh.direct.tell)
-        self._boards = boards = Boards(office, paths, board_workers, BoardHosts(lambda: self._hosts), tasks)
-        sites = Sites(ledger, paths, board_workers, lambda call, file: self._hosts.file_for(call, file))
+        board_workers = BoardWorkers(ledger, wakeups, workers, mesh, prompts)
+        board_hosts = BoardHosts(lambda: self._hosts)
+        self._boards = boards = Boards(ledger, wakeups, paths, board_workers, board_hosts, mesh.direct.tell, tasks)
 
-        routes = sites.routes() | routes_of(
+        routes = routes_of(
             self,
             workers,
             workers.queries,
@@ -138,6 +136,7 @@ class Daemon:
             mesh.threads,
             mesh.history,
             boards,
+            WorkspaceServer(ledger, paths, board_workers, lambda call, file: self._hosts.file_for(call, file)),
             Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None),
             Overviews(ledger, wakeups, workers, mesh, boards),
         )

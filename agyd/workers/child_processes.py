@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Collection
 
-from agyd.system import os_api
+from agyd.system import markers, os_api
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER, unpack
 from agyd.system.os_api import Process
 
@@ -33,6 +33,24 @@ def commands_below(pid: int, agent: int) -> list[Process]:
             if os.getsid(each.pid) != agent:
                 found.append(each)
     return found
+
+
+def commands_of(prefix: str, agent: int | None) -> list[Process]:
+    """Return what the runs with this prefix have running, apart from the live agent, its helpers and its hooks."""
+    own = set()
+    if agent:
+        commands = set(commands_below(agent, agent))
+        own = {agent, *(each.pid for each in below(agent) if each not in commands)}
+    return [each for each in markers.find_marked(RUN_MARKER, prefix) if each.pid not in own]
+
+
+def is_server(process: Process) -> bool:
+    """Return whether the process listens on a network port."""
+    import psutil  # Here, since the keeper never asks.
+
+    with contextlib.suppress(psutil.Error):
+        return any(each.status == psutil.CONN_LISTEN for each in psutil.Process(process.pid).net_connections())
+    return False
 
 
 def run_of(pid: int) -> str:

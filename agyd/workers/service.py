@@ -12,15 +12,17 @@ from agyd.agents.registry import agent_named
 from agyd.core.calls import Call, Caller, Origin
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import Conflict, StorageError
+from agyd.system import os_api
 from agyd.system.environment import without_session
 from agyd.system.os_api import Process
-from agyd.workers import cleanup, force_stop, handover, turns
+from agyd.workers import child_processes, cleanup, force_stop, handover, turns
 from agyd.workers.attempt import Attempt
 from agyd.workers.commands import WorkerCommands, is_owner
 from agyd.workers.context import Hold, WorkerContext
 from agyd.workers.driver import Driver
 from agyd.workers.keeper_connection import remove_old_journals
 from agyd.workers.launch import Launcher
+from agyd.workers.process import run_prefix
 from agyd.workers.queries import WorkerQueries
 from agyd.workers.records import Records, TurnOrigin, WorkerRow
 from agyd.workers.turn_runner import why_not_roll_over
@@ -92,6 +94,23 @@ class Workers:
                 if process and process.run and not (self._store.running_turn(id) or process.runs_commands()):
                     process.close()
                     closing.start_soon(self.queries.until, id, lambda worker: worker.run is None)
+
+    async def end_commands(self, worker: WorkerRow) -> None:
+        """End whatever the worker's commands have left running, and leave its agent be.
+
+        While it has a turn, which may be waiting in a command for an answer, only what listens on a port is ended.
+        """
+        process = self._drivers[worker.id].process
+        run = process.run if process else None
+        if run and not run.agent_pid:  # Its agent is only starting, and could not be told from a command.
+            return
+
+        def find() -> list[Process]:
+            found = child_processes.commands_of(run_prefix(worker), run.agent_pid if run else None)
+            return list(filter(child_processes.is_server, found)) if has_turn else found
+
+        has_turn = bool(self._store.open_turns(worker.id))
+        await anyio.to_thread.run_sync(os_api.end_all, find)
 
     def problems(self) -> list[str]:
         return self._strays + sorted({driver.trouble for driver in self._drivers.values()} - {""})

@@ -241,7 +241,8 @@ def test_running_a_board_again_disturbs_no_gate_unless_the_gate_has_changed(worl
     assert os_api.process(check)
     board.plan(*tasks, gate=f"{board.pause('base').shell}; test ! -e b.txt", attempts=1, protect=["mine"])
     board.start(), gate.open()
-    assert board.reaches("c", "parked").cause == "no_change" and not os_api.process(check)
+    board.reaches("c", "queued"), board.pause("base").reached()
+    assert not os_api.process(check)
     board.pause("base").open()
     assert board.wait(code=3).states == {"a": "landed", "b": "parked", "c": "parked"}
 

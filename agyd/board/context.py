@@ -1,0 +1,110 @@
+"""What the jobs of one board share: its store, workers, repository, commands and folders."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+import anyio
+from msgspec.structs import replace
+
+from agyd.board.budgets import Budgets
+from agyd.board.interfaces import OtherHosts, WorkerPool
+from agyd.board.model import launch_requests
+from agyd.board.model.events.resources import WorkerAssigned, WorkerReleased
+from agyd.board.model.task import Role, WorkerRef
+from agyd.board.store import BoardStore
+from agyd.core.calls import Caller
+from agyd.core.commands import CommandRunner
+from agyd.core.environments import Environments, ProcessEnvironment
+from agyd.core.paths import Paths, private_folder
+from agyd.core.threads import in_thread
+from agyd.git.checkouts import Checkout, GateWorktree, TaskWorktree
+from agyd.git.repository import Repository
+from agyd.plans.model import digest
+from agyd.protocol.hub import HERE
+from agyd.protocol.workers import Launch
+from agyd.system import environment
+
+
+class BoardFault(Exception):
+    """A fault that is no task's, so the whole board is held. The message has its cause and its remedy."""
+
+
+class BoardContext:
+    """Everything that the runner, the author loops and the merge queue of one board work with."""
+
+    def __init__(
+        self, store: BoardStore, pool: WorkerPool, hosts: OtherHosts, paths: Paths, environments: Environments
+    ) -> None:
+        row = store.row
+        self._environments = environments
+        self._folder = paths.state.resolve() / "boards" / f"{row.name}-{row.key}"
+        self.store = store
+        self.pool = pool
+        self.hosts = hosts
+        self.budgets = Budgets(store, pool)
+        self.repository = Repository(row.repository, row.branch, row.marker, self._folder, self._environment)
+        self.commands = CommandRunner(row.marker, self._environment)
+        self.sending: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)  # One for each host's bundles.
+
+    @property
+    def has_environment(self) -> bool:
+        """Whether the environment of `board run` is still known. A reboot loses it."""
+        return self._environments.of(self.store.row.marker) is not None
+
+    def take_environment(self, caller: Caller) -> None:
+        """Run the board's commands and workers with this caller's environment from now on."""
+        self._environments.keep(self.store.row.marker, caller)
+
+    def _environment(self) -> ProcessEnvironment:
+        # After a reboot, the daemon's own will do for clearing up.
+        return self._environments.of(self.store.row.marker) or ProcessEnvironment(dict(os.environ), 0o022)
+
+    async def caller(self) -> Caller:
+        """Return whoever ran the board, as its workers are to see them."""
+        env, umask = await in_thread(self.repository.barring_pushes)
+        return Caller(os.getpid(), self.repository.top, environment.pack(env), umask)
+
+    def path(self, kind: str, name: str) -> Path:
+        """Return a path within the board's own folder, under the subfolder for things of that kind."""
+        return private_folder(self._folder / kind) / name
+
+    def task_worktree(self, id: str) -> TaskWorktree:
+        return TaskWorktree(self.repository, self.path("tasks", id))
+
+    def review_copy(self, id: str) -> Checkout:
+        return Checkout(self.repository, self.path("reviews", id))
+
+    def gate_worktree(self, number: int) -> GateWorktree:
+        return GateWorktree(self.repository, self.path("gates", str(number)))
+
+    def gate_worktrees(self) -> list[GateWorktree]:
+        """Return the merge queue's worktrees that are on disk, whole or in part."""
+        return [self.gate_worktree(int(name)) for name in {path.stem for path in self._folder.glob("gates/[0-9]*")}]
+
+    def hosts_down(self) -> dict[str, str]:
+        """Map each of the plan's hosts that is down to the reason why."""
+        return {host: why for host in self.store.plan.options.slots_by_host if (why := self.hosts.why_down(host))}
+
+    async def ensure_worker(self, id: str, role: Role, request: Launch, host: str = HERE) -> WorkerRef:
+        """Return the task's worker in that role if it suits the request. Otherwise assign one, yet to be launched."""
+        launch_hash, current = launch_requests.hash_of(request), self.store.tasks[id].workers.in_role(role)
+        if current and (current.launch_hash, current.host) == (launch_hash, host):
+            return current
+        await self.release_worker(id, role)
+        key = digest(self.store.row.key, id, self.store.tasks[id].workers.launches)
+        worker = WorkerRef(0, request.name, launch_hash, host, key)
+        if worker.is_remote:
+            worker = replace(worker, name=f"{request.name}@{host}")
+        self.store.apply(id, WorkerAssigned(role, worker))
+        return worker
+
+    async def release_worker(self, id: str, role: Role) -> None:
+        """Stop the task's worker in that role, if it has one. One on another host is stopped when that can be done."""
+        if (worker := self.store.tasks[id].workers.in_role(role)) is None:
+            return
+        tokens = 0
+        if not worker.is_remote and (launched := worker if worker.id else self.pool.find(worker.key)):
+            await self.pool.stop(launched)
+            tokens = self.pool.status(launched).worker.tokens
+        self.store.apply(id, WorkerReleased(role, tokens))

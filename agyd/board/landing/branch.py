@@ -1,0 +1,72 @@
+"""Checking the board's branch before anything is built on it."""
+
+from msgspec.structs import replace
+
+from agyd.board.context import BoardContext, BoardFault
+from agyd.board.model import notices
+from agyd.board.verify.commands import test_commit
+from agyd.core.threads import in_thread
+from agyd.git.checkouts import GateWorktree
+
+
+class BoardBranch:
+    """Sees that the gate passes on the board's branch, so that no author starts on a failure or is blamed for one."""
+
+    def __init__(self, context: BoardContext) -> None:
+        self._context = context
+        self._store = context.store
+        self._repository = context.repository
+
+    async def tip(self) -> str | None:
+        """Return where the branch is, or None if there is none. Raises `BoardFault` if it may not be moved."""
+        commit, checked_out_in = await in_thread(self._repository.tip)
+        if checked_out_in:
+            raise BoardFault(
+                f"{self._store.row.branch} is checked out in {checked_out_in}, where moving it would change your "
+                "files. Run `git switch --detach` there."
+            )
+        return commit
+
+    def has_passed(self, commit: str) -> bool:
+        """Return whether this is the tip on which the plan's present gate last passed."""
+        row = self._store.row
+        return (commit, self._store.plan.options.gate_hash) == (row.last_passing_commit, row.passed_gate_hash)
+
+    async def make_ready(self, old: str | None) -> str | None:
+        """Bring the branch from `old` to a tip that has passed, and let tasks start from there.
+
+        That tip is the user's HEAD if the board was run from one that has all of the branch. Returns the tip, or None
+        if the branch or the board has changed meanwhile.
+        """
+        store, row, gate_hash = self._store, self._store.row, self._store.plan.options.gate_hash
+        start = row.start if row.state == "running" else None
+        if start and old and not await in_thread(self._repository.contains, old, start):
+            start = None  # More has landed since.
+        if (tip := start or old) is None:
+            raise BoardFault(f"the branch {row.branch} was deleted. Its last tip was {row.tip[:10]}.")
+        if not self.has_passed(tip):
+            await self.require_pass(tip, self._context.gate_worktree(0), "HEAD" if start else row.branch)
+        if tip != old and not await in_thread(self._repository.move_branch, old, tip):
+            return None
+        if tip != row.last_passing_commit:
+            await self._warn_of_missing_commits(tip)
+        if (store.row.start, store.row.state, store.plan.options.gate_hash) != (row.start, row.state, gate_hash):
+            return None
+        passed = replace(store.row, last_passing_commit=tip, passed_gate_hash=gate_hash)
+        store.put_row(replace(passed, ready=True, start=None, base=start or row.base))
+        return tip
+
+    async def require_pass(self, commit: str, worktree: GateWorktree, called: str) -> None:
+        """Run the gate on a commit with no task's change in it, and raise `BoardFault` if it fails."""
+        result = await test_commit(self._context, worktree, commit, None, f"base-{commit[:10]}")
+        if result.failure:
+            self._store.put_row(replace(self._store.row, ready=False, passed_gate_hash=""))
+            raise BoardFault(notices.red_base(called, commit, result.failure))
+        if result.flake:
+            self._store.warn(f"On {called} at {commit[:10]}, {notices.flaky(result.flake)}")
+
+    async def _warn_of_missing_commits(self, tip: str) -> None:
+        commits = {task.id: task.commit for task in self._store.tasks.values() if task.commit}
+        if commits and (missing := await in_thread(self._repository.outside, commits.values(), tip)):
+            ids = [id for id, commit in commits.items() if commit in missing]
+            self._store.warn(notices.not_on_branch(self._store.row, ids))

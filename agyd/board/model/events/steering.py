@@ -1,0 +1,186 @@
+"""The events that a person causes, by a command or by editing the plan."""
+
+from msgspec.structs import replace
+
+from agyd.board.model import prompts
+from agyd.board.model.events.base import Event, cut_short, end_attempt, go_to, owe_interrupt, pause
+from agyd.board.model.events.landing import REMOVED
+from agyd.board.model.states import (
+    Change,
+    Collecting,
+    Dropped,
+    Parked,
+    Preparing,
+    Queued,
+    Revert,
+    Reviewing,
+    Waiting,
+    Writing,
+)
+from agyd.board.model.task import Task
+from agyd.plans.model import TaskSpec
+from agyd.protocol.errors import Conflict
+from agyd.text import clip
+
+REPORT_BYTES = 2000
+
+
+class Answered(Event, frozen=True):
+    """A session has answered or advised the author. For a manual task, it says that the task is done."""
+
+    session: str
+    text: str
+
+    def effect(self, task: Task, now: float) -> Task:
+        if task.spec.manual:
+            return _done_by_hand(task, self.text, now)
+        message = prompts.joined(task.briefing.message, prompts.answer(self.session, self.text))
+        return go_to(_unpark(replace(task, briefing=replace(task.briefing, message=message))), Preparing())
+
+    def refusal(self, task: Task) -> str:
+        return _only(task, "a parked task can be answered")
+
+
+class AnsweredDirectly(Event, frozen=True):
+    """The author's question was answered by a message to its worker, which is at this turn now."""
+
+    turn: int | None
+
+    def effect(self, task: Task, now: float) -> Task:
+        task = _unpark(task)
+        return go_to(task, Writing(self.turn)) if self.turn and not isinstance(task.step, Writing) else task
+
+
+class QuestionLapsed(Event, frozen=True):
+    """The author was stopped before its question was answered."""
+
+    def effect(self, task: Task, now: float) -> Task:
+        return replace(task, state=Parked("interrupted", f"its worker was stopped after {task.reason}"))
+
+
+class OverBudgetWhileAsking(Event, frozen=True):
+    """The author went on spending after its question, past a budget. Its turn is ended, and the question stands."""
+
+    def effect(self, task: Task, now: float) -> Task:
+        return owe_interrupt(task)
+
+
+class Retried(Event, frozen=True):
+    """The task is to go on, with a new set of attempts."""
+
+    keeps_count: bool = False  # The plan allows more attempts now, so those that it has made still count.
+
+    def effect(self, task: Task, now: float) -> Task:
+        if isinstance(task.state, Dropped) and task.folder.path is None:  # Nothing is left of an earlier try.
+            task = go_to(end_attempt(task, ""), Preparing())
+            task = replace(task, work=None, briefing=replace(task.briefing, was_cut_short=False, conflicts=[]))
+        if task.cause == "question":
+            task = go_to(task, Preparing())
+        retried = _unpark(task)
+        return replace(retried, attempts=task.attempts) if self.keeps_count else retried
+
+    def refusal(self, task: Task) -> str:
+        return _only(task, "a parked or dropped task can be retried")
+
+
+class Approved(Event, frozen=True):
+    """A person accepts the task's folder as it stands. It must still pass the plan's commands."""
+
+    def effect(self, task: Task, now: float) -> Task:
+        if task.spec.manual:
+            return _done_by_hand(task, "", now)
+        if task.folder.path is None:
+            raise Conflict(f"{task.id} has no work to approve. Use `agyctl board retry {task.id}`.")
+        return owe_interrupt(go_to(_unpark(task), Collecting(is_approved=True)))
+
+    def refusal(self, task: Task) -> str:
+        return _only(task, "a parked task can be approved")
+
+
+class GivenUp(Event, frozen=True):
+    """A person has dropped the task. Its work is kept."""
+
+    reason: str
+
+    def effect(self, task: Task, now: float) -> Task:
+        if task.revert:
+            raise Conflict(self.refusal(task))
+        if task.passed_commit:
+            raise Conflict(f"{task.id} has passed, and may be on the branch already. Run the plan again to find out.")
+        return _drop(task, self.reason, now)
+
+    def refusal(self, task: Task) -> str:
+        return f"{task.id} has landed. `agyctl board revert {task.id}` undoes it."
+
+
+class RevertRequested(Event, frozen=True):
+    """A person wants the task's commit undone, by another that goes through the merge queue."""
+
+    def effect(self, task: Task, now: float) -> Task:
+        if task.commit is None:
+            raise Conflict(f"{task.id} landed with no commit, so there is none to revert. Undo it by hand.")
+        return replace(task, state=Queued(Revert(task.commit), now))
+
+    def refusal(self, task: Task) -> str:
+        return _only(task, "a landed task can be reverted")
+
+
+class Edited(Event, frozen=True):
+    """The plan now gives the task like this. A task under way goes back as far as it must for the edit to count."""
+
+    spec: TaskSpec
+
+    def effect(self, task: Task, now: float) -> Task:
+        old, new = task.spec, self.spec
+        if task.is_on_branch:
+            return replace(task, spec=replace(old, after=new.after), removed=False)
+        is_rewritten = old.text_hash != new.text_hash
+        waits_for_more = not set(new.after) <= set(old.after)
+        if waits_for_more and task.folder.path:  # Its author is to get their work, and their reports.
+            briefing = replace(task.briefing, conversation=None)
+            task = replace(task, briefing=briefing, folder=replace(task.folder, needs_merge=True))
+        if waits_for_more or new.manual or (is_rewritten and isinstance(task.step, Reviewing)):
+            task = pause(task)
+        if is_rewritten and isinstance(task.step, Collecting | Reviewing):  # An approval was of the old text.
+            task = go_to(task, Preparing())
+        is_outdated = is_rewritten or waits_for_more or old.manual != new.manual
+        if is_outdated and task.is_in_queue and not task.passed_commit:
+            task = replace(task, state=Waiting(Collecting()))
+        return replace(task, spec=new, removed=False)
+
+
+class Removed(Event, frozen=True):
+    """The plan no longer has the task. It is dropped, unless it has landed or may have."""
+
+    def effect(self, task: Task, now: float) -> Task:
+        task = replace(task, removed=True, spec=replace(task.spec, after=[]))
+        return task if task.is_on_branch or task.passed_commit else _drop(task, REMOVED, now)
+
+
+def _unpark(task: Task) -> Task:
+    """Let a parked or dropped task wait for a slot again, with a new set of attempts."""
+    if task.removed:
+        raise Conflict(f"the plan no longer has {task.id}. Put it back, and run the plan again.")
+    finished_attempts = task.attempts.made - task.attempts.is_open
+    return replace(
+        task,
+        state=Waiting(task.step or Preparing()),
+        attempts=replace(task.attempts, before_retry=finished_attempts, interrupted_turns=0),
+        cleanup=replace(task.cleanup, why_kept=""),
+    )
+
+
+def _done_by_hand(task: Task, report: str, now: float) -> Task:
+    """Queue a manual task, so that its check is run on the branch as it is."""
+    state = Queued(Change(is_approved=True), now)
+    return replace(task, state=state, report=clip(report, REPORT_BYTES), work=None, ended_at=None)
+
+
+def _drop(task: Task, reason: str, now: float) -> Task:
+    if isinstance(task.state, Dropped):
+        return task
+    return replace(task, state=Dropped(reason, cut_short(task).step or Collecting()), ended_at=now)
+
+
+def _only(task: Task, rule: str) -> str:
+    return f"{task.id} is {task.state.name}, and only {rule}. See `agyctl board status`."

@@ -1,0 +1,57 @@
+"""The workers that a plan calls for, and what their folders need."""
+
+from msgspec.structs import replace
+
+from agyd.board.model import prompts
+from agyd.plans.model import Plan, TaskSpec, digest
+from agyd.protocol.sites import FolderOptions
+from agyd.protocol.workers import Launch
+
+REVIEW = "`review`"
+_LONGEST_NAME = 60  # It leaves room for a number.
+
+
+def for_author(board: str, plan: Plan, spec: TaskSpec) -> Launch:
+    """Return the launch of a task's author. Its workspace fills in the folder."""
+    agent, model = plan.agent_for(spec)
+    return Launch(
+        f"{board}-{spec.id}"[:_LONGEST_NAME],
+        ".",
+        model,
+        with_=agent,
+        brief=prompts.brief(plan),
+        turn_timeout=plan.options.turn_timeout,
+        roll_over=plan.options.roll_over,
+    )
+
+
+def for_reviewer(board: str, plan: Plan, id: str, agent: str, folder: str) -> Launch:
+    """Return the launch of a task's reviewer."""
+    name = f"{board}-{id}"[: _LONGEST_NAME - len("-review")]
+    return Launch(f"{name}-review", folder, with_=agent, turn_timeout=plan.options.turn_timeout)
+
+
+def folder_options(plan: Plan) -> FolderOptions:
+    """Return the plan's options that reach an author's folder, on whichever host that is."""
+    return FolderOptions(setup=plan.options.setup, command_timeout=plan.options.check_timeout)
+
+
+def hash_of(request: Launch) -> str:
+    """Return a hash of what a worker was launched with. When it changes, the worker is replaced."""
+    return digest(request.with_, request.model, request.brief, request.turn_timeout, request.roll_over)
+
+
+def samples(plan: Plan) -> dict[str, Launch]:
+    """Return one launch of each kind that the plan will need, by what calls for it, so that each can be validated."""
+    kinds: dict[object, TaskSpec] = {}
+    for spec in plan.tasks:
+        if not spec.manual:
+            kinds.setdefault((plan.agent_for(spec), bool(spec.budget)), spec)
+    # The board enforces budgets itself. They are given here because only an agent that counts tokens can have one.
+    found = {
+        f"task {spec.id}": replace(for_author("board", plan, spec), budget=spec.budget or plan.options.budget)
+        for spec in kinds.values()
+    }
+    if agent := plan.options.review:
+        found[REVIEW] = replace(for_reviewer("board", plan, "any", agent, "."), budget=plan.options.budget)
+    return found

@@ -1,0 +1,75 @@
+"""What a board tells people: what to do about a task, and its notices."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+
+from agyd.board.model.board import BoardRow
+from agyd.board.model.evidence import CommandFailure
+from agyd.board.model.task import Task
+from agyd.protocol.board import Cause
+from agyd.text import listed, one_line
+
+_LINES_SHOWN = 8
+_NEXT_STEPS: dict[Cause, str] = {
+    "attempts": "Advise it with `{board} answer {task} TEXT`, or `retry` or `drop` it.",
+    "budget": "Raise its `budget` in the plan and run that again, or `{board} drop {task}`.",
+    "hold": "Look it over, then `{board} approve {task}`, or `answer` with what to change.",
+    "interrupted": "Let it go on with `{board} retry {task}`.",
+    "manual": "When it is done, say so with `{board} answer {task} TEXT`.",
+    "no_change": "Advise it with `{board} answer {task} TEXT`, or `approve` it if no change is needed.",
+    "protected": "Allow that with `{board} approve {task}`, or `retry` to have it undone.",
+    "question": "Reply with `{board} answer {task} TEXT`.",
+    "trouble": "Put that right, then `{board} retry {task}`.",
+    "unreviewed": "Have it reviewed again with `{board} retry {task}`, or `approve` it yourself.",
+}
+
+
+def next_step(row: BoardRow, task: Task) -> str:
+    """Return what a person can do about a parked task, or nothing for any other."""
+    return _NEXT_STEPS[task.cause].format(board="agyctl board", task=f"{row.name}/{task.id}") if task.cause else ""
+
+
+def how_to_go_on(row: BoardRow) -> str:
+    """Return the command that runs a held or stopped board again."""
+    if row.path.endswith("/-"):
+        return "`agyctl board run -`, given the plan again, goes on from where it stood."
+    return f"`agyctl board run {shlex.quote(row.path)}` goes on from where it stood."
+
+
+def flaky(failure: CommandFailure) -> str:
+    return f"flaky: {failure.summary}, then passed. Its output is in {failure.result.log}"
+
+
+def red_base(called: str, commit: str, failure: CommandFailure) -> str:
+    """Explain that the gate fails with no task's change. `called` is what the user knows the commit as."""
+    last = "".join(f"\n  {one_line(line)}" for line in failure.result.tail.splitlines()[-_LINES_SHOWN:])
+    remedy = "Fix that and commit it" if called == "HEAD" else "Fix what has broken"
+    return (
+        f"{called} is already red: {failure.summary} on {commit[:10]}, with no task's change in it. "
+        f"{remedy}, or correct the plan. The output is in {failure.result.log}{', and ends:' if last else '.'}{last}"
+    )
+
+
+def not_on_branch(row: BoardRow, ids: list[str]) -> str:
+    return f"{row.branch} no longer has the commits of {listed(ids)}, which are not run again. --fresh forgets them."
+
+
+def parked(row: BoardRow, task: Task) -> str:
+    return f"Board {row.name}: {task.id} is parked: {task.reason}\n{next_step(row, task)}"
+
+
+def no_host_is_up(row: BoardRow, reasons: Iterable[str]) -> str:
+    return (
+        f"Board {row.name} waits, since all its hosts are down: {'; '.join(dict.fromkeys(reasons))}.\n"
+        "It goes on by itself when one is back. See `agyctl hub status`, or add `here` to `hosts` and run it again."
+    )
+
+
+def halted(row: BoardRow, tasks: Iterable[Task]) -> str:
+    """Return the notice that a board has ended or is held."""
+    counts = Counter(task.state.name for task in tasks if not task.removed)
+    tally = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
+    if row.state == "held":
+        return f"Board {row.name} is held ({tally}): {row.reason}\n{how_to_go_on(row)}"
+    return f"Board {row.name} has ended: {tally}.\nThe report: agyctl board status {row.name}"

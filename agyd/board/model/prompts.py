@@ -1,0 +1,134 @@
+"""All that the board says to authors and reviewers, and the one line that it reads in an answer."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from agyd.board.model.evidence import CommandFailure
+from agyd.board.model.task import Task
+from agyd.plans.model import Plan, TaskSpec
+from agyd.protocol.base import USER
+from agyd.protocol.hub import HERE
+from agyd.text import clip, listed, printable
+
+_REPORTS_SHOWN = 20
+_PATCH_BYTES = 60_000
+_VERDICT = re.compile(r"[\s*_`]*verdict[*_`]*:[\s*_`]*(approve|revise)[\s*_`.]*", re.IGNORECASE)
+
+UNCHANGED = "You changed no file, so there is nothing to land. Make the change that the task asks for."
+REVERTED = "Your work on this task landed, and the user has reverted it. Think it through again."
+_VERDICT_WANTED = "End your reply with a line that is exactly `VERDICT: approve` or `VERDICT: revise`."
+ASK_FOR_VERDICT = f"Your review had no verdict. Give it again, with any changes that you ask for. {_VERDICT_WANTED}"
+
+
+def _quoted(text: str) -> str:
+    """Quote the text, so that no line of it passes for one of ours."""
+    return textwrap.indent(printable(text).strip("\n"), "> ", lambda line: True)
+
+
+def joined(*parts: str | None) -> str:
+    """Join the parts that are not empty as paragraphs."""
+    return "\n\n".join(filter(None, parts))
+
+
+def brief(plan: Plan) -> str:
+    """Return what every author of the plan is told before its task."""
+    options = plan.options
+    rules = [
+        "You are doing one task of a plan, in a git worktree of your own. Work only there.",
+        "When your turn ends, every file that git does not ignore is committed for you, tested and merged. "
+        "So leave no scratch files, and do not push, open a pull request, or create or switch branches.",
+        options.gate and f"Every change must pass `{options.gate}`.",
+        "Do not delete, skip or weaken a test to get it to pass. The user is shown any that you do.",
+        options.protect and f"Do not change these paths: {', '.join(options.protect)}.",
+        "Nobody is watching, so make sensible choices yourself. If you cannot go on without the user, run "
+        "`agyctl send user 'your question?'` and end your turn. Send the user nothing else.",
+        "End with a short report of what you did, for the authors of the tasks that build on yours.",
+    ]
+    return joined("\n".join(f"- {rule}" for rule in rules if rule), plan.brief)
+
+
+def _task(spec: TaskSpec) -> str:
+    return joined(f"Task {spec.id}: {spec.title}", spec.body, spec.check and f"It must pass `{spec.check}`.")
+
+
+def for_author(task: Task, before: Sequence[Task], conversation: str | None) -> str:
+    """Return the author's next prompt. The task is told again only if its text or the conversation has changed."""
+    briefing = task.briefing
+    parts: list[str | None] = []
+    is_same_conversation = conversation is not None and conversation == briefing.conversation
+    if briefing.prompted_text_hash != task.spec.text_hash or not is_same_conversation:
+        edited = briefing.prompted_text_hash not in ("", task.spec.text_hash)
+        parts += ["The user has rewritten your task." if edited else None, _task(task.spec)]
+        for each in before[-_REPORTS_SHOWN:]:
+            said = f", and its author reported:\n{_quoted(each.report)}" if each.report else "."
+            parts.append(f"It builds on {each.id} ({each.spec.title}), which is done{said}")
+        if task.attempts.made and not briefing.was_cut_short:
+            parts.append("Any work done on it so far is in the worktree.")
+    if briefing.was_cut_short:
+        parts.append("The last turn on this task was cut short. See how far it got, and go on from there.")
+    parts.append(briefing.message)
+    if conflicts := briefing.conflicts:
+        parts.append(
+            f"What has landed meanwhile is now merged into your worktree, with conflicts in: {listed(conflicts, 50)}. "
+            "Resolve them, keeping what both sides meant, and leave no conflict markers."
+        )
+    return joined(*parts) or f"Go on with task {task.id}, and end with your report."
+
+
+def sent_back(spec: TaskSpec, why: str) -> str:
+    """Return the message that sends a task back to its author for this reason."""
+    return f"Task {spec.id} has not landed. {why}\n\nPut that right, then give your report on the whole task again."
+
+
+def failed(task: Task, failure: CommandFailure) -> str:
+    """Tell an author which command failed on its work, with the end of the output."""
+    name, command, result = failure
+    rest = f"all of it is in {result.log}" if task.folder.host == HERE else "it was run on another machine"
+    why = (
+        f"The {name} `{command}` failed ({result.failure}) in a clean checkout of your work, merged with all "
+        f"that has landed. Your worktree has that merge now. The output ends as below; {rest}."
+    )
+    return sent_back(task.spec, joined(why, _quoted(result.tail)))
+
+
+def conflicted(spec: TaskSpec, paths: list[str]) -> str:
+    return sent_back(spec, f"It conflicts with work that landed first, in: {listed(paths, 50)}.")
+
+
+def revise(spec: TaskSpec, review: str) -> str:
+    return sent_back(spec, f"A reviewer asks for changes:\n{_quoted(clip(review, 8000))}")
+
+
+def answer(session: str, text: str) -> str:
+    """Pass an answer on to an author, and say whether it comes from the user."""
+    return f"{'The user' if session == USER else f'{session}, an agent,'} answers:\n\n{text}"
+
+
+def for_reviewer(plan: Plan, task: Task, base: str, patch: str, warnings: list[str]) -> str:
+    """Return the prompt that asks for a review of the patch. `warnings` are what the verifiers noticed in it."""
+    shown = clip(patch, _PATCH_BYTES)
+    return joined(
+        f"Review task {task.id}. Another agent wrote the change below, and this folder is a copy of the result. "
+        "Change nothing. It has passed the tests, so judge whether it does all that the task asks and nothing else, "
+        "whether it is correct, and whether it weakens a test. Ask for changes only for what matters, and be specific.",
+        plan.brief and f"The brief:\n{_quoted(plan.brief)}",
+        f"The task:\n{_quoted(_task(task.spec))}",
+        f"Noticed already: {'; '.join(warnings)}." if warnings else None,
+        f"The change{'' if shown == patch else ', cut short'} (`git diff {base} HEAD`):\n{_quoted(shown)}",
+        _VERDICT_WANTED,
+    )
+
+
+def approves(reply: str) -> bool | None:
+    """Return the review's verdict, or None. Only a whole last line counts, so a quotation or a denial is no verdict."""
+    found = _VERDICT.fullmatch(reply.strip().rpartition("\n")[2][:200])
+    return found[1].lower() == "approve" if found else None
+
+
+def commit_message(board: str, task: Task) -> str:
+    """Return the message of the commit that lands the task, or that reverts it."""
+    spec = task.spec
+    if task.revert:
+        return joined(f"Revert {spec.id}: {spec.title}", f"This reverts commit {task.commit}.") + "\n"
+    return printable(joined(f"{spec.id}: {spec.title}", task.report, f"Agyd-Task: {board}/{spec.id}")) + "\n"

@@ -1,0 +1,51 @@
+"""Reading the plan that a request names, and checking that its workers could be launched."""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+from agyd.board.interfaces import OtherHosts, WorkerPool
+from agyd.board.model import launch_requests
+from agyd.core.calls import Caller
+from agyd.core.threads import in_thread
+from agyd.plans.model import Plan
+from agyd.plans.parser import parse
+from agyd.protocol.base import MAX_MESSAGE_BYTES, decode_text
+from agyd.protocol.board import CheckPlan, RunBoard
+from agyd.protocol.errors import BadInput, HostUnreachable
+from agyd.protocol.hub import HERE
+from agyd.protocol.sites import VetSite
+from agyd.text import one_line
+
+
+async def load(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool, hosts: OtherHosts) -> Plan:
+    """Return the request's plan. To be checked, its agents must be known. To be run, they must be installed."""
+    if "\0" in request.plan:
+        raise BadInput("the plan's path holds a NUL character. Remove it.")
+    source = one_line(request.plan, 300)
+    text = await in_thread(_read, caller.path(request.plan), source) if request.text is None else request.text
+    plan = await in_thread(parse, text, source)
+    is_run = isinstance(request, RunBoard)
+    if is_run and plan.options.slots_by_host.keys() != {HERE}:
+        plan = plan.seen_from(hosts.own_name())
+    samples, slots = launch_requests.samples(plan), plan.options.slots_by_host
+    for who, launch in samples.items():
+        try:
+            await pool.validate(launch, caller if is_run and (HERE in slots or who == launch_requests.REVIEW) else None)
+        except BadInput as error:
+            raise BadInput(f"{source}: no worker could be launched for {who}: {error}") from None
+    for host in slots.keys() - {HERE} if is_run else ():
+        with contextlib.suppress(HostUnreachable):  # It gets tasks once it is up.
+            await hosts.ask(host, VetSite([launch for who, launch in samples.items() if who != launch_requests.REVIEW]))
+    return plan
+
+
+def _read(path: Path, source: str) -> str:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise BadInput(f"{source} is not a file. Name the plan's file, or give its text.")
+            return decode_text(file.read(2 * MAX_MESSAGE_BYTES + 1), source)
+    except OSError as error:
+        raise BadInput(f"cannot read {source}: {error.strerror}. Check the path.") from None

@@ -1,0 +1,218 @@
+"""One board's records, in the ledger and in memory. Every change to them is made here."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from typing import Any, Self
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from agyd.board.interfaces import Tell
+from agyd.board.model import notices, replanning, transitions
+from agyd.board.model.board import BoardRow
+from agyd.board.model.events.base import Event
+from agyd.board.model.evidence import Evidence, Verification
+from agyd.board.model.task import Task
+from agyd.board.model.task_index import TaskIndex
+from agyd.core.wakeups import Wakeup, Wakeups
+from agyd.ledger import Ledger, as_json
+from agyd.plans.model import Plan
+from agyd.protocol.base import USER
+
+
+class HistoryEntry(msgspec.Struct, frozen=True):
+    """One event that was applied to a task."""
+
+    id: int
+    task_id: str
+    at: float
+    event: str  # The name of its class.
+    details: dict[str, Any]  # Its fields.
+    position: str  # Where it left the task, as `transitions.position_of` says.
+
+
+class _StoredBoard(msgspec.Struct):
+    id: int
+    record: BoardRow
+    plan: Plan
+
+
+class BoardStore:
+    """Holds a board's record, plan, tasks, history and evidence, and wakes whoever is listening when they change.
+
+    Read `row`, `plan` and `tasks` freely. A task changes only through `apply`, which stores the event with it.
+    """
+
+    def __init__(self, ledger: Ledger, wakeups: Wakeups, tell: Tell, stored: _StoredBoard) -> None:
+        self._ledger = ledger
+        self._wakeups = wakeups
+        self._tell = tell
+        self._id = stored.id
+        self._replaced: list[tuple[TaskIndex, Task]] = []  # What to put back if the open transaction fails.
+        self.row, self.plan = stored.record, stored.plan
+        known = ledger.decoded(Task, "SELECT record FROM board_tasks WHERE board_id = ?", self._id)
+        self.tasks = _index(self.plan, {task.id: task for task in known})
+        self.watchers: Counter[str] = Counter()  # The sessions that are waiting on the board, and so need no notice.
+
+    @classmethod
+    def load_all(cls, ledger: Ledger, wakeups: Wakeups, tell: Tell) -> list[Self]:
+        """Return the store of every board in the ledger."""
+        return [cls(ledger, wakeups, tell, stored) for stored in ledger.all(_StoredBoard, "SELECT * FROM boards")]
+
+    @classmethod
+    def create(cls, ledger: Ledger, wakeups: Wakeups, tell: Tell, row: BoardRow, plan: Plan) -> Self:
+        """Add a board to the ledger, and return its store."""
+        id = ledger.insert("boards", record=as_json(row), plan=as_json(plan))
+        return cls(ledger, wakeups, tell, _StoredBoard(id, row, plan))
+
+    def delete(self) -> None:
+        """Remove the board from the ledger, with its tasks, history and evidence."""
+        self._ledger.write("DELETE FROM boards WHERE id = ?", self._id)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Make several changes as one. Unlike the ledger's own transaction, this takes memory back too if it fails."""
+        before, mark = (self.row, self.plan, self.tasks), len(self._replaced)
+        try:
+            with self._ledger.transaction():
+                yield
+        except BaseException:
+            while len(self._replaced) > mark:
+                index, task = self._replaced.pop()
+                index.put(task)
+            self.row, self.plan, self.tasks = before
+            raise
+        if not self._ledger.is_in_transaction:
+            self._replaced.clear()
+
+    async def synced(self) -> None:
+        """Return once every change so far would survive a power cut."""
+        await self._ledger.synced()
+
+    def apply(self, id: str, event: Event) -> None:
+        """Apply the event to the task, and add it to the task's history. An event that changes nothing is not kept."""
+        now, old = time.time(), self.tasks[id]
+        task = transitions.apply(old, event, now)
+        if task == old:
+            return
+        with self.transaction():
+            self._ledger.write("REPLACE INTO board_tasks VALUES (?, ?, ?)", self._id, id, as_json(task))
+            self._ledger.insert(
+                "board_events",
+                board_id=self._id,
+                task_id=id,
+                at=now,
+                event=type(event).__name__,
+                details=as_json(event),
+                position=transitions.position_of(task),
+            )
+            self._replaced.append((self.tasks, old))
+            self.tasks.put(task)
+            self.notify()
+            if task.cause and not old.cause:
+                self._announce(notices.parked(self.row, task))
+
+    def offer(self, id: str, event: Event) -> None:
+        """Apply the event if the task is still where it can happen. A person may have moved it on during a wait."""
+        if transitions.allows(self.tasks[id], event):
+            self.apply(id, event)
+
+    def history(self, id: str) -> list[HistoryEntry]:
+        """Return all that has happened to the task, oldest first."""
+        query = "SELECT * FROM board_events WHERE board_id = ? AND task_id = ? ORDER BY id"
+        return self._ledger.all(HistoryEntry, query, self._id, id)
+
+    def changed_after(self, entry: int) -> list[Task]:
+        """Return the tasks that have changed since the history entry with that id, in the order of their changes."""
+        query = "SELECT task_id FROM board_events WHERE id > ? AND +board_id = ? ORDER BY id"  # `+` skips the index.
+        return [self.tasks[id] for id in dict.fromkeys(self._ledger.column(query, entry, self._id))]
+
+    def last_entry(self) -> int:
+        """Return an id that is lower than that of any history entry yet to come."""
+        return int(self._ledger.value("SELECT max(id) FROM board_events") or 0)
+
+    def add_evidence(self, id: str, commit: str, evidence: list[Evidence]) -> None:
+        """Keep what the verifiers saw when they judged this commit for the task."""
+        self._ledger.insert(
+            "board_evidence",
+            board_id=self._id,
+            task_id=id,
+            commit_id=commit,
+            at=time.time(),
+            evidence=as_json(evidence),
+        )
+
+    def verifications(self, id: str) -> list[Verification]:
+        """Return the evidence for each commit that was judged for the task, oldest first."""
+        query = "SELECT * FROM board_evidence WHERE board_id = ? AND task_id = ? ORDER BY id"
+        return self._ledger.all(Verification, query, self._id, id)
+
+    def put_row(self, row: BoardRow) -> None:
+        """Replace the board's own record, and tell the user if the board has thereby ended or been held."""
+        with self.transaction():
+            self._ledger.update("boards", self._id, record=as_json(row))
+            old, self.row = self.row, row
+            self.notify()
+            if old.state == "running" and row.state in ("ended", "held"):
+                self._announce(notices.halted(row, self.tasks.values()))
+
+    def put_plan(self, plan: Plan) -> None:
+        """Replace the board's plan, and apply what that does to its tasks."""
+        with self.transaction():
+            self._ledger.update("boards", self._id, plan=as_json(plan))
+            events = list(replanning.events_for(plan, self.plan, self.tasks))
+            self.plan, self.tasks = plan, _index(plan, dict(self.tasks))
+            for id, event in events:
+                self.apply(id, event)
+            self.tasks = TaskIndex(self.tasks.values())  # Their dependencies may have changed.
+            self.notify()
+
+    def warn(self, warning: str) -> None:
+        """Add a warning to the board's report, unless it is there."""
+        if warning not in self.row.warnings:
+            self.put_row(replace(self.row, warnings=[*self.row.warnings, warning]))
+
+    def tell_of_no_hosts(self, reasons: list[str]) -> None:
+        """Tell the user that all the board's hosts are down, and record that they have been told."""
+        with self.transaction():
+            self.put_row(replace(self.row, told_of_no_hosts=True))
+            self._announce(notices.no_host_is_up(self.row, reasons))
+
+    def _announce(self, text: str) -> None:
+        for name in dict.fromkeys([USER, self.row.owner]):
+            if name == USER or not self.watchers[name]:
+                self._tell(name, text)
+
+    def notify(self) -> None:
+        """Wake everything that is listening to this board."""
+        self._wakeups.notify(("board", self._id))
+
+    def listen(self, *also: Hashable) -> contextlib.AbstractContextManager[Wakeup]:
+        """Listen for changes to this board, and for these other topics."""
+        return self._wakeups.listen(("board", self._id), *also)
+
+    async def until(self, reached: Callable[[], bool], *also: Hashable) -> None:
+        """Wait until the condition holds. It is asked again at each change."""
+        with self.listen(*also) as wakeup:
+            while not reached():
+                await wakeup.wait()
+
+    async def during(self, is_wanted: Callable[[], bool], work: Callable[[], Awaitable[None]]) -> None:
+        """Do the work, but cancel it if a change to the board makes it unwanted."""
+
+        async def watch() -> None:
+            await self.until(lambda: not is_wanted())
+            group.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(watch)
+            await work()
+            group.cancel_scope.cancel()
+
+
+def _index(plan: Plan, known: dict[str, Task]) -> TaskIndex:
+    """Index the plan's tasks, and then those that it no longer has. A task to which nothing has happened has no row."""
+    return TaskIndex(({spec.id: Task(spec) for spec in plan.tasks} | known).values())

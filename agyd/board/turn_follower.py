@@ -1,0 +1,65 @@
+"""Following an author's or a reviewer's turn to its end."""
+
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from agyd.board.context import BoardContext, BoardFault
+from agyd.board.model.blame import blame_for, failure_of
+from agyd.board.model.events.authoring import TurnAbandoned, TurnCutShort
+from agyd.board.model.events.scheduling import Blocked, Delayed
+from agyd.board.model.task import Role
+from agyd.protocol.sites import WorkerStatus
+from agyd.protocol.workers import Turn
+
+Watch = Callable[
+    [int, str], Awaitable[WorkerStatus]
+]  # Takes a turn and the stamp last seen, as `Workspace.watch` does.
+
+_NEED_A_PERSON = ("handed_off", "held", "over_budget", "reboot")
+
+
+class TurnFollower:
+    """Watches the turn of one of a task's workers, and deals with all that can befall a turn whoever's it is."""
+
+    def __init__(self, context: BoardContext, id: str, role: Role) -> None:
+        self._context = context
+        self._store = context.store
+        self._id = id
+        self._role = role
+
+    async def wait(self, watch: Watch, turn: int) -> WorkerStatus | None:
+        """Return the worker's status once it is idle or waits for an answer, or None if the task has had to stop."""
+        seen = ""
+        while True:
+            status = await watch(turn, seen)
+            worker, seen = status.worker, status.stamp
+            if not status.is_busy or (worker.question and status.is_blocked):
+                return status
+            if worker.standing == "quota" and worker.held_until is None:
+                raise BoardFault(f"{worker.name} is {worker.note}.")
+            if worker.standing in _NEED_A_PERSON:
+                self._store.offer(self._id, Blocked("trouble", f"{worker.name} cannot go on: {worker.note}"))
+                return None
+            if not self._context.budgets.enforce(self._id):
+                return None
+            self._store.apply(self._id, Delayed(worker.note if worker.standing == "quota" else ""))
+
+    async def outcome_that_counts(self, status: WorkerStatus) -> Turn | None:
+        """Return the idle worker's turn if it succeeded or failed by its own fault. Otherwise apply its event."""
+        if (turn := status.outcome) is None:
+            self._store.offer(self._id, TurnAbandoned())
+            return None
+        blame = blame_for(turn)
+        if blame in ("nobody", "author"):
+            return turn
+        # A worker that has done nothing loses nothing, and the next is launched with the next run's environment.
+        if turn.reason == "conversation_lost" or (blame == "machine" and not status.worker.tokens):
+            await self._context.release_worker(self._id, self._role)
+        if blame == "machine":
+            self._store.offer(self._id, TurnAbandoned())
+            raise BoardFault(f"{failure_of(turn)}. Check that `{turn.agent}` starts and is signed in.")
+        if turn.reason == "rate_limited":
+            await anyio.sleep(2 ** self._store.tasks[self._id].attempts.interrupted_turns)
+        self._store.offer(self._id, TurnCutShort(failure_of(turn), by_a_person=blame == "person"))
+        return None

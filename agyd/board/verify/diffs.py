@@ -1,0 +1,116 @@
+"""Reading a patch for what no gate would notice. Pure."""
+
+import dataclasses
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from agyd.text import listed, one_line, plural
+
+_LONGEST_LINE = 500  # Anything longer is generated.
+_TEST_FILE = re.compile(r"(^|[/_.-])(tests?|specs?|conftest)([/_.-]|$)|\w(Tests?|Spec)\.\w+$|\.rs$")
+_TEST = re.compile(
+    r"""\b(?:def|func|fn|void)\s+([Tt]est\w*)
+      | \b(?:it|test|specify)(?:\.\w+)?[\s(]+["'`]([^"'`]+)
+      | ^\s*(\#\[(?:\w+::)?test\b|@Test\b|\[(?:Test|Fact|Theory)\b)""",
+    re.VERBOSE,
+)
+_SKIP = re.compile(
+    r"""\b(mark|pytest|unittest)\.(skip|xfail|expectedFailure) | @skip | \bskipTest\( | \bcollect_ignore
+      | \b(it|test|describe)\.(skip|only|todo)\b | \bx(it|test|describe)[\s(] | \b[tb]\.Skip(f|Now)?\(
+      | \#\[ignore | @(Disabled|Ignore)\b | ^\s*(skip|pending)\s+["']""",
+    re.VERBOSE,
+)
+_ASSERTION = re.compile(r"^\s*(self\.|\w+\.)?(assert|ASSERT_|EXPECT_|expect\()|\bt\.(Error|Fatal)f?\(")
+_MARKER = re.compile(r"<{7,} HEAD\b|>{7,} [0-9a-f]{7,}\b")
+_SETS_UP_CHECKS = re.compile(
+    r"(GNU)?[Mm]akefile|[Jj]ustfile|conftest\.py|noxfile\.py|(pytest|tox)\.ini|(jest|vitest)\.config\.\w+"
+)
+_MANIFEST_SETTING = re.compile(r'\s*(addopts|testpaths|"test[\w:]*")\s*[=:]')
+
+
+@dataclasses.dataclass
+class FileChange:
+    """What a patch does to one text file."""
+
+    path: str = ""
+    is_new: bool = False
+    is_repository: bool = False
+    added: list[str] = dataclasses.field(default_factory=list)
+    removed: list[str] = dataclasses.field(default_factory=list)
+
+
+def changes_in(patch: str) -> list[FileChange]:
+    """Return what git's patch does to each text file."""
+    changes, in_header = [FileChange()], False
+    for line in patch.split("\n"):
+        change = changes[-1]
+        if line.startswith("diff --git "):
+            changes.append(FileChange())
+            in_header = True
+        elif line.startswith("@@"):
+            in_header = False
+        elif in_header and line.startswith("new file mode "):
+            change.is_new, change.is_repository = True, line.endswith("160000")
+        elif in_header and line.startswith(("--- ", "+++ ")) and line[4:] != "/dev/null":
+            change.path = line[4:].rstrip("\t").strip('"')[2:]
+        elif not in_header and line.startswith(("+", "-")) and len(line) <= _LONGEST_LINE:
+            (change.added if line[0] == "+" else change.removed).append(line[1:])
+    return [change for change in changes if change.path]
+
+
+def with_conflict_markers(changes: list[FileChange]) -> list[str]:
+    """Return the paths to which the patch adds a conflict marker."""
+    return [change.path for change in changes if any(map(_MARKER.match, change.added))]
+
+
+def nested_repositories(changes: list[FileChange]) -> list[str]:
+    """Return the new folders that are git repositories but not submodules. Git would record only their names."""
+    declared = {line.partition("=")[2].strip() for each in changes if each.path == ".gitmodules" for line in each.added}
+    return [change.path for change in changes if change.is_repository and change.path not in declared]
+
+
+def edits_to_tests(changes: list[FileChange], commands: Iterable[str]) -> list[str]:
+    """Describe what the patch does to the tests, and to what the commands run. Moved lines are left out."""
+    tests = [change for change in changes if _TEST_FILE.search(change.path)]
+    added = [(change.path, line.strip()) for change in tests for line in change.added]
+    removed = [(change.path, line.strip()) for change in tests for line in change.removed]
+    found = {
+        "deleted": (_surplus(_tests(removed), _tests(added)), "test"),
+        "added": (_surplus(_matching(_SKIP, added), _matching(_SKIP, removed)), "skip"),
+        "removed or changed": (_surplus(_matching(_ASSERTION, removed), _matching(_ASSERTION, added)), "assertion"),
+    }
+    said = [
+        f"it {verb} {plural(len(lines), noun)}: {listed(lines, 3)}" for verb, (lines, noun) in found.items() if lines
+    ]
+    named = {posixpath.normpath(word) for command in commands for word in re.findall(r"[\w./-]+", command)}
+    if edited := [change.path for change in changes if not change.is_new and _runs_checks(change, named)]:
+        said.append(f"it edited what runs the checks: {listed(edited)}")
+    return said
+
+
+def _runs_checks(change: FileChange, named: set[str]) -> bool:
+    if _SETS_UP_CHECKS.fullmatch(posixpath.basename(change.path)):
+        return True
+    is_script = change.path in named and (change.path.endswith(".sh") or not _TEST_FILE.search(change.path))
+    return is_script or any(map(_MANIFEST_SETTING.match, change.added + change.removed))
+
+
+def _tests(lines: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    for path, line in lines:
+        if not line.startswith(("# ", "#d", "//")) and (found := _TEST.search(line)):
+            yield path, found[found.lastindex or 0]
+
+
+def _matching(pattern: re.Pattern[str], lines: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    return ((path, line) for path, line in lines if pattern.search(line))
+
+
+def _surplus(these: Iterable[tuple[str, str]], those: Iterable[tuple[str, str]]) -> list[str]:
+    moved, left = Counter(text for _, text in those), []
+    for path, text in these:
+        moved[text] -= 1
+        if moved[text] < 0:
+            left.append(f"`{one_line(text, 80)}` in {path}")
+    return left
