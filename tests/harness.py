@@ -142,7 +142,7 @@ class World(Runs):
         return stand_in.records(self.home, kind)
 
     def prompts(self):
-        return [record["text"] for record in self.agy_records("prompt")]
+        return [stand_in.without_rule(record["text"]) for record in self.agy_records("prompt")]
 
     def gate(self, name="gate"):
         return Gate(self, self.root / name)

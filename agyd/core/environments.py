@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from agyd.core import secret_files
 from agyd.core.calls import Caller
-from agyd.core.paths import Paths, private_folder
+from agyd.core.paths import Paths
 from agyd.system import environment
 from agyd.system.environment import without_redirection
-from agyd.system.files import write_atomically
 
 
 class ProcessEnvironment(NamedTuple):
@@ -38,10 +38,8 @@ class Environments:
         self._known[key] = inherited
 
     def _save(self, key: str, inherited: ProcessEnvironment) -> None:
-        private_folder(self._folder.parent)
-        private_folder(self._folder)
         packed = msgspec.msgpack.encode((environment.pack(inherited.env), inherited.umask))
-        write_atomically(self._path(key), packed)
+        secret_files.write(self._paths, self._path(key), packed)
 
     def save_again(self) -> None:
         """For when the runtime folder has been deleted."""
@@ -51,7 +49,8 @@ class Environments:
     def of(self, key: str) -> ProcessEnvironment | None:
         if key not in self._known:
             with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-                packed, umask = msgspec.msgpack.decode(self._path(key).read_bytes(), type=tuple[bytes, int])
+                stored = secret_files.read(self._paths, self._path(key))
+                packed, umask = msgspec.msgpack.decode(stored, type=tuple[bytes, int])
                 self._known[key] = ProcessEnvironment(without_redirection(environment.unpack(packed)), umask)
         return self._known.get(key)
 

@@ -56,6 +56,15 @@ class Paths(NamedTuple):
         return Path(f"/run/user/{uid}/agyd" if os.path.exists(f"/run/user/{uid}") else f"/tmp/agyd-{uid}")
 
     @property
+    def runtime_is_in_tmp(self) -> bool:
+        """Whether the runtime folder is directly in /tmp, for want of a better place."""
+        return self.runtime.parent == Path("/tmp")
+
+    @property
+    def runtime_key(self) -> Path:
+        return self.state / "runtime.key"
+
+    @property
     def socket(self) -> Path:
         return self.named_socket or self.runtime / "control.sock"
 

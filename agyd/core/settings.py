@@ -33,6 +33,11 @@ class WorkerSettings(_Table, frozen=True):
     start_timeout: Seconds = 60
     init_wait: Seconds = 8
     exit_grace: Seconds = 5
+    confine: bool = False
+    read: list[str] = []  # These four widen confinement, as the fields of `Widening` do.
+    write: list[str] = []
+    sockets: list[str] = []
+    env: list[str] = []
 
 
 class MeshSettings(_Table, frozen=True):
@@ -46,6 +51,8 @@ class MeshSettings(_Table, frozen=True):
 
 class AgentSettings(_Table, frozen=True):
     command: Annotated[list[str], msgspec.Meta(min_length=1)]
+    read: list[str] = []  # What its own process needs when it is confined. Its commands get none of it.
+    write: list[str] = []
 
 
 class Settings(_Table, frozen=True):

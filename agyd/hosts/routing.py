@@ -13,6 +13,7 @@ from typing import Any
 import anyio
 from msgspec.structs import astuple, replace
 
+from agyd.core import sandbox
 from agyd.core.calls import Call, Routes
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.hosts.incoming_mail import IncomingMail
@@ -77,6 +78,7 @@ class Routing:
             if field := kind.access.host_field:
                 routes[kind] = self._about_thread if field == "thread" else self._about_name
         return routes | {
+            wire.Launch: self._launch,
             wire.WaitForTurn: self._wait_for_turns,
             wire.StopMany: self._stop_many,
             wire.ListWorkers: self._list_workers,
@@ -100,6 +102,12 @@ class Routing:
         field = request.access.host_field
         name, host = self._address(getattr(request, field))
         return await self._at(host, replace(request, **{field: name}) if name else request, call)
+
+    async def _launch(self, request: wire.Launch, call: Call) -> Any:
+        """Launch a worker on any host. Another never sees the caller's environment, so AGYD_UNCONFINED becomes a flag."""
+        if sandbox.is_switched_off(call.caller.env):
+            request = replace(request, unconfined=True)
+        return await self._about_name(request, call)
 
     async def _send(self, request: mesh_wire.Send, call: Call) -> Any:
         await self._link.look_for(self._address(request.to).host)

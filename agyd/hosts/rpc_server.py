@@ -11,6 +11,7 @@ import anyio
 import anyio.abc
 
 from agyd.core.calls import Call, Caller
+from agyd.core.sandbox.variables import SWITCH
 from agyd.core.wakeups import Wakeup
 from agyd.hosts import frames
 from agyd.hosts.link import Link
@@ -32,7 +33,8 @@ _request = frames.decoder(local.AnyRequest)
 
 def caller_at(host: str, name: str, cwd: str = "", depth: int = 0) -> Caller:
     """It never passes for anyone local, and brings nothing of its own machine's environment."""
-    return Caller(0, cwd, environment.pack(os.environ), remote_name=f"{name}@{host}", depth=depth)
+    env = {name: value for name, value in os.environ.items() if name != SWITCH}  # Only the caller may ask for that.
+    return Caller(0, cwd, environment.pack(env), remote_name=f"{name}@{host}", depth=depth)
 
 
 def name_of(caller: Caller) -> str:

@@ -1,8 +1,11 @@
 """What a worker, or a command that is run for one, is confined to. `agyd/core/sandbox` enforces it."""
 
-from typing import Self
+import shlex
+from typing import Literal, Self
 
 import msgspec
+
+Access = Literal["read", "write", "sockets"]
 
 
 class Widening(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -51,3 +54,21 @@ class Confinement(msgspec.Struct, frozen=True):
     def writable(self) -> list[str]:
         """The places that it was given to work in."""
         return [self.folder, *self.allowed.write]
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    """Names something that confinement refused."""
+
+    access: Access
+    path: str
+    to_allow: str  # That path, or its folder.
+
+    @property
+    def flag(self) -> str:
+        """The words that would allow it at `launch`."""
+        return f"--{self.access.removesuffix('s')} {shlex.quote(self.to_allow)}"
+
+    @property
+    def line(self) -> str:
+        """The line that would allow it in a plan, or under [workers] in the settings."""
+        return f"{self.access} = {msgspec.json.encode([self.to_allow]).decode()}"

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from agyd.protocol.base import Access, Number, Reply, Request, Seconds
+from agyd.protocol.confinement import Refusal
 from agyd.protocol.policy import Profile
 
 DEFAULT_WAIT = 600.0
@@ -49,6 +50,8 @@ EventType = Literal[
     "retry",
     "step",
     "governor",
+    "refusal",
+    "settings_changed",
     "stderr",
     "unknown",
     "stop",
@@ -114,6 +117,8 @@ class Turn(Reply, frozen=True):
     agent: str = "agy"  # The one that ran it last.
     conversation_id: str | None = None  # The one that it ended in.
     moves: list[Move] = []
+    refused: list[Refusal] = []  # What confinement kept it from, as far as that is known.
+    changed_settings: list[str] = []  # Files of the user's for this agent that changed while it ran.
 
     @property
     def ended(self) -> bool:
@@ -179,6 +184,8 @@ class Worker(Reply, frozen=True):
     context_tokens: int = 0  # The size of its latest model call, or 0 if that is not known.
     roll_over: int | None = None
     moves: list[Move] = []  # The latest few.
+    confined: bool = False
+    cautions: list[str] = []  # What its launcher should know. Only `Launch` gives them.
 
 
 class Workers(Reply, frozen=True):

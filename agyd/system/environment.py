@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
+Env = Mapping[str, str]
+
 NAME_VARIABLES = ("AGYD_NAME", "AGENT_PEER_NAME")
 # On agy and all that it starts. It names the run, and finds the orphans of a keeper that was killed.
 RUN_MARKER = "AGYD_RUN"

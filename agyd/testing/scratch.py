@@ -10,14 +10,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from agyd import starter
-from agyd.core import native_client
+from agyd.core import native_client, sandbox
 from agyd.core.paths import Paths
+from agyd.core.sandbox import landlock
 from agyd.system import SWITCH, os_api
 from agyd.system.environment import without_session
 from agyd.testing import stand_in
 
 _MARKER = "AGYD_SCRATCH"
-_PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "USER", "LOGNAME", SWITCH, native_client.CHOICE)
+_PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "USER", "LOGNAME", SWITCH, native_client.CHOICE, landlock.CHOICE)
 _OF_THE_DAEMON = ("XDG_RUNTIME_DIR", "XDG_STATE_HOME", "AGENT_PEER_SOCKET_DIR", _MARKER)
 
 
@@ -81,5 +82,6 @@ def scratch(parent: Path | None = None, *, clear_up_on_signals: bool = False) ->
             yield world
         finally:
             world.end_everything()
+            sandbox.remove_all(world.paths)  # A worker's temporary folder may be outside.
     finally:
         shutil.rmtree(root, ignore_errors=True)

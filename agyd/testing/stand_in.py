@@ -41,6 +41,11 @@ def records(home: Path, kind: str | None = None) -> list[Json]:
     return [entry for entry in map(json.loads, finished_lines) if kind in (None, entry["kind"])]
 
 
+def without_rule(prompt: str) -> str:
+    """Return a prompt without the paragraph that tells a confined worker its rule, which no script is written for."""
+    return prompt.partition("\n\n")[2] if prompt.startswith("agyd confines you: ") else prompt
+
+
 def record(kind: str, **fields: Any) -> None:
     append_line(Path.home() / JOURNAL, {"kind": kind, "pid": os.getpid(), **fields})
 

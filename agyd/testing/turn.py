@@ -16,7 +16,7 @@ from agyd.testing.flags import Flags
 from agyd.testing.hooks import Hooks, Verdict
 from agyd.testing.output import Output, usage, warn, write
 from agyd.testing.script import Step, steps_by_rule, steps_for_prompt
-from agyd.testing.stand_in import Json, record
+from agyd.testing.stand_in import Json, record, without_rule
 from agyd.testing.tools import OUTPUT_BYTES, Task, Tools
 
 MOST_CONTINUATIONS = 10
@@ -82,6 +82,7 @@ class Turn:
         elif is_first:
             self._consult("SessionStart")
         self.conversation.just_resumed = False
+        prompt = without_rule(prompt)
         self._answer = self._echo = f"You said: {prompt}"
         if DONE in prompt:
             self.conversation.note_status_wanted()

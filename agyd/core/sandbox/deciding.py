@@ -4,15 +4,17 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from agyd.core.paths import Paths, home_of
 from agyd.core.sandbox.policy import is_within
 from agyd.core.sandbox.variables import SWITCH
+from agyd.core.settings import WorkerSettings
 from agyd.protocol.confinement import Confinement, Widening
 from agyd.protocol.errors import BadInput
-
-Env = Mapping[str, str]
+from agyd.system.environment import Env
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 # Keys and logins, which are closed even where a link or a variable puts them outside the home's hidden folders.
@@ -28,6 +30,21 @@ _VARIABLE_PATTERN = re.compile(r"[A-Za-z0-9_*]+")
 def is_switched_off(env: Env) -> bool:
     """Return whether the caller's environment asks for no confinement."""
     return env.get(SWITCH, "").lower() not in ("", "0", "false", "no", "off")
+
+
+def is_wanted(settings: WorkerSettings, env: Env, unconfined: bool) -> bool:
+    """Return whether to confine what this caller starts. `unconfined` is their flag."""
+    return settings.confine and not unconfined and not is_switched_off(env)
+
+
+def widening(settings: WorkerSettings, asked: Widening, cwd: str, env: Env) -> Widening:
+    """Return all that the settings and this launch or plan allow. Raises BadInput."""
+    found = resolve(asked, cwd, env)
+    for path in (*found.read, *found.write):
+        if not os.path.exists(path):
+            raise BadInput(f"{path!r} cannot be allowed, since it does not exist. Create it, or check the path.")
+    standing = Widening(settings.read, settings.write, settings.sockets, settings.env)
+    return resolve(standing, str(home_of(env)), env) + found
 
 
 def resolve(asked: Widening, cwd: str, env: Env) -> Widening:
@@ -54,6 +71,7 @@ def confine(
     project: str | None = None,
     git_folders: Sequence[str] = (),
     allowed: Widening | None = None,
+    add_dirs: Sequence[str] = (),
     owner: str | None = None,
     neighbours: Sequence[str] = (),
     for_gate: bool = False,
@@ -67,34 +85,48 @@ def confine(
     project, owner = os.path.realpath(project or folder), os.path.realpath(owner or folder)
     user_home = os.path.realpath(home_of(env))
     agyds = _real(paths.state, paths.config, env.get("AGY_WORKER_DIR", ""))
-    check_protects(folder, user_home, agyds)
+    for each in (folder, *add_dirs):
+        _check_protects(each, user_home, agyds)
     candidates = _real(env.get("TMPDIR") or "/tmp", *_TEMPORARY)
     keys = _real(*(f"{user_home}/{name}" for name in _KEYS_IN_HOME), *(env.get(name, "") for name in _KEYS_BY_VARIABLE))
     keys = [each for each in keys if each not in candidates and not each.startswith(f"{user_home}/.")]
     runtime = _real(paths.runtime, paths.runtime_base or "", env.get("XDG_RUNTIME_DIR", ""), f"/run/user/{os.getuid()}")
     runtime = [each for each in runtime if each not in candidates]
-    environments = _real(sys.prefix, *(env.get(name, "") for name in _ENVIRONMENTS))
-    precious = [user_home, project, folder, *agyds, *keys, *environments, *runtime, *_real(*git_folders, *neighbours)]
+    precious = [user_home, project, folder, *agyds, *keys, *_real(*git_folders, *neighbours)]
+    precious += _real(sys.prefix, *(env.get(name, "") for name in _ENVIRONMENTS))
+    precious += [] if paths.runtime_is_in_tmp else runtime  # There it holds nothing that is not encrypted.
     shared = [each for each in candidates if _can_be_shared(each, precious, project)]
     key = _key(owner)
-    own_temporary = os.path.realpath(f"/tmp/agyd-{os.getuid()}-{key}")
     sandboxes = os.path.realpath(paths.sandboxes)
     return Confinement(
         folder=folder,
         owner=owner,
         private=f"{sandboxes}/homes/{key}",
         caches=f"{sandboxes}/caches/{_key(project)}-{'gates' if for_gate else 'workers'}",
-        temporary=candidates[0] if candidates[0] in shared else own_temporary,
+        temporary=candidates[0] if candidates[0] in shared else _own_temporary(key),
         shared_temporary=shared,
         project=project,
         git_folders=_real(*git_folders),
         user_home=user_home,
         closed=[*agyds, *keys, *runtime],
-        allowed=allowed or Widening(),
+        allowed=Widening(write=list(add_dirs)) + (allowed or Widening()),
     )
 
 
-def check_protects(folder: str, user_home: str, agyds: Sequence[str]) -> None:
+def away_from(confinement: Confinement, neighbours: Sequence[str]) -> Confinement:
+    """Return the confinement without the temporary folders in which other workers have since come to work."""
+    shared = [each for each in confinement.shared_temporary if not any(is_within(path, each) for path in neighbours)]
+    is_kept = confinement.temporary in shared
+    temporary = confinement.temporary if is_kept else _own_temporary(os.path.basename(confinement.private))
+    return replace(confinement, shared_temporary=shared, temporary=temporary)
+
+
+def _own_temporary(key: str) -> str:
+    """It is not in the private folder, whose path is too long for the sockets that tests make."""
+    return os.path.realpath(f"/tmp/agyd-{os.getuid()}-{key}")
+
+
+def _check_protects(folder: str, user_home: str, agyds: Sequence[str]) -> None:
     """Refuse a folder to work in that holds what confinement is there to protect."""
     held = "your home folder" if is_within(user_home, folder) else None
     held = held or next((f"agyd's own {path}" for path in agyds if is_within(path, folder)), None)

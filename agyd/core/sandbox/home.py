@@ -48,7 +48,7 @@ def furnish(confinement: Confinement, env: Mapping[str, str], links: Mapping[str
 
 def furnish_for(agent: AgentAccess, confinement: Confinement) -> None:
     """Add what an agent needs. Its copies are made afresh, so that each start has the user's present settings."""
-    for folder in agent.write:
+    for folder in (*agent.write, *agent.made):
         os.makedirs(folder, 0o700, exist_ok=True)
     for name, target in agent.links.items():
         _link(confinement.home, name, target)
@@ -121,6 +121,18 @@ def sweep(paths: Paths, keep_caches_for: float = float("inf")) -> None:
         for caches in paths.sandboxes.glob("caches/*"):
             if caches.stat().st_mtime < time.time() - keep_caches_for:
                 _set_aside(caches)
+    _remove_set_aside(paths)
+
+
+def remove_all(paths: Paths) -> None:
+    """Remove every private home and cache. Nothing may be running in them."""
+    for folder in (*paths.sandboxes.glob("homes/*"), *paths.sandboxes.glob("caches/*")):
+        _set_aside(folder)
+    _remove_set_aside(paths)
+    shutil.rmtree(paths.sandboxes, ignore_errors=True)
+
+
+def _remove_set_aside(paths: Paths) -> None:
     for leaving in paths.sandboxes.glob(f"{_LEAVING}*"):
         with contextlib.suppress(OSError):
             _remove((leaving / "temporary").readlink())

@@ -25,7 +25,9 @@ class AgentAccess(NamedTuple):
     read: Sequence[str] = ()
     write: Sequence[str] = ()  # Folders, since a login is renewed by a rename. They are made if they are missing.
     shown: Sequence[str] = ()  # What its commands may read there, such as skills and transcripts.
-    logins: Sequence[str] = ()  # What its file tools must not read there.
+    made: Sequence[str] = ()  # Those of the shown folders that must be there from the start, to be given a rule.
+    notes: Sequence[str] = ()  # Where its file tools may write there.
+    logins: Sequence[str] = ()  # Patterns for what its file tools must not read there.
     watched: Sequence[str] = ()  # The settings, hooks and instructions there, which act on the user's own sessions.
     links: Mapping[str, str] = {}  # Names in the private home, with what each leads to.
     copies: Mapping[str, str] = {}  # Names in the private `agent` folder, with the file that each is a copy of.

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from agyd.core.sandbox.policy import is_within
 from agyd.protocol.confinement import Confinement
-
-Env = Mapping[str, str]
+from agyd.system.environment import Env
 
 # The hidden paths that a private home links to. With /* it links to each entry, so that a tool can add its own there.
 _TOOLS = (

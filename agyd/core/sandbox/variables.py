@@ -3,13 +3,10 @@
 import fnmatch
 import os
 import re
-from collections.abc import Mapping
 from urllib.parse import unquote
 
 from agyd.protocol.confinement import Confinement, Widening
-from agyd.system.environment import CONFINED_MARKER
-
-Env = Mapping[str, str]
+from agyd.system.environment import CONFINED_MARKER, Env
 
 SWITCH = "AGYD_UNCONFINED"
 SAVED_PATH = "AGYD_PATH"  # The private home's .profile restores PATH from it, since a login shell resets that.

@@ -5,15 +5,14 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from agyd.core.sandbox import home, landlock, policy, seatbelt, toolchains, variables
 from agyd.core.sandbox.policy import AgentAccess, Policy
 from agyd.protocol.confinement import Confinement
-
-Env = Mapping[str, str]
+from agyd.system.environment import Env
 
 mechanism = seatbelt if sys.platform == "darwin" else landlock
 

@@ -7,6 +7,7 @@ import os
 import pytest
 import tomlkit
 
+from agyd.testing.stand_in import without_rule
 from tests.agents.rig import programs
 from tests.agents.rig.model import ScriptedModel
 from tests.harness import until
@@ -23,6 +24,7 @@ class Rig:
         self._set_up = {"agy"}  # Every world has its stand-in.
         world.env["PATH"] = f"{world.root / 'bin'}{os.pathsep}{world.env['PATH']}"
         world.env["AGYD_STAND_IN_SCRIPT"] = str(world.root / "rig-rules.toml")
+        programs.keep_claude_apart(world)
         self.rules({})
 
     def use(self, *agents):
@@ -50,7 +52,7 @@ class Rig:
         if agent != "agy":
             return [each for each in self.model.requests if each.agent == agent][-1].prompts
         prompts = self.world.agy_records("prompt")
-        return [each["text"] for each in prompts if each["conversation"] == prompts[-1]["conversation"]]
+        return [without_rule(each["text"]) for each in prompts if each["conversation"] == prompts[-1]["conversation"]]
 
     def was_shown(self, agent, text):
         """Whether the agent's model has read this."""

@@ -6,6 +6,7 @@ import json
 import os
 import threading
 
+from agyd.testing.stand_in import without_rule
 from tests.agents.rig.apis import APIS
 from tests.agents.rig.script import Reply, Request, decide
 
@@ -82,6 +83,6 @@ def _read(api, body):
         if kind == "result":
             request.results.append(text)
         elif prompt := api.added.sub("", text).strip():
-            request.prompts.append(prompt)
+            request.prompts.append(without_rule(prompt))
             request.results.clear()
     return request

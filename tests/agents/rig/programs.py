@@ -13,6 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from agyd.core.sandbox import landlock
+from tests.sandbox import playing
+
 FOLDER = Path(sys.prefix, "agents")
 _FROM_PYPI = ["claude-agent-sdk==0.2.205", "openai-codex-cli-bin==0.169.0"]
 _FROM_NPM = "@google/gemini-cli@0.72.0"
@@ -40,17 +43,26 @@ def set_up(name, world, url):
         pytest.skip(f"{name} is not installed: run `.venv/bin/python -m tests.agents.rig`")
     script = f'exec {shlex.quote(str(PROGRAMS[name]))} "$@"'
     if name == "claude":
-        script = _with_private_tmp(script, world.root)
+        if not _can_mount():
+            pytest.skip("Claude Code needs a /tmp of its own, and `unshare --mount` is not allowed here")
+        script = f'[ "$HAS_PRIVATE_TMP" ] && {script}\n{_with_private_tmp(script, world.root)}'
     _write(world.root / "bin" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
     world.env |= {"claude": _claude, "codex": _codex, "gemini": _gemini}[name](world.home, url)
 
 
+def keep_claude_apart(world):
+    """Nothing can mount once it is confined, so a confined Claude Code gets its /tmp from the daemon's wrapper."""
+    confine = f'exec {shlex.join(playing.INSTALLED)} "$@"'
+    apart = _with_private_tmp(f'export HAS_PRIVATE_TMP=1; mkdir -p "$TMPDIR"; {confine}', world.root)
+    script = f'#!/bin/sh\ncase "$*" in *"-- {world.root}/bin/claude "*) {apart};; esac\n{confine}\n'
+    (wrapper := _write(world.root / "bin/confine", script)).chmod(0o755)
+    world.env[landlock.CHOICE] = str(wrapper)
+
+
 def _with_private_tmp(script, root):
     """Claude Code keeps sockets in /tmp, where it would meet the user's own sessions."""
-    if not _can_mount():
-        pytest.skip("Claude Code needs a /tmp of its own, and `unshare --mount` is not allowed here")
     private = root / "private-tmp"
-    private.mkdir()
+    private.mkdir(exist_ok=True)
     needed = {root, Path(__file__).parents[3], Path(sys.prefix), Path(sys.base_prefix), FOLDER.resolve()}
     steps = []
     for folder in sorted(each for each in needed if each.is_relative_to("/tmp")):
