@@ -104,7 +104,7 @@ class Routing:
         return await self._at(host, replace(request, **{field: name}) if name else request, call)
 
     async def _launch(self, request: wire.Launch, call: Call) -> Any:
-        """Launch a worker on any host. Another never sees the caller's environment, so AGYD_UNCONFINED becomes a flag."""
+        """Launch a worker on any host. Others do not see the caller's variables, so AGYD_UNCONFINED becomes a flag."""
         if sandbox.is_switched_off(call.caller.env):
             request = replace(request, unconfined=True)
         return await self._about_name(request, call)

@@ -16,7 +16,7 @@ def gemini_folder(env: Env) -> Path:
 
 
 def gemini_needs(env: Env, confinement: Confinement) -> AgentAccess:
-    """It gets copies of its settings and login. Google's refresh token is not spent by use, so the user's stays good."""
+    """It gets copies of its settings and login. Google's refresh token outlasts its use, so the user's stays good."""
     data, shared_skills = gemini_folder(env), str(home_of(env) / ".agents")
     files = [path.name for path in data.glob("*") if path.is_file()]
     copies = {f".gemini/{name}": str(data / name) for name in (*files, *_GEMINI_WRITES, *_GEMINI_SHOWN)}
