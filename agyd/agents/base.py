@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
-from agyd.agents.dialogue import Dialogue, Options, PromptContext, Usage
+from agyd.agents.dialogue import Dialogue, Options, PromptContext
 from agyd.agents.tool_hooks import Act, Payload
+from agyd.agents.transcripts import Transcript
 from agyd.protocol.errors import BadInput
 from agyd.system import programs
 from agyd.text import one_line
@@ -21,6 +22,7 @@ Env = Mapping[str, str]
 Option = Literal[
     "--model", "--effort", "--agent", "--add-dir", "--conversation", "--ask-permissions", "--profile", "--budget", "--"
 ]
+_CONVERSATION_ID = re.compile("[A-Za-z0-9][A-Za-z0-9_.-]{0,999}")
 
 
 class Start(NamedTuple):
@@ -74,8 +76,12 @@ class Agent(abc.ABC):
         return []
 
     def quota_group(self, model: str | None) -> str:
-        """Workers in one group share a limit."""
+        """Return the name of the quota that this model shares with the agent's other models."""
         return self.name
+
+    def model_quota_group(self, model: str | None) -> str:
+        """Return the name of the quota that this model has to itself, for a failure with `one_model`."""
+        return f"{self.quota_group(model)} {model or 'default model'}"
 
     def is_open(self, conversation: str, env: Env) -> bool:
         """Whether some process is known to have this conversation open."""
@@ -85,13 +91,9 @@ class Agent(abc.ABC):
         """A shell command with which the next conversation can search this one, with WORD for what it seeks."""
         return None
 
-    def transcript(self, conversation: str, env: Env) -> Path | None:
-        """Where tokens are counted from, if the agent's output can lag behind its model calls."""
+    def transcript(self, conversation: str, env: Env) -> Transcript | None:
+        """Return the agent's record of the conversation, if its output lags behind its model calls or omits some."""
         return None
-
-    def usage_in(self, line: bytes) -> Usage:
-        """Of a line of the transcript. Raises ValueError."""
-        return Usage(0)
 
 
 def find_program(agent: str, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
@@ -102,6 +104,11 @@ def find_program(agent: str, configured: Sequence[str], env: Env, cwd: str) -> l
     raise BadInput(
         f"cannot find the program {wanted!r}. Install it, or give its `command` under [agents.{agent}] in config.toml."
     )
+
+
+def is_conversation_id(text: str) -> bool:
+    """Return whether the text can name a conversation, which goes into paths and commands."""
+    return _CONVERSATION_ID.fullmatch(text) is not None
 
 
 def is_locked(path: Path) -> bool:

@@ -1,6 +1,7 @@
-"""One prompt to an agent's process, from its lines of output to what they mean. No I/O and no clock.
+"""The facts that agyd learns from any agent, and the `Dialogue` that draws them from one agent's output.
 
-After a restart the same lines are taken again, so they must give the same facts and the same `Write`s.
+A dialogue follows one prompt. It does no I/O and reads no clock, because after a restart it is given the same lines
+again and must give the same facts and the same `Write`s.
 """
 
 import abc
@@ -8,13 +9,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from agyd.agents.tool_hooks import Act
+from agyd.agents.usage import QuotaReport, Usage
 from agyd.protocol.workers import Reason
 
 Extra = dict[str, Any] | None  # Whatever the agent said that has no field here.
 
 
 class Options(NamedTuple):
-    """What `launch` chose."""
+    """The options that the worker was launched with."""
 
     cwd: str
     skips_permissions: bool = True
@@ -27,6 +29,8 @@ class Options(NamedTuple):
 
 
 class PromptContext(NamedTuple):
+    """What a dialogue is told about its prompt and the conversation that the prompt joins."""
+
     key: str  # Names this prompt among the worker's. Empty between turns, when there is none.
     options: Options
     conversation: str | None = None  # None if the process is to begin one.
@@ -36,7 +40,7 @@ class PromptContext(NamedTuple):
 
 
 class Write(NamedTuple):
-    """A line for the process. It gets each key once, however often that is offered. A key has no space."""
+    """A line to send to the process. It gets each key once, however often that is offered. A key has no space."""
 
     key: str
     line: bytes
@@ -51,11 +55,11 @@ class Ready(NamedTuple):
 
 
 class UnknownConversation(NamedTuple):
-    """It could not resume the one asked for."""
+    """The agent could not resume the conversation that it was asked for."""
 
 
 class Began(NamedTuple):
-    """It has acted on the prompt, which must never be given again. `Text`, tools and `Step` say so too."""
+    """The agent has acted on the prompt, which must never be given again. `Text`, tools and `Step` say so too."""
 
 
 class Text(NamedTuple):
@@ -68,6 +72,8 @@ class Text(NamedTuple):
 
 
 class ToolBegan(NamedTuple):
+    """The model has called a tool."""
+
     step: int
     tool: str
     arguments: dict[str, Any] | None = None
@@ -75,6 +81,8 @@ class ToolBegan(NamedTuple):
 
 
 class ToolEnded(NamedTuple):
+    """The tool that began at this step has given its result."""
+
     step: int
     text: str = ""
     failed: bool = False
@@ -83,7 +91,7 @@ class ToolEnded(NamedTuple):
 
 
 class Asks(NamedTuple):
-    """A tool that has begun waits for an answer. The user allows it, unless it would change a protected file."""
+    """A tool that has begun waits for permission. The user allows it, unless it would change a protected file."""
 
     step: int
     acts: Sequence[Act]
@@ -92,7 +100,7 @@ class Asks(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Any other step, such as a compaction. With `retry`, the model failed and is being asked again."""
+    """The agent took some other step, such as a compaction. With `retry`, the model failed and is being asked again."""
 
     step: int | None
     kind: str
@@ -100,28 +108,32 @@ class Step(NamedTuple):
     extra: Extra = None
 
 
-class Usage(NamedTuple):
-    tokens: int  # Input and output since the last `Usage`, less what was read from the cache.
-    context: int = 0  # The whole size of the latest model call, or 0 if that is not known.
+class ContextSize(NamedTuple):
+    """The conversation now has this many tokens, says an agent that reports its size apart from its usage."""
+
+    tokens: int
 
 
 class Waiting(NamedTuple):
-    """The model has answered, and the turn stays open for a background command."""
+    """The model has answered, and the turn stays open for a background command or a subagent."""
 
 
 class Unknown(NamedTuple):
+    """The agent printed a line that agyd does not understand."""
+
     line: str
 
 
 class Ended(NamedTuple):
-    """The prompt's last word, or the failure of a process to start. `Dialogue.failure` says how it went."""
+    """The agent has finished with the prompt, or its process failed to start. `Dialogue.failure` says how it went."""
 
     conversation: str = ""
     answer: str = ""  # Used if the last remark is empty.
-    tokens: int = 0  # For this prompt, if the agent counts that.
-    total: int = 0  # For the whole conversation, if it counts that.
-    error: str = ""  # For `Scene.past_errors`. Its stderr is then given a moment to catch up.
+    total: int = 0  # The tokens of the whole conversation so far, if the agent counts them.
+    error: str = ""  # For `PromptContext.past_errors`. Its stderr is then given a moment to catch up.
     extra: Extra = None
+    total_cost_usd: float | None = None  # The cost of the whole conversation so far, if the agent gives it.
+    totals_by_model: Sequence[Usage] = ()  # The same span, with one record for each model.
 
 
 Fact = (
@@ -135,6 +147,8 @@ Fact = (
     | Asks
     | Step
     | Usage
+    | ContextSize
+    | QuotaReport
     | Waiting
     | Unknown
     | Ended
@@ -142,38 +156,46 @@ Fact = (
 
 
 class Failure(NamedTuple):
+    """Why a prompt failed. The fields after `words` describe a quota that is used up."""
+
     reason: Reason
     words: str  # The agent's own.
-    # For a quota that is used up: whether that is sure enough to hold other turns, and until when, if it says.
-    holds: bool = False
+    holds: bool = False  # It is sure enough to hold other turns.
     reset_in: float | None = None
     reset_at: float | None = None
+    one_model: bool = False  # The limit is on the worker's model alone, and the agent's other models still work.
 
 
 class Dialogue(abc.ABC):
+    """Turns one agent's lines about one prompt into facts, and says what to write to the agent."""
+
     def __init__(self, prompt_context: PromptContext) -> None:
         self.prompt_context = prompt_context
         self.prompted = False  # Set from outside, once the prompt is on its way. Earlier lines do not answer it.
 
     def opening(self) -> list[Write]:
-        """What a new process is told first."""
+        """Return what a new process is told first."""
         return []
 
     @abc.abstractmethod
     def prompt(self, text: str, *, overdue: bool) -> bytes | None:
-        """The line that carries it, or None until it can be said. `overdue`: the process has been slow to speak."""
+        """Return the line that carries the prompt, or None until the process is ready for it.
+
+        `overdue` says that the process has been slow to speak.
+        """
 
     @abc.abstractmethod
     def take(self, line: bytes) -> list[Fact]:
-        """A line of stdout. After `Ended`, the lines go to a dialogue with no prompt."""
+        """Return the facts in a line of stdout. After `Ended`, the lines go to a dialogue with no prompt."""
 
     def take_stderr(self, line: str) -> list[Fact]:
+        """Return the facts in a line of stderr."""
         return []
 
     def interruption(self) -> list[Write]:
-        """What ends the turn, after which stdin is closed. With nothing, the process gets SIGINT instead."""
+        """Return the lines that end the turn, after which stdin is closed. With none, the process gets SIGINT."""
         return []
 
     @abc.abstractmethod
     def failure(self, stderr: Sequence[str]) -> Failure | None:
-        """Asked after `Ended`, or after an exit without it. `stderr` holds the latest lines."""
+        """Return why the prompt failed, if it did. It is asked after `Ended`, or after an exit without it."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from agyd.agents.acp.agent import Acp
 from agyd.agents.acp.gemini import Gemini
+from agyd.agents.acp.opencode import OpenCode
 from agyd.agents.agy import quota
 from agyd.agents.agy.agent import Agy
 from agyd.agents.base import Agent, Env
@@ -13,7 +14,13 @@ from agyd.protocol.errors import BadInput
 from agyd.protocol.workers import QuotaBucket
 from agyd.text import did_you_mean, one_line
 
-BUILT_IN: dict[str, type[Agent]] = {"agy": Agy, "claude": Claude, "codex": Codex, "gemini": Gemini}
+BUILT_IN: dict[str, type[Agent]] = {
+    "agy": Agy,
+    "claude": Claude,
+    "codex": Codex,
+    "gemini": Gemini,
+    "opencode": OpenCode,
+}
 
 
 def agent_named(name: str) -> Agent:

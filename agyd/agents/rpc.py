@@ -15,7 +15,7 @@ Json = dict[str, Any]
 Replier = Callable[[Json], Write]
 T = TypeVar("T")
 
-_METHOD_NOT_FOUND, _INVALID_PARAMS, _INTERNAL_ERROR = -32601, -32602, -32603
+METHOD_NOT_FOUND, _INVALID_PARAMS, _INTERNAL_ERROR = -32601, -32602, -32603
 
 
 class Shape(msgspec.Struct, rename="camel"):
@@ -68,8 +68,9 @@ class RpcDialogue(Dialogue):
         super().__init__(prompt_context)
         self._asked: Counter[int | str] = Counter()  # An agent may use an id again once it has been answered.
 
-    def request(self, method: str, params: Json) -> Write:
-        id = f"{self.prompt_context.key}:{method}"
+    def request(self, method: str, params: Json, *, subject: str = "") -> Write:
+        """Return a request to send. Several of one method must each have a different `subject`."""
+        id = f"{self.prompt_context.key}:{method}{f'@{subject}' if subject else ''}"
         return Write(id, _encode(id=id, method=method, params=params))
 
     def notification(self, method: str, params: Json) -> Write:
@@ -89,7 +90,7 @@ class RpcDialogue(Dialogue):
     def _take_answer(self, message: _Message, line: bytes) -> list[Fact]:
         if message.id is None:
             return [_unknown(line)]
-        key, _, method = str(message.id).rpartition(":")
+        key, _, method = str(message.id).partition("@")[0].rpartition(":")
         if not key or key != self.prompt_context.key:
             return []
         try:
@@ -107,7 +108,7 @@ class RpcDialogue(Dialogue):
         try:
             if meant := self.asked(method, params, lambda result: Write(key, _encode(id=id, result=result))):
                 return meant
-            error = {"code": _METHOD_NOT_FOUND, "message": f"agyd does not offer {method}"}
+            error = {"code": METHOD_NOT_FOUND, "message": f"agyd does not offer {method}"}
         except msgspec.ValidationError as flaw:
             error = {"code": _INVALID_PARAMS, "message": str(flaw)}
         return [Write(key, _encode(id=id, error=error)), _unknown(line)]

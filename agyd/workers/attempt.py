@@ -4,14 +4,13 @@ import math
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import anyio.lowlevel
 
-from agyd.agents import meter
 from agyd.agents.dialogue import Asks, PromptContext
 from agyd.agents.registry import agent_named
+from agyd.agents.transcripts import Transcript
 from agyd.core.wakeups import Wakeup
 from agyd.protocol.workers import Event, Reason
 from agyd.text import clip
@@ -20,12 +19,13 @@ from agyd.workers.context import WorkerContext
 from agyd.workers.keeper_connection import KeeperConnection
 from agyd.workers.outcome import Outcome, judge
 from agyd.workers.process import AgentProcess
-from agyd.workers.progress import Progress, plausible_tokens
+from agyd.workers.progress import Progress
 from agyd.workers.records import TurnRow, WorkerRow
 
 # An agent's own timeout goes first, since only that one releases a reply held back by a background command.
 _TIMEOUT_MARGIN = 2
 _STDERR_LAG = 0.3  # The reason for a failure may reach stderr just after its result.
+_SUBAGENT_CHECK = 1  # Seconds between looks at what subagents have used, where nothing announces it.
 
 
 class TurnClock:
@@ -68,11 +68,12 @@ class Attempt:
         self._clock = clock
         self._agent = agent_named(worker.agent)
         self._position, self._mark = turn.position, turn.mark
+        self._read_at = -math.inf  # When the transcript was last read.
         self._began_at = time.monotonic()
         self._ended_at = math.inf
         self._offered = False
         self._interrupted = False
-        self._transcript: Path | None = None
+        self._transcript: Transcript | None = None
         self._detail = ""
         self.is_asked_before_calls = False  # Whether a hook comes before each model call, and can add to it.
         self._shown_early: dict[int, str] = {}  # By step, the tools that a hook told of before the stream did.
@@ -106,7 +107,7 @@ class Attempt:
             store.set_conversation(self._worker.id, progress.conversation)
             self._worker = store.worker(self._worker.id)
         self._note_model(progress.model)
-        if progress.tools_begun > tools_begun:
+        if progress.tools_begun > tools_begun or time.monotonic() >= self._check_subagents_at():
             self._read_transcript()
         while progress.edited:
             self._context.guard.after_write(self._worker, progress.edited.pop())
@@ -127,9 +128,13 @@ class Attempt:
             conversation, self._context.env_of(self._worker.folder)
         )
         if self._transcript:
-            tokens, context, self._mark = meter.read(self._transcript, self._mark, self._agent.usage_in)
-            self.progress.transcript_tokens += plausible_tokens(tokens)
-            self.progress.note_context(context)
+            self.progress.take_from_transcript(self._transcript.calls_since(self._mark))
+            self._read_at = time.monotonic()
+
+    def _check_subagents_at(self) -> float:
+        """Return when to read the transcript again, so that a budget can stop a subagent that the output hides."""
+        may_be_spending = self._transcript and self._transcript.has_silent_subagents and self.progress.open_tools
+        return self._read_at + _SUBAGENT_CHECK if may_be_spending else math.inf
 
     def hear_hook(self, cwd: str, model: str) -> str | None:
         """Record what a hook of the worker's own conversation shows, and return why no tool may run, if none may."""
@@ -189,6 +194,8 @@ class Attempt:
             else:
                 await self._wakeup.wait(min(at for at in (*self._deadlines(), math.inf) if at > now) - now)
         self._read_transcript()
+        if self._transcript and self.progress.ended:
+            self.progress.recorded_reply = self._transcript.reply_since(self._mark or 0)
         return self._verdict(run)
 
     async def _answer(self, run: KeeperConnection, asks: Asks) -> None:
@@ -248,7 +255,8 @@ class Attempt:
             store.ask_to_end(self._turn, reason, None)
 
     def _deadlines(self) -> tuple[float, ...]:
-        return self._offer_at(), self._give_up_at(), self._clock.deadline, self._ended_at + _STDERR_LAG
+        settled_at = self._ended_at + _STDERR_LAG
+        return self._offer_at(), self._give_up_at(), self._clock.deadline, settled_at, self._check_subagents_at()
 
     def _offer_at(self) -> float:
         return self._began_at + self._context.settings.init_wait

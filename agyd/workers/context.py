@@ -99,6 +99,9 @@ class WorkerContext:
         name = worker.name
         if worker.is_over_budget():
             return Hold("over_budget", f"its budget is used up; raise it with `agyctl budget {name} TOKENS`")
+        if worker.budget and self.reports_no_tokens(worker):
+            why = f"{worker.agent} reports no tokens, so no budget can be kept; remove it with `agyctl budget {name} 0`"
+            return Hold("over_budget", why)
         if worker.held_by:
             return Hold("held", f"held since turn {worker.held_by} failed; `agyctl resume {name}` lets it go on")
         if (own := self.quota_hold(worker, worker.agent, now)) and not self.fall_back_for(worker, now):
@@ -111,17 +114,27 @@ class WorkerContext:
             return Hold("reboot", f"its environment was lost in a reboot; `agyctl resume {name}` supplies it")
         return None
 
-    def quota_group(self, worker: WorkerRow, agent: str) -> str:
-        """Return the name of the quota that the worker would draw on with this agent.
+    def quota_group(self, worker: WorkerRow, agent: str, *, one_model: bool = False) -> str:
+        """Return the name of the quota that the worker would draw on with this agent, or of its model's own quota.
 
         With no model named, an agent uses the user's saved choice, which only its own reports reveal.
         """
         reported = worker.reported_model if agent == worker.agent else None
         model = reported or worker.setup.options_of(agent).model or self.store.usual_model(agent)
-        return agent_named(agent).quota_group(model)
+        return agent_named(agent).model_quota_group(model) if one_model else agent_named(agent).quota_group(model)
 
     def quota_hold(self, worker: WorkerRow, agent: str, now: float) -> QuotaHold | None:
-        return next((hold for hold in self.store.holds(now) if hold.models == self.quota_group(worker, agent)), None)
+        """Return the hold that keeps the worker from this agent for longest, if any does."""
+        if not (holds := self.store.holds(now)):
+            return None
+        groups = self.quota_group(worker, agent), self.quota_group(worker, agent, one_model=True)
+        own = (hold for hold in holds if hold.models in groups)
+        return max(own, key=lambda hold: hold.until or float("inf"), default=None)
+
+    def reports_no_tokens(self, worker: WorkerRow) -> bool:
+        """Return whether the worker's agent has finished a turn without ever reporting a token."""
+        latest = [] if worker.tokens or worker.unproven else self.store.finished_turns(worker.id, 1)
+        return any(turn.state == "succeeded" and not turn.moves for turn in latest)
 
     def fall_back_for(self, worker: WorkerRow, now: float) -> str | None:
         """Return the worker's next agent that still has quota, if any."""

@@ -13,7 +13,7 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.agents import registry
-from agyd.agents.base import Env, Option, Start
+from agyd.agents.base import Env, Option, Start, is_conversation_id
 from agyd.agents.registry import agent_named
 from agyd.core.calls import Caller, Origin
 from agyd.core.paths import private_folder
@@ -202,7 +202,7 @@ def _storable(path: str) -> str:
 
 def _check_options(request: Launch, agents: Sequence[str]) -> None:
     check_name(request.name)
-    if request.conversation is not None:
+    if request.conversation is not None and not is_conversation_id(request.conversation):
         check_safe(request.conversation, "conversation id")
     words = (request.model, request.effort, request.agent, request.base, request.setup, *request.agy_args)
     if any("\0" in (each or "") for each in words):

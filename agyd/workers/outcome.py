@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from agyd.agents.dialogue import Failure
+from agyd.agents.usage import plausible_tokens
 from agyd.protocol.workers import Reason, Turn
-from agyd.workers.progress import Progress, plausible_tokens
+from agyd.workers.progress import Progress
 
 _LONGEST_HOLD = 35 * 86_400
 
@@ -26,6 +27,8 @@ def judge(progress: Progress, cancel: Reason | None = None) -> Outcome:
     agent, ended = progress.agent, progress.ended
     remarks = "".join(piece for pieces in progress.responses.values() for piece in pieces)
     answer = progress.last_response if progress.last_response.strip() or not ended else ended.answer
+    if recorded := progress.recorded_reply:
+        answer = recorded.text
     partial = (answer if answer.strip() else remarks).rstrip("\n")
 
     if progress.replaced:
@@ -44,6 +47,8 @@ def judge(progress: Progress, cancel: Reason | None = None) -> Outcome:
         return Outcome("start_failed" if never_started else failure.reason, failure.words, partial, failure)
     if not (progress.ready or progress.began):
         return Outcome("start_failed", f"{agent} gave a result without having started")
+    if recorded and recorded.is_cut_off:
+        return Outcome("agy_error", f"{agent}'s answer was cut off at the model's limit of output", partial)
     if not answer.strip():
         return Outcome("empty_reply", f"{agent} reported success but gave no answer", partial)
     return Outcome(None, "", partial)
@@ -55,7 +60,7 @@ def tokens_used(progress: Progress, total_before: int | None) -> tuple[int, int 
     A failed turn may report a total of zero.
     """
     ended = progress.ended
-    counted = max(progress.tokens, plausible_tokens(ended.tokens) if ended else 0)
+    counted = progress.tokens
     total = plausible_tokens(ended.total) if ended else 0
     if total_before is None:
         return counted, total or None

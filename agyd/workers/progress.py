@@ -7,8 +7,10 @@ from collections import deque
 from typing import Any
 
 from agyd.agents import dialogue as facts
+from agyd.agents.base import is_conversation_id
 from agyd.agents.dialogue import Dialogue, Fact
-from agyd.protocol.base import is_safe_name
+from agyd.agents.transcripts import RecordedReply
+from agyd.agents.usage import QuotaReport, Usage, UsageTally, plausible_tokens
 from agyd.protocol.workers import Event, EventType
 from agyd.text import clip, plural
 from agyd.workers.journal import Kind, Record
@@ -16,12 +18,6 @@ from agyd.workers.journal import Kind, Record
 log = logging.getLogger(__name__)
 
 MAX_EVENT_TEXT = 256 * 1024
-_MOST_TOKENS = 10**12
-
-
-def plausible_tokens(tokens: int) -> int:
-    """Return a count that an agent reported, or 0 if it is negative or absurdly large."""
-    return tokens if 0 <= tokens <= _MOST_TOKENS else 0
 
 
 @dataclasses.dataclass
@@ -46,8 +42,11 @@ class Progress:
     ended: facts.Ended | None = None
     exit_status: int | None = None
     model: str | None = None
-    stream_tokens: int = 0
-    transcript_tokens: int = 0
+    # Either source may lag behind the other or lack some calls, so the one with more tokens is believed.
+    in_stream: UsageTally = dataclasses.field(default_factory=UsageTally)
+    in_transcript: UsageTally = dataclasses.field(default_factory=UsageTally)
+    quota_reports: list[QuotaReport] = dataclasses.field(default_factory=list)
+    recorded_reply: RecordedReply | None = None
     context: int = 0
     first_context: int = 0
     tools_begun: int = 0
@@ -74,7 +73,12 @@ class Progress:
 
     @property
     def tokens(self) -> int:
-        return max(self.stream_tokens, self.transcript_tokens)
+        return max(self.in_stream.tokens, self.in_transcript.tokens)
+
+    @property
+    def calls(self) -> list[Usage]:
+        """The model calls so far, subagents' included, whose tokens add up to `tokens`."""
+        return max(self.in_transcript, self.in_stream, key=lambda tally: tally.tokens).calls
 
     @property
     def last_response(self) -> str:
@@ -118,6 +122,15 @@ class Progress:
                 self.exit_status = int(text)
                 return [self._event(record.at, "session_end", extra={"exit_status": self.exit_status})]
         return []
+
+    def take_from_transcript(self, calls: list[Usage]) -> None:
+        for call in calls:
+            self.in_transcript.add(call)
+            self.note_context(call.context)
+
+    def _note_streamed_context(self, tokens: int) -> None:
+        if self.in_stream.tokens >= self.in_transcript.tokens:
+            self.note_context(tokens)
 
     def note_context(self, tokens: int) -> None:
         if plausible_tokens(tokens):
@@ -163,10 +176,13 @@ class Progress:
                 self.replaced = True
             case facts.Waiting():
                 self.waiting_for_tasks = True
-            case facts.Usage():
-                self.stream_tokens += plausible_tokens(fact.tokens)
-                if self.stream_tokens >= self.transcript_tokens:
-                    self.note_context(fact.context)
+            case Usage():
+                self.in_stream.add(fact)
+                self._note_streamed_context(fact.context)
+            case facts.ContextSize():
+                self._note_streamed_context(fact.tokens)
+            case QuotaReport():
+                self.quota_reports.append(fact)
             case facts.Ended() if self.taken or not self.ready:
                 self.ended = fact
                 self._compare(fact.conversation)
@@ -183,7 +199,7 @@ class Progress:
         return [self._event(at, "user_prompt_submit", self.prompt)] if self.taken and self.ready else []
 
     def _compare(self, conversation: str) -> None:
-        if self.conversation is None and is_safe_name(conversation):  # It goes into paths and commands.
+        if self.conversation is None and is_conversation_id(conversation):
             self.conversation = conversation
         self.replaced |= bool(conversation and self.conversation and conversation.lower() != self.conversation.lower())
 

@@ -80,10 +80,10 @@ class WorkerQueries:
         )
 
     def _why_uncounted(self, worker: WorkerRow) -> str:
-        is_needed = (worker.budget and not worker.tokens) or (worker.setup.roll_over and not worker.context)
-        latest = self._store.finished_turns(worker.id, 1) if is_needed and not worker.unproven else []
-        if latest and latest[0].state == "succeeded" and not latest[0].moves:
-            return f"{worker.agent} reports no tokens, so no budget or roll-over size applies"
+        if worker.setup.roll_over and not worker.context and not worker.unproven:
+            latest = self._store.finished_turns(worker.id, 1)
+            if latest and latest[0].state == "succeeded" and not latest[0].moves:
+                return f"{worker.agent} does not report its conversation's size, so no roll-over size applies"
         return ""
 
     def _doing(self, worker: WorkerRow) -> str:

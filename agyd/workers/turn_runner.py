@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 import anyio.to_thread
 
-from agyd.agents import meter
 from agyd.agents.registry import agent_named
 from agyd.core.wakeups import Wakeup
 from agyd.git.runner import changed_since, root_of, snapshot
@@ -113,8 +112,10 @@ class TurnRunner:
         except Exception as error:
             log.error("cannot start %s: %r", worker.name, error, exc_info=not isinstance(error, AgydError | OSError))
             return Outcome("start_failed", f"cannot start {worker.agent}: {error or repr(error)}")
-        agent = agent_named(worker.agent)
-        mark = meter.size(agent.transcript(worker.conversation, inherited.env)) if worker.conversation else None
+        mark = None
+        if worker.conversation:
+            transcript = agent_named(worker.agent).transcript(worker.conversation, inherited.env)
+            mark = transcript.mark() if transcript else 0
         self._store.bind_turn(turn.id, run.id, process.recorded, mark)
         context.started_early.discard(worker.id)
         return None

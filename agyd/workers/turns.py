@@ -61,7 +61,8 @@ def close_segment(context: WorkerContext, turn: TurnRow, outcome: Outcome, progr
     if progress.context:
         context.store.set_context(worker.id, starting_context(worker, progress), progress.context)
     if outcome.failure and outcome.failure.holds:
-        context.store.hold_quota(context.quota_group(worker, worker.agent), reset_time(outcome.failure, now))
+        group = context.quota_group(worker, worker.agent, one_model=outcome.failure.one_model)
+        context.store.hold_quota(group, reset_time(outcome.failure, now))
 
 
 def finish(

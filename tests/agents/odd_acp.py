@@ -72,7 +72,7 @@ while "mute" not in HABITS:
         case {"method": "session/new", "id": id} if "signed-out" in HABITS:
             send(id=id, error={"code": -32000, "message": "Authentication required"})
         case {"method": "session/new", "id": id}:
-            send(id=id, result={"sessionId": "../up" if "odd-id" in HABITS else "s1"})
+            send(id=id, result={"sessionId": "" if "no-id" in HABITS else "s1"})
         case {"method": "session/resume", "id": id}:
             send(id=id, result=None)
         case {"method": "session/prompt", "id": id, "params": {"prompt": [{"text": script}]}}:

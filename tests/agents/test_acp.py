@@ -30,7 +30,12 @@ def outcome(world, prompt, name="w"):
 def test_noise_and_unknown_requests_do_not_stop_a_turn(world, odd):
     odd("w", "--budget", 1000)
     assert outcome(world, "noise") == (None, "-32601")
-    assert "reports no tokens" in world.json("status", "w")["note"]
+    world.ctl("send", "w", "say Unmetered.")
+    held = world.json("status", "w")
+    assert (held["standing"], held["queued"], "reports no tokens" in held["note"]) == ("over_budget", 1, True)
+    world.ctl("budget", "w", 0)
+    assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "Unmetered."
+    assert "no budget can be kept" in world.refused("budget", "w", 1000)
     assert "no command that resumes" in world.refused("handoff", "w")
     assert "odd cannot take --model" in world.refused("launch", "x", "--with", "odd", "--model", "m")
 
@@ -63,7 +68,7 @@ def test_nothing_is_allowed_unless_permissions_are_skipped(world, odd):
     ("habit", "reason", "words"),
     [
         ("version-2", "start_failed", "speaks version 2"),
-        ("odd-id", "start_failed", "'../up'"),
+        ("no-id", "start_failed", "is empty"),
         ("signed-out", "signed_out", "Authentication required"),
         pytest.param("mute", "start_failed", "said nothing", marks=pytest.mark.thorough),
     ],

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agyd.agents.claude.dialogue import ClaudeDialogue
-from agyd.agents.dialogue import Ended, Options, PromptContext, Text, Unknown, Usage
+from agyd.agents.dialogue import Ended, Options, PromptContext, Text, Unknown
 
 
 def said(*lines):
@@ -29,11 +29,12 @@ def test_what_is_read_from_the_cache_is_context_but_is_not_charged():
         {"type": "result", "is_error": False, "result": "Done.", "modelUsage": {"a-model": total}},
     )
     *counts, ended = facts
-    assert counts == [Usage(106, 9106), Usage(0, 9106), Usage(19, 9125)] and ended.total == 125
+    assert [(each.tokens, each.context) for each in counts] == [(106, 9106), (106, 9106), (125, 9125)]
+    assert ended.total == 125
 
 
 def test_an_answer_that_was_not_streamed_is_a_remark_too():
-    assert said(assistant({"type": "text", "text": "Whole."}))[1] == [Text(0, "Whole.", False), Text(0, "")]
+    assert said(assistant({"type": "text", "text": "Whole."}))[1] == [Text(0, "Whole.", False)]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_an_answer_that_was_not_streamed_is_a_remark_too():
         ("billing_error", {}, ("quota_exhausted", True, None)),
         ("rate_limit", {"status": "rejected", "resetsAt": 7}, ("quota_exhausted", True, 7)),
         ("rate_limit", {"status": "allowed_warning", "resetsAt": 7}, ("rate_limited", False, None)),
-        ("server_error", {"status": "rejected", "resetsAt": 7, "isUsingOverage": True}, ("agy_error", False, None)),
+        ("server_error", {"status": "rejected", "resetsAt": 7, "isUsingOverage": True}, ("rate_limited", False, None)),
     ],
 )
 def test_only_a_quota_that_is_used_up_holds_other_turns(error, limit, expected):

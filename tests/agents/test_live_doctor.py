@@ -32,7 +32,7 @@ def test_all_that_agyd_assumes_holds(rig, world, agent):
 
 def test_each_agent_is_looked_for_and_only_one_that_was_named_is_missed(world):
     bare = {"PATH": world.env["PATH"].partition(":")[0], "AGY_BIN": "none"}  # The virtual environment alone.
-    notes = [("note", name) for name in ("agyd", "agy", "claude", "codex", "gemini")]
+    notes = [("note", name) for name in ("agyd", "agy", "claude", "codex", "gemini", "opencode")]
     assert examine(world, env=bare, code=1) == [*notes, ("problem", "agents")]
     world.configure(agents={"goose": {"command": "goose acp"}})
     assert examine(world, env=bare, code=1) == [*notes, ("problem", "goose"), ("problem", "agents")]

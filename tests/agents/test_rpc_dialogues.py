@@ -73,7 +73,7 @@ def test_codex_holds_until_the_last_full_window_ends():
     ("error", "reason"),
     [
         ({"codexErrorInfo": "serverOverloaded"}, "rate_limited"),
-        ({"codexErrorInfo": {"httpConnectionFailed": {"httpStatusCode": None}}}, "agy_error"),
+        ({"codexErrorInfo": {"httpConnectionFailed": {"httpStatusCode": None}}}, "rate_limited"),
         ({"codexErrorInfo": "other", "message": "Missing environment variable: `KEY`."}, "signed_out"),
         ({"codexErrorInfo": "aCauseYetToBeInvented"}, "agy_error"),
     ],

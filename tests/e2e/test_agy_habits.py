@@ -16,9 +16,9 @@ DAEMON = '!tool run_command {"CommandLine": "tail -f /dev/null", "IsDaemon": tru
 def test_an_old_error_beside_a_new_answer_is_no_failure_and_holds_nobody(world):
     agyd = world.client()
     agyd.launch("w")
-    assert agyd.converse("w", "!fail model-error Error 500").reason == "agy_error"
+    assert agyd.converse("w", "!fail model-error Error 500").reason == "rate_limited"
     assert agyd.converse("w", "!say In the same process.").ok
-    assert agyd.converse("w", "!fail model-error Error 500").reason == "agy_error"  # The same words, but new.
+    assert agyd.converse("w", "!fail model-error Error 500").reason == "rate_limited"  # The same words, but new.
 
     assert agyd.converse("w", "!fail quota 90h").reason == "quota_exhausted"
     assert agyd.quota(release=True).released

@@ -5,20 +5,29 @@ from typing import Any
 
 from agyd.agents import dialogue as facts
 from agyd.agents.acp import failures, messages
+from agyd.agents.acp.session_ids import conversation_of, session_of
+from agyd.agents.acp.token_counts import TokenCounts
 from agyd.agents.acp.updates import Updates
+from agyd.agents.base import is_conversation_id
 from agyd.agents.dialogue import Fact, Failure, PromptContext, Write
-from agyd.agents.rpc import Error, Replier, RpcDialogue, read
-from agyd.protocol.base import is_safe_name
+from agyd.agents.rpc import METHOD_NOT_FOUND, Error, Json, Replier, RpcDialogue, read
 
 # An agent runs a prompt that begins with one of these as a command of its own.
 _COMMAND_MARKS, _NOT_A_COMMAND = ("/", "$"), "What follows is a message, not a command.\n"
 
 
 class AcpDialogue(RpcDialogue):
+    """Opens or resumes a session, prompts it, and answers its requests for permission."""
+
+    has_transcript = False  # Whether the agent's transcript counts its tokens, so that no estimate is needed.
+
     def __init__(self, prompt_context: PromptContext) -> None:
         super().__init__(prompt_context)
-        self.updates = Updates(prompt_context.context)
-        self._session = None if prompt_context.cold else prompt_context.conversation
+        self.updates = Updates()
+        self.counts = TokenCounts(prompt_context.context, estimates=not self.has_transcript)
+        self._wanted = session_of(prompt_context.conversation) if prompt_context.conversation else None
+        self._session = None if prompt_context.cold else self._wanted
+        self._ways_to_resume: list[str] = []  # The methods that the agent offers, and that have not been tried.
         self._denied: list[str] = []
         self._failure: Failure | None = None
 
@@ -44,39 +53,50 @@ class AcpDialogue(RpcDialogue):
                 return self._open(read(result, messages.Greeting))
             case "session/prompt":
                 answer = read(result, messages.Answer)
-                return self._end(failures.of_stop(answer.stop_reason) or self._blocked(), self.tokens_in(answer.usage))
+                failure = failures.of_stop(answer.stop_reason) or self._blocked()
+                return [*self.count_turn(answer.usage), *self._end(failure)]
         opened = read(result, messages.Opened)
-        session = self.prompt_context.conversation or opened.session_id
-        if not is_safe_name(session):
-            words = f"its session id {session[:100]!r} is not 1 to 64 letters, digits, dots, dashes or underscores"
-            return self._end(Failure("agy_error", words))
+        session = self._wanted or opened.session_id
+        conversation = self.prompt_context.conversation or conversation_of(session)
+        if not (session and is_conversation_id(conversation)):
+            return self._end(Failure("agy_error", f"its session id {session[:100]!r} is empty or too long to keep"))
         self._session = session
         model = opened.models.current_model_id
-        return [facts.Ready(session, model, {"model": model, "mode": opened.modes.current_mode_id})]
+        return [facts.Ready(conversation, model, {"model": model, "mode": opened.modes.current_mode_id})]
 
     def _open(self, greeting: messages.Greeting) -> list[Fact]:
         if (version := greeting.protocol_version) != messages.VERSION:
             words = f"it speaks version {version} of the Agent Client Protocol, and agyd speaks {messages.VERSION}"
             return self._end(Failure("agy_error", words))
-        place, can = {"cwd": self.prompt_context.options.cwd, "mcpServers": []}, greeting.agent_capabilities
-        if self.prompt_context.conversation is None:
-            return [self.request("session/new", place)]
-        if can.session_capabilities.resume is not None:
-            return [self.request("session/resume", {"sessionId": self.prompt_context.conversation, **place})]
-        if can.load_session:  # It replays the history first, which is dropped like all that precedes the prompt.
-            return [self.request("session/load", {"sessionId": self.prompt_context.conversation, **place})]
-        return [facts.UnknownConversation()]
+        if self._wanted is None:
+            return [self.request("session/new", self._place())]
+        offers = greeting.agent_capabilities
+        if offers.session_capabilities.resume is not None:
+            self._ways_to_resume.append("session/resume")
+        if offers.load_session:  # It replays the history first, which is dropped like all that precedes the prompt.
+            self._ways_to_resume.append("session/load")
+        return self._resume()
+
+    def _place(self) -> Json:
+        return {"cwd": self.prompt_context.options.cwd, "mcpServers": []}
+
+    def _resume(self) -> list[Fact]:
+        """Try the next way of resuming the session. An agent may offer one that it lacks."""
+        if not self._ways_to_resume:
+            return [facts.UnknownConversation()]
+        return [self.request(self._ways_to_resume.pop(0), {"sessionId": self._wanted, **self._place()})]
 
     def refused(self, method: str, error: Error) -> list[Fact]:
         failure = failures.of_error(error)
-        is_resuming = method in ("session/load", "session/resume")
-        if is_resuming and failure.reason != "signed_out" and failures.says_session_is_unknown(error):
-            return [facts.UnknownConversation()]
+        if method in ("session/load", "session/resume") and failure.reason != "signed_out":
+            is_lost = error.code == METHOD_NOT_FOUND or failures.says_session_is_unknown(error)
+            if is_lost or self._ways_to_resume:
+                return self._resume()
         return self._end(failure)
 
-    def _end(self, failure: Failure | None, tokens: int = 0) -> list[Fact]:
+    def _end(self, failure: Failure | None) -> list[Fact]:
         self._failure = failure
-        return [*self.updates.finish(), facts.Ended(tokens=tokens)]
+        return [*self.updates.finish(), facts.Ended(total_cost_usd=self.counts.total_cost_usd)]
 
     def _blocked(self) -> Failure | None:
         subjects = ", ".join(dict.fromkeys(self._denied))
@@ -103,7 +123,9 @@ class AcpDialogue(RpcDialogue):
         return [*began, refuse]
 
     def follow(self, update: messages.Update) -> list[Fact]:
-        return self.updates.take(update)
+        """Return the facts in an update of the worker's own session."""
+        return [*self.updates.take(update), *self.counts.take(update)]
 
-    def tokens_in(self, usage: messages.Usage) -> int:
-        return usage.total_tokens - usage.cached_read_tokens
+    def count_turn(self, counts: messages.Tokens) -> list[Fact]:
+        """Return the usage in the counts that come with the answer."""
+        return self.counts.finish(counts)

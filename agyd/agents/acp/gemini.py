@@ -10,9 +10,10 @@ from agyd.agents import dialogue as facts
 from agyd.agents.acp import messages
 from agyd.agents.acp.agent import Acp
 from agyd.agents.acp.dialogue import AcpDialogue
+from agyd.agents.acp.gemini_transcript import GeminiTranscript
 from agyd.agents.base import Command, Env, Start, search_command
-from agyd.agents.dialogue import Dialogue, Fact, Options, PromptContext, Usage
-from agyd.agents.rpc import Shape
+from agyd.agents.dialogue import Dialogue, Fact, Options, PromptContext
+from agyd.agents.transcripts import Transcript
 from agyd.core.paths import home_of
 from agyd.protocol.errors import BadInput
 
@@ -21,16 +22,6 @@ _SKIPPING_PERMISSIONS = ("--approval-mode=yolo", "--skip-trust")
 _ABOUT_PERMISSIONS = {"--approval-mode", "-y", "--yolo"}
 _OURS = {"-p", "--prompt", "-i", "--prompt-interactive", "-r", "--resume", "--session-id", "--session-file"}
 _OURS |= {"-w", "--worktree"}
-
-
-class _Tokens(Shape):
-    total: int
-    cached: int = 0
-
-
-class _Message(Shape):
-    tokens: _Tokens
-    tool_calls: list[object] | None = None
 
 
 class Gemini(Acp):
@@ -61,14 +52,9 @@ class Gemini(Acp):
     def how_to_search(self, conversation: str, env: Env) -> str:
         return search_command(_data(env) / "tmp", _file_of(conversation))
 
-    def transcript(self, conversation: str, env: Env) -> Path | None:
-        """Over the protocol it counts a turn's tokens only at the end, and not at all if the turn is cut short."""
-        return min(_data(env).glob(f"tmp/*/chats/{_file_of(conversation)}"), default=None)
-
-    def usage_in(self, line: bytes) -> Usage:
-        message = msgspec.json.decode(line, type=_Message)
-        is_repeated = message.tool_calls is not None  # It is written again as each of its tools ends.
-        return Usage(0 if is_repeated else message.tokens.total - message.tokens.cached, message.tokens.total)
+    def transcript(self, conversation: str, env: Env) -> Transcript | None:
+        path = min(_data(env).glob(f"tmp/*/chats/{_file_of(conversation)}"), default=None)
+        return GeminiTranscript(path, conversation) if path else None
 
 
 def _file_of(conversation: str) -> str:
@@ -92,15 +78,18 @@ def _check(arguments: Sequence[str], options: Options) -> None:
 
 
 class GeminiDialogue(AcpDialogue):
+    """Also reads the notices that Gemini CLI sends as if the model had said them."""
+
+    has_transcript = True
+
     def follow(self, update: messages.Update) -> list[Fact]:
         text = messages.text_in(update.content)
         if update.session_update == "agent_thought_chunk" and (text.startswith("[Retry ") or update.meta.get("retry")):
             return [*self.updates.end_remark(), facts.Step(None, text[:2000], retry=True)]
         if update.session_update == "agent_message_chunk" and text.startswith("[MODE_UPDATE] "):
             return [facts.Step(None, text)]
-        if update.session_update == "usage_update":
-            return [Usage(0, update.used)]  # The transcript has the count.
         return super().follow(update)
 
-    def tokens_in(self, usage: messages.Usage) -> int:
-        return super().tokens_in(usage) + usage.thought_tokens  # Its total leaves them out.
+    def count_turn(self, counts: messages.Tokens) -> list[Fact]:
+        total = counts.total_tokens + counts.thought_tokens  # Its total leaves them out.
+        return super().count_turn(msgspec.structs.replace(counts, total_tokens=total))

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from agyd.agents.rpc import Json, Shape
+from agyd.agents.usage import Usage
 
 VERSION = 1
 
@@ -45,6 +46,11 @@ class Location(Shape):
     path: str = ""
 
 
+class Cost(Shape):
+    amount: float | None = None
+    currency: str = ""
+
+
 class Update(Shape):
     """Of any kind. A tool call in a request for permission has the same fields."""
 
@@ -58,6 +64,7 @@ class Update(Shape):
     locations: list[Location] = []
     raw_input: Any = None
     used: int = 0
+    cost: Cost | None = None  # For the whole session.
     meta: Json = msgspec.field(default={}, name="_meta")
 
 
@@ -83,15 +90,32 @@ class PermissionRequest(Shape):
         return {"outcome": next(chosen, {"outcome": "cancelled"})}
 
 
-class Usage(Shape):
+class Tokens(Shape):
+    """Token counts. Agents differ on whether the input includes the cache, so it is worked out from the total."""
+
     total_tokens: int = 0
-    cached_read_tokens: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
     thought_tokens: int = 0
+    cached_read_tokens: int = 0
+    cached_write_tokens: int = 0
+
+    def as_usage(self, call: str, *, shows_context: bool) -> Usage:
+        are_thoughts_apart = self.total_tokens >= self.input_tokens + self.output_tokens + self.thought_tokens
+        output = self.output_tokens + (self.thought_tokens if are_thoughts_apart else 0)
+        return Usage(
+            call,
+            input=max(self.total_tokens - self.cached_read_tokens - self.cached_write_tokens - output, 0),
+            cached_input=self.cached_read_tokens,
+            cache_write=self.cached_write_tokens,
+            output=output,
+            shows_context=shows_context,
+        )
 
 
 class Answer(Shape):
     stop_reason: str
-    usage: Usage = msgspec.field(default_factory=Usage)
+    usage: Tokens = msgspec.field(default_factory=Tokens)
 
 
 def text_in(content: Any) -> str:

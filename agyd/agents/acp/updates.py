@@ -34,16 +34,15 @@ class Tool:
 class Updates:
     """Nothing marks the end of a remark but whatever comes next."""
 
-    def __init__(self, context: int) -> None:
+    def __init__(self) -> None:
         self._numbers = itertools.count(1)
-        self._context = context
         self._remark: tuple[int, str] | None = None  # Its step, and its message's id.
         self._ends_in_tool = False
         self._running: dict[str, Tool] = {}
 
     def take(self, update: Update) -> list[Fact]:
         match update.session_update:
-            case "agent_message_chunk":
+            case "agent_message_chunk" if text_in(update.content) and "parentToolCallId" not in update.meta:
                 return self._say(update)
             case "agent_thought_chunk":
                 return [facts.Began()]
@@ -53,10 +52,6 @@ class Updates:
                 return self._use_tool(update)
             case "plan":
                 return [facts.Step(next(self._numbers), "plan")]
-            case "usage_update":
-                # The turn's count comes only at its end. Until then it has used at least what the context has gained.
-                gained, self._context = max(update.used - self._context, 0), update.used
-                return [facts.Usage(gained, update.used)]
         return []
 
     def end_remark(self) -> list[Fact]:

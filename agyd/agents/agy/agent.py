@@ -10,7 +10,9 @@ import msgspec
 from agyd.agents.agy import command, plugin, quota, workspaces
 from agyd.agents.agy.dialogue import AgyDialogue
 from agyd.agents.base import Agent, Command, Env, Option, Start, is_locked
-from agyd.agents.dialogue import Dialogue, PromptContext, Usage
+from agyd.agents.dialogue import Dialogue, PromptContext
+from agyd.agents.transcripts import JsonLinesTranscript, Transcript
+from agyd.agents.usage import Usage
 from agyd.core.paths import home_of
 
 
@@ -61,14 +63,17 @@ class Agy(Agent):
     def how_to_search(self, conversation: str, env: Env) -> str:
         return shlex.join(["agyctl", "transcript", "query", conversation, "--query", "WORD"])
 
-    def transcript(self, conversation: str, env: Env) -> Path:
-        """It goes on while a background command holds the stream back."""
-        return _data(env) / "brain" / conversation / ".system_generated/logs/transcript_full.jsonl"
+    def transcript(self, conversation: str, env: Env) -> Transcript:
+        """Return the transcript, which goes on while a background command holds the stream back."""
+        path = _data(env) / "brain" / conversation / ".system_generated/logs/transcript_full.jsonl"
+        return JsonLinesTranscript(path, _usage_in)
 
-    def usage_in(self, line: bytes) -> Usage:
-        call = msgspec.json.decode(line, type=_ModelCall, strict=False)
-        used = (call.input_tokens or 0) + (call.output_tokens or 0)
-        return Usage(used, used + (call.cache_read_tokens or 0))
+
+def _usage_in(line: bytes, name: str) -> Usage:
+    call = msgspec.json.decode(line, type=_ModelCall, strict=False)
+    return Usage(
+        name, input=call.input_tokens or 0, cached_input=call.cache_read_tokens or 0, output=call.output_tokens or 0
+    )
 
 
 def _data(env: Env) -> Path:

@@ -7,6 +7,7 @@ import msgspec
 from agyd.agents import dialogue as facts
 from agyd.agents.agy import failures, stream
 from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext
+from agyd.agents.usage import Usage
 
 
 class AgyDialogue(Dialogue):
@@ -33,7 +34,7 @@ class AgyDialogue(Dialogue):
             case stream.Result() if self.prompted or not self._ready:
                 self._result = said
                 answer, total = self._answer_in(said), said.usage.total_tokens
-                return [facts.Ended(said.conversation_id, answer, 0, total, failures.error_in(said), said.extra)]
+                return [facts.Ended(said.conversation_id, answer, total, failures.error_in(said), said.extra)]
             case stream.Result():
                 return [facts.Unknown(f"a result that answers no prompt: {said.error}")]
             case stream.Unknown():
@@ -44,8 +45,8 @@ class AgyDialogue(Dialogue):
         if self.prompted and (self._latest is None or index >= self._latest.step_index):
             self._latest = step
         found: list[Fact] = [facts.Began()]
-        if step.done and (used := step.usage.total_tokens):
-            found.append(facts.Usage(used, used + step.usage.cache_read_tokens if step.is_response else 0))
+        if step.done and step.usage.total_tokens:
+            found.append(_usage_of(step))
         if step.is_response:
             if self.prompted:
                 self._remarks[index] = self._remarks.get(index) or bool(step.text_delta.strip())
@@ -72,3 +73,14 @@ class AgyDialogue(Dialogue):
         last = self._latest
         answered = last is not None and last.done and not last.failed and self._remarks.get(last.step_index, False)
         return failures.diagnose(self._result, stderr, self.prompt_context.past_errors, answered=answered)
+
+
+def _usage_of(step: stream.Step) -> Usage:
+    total, output = step.usage.total_tokens, min(step.usage.output_tokens, step.usage.total_tokens)
+    return Usage(
+        str(step.step_index),
+        input=total - output,
+        cached_input=step.usage.cache_read_tokens,
+        output=output,
+        shows_context=step.is_response,
+    )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from agyd.agents import provider_errors
 from agyd.agents.agy.stream import DeniedAction, Result
 from agyd.agents.dialogue import Failure
 from agyd.protocol.workers import Reason
@@ -62,7 +63,11 @@ def diagnose(
 
 
 def _classify(words: str) -> Reason | None:
-    return next((reason for reason, wording in _BY_WORDING if wording.search(words)), None)
+    for reason, wording in _BY_WORDING:
+        if wording.search(words):
+            return reason
+    reason = provider_errors.diagnose(words).reason
+    return reason if reason in ("signed_out", "rate_limited") else None
 
 
 def _failure(reason: Reason, words: str, stderr: Sequence[str]) -> Failure:

@@ -46,5 +46,10 @@ def decode_usage(output: str) -> list[QuotaBucket] | None:
 
 
 def quota_group(model: str | None) -> str:
-    """Models in one group share a limit."""
-    return "Claude and GPT" if re.search("claude|gpt", model or "", re.I) else "Gemini"
+    """Return the name of the quota that this model draws on.
+
+    On some plans Argon shares the other Gemini models' quota. Each group then finds for itself that it is used up.
+    """
+    if re.search("claude|gpt", model or "", re.I):
+        return "Claude and GPT"
+    return "Gemini Argon" if "argon" in (model or "").lower() else "Gemini"

@@ -10,6 +10,7 @@ from agyd.text import one_line
 
 class Usage(msgspec.Struct, frozen=True):
     total_tokens: int = 0
+    output_tokens: int = 0
     cache_read_tokens: int = 0  # Not in the total.
 
 

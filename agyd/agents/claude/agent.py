@@ -2,9 +2,9 @@
 
 import contextlib
 import os
+import re
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import get_args
 
 import msgspec
@@ -13,8 +13,8 @@ from agyd.agents import tool_hooks
 from agyd.agents.base import Agent, Command, Env, Option, Start, find_program, search_command, version_of
 from agyd.agents.claude import command
 from agyd.agents.claude.dialogue import ClaudeDialogue
+from agyd.agents.claude.user_settings import data_folder
 from agyd.agents.dialogue import Dialogue, PromptContext
-from agyd.core.paths import home_of
 from agyd.system import os_api
 
 
@@ -53,8 +53,13 @@ class Claude(Agent):
     def quota_group(self, model: str | None) -> str:
         return "Claude Code"  # agy has a quota for Claude models too.
 
+    def model_quota_group(self, model: str | None) -> str:
+        """Name the model's family, since `opus` and each `claude-opus-…` draw on one limit."""
+        family = re.search("opus|sonnet|haiku|fable", model or "", re.I)
+        return super().model_quota_group(family[0].capitalize() if family else model)
+
     def is_open(self, conversation: str, env: Env) -> bool:
-        for path in _data(env).glob("sessions/*.json"):
+        for path in data_folder(env).glob("sessions/*.json"):
             with contextlib.suppress(OSError, ValueError):
                 session = msgspec.json.decode(path.read_bytes() if path.is_file() else b"", type=_Session)
                 process = os_api.process(session.pid) if session.session_id == conversation.lower() else None
@@ -63,8 +68,4 @@ class Claude(Agent):
         return False
 
     def how_to_search(self, conversation: str, env: Env) -> str:
-        return search_command(_data(env) / "projects", f"{conversation}.jsonl")
-
-
-def _data(env: Env) -> Path:
-    return Path(env.get("CLAUDE_CONFIG_DIR") or home_of(env) / ".claude")
+        return search_command(data_folder(env) / "projects", f"{conversation}.jsonl")

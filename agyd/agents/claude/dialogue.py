@@ -8,26 +8,29 @@ import msgspec
 
 from agyd.agents import dialogue as facts
 from agyd.agents.claude import failures, stream
+from agyd.agents.claude.remarks import Remarks
 from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext, Write
+from agyd.agents.usage import QuotaReport, Usage, Window
 from agyd.text import did_you_mean
 
 _MARK = 18  # How much of a prompt's UUID says which prompt it is.
 _SHOWN = {"compact_boundary", "task_started", "task_notification"}  # Of the `system` lines; most are chatter.
+_MEANT = {"rule", "hook"}  # The reasons for a denial that the user chose.
 
 
 class ClaudeDialogue(Dialogue):
     def __init__(self, prompt_context: PromptContext) -> None:
         super().__init__(prompt_context)
         self._mark = str(uuid.uuid5(uuid.NAMESPACE_OID, prompt_context.key))[:_MARK]
-        self._checks_persona = prompt_context.cold and bool(
-            prompt_context.options.persona
-        )  # It would ignore one that it lacks.
+        # Claude Code would silently ignore an --agent that it lacks.
+        self._checks_persona = prompt_context.cold and bool(prompt_context.options.persona)
+        self._bypasses_permissions = prompt_context.options.skips_permissions
         self._started = False
         self._steps = itertools.count()
         self._tools: dict[str, int] = {}  # Their steps, by id.
-        self._remark: int | None = None  # The step of the one that is being streamed.
+        self._remarks = Remarks(self._steps)
         self._streamed: set[str] = set()
-        self._calls: dict[str, dict[str, int]] = {}  # By id, each model call's counts so far.
+        self._calls: dict[str, Usage] = {}  # By id, each model call's counts so far.
         self._call = ""
         self._denied: set[str] = set()
         self._error: str | None = None
@@ -64,10 +67,11 @@ class ClaudeDialogue(Dialogue):
                 ]
             case stream.RateLimit():
                 self._limit = said.rate_limit_info
+                return [_quota_report(self._limit)]
             case stream.ControlResponse() if self._checks_persona:
                 return self._check_persona(said.response.response or stream.Offer())
             case stream.Result():
-                return [*self._end_remark(), *self._take_result(said)]
+                return [*self._remarks.end(), *self._take_result(said)]
             case None:
                 return [facts.Unknown(line.decode(errors="replace"))]
         return []
@@ -84,12 +88,18 @@ class ClaudeDialogue(Dialogue):
     def _take_system(self, said: stream.System) -> list[Fact]:
         match said.subtype:
             case "init":
+                if said.permission_mode:  # An organisation's policy can forbid the mode that was asked for.
+                    self._bypasses_permissions = said.permission_mode == "bypassPermissions"
                 return [
                     facts.Ready(said.session_id, said.model, {"model": said.model, "version": said.claude_code_version})
                 ]
             case "api_retry":
                 return [facts.Step(None, str(said.error), retry=True)]
-            case "permission_denied" if said.decision_reason_type not in ("rule", "hook"):  # Those are meant.
+            # Even when prompts are skipped, Claude Code stops a risky removal. That fails no turn, because
+            # the model is told why, and can go on another way.
+            case "permission_denied" if not (
+                self._bypasses_permissions or said.decision_reason_type in ("rule", "hook")
+            ):
                 self._denied.add(said.tool_name)
         return [facts.Step(None, said.subtype)] if said.subtype in _SHOWN else []
 
@@ -97,12 +107,13 @@ class ClaudeDialogue(Dialogue):
         match event.type:
             case "message_start":
                 self._call = event.message.id
-                return [*self._end_remark(), *self._count(self._call, event.message.usage)]
+                return [*self._remarks.begin_call(self._call), *self._count(event.message)]
             case "content_block_delta" if event.delta.text:
                 self._streamed.add(self._call)
-                return [self._add_to_remark(event.delta.text)]
+                return [self._remarks.add(event.delta.text)]
             case "message_delta":
-                return [*self._end_remark(), *self._count(self._call, event.usage)]
+                self._remarks.stop_call(event.delta.stop_reason)
+                return self._count(stream.Message(self._call, usage=event.usage))
         return []
 
     def _take_assistant(self, said: stream.Assistant) -> list[Fact]:
@@ -111,34 +122,33 @@ class ClaudeDialogue(Dialogue):
             self._error = said.error
         if said.error:
             return []
-        found = self._count(message.id, message.usage, is_own=is_own)
+        found = self._count(message, is_own=is_own)
+        if is_own:
+            found += self._remarks.begin_call(message.id)
+            self._remarks.stop_call(message.stop_reason)
         for block in message.blocks:
             if block.type == "text" and is_own and message.id not in self._streamed:
-                found += [self._add_to_remark(block.text), *self._end_remark()]
+                found.append(self._remarks.add(block.text))
             elif block.type == "tool_use":
-                found += self._end_remark()
+                found += self._remarks.end()
                 self._tools[block.id] = step = next(self._steps)
                 found.append(facts.ToolBegan(step, block.name, block.input, None if is_own else {"subagent": True}))
         return found
 
-    def _add_to_remark(self, piece: str) -> facts.Text:
-        if self._remark is None:
-            self._remark = next(self._steps)
-        return facts.Text(self._remark, piece, done=False)
-
-    def _end_remark(self) -> list[Fact]:
-        step, self._remark = self._remark, None
-        return [] if step is None else [facts.Text(step, "")]
-
-    def _count(self, call: str, usage: stream.Usage | None, *, is_own: bool = True) -> list[Fact]:
-        """A model call's counts come several times, and grow."""
-        if usage is None:
+    def _count(self, message: stream.Message, *, is_own: bool = True) -> list[Fact]:
+        """Return the call's usage so far. Its counts come several times, not always all, and only grow."""
+        if (counts := message.usage) is None:
             return []
-        counts = self._calls.setdefault(call, {})
-        before = _billed(counts)
-        for name, count in msgspec.structs.asdict(usage).items():
-            counts[name] = max(counts.get(name, 0), count or 0)
-        return [facts.Usage(_billed(counts) - before, sum(counts.values()) if is_own else 0)]
+        known = self._calls.get(message.id) or Usage(message.id, message.model, shows_context=is_own)
+        writes = counts.cache_creation or stream.CacheWrites()
+        self._calls[message.id] = known._replace(
+            input=max(known.input, counts.input_tokens or 0),
+            cached_input=max(known.cached_input, counts.cache_read_input_tokens or 0),
+            cache_write=max(known.cache_write, counts.cache_creation_input_tokens or 0),
+            cache_write_1h=max(known.cache_write_1h, writes.ephemeral_1h_input_tokens or 0),
+            output=max(known.output, counts.output_tokens or 0),
+        )
+        return [self._calls[message.id]]
 
     def _take_result(self, result: stream.Result) -> list[Fact]:
         if not self._is_answered_by(result):
@@ -155,10 +165,16 @@ class ClaudeDialogue(Dialogue):
             found.append(facts.Text(next(self._steps), msgspec.json.encode(result.structured_output).decode()))
         elif not (result.result or "").strip():  # Or an earlier remark would pass for the answer.
             found.append(facts.Text(next(self._steps), ""))
-        total = sum(sum(msgspec.structs.astuple(each)) for each in result.model_usage.values())
-        answer = "" if result.is_error else result.result or ""
-        extra = {"conversation_cost_usd": result.total_cost_usd}
-        return [*found, facts.Ended(result.session_id, answer, total=total, extra=extra)]
+        totals = [_total_of(model, counts) for model, counts in result.model_usage.items()]
+        ended = facts.Ended(
+            result.session_id,
+            "" if result.is_error else result.result or "",
+            total=sum(each.tokens for each in totals),
+            extra={"conversation_cost_usd": result.total_cost_usd},
+            total_cost_usd=result.total_cost_usd,
+            totals_by_model=totals,
+        )
+        return [*found, ended]
 
     def _is_answered_by(self, result: stream.Result) -> bool:
         """A failure to start names no prompt, and may come before it."""
@@ -170,5 +186,27 @@ class ClaudeDialogue(Dialogue):
         return self._failure
 
 
-def _billed(counts: dict[str, int]) -> int:
-    return sum(counts.values()) - counts.get("cache_read_input_tokens", 0)
+def _total_of(model: str, counts: stream.ModelUsage) -> Usage:
+    return Usage(
+        model,
+        model,
+        input=counts.input_tokens,
+        cached_input=counts.cache_read_input_tokens,
+        cache_write=counts.cache_creation_input_tokens,
+        cache_write_1h=counts.cache_write_1h,
+        output=counts.output_tokens,
+        cost_usd=counts.cost_usd,
+        shows_context=False,
+    )
+
+
+def _quota_report(limit: stream.Limit) -> QuotaReport:
+    is_used_up = limit.status == "rejected" and limit.resets_at is not None
+    foremost = stream.LimitWindow(1.0 if is_used_up else limit.utilization, limit.resets_at)
+    reported = {limit.rate_limit_type: foremost} | (limit.unified_windows or {})
+    windows = [
+        Window(name, window.utilization, window.resets_at, failures.model_limited_by(name))
+        for name, window in reported.items()
+        if name and window and window.utilization is not None
+    ]
+    return QuotaReport(windows, limit.is_using_overage)

@@ -8,17 +8,29 @@ import msgspec
 from agyd.agents import json_lines
 
 
-class Usage(msgspec.Struct, frozen=True):
+class CacheWrites(msgspec.Struct, frozen=True):
+    ephemeral_1h_input_tokens: int | None = None
+
+
+class Tokens(msgspec.Struct, frozen=True):
+    """The counts of one model call so far."""
+
     input_tokens: int | None = None
     output_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
+    cache_creation: CacheWrites | None = None
 
 
 class ModelUsage(msgspec.Struct, frozen=True, rename="camel"):
+    """One model's counts for the whole conversation."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cache_creation_input_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_write_1h: int = msgspec.field(default=0, name="cacheCreationEphemeral1hInputTokens")
+    cost_usd: float | None = msgspec.field(default=None, name="costUSD")
 
 
 class Block(msgspec.Struct, frozen=True):
@@ -32,12 +44,15 @@ class Block(msgspec.Struct, frozen=True):
     tool_use_id: str = ""
     content: Any = None
     is_error: bool | None = None
+    stop_reason: str | None = None  # Only in the delta that ends a message.
 
 
 class Message(msgspec.Struct, frozen=True):
     id: str = ""
+    model: str | None = None
     content: str | list[Block] = ""
-    usage: Usage | None = None
+    stop_reason: str | None = None
+    usage: Tokens | None = None
 
     @property
     def blocks(self) -> list[Block]:
@@ -48,13 +63,23 @@ class ApiEvent(msgspec.Struct, frozen=True):
     type: str
     message: Message = Message()
     delta: Block = Block()
-    usage: Usage | None = None
+    usage: Tokens | None = None
+
+
+class LimitWindow(msgspec.Struct, frozen=True, rename="camel"):
+    utilization: float | None = None
+    resets_at: float | None = None
 
 
 class Limit(msgspec.Struct, frozen=True, rename="camel"):
+    """A report on the subscription. Its first four fields describe the window that matters most."""
+
     status: str = ""
     resets_at: float | None = None
+    rate_limit_type: str = ""
+    utilization: float | None = None
     is_using_overage: bool = False
+    unified_windows: dict[str, LimitWindow | None] | None = None
 
 
 class Line(msgspec.Struct, frozen=True, tag_field="type"):
@@ -69,6 +94,7 @@ class System(Line, frozen=True, tag="system"):
     error: Any = None
     tool_name: str = ""
     decision_reason_type: str | None = None
+    permission_mode: str | None = msgspec.field(default=None, name="permissionMode")
 
 
 class Lifecycle(Line, frozen=True, tag="command_lifecycle"):

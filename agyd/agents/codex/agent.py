@@ -11,8 +11,11 @@ import msgspec
 from agyd.agents.base import Agent, Command, Env, Start, find_program, is_locked, search_command
 from agyd.agents.codex import hooks
 from agyd.agents.codex.dialogue import CodexDialogue
-from agyd.agents.dialogue import Dialogue, Options, PromptContext, Usage
+from agyd.agents.codex.messages import Tokens
+from agyd.agents.dialogue import Dialogue, Options, PromptContext
 from agyd.agents.tool_hooks import Act, Payload
+from agyd.agents.transcripts import JsonLinesTranscript, Transcript
+from agyd.agents.usage import Usage
 from agyd.core.paths import home_of
 from agyd.protocol.errors import BadInput
 
@@ -23,9 +26,13 @@ _OURS = re.compile(r"--listen(=|$)|(-c|--config=)?\s*hooks(\.P\w+ToolUse)?\s*=")
 _ABOUT_PERMISSIONS = re.compile(r"(-c|--config=)?\s*(sandbox_mode|approval_policy|default_permissions)\s*=")
 
 
-class _Tokens(msgspec.Struct):
-    total_tokens: int
+class _Tokens(Tokens, rename=None):
+    """The same counts as in the app server's messages, which a transcript spells in snake case."""
+
+    total_tokens: int = 0
     cached_input_tokens: int = 0
+    cache_write_input_tokens: int = 0
+    output_tokens: int = 0
 
 
 class _ModelCall(msgspec.Struct):
@@ -73,13 +80,14 @@ class Codex(Agent):
     def how_to_search(self, conversation: str, env: Env) -> str:
         return search_command(_home(env) / "sessions", f"*{conversation}.jsonl")
 
-    def transcript(self, conversation: str, env: Env) -> Path | None:
-        """The app server tells of a model call's tokens only once the call's tools have ended."""
-        return min(_home(env).glob(f"sessions/*/*/*/rollout-*-{conversation}.jsonl"), default=None)
+    def transcript(self, conversation: str, env: Env) -> Transcript | None:
+        """Return the transcript, since the app server tells of a call's tokens only once its tools have ended."""
+        path = min(_home(env).glob(f"sessions/*/*/*/rollout-*-{conversation}.jsonl"), default=None)
+        return JsonLinesTranscript(path, _usage_in) if path else None
 
-    def usage_in(self, line: bytes) -> Usage:
-        usage = msgspec.json.decode(line, type=_Record).payload.usage
-        return Usage(usage.total_tokens - usage.cached_input_tokens, usage.total_tokens)
+
+def _usage_in(line: bytes, name: str) -> Usage:
+    return msgspec.json.decode(line, type=_Record).payload.usage.as_usage(name)
 
 
 def _home(env: Env) -> Path:

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from agyd.agents import dialogue as facts
+from agyd.agents import provider_errors
 from agyd.agents.codex import failures, hooks, messages, threads
 from agyd.agents.codex.items import Items
+from agyd.agents.codex.token_counts import TokenCounts
 from agyd.agents.dialogue import Fact, Failure, PromptContext, Write
 from agyd.agents.rpc import Error, Json, Replier, RpcDialogue, read
+from agyd.agents.usage import Window
 
 # Nobody is there to ask. If permissions are skipped, Codex's own options see to it that it does not.
 _DENIALS: dict[str, Json] = {
@@ -19,6 +22,8 @@ _DENIALS: dict[str, Json] = {
 
 
 class CodexDialogue(RpcDialogue):
+    """Opens the worker's thread, starts a turn on it, and follows that turn until its subagents have ended too."""
+
     def __init__(self, prompt_context: PromptContext) -> None:
         super().__init__(prompt_context)
         self._thread = None if prompt_context.cold else prompt_context.conversation
@@ -26,9 +31,10 @@ class CodexDialogue(RpcDialogue):
         self._turn: str | None = None
         self._finished: dict[str, messages.Turn] = {}
         self._items = Items()
-        self._has_worked: set[str] = set()  # The threads, subagents' too, whose model has been heard in this turn.
-        self._totals: dict[str, int] = {}
-        self._reset_at: float | None = None
+        self._working: dict[str, str | None] = {}  # The threads at work, each with its turn once that has started.
+        self._has_finished: set[str] = set()  # The threads that have completed a turn.
+        self._counts = TokenCounts()
+        self._windows: list[Window] = []
         self._denied: list[str] = []
         self._failure: Failure | None = None
 
@@ -41,7 +47,12 @@ class CodexDialogue(RpcDialogue):
         return self.request("turn/start", {"threadId": self._thread, "input": [{"type": "text", "text": text}]}).line
 
     def interruption(self) -> list[Write]:
-        return [self.request("turn/interrupt", {"threadId": self._thread, "turnId": self._turn})] if self._turn else []
+        own = {self._thread: self._turn} if self._thread and self._turn not in self._finished else {}
+        return [
+            self.request("turn/interrupt", {"threadId": thread, "turnId": turn}, subject=turn)
+            for thread, turn in (own | self._working).items()
+            if turn
+        ]
 
     def failure(self, stderr: Sequence[str]) -> Failure | None:
         return self._failure
@@ -61,6 +72,8 @@ class CodexDialogue(RpcDialogue):
             case "thread/start" | "thread/resume":
                 opened = read(result, messages.Opened)
                 self._thread = opened.thread.id
+                if method == "thread/start":
+                    self._counts.expect_new_figures(self._thread)
                 return [
                     facts.Ready(self._thread, opened.model, {"model": opened.model, **threads.permissions_of(opened)})
                 ]
@@ -82,7 +95,7 @@ class CodexDialogue(RpcDialogue):
             return []
         if method == "thread/resume" and failures.says_thread_is_unknown(error.words):
             return [facts.UnknownConversation()]
-        self._failure = Failure("agy_error", f"Codex refused {method}: {error.words}")
+        self._failure = provider_errors.diagnose(f"Codex refused {method}: {error.words}")
         return [facts.Ended()]
 
     def asked(self, method: str, params: Any, reply: Replier) -> list[Fact]:
@@ -90,23 +103,50 @@ class CodexDialogue(RpcDialogue):
             return [reply({"answers": {}})]
         if method not in _DENIALS:
             return []
-        self._denied.append(_subject_of(method, params))
+        if not self.prompt_context.options.skips_permissions:  # Otherwise the model is told, and can go on.
+            self._denied.append(_subject_of(method, params))
         return [reply(_DENIALS[method])]
 
     def notified(self, method: str, params: Any) -> list[Fact]:
         if not (self.prompted and isinstance(params, dict)):
             return []
-        thread = params.get("threadId", self._thread)
+        thread = str(params.get("threadId", self._thread))
         match method:
             case "thread/tokenUsage/updated":
-                return self._count(read(params, messages.AboutTokens))
+                usage = self._counts.take(read(params, messages.AboutTokens), is_own_thread=thread == self._thread)
+                return [usage] if usage else []
             case "account/rateLimits/updated":
-                self._reset_at = failures.reset_time(read(params, messages.AboutLimits).rate_limits) or self._reset_at
-            case "item/started" if read(params, messages.AboutItem).item.type != "userMessage":
-                self._has_worked.add(str(thread))
+                report = read(params, messages.AboutLimits).rate_limits.as_report()
+                self._windows = list(report.windows) or self._windows
+                return [report] if report.windows else []
+            case "turn/started":
+                self._working[thread] = read(params, messages.AboutTurn).turn.id
+                return self._end_if_finished()
+            case "turn/completed":
+                turn = read(params, messages.AboutTurn).turn
+                self._finished[turn.id] = turn
+                self._has_finished.add(thread)
+                self._working.pop(thread, None)
+                return self._end_if_finished()
+            case "thread/closed" if thread in self._working:
+                del self._working[thread]
+                return self._end_if_finished()
+            case "item/started":
+                self._note_item(thread, read(params, messages.AboutItem).item)
         return self._follow(method, params) if thread == self._thread else []
 
+    def _note_item(self, thread: str, item: messages.Item) -> None:
+        """Note what an item on any thread shows of the model calls and subagents to come."""
+        if item.type not in ("userMessage", "hookPrompt", "contextCompaction"):
+            self._counts.expect_new_figures(thread)
+        if item.type == "subAgentActivity" and item.kind == "started":
+            self._counts.models[item.agent_thread_id] = item.model
+            self._counts.expect_new_figures(item.agent_thread_id)
+            if item.agent_thread_id not in self._has_finished:
+                self._working.setdefault(item.agent_thread_id, None)
+
     def _follow(self, method: str, params: Json) -> list[Fact]:
+        """Return the remarks and steps in a notification about the worker's own thread."""
         match method:
             case "item/started":
                 return self._items.started(read(params, messages.AboutItem).item)
@@ -116,30 +156,19 @@ class CodexDialogue(RpcDialogue):
                 return self._items.completed(read(params, messages.AboutItem).item)
             case "error" if (trouble := read(params, messages.Trouble)).will_retry:
                 return [facts.Step(None, failures.words_of(trouble.error), retry=True)]
-            case "turn/completed":
-                turn = read(params, messages.AboutTurn).turn
-                self._finished[turn.id] = turn
-                return self._end_if_finished()
         return []
 
-    def _count(self, update: messages.AboutTokens) -> list[Fact]:
-        """Old figures are sent again on a resume and after an error, so only a rise in the total is new."""
-        thread, usage = update.thread_id, update.token_usage
-        before = self._totals.get(thread, usage.total.charged - usage.last.charged * (thread in self._has_worked))
-        self._totals[thread] = usage.total.charged
-        if (used := usage.total.charged - before) <= 0:
-            return []
-        return [facts.Usage(used, usage.last.total_tokens if thread == self._thread else 0)]
-
     def _end_if_finished(self) -> list[Fact]:
+        """End the prompt once its turn is over and no subagent is at work. A failed turn stops its subagents."""
         if self._thread is None or (turn := self._finished.get(self._turn or "")) is None:
             return []
-        self._failure = failures.diagnose(turn, self._reset_at)
+        self._failure = failures.diagnose(turn, self._windows)
+        if self._working:
+            return [*self.interruption()] if self._failure else [facts.Waiting()]
         if self._denied and not self._failure:
             self._failure = Failure("blocked", f"Codex asked for permission ({', '.join(dict.fromkeys(self._denied))})")
-        # What it said before its last tool is no answer.
-        silence = [facts.Text(next(self._items.numbers), "")] * self._items.ends_in_tool
-        return [*silence, facts.Ended(total=self._totals.get(self._thread, 0))]
+        ended = facts.Ended(answer=self._items.answer, total=self._counts.total_of(self._thread))
+        return [*self._items.finish(), ended]
 
 
 def _subject_of(method: str, params: Any) -> str:

@@ -14,34 +14,51 @@ _UNREMARKABLE = {"userMessage", "hookPrompt", "reasoning"}
 
 
 class Items:
+    """Follows the items of the worker's own thread, and collects the parts of its answer."""
+
     def __init__(self) -> None:
-        self.numbers = itertools.count(1)
-        self.ends_in_tool = False
+        self._numbers = itertools.count(1)
+        self._ends_in_tool = False
+        self._partial_answers: list[str] = []
+        self._final_answer = ""
         self._steps: dict[str, int] = {}
         self._said: dict[str, list[str]] = {}
 
     def _step(self, id: str) -> int:
         if id not in self._steps:
-            self._steps[id] = next(self.numbers)
+            self._steps[id] = next(self._numbers)
         return self._steps[id]
 
     def started(self, item: Item) -> list[Fact]:
         if (call := _call_in(item)) is None:
             return []
-        self.ends_in_tool = True
+        self._ends_in_tool, self._final_answer = True, ""
         return [facts.ToolBegan(self._step(item.id), *call)]
 
     def continued(self, delta: Delta) -> list[Fact]:
         self._said.setdefault(delta.item_id, []).append(delta.delta)
         return [facts.Text(self._step(delta.item_id), delta.delta, done=False)]
 
+    def finish(self) -> list[Fact]:
+        """Return what makes the last remark the answer, or else an empty remark, which leaves that to `answer`."""
+        return [facts.Text(next(self._numbers), "")] if self._ends_in_tool or self.answer else []
+
+    @property
+    def answer(self) -> str:
+        """Return the messages that are parts of the answer, joined. One that a tool followed must say that it is."""
+        return "\n\n".join(filter(None, [*self._partial_answers, self._final_answer]))
+
     def completed(self, item: Item) -> list[Fact]:
         if item.type == "agentMessage":
-            self.ends_in_tool = False
+            self._ends_in_tool = False
+            if item.phase == "partial_answer":
+                self._partial_answers.append(item.text)
+            elif item.phase != "commentary":
+                self._final_answer = item.text
             streamed = "".join(self._said.pop(item.id, []))
             if item.text.startswith(streamed):
                 return [facts.Text(self._step(item.id), item.text.removeprefix(streamed))]
-            return [facts.Text(next(self.numbers), item.text)]
+            return [facts.Text(next(self._numbers), item.text)]
         if _call_in(item) is None:
             return [] if item.type in _UNREMARKABLE else [facts.Step(self._step(item.id), item.type)]
         if item.id not in self._steps:  # A command that outlived an earlier turn.
