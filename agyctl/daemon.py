@@ -14,8 +14,9 @@ import typer
 import agyctl
 from agyd import __version__
 from agyd.cli.invocation import Json, json_line
-from agyd.core.paths import Paths
+from agyd.core.paths import Paths, private_folder
 from agyd.protocol.daemon import DaemonInfo, DescribeDaemon
+from agyd.protocol.errors import BadInput
 from agyd.text import duration, plural
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True)
@@ -45,7 +46,7 @@ def _report(info: DaemonInfo, json: bool) -> None:
     print(f"agyd {info.version} is running: pid {info.pid}, up {up}, {plural(info.workers, 'worker')}")
     print(f"socket  {info.socket}\nledger  {info.ledger}\nlog     {info.log or 'its stderr, or the journal'}")
     for backup in info.ledger_backups:
-        print(f"backup  {backup} (the ledger before an upgrade; remove it when you like)")
+        print(f"backup  {backup} (the ledger before an upgrade or a merge; remove it when you like)")
     for problem in standing_problems(info):
         print(f"problem {problem}")
 
@@ -108,11 +109,45 @@ def salvage(file: Path, json: Json = False) -> None:
     """
     from agyd.ledger.salvage import salvage
 
-    sound, ledger = Path(f"{file.absolute()}.salvaged"), Paths.of(os.environ).ledger
+    sound = Path(f"{file.absolute()}.salvaged")
     harmed = salvage(file.absolute(), sound)
     if json:
         print(json_line({"ledger": str(sound), "incomplete": harmed}))
         return
     print(f"Salvaged all but some rows of {', '.join(harmed)}." if harmed else "Salvaged every row.")
-    print("To use it, in place of all that has been accepted since:")
-    print(f"  agyctl daemon stop && {shlex.join(['mv', str(sound), str(ledger)])}")
+    print("To add it to the ledger that is in use:")
+    print(f"  agyctl daemon merge {shlex.quote(str(sound))}")
+
+
+@app.command()
+def merge(file: Path, json: Json = False) -> None:
+    """Add what a lost ledger or a backup holds to the ledger in use. The daemon restarts, and running turns go on.
+
+    agyctl daemon merge ledger.sqlite3.corrupt-1798353079
+    """
+    from agyd import starter
+    from agyd.ledger import merging, opening
+
+    paths, file = Paths.of(os.environ), file.absolute()
+    if not file.is_file():
+        raise BadInput(f"there is no file {file}. `agyctl daemon status` names the ledgers that were kept aside.")
+    private_folder(paths.state)
+    starter.stop(paths, for_good=True)
+    try:
+        merged = merging.merge(file, paths.ledger)
+        file = opening.mark_as_merged(file, paths.ledger)
+    finally:
+        starter.stop(paths, for_good=False)  # One that another command has started meanwhile knows only half.
+        describe()
+    if json:
+        print(json_line({**merged._asdict(), "backup": str(merged.backup), "file": str(file)}))
+        return
+    counts = [plural(merged.added[f"{noun}s"], noun) for noun in ("message", "worker", "turn", "board")]
+    print(f"Added {', '.join(counts)} from {file}.")
+    if merged.incomplete:
+        print(f"Some rows of {', '.join(merged.incomplete)} could not be read.")
+    if merged.stopped:
+        print(f"Stopped the earlier {', '.join(merged.stopped)}, as the name or the conversation is in use again.")
+    if merged.boards_left_out:
+        print(f"Left out the boards {', '.join(merged.boards_left_out)}. Their branches stay; run their plans again.")
+    print(f"The ledger as it was before is at {merged.backup}.")

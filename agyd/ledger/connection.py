@@ -51,15 +51,7 @@ def _insertion(table: str, *columns: str) -> str:
 class Ledger(Reader):
     def __init__(self, path: Path) -> None:
         with Explained(path):
-            opening.set_aside_if_damaged(path)
-            opening.create_if_missing(path)
-            super().__init__(path, opening.connect(path, "rw"), BadRows())
-            self._connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
-                "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
-                "PRAGMA checkpoint_fullfsync = ON;"  # Only macOS heeds it.
-            )
-            opening.upgrade(self._connection, path)
+            super().__init__(path, opening.open_for_writing(path), BadRows())
         self._log = os.open(f"{path}-wal", os.O_RDONLY)
         sync_folder(path.parent)
         self._inodes = opening.inodes(path)

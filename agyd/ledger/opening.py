@@ -1,4 +1,4 @@
-"""Making a ledger file fit to use: checked and migrated, or else kept aside."""
+"""This module makes a ledger file fit to use: it checks, backs up and migrates it, or else keeps it aside."""
 
 import contextlib
 import logging
@@ -15,11 +15,14 @@ log = logging.getLogger(__name__)
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 _COMPANIONS = ("-wal", "-shm")
+_OLDEST_SQLITE = (3, 32)  # It brought `iif`. `RETURNING`, `->>` and `DROP COLUMN` came later, so do not use them.
+_HIGHEST_SOUND_ID = 2**48  # Anything higher is damage, and going on from it could use up the ids.
 
 Inodes = dict[str, int | None]
 
 
 def connect(path: Path, mode: str) -> sqlite3.Connection:
+    """Open the file as it is, in one of SQLite's modes: ro, rw or rwc."""
     return sqlite3.connect(
         f"{path.as_uri()}?mode={mode}",
         uri=True,
@@ -30,8 +33,56 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
     )
 
 
-def create_if_missing(path: Path) -> None:
-    """Under another name first, so that an empty ledger is always one that has been emptied."""
+def open_for_writing(path: Path) -> sqlite3.Connection:
+    """Return a connection to a sound ledger in this release's format. A new one is begun if there is none."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StorageError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and agyd needs 3.32 or later. "
+            "Install agyd with a newer Python, such as one from `uv python install`."
+        )
+    _set_aside_if_damaged(path)
+    _create_if_missing(path)
+    with contextlib.ExitStack() as on_failure:
+        connection = on_failure.enter_context(contextlib.closing(connect(path, "rw")))
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
+            "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
+            "PRAGMA checkpoint_fullfsync = ON;"  # Only macOS heeds it.
+        )
+        if format_of(connection) == 0:
+            migrate(connection)
+            _number_above_earlier_ledgers(connection, path)
+        elif format_of(connection) < len(MIGRATIONS):
+            _upgrade(connection, path)
+        on_failure.pop_all()
+    return connection
+
+
+def _number_above_earlier_ledgers(connection: sqlite3.Connection, path: Path) -> None:
+    """Have a new ledger use no id that a lost one used, so that an id still means the same after they are merged."""
+    sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%AUTOINCREMENT%'"
+    highest = dict.fromkeys((name for (name,) in connection.execute(sql)), 0)
+    for aside in _earlier_ledgers(path):
+        with contextlib.suppress(sqlite3.Error), contextlib.closing(connect(aside, "ro")) as earlier:
+            earlier.execute("PRAGMA writable_schema = ON")  # Or a file that was cut short cannot be opened.
+            highest = {table: max(id, highest_id(earlier, table)) for table, id in highest.items()}
+    for table, id in highest.items():
+        if id:
+            connection.execute("DELETE FROM sqlite_sequence WHERE name = ?", [table])
+            connection.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", [table, id])
+
+
+def highest_id(connection: sqlite3.Connection, table: str) -> int:
+    """Return the highest id that the table has ever given out, as far as that can still be read."""
+    found = [0]
+    for sql in (f"SELECT max(id) FROM main.{table}", f"SELECT seq FROM main.sqlite_sequence WHERE name = '{table}'"):
+        with contextlib.suppress(sqlite3.DatabaseError):
+            found += [id for (id,) in connection.execute(sql) if isinstance(id, int) and id < _HIGHEST_SOUND_ID]
+    return max(found)
+
+
+def _create_if_missing(path: Path) -> None:
+    """Make the file under another name first, so that an empty ledger is always one that has been emptied."""
     if path.exists():
         return
     for suffix in _COMPANIONS:  # SQLite would take the log of a deleted ledger for the new one's.
@@ -39,17 +90,15 @@ def create_if_missing(path: Path) -> None:
     (draft := path.with_name(f"{path.name}.new")).unlink(missing_ok=True)
     with contextlib.closing(connect(draft, "rwc")) as connection:
         connection.execute("PRAGMA journal_mode = WAL")
+    draft.chmod(0o600)
     draft.rename(path)
 
 
-def set_aside_if_damaged(path: Path) -> None:
+def _set_aside_if_damaged(path: Path) -> None:
     """Refuse a newer release's ledger, and move a corrupt one out of the way. Neither is written to."""
     if not path.exists() or (path.stat().st_size and _is_sound(path)):
         return
-    aside = path.with_name(f"{path.name}.corrupt-{time.time_ns()}")
-    for suffix in (*_COMPANIONS, ""):
-        with contextlib.suppress(FileNotFoundError):
-            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    _rename(path, path.with_name(f"{path.name}.corrupt-{time.time_ns()}"))
 
 
 def _is_sound(path: Path) -> bool:
@@ -69,8 +118,7 @@ def _is_sound(path: Path) -> bool:
 
 
 def inodes(path: Path) -> Inodes:
-    """Of the files that now have the names of the ledger and its companions. An emptied ledger counts as gone."""
-
+    """Return the inodes that the names of the ledger and its companions have now. An emptied ledger counts as gone."""
     name, inodes = str(path), Inodes()
     for suffix in ("", *_COMPANIONS):
         try:
@@ -101,24 +149,40 @@ def rescue(connection: sqlite3.Connection, path: Path, opened: Inodes) -> None:
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
+def _earlier_ledgers(path: Path) -> list[Path]:
+    return sorted(aside for why in ("corrupt", "deleted") for aside in path.parent.glob(f"{path.name}.{why}-*[0-9]"))
+
+
 def kept_aside(path: Path) -> list[str]:
-    """What to tell the user of each earlier ledger beside this one."""
-    swap = f"run `agyctl daemon stop` and move it to {path}"
+    """Return what to tell the user about each lost ledger that is kept beside this one."""
     found = []
-    for aside in sorted(path.parent.glob(f"{path.name}.*-*[0-9]")):
+    for aside in _earlier_ledgers(path):
+        remedy = "`agyctl daemon merge FILE` brings back what it holds"
         if ".deleted-" in aside.name:
-            cause, remedy = "a ledger that was deleted while in use", f"To go back to it, {swap}"
-        elif ".corrupt-" not in aside.name:
-            continue
+            cause = "a ledger that was deleted while in use"
         elif aside.stat().st_size:
             cause = "a corrupt ledger"
-            remedy = "`agyctl daemon salvage FILE` copies out what can still be read"
         else:
-            cause, remedy = "an emptied ledger", f"If you have a backup, {swap}"
+            cause, remedy = "an emptied ledger", "If you have a backup, run `agyctl daemon merge BACKUP`"
         found.append(
             f"{cause} was kept aside as {aside}, and a new one begun. {remedy}. Remove the file to clear this."
         )
     return found
+
+
+def mark_as_merged(earlier: Path, path: Path) -> Path:
+    """Rename a ledger that was kept aside, so that it is no longer reported. Return where the file is now."""
+    if earlier.resolve() not in [aside.resolve() for aside in _earlier_ledgers(path)]:
+        return earlier
+    merged = Path(f"{earlier}.merged")
+    _rename(earlier, merged)
+    return merged
+
+
+def _rename(path: Path, to: Path) -> None:
+    for suffix in (*_COMPANIONS, ""):
+        with contextlib.suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{to}{suffix}")
 
 
 def format_of(connection: sqlite3.Connection) -> int:
@@ -126,12 +190,9 @@ def format_of(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
-def upgrade(connection: sqlite3.Connection, path: Path) -> None:
-    """Bring the ledger to this release's format. One that holds anything is first copied aside."""
+def _upgrade(connection: sqlite3.Connection, path: Path) -> None:
+    """Copy the ledger aside, and then bring it to this release's format."""
     version = format_of(connection)
-    if version in (0, len(MIGRATIONS)):
-        migrate(connection)
-        return
     backup = back_up(connection, path)
     try:
         migrate(connection)

@@ -184,7 +184,8 @@ class Records:
 
     def last_named(self, name: str) -> WorkerRow | None:
         """Return the worker that has this name, or had it last."""
-        return self._ledger.one(WorkerRow, "SELECT * FROM workers WHERE name = ? ORDER BY id DESC LIMIT 1", name)
+        sql = "SELECT * FROM workers WHERE name = ? ORDER BY state = 'stopped', id DESC LIMIT 1"
+        return self._ledger.one(WorkerRow, sql, name)
 
     def has_name_like(self, name: str) -> bool:
         """Return whether any worker has or had this name, with or without a suffix such as `-2`."""

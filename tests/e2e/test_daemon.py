@@ -218,7 +218,7 @@ def test_a_damaged_ledger_is_kept_aside_with_a_message(world, keep, junk, called
     assert kept.read_bytes() == damaged and str(kept) in world.out("daemon", "status")
 
 
-def test_a_corrupt_ledger_is_salvaged_as_the_message_says_and_costs_only_its_bad_page(world):
+def test_a_corrupt_ledger_is_salvaged_as_the_output_says_and_costs_only_its_bad_page(world):
     agyd, notes = world.client(), [f"note {number:02} {'x' * 1500}" for number in range(20)]
     bob, _ = world.session("bob"), agyd.launch("w")
     for note in notes:
@@ -227,7 +227,7 @@ def test_a_corrupt_ledger_is_salvaged_as_the_message_says_and_costs_only_its_bad
     with world.paths.ledger.open("r+b") as file:
         file.seek(file.read().rindex(b"note 10") // 4096 * 4096)
         file.write(b"\xff" * 4096)
-    assert "daemon salvage" in world.ctl("status").stderr
+    assert "daemon merge" in world.ctl("status").stderr
     [kept] = world.paths.state.glob("*.corrupt-*[0-9]")
     said = world.out("daemon", "salvage", kept).splitlines()
     assert said[0] == "Salvaged all but some rows of deliveries, messages."
