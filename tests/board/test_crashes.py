@@ -17,6 +17,7 @@ import pytest
 from agyd.system import os_api
 from tests.board.driving import BRANCH, task
 from tests.harness import finish, until
+from tests.promises.test_stored import Disk
 
 KILLS = 200 if os.environ.get("AGYD_CHAOS") == "long" else 12
 
@@ -46,6 +47,17 @@ def test_a_kill_at_the_swap_lands_the_task_once_even_if_it_is_no_longer_the_tip(
     report = board.wait()
     assert board.landed() == (["a", "By hand"] if when == "after" else ["By hand", "a"])
     assert report.a["commit"] in world.git("rev-list", BRANCH) and len(world.prompts()) == 1
+
+
+def test_a_power_cut_just_after_the_swap_lands_the_task_once(world, board):
+    disk = Disk(world)
+    died = put_git(world, f"*update-ref*{BRANCH}*[0-9a-f]", f'{shutil.which("git")} "$@"; kill -9 $PPID')
+    board.plan(task("a", "!run echo line >> tracked.txt"))
+    board.start()
+    until(lambda: died.exists() and not world.daemon_pid, "the daemon to die")
+    disk.cut_power()
+    assert board.run().a["commit"] == world.git("rev-parse", BRANCH).strip()
+    assert (board.landed(), board.file("tracked.txt"), len(world.prompts())) == (["a"], "one\nline\n", 1)
 
 
 @pytest.mark.parametrize("verb", ["commit-tree", "update-ref"])

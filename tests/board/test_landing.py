@@ -1,9 +1,12 @@
 """From a plan to commits: what lands, and what the user's repository is spared."""
 
+import contextlib
+import itertools
 import os
 import pty
 import re
 import signal
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -252,3 +255,24 @@ def test_a_branch_that_is_in_the_way_is_named_before_anything_starts(world, boar
     board.plan(task("a"))
     assert "git branch -m" in world.ctl("board", "run", board.path, code=1).stderr
     assert world.json("board", "list")["boards"] == []
+
+
+def test_the_boards_own_git_runs_no_hook(world, board):
+    ran = world.root / "ran"
+    hooks = "reference-transaction post-checkout post-merge post-index-change post-commit prepare-commit-msg"
+    for name in hooks.split():
+        (world.project / ".git/hooks" / name).write_text(f"#!/bin/sh\necho {name} >> {ran}\n")
+        (world.project / ".git/hooks" / name).chmod(0o755)
+    board.plan(task("a"))
+    board.run()
+    assert not ran.exists(), ran.read_text()
+
+
+def test_a_task_has_a_history_of_every_event_that_changed_it(world, board):
+    board.rules({"has not landed": ["write fixed yes"]})
+    board.plan(task("a", check="test -e fixed"))
+    board.run()
+    with contextlib.closing(sqlite3.connect(world.paths.ledger)) as ledger:
+        positions = [position for (position,) in ledger.execute("SELECT position FROM board_events ORDER BY id")]
+    attempt = ["preparing", "prompting", "writing", "collecting", "queued", "landing"]
+    assert [position for position, _ in itertools.groupby(positions)] == [*attempt, "waiting", *attempt, "landed"]
