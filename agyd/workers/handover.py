@@ -45,7 +45,7 @@ def prompt_of(turn: TurnRow, worker: WorkerRow) -> str:
 
 def after_roll_over(worker: WorkerRow, turn: TurnRow, how_to_search: str | None) -> str:
     """Return the opening of the conversation that follows a roll-over: the brief and the hand-over note."""
-    rest = f"agyctl read-events {worker.name} --type response --last 1"
+    rest = f"agyctl read-turn {worker.name} --turn {turn.id} --full"
     return _opening(
         worker,
         "You are continuing your own work from an earlier conversation, at the end of which you wrote this note:",

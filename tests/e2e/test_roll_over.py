@@ -6,6 +6,7 @@ import time
 import pytest
 
 from agyctl import Conflict
+from agyd.system import os_api
 from tests.harness import finish, until
 
 NOTE = "The parser is half done."
@@ -38,6 +39,9 @@ def test_the_new_conversation_begins_with_the_brief_the_note_and_a_search_that_w
     agyd = launch(world, brief="Use tabs.", budget=10_000)
     first = agyd.converse("w", "!say The word is aardvark.")
     assert NOTE in world.out("roll-over", "w") + world.out("read-turn", "w", "--turn", first.id + 1)
+    asked = world.agy_records("prompt")[1]
+    assert all(topic in asked["text"] for topic in ("goal", "decisions", "state of the files", "left to do", "failed"))
+    assert os_api.process(asked["pid"]) is None
     with pytest.raises(Conflict, match="done nothing"):
         agyd.roll_over("w")
     second = agyd.converse("w", "Go on.\n!say Going.")
@@ -84,6 +88,7 @@ def test_a_long_turn_rolls_over_in_the_middle_and_is_one_turn_to_its_caller(worl
     assert (turn.reply, turn.changed_files, turn.tokens) == ("All done.", ["log"], 10_500)
     assert (world.project / "log").read_text() == "first\nsecond\n" and conversations(world) == [0, 0, 1, 1]
     assert NOTE in world.prompts()[2] and "Write the parser." in world.prompts()[2]
+    assert any("end your turn now" in str(call["injected"]) for call in world.agy_records("model_call"))
     [told] = [call for call in world.agy_records("model_call") if "Mind the comments" in str(call["injected"])]
     assert told["conversation"] == turn.conversation_id
 
@@ -93,7 +98,7 @@ def test_without_a_note_the_old_conversation_stays_and_the_work_goes_on(world, f
     agyd = launch(world, failure, roll_over=4000)
     turn = agyd.converse("w", LONG_WORK)
     assert (turn.reply, turn.moves) == ("All done.", [])
-    assert not agyd.roll_over("w").ok
+    world.ctl("roll-over", "w", code=3)
     assert agyd.converse("w", "!say Still here.").ok and set(conversations(world)) == {0}
 
 
@@ -103,6 +108,45 @@ def test_it_never_rolls_over_under_a_running_command(world):
     with pytest.raises(Conflict, match="still running"):
         agyd.roll_over("w")
     assert agyd.converse("w", "!say Next.").moves == [] and conversations(world) == [0, 0]
+
+
+def test_a_command_that_starts_during_the_note_calls_the_roll_over_off(world):
+    agyd = launch(world, SERVER[1:], f"say {NOTE}")
+    agyd.converse("w", "hello")
+    assert "still running" in world.ctl("roll-over", "w", code=3).stderr
+    assert agyd.status("w").moves == []
+
+
+def test_a_long_note_is_cut_and_the_cut_says_how_to_read_the_rest(world):
+    agyd = launch(world, f"say {'word ' * 6000}aardvark")
+    agyd.converse("w", "hello"), agyd.roll_over("w"), agyd.converse("w", "!say I will read the rest.")
+    opening = world.prompts()[-1]
+    assert 24_000 < len(opening) < 25_000 and "aardvark" not in opening
+    command = opening.partition("(Cut. All of it: ")[2].partition(")")[0]
+    assert "aardvark" in world.run(command.split()).stdout
+
+
+@pytest.mark.thorough
+def test_the_turn_timeout_covers_the_whole_of_a_turn_that_rolls_over(world):
+    """Each segment is well within the limit, and the first two together are too."""
+    (rules := world.root / "slow.toml").write_text("""
+        [[rule]]
+        when = "Continue this unfinished"
+        steps = ["sleep 9", "say All done."]
+    """)
+    agyd = world.client(AGYD_STAND_IN_SCRIPT=str(rules))
+    agyd.launch("w", roll_over=4000, turn_timeout=12)
+    turn = agyd.converse("w", LONG_WORK.replace("!sleep 0", "!sleep 6"))
+    assert (turn.reason, len(turn.moves)) == ("timeout", 1)
+
+
+def test_a_restart_after_the_worker_was_told_to_stop_does_not_take_its_last_remark_for_the_answer(world):
+    agyd, gate = launch(world, roll_over=4000), world.gate()
+    agyd.send("w", LONG_WORK.replace("!say", f"{gate.step}\n!say"))
+    gate.reached()
+    world.kill_daemon()
+    gate.open()
+    assert agyd.wait_for_turn("w").turns[0].reply == "All done." and NOTE in world.prompts()[-1]
 
 
 def test_growth_is_measured_from_where_the_conversation_started(world):
