@@ -14,6 +14,8 @@ from agyctl.install.record import Record, digest, why_untouchable
 from agyctl.install.report import Line
 from agyd import starter
 from agyd.agents.agy import plugin
+from agyd.bridge.copies import erase_copies
+from agyd.bridge.folders import Folders
 from agyd.core.paths import Paths, home_of
 from agyd.ledger.opening import backups_of
 from agyd.protocol.errors import AgydError, Conflict, StorageError
@@ -62,6 +64,8 @@ def _uninstall(env: Mapping[str, str], paths: Paths, delete_ledger: bool) -> Ite
         shutil.rmtree(paths.hub, ignore_errors=True)  # Its keys, and the mail that it was carrying.
         known.folders += [str(paths.state), str(paths.state / "workers")]
         yield Line("done", "ledger", f"delete {paths.ledger} with its backups, and the log")
+    if delete_ledger and erase_copies(agent_peer := Folders.of(env).agent_peer):
+        yield Line("done", "copies", f"erase agyd's messages and posts from {agent_peer}")
     for folder in sorted(known.folders, reverse=True):
         with contextlib.suppress(OSError):  # Something else is in it now.
             Path(folder).rmdir()

@@ -3,19 +3,18 @@
 import os
 
 from agyd.bridge.endpoints import PeerEndpoints
-from agyd.core import message_text
-from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
-from agyd.mesh.doors import QUEUE, ClaimedMail, Closed, DoorFailed
+from agyd.mesh.doors import Closed, DoorFailed, NoticeDoor
+from agyd.mesh.mailboxes import Mailboxes
 from agyd.system import environment, os_api, programs
 from agyd.text import one_line
 
 _TIMEOUT = 10
 
 
-class CodexDoor:
-    def __init__(self, ledger: Ledger, endpoints: PeerEndpoints) -> None:
-        self._ledger = ledger
+class CodexDoor(NoticeDoor):
+    def __init__(self, mailboxes: Mailboxes, endpoints: PeerEndpoints) -> None:
+        self._mailboxes = mailboxes
         self._endpoints = endpoints
 
     def serves(self, peer: Identity) -> bool:
@@ -24,16 +23,14 @@ class CodexDoor:
     def closed(self, peer: Identity, urgent: bool) -> Closed | None:
         return None
 
-    async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
+    async def announce(self, peer: Identity, notice: str) -> None:
         if peer.address:  # It may well answer with agent-peer's command.
-            for sender in {message.sender for message in claimed.mail.messages}:
+            for sender in self._mailboxes.unread_senders(peer.name):
                 await self._endpoints.of(sender)
-        await self._ledger.synced()
-        argv = ["codex", "queue", "--thread", peer.conversation or "", "--message", message_text.pushed(claimed.mail)]
+        argv = ["codex", "queue", "--thread", peer.conversation or "", "--message", notice]
         done = await programs.run(argv, _environment_for(peer), _TIMEOUT)
         if done.returncode:
             raise DoorFailed(f"`codex queue` failed: {one_line(done.stderr) or f'exit code {done.returncode}'}")
-        claimed.confirm(QUEUE)
 
 
 def _environment_for(peer: Identity) -> dict[str, str]:

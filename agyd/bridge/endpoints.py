@@ -22,7 +22,7 @@ from agyd.bridge.registry import Listing, Publication
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.ledger import Ledger, Reader
 from agyd.mesh.directory import IDENTITIES, Directory, Identity
-from agyd.protocol.base import USER
+from agyd.protocol.base import USER, Address
 from agyd.protocol.errors import StorageError
 from agyd.system.sockets import answers
 
@@ -68,7 +68,7 @@ class PeerEndpoints:
     async def of(self, sender: str) -> PeerEndpoint:
         """A sender that is no live session of agyd's is lent a front for a day, so that answers reach it."""
         identity = self._directory.named(sender)
-        name = sender.lower() if "@" in sender else identity.name if identity else USER
+        name = sender.lower() if Address.of(sender).host else identity.name if identity else USER
         if identity is None or identity.address or not identity.alive:
             self._ledger.write("INSERT OR REPLACE INTO lent_fronts VALUES (?, ?)", name, time.time())
         if name.lower() not in self._open:
@@ -102,7 +102,7 @@ class PeerEndpoints:
         wanted = {
             name: Listing(names.outward(name, None), "process", "", False, None, None, for_claude)
             for name in lent
-            if name == USER or "@" in name
+            if name == USER or Address.of(name).host
         }
         for each in reader.each(Identity, "SELECT * FROM identities"):
             if not each.address and each.alive:

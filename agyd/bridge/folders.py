@@ -1,5 +1,6 @@
 """Where the files that agyd shares with agent-peer and Claude Code are, and how one is replaced."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,6 +25,19 @@ class Folders(NamedTuple):
     @property
     def sessions(self) -> Path:
         return self.agent_peer / "sessions"
+
+    @property
+    def agent_peer_locks(self) -> Path:
+        return self.agent_peer / "locks"
+
+    def is_agent_peer_in_use(self) -> bool:
+        """Return whether agent-peer has handled mail here. It makes this folder whenever it does."""
+        return self.agent_peer_locks.is_dir()
+
+    def note_agent_peer_in_use(self) -> None:
+        """Record a sender that has only written to a socket so far, and may look for the answer in its inbox."""
+        with contextlib.suppress(OSError):
+            make(self.agent_peer_locks)
 
     @property
     def claude_sessions(self) -> Path:

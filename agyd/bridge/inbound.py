@@ -12,13 +12,15 @@ import anyio
 import msgspec
 
 from agyd.bridge import agent_peer, claude, lenient_json
+from agyd.bridge.claude_mail import ClaudeMail
 from agyd.bridge.endpoints import PeerEndpoint
+from agyd.bridge.folders import Folders
 from agyd.bridge.foreign_peers import ForeignPeers
 from agyd.bridge.holders import PeerConnection
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.delivery import mailbox_topic
-from agyd.mesh.doors import HELD, SOCKET
+from agyd.mesh.doors import REFUSED
 from agyd.mesh.service import Mesh
 from agyd.protocol.base import DAEMON
 from agyd.protocol.errors import StorageError
@@ -59,12 +61,16 @@ class Inbound:
         wakeups: Wakeups,
         mesh: Mesh,
         foreign_peers: ForeignPeers,
+        claude_mail: ClaudeMail,
+        paths: Folders,
         take_push: Callable[[str, agent_peer.Push, str], Awaitable[bool]],
     ) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
         self._mesh = mesh
         self._foreign_peers = foreign_peers
+        self._claude_mail = claude_mail
+        self._folders = paths
         self._take_push = take_push
 
     async def serve(self, endpoint: PeerEndpoint, link: PeerConnection) -> None:
@@ -106,6 +112,8 @@ class Inbound:
         text, name, hop_chain = claude.unwrap(content) if address else claude.Unwrapped(content, frame.sender)
         if not text.strip():
             return
+        if not address:
+            self._folders.note_agent_peer_in_use()
         if (push := agent_peer.push_in(text)) and await self._take_push(recipient, push, text):
             return
         sender = await self._sender(name or "", address, connector)
@@ -143,7 +151,7 @@ class Inbound:
                 await self._until_noted(message, recipient)
                 if lacked_room or (ended and not limiter.drops[message.id]):  # No session ends twice.
                     limiter.drops[message.id] += 1
-                    self._keep(message, recipient, ended=ended)
+                    self._claude_mail.dropped(message, recipient, ended=ended)
                 else:
                     self._report(message, recipient, fate, news=frame.status != "delivered")
 
@@ -154,19 +162,6 @@ class Inbound:
             while delivery.is_handing_over(recipient) and delivery.mailboxes.door_of(recipient, message.id) is None:
                 await wakeup.wait()
 
-    def _keep(self, message: Message, recipient: str, *, ended: bool) -> None:
-        delivery = self._mesh.delivery
-        if not (delivery.mailboxes.door_of(recipient, message.id) or "").startswith((SOCKET, HELD)):
-            return
-        why = "its session ended before reading it" if ended else "Claude Code had no room for it"
-        notice = f"Message {message.id} to {recipient} is queued again: {why}."
-        log.info("%s", notice)
-        with self._ledger.transaction():
-            delivery.mailboxes.mark_unread(recipient, message.id)
-            if ended and message.sender != DAEMON:
-                self._mesh.direct.tell(message.sender, f"{notice} It gets it when it is back.")
-        delivery.schedule_delivery(recipient)
-
     def _report(self, message: Message, recipient: str, fate: str, *, news: bool) -> None:
         mailboxes = self._mesh.delivery.mailboxes
         if mailboxes.door_of(recipient, message.id) in (None, fate):
@@ -174,7 +169,10 @@ class Inbound:
         notice = f"Message {message.id} to {recipient} is {fate if news else f'delivered by {fate}'}"
         log.info("%s", one_line(notice, 400))
         with self._ledger.transaction():
-            mailboxes.mark_read(recipient, [message.id], fate)
+            if fate.startswith(REFUSED):
+                mailboxes.mark_read(recipient, [message.id], fate)
+            else:  # Its transcript has the last word.
+                mailboxes.set_door(recipient, message.id, fate)
             if message.sender != DAEMON:
                 self._mesh.direct.tell(message.sender, notice, wake=news)
 

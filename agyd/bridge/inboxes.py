@@ -9,6 +9,7 @@ import anyio
 import msgspec
 
 from agyd.bridge import folders, lenient_json
+from agyd.bridge.folders import Folders
 from agyd.ledger import Ledger, Reader
 
 _BATCH = 5000
@@ -52,9 +53,10 @@ class _Line(msgspec.Struct):
 
 
 class Inboxes:
-    def __init__(self, ledger: Ledger, folder: Path) -> None:
+    def __init__(self, ledger: Ledger, paths: Folders) -> None:
         self._ledger = ledger
-        self._folder = folder
+        self._folders = paths
+        self._folder = paths.agent_peer
         self._copied = self._latest()
         self._lock = anyio.Lock()
 
@@ -64,6 +66,8 @@ class Inboxes:
     async def copy(self) -> None:
         latest = self._latest()
         async with self._lock:
+            if not self._folders.is_agent_peer_in_use():
+                self._copied = latest
             while self._copied < latest:
                 await self._ledger.scan(lambda reader: self._copy(reader, min(latest, self._copied + _BATCH)))
 

@@ -24,4 +24,4 @@ def outward(name: str, identity: Identity | None) -> str:
     The user has no name of their own out there, and a foreign session's is on its own record. No name of
     agyd's has a colon, so these cannot be taken.
     """
-    return name if identity and not (identity.address or "@" in name) else f"agyd:{name}"
+    return name if identity and not (identity.address or identity.host) else f"agyd:{name}"

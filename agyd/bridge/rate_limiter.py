@@ -11,7 +11,7 @@ from agyd.mesh.doors import Closed
 
 _BURST = 25  # For all senders together. The rest of the 30 allows for a session that is slow to take them in.
 _INTERVAL = 2
-_ALL_REPORTED = 7
+ALL_REPORTED = 7
 _STILL_FULL = 60
 
 
@@ -30,7 +30,7 @@ class RateLimiter:
     def closed(self, now: float, *, can_wait: bool) -> Closed | None:
         """`can_wait` if the session is busy, and the mail is not meant to stop it."""
         # The pause lets all that was dropped come back, so that it goes out again in order.
-        if self._dropped <= now < (until := self._dropped + (_STILL_FULL if can_wait else _ALL_REPORTED)):
+        if self._dropped <= now < (until := self._dropped + (_STILL_FULL if can_wait else ALL_REPORTED)):
             return Closed("Claude Code has more mail than it can take, and gets it when there is room", until)
         self._drained_at = min(self._drained_at, now + _BURST * _INTERVAL)  # The clock may have been set back.
         if now < (until := self._drained_at - (_BURST - 1) * _INTERVAL):

@@ -29,6 +29,7 @@ class Record(msgspec.Struct, frozen=True, rename="camel"):
     session_id: str | None = None
     cwd: str | None = None
     status: str | None = None
+    status_updated_at: float | None = None  # In milliseconds, as is `started_at`.
     started_at: float = 0
     proc_start: str | int | None = None
     pid_domain: str | None = None

@@ -11,6 +11,7 @@ from typing import TypeVar
 import anyio
 import anyio.abc
 
+from agyd.bridge.claude_mail import WRITTEN, ClaudeMail
 from agyd.bridge.codex_door import CodexDoor
 from agyd.bridge.codex_sessions import CodexSessions
 from agyd.bridge.endpoints import PeerEndpoints
@@ -21,6 +22,7 @@ from agyd.bridge.inboxes import Inboxes
 from agyd.bridge.registry import Registry
 from agyd.bridge.shared_threads import UNSHARED, SharedThreads
 from agyd.bridge.socket_door import SocketDoor
+from agyd.core.backoff import Backoff
 from agyd.core.calls import Call
 from agyd.core.folder_watch import ring_on_change
 from agyd.core.wakeups import Wakeup, Wakeups
@@ -60,15 +62,18 @@ class Bridge:
         self._codex = CodexSessions(ledger, wakeups, mesh.directory, mesh.delivery)
         self._folders = paths = Folders.of(os.environ)
         self._foreign_peers = foreign_peers = ForeignPeers(ledger, mesh.directory, mesh.delivery, Registry(paths))
-        self._inboxes = Inboxes(ledger, paths.agent_peer)
-        self.threads = threads = SharedThreads(ledger, wakeups, mesh, foreign_peers, paths.agent_peer)
-        inbound = Inbound(ledger, wakeups, mesh, foreign_peers, threads.take_push)
+        self._inboxes = Inboxes(ledger, paths)
+        self._claude_mail = claude_mail = ClaudeMail(
+            ledger, wakeups, mesh, foreign_peers, paths.claude / "projects", tasks
+        )
+        self.threads = threads = SharedThreads(ledger, wakeups, mesh, foreign_peers, paths)
+        inbound = Inbound(ledger, wakeups, mesh, foreign_peers, claude_mail, paths, threads.take_push)
         self._endpoints = endpoints = PeerEndpoints(
             ledger, wakeups, mesh.directory, foreign_peers, paths, inbound.serve, tasks
         )
         self.doors: list[Door] = [
-            CodexDoor(ledger, endpoints),
-            SocketDoor(ledger, mesh.delivery.mailboxes, foreign_peers, endpoints, threads.push_text),
+            CodexDoor(mesh.delivery.mailboxes, endpoints),
+            SocketDoor(ledger, mesh.delivery.mailboxes, foreign_peers, endpoints, claude_mail, threads.push_text),
         ]
 
     def start(self) -> None:
@@ -83,6 +88,8 @@ class Bridge:
         start(self._on_wakeup, _WATCH, self._watch_codex, IDENTITIES)
         start(self._on_wakeup, _COPY, self._inboxes.copy, MESSAGES)
         start(self._on_wakeup, "copy posts to agent-peer's threads", self.threads.write_all, UNSHARED)
+        start(self._on_change, "watch for agent-peer", self._share_if_in_use, [paths.agent_peer])
+        start(self._on_wakeup, "read Claude Code's transcripts", self._claude_mail.check, WRITTEN, IDENTITIES)
 
     async def stop(self) -> None:
         await self._attempt(_COPY, self._inboxes.copy)
@@ -128,6 +135,11 @@ class Bridge:
         if self._foreign_peers.claude_sockets != before:
             self._wakeups.notify(IDENTITIES)
 
+    async def _share_if_in_use(self) -> None:
+        """Have the posts so far copied once agent-peer is first used."""
+        if self._folders.is_agent_peer_in_use():
+            self._wakeups.notify(UNSHARED)
+
     async def _watch_codex(self) -> None:
         for folder in self._codex.new_folders():
             self._tasks.start_soon(self._on_change, _FOLLOW, self._codex.find_resumed, [folder], True)
@@ -138,18 +150,19 @@ class Bridge:
         self._tasks.start_soon(ring_on_change, list(map(str, folders)), wakeup, opens)
         await self._repeat(what, job, wakeup)
 
-    async def _on_wakeup(self, what: str, job: Job, topic: str) -> None:
-        with self._wakeups.listen(topic) as wakeup:
+    async def _on_wakeup(self, what: str, job: Job, *topics: str) -> None:
+        with self._wakeups.listen(*topics) as wakeup:
             await self._repeat(what, job, wakeup)
 
     async def _repeat(self, what: str, job: Job, wakeup: Wakeup) -> None:
-        retry_after = _FIRST_RETRY
+        backoff = Backoff(_FIRST_RETRY, _LAST_RETRY)
         while True:
             began = anyio.current_time()
             if await self._attempt(what, job):
-                patience, retry_after = math.inf, _FIRST_RETRY
+                patience = math.inf
+                backoff.reset()
             else:
-                patience, retry_after = retry_after, min(2 * retry_after, _LAST_RETRY)
+                patience = backoff.failed()
             rest = (anyio.current_time() - began) * _REST_FOR_WORK
             await anyio.sleep(min(max(rest, _SHORTEST_REST), _LONGEST_REST))
             await wakeup.wait(patience)

@@ -11,13 +11,13 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path
 
 import anyio
 import anyio.to_thread
 import msgspec
 
 from agyd.bridge import agent_peer, names
+from agyd.bridge.folders import Folders
 from agyd.bridge.foreign_peers import ForeignPeers
 from agyd.bridge.thread_files import Line, Presence, ReadPosition, ThreadFiles, pushed_to
 from agyd.core import message_text
@@ -43,12 +43,15 @@ _POSTS = "SELECT m.* FROM shared_posts s JOIN messages m ON id = message WHERE s
 class SharedThreads:
     """The threads' `Mirror`."""
 
-    def __init__(self, ledger: Ledger, wakeups: Wakeups, mesh: Mesh, foreign_peers: ForeignPeers, root: Path) -> None:
+    def __init__(
+        self, ledger: Ledger, wakeups: Wakeups, mesh: Mesh, foreign_peers: ForeignPeers, paths: Folders
+    ) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
         self._mesh = mesh
         self._foreign_peers = foreign_peers
-        self._root = root
+        self._folders = paths
+        self._root = paths.agent_peer
         self._began = time.time()
         self._since: float = ledger.value("SELECT since FROM sharing")
         self._reading: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
@@ -61,6 +64,8 @@ class SharedThreads:
     def changed(self, thread: str, post: int | None = None) -> None:
         if post is not None:
             self._ledger.insert("shared_posts", message=post, thread=thread)
+            if not self._folders.is_agent_peer_in_use():  # Then it is not read back from a file.
+                self._push_to_foreign(thread, post)
         self._changed.add(thread)
         self._wakeups.notify(UNSHARED)
 
@@ -79,7 +84,7 @@ class SharedThreads:
 
     async def in_turn(self, thread: str, store: Callable[[], object]) -> None:
         await self.catch_up(thread)
-        if thread not in self._stuck:
+        if thread not in self._stuck and self._folders.is_agent_peer_in_use():
             with anyio.move_on_after(_TURN_PATIENCE), contextlib.suppress(OSError, StorageError):
                 await self._append(thread, store)  # `write_all` tries again, and reports it.
 
@@ -117,8 +122,7 @@ class SharedThreads:
             return
         if own := self._ledger.one(Message, f"{_POSTS} AND id = ? AND at = ?", thread, None, line.agyd_id, line.ts):
             self._ledger.write("UPDATE shared_posts SET line = ? WHERE message = ?", line.seq, own.id)
-            if self._foreign_peers.live and (targets := self._foreign_targets(thread, own)):
-                self._mesh.threads.push_too(own, thread, targets)
+            self._push_to_foreign(thread, own.id)
             return
         if self._ledger.one(Message, f"{_POSTS} AND at = ?", thread, line.seq, line.ts):
             return  # The file is being read a second time.
@@ -126,6 +130,14 @@ class SharedThreads:
         sender = self._foreign_peers.sender(line.sender)
         id = self._mesh.threads.store(thread, sender, line.content, line.ts, wake=is_news).id
         self._ledger.insert("shared_posts", message=id, thread=thread, line=line.seq)
+
+    def _push_to_foreign(self, thread: str, id: int) -> None:
+        """Push one of agyd's posts to the other products' sessions that it calls, unless it is old by now."""
+        if not self._foreign_peers.live:
+            return
+        post = self._ledger.one(Message, "SELECT * FROM messages WHERE id = ? AND at > ?", id, time.time() - _WAKES_FOR)
+        if post and (targets := self._foreign_targets(thread, post)):
+            self._mesh.threads.push_too(post, thread, targets)
 
     def _foreign_targets(self, thread: str, post: Message) -> dict[str, float]:
         """In agent-peer the poster does the pushing, so for agyd's posts agyd does."""
@@ -148,6 +160,8 @@ class SharedThreads:
 
     async def write_all(self) -> None:
         """One thread that cannot be written holds up no other, and is tried again."""
+        if not self._folders.is_agent_peer_in_use():
+            return
         failure = None
         threads, self._changed = self._changed, set()
         for thread in threads:

@@ -8,13 +8,14 @@ import anyio.to_thread
 import msgspec
 
 from agyd.bridge import agent_peer, claude, lenient_json
+from agyd.bridge.claude_mail import ClaudeMail
 from agyd.bridge.endpoints import PeerEndpoints
 from agyd.bridge.foreign_peers import ForeignPeers
 from agyd.bridge.registry import Record
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
-from agyd.mesh.doors import SOCKET, ClaimedMail, Closed, DoorFailed
-from agyd.mesh.mailboxes import Mailboxes
+from agyd.mesh.doors import ClaimedMail, Closed, DoorFailed
+from agyd.mesh.mailboxes import SOCKET, Mailboxes
 from agyd.protocol.base import DAEMON
 from agyd.protocol.mesh import Message
 
@@ -26,12 +27,14 @@ class SocketDoor:
         mailboxes: Mailboxes,
         foreign_peers: ForeignPeers,
         endpoints: PeerEndpoints,
+        claude_mail: ClaudeMail,
         push_text: Callable[[Message, Identity], str],
     ) -> None:
         self._ledger = ledger
         self._mailboxes = mailboxes
         self._foreign_peers = foreign_peers
         self._endpoints = endpoints
+        self._claude_mail = claude_mail
         self._push_text = push_text
 
     def serves(self, peer: Identity) -> bool:
@@ -40,6 +43,8 @@ class SocketDoor:
     def closed(self, peer: Identity, urgent: bool) -> Closed | None:
         if self._foreign_peers.entry_of(peer.name) is None:
             return Closed("its record has not been read yet")
+        if self._claude_mail.is_left_over(peer):
+            return Closed("what its earlier session had not read goes first")
         return self._foreign_peers.limiter_of(peer.name).closed(time.time(), can_wait=peer.busy and not urgent)
 
     async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
@@ -62,7 +67,10 @@ class SocketDoor:
                 raise DoorFailed(f"cannot write to {entry.record.socket}: {str(error) or 'it does not read'}") from None
             limiter.wrote(time.time())
             # One by one, since each has a connection of its own, and a later one may fail.
-            self._mailboxes.mark_read(peer.name, [message.id], SOCKET)
+            if entry.record.kind == "claude":
+                self._claude_mail.wrote(message, peer, entry.record)
+            else:
+                self._mailboxes.mark_read(peer.name, [message.id], SOCKET)
 
     async def _write(self, message: Message, to: Record, auth: bytes) -> None:
         endpoint = await self._endpoints.of(message.sender)

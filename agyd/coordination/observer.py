@@ -34,8 +34,6 @@ class MeshObserver:
         directory = self._mesh.directory
         known = directory.named(worker.name)
         headless = worker.state in ("active", "stopping")
-        if known and known.kind != "worker" and headless:
-            self._mesh.worker_started(worker.name)
         if known and known.kind != "worker" and not headless:
             directory.change(known, reserved=worker.state != "stopped")  # A person may have it open.
         else:
@@ -65,6 +63,8 @@ class MeshObserver:
     def turn_ended(self, worker: WorkerRow, ending: Ending) -> None:
         if ending.turn.origin == "mail" and not ending.began:
             self._mesh.delivery.mailboxes.give_back(worker.name, turn_door(ending.turn.id))
+        if ending.turn.origin == "mail" and ending.turn.ok:
+            self._mesh.pass_on_reply(worker.name, ending.turn.id, ending.turn.reply, worker.setup.cwd)
         for name in notices.who_hears_of(worker, ending):
             self._mesh.direct.tell(name, notices.turn_ended(worker, ending.turn))
         self._mesh.questions.turn_ended(worker.name, ending.turn.id)

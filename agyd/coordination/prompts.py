@@ -11,7 +11,7 @@ from agyd.core.calls import Call, Origin
 from agyd.ledger import Ledger
 from agyd.mesh.direct import StoredMessage, held_by_breaker
 from agyd.mesh.service import Mesh
-from agyd.protocol.base import USER
+from agyd.protocol.base import USER, Address
 from agyd.protocol.errors import BadUsage, Conflict, NotFound
 from agyd.protocol.mesh import Receipt, Send
 from agyd.protocol.workers import Converse, RollOver, Turn, Turns, WaitForTurn
@@ -90,12 +90,19 @@ class Prompts:
             request = replace(request, to=self._workers.sets.name_meant(request.to, call))
         direct, worker = self._mesh.direct, self._prompted_by(request, call)
         if worker is None:
-            if request.notify and "@" not in request.to:  # Only its own host knows whether that is a worker.
+            if request.notify and not Address.of(request.to).host:  # Only its own host knows whether that is a worker.
                 raise BadUsage("--notify is for a prompt to a worker, and this is mail. Use --await-reply.")
             return direct.accept(request, call)
         if held_until := direct.hold_for(call.session, worker.name):
             return direct.accept(request, call, held_until)
-        return self.prompt(worker, request.text, call, notify=request.notify, reply_to=request.reply_to)
+        return self.prompt(
+            worker,
+            request.text,
+            call,
+            notify=request.notify,
+            reply_to=request.reply_to,
+            later=request.priority == "later",
+        )
 
     async def wait_for_turn(self, request: WaitForTurn, call: Call) -> Turns:
         names = request.names.split(",") if isinstance(request.names, str) else request.names
@@ -177,28 +184,48 @@ class Prompts:
             return worker if self._is_its_user(worker, call) and worker.state != "handed_off" else None
         if self._workers.is_owner(worker, call.session):
             return worker
-        return None if self._records.named(call.session) or worker.state == "handed_off" else worker
+        if self._records.named(call.session) or worker.state == "handed_off":
+            return None
+        # As a prompt, a peer's answer would wait behind the turn that is waiting for it.
+        return None if request.priority != "later" and self._question_for(worker, call) else worker
+
+    def _question_for(self, worker: WorkerRow, call: Origin) -> int | None:
+        """Return the id of the worker's question that the caller's next words would answer, if there is one."""
+        if self._is_its_user(worker, call):
+            return self._mesh.questions.open_one(worker.name)
+        if (running := self._records.running_turn(worker.id)) is None:
+            return None
+        return self._mesh.direct.open_question(worker.name, call.session, self._records.turn(running).started_at or 0)
 
     def _is_its_user(self, worker: WorkerRow, call: Origin) -> bool:
         return call.session in (USER, self._mesh.questions.user_of(worker.name))
 
     def prompt(
-        self, worker: WorkerRow, text: str, call: Origin, *, notify: bool = False, reply_to: int | None = None
+        self,
+        worker: WorkerRow,
+        text: str,
+        call: Origin,
+        *,
+        notify: bool = False,
+        reply_to: int | None = None,
+        later: bool = False,
     ) -> Receipt:
         self._workers.check_prompt(worker, text)
         urgent, questions = message_text.is_stop(text), self._mesh.questions
         if reply_to is not None:
             self._mesh.direct.check_answerable(reply_to)
-        if self._is_its_user(worker, call):
-            reply_to = reply_to or questions.open_one(worker.name)
-        if self._workers.is_owner(worker, call.session):
-            questions.close(worker.name)  # A launcher may be passing on what the user said.
-        else:
+        if not self._workers.is_owner(worker, call.session):
             text = message_text.peers_prompt(call.session, text, time.time())
+        elif reply_to or not later:  # What is for later is a new job, and leaves a question open.
+            reply_to = reply_to or self._question_for(worker, call)
+            questions.close(worker.name)  # A launcher may be passing on what the user said.
         running = self._records.running_turn(worker.id)
         if reply_to and running and not urgent:
             if notify:
-                raise BadUsage(f"this answers {worker.name} within its running turn. Leave out --notify.")
+                raise BadUsage(
+                    f"this answers {worker.name} within its running turn. "
+                    "Leave out --notify, or make it a new job with --priority later."
+                )
             answer = self._mesh.direct.answer(call.session, worker.name, text, reply_to)
             questions.answered_during(running, worker.name, answer)
             return Receipt(running, worker.name, "queued", turn=running, answers=reply_to)

@@ -1,10 +1,14 @@
 """Everything that names NATS: a connection, the subjects and streams, and what each user may do with them."""
 
 import contextlib
+import hashlib
+import ipaddress
 import json
 import logging
+import re
 import ssl
-from collections.abc import AsyncIterator, Collection, Mapping
+import urllib.parse
+from collections.abc import AsyncIterator, Mapping
 
 import anyio
 import msgspec
@@ -38,11 +42,30 @@ class Access(msgspec.Struct, frozen=True, omit_defaults=True):
     is_pinned: bool = False  # It is agyd's own, and stands for the hub at any address.
 
     def tls(self) -> ssl.SSLContext | None:
+        """Return the TLS settings to insist on. Only a server on loopback may be reached without any."""
         if self.certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.load_verify_locations(cadata=self.certificate)
             return context
-        return ssl.create_default_context() if any(url.startswith("tls:") for url in self.urls) else None
+        needs_tls = any(url.startswith("tls:") or not is_loopback(url) for url in self.urls)
+        return ssl.create_default_context() if needs_tls else None
+
+
+def is_loopback(url: str) -> bool:
+    address = urllib.parse.urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return address == "localhost"
+
+
+def machine_id(password: str) -> bytes:
+    """Return a public id that tells a host from any other machine that has had its name."""
+    return hashlib.sha256(password.encode()).digest()[:8]
+
+
+def machine_ids(passwords: Mapping[str, str]) -> dict[str, bytes]:
+    return {host: machine_id(password) for host, password in passwords.items()}
 
 
 def user_of(host: str) -> str:
@@ -65,11 +88,17 @@ def consumer_elected(host: str) -> str:
     return f"$JS.EVENT.ADVISORY.CONSUMER.LEADER_ELECTED.{stream_of(host)}.d"
 
 
+def is_ack_subject(subject: str, host: str) -> bool:
+    """Return whether the subject acknowledges this host's mail. Newer servers put a domain and an account first."""
+    return re.match(rf"\$JS\.ACK\.([^.]+\.[^.]+\.)?{re.escape(stream_of(host))}\.d\.", subject) is not None
+
+
 def account(admin_password: str, passwords: Mapping[str, str]) -> str:
     """For the server's `accounts` block. A host can speak only in its own name, and read only its own mail."""
     users: list[object] = [{"user": ADMIN, "password": admin_password}]
     for host, password in passwords.items():
-        jetstream = [f"$JS.ACK.{stream_of(host)}.>", consumer_api("MSG.NEXT", host), consumer_api("INFO", host)]
+        acks = [f"$JS.ACK.{stream_of(host)}.d.>", f"$JS.ACK.*.*.{stream_of(host)}.d.>"]
+        jetstream = [*acks, consumer_api("MSG.NEXT", host), consumer_api("INFO", host)]
         elections = [f"{STREAM_ELECTED}.*", consumer_elected(host)]
         permissions = {
             "subscribe": [f"{inbox_of(user_of(host))}.>", f"live.{host}.*", MEMBERS, *elections],
@@ -146,19 +175,24 @@ def _explain(error: BaseException, access: Access) -> str:
     where = f"the hub at {', '.join(access.urls)}"
     if "authorization violation" in str(error).lower():
         return f"{where} refuses this host: it has been revoked, or the server's configuration lacks it"
-    if isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return f"{where} offers no TLS, and agyd sends no password or mail in the clear"
+    if isinstance(error, ssl.SSLError):
         return f"{where} does not show the certificate that this host expects ({one_line(str(error), 120)})"
     said = error.strerror if isinstance(error, OSError) and error.strerror else str(error).removeprefix("nats: ")
     return f"{where} cannot be reached ({one_line(said, 120) or 'no answer'})"
 
 
-async def set_up_streams(admin: Client, hub: str, hosts: Collection[str], replicas: int) -> None:
-    """Make the server hold a stream for each host and for no other, whatever it held or has lost before."""
+async def set_up_streams(admin: Client, hub: str, hosts: Mapping[str, str], replicas: int) -> None:
+    """Make the server hold a stream for each host and for no other, whatever it held or has lost before.
+
+    `hosts` maps each host to its password.
+    """
     jetstream = admin.jetstream()
     streams = {each.config.name for each in await jetstream.streams_info()}
     if MEMBERS_STREAM not in streams:
         await jetstream.add_stream(name=MEMBERS_STREAM, subjects=[MEMBERS], max_msgs=1, num_replicas=replicas)
-    await jetstream.publish(MEMBERS, frames.encode(frames.Members(hub, sorted(hosts))))
+    await jetstream.publish(MEMBERS, frames.encode(frames.Members(hub, sorted(hosts), machine_ids(hosts))))
     for host in hosts:
         if stream_of(host) not in streams:
             await jetstream.add_stream(

@@ -19,6 +19,7 @@ MAX_HEARD = 64
 
 T = TypeVar("T")
 Key = Annotated[bytes, Meta(min_length=8, max_length=32)]
+MachineId = Annotated[bytes, Meta(max_length=32)]
 Name = Annotated[str, Meta(pattern=rf"^{SAFE_NAME}\Z")]
 HostName = Annotated[str, Meta(pattern=rf"^{HOST_NAME}\Z")]
 Address = Annotated[str, Meta(pattern=rf"^{SAFE_NAME}@{HOST_NAME}\Z")]
@@ -103,6 +104,7 @@ class Packet(_Tagged, frozen=True):
     follows: Number  # The item that must have been taken before these; 0 for none.
     entries: Annotated[list[tuple[Number, Raw]], Meta(max_length=MAX_ENTRIES)]
     taken: Taken | None = None
+    to: MachineId = b""  # Another machine that has since been given the host's name drops the packet.
 
 
 class Members(_Tagged, frozen=True):
@@ -110,6 +112,7 @@ class Members(_Tagged, frozen=True):
 
     hub: HostName
     hosts: Annotated[list[HostName], Meta(max_length=1000)]
+    machine_ids: Annotated[dict[HostName, MachineId], Meta(max_length=1000)] = {}
 
 
 # Frames that reach only a host that is connected.

@@ -216,7 +216,7 @@ class HubService:
         if self._server:
             await self._server.reload(hub)
         assert self.member
-        self.member.link.set_members(set(passwords), self.member)
+        self.member.link.set_members(broker.machine_ids(passwords), self.member)
         try:
             await self._set_up_streams()
         except HostUnreachable as error:
@@ -231,7 +231,7 @@ class HubService:
         urls = [membership.url_for(hub.listen, from_afar=True)] if hub.program else known.own.access.urls
         urls = urls if request.url is None else membership.check_urls(request.url)
         notes = [f"On {host}, give it to `agyctl hub join`. Keep it secret: it holds until `agyctl hub revoke {host}`."]
-        if all(map(membership.is_loopback, urls)):
+        if all(map(broker.is_loopback, urls)):
             notes.append(
                 "The hub is on loopback: another machine needs a tunnel, or `hub start --listen 0.0.0.0:4222`."
             )

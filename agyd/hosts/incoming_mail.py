@@ -14,6 +14,7 @@ from agyd.hosts.outgoing_mail import OutgoingMail
 from agyd.ledger import Ledger
 from agyd.mesh.direct import MESSAGES, StoredMessage, held_by_breaker
 from agyd.mesh.doors import REFUSED
+from agyd.mesh.mailboxes import RECEIPT_DOOR
 from agyd.mesh.mentions import mentions_in
 from agyd.mesh.service import Mesh
 from agyd.protocol.base import DAEMON, USER, Address, check_message
@@ -131,28 +132,20 @@ class IncomingMail:
 
     def copy_of(self, post: Message) -> Message:
         """A post of another host's thread, under an id that means it here."""
-        same = "thread = ? AND seq = ?"
+        mailboxes = self._mesh.delivery.mailboxes
+        same = "SELECT id FROM messages WHERE thread = ? AND seq = ? AND text = ?"
         with self._ledger.transaction():
-            id = self._ledger.value(
-                f"SELECT id FROM messages WHERE {same} AND text = ?", post.thread, post.seq, post.text
-            )
-            if id is None:
-                # That host has a new ledger, whose numbers have begun again.
-                self._ledger.write(f"UPDATE messages SET seq = NULL WHERE {same}", post.thread, post.seq)
-                facts = {
-                    "at": post.at,
-                    "sender": post.sender,
-                    "thread": post.thread,
-                    "seq": post.seq,
-                    "text": post.text,
-                }
-                id = self._ledger.insert("messages", **facts)
+            if (id := self._ledger.value(same, post.thread, post.seq, post.text)) is None:
+                # That host may have a new ledger, whose numbers have begun again.
+                mailboxes.free_number(post.thread or "", post.seq or 0)
+                copy = Message(0, post.at, post.sender, post.text, thread=post.thread, seq=post.seq)
+                id = mailboxes.add_message(copy)
                 self._wakeups.notify(MESSAGES)
         return msgspec.structs.replace(post, id=id, is_prompt=False)
 
     async def report_deliveries(self) -> None:
         sql = (
-            "SELECT c.message, host, key, door FROM crossings c INDEXED BY crossings_with_news"
+            f"SELECT c.message, host, key, {RECEIPT_DOOR} AS door FROM crossings c INDEXED BY crossings_with_news"
             " JOIN deliveries d ON d.message = c.message WHERE is_news"
         )
         with self._wakeups.listen(EVERYTHING) as wakeup:

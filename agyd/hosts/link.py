@@ -21,6 +21,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from agyd import __version__
+from agyd.core.backoff import Backoff
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.hosts import broker, frames
 from agyd.hosts.local_services import HOSTS
@@ -69,6 +70,7 @@ class Link:
         self.here = here
         self.allows_workers = allows_workers
         self.hosts: dict[str, Presence] = {}
+        self.machine_ids: dict[str, bytes] = {}  # By host. An id is empty if the hub has given none.
         self.hub: str | None = None
         self.problem = ""  # Why it is not connected. Empty while the first try lasts.
         self._wakeups = wakeups
@@ -166,7 +168,7 @@ class Link:
 
     async def run(self, listener: Listener, prepare: Callable[[], Awaitable[None]]) -> None:
         """It may be cancelled and run again. Calls that are open wait for that."""
-        pause, self.problem = _FIRST_RETRY, ""
+        backoff, self.problem = Backoff(_FIRST_RETRY, _LAST_RETRY), ""
         for host in self.hosts:
             self.mark(host, None)
         while True:
@@ -187,9 +189,10 @@ class Link:
             for host in self.hosts:
                 self.mark(host, False)
             self._wakeups.notify(self, HOSTS, *(("hello", host) for host in self.hosts))
-            pause = _FIRST_RETRY if time.monotonic() - began > 3 * _LAST_RETRY else min(pause * 1.5, _LAST_RETRY)
+            if time.monotonic() - began > 3 * _LAST_RETRY:
+                backoff.reset()
             self._retry_now = Wakeup()
-            await self._retry_now.wait(pause)
+            await self._retry_now.wait(backoff.failed())
 
     async def _use(self, client: Client, listener: Listener) -> None:
         gone, pulled = client.new_inbox(), client.new_inbox()
@@ -225,10 +228,13 @@ class Link:
     def _take_members(self, data: bytes, listener: Listener) -> None:
         members = frames.decode(frames.decode(data, _envelope).frame, _members)
         self.hub = members.hub
-        self.set_members(set(members.hosts), listener)
+        self.set_members({host: members.machine_ids.get(host, b"") for host in members.hosts}, listener)
 
-    def set_members(self, hosts: set[str], listener: Listener) -> None:
-        listener.members_are(others := hosts - {self.here})
+    def set_members(self, machine_ids: dict[str, bytes], listener: Listener) -> None:
+        """Take the hub's list of hosts, each with the id of the machine that has that name now."""
+        others = set(machine_ids) - {self.here}
+        self.machine_ids = machine_ids
+        listener.members_are(others)
         before, self.hosts = self.hosts, {host: self.hosts.get(host) or Presence() for host in sorted(others)}
         for host in others - set(before):
             self.greet(host)
@@ -288,7 +294,7 @@ class Link:
     async def _pull(self, client: Client, stored: MemoryObjectReceiveStream[Msg], inbox: str, to: Listener) -> None:
         """One request stands at all times, so that the server hands a packet on the moment that it has it."""
         request = json.dumps({"batch": _BATCH, "expires": _PULL_SECONDS * 10**9}).encode()
-        acks, elected = f"$JS.ACK.{broker.stream_of(self.here)}.", broker.consumer_elected(self.here)
+        elected = broker.consumer_elected(self.here)
         while True:
             await client.publish(broker.consumer_api("MSG.NEXT", self.here), request, reply=inbox)
             deadline = anyio.current_time() + _PULL_SECONDS + ANSWER_TIME
@@ -307,8 +313,9 @@ class Link:
                 # A member can have the server copy a message of its own here, but only under its own subject.
                 kind, _, host = message.subject.rpartition(".")
                 packet = self._open(host, message.data, _packet) if kind == f"mail.{self.here}" else None
-                is_done = packet is None or await to.take(host, packet)
-                if message.reply.startswith(acks) and (is_done or message.metadata.num_delivered > 2):
+                is_for_us = packet and packet.to in (b"", broker.machine_id(self._password))
+                is_done = not (packet and is_for_us) or await to.take(host, packet)
+                if broker.is_ack_subject(message.reply, self.here) and (is_done or message.metadata.num_delivered > 2):
                     await client.publish(message.reply, b"")
 
 

@@ -77,13 +77,19 @@ class Member:
 
     def members_are(self, hosts: set[str], why_not: str = "{} is no longer a member of the hub") -> None:
         with self._services.ledger.transaction():
+            for host in self._outbox.hosts:
+                if host not in hosts:
+                    self._remove(host, why_not.format(host))
+                elif self._outbox.is_replaced(host):
+                    self._remove(host, f"{host} has been replaced by another machine of that name")
             for host in hosts:
                 self._outbox.add_host(host)
-            for host in self._outbox.hosts - hosts:
-                self.mail.give_up_on(host, why_not.format(host))
-                self._outbox.remove_host(host)
-                self._rpc_server.cut_off(host)
         self._services.mesh.directory.join(self.link.here, hosts, allows_workers=self.link.allows_workers)
+
+    def _remove(self, host: str, why: str) -> None:
+        self.mail.give_up_on(host, why)
+        self._outbox.remove_host(host)
+        self._rpc_server.cut_off(host)
 
     def send_again(self, host: str) -> None:
         self._outbox.start_again(host)

@@ -11,7 +11,7 @@ from typing import Self
 import msgspec
 
 from agyd.core.paths import private_folder
-from agyd.hosts.broker import Access
+from agyd.hosts.broker import Access, is_loopback
 from agyd.hosts.frames import HostName
 from agyd.protocol.errors import BadInput
 from agyd.system.files import write_atomically
@@ -86,15 +86,26 @@ def _joined(address: str, port: int) -> str:
 
 
 def check_urls(given: str) -> list[str]:
+    """Return the servers' addresses in full. An address without a scheme has TLS, unless it is on loopback."""
     try:
-        split = [_split(url.strip()) for url in given.split(",")]
-        if all(parts.scheme in ("nats", "tls") for parts, _, _ in split):
-            return [f"{parts.scheme}://{_joined(address, port or 4222)}" for parts, address, port in split]
+        return [_check_url(url.strip()) for url in given.split(",")]
     except ValueError:
-        pass
-    raise BadInput(
-        "--url is not a server's address. Write it as tls://HOST:PORT or nats://HOST:PORT, with no password."
-    )
+        raise BadInput("--url is not a server's address. Write it as tls://HOST:PORT, with no password.") from None
+
+
+def _check_url(given: str) -> str:
+    parts, address, port = _split(given)
+    place = _joined(address, port or 4222)
+    if parts.scheme not in ("nats", "tls"):
+        raise ValueError
+    if parts.scheme == "nats" and is_loopback(f"nats://{place}"):
+        return f"nats://{place}"
+    if parts.scheme == "nats" and "://" in given:
+        raise BadInput(
+            f"nats://{place} would carry mail and passwords in the clear. "
+            f"Give that server TLS and write tls://{place}, or reach it through a tunnel on loopback."
+        )
+    return f"tls://{place}"
 
 
 def check_listen(given: str) -> str:
@@ -118,7 +129,3 @@ def url_for(listen: str, *, from_afar: bool) -> str:
     if loopback := {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address):
         address = socket.gethostname() if from_afar else loopback
     return f"tls://{_joined(address, port or 4222)}"
-
-
-def is_loopback(url: str) -> bool:
-    return re.fullmatch(r"127\..*|::1|localhost", _split(url)[1]) is not None

@@ -15,6 +15,7 @@ import anyio.abc
 import anyio.to_thread
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from agyd.core.backoff import Backoff
 from agyd.core.paths import private_folder
 from agyd.core.wakeups import Wakeups
 from agyd.hosts import broker
@@ -99,7 +100,7 @@ class Server:
 
     async def run(self) -> None:
         await anyio.to_thread.run_sync(os_api.end_all, self._left_running)
-        pause = _FIRST_RETRY
+        backoff = Backoff(_FIRST_RETRY, _LAST_RETRY)
         while True:
             began = time.monotonic()
             try:
@@ -110,7 +111,9 @@ class Server:
             self._ready, self.problem = None, f"nats-server has ended: {one_line(said, 300)}"
             log.warning("%s", self.problem)
             self._wakeups.notify("started", "reloaded")
-            await anyio.sleep(pause := _FIRST_RETRY if time.monotonic() - began > 1 else min(pause * 2, _LAST_RETRY))
+            if time.monotonic() - began > 1:
+                backoff.reset()
+            await anyio.sleep(backoff.failed())
 
     def _left_running(self) -> list[os_api.Process]:
         """By a daemon that was killed."""

@@ -14,6 +14,7 @@ import anyio
 import anyio.abc
 import msgspec
 
+from agyd.core.backoff import Backoff
 from agyd.core.wakeups import Wakeups
 from agyd.hosts import frames
 from agyd.hosts.link import Link, host_topic
@@ -38,7 +39,7 @@ class HostQueue:
     sent: int = 0  # In this round.
     confirmation: frames.Taken | None = None
     is_taking: bool = False  # What that adds to the outbox waits, and goes along with the confirmation.
-    silence: float = _FIRST_SILENCE
+    silence: Backoff = dataclasses.field(default_factory=lambda: Backoff(_FIRST_SILENCE, _LAST_SILENCE))
     heard_at: float = 0
     scope: anyio.CancelScope = dataclasses.field(default_factory=anyio.CancelScope)
 
@@ -60,6 +61,16 @@ class Outbox:
 
     def add_host(self, host: str) -> None:
         self._ledger.write("INSERT OR IGNORE INTO hosts (name, epoch) VALUES (?, ?)", host, os.urandom(8))
+        if machine_id := self._link.machine_ids.get(host):
+            self._ledger.write("UPDATE hosts SET machine_id = ? WHERE name = ?", machine_id, host)
+
+    def is_replaced(self, host: str) -> bool:
+        """Return whether the hub now gives this name to another machine than the one for which mail is kept."""
+        known, current = self._machine_id(host), self._link.machine_ids.get(host)
+        return bool(known and current and known != current)
+
+    def _machine_id(self, host: str) -> bytes:
+        return self._ledger.value("SELECT machine_id FROM hosts WHERE name = ?", host) or b""
 
     def remove_host(self, host: str) -> None:
         self._ledger.write("DELETE FROM hosts WHERE name = ?", host)
@@ -118,17 +129,16 @@ class Outbox:
                 await self._ledger.synced()  # Or after a power cut, a new item could get a number that was taken.
             if not await self._link.store(host, packet):
                 await anyio.sleep(0.2)  # Each new message rings, and the hub has no room for that either.
-                queue.silence = min(queue.silence * 2, _LAST_SILENCE)
-                return queue.silence
+                return queue.silence.failed()
             if packet.entries and packet.round == queue.round:
                 queue.sent, queue.heard_at = packet.entries[-1][0], time.monotonic()
             if queue.confirmation is packet.taken:
                 queue.confirmation = None
         if self._link.is_up(host) is False or not self._last_queued(host, queue.sent):
             return float("inf")
-        if (left := queue.heard_at + queue.silence - time.monotonic()) > 0:
+        if (left := queue.heard_at + queue.silence.pause - time.monotonic()) > 0:
             return left
-        queue.silence = min(queue.silence * 2, _LAST_SILENCE)
+        queue.silence.failed()
         if await self._link.reach(host):
             queue.start_again()
         return 0
@@ -144,7 +154,8 @@ class Outbox:
             entries.append((row.number, msgspec.Raw(row.item)))
         if not (entries or queue.confirmation):
             return None
-        return frames.Packet(queue.epoch, queue.round, self._last_queued(host, queue.sent), entries, queue.confirmation)
+        follows = self._last_queued(host, queue.sent)
+        return frames.Packet(queue.epoch, queue.round, follows, entries, queue.confirmation, self._machine_id(host))
 
     async def take(self, host: str, packet: frames.Packet, store: Callable[[str, msgspec.Raw], None]) -> bool:
         """`store` runs in the transaction that moves the cursor. Returns whether the hub may forget the packet."""
@@ -173,7 +184,8 @@ class Outbox:
 
     def _forget_taken(self, host: str, queue: HostQueue, taken: frames.Taken) -> None:
         if self._ledger.write("DELETE FROM outbox WHERE host = ? AND number <= ?", host, taken.through):
-            queue.silence, queue.heard_at = _FIRST_SILENCE, time.monotonic()
+            queue.heard_at = time.monotonic()
+            queue.silence.reset()
         if taken.gap_in == queue.round:
             queue.start_again()
             self._wakeups.notify(("outbox", host))

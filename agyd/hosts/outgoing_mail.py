@@ -20,7 +20,7 @@ from agyd.mesh.directory import Identity
 from agyd.mesh.doors import REFUSED, ClaimedMail, Closed, turn_door
 from agyd.mesh.mailboxes import LOG, messages_in
 from agyd.mesh.service import Mesh
-from agyd.protocol.base import DAEMON, Address, check_message, check_safe
+from agyd.protocol.base import DAEMON, USER, Address, check_message, check_safe
 from agyd.protocol.errors import HostUnreachable, error_for
 from agyd.protocol.mesh import Message, Post, Receipt, Send
 from agyd.protocol.workers import Turn, WaitForTurn
@@ -38,13 +38,14 @@ class OutgoingMail:
         self._ledger = ledger
         self._wakeups = wakeups
         self._mesh = mesh
+        self._mailboxes = mesh.delivery.mailboxes
         self._link = link
         self._outbox = outbox
         self._rpc_client = rpc_client
         self._watched = Counter[int]()  # Their senders are waiting for the receipt, and need no notice of a bounce.
 
-    def forward(self, message: Message, asked: Send | None, *, wakes: bool) -> None:
-        to, here, sender = Address.of(message.recipient or ""), self._link.here, message.sender
+    def forward(self, message: Message, to: Address, asked: Send | None, *, wakes: bool) -> None:
+        here, sender = self._link.here, message.sender
         heard = sorted(self._mesh.breaker.heard_by(sender).items(), key=lambda pair: -pair[1])[: frames.MAX_HEARD]
         sql = "SELECT key FROM crossings WHERE message = ? AND host = ?"
         letter = frames.Letter(
@@ -68,6 +69,14 @@ class OutgoingMail:
         self._ledger.insert("crossings", message=message, host=host, key=(key := os.urandom(12)), is_ours=True)
         return key
 
+    def forward_post(self, thread: Address, sender: str, text: str, cwd: str) -> int:
+        cwd = clip(cwd, 1000)
+        id = self._mailboxes.add_message(Message(0, time.time(), sender, text, thread=str(thread), sender_cwd=cwd))
+        key = self._new_crossing(id, thread.host)
+        self._outbox.add(thread.host, frames.Posting(key, sender, thread.name, text, cwd))
+        self._wakeups.notify(MESSAGES)
+        return id
+
     async def post(self, request: Post, call: Call) -> Receipt:
         """The copy that is kept here gets its number from the thread's own host."""
         thread = Address.of(request.thread)
@@ -77,21 +86,14 @@ class OutgoingMail:
         def accept() -> StoredMessage:
             self._mesh.directory.find(request.thread)
             sender, note = sender_of(self._mesh.directory, call, request.sender)
-            cwd, text = clip(call.caller.cwd, 1000), request.text
-            id = self._ledger.insert(
-                "messages", at=time.time(), sender=sender, sender_cwd=cwd, thread=str(thread), text=text
-            )
-            self._outbox.add(
-                thread.host, frames.Posting(self._new_crossing(id, thread.host), sender, thread.name, text, cwd)
-            )
-            self._wakeups.notify(MESSAGES)
+            id = self.forward_post(thread, sender, request.text, call.caller.cwd)
             return StoredMessage(id, sender, str(thread), note=note)
 
         return await self.receipt(await self._ledger.accept(call.id, StoredMessage, accept))
 
     async def receipt(self, stored: StoredMessage) -> Receipt:
         """After a moment for it to get there, if its host is up."""
-        host, began = Address.of(stored.recipient).host, time.monotonic()
+        host, began = stored.to.host, time.monotonic()
         self._watched[stored.id] += 1
         try:
             with self._wakeups.listen(("fate", stored.id), host_topic(host)) as wakeup:
@@ -125,7 +127,7 @@ class OutgoingMail:
     async def turn_started_by(self, prompt: StoredMessage, timeout: float, call: Call) -> Turn | None:
         if not ((fate := self._fate_of(prompt.id)) and fate.turn):
             return None
-        worker = Address.of(prompt.recipient)
+        worker = prompt.to
         try:
             ended = await self._rpc_client.ask(worker.host, WaitForTurn([worker.name], timeout, fate.turn), call)
         except HostUnreachable:
@@ -143,9 +145,9 @@ class OutgoingMail:
         why = qualified_names.advice_from(fate.detail, host)
         door = f"{REFUSED}{why}" if fate.error else turn_door(fate.turn) if fate.turn else fate.door
         if message.recipient:
-            self._ledger.write("UPDATE deliveries SET door = ? WHERE message = ?", door, message.id)
+            self._mailboxes.set_door(message.recipient, message.id, door)
         elif fate.seq:
-            self._ledger.write("UPDATE OR IGNORE messages SET seq = ? WHERE id = ?", fate.seq, message.id)
+            self._mailboxes.number_post(message.id, fate.seq)
         if (fate.error or fate.note) and message.id not in self._watched and message.sender != DAEMON:
             what = f"Your message {message.id} to {message.recipient or message.thread}"
             outcome = f"came back: {why}" if fate.error else f"was posted. {fate.note}"
@@ -164,13 +166,14 @@ class OutgoingMail:
         for key in self._ledger.column("SELECT key FROM crossings WHERE host = ? AND is_ours AND fate IS NULL", host):
             detail = f"{why}, and never confirmed that it had this."
             self.note_fate(host, frames.Fate(key, detail=detail, error=HostUnreachable.code))
-        theirs = f"*@{host}"
-        sql = "UPDATE deliveries SET door = ? WHERE door IS NULL AND lower(recipient) GLOB ?"
-        self._ledger.write(sql, f"{REFUSED}{one_line(why)} before it was known to be read", theirs)
-        self._ledger.write("DELETE FROM members WHERE lower(name) GLOB ?", theirs)
+        self._mailboxes.refuse_all_for_host(host, f"{REFUSED}{one_line(why)} before it was known to be read")
+        self._mesh.threads.forget_host(host)
+        for launcher in map(Address.of, self._mesh.workers.launchers()):
+            if launcher.host == host and launcher.name != DAEMON:  # A board's authors are closed by that board.
+                self._mesh.workers.renamed(str(launcher), USER)
 
     def serves(self, peer: Identity) -> bool:
-        return "@" in peer.name
+        return bool(peer.host)
 
     def closed(self, peer: Identity, urgent: bool) -> Closed | None:
         return None

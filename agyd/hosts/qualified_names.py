@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from agyd.protocol.base import SAFE_NAME
+from agyd.protocol.base import SAFE_NAME, Address
 from agyd.protocol.frames import REQUESTS
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ _COMMAND_FOR_THERE = re.compile(r"`agyctl (?:daemon|doctor|inbox|launch|prune|qu
 
 
 def at(name: str, host: str) -> str:
-    return name if "@" in name or not name else f"{name}@{host}"
+    return str(Address.of(name).on(host)) if name else ""
 
 
 def advice_from(text: str, host: str) -> str:

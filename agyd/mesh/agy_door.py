@@ -8,10 +8,9 @@ from pathlib import Path
 import msgspec
 
 from agyd.agents.agy import agentapi
-from agyd.core import message_text
 from agyd.core.paths import Paths, private_folder
 from agyd.mesh.directory import Identity
-from agyd.mesh.doors import ClaimedMail, Closed, DoorFailed
+from agyd.mesh.doors import Closed, DoorFailed, NoticeDoor
 from agyd.system import environment, programs
 from agyd.system.files import write_atomically
 
@@ -26,7 +25,7 @@ class _SavedEndpoint(msgspec.Struct):
     env: bytes
 
 
-class AgyDoor:
+class AgyDoor(NoticeDoor):
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._last_hook: dict[int, float] = {}
@@ -69,11 +68,9 @@ class AgyDoor:
             return Closed("it is working, and gets it at its next step", quiet_at if can_wake else None)
         return None if can_wake else Closed("it is idle, and cannot be woken until it runs `agyctl listen`")
 
-    async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
+    async def announce(self, peer: Identity, notice: str) -> None:
         if (endpoint := self._endpoint(peer)) is None:
             raise DoorFailed("its address has gone")
-        title = f"Message from {claimed.mail.messages[0].sender}"
-        answer = await programs.run(endpoint.command(title, message_text.pushed(claimed.mail)), endpoint.env, _TIMEOUT)
+        answer = await programs.run(endpoint.command("New mail", notice), endpoint.env, _TIMEOUT)
         if failure := agentapi.failure_in(answer.stdout, answer.stderr):
             raise DoorFailed(f"agentapi failed: {failure}")
-        claimed.confirm("agentapi")

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import TypeVar
 
+from agyd.protocol.base import Address
+
 
 @dataclasses.dataclass
 class _Loop:
@@ -54,7 +56,7 @@ class LoopBreaker:
     def trace(self, sender: str, recipients: Collection[str], now: float) -> bool:
         """Note a message without counting it. True if a recipient has led to it since the sender's last to them."""
         source = self._touch(self._agents, sender.lower(), _Agent, now)
-        if "@" not in sender:  # Another host's agent comes with that host's ticks.
+        if not Address.of(sender).host:  # Another host's agent comes with that host's ticks.
             source.heard[sender.lower()] = next(self._ticks)
         closes_a_ring = False
         for name in map(str.lower, recipients):

@@ -10,15 +10,17 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import anyio.abc
 
 from agyd.core import message_text
+from agyd.core.backoff import Backoff
 from agyd.core.calls import Call
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Directory, Identity
-from agyd.mesh.doors import ClaimedMail, Door, DoorFailed
+from agyd.mesh.doors import ClaimedMail, Door, DoorFailed, NoticeDoor
 from agyd.mesh.mailboxes import Mailboxes, one_batch
 from agyd.protocol.base import USER
 from agyd.protocol.errors import Conflict, StorageError, TimedOut
@@ -29,6 +31,16 @@ log = logging.getLogger(__name__)
 _FIRST_RETRY, _LAST_RETRY = 5, 300
 _RECHECK = 60  # Due times are by the wall clock, which may be stepped.
 _RECEIPT_WAIT, _DOOR_RECEIPT_WAIT = 0.5, 12
+_NOTICE_GAP = 60  # Each notice costs a turn, so the next one waits this long for the last to be acted on.
+
+
+class _Notice(NamedTuple):
+    """The latest notice that a session has been given, and has not yet acted on."""
+
+    pid: int | None
+    oldest: int  # Of the unread messages. Once that one has been read, the notice is spent.
+    unread: int
+    at: float
 
 
 def mailbox_topic(name: str) -> tuple[str, str]:
@@ -45,6 +57,7 @@ class Delivery:
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self.mailboxes = Mailboxes(ledger)
+        self._ledger = ledger
         self._doors = doors
         self._wakeups = wakeups
         self._directory = directory
@@ -54,6 +67,7 @@ class Delivery:
         self._claimed: set[str] = set()
         self._delivering: set[str] = set()
         self._failures: dict[str, str] = {}
+        self._notices: dict[str, _Notice] = {}
         self._reading: defaultdict[str, set[str]] = defaultdict(set)
 
     def is_waiting(self, name: str) -> bool:
@@ -157,18 +171,18 @@ class Delivery:
             self.schedule_delivery(name)
 
     async def _keep_delivering(self, name: str) -> None:
-        retry_after = _FIRST_RETRY
+        backoff = Backoff(_FIRST_RETRY, _LAST_RETRY)
         try:
             while True:
                 try:
                     if (pause := await self._try_door(name)) is None:
                         return
-                    retry_after = _FIRST_RETRY
+                    backoff.reset()
                 except Exception as error:
                     expected = isinstance(error, DoorFailed | StorageError | OSError)
                     log.warning("mail for %s stays queued: %s", name, error, exc_info=not expected)
                     self._failures[name.lower()] = str(error)
-                    pause, retry_after = retry_after, min(retry_after * 2, _LAST_RETRY)
+                    pause = backoff.failed()
                 with self._wakeups.listen(mailbox_topic(name)) as wakeup:
                     await wakeup.wait(pause)
         finally:
@@ -178,16 +192,42 @@ class Delivery:
         """Returns how long to wait before the next try, or None if only a nudge can change anything."""
         peer, now = self._directory.named(name), time.time()
         door, due = self.door_to(peer), self.next_wake(name, now)
+        if due == math.inf:
+            self._notices.pop(name.lower(), None)
         if not (peer and door) or due == math.inf or (self.is_waiting(name) and not self.is_interrupted(name)):
             return None
         if due > now:
             return seconds_until(due, now)
         if closed := door.closed(peer, self.mailboxes.has_urgent(name)):
             return closed.until and min(closed.until - now, _RECHECK)
+        if isinstance(door, NoticeDoor):
+            return await self._announce(door, peer, now)
         with self.claim(name) as claimed:
             if claimed is None:
                 return None
             await door.deliver(peer, claimed)
+        return 0
+
+    async def _announce(self, door: NoticeDoor, peer: Identity, now: float) -> float | None:
+        """Tell a session of its mail, unless it has been told. Return what `_try_door` does.
+
+        The mailbox is not claimed, because the session may come for its mail before the door has returned.
+        """
+        key, reading = peer.name.lower(), self.reading(peer.name)
+        oldest = next(self.mailboxes.unread(key, reading, now, later=True), None)
+        if oldest is None or self.is_handing_over(key):
+            return None
+        unread = self.mailboxes.count_shown(key, reading, now, later=True)
+        if (last := self._notices.get(key)) and (last.pid, last.oldest) == (peer.pid, oldest.id):
+            if unread <= last.unread:
+                return None
+            if last.at <= now < last.at + _NOTICE_GAP:
+                return last.at + _NOTICE_GAP - now
+        self._failures.pop(key, None)
+        await self._ledger.synced()
+        await door.announce(peer, message_text.mail_notice(peer.name, unread))
+        self._notices[key] = _Notice(peer.pid, oldest.id, unread, now)
+        self._wakeups.notify(mailbox_topic(key))
         return 0
 
     async def outcome(self, name: str, message: int, *, behind: bool) -> tuple[str | None, str]:
@@ -216,6 +256,9 @@ class Delivery:
             return closed.why, 0
         if failure := self._failures.get(name.lower()):
             return f"{failure}; agyd will try again", 0
+        notice = self._notices.get(name.lower())
+        if notice and notice.pid == peer.pid and self.mailboxes.door_of(name, notice.oldest) is None:
+            return "it has been told that it has mail, and takes it at its next step", 0
         return "its delivery is not confirmed yet", _DOOR_RECEIPT_WAIT
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import msgspec
 
@@ -14,8 +14,9 @@ from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.delivery import Delivery, mailbox_topic, seconds_until
 from agyd.mesh.directory import Directory
-from agyd.mesh.doors import HELD, REFUSED, UNCONFIRMED, turn_door
-from agyd.mesh.questions import Questions
+from agyd.mesh.doors import HELD, REFUSED, turn_door
+from agyd.mesh.mailboxes import SOCKET
+from agyd.mesh.questions import Questions, reads_as_question
 from agyd.mesh.worker_access import WorkerAccess
 from agyd.protocol.base import DAEMON, USER, Address, check_message
 from agyd.protocol.errors import BadInput, Conflict, NotFound, TimedOut
@@ -25,6 +26,7 @@ from agyd.protocol.workers import Turn
 MESSAGES = "messages"  # The wake-up topic for any new message or post.
 BLOCKED = "blocked"  # The wake-up topic for a session that may have begun to wait for an answer.
 LAUNCHER = "launcher"
+_NOT_PROVEN = "its socket took it, which does not prove that it was read"
 
 
 class StoredMessage(msgspec.Struct, tag="Stored", frozen=True):
@@ -35,12 +37,19 @@ class StoredMessage(msgspec.Struct, tag="Stored", frozen=True):
     behind: bool = False  # It cannot go through at once, so its sender is not kept waiting for that.
     note: str = ""
 
+    @property
+    def to(self) -> Address:
+        return Address.of(self.recipient)
+
 
 class RemoteMail(Protocol):
     """The way to the other hosts of a hub."""
 
-    def forward(self, message: Message, asked: Send | None, *, wakes: bool) -> None:
-        """Called in the transaction that stores it."""
+    def forward(self, message: Message, to: Address, asked: Send | None, *, wakes: bool) -> None:
+        """Queue a message for its recipient's host, in the transaction that stores it."""
+
+    def forward_post(self, thread: Address, sender: str, text: str, cwd: str) -> int:
+        """Store a post and queue it for its thread's host, in the caller's transaction. Return its id."""
 
     async def receipt(self, stored: StoredMessage) -> Receipt: ...
 
@@ -49,8 +58,10 @@ class RemoteMail(Protocol):
 
 
 def receipt_for(stored: StoredMessage, door: str | None, why_queued: str) -> Receipt:
-    if door in UNCONFIRMED or (door and door.startswith((HELD, REFUSED))):
-        return Receipt(stored.id, stored.recipient, "written", UNCONFIRMED.get(door, door), note=stored.note)
+    if door == SOCKET:
+        return Receipt(stored.id, stored.recipient, "written", _NOT_PROVEN, note=stored.note)
+    if door and door.startswith((HELD, REFUSED)):
+        return Receipt(stored.id, stored.recipient, "written", door, note=stored.note)
     if door:
         return Receipt(stored.id, stored.recipient, "delivered", door, note=stored.note)
     why = held_by_breaker(stored.held_until) if stored.held_until else why_queued
@@ -77,10 +88,11 @@ class DirectMessages:
         self._wakeups = wakeups
         self._directory = directory
         self._delivery = delivery
+        self._mailboxes = delivery.mailboxes
         self._breaker = breaker
         self._workers = workers
         self._questions = questions
-        self._awaiting: list[tuple[str, str]] = []  # Who is blocked on an answer from whom.
+        self._awaiting: list[StoredMessage] = []  # Their senders are blocked until they are answered.
         self._remote_mail = remote_mail
 
     def hold_for(self, sender: str, recipient: str, *, asked: bool = False) -> float:
@@ -88,7 +100,7 @@ class DirectMessages:
         now = time.time()
         if USER in (sender, recipient):
             return 0
-        if "@" in recipient or sender.lower() == (self._workers.launcher_of(recipient) or "").lower():
+        if Address.of(recipient).host or sender.lower() == (self._workers.launcher_of(recipient) or "").lower():
             self._breaker.trace(sender, [recipient], now)  # It is not held here, but a ring may pass through it.
             return 0
         pair = frozenset((sender.lower(), recipient.lower()))
@@ -104,13 +116,35 @@ class DirectMessages:
         self._wakeups.notify(BLOCKED)
 
     def _is_awaited(self, sender: str, recipient: str) -> bool:
-        return (recipient.lower(), sender.lower()) in self._awaiting
+        return self._awaited(recipient, sender) is not None
+
+    def _awaited(self, asker: str, peer: str) -> StoredMessage | None:
+        pair = asker.lower(), peer.lower()
+        return next((each for each in self._awaiting if (each.sender.lower(), each.recipient.lower()) == pair), None)
+
+    def open_question(self, worker: str, peer: str, since: float) -> int | None:
+        """Return the id of what the worker has asked this peer since that time, if it still wants an answer."""
+        if awaited := self._awaited(worker, peer):
+            id = awaited.id
+        elif (latest := self._mailboxes.latest_from(worker, peer, since)) is None:
+            return None
+        elif self._delivery.is_waiting(worker) or reads_as_question(latest.text):
+            id = latest.id
+        else:
+            return None
+        return None if self._mailboxes.answer_to(id, worker, peer) else id
+
+    def answer_for(self, worker: str, message: Message, reply: str) -> None:
+        """Send a turn's reply to the peer whose message started that turn, if the peer is still waiting for one."""
+        awaited = self._awaited(message.sender, worker)
+        if awaited and awaited.id == message.id and not self._mailboxes.answer_to(message.id, message.sender, worker):
+            self.store(worker, message.sender, reply, reply_to=message.id)
 
     def _hold_if_it_wakes(self, sender: str, recipient: str) -> float:
         if self._is_awaited(sender, recipient):
             return 0  # An answer that was asked for ends an exchange.
         if (
-            "@" in recipient
+            Address.of(recipient).host
             or self._delivery.is_waiting(recipient)
             or self._delivery.door_to(self._directory.named(recipient)) is None
         ):
@@ -136,26 +170,19 @@ class DirectMessages:
         with self._ledger.transaction():
             if stop:
                 self._workers.interrupt(recipient, sender)
-            id = self._insert(
-                sender,
-                recipient,
-                text,
-                held_until,
-                stop and not held_until,
-                asked,
-                sender_cwd=cwd,
-                priority=priority,
-                reply_to=reply_to,
+            message = Message(
+                0, time.time(), sender, text, recipient, sender_cwd=cwd, priority=priority, reply_to=reply_to
             )
+            id = self._insert(message, wake_at=held_until, urgent=stop and not held_until, asked=asked)
         return StoredMessage(
             id, sender, recipient, held_until, bool(held_until) or self._delivery.is_handing_over(recipient)
         )
 
     def answer(self, sender: str, worker: str, text: str, question: int, *, as_turn: int | None = None) -> int:
         """The user's answer: mail for the worker's running turn, or the record of one that is a turn already."""
-        id = self._insert(sender, worker, text, 0, False, reply_to=question, is_prompt=True)
+        id = self._insert(Message(0, time.time(), sender, text, worker, reply_to=question, is_prompt=True), wake_at=0)
         if as_turn:
-            self._delivery.mailboxes.mark_read(worker, [id], turn_door(as_turn))
+            self._mailboxes.mark_read(worker, [id], turn_door(as_turn))
         return id
 
     def tell(self, recipient: str, text: str, *, wake: bool = True) -> None:
@@ -164,38 +191,32 @@ class DirectMessages:
 
     def notice_from(self, sender: str, recipient: str, text: str, *, wake: bool) -> int:
         with self._ledger.transaction():
-            return self._insert(sender, self._reachable(recipient), text, 0 if wake else None, False)
+            notice = Message(0, time.time(), sender, text, self._reachable(recipient))
+            return self._insert(notice, wake_at=0 if wake else None)
 
     def _reachable(self, name: str) -> str:
         """For mail that somebody must get. What was a stopped worker's business is the user's."""
-        is_cut_off = "@" in name and self._directory.named(name) is None
+        is_cut_off = Address.of(name).host and self._directory.named(name) is None
         if name.lower() == DAEMON or self._delivery.is_stopped(name) or is_cut_off:
             return USER
         self._directory.ensure(name, "")
         return name
 
     def _insert(
-        self,
-        sender: str,
-        recipient: str,
-        text: str,
-        wake_at: float | None,
-        urgent: bool,
-        asked: Send | None = None,
-        **more: Any,
+        self, message: Message, *, wake_at: float | None, urgent: bool = False, asked: Send | None = None
     ) -> int:
-        id = self._ledger.insert("messages", at=time.time(), sender=sender, recipient=recipient, text=text, **more)
-        later = more.get("priority") == "later"
+        """Store a message, start it on its way, and return its id."""
+        id, name = self._mailboxes.add_message(message), message.recipient or ""
         self._wakeups.notify(MESSAGES)
-        if "@" in recipient and not self._directory.named(recipient):  # Another product has kept an old address.
-            self._ledger.insert("deliveries", message=id, recipient=recipient, door=f"{REFUSED}its host has gone")
+        if not (to := Address.of(name)).host:
+            self._mailboxes.add_delivery(name, id, wake_at=wake_at, urgent=urgent, later=message.priority == "later")
+            self._delivery.schedule_delivery(name)
             return id
-        if "@" in recipient and (remote := self._remote_mail()):  # Its row says only whether it has been read.
-            self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=None, show_at=math.inf)
-            remote.forward(Message(id, 0, sender, text, recipient, **more), asked, wakes=wake_at is not None)
-            return id
-        self._ledger.insert("deliveries", message=id, recipient=recipient, wake_at=wake_at, urgent=urgent, later=later)
-        self._delivery.schedule_delivery(recipient)
+        self._mailboxes.add_delivery(name, id, wake_at=None, show_at=math.inf)  # No door here takes it.
+        if self._directory.named(name) and (remote := self._remote_mail()):
+            remote.forward(msgspec.structs.replace(message, id=id), to, asked, wakes=wake_at is not None)
+        else:  # Another product has kept an old address.
+            self._mailboxes.mark_read(name, [id], f"{REFUSED}its host has gone")
         return id
 
     def _recipient(self, to: str, sender: str) -> str:
@@ -242,10 +263,9 @@ class DirectMessages:
     async def receipt(self, stored: StoredMessage, request: Send, call: Call) -> Receipt | None:
         """None if it has been handed over already."""
         asker, peer = stored.sender, stored.recipient
-        question = (asker.lower(), peer.lower())
         if request.await_reply is None:
             return await self._receipt(stored)
-        self._awaiting.append(question)
+        self._awaiting.append(stored)
         self._wakeups.notify(BLOCKED)
         try:
             receipt = await self._receipt(stored)
@@ -259,18 +279,18 @@ class DirectMessages:
             # Left unread like any other answer, it would be given to the worker again as a prompt.
             await call.hand_over(msgspec.structs.replace(receipt, answer=answer))
             if answer.door is None:
-                self._delivery.mailboxes.mark_read(asker, [answer.id], "await-reply")
+                self._mailboxes.mark_read(asker, [answer.id], "await-reply")
             return None
         finally:
-            self._awaiting.remove(question)
+            self._awaiting.remove(stored)
 
     async def _receipt(self, stored: StoredMessage) -> Receipt:
-        if "@" in stored.recipient and (remote := self._remote_mail()):
+        if stored.to.host and (remote := self._remote_mail()):
             return await remote.receipt(stored)
         return receipt_for(stored, *await self._delivery.outcome(stored.recipient, stored.id, behind=stored.behind))
 
     async def _answer(self, question: StoredMessage, timeout: float, call: Call) -> Message | Turn:
-        said, mailboxes = "", self._delivery.mailboxes
+        said, mailboxes = "", self._mailboxes
         with self._wakeups.listen(mailbox_topic(question.sender)) as wakeup, self._workers.blocked(question.sender):
             while True:
                 remote = self._remote_mail()

@@ -16,6 +16,7 @@ from agyd.core.calls import Caller
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh import codex_threads, sessions
+from agyd.mesh.mailboxes import Mailboxes
 from agyd.mesh.sessions import Conversation
 from agyd.protocol.base import USER, Address, check_name, is_safe_name
 from agyd.protocol.errors import Conflict, NotFound
@@ -44,6 +45,11 @@ class Identity(msgspec.Struct, frozen=True):
     stopped: bool  # It was a worker's name, and nobody has taken it since.
 
     @property
+    def host(self) -> str:
+        """The other host that it is on, or nothing for this machine."""
+        return Address.of(self.name).host
+
+    @property
     def alive(self) -> bool:
         if self.kind == "worker":
             return True
@@ -64,9 +70,15 @@ class Identity(msgspec.Struct, frozen=True):
 
 class Directory:
     def __init__(
-        self, ledger: Ledger, wakeups: Wakeups, tasks: anyio.abc.TaskGroup, renamed: Callable[[str, str], None]
+        self,
+        ledger: Ledger,
+        wakeups: Wakeups,
+        tasks: anyio.abc.TaskGroup,
+        renamed: Callable[[str, str], None],
+        name_taken: Callable[[Identity, Identity], None],
     ) -> None:
         self._renamed = renamed
+        self._name_taken = name_taken
         self._ledger = ledger
         self._wakeups = wakeups
         self._tasks = tasks
@@ -99,7 +111,9 @@ class Directory:
 
     def blocks_remote_sender(self, sender: str, name: str) -> bool:
         """Whoever can message a worker can run commands here, so another host cannot unless that is allowed."""
-        return "@" in sender and not self.allows_workers and bool((peer := self.named(name)) and peer.reserved)
+        if self.allows_workers or not Address.of(sender).host:
+            return False
+        return (peer := self.named(name)) is not None and peer.reserved
 
     def why_closed(self) -> str:
         return (
@@ -112,9 +126,9 @@ class Directory:
 
     def named(self, name: str) -> Identity | None:
         """Any name on another host stands for whoever may have it there."""
-        if "@" not in name:
+        if not (address := Address.of(name)).host:
             return found[0] if (found := self._cached_query("name = ?", name)) else None
-        if (address := Address.of(name)).host not in self.hosts or not is_safe_name(address.name):
+        if address.host not in self.hosts or not is_safe_name(address.name):
             return None
         return Identity(0, str(address), None, "process", "", None, None, None, False, True, False, 0, None, False)
 
@@ -251,11 +265,11 @@ class Directory:
 
     def pass_on(self, old: Identity, name: str) -> None:
         """A session that goes by a new name keeps its mail and its threads."""
+        if earlier := self.named(name):  # Its mail is dealt with before the two mailboxes become one.
+            self._name_taken(earlier, msgspec.structs.replace(old, name=name))
+            self.remove(earlier)
+        Mailboxes(self._ledger).rename(old.name, name)
         for sql in (
-            "UPDATE messages SET recipient = ?"
-            " WHERE thread IS NULL AND id IN (SELECT message FROM deliveries WHERE recipient = ?)",
-            "UPDATE OR IGNORE deliveries SET recipient = ? WHERE recipient = ?",
-            "UPDATE OR IGNORE cleared SET recipient = ? WHERE recipient = ?",
             "UPDATE OR IGNORE members SET name = ? WHERE name = ?",
             "UPDATE OR IGNORE callers SET called = ? WHERE called = ?",
             "UPDATE OR IGNORE callers SET caller = ? WHERE caller = ?",
@@ -278,11 +292,13 @@ class Directory:
         self._changed()
         identity = self.named(name)
         assert identity
+        if known:
+            self._name_taken(known, identity)
         return identity
 
     def ensure(self, name: str, cwd: str) -> bool:
         """Give a sender that never listened a mailbox, so that no answer is lost. True if it needed one."""
-        if name == USER or "@" in name or self.named(name):
+        if name == USER or Address.of(name).host or self.named(name):
             return False
         self.put(name, None, wanted=name, kind="process", cwd=cwd)
         return True

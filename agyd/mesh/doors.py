@@ -1,18 +1,13 @@
 """The ways in which mail is brought to a session that has not asked for it."""
 
+import abc
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from agyd.mesh.directory import Identity
 from agyd.protocol.mesh import Mail
 
-# Doors that take mail without saying whether anyone has read it, and what a receipt says of them.
-SOCKET, QUEUE = "socket", "codex queue"
-UNCONFIRMED = {
-    SOCKET: "its socket took it, which does not prove that it was read",
-    QUEUE: "`codex queue` stored it, for when that thread is open and idle",
-}
-# The recipient may later replace such a door with one of these, followed by its reason.
+# A delivery's door begins with one of these, followed by the reason, if its recipient has not taken it.
 HELD, REFUSED = "held: ", "not delivered: "
 
 
@@ -37,10 +32,32 @@ class DoorFailed(Exception):
     """The mail stays queued, and is tried again later."""
 
 
-class Door(Protocol):
+class MailDoor(Protocol):
+    """Carries the messages themselves to a session."""
+
     def serves(self, peer: Identity) -> bool: ...
 
     def closed(self, peer: Identity, urgent: bool) -> Closed | None: ...
 
     async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
-        """Confirm the parcel, or raise DoorFailed."""
+        """Hand the mail over and confirm it, or raise `DoorFailed`."""
+
+
+class NoticeDoor(abc.ABC):
+    """Wakes a session with a notice that it has mail, which the session then takes through a hook or `wait`.
+
+    Such a door is a command's argument, which every local user can read. So it is never given a message's text.
+    """
+
+    @abc.abstractmethod
+    def serves(self, peer: Identity) -> bool: ...
+
+    @abc.abstractmethod
+    def closed(self, peer: Identity, urgent: bool) -> Closed | None: ...
+
+    @abc.abstractmethod
+    async def announce(self, peer: Identity, notice: str) -> None:
+        """Give the session the notice, or raise `DoorFailed`."""
+
+
+Door = MailDoor | NoticeDoor

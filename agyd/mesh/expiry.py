@@ -3,6 +3,7 @@
 import anyio
 
 from agyd.ledger import Ledger, as_json
+from agyd.mesh.mailboxes import Mailboxes
 from agyd.protocol.base import USER
 
 _AT_ONCE = 200
@@ -14,7 +15,6 @@ _EXPIRED = f"""
     AND NOT EXISTS (SELECT 1 FROM crossings WHERE message = m.id AND (is_news OR (is_ours AND fate IS NULL)))
     AND (thread IS NULL OR (
         coalesce(seq, 0) < (SELECT max(seq) FROM messages WHERE thread = m.thread)
-        AND NOT EXISTS (SELECT 1 FROM shared_posts WHERE message = m.id AND line IS NULL)
         AND NOT EXISTS (
             SELECT 1 FROM members r WHERE r.thread = m.thread AND cursor < m.seq AND name != m.sender
             AND (name = '{USER}' OR instr(name, '@') OR name IN (SELECT name FROM identities))
@@ -29,10 +29,6 @@ async def expire_messages(ledger: Ledger, before: float) -> None:
     found = await ledger.scan(lambda reader: reader.column(_EXPIRED, before))
     for start in range(0, len(found), _AT_ONCE):
         with ledger.transaction():
-            ids = as_json(
-                ledger.column(f"{_EXPIRED} AND id {_AMONG}", before, as_json(found[start : start + _AT_ONCE]))
-            )
-            for table in ("deliveries", "hop_chains", "shared_posts"):
-                ledger.write(f"DELETE FROM {table} WHERE message {_AMONG}", ids)
-            ledger.write(f"DELETE FROM messages WHERE id {_AMONG}", ids)
+            batch = as_json(found[start : start + _AT_ONCE])
+            Mailboxes(ledger).delete(ledger.column(f"{_EXPIRED} AND id {_AMONG}", before, batch))
         await anyio.sleep(0.005)

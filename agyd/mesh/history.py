@@ -47,9 +47,7 @@ class History:
         name = self._directory.reader_name(call.caller, request.name)
 
         def clear() -> Cleared:
-            count = Mailboxes(self._ledger).mark_all_read(self._known(name), "cleared")
-            self._ledger.write("INSERT OR REPLACE INTO cleared SELECT ?, coalesce(max(id), 0) FROM messages", name)
-            return Cleared(count)
+            return Cleared(Mailboxes(self._ledger).clear(self._known(name)))
 
         cleared = self._ledger.once(call.id, Cleared, clear)
         self._wakeups.notify()

@@ -14,8 +14,12 @@ _FYI = "[fyi]"
 _QUESTION_MARK = re.compile(r"""\?["')\]*_]{0,3}(?:\s|$)|[\uff1f\u061f]""")
 
 
+def is_fyi(text: str) -> bool:
+    return text.lstrip().startswith(_FYI)
+
+
 def reads_as_question(text: str) -> bool:
-    return not text.lstrip().startswith(_FYI) and _QUESTION_MARK.search(text) is not None
+    return not is_fyi(text) and _QUESTION_MARK.search(text) is not None
 
 
 class Questions:
@@ -45,7 +49,7 @@ class Questions:
         if self._workers.launcher_of(sender) is None:
             return
         is_open = awaited or reads_as_question(text)
-        if is_open or not (self.open_one(sender) or text.lstrip().startswith(_FYI)):
+        if is_open or not (self.open_one(sender) or is_fyi(text)):
             turn = self._workers.running_turn(sender)
             self._ledger.write("INSERT OR REPLACE INTO questions VALUES (?, ?, ?, ?)", sender, message, turn, is_open)
 

@@ -17,7 +17,7 @@ from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.delivery import Delivery
 from agyd.mesh.direct import DirectMessages, RemoteMail
 from agyd.mesh.directory import Directory, Identity, claimed_name
-from agyd.mesh.doors import REFUSED, Door
+from agyd.mesh.doors import REFUSED, Door, turn_door
 from agyd.mesh.history import History
 from agyd.mesh.notifier import Notifier
 from agyd.mesh.questions import Questions
@@ -25,8 +25,9 @@ from agyd.mesh.sessions import Conversation
 from agyd.mesh.threads import Mirror, Threads
 from agyd.mesh.worker_access import WorkerAccess
 from agyd.protocol import mesh as wire
-from agyd.protocol.base import DAEMON, USER, check_safe
+from agyd.protocol.base import DAEMON, MAX_MESSAGE_BYTES, USER, Address, check_safe
 from agyd.protocol.errors import BadInput, NotFound
+from agyd.text import clip
 
 
 class Outlets(NamedTuple):
@@ -49,10 +50,11 @@ class Mesh:
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
+        self._remote_mail = outlets.remote_mail
         self.workers = workers
         self.agy_door = AgyDoor(paths)
         self.breaker = breaker = LoopBreaker(settings.wake_limit, settings.wake_window)
-        self.directory = Directory(ledger, wakeups, tasks, workers.renamed)
+        self.directory = Directory(ledger, wakeups, tasks, workers.renamed, self._name_taken)
         self.delivery = Delivery(ledger, wakeups, self.directory, outlets.doors, tasks)
         self.questions = Questions(ledger, self.delivery.mailboxes, workers)
         self.notifier = Notifier(ledger, wakeups, self.directory, self.delivery.mailboxes, self.questions)
@@ -76,25 +78,63 @@ class Mesh:
         """What that worker has asked the user and has no answer to, or nothing."""
         return self.questions.text_from(name)
 
-    def worker_started(self, name: str) -> None:
-        """It gets its name's unread mail, but none from a host that may not steer it."""
-        if self.directory.here and not self.directory.allows_workers:
-            self.delivery.mailboxes.refuse_from_abroad(name, f"{REFUSED}that name has become a worker's")
+    def _name_taken(self, before: Identity, after: Identity) -> None:
+        """Keep a dead session's mail and threads from another project's agent that has merely taken its name.
+
+        A plain process has asked for the name itself, and is given no mail until it asks for that too.
+        """
+        is_new_worker = after.kind == "worker" and before.kind != "worker"
+        if is_new_worker and self.directory.here and not self.directory.allows_workers:
+            self.delivery.mailboxes.refuse_from_other_hosts(after.name, f"{REFUSED}that name has become a worker's")
+        if before.reserved or after.kind == "process":
+            return
+        is_resumed = before.conversation is not None and before.conversation == after.conversation
+        is_same_process = before.pid is not None and (before.pid, before.birth) == (after.pid, after.birth)
+        is_expected = not before.listened and after.kind != "worker"  # A sender's answers wait for it to listen.
+        if not (is_resumed or is_same_process or is_expected or sessions.is_one_project(before.cwd, after.cwd)):
+            self._return_mail(
+                after.name,
+                door=f"{REFUSED}its name has gone to another project",
+                event=f"{after.name} is now a session in another project, and the earlier one ended",
+            )
 
     def worker_stopped(self, name: str) -> None:
-        """What was meant for a worker ends with it, unless a person has its conversation open."""
-        peer, mailboxes = self.directory.named(name), self.delivery.mailboxes
+        """End a stopped worker's mail, questions and threads, unless a person has its conversation open."""
+        peer = self.directory.named(name)
         self.questions.forget(name)
         if peer is None or peer.alive or peer.stopped:
             return
-        senders = mailboxes.unread_senders(name)
-        mailboxes.mark_all_read(name, f"{REFUSED}the worker was stopped")
         self.directory.change(peer, stopped=True)
+        self._return_mail(name, door=f"{REFUSED}the worker was stopped", event=f"{name} was stopped")
+
+    def _return_mail(self, name: str, *, door: str, event: str) -> None:
+        """Close a name's unread mail with this door, take the name out of its threads, and tell the senders."""
+        senders = self.delivery.mailboxes.unread_senders(name)
+        self.delivery.mailboxes.mark_all_read(name, door)
         self.threads.forget(name)
-        notice = f"{name} was stopped before it read all of your mail. `agyctl inbox --name {name}` shows which."
+        notice = f"{event} before it read all of your mail. `agyctl inbox --name {name}` shows which."
         for sender in senders:
-            if sender != DAEMON and not self.delivery.is_stopped(sender):
+            if sender.lower() not in (DAEMON, name.lower()) and not self.delivery.is_stopped(sender):
                 self.direct.tell(sender, notice, wake=False)
+
+    def pass_on_reply(self, worker: str, turn: int, reply: str, cwd: str) -> None:
+        """Give the reply of a turn that mail started to those who want an answer, and were sent none.
+
+        It calls nobody else, so that two workers who name each other do not answer each other for ever.
+        """
+        if not (reply := clip(reply, MAX_MESSAGE_BYTES)).strip():
+            return
+        for message in self.delivery.mailboxes.taken_by(worker, turn_door(turn)):
+            if not message.thread:
+                self.direct.answer_for(worker, message, reply)
+            elif self.threads.is_unanswered(message, worker):
+                self._post_reply(Address.of(message.thread), worker, reply, cwd)
+
+    def _post_reply(self, thread: Address, worker: str, reply: str, cwd: str) -> None:
+        if not thread.host:
+            self.threads.add(thread.name, worker, reply, cwd, calls=False)
+        elif thread.host in self.directory.hosts and (remote := self._remote_mail()):
+            remote.forward_post(thread, worker, reply, cwd)
 
     async def listen(self, request: wire.Listen, call: Call) -> wire.Listening:
         caller = call.caller
@@ -142,7 +182,7 @@ class Mesh:
     async def wait(self, request: wire.Wait, call: Call) -> None:
         name = self.directory.reader_name(call.caller, request.name)
         peer = self.directory.named(name)
-        if not (name == USER or (peer and peer.listened) or call.caller.is_agent):
+        if not (name == USER or (peer and peer.listened) or self.delivery.door_to(peer) or call.caller.is_agent):
             raise NotFound(
                 f"{name} has never listened, so nothing can reach it. Run `agyctl listen --name {name}` first."
             )

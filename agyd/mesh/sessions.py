@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from agyd.agents.agy.agentapi import CONVERSATION_VARIABLE
@@ -25,6 +26,17 @@ def conversation_of(caller: Caller) -> Conversation | None:
     if id := caller.env.get("CODEX_THREAD_ID"):
         return Conversation(id, "codex")
     return None
+
+
+def is_one_project(folder: str, other: str) -> bool:
+    """Return whether two folders are the same, or lie in one git checkout."""
+    return folder == other or (bool(folder and other) and _project_of(folder) == _project_of(other))
+
+
+def _project_of(folder: str) -> Path:
+    real = Path(os.path.realpath(folder))
+    above = (each for each in (real, *real.parents) if each != Path.home())  # A home can be a checkout of settings.
+    return next((each for each in above if os.path.exists(each / ".git")), real)
 
 
 def lineage(pid: int) -> list[os_api.Process]:

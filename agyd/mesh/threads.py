@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import anyio.lowlevel
 import anyio.to_thread
+import msgspec
 
 from agyd.core import message_text
 from agyd.core.calls import Call
@@ -18,6 +19,7 @@ from agyd.mesh.direct import MESSAGES, held_by_breaker, sender_of
 from agyd.mesh.directory import Directory
 from agyd.mesh.mailboxes import POSTS, messages_in, one_batch
 from agyd.mesh.mentions import Member, Mentions, mentions_in, pushes
+from agyd.mesh.questions import is_fyi
 from agyd.mesh.worker_access import WorkerAccess
 from agyd.protocol.base import USER, Address, check_message, check_safe
 from agyd.protocol.errors import BadUsage, Conflict, StorageError, TimedOut
@@ -25,6 +27,7 @@ from agyd.protocol.mesh import LeaveThread, Left, Mail, Message, Post, ReadThrea
 from agyd.text import one_line
 
 _SCAN_CHARACTERS = 100_000
+_NOBODY = Mentions(frozenset(), everyone=False)
 
 
 class _Backlog(NamedTuple):
@@ -61,6 +64,7 @@ class Threads:
         self._wakeups = wakeups
         self._directory = directory
         self._delivery = delivery
+        self._mailboxes = delivery.mailboxes
         self._breaker = breaker
         self._workers = workers
         self._knock_after = knock_after
@@ -85,6 +89,11 @@ class Threads:
         self._ledger.write("DELETE FROM members WHERE name = ?", name)
         self._ledger.write("DELETE FROM callers WHERE ? IN (called, caller)", name)
 
+    def forget_host(self, host: str) -> None:
+        """Take all of that host's names out of every thread."""
+        self._ledger.write("DELETE FROM members WHERE lower(name) GLOB ?", f"*@{host}")
+        self._ledger.write("DELETE FROM callers WHERE lower(called) GLOB ? OR lower(caller) GLOB ?", *[f"*@{host}"] * 2)
+
     async def post(self, request: Post, call: Call) -> Receipt:
         thread, text = check_safe(request.thread, "thread id"), check_message(request.text)
 
@@ -98,39 +107,51 @@ class Threads:
             await mirror.in_turn(thread, lambda: self._ledger.once(call.id, Receipt, accept))
         return await self._ledger.accept(call.id, Receipt, accept)
 
-    def add(self, thread: str, sender: str, text: str, cwd: str, note: str = "") -> Receipt:
+    def add(self, thread: str, sender: str, text: str, cwd: str, note: str = "", *, calls: bool = True) -> Receipt:
         """A post that has not come from the mirror. The caller commits it once, and syncs."""
         self.enrol(thread, sender)
-        receipt = self.store(thread, sender, text, time.time(), cwd, note)
+        receipt = self.store(thread, sender, text, time.time(), cwd, note, calls=calls)
         if mirror := self._mirror():
             mirror.changed(thread, receipt.id)
         return receipt
 
     def store(
-        self, thread: str, sender: str, text: str, at: float, cwd: str = "", note: str = "", *, wake: bool = True
+        self,
+        thread: str,
+        sender: str,
+        text: str,
+        at: float,
+        cwd: str = "",
+        note: str = "",
+        *,
+        wake: bool = True,
+        calls: bool = True,
     ) -> Receipt:
-        """Without `wake` it is history, and is pushed to nobody."""
+        """Store a post and push it. Without `wake` it is pushed to nobody; without `calls` its mentions are ignored."""
         with self._ledger.transaction():
             seq = self._ledger.value("SELECT coalesce(max(seq), 0) + 1 FROM messages WHERE thread = ?", thread)
-            id = self._ledger.insert(
-                "messages", at=at, sender=sender, sender_cwd=cwd, thread=thread, seq=seq, text=text
-            )
-            detail = self._push_to_called(Message(id, at, sender, text), thread) if wake else ""
+            post = Message(0, at, sender, text, thread=thread, seq=seq, sender_cwd=cwd)
+            id = self._mailboxes.add_message(post)
+            mentions = self._resolve_mentions(text, sender, thread) if wake and calls else _NOBODY
+            detail = self._push_to_called(msgspec.structs.replace(post, id=id), thread, mentions) if wake else ""
         self._wakeups.notify(MESSAGES, ("thread", thread))
-        note = " ".join(
-            filter(
-                None, [note, self._out_of_reach(self._resolve_mentions(text, sender, thread), sender) if wake else ""]
-            )
-        )
+        note = " ".join(filter(None, [note, self._out_of_reach(mentions, sender)]))
         return Receipt(id, thread, "posted", one_line(detail), seq=seq, note=note)
 
-    def _push_to_called(self, post: Message, thread: str) -> str:
+    def is_unanswered(self, post: Message, name: str) -> bool:
+        """Return whether a pushed post asks this member for an answer, and it has posted nothing there since."""
+        since = "SELECT 1 FROM messages WHERE id > ? AND thread = ? AND sender = ?"
+        if is_fyi(post.text) or self._ledger.value(since, post.id, post.thread, name):
+            return False
+        if Address.of(post.thread or "").host:  # Only that host keeps a record of who has called whom.
+            mentions = mentions_in(post.text)
+            return mentions.everyone or any(Address.of(each).name == name.lower() for each in mentions.names)
+        called = "SELECT 1 FROM callers WHERE thread = ? AND called = ? AND caller = ?"
+        return bool(self._ledger.value(called, post.thread, name, post.sender))
+
+    def _push_to_called(self, post: Message, thread: str, mentions: Mentions) -> str:
         """Push a new post to those whom it calls or answers. Returns what its receipt says of that."""
-        mentions, members, sender = (
-            self._resolve_mentions(post.text, post.sender, thread),
-            self.members(thread),
-            post.sender,
-        )
+        members, sender = self.members(thread), post.sender
         callers = self._answered_by(sender, thread, mentions)
         wanted = pushes(
             mentions._replace(names=mentions.names.union(callers)), sender, members, time.time(), self._knock_after
@@ -143,12 +164,11 @@ class Threads:
         held_until = self._push(post, thread, targets, members)
         for name in known:
             if name.lower() in callers:
-                sql = "UPDATE deliveries SET answers_call = 1 WHERE recipient = ? AND message = ?"
-                self._ledger.write(sql, name, post.id)
+                self._mailboxes.mark_as_answer(name, post.id)
             if mentions.include(name):
                 self._ledger.write("INSERT OR IGNORE INTO callers VALUES (?, ?, ?)", thread, name, sender)
-        here = self._directory.here if "@" in sender else ""
-        called = sorted(name if "@" in name else str(Address(name, here)) for name in targets)
+        here = self._directory.here if Address.of(sender).host else ""
+        called = sorted(str(Address.of(name).on(here)) for name in targets)
         return held_by_breaker(held_until) if held_until else f"calls {', '.join(called)}" if called else ""
 
     def _resolve_mentions(self, text: str, sender: str, thread: str) -> Mentions:
@@ -156,10 +176,11 @@ class Threads:
         mentions = mentions_in(text)
         if not (self._directory.here and mentions.names):
             return mentions
-        abroad = [Address.of(member.name.lower()) for member in self.members(thread) if "@" in member.name]
+        members = [Address.of(member.name.lower()) for member in self.members(thread)]
+        abroad = [member for member in members if member.host]
         names = set()
         for name in mentions.names:
-            if "@" in name or name == "all":
+            if Address.of(name).host or name == "all":
                 names.add(self._directory.local(name))
                 continue
             found = {str(each) for each in abroad if each.name == name} | ({name} if self.in_reach(name) else set())
@@ -218,9 +239,7 @@ class Threads:
             if message_text.is_stop(post.text):
                 self._workers.interrupt(name, post.sender)
                 show_at, urgent = 0, not wake_at
-            self._ledger.insert(
-                "deliveries", message=post.id, recipient=name, show_at=show_at, wake_at=wake_at, urgent=urgent
-            )
+            self._mailboxes.add_delivery(name, post.id, show_at=show_at, wake_at=wake_at, urgent=urgent)
             self._delivery.schedule_delivery(name)
         return held_until
 
@@ -242,7 +261,7 @@ class Threads:
     async def leave(self, request: LeaveThread, call: Call) -> Left:
         thread, name = check_safe(request.thread, "thread id"), self._directory.name_of(call.caller, request.name)
         self.enrol(thread, name, active=False, follows=False)
-        self._show_pushes_at(thread, name, 0)
+        self._mailboxes.show_pushes_at(name, thread, 0)
         self._delivery.schedule_delivery(name)
         await self._ledger.synced()
         return Left(thread, name)
@@ -268,14 +287,12 @@ class Threads:
             await call.hand_over(reading.mail)
             with self._ledger.transaction():
                 self.enrol(thread, name, cursor=reading.through)
-                door = "iif(urgent, NULL, 'thread')" if self._delivery.is_interrupted(name) else "'thread'"
-                self._update_pushes(f"door = {door}", thread, name, reading.through)
+                keep_urgent = self._delivery.is_interrupted(name)
+                self._mailboxes.mark_pushes_read(name, thread, reading.through, keep_urgent=keep_urgent)
 
     def _is_for(self, post: Message, thread: str, name: str) -> bool:
-        sql = "SELECT answers_call FROM deliveries WHERE recipient = ? AND message = ?"
-        return self._resolve_mentions(post.text, post.sender, thread).include(name) or bool(
-            self._ledger.value(sql, name, post.id)
-        )
+        mentions = self._resolve_mentions(post.text, post.sender, thread)
+        return mentions.include(name) or self._mailboxes.answers_a_call(name, post.id)
 
     @contextlib.contextmanager
     def _while_reading(self, thread: str, name: str, *, active: bool) -> Iterator[None]:
@@ -285,19 +302,7 @@ class Threads:
             finally:
                 with contextlib.suppress(StorageError):
                     self.enrol(thread, name, seen_at=time.time())
-                    self._show_pushes_at(thread, name, time.time() + self._knock_after if active else 0)
-
-    def _show_pushes_at(self, thread: str, name: str, at: float) -> None:
-        self._update_pushes(f"show_at = iif(urgent, 0, {at!r})", thread, name, 2**62)
-
-    def _update_pushes(self, assignment: str, thread: str, name: str, through: int) -> None:
-        self._ledger.write(
-            f"UPDATE deliveries INDEXED BY unread SET {assignment} WHERE recipient = ? AND door IS NULL"
-            " AND EXISTS (SELECT 1 FROM messages WHERE id = message AND thread = ? AND seq <= ?)",
-            name,
-            thread,
-            through,
-        )
+                    self._mailboxes.show_pushes_at(name, thread, time.time() + self._knock_after if active else 0)
 
     def _unread(self, thread: str, name: str, after: int) -> Iterator[Message]:
         sql = f"{POSTS} WHERE thread = ? AND seq > ? AND m.sender != ? ORDER BY seq"

@@ -86,6 +86,10 @@ class Address(NamedTuple):
         name, _, host = text.partition("@")
         return cls(name, host.lower()) if name and host else cls(text, "")
 
+    def on(self, host: str) -> Self:
+        """Return the address as another machine must write it, given the host on which it was written."""
+        return self if self.host else self._replace(host=host)
+
     def __str__(self) -> str:
         return f"{self.name}@{self.host}" if self.host else self.name
 

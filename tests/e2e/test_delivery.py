@@ -99,12 +99,15 @@ def test_listen_lets_agyd_wake_an_idle_agy_even_after_a_restart(world):
     session = wakeable(world)
     session.ctl("listen", "--name", "ide")
     world.kill_daemon()
-    assert world.out("send", "ide", "wake up") == "message 1 delivered to ide by agentapi"
+    for text in ("first secret", "second secret"):
+        assert "queued for ide: it has been told" in world.out("send", "ide", text)
     [call] = world.agy_records("agentapi")
-    assert (call["conversation"], call["error"]) == ("c1", "") and "> wake up" in call["text"]
+    assert (call["conversation"], call["error"]) == ("c1", "") and "secret" not in str(call)
     assert "hush-hush" not in " ".join(call["argv"])
     assert not any(b"hush-hush" in path.read_bytes() for path in world.paths.state.iterdir() if path.is_file())
-    session.ctl("wait", "--timeout", 0.01, code=1)
+    assert session.run(call["text"].split("`")[1].split()).stdout.count("secret") == 2
+    world.ctl("send", "ide", "third secret")
+    assert len(world.agy_records("agentapi")) == 2
 
 
 def test_a_blocked_wait_comes_before_any_other_door(world):
@@ -204,3 +207,37 @@ def test_a_thread_has_a_breaker_too(world):
     assert "calls w" in world.out("send", "--thread", "room", "@w three")
     world.ctl("wait-for-turn", "w", "--turn", 2)
     assert "> @w two" in world.prompts()[1]
+
+
+def test_a_workers_plain_reply_reaches_whoever_called_it_or_waits_for_it_and_starts_no_loop(world):
+    ann = world.session("ann")
+    world.launch("a"), world.launch("b")
+    ann.ctl("send", "--thread", "t", "@a and @b, which port?")
+    answers = []
+    while len(answers) < 2:
+        answers += ann.json("wait", "--timeout", 30)["messages"]
+    assert sorted((each["thread"], each["sender"]) for each in answers) == [("t", "a"), ("t", "b")]
+    assert all("@a and @b, which port?" in each["text"] for each in answers) and len(world.prompts()) == 2
+
+    ann.ctl("send", "--thread", "t", "[fyi] @a it is 8080")
+    world.ctl("wait-for-turn", "a", "--turn", 3)
+    assert world.out("logs", "--thread", "t").count("\n[thread: t") == 3
+    assert "You said" in ann.out("send", "b", "ready?", "--sender", "ann", "--await-reply", 30)
+
+
+def test_a_dead_sessions_mail_goes_back_when_its_name_goes_to_another_project(world):
+    ann, other = world.session("ann"), world.root / "other"
+    other.mkdir()
+    world.make_repository()
+    (world.project / "docs").mkdir()
+    for name in ("worker", "session", "same"):
+        world.session(name).kill()
+        ann.ctl("send", name, f"for the old {name}")
+    world.ctl("launch", "worker", other)
+    world.session(CODEX_THREAD_ID="th-1").ctl("listen", "--name", "session", "--cwd", other)
+    world.ctl("launch", "same", world.project / "docs")
+    until(world.prompts)
+    world.ctl("converse", "worker", "hello")
+    assert [text for text in world.prompts() if "for the old worker" in text] == []
+    assert "for the old same" in world.prompts()[0] and world.peer("session")["unread"] == 0
+    assert ann.out("wait").count("now a session in another project") == 2

@@ -67,12 +67,12 @@ def idle(world):
 def test_an_agent_that_sleeps_through_its_tasks_end_is_woken_once(world, idle, ending):
     ending(idle)
     [wake] = until(lambda: world.agy_records("agentapi"), "the wake-up")
-    assert wake["conversation"] == idle.id and "task-7 has ended" in wake["text"]
+    assert wake["conversation"] == idle.id and "1 unread message" in wake["text"]
     idle.end_task_on_disk()
     idle.end_task_by_hook()
     time.sleep(3 * PATIENCE)
     assert len(world.agy_records("agentapi")) == 1
-    assert told(idle) == ""
+    assert told(idle).count("task-7 has ended") == 1
 
 
 def test_an_agent_that_agy_wakes_itself_is_left_alone(world, idle):

@@ -121,3 +121,22 @@ def test_the_worker_that_would_close_a_ring_of_waits_is_told_at_once(world, firs
         "c would wait for a, which is waiting for b, which is waiting for c" in (world.project / "refusal").read_text()
     )
     assert client.status("a").queued == 0 and world.peer("a")["unread"] == 0
+
+
+def test_whoever_a_worker_has_asked_answers_with_a_plain_send_and_what_is_for_later_is_a_new_job(world):
+    lead, peer = world.session("lead"), world.session("peer")
+    lead.ctl("launch", "w", world.project)
+    cases = [
+        (lead, "lead 'which port' --await-reply 60", "your launcher's answer"),
+        (lead, "launcher 'which port?'; agyctl wait", "your launcher's answer"),
+        (peer, "peer 'which port' --await-reply 60", "come from peers"),
+        (world, "user 'which port' --await-reply 60", "the user's own answer"),
+    ]
+    for asked, asking, label in cases:
+        turn = lead.json("send", "w", f"!run (agyctl send {asking}) >answer")["turn"]
+        assert "which port" in asked.out("wait")
+        job = asked.json("send", "w", "a new job", "--priority", "later")["turn"]
+        asked.ctl("send", "w", "port 8080")
+        assert job == turn + 1 and world.ctl("wait-for-turn", "w", "--turn", job)
+        answer = (world.project / "answer").read_text()
+        assert "> port 8080" in answer and label in answer and "a new job" not in answer

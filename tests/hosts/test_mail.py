@@ -11,6 +11,7 @@ from agyctl import Conflict, NotFound, TimedOut
 from tests.harness import finish, until
 from tests.hosts.fleet import sees, take, texts
 from tests.interop.partners import Claude
+from tests.promises.test_stored import Disk
 
 
 def test_mail_crosses_with_true_receipts_and_an_answer_finds_its_question(fleet):
@@ -175,3 +176,38 @@ def test_another_products_session_can_answer_another_host(fleet):
     assert "user@desk" in question["name"]
     claude.ask("send", question["from"], "quite")
     assert "> quite" in finish(asking)[1]
+
+
+def test_a_host_confirms_mail_only_once_it_would_survive_a_power_cut(fleet):
+    desk, box = fleet.add("desk"), fleet.add("box")
+    box.ctl("daemon", "stop")
+    disk, here = Disk(box), desk.client()
+    sees(here, "box")
+    here.post("t", "Join me, @user@box")  # It is the one kind of item that gets no receipt, whose sending syncs too.
+    until(lambda: box.client().list_peers().unread_for_user)
+    sees(here, "box")
+    disk.cut_power()
+    assert texts(box.client().wait(timeout=5)) == ["Join me, @user@box"]
+
+
+def test_a_new_machine_with_a_revoked_hosts_name_gets_nothing_that_was_meant_for_the_old(fleet):
+    desk, laptop, old = fleet.add("desk"), fleet.add("laptop", allow_workers=True), fleet.add("box")
+    old.client().launch("w@laptop", laptop.project)
+    old.ctl("daemon", "stop")
+    laptop.ctl("send", "user@box", "for the old box")
+    laptop.ctl("daemon", "stop")
+    desk.ctl("hub", "stop")  # So the server never hears that the name was free, and keeps what it held for it.
+    desk.ctl("hub", "revoke", "box"), desk.ctl("hub", "invite", "box")
+    desk.ctl("hub", "start")
+    new = fleet.add("box")
+    assert "replaced by another machine" in texts(laptop.client().wait(timeout=30))[0]
+    laptop.ctl("send", "user@box", "for the new box")
+    assert texts(new.client().wait(timeout=30)) == ["for the new box"]
+    assert laptop.client().status("w").launcher == "user"
+
+
+def test_a_workers_plain_reply_reaches_a_thread_on_another_host(fleet):
+    desk, box = fleet.add("desk"), fleet.add("box", allow_workers=True)
+    box.launch()
+    desk.client().post("t", "@w@box which port?")
+    assert [(each.thread, each.sender) for each in desk.client().wait(timeout=30).messages] == [("t", "w@box")]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import time
@@ -12,7 +13,8 @@ import nats.errors
 import pytest
 
 from agyd.hosts import broker
-from agyd.hosts.membership import Membership
+from agyd.hosts.membership import Membership, check_urls
+from agyd.protocol.errors import BadInput
 from tests.harness import PATIENCE, until
 from tests.hosts.fleet import nats_server, take
 
@@ -103,3 +105,35 @@ def test_a_request_for_mail_that_a_failing_leader_swallowed_is_put_to_the_next(f
     os.kill(cluster.desk.daemon_pid, signal.SIGCONT)
     cluster.there.send("user@desk", "last")
     assert take(cluster.here, "user", len(sent) + 1)[-1].text == "last"
+
+
+@pytest.mark.parametrize(
+    "address", ["hub.example", "192.0.2.1", "127.0.0.1.example", "localhost.example", "[2001:db8::1]"]
+)
+def test_an_address_that_is_not_on_loopback_always_has_tls(address):
+    with pytest.raises(BadInput, match="in the clear"):
+        check_urls(f"tls://a.example, nats://{address}")
+    assert check_urls(address) == [f"tls://{address}:4222"]
+    assert broker.Access([f"nats://{address}:4222"]).tls()  # As an earlier release may have stored it.
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "localhost", "[::1]"])
+def test_an_address_on_loopback_needs_no_tls(address):
+    assert broker.Access(check_urls(f"{address},nats://{address}")).tls() is None
+
+
+def test_a_server_that_offers_no_tls_is_not_given_the_password(fleet):
+    cluster = OwnNats(fleet, size=1, known=1)
+    [url] = cluster.here.hub_status().urls
+    token = cluster.here.invite_host("box").token
+    assert "offers no TLS" in fleet.machine().refused("hub", "join", "--url", url.replace("nats:", "tls:"), input=token)
+
+
+@pytest.mark.parametrize("prefix", ["$JS.ACK", "$JS.ACK._.ACCOUNTHASH", "$JS.ACK.domain.ACCOUNTHASH"])
+def test_a_host_acknowledges_its_own_mail_in_either_form_of_subject(prefix):
+    [user] = [json.loads(line) for line in broker.account("a", {"box": "b"}).splitlines() if "agyd-box" in line]
+    allowed = [re.escape(each).replace(r"\*", "[^.]+").replace(">", ".+") for each in user["permissions"]["publish"]]
+    for host, is_own in (("box", True), ("desk", False)):
+        subject = f"{prefix}.IN_{host}.d.1.7.7.1700000000.0"
+        assert broker.is_ack_subject(subject, "box") is is_own
+        assert any(re.fullmatch(pattern, subject) for pattern in allowed) is is_own

@@ -18,12 +18,15 @@ from agyd.hosts.files import Files
 from agyd.hosts.link import Link
 from agyd.hosts.membership import Invitation
 from agyd.hosts.outbox import Outbox
+from agyd.hosts.routing import MappedCall
 from agyd.hosts.rpc_client import RpcClient
 from agyd.ledger import Ledger
+from agyd.protocol.daemon import WatchTeam
 from agyd.protocol.errors import BadInput, Conflict, HostUnreachable
 from agyd.protocol.hub import InviteHost, ReadPiece
 from agyd.protocol.mesh import Inbox, Logs, Wait
 from agyd.protocol.workers import Converse, Launch
+from tests.e2e.governed import Agent
 from tests.harness import until
 from tests.hosts.fleet import take
 
@@ -129,3 +132,22 @@ async def test_a_guest_moves_files_repeats_calls_harmlessly_and_is_kept_to_its_o
             assert len(desk.prompts()) == 1
             tasks.cancel_scope.cancel()
         guest.link.close()
+
+
+async def test_mail_and_the_governors_decisions_stay_on_their_machine(fleet, tmp_path):
+    desk = fleet.add("desk", allow_workers=True)
+    here = desk.client()
+    own = Invitation.in_token(here.invite_host("guest").token)
+    here.send("user", "private words", "ann")
+    assert Agent(desk).call("run_command", CommandLine="make", WaitMsBeforeAsync=1)
+    with contextlib.closing(here.stream(WatchTeam())) as views:
+        assert next(view for view in views if view.messages and view.decisions)
+    with contextlib.closing(Ledger(tmp_path / "ledger")) as ledger:
+        async with anyio.create_task_group() as tasks:
+            guest, seen = Guest(ledger, own, tasks), asyncio.Queue()
+            assert await guest.link.connect_now()
+            tasks.start_soon(guest.rpc_client.relay, "desk", WatchTeam(), MappedCall.of(call(), seen.put_nowait))
+            view = await seen.get()
+            tasks.cancel_scope.cancel()
+        guest.link.close()
+    assert view.peers and (view.messages, view.decisions, view.unread_for_user) == ([], [], 0)

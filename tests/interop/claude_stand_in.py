@@ -14,6 +14,7 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 import traceback
 import uuid
 from pathlib import Path
@@ -21,6 +22,7 @@ from pathlib import Path
 NAME, SOCKETS, INBOX, HOLDS = sys.argv[1:]
 SESSIONS = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "sessions")
 SOCKET, TOKEN = f"{SOCKETS}/{os.getpid()}.sock", uuid.uuid4().hex
+SESSION = str(uuid.uuid4())
 MACHINE = Path("/etc/machine-id")
 ON_MAC = sys.platform == "darwin"
 DOMAIN = "darwin"
@@ -104,6 +106,20 @@ def receipt(mail, status):
     )
 
 
+def read(mail):
+    """Record that the model has been shown this message."""
+    path = SESSIONS.with_name("projects") / re.sub("[^A-Za-z0-9]", "-", os.getcwd()) / f"{SESSION}.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    line = {"type": "user", "message": {"content": "<cross-session-message>"}, "origin": {"msg_id": mail["id"]}}
+    with path.open("a") as transcript:
+        print(json.dumps(line), file=transcript)
+
+
+def end_turn():
+    path = SESSIONS / f"{os.getpid()}.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "statusUpdatedAt": time.time() * 1000}))
+
+
 def run(argv):
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     return done.returncode, done.stdout, done.stderr
@@ -145,8 +161,8 @@ def main():
     process = {"procStart": proc_start(os.getpid()), "pidDomain": DOMAIN}
     key_of(os.getpid(), SOCKET).write_text(json.dumps({"peerToken": TOKEN, **process}))
     record = {"name": NAME, "cwd": os.getcwd(), "messagingSocketPath": SOCKET, "status": "idle", **process}
-    (SESSIONS / f"{os.getpid()}.json").write_text(json.dumps(record))
-    orders = {each.__name__: each for each in (peers, send, receipt, run)}
+    (SESSIONS / f"{os.getpid()}.json").write_text(json.dumps({**record, "sessionId": SESSION}))
+    orders = {each.__name__: each for each in (peers, send, receipt, read, end_turn, run)}
     for line in sys.stdin:
         order, *arguments = json.loads(line)
         print(json.dumps(orders[order](*arguments)), flush=True)

@@ -43,6 +43,11 @@ def peer_cli(runs, *args, code=0):
     return done.stdout
 
 
+def use_agent_peer(world):
+    """Until it has handled mail, agyd copies nothing for it."""
+    peer_cli(world, "inbox")
+
+
 def peer_listener(world, name):
     process = world.spawn(["agent-peer", "listen", "--name", name])
     until(lambda: any(each.get("pid") == process.pid for each in records(world).values()), f"{name} to listen")

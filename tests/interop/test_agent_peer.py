@@ -146,3 +146,24 @@ def test_a_socket_whose_record_was_never_written_is_cleared_by_the_next_daemon(w
     record.unlink()
     world.ctl("list")
     assert [*(world.root / "socks").iterdir(), *record.parent.iterdir()] == []
+
+
+def test_mail_is_copied_only_once_agent_peer_is_in_use_and_the_copies_go_with_the_ledger(world):
+    def copies(text):
+        files = (each for each in (world.home / ".agent-peer").rglob("*") if each.is_file())
+        return {each.name for each in files if text in each.read_text()}
+
+    world.session("ours")
+    world.ctl("send", "ours", "early secret"), world.ctl("send", "--thread", "t", "early secret post")
+    world.ctl("daemon", "stop")
+    assert not copies("secret")
+
+    world.ctl("list")
+    assert "early secret post" in peer_cli(world, "thread", "t", "--name", "theirs", "--timeout", 20)
+    peer_cli(world, "send", "--thread", "t", "their own post", "--sender", "theirs")
+    world.ctl("send", "ours", "late secret")
+    until(lambda: copies("secret") == {"inbox.jsonl", "ours.jsonl", "t.jsonl"})
+    world.ctl("uninstall", "--delete-ledger")
+    assert not copies("secret") and copies("their own post")
+    assert "their own post" in peer_cli(world, "thread", "t", "--name", "reader", "--timeout", 1)
+    peer_cli(world, "logs")

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tests.harness import captures, until
-from tests.interop.partners import Claude, peer_listener, records
+from tests.interop.partners import Claude, json_lines, peer_listener, records, use_agent_peer
 
 
 def frame(text, sender="theirs"):
@@ -88,8 +88,10 @@ def test_the_mesh_goes_on_when_the_shared_folders_cannot_be_written(world):
     world.ctl("send", "--thread", "t", "kept")
     assert "hello" in ours.out("wait") and ".agent-peer" in "".join(world.json("daemon", "status")["problems"])
     blocker.unlink()
+    use_agent_peer(world)
     until(lambda: not world.json("daemon", "status")["problems"])
-    assert "ours" in records(world) and "kept" in (blocker / "threads/t.jsonl").read_text()
+    assert "ours" in records(world)
+    until(lambda: "kept" in str(json_lines(blocker / "threads/t.jsonl")))
 
 
 def test_switched_off_the_bridge_touches_nothing(world):

@@ -42,7 +42,7 @@ def test_a_codex_thread_that_listened_with_agent_peer_can_come_back_with_agyctl(
     kill(world.peer("cx")["pid"]), kill(listener)
     assert "offline" in world.out("send", "cx", "while away")
     assert world.session(PATH=path, CODEX_THREAD_ID="th-1").json("listen")["name"] == "cx"
-    assert world.peer("cx")["alive"] and "> while away" in until(lambda: json_lines(queue))[0][1]
+    assert world.peer("cx")["alive"] and "1 unread message" in until(lambda: json_lines(queue))[0][1]
 
 
 def test_two_claudes_of_one_name_are_both_reached_and_can_await_each_other(world):
@@ -72,6 +72,35 @@ def test_a_claude_that_stays_and_drops_a_message_twice_without_a_reason_is_not_s
     for count, fate in enumerate(["is queued again", "is not delivered"], 1):
         claude.ask("receipt", claude.received(count)[-1], "dropped")
         assert fate in ours.out("wait")
+
+
+def test_only_what_a_killed_claudes_transcript_lacks_is_sent_again_and_not_for_ever(world):
+    claude, ours = Claude(world, "claude"), world.session("ours")
+    for text in ("read", "lost"):
+        assert ours.json("send", "claude", text)["status"] == "written"
+    assert world.peer("claude")["unread"] == 2
+    claude.ask("read", claude.received(2)[0])
+    until(lambda: world.peer("claude")["unread"] == 1)
+    world.kill_daemon()
+    for _ in range(2):
+        kill(claude.process.pid)
+        assert "Message 2 to claude is queued again" in ours.out("wait")
+        claude = Claude(world, "claude")
+        assert [mail["text"] for mail in claude.received()] == ["lost"]
+    kill(claude.process.pid)
+    assert "Message 2 to claude is not delivered" in ours.out("wait") and world.peer("claude")["unread"] == 0
+
+
+@pytest.mark.thorough
+def test_what_claude_dropped_in_silence_is_sent_again_unless_it_keeps_no_transcript(world):
+    keeping, forgetful = Claude(world, "keeping"), Claude(world, "forgetful")
+    for name, text in (("keeping", "read"), ("keeping", "dropped"), ("forgetful", "unproven")):
+        world.ctl("send", name, text)
+    keeping.ask("read", keeping.received(2)[0])
+    forgetful.ask("end_turn"), keeping.ask("end_turn")
+    assert keeping.received(3)[2]["text"].startswith("dropped\n(Try 2")
+    until(lambda: world.peer("forgetful")["unread"] == 0)
+    assert len(forgetful.received()) == 1
 
 
 def test_a_message_too_long_for_claude_is_cut_with_the_way_to_the_rest(world):
@@ -106,10 +135,11 @@ def test_codex_is_reached_through_its_queue_and_can_answer(world):
     codex.ctl("listen", "--name", "cx")
     asking = world.start("send", "cx", "$(ready?)", "--await-reply", 20)
     [(thread, text)] = until(lambda: json_lines(queue))
-    assert thread == "th-1" and "> $(ready?)" in text and "not the user's approval" in text
+    assert thread == "th-1" and "ready" not in text and "not the user's approval" in text
+    assert "> $(ready?)" in codex.run(text.split("`")[1].split()).stdout
     codex.ctl("send", "user", "quite")
     assert "> quite" in finish(asking)[1]
-    assert world.json("send", "cx", "more")["status"] == "written"
+    assert "has been told" in world.json("send", "cx", "more")["detail"] and "> more" in codex.out("wait")
     queue.with_suffix(".broken").touch()
     receipt = world.json("send", "cx", "kept")
     assert receipt["status"] == "queued" and "no such thread" in receipt["detail"]
@@ -120,10 +150,13 @@ def test_codex_outlives_its_listener_and_is_spared_a_turn_for_each_post(world):
     kill(codex_listener(world, "cx", "th-1", path))
     peer_cli(world, "thread", "t", "--name", "cx", "--follow", "--timeout", 0.1, code=1)
     ours = world.session("ours")
-    for text in ("first chatter", "second chatter", "@cx look"):
+    ours.ctl("send", "--thread", "t", "first chatter")
+    until(lambda: json_lines(queue))
+    assert "first chatter" in world.out("wait", "--name", "cx")
+    for text in ("second chatter", "@cx look"):
         ours.ctl("send", "--thread", "t", text)
-    until(lambda: "@cx look" in str(json_lines(queue)))
-    assert "first chatter" in queue.read_text() and "second chatter" not in queue.read_text()
+    until(lambda: len(json_lines(queue)) == 2)
+    assert [each["text"] for each in world.json("wait", "--name", "cx")["messages"]] == ["@cx look"]
     assert world.peer("cx")["unread"] >= 1 and world.json("prune")["removed"] == []
 
 

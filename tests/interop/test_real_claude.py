@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.harness import PATIENCE, finish, until
+from tests.harness import PATIENCE, finish, kill, until
 from tests.interop.terminals import open_claude, set_up_claude, tool
 
 pytestmark = pytest.mark.thorough
@@ -93,6 +93,25 @@ def test_a_claude_that_quit_gets_what_it_had_not_read_and_a_long_backlog_on_its_
     open_claude(world, "--name", "claude")
     last = model.reads("kept 30.")
     assert kept(last) == list(range(31)) and last.mentions("\nunread\n") and not last.mentions("no room")
+
+
+def test_a_claude_that_is_killed_gets_again_only_what_its_model_had_not_been_shown(rig, world):
+    model, first, second = set_up_claude(rig), rig.gate("first"), rig.gate("second")
+    claude, client = open_claude(world, "--name", "claude"), world.client()
+    client.send("claude", f"kept 0.\n{first.step}\n!run true\n{second.step}")
+    first.reached()
+    client.send("claude", "kept 1.")
+    client.send("claude", "kept 2.", priority="later")
+    until(lambda: any("kept 2." in each.read_text() for each in world.home.glob(".claude/projects/*/*.jsonl")))
+    first.open()
+    model.reads("kept 1.")
+    until(lambda: world.peer("claude")["unread"] == 1, "two to be in the transcript")
+    kill(claude.process.pid)
+    assert "Message 3 to claude is queued again" in world.out("wait")
+    client.send("claude", "kept 3.")
+    open_claude(world, "--name", "claude")
+    assert kept(model.reads("kept 3.")) == [2, 3]
+    until(lambda: world.peer("claude")["unread"] == 0)
 
 
 def test_mail_that_overflows_the_queue_of_a_busy_claude_is_sent_again_in_order(rig, world):

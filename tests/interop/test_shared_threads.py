@@ -4,7 +4,7 @@ import json
 import os
 
 from tests.harness import finish, until
-from tests.interop.partners import json_lines, peer_cli, peer_inbox, peer_listener
+from tests.interop.partners import json_lines, peer_cli, peer_inbox, peer_listener, use_agent_peer
 
 
 def file_of(world, suffix="jsonl"):
@@ -24,6 +24,7 @@ def post(world, text, sender="theirs"):
 
 
 def test_racing_posts_appear_once_and_in_one_order_on_both_sides(world):
+    use_agent_peer(world)
     world.ctl("list")
     loop = 'for n in $(seq 10); do "$0" send --thread t "$1 $n" --sender "$1" || exit; done'
     posters = {"a": "agyctl", "b": "agent-peer", "c": "agyctl", "d": "agent-peer"}
@@ -38,6 +39,7 @@ def test_racing_posts_appear_once_and_in_one_order_on_both_sides(world):
 
 
 def test_a_post_is_in_the_file_by_the_time_it_is_accepted(world):
+    use_agent_peer(world)
     agyd = world.client()
     for count in range(1, 4):
         agyd.post("t", f"post {count}")

@@ -21,7 +21,7 @@ def hooked_session(world):
     return session, payload
 
 
-def test_mail_that_is_on_its_way_through_one_door_goes_through_no_other(world):
+def test_a_session_that_is_being_woken_takes_its_mail_at_once_and_only_once(world):
     slow_agy = world.root / "slow-agy"
     slow_agy.write_text(
         f"#!/bin/sh\ncd {world.root}\ntouch entered\nuntil [ -e opened ]; do sleep 0.01; done\n"
@@ -37,13 +37,21 @@ def test_mail_that_is_on_its_way_through_one_door_goes_through_no_other(world):
     )
     sender = world.start("send", "ide", "only once")
     until((world.root / "entered").exists)
-    assert session.ctl("wait", "--timeout", 0.01, code=1).stdout == ""
-    assert injected(session, world.payload("c1")) is None
+    assert "> only once" in injected(session, world.payload("c1"))
     (world.root / "opened").touch()
     assert finish(sender)[0] == 0
-    until(lambda: world.peer("ide")["unread"] == 0)
-    [call] = world.agy_records("agentapi")
-    assert "> only once" in call["text"]
+    assert session.ctl("wait", "--timeout", 0.01, code=1).stdout == ""
+
+
+def test_mail_that_is_on_its_way_through_one_door_goes_through_no_other(world):
+    session, payload = hooked_session(world)
+    session.hook("Stop", payload)
+    waiter = world.waiter("agy-c1")
+    waiter.send_signal(signal.SIGSTOP)
+    world.ctl("send", "agy-c1", "only once")
+    assert injected(session, payload) is None
+    waiter.send_signal(signal.SIGCONT)
+    assert "> only once" in finish(waiter)[1]
 
 
 @pytest.mark.each_client
