@@ -139,9 +139,10 @@ async def test_mail_and_the_governors_decisions_stay_on_their_machine(fleet, tmp
     here = desk.client()
     own = Invitation.in_token(here.invite_host("guest").token)
     here.send("user", "private words", "ann")
-    assert Agent(desk).call("run_command", CommandLine="make", WaitMsBeforeAsync=1)
+    agent = Agent(desk)
+    assert agent.call("view_file", AbsolutePath=agent.common["transcriptPath"])["decision"] == "deny"
     with contextlib.closing(here.stream(WatchTeam())) as views:
-        assert next(view for view in views if view.messages and view.decisions)
+        assert (view := next(views)).messages and view.decisions
     with contextlib.closing(Ledger(tmp_path / "ledger")) as ledger:
         async with anyio.create_task_group() as tasks:
             guest, seen = Guest(ledger, own, tasks), asyncio.Queue()

@@ -45,7 +45,7 @@ def peer_cli(runs, *args, code=0):
 
 def use_agent_peer(world):
     """Until it has handled mail, agyd copies nothing for it."""
-    peer_cli(world, "inbox")
+    peer_cli(world, "inbox", "--name", "anyone")
 
 
 def peer_listener(world, name):
