@@ -139,7 +139,8 @@ async def test_mail_and_the_governors_decisions_stay_on_their_machine(fleet, tmp
     here = desk.client()
     own = Invitation.in_token(here.invite_host("guest").token)
     here.send("user", "private words", "ann")
-    assert Agent(desk).run("rm -rf ~")  # The hook only judges the command.
+    agent = Agent(desk)
+    assert agent.check() is None and agent.check()["decision"] == "deny"
     with contextlib.closing(here.stream(WatchTeam())) as views:
         assert (view := next(views)).messages and view.decisions
     with contextlib.closing(Ledger(tmp_path / "ledger")) as ledger:
