@@ -13,6 +13,8 @@ from typing import ClassVar, Literal, NamedTuple
 from agyd.agents.dialogue import Dialogue, Options, PromptContext
 from agyd.agents.tool_hooks import Act, Payload
 from agyd.agents.transcripts import Transcript
+from agyd.core.sandbox import AgentAccess
+from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput
 from agyd.system import programs
 from agyd.text import one_line
@@ -33,6 +35,7 @@ class Start(NamedTuple):
     conversation: str | None  # The one to resume.
     env: Env
     folder: Path  # The worker's private folder, for any file that the process needs. Never write to the project.
+    confinement: Confinement | None = None
 
 
 class Command(NamedTuple):
@@ -62,6 +65,10 @@ class Agent(abc.ABC):
     @abc.abstractmethod
     def resume_command(self, program: Sequence[str], conversation: str) -> str | None:
         """For a person to run in the worker's folder. None if the agent has no such command."""
+
+    def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
+        """Return what its own process needs when it is confined. `folder` is as in `Start`."""
+        return AgentAccess()
 
     def clear_up(self, folder: Path, env: Env) -> None:
         """Remove what `command` wrote, and nothing else."""

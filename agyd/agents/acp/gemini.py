@@ -7,14 +7,15 @@ from pathlib import Path
 import msgspec
 
 from agyd.agents import dialogue as facts
-from agyd.agents.acp import messages
+from agyd.agents.acp import access, messages
 from agyd.agents.acp.agent import Acp
 from agyd.agents.acp.dialogue import AcpDialogue
 from agyd.agents.acp.gemini_transcript import GeminiTranscript
 from agyd.agents.base import Command, Env, Start, search_command
 from agyd.agents.dialogue import Dialogue, Fact, Options, PromptContext
 from agyd.agents.transcripts import Transcript
-from agyd.core.paths import home_of
+from agyd.core.sandbox import AgentAccess
+from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput
 
 # In a folder that is not trusted, yolo mode is silently turned off. The trust lasts for this process only.
@@ -40,6 +41,9 @@ class Gemini(Acp):
         argv += [f"--include-directories={folder}" for folder in options.add_dirs]
         return Command([*argv, *options.extra], options.cwd, {"GEMINI_CLI_NO_RELAUNCH": "true"})  # Or it runs twice.
 
+    def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
+        return access.gemini_needs(env, confinement)
+
     def dialogue(self, prompt_context: PromptContext) -> Dialogue:
         return GeminiDialogue(prompt_context)
 
@@ -50,19 +54,15 @@ class Gemini(Acp):
         return "Gemini CLI"  # agy has a quota for Gemini models too.
 
     def how_to_search(self, conversation: str, env: Env) -> str:
-        return search_command(_data(env) / "tmp", _file_of(conversation))
+        return search_command(access.gemini_folder(env) / "tmp", _file_of(conversation))
 
     def transcript(self, conversation: str, env: Env) -> Transcript | None:
-        path = min(_data(env).glob(f"tmp/*/chats/{_file_of(conversation)}"), default=None)
+        path = min(access.gemini_folder(env).glob(f"tmp/*/chats/{_file_of(conversation)}"), default=None)
         return GeminiTranscript(path, conversation) if path else None
 
 
 def _file_of(conversation: str) -> str:
     return f"session-*-{conversation[:8]}.jsonl"
-
-
-def _data(env: Env) -> Path:
-    return Path(env.get("GEMINI_CLI_HOME") or home_of(env), ".gemini")
 
 
 def _check(arguments: Sequence[str], options: Options) -> None:

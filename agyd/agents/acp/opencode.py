@@ -14,6 +14,7 @@ import msgspec
 
 from agyd.agents import dialogue as facts
 from agyd.agents import provider_errors
+from agyd.agents.acp import access
 from agyd.agents.acp.agent import Acp
 from agyd.agents.acp.dialogue import AcpDialogue
 from agyd.agents.base import Command, Env, Start
@@ -21,6 +22,8 @@ from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext
 from agyd.agents.transcripts import RecordedReply, Transcript
 from agyd.agents.usage import Usage
 from agyd.core.paths import home_of
+from agyd.core.sandbox import AgentAccess
+from agyd.protocol.confinement import Confinement
 
 _LOG_ERRORS = ("--print-logs", "--log-level=ERROR")
 # `small=true` marks a side call, such as the one for a session's title.
@@ -46,6 +49,9 @@ class OpenCode(Acp):
     def command(self, start: Start) -> Command:
         program = start.program if "acp" in start.program else [*start.program, "acp"]
         return Command([*program, *_LOG_ERRORS, *start.options.extra], start.options.cwd)
+
+    def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
+        return access.opencode_needs(env)
 
     def dialogue(self, prompt_context: PromptContext) -> Dialogue:
         return OpenCodeDialogue(prompt_context)

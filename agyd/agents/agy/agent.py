@@ -7,13 +7,15 @@ from typing import get_args
 
 import msgspec
 
-from agyd.agents.agy import command, plugin, quota, workspaces
+from agyd.agents.agy import access, command, plugin, quota, workspaces
 from agyd.agents.agy.dialogue import AgyDialogue
 from agyd.agents.base import Agent, Command, Env, Option, Start, is_locked
 from agyd.agents.dialogue import Dialogue, PromptContext
 from agyd.agents.transcripts import JsonLinesTranscript, Transcript
 from agyd.agents.usage import Usage
 from agyd.core.paths import home_of
+from agyd.core.sandbox import AgentAccess
+from agyd.protocol.confinement import Confinement
 
 
 class _ModelCall(msgspec.Struct):
@@ -44,6 +46,9 @@ class Agy(Agent):
     def clear_up(self, folder: Path, env: Env) -> None:
         workspaces.remove_links(folder, folder / "hooks", env)
         plugin.remove_hooks_workspace(folder / "hooks")
+
+    def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
+        return access.needs(env, folder)
 
     def dialogue(self, prompt_context: PromptContext) -> Dialogue:
         return AgyDialogue(prompt_context)

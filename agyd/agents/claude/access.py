@@ -7,6 +7,7 @@ and leave the user signed out. So its process may write the whole folder, and it
 import os
 from pathlib import Path
 
+from agyd.agents.claude.user_settings import data_folder
 from agyd.core.paths import home_of
 from agyd.core.sandbox import AgentAccess
 from agyd.protocol.confinement import Confinement
@@ -15,10 +16,6 @@ from agyd.system.environment import Env
 _SHOWN = ("shell-snapshots", "session-env", "projects", "skills", "plugins", "hooks", "commands", "agents", "local")
 _WATCHED = ("settings.json", "settings.local.json", "CLAUDE.md", "hooks", "rules", "skills", "commands", "agents")
 _STATE = ".claude.json"  # The user's sessions replace it often, which would void a rule for it, so it is copied.
-
-
-def data_folder(env: Env) -> Path:
-    return Path(env.get("CLAUDE_CONFIG_DIR") or home_of(env) / ".claude")
 
 
 def needs(env: Env, confinement: Confinement) -> AgentAccess:
@@ -34,11 +31,6 @@ def needs(env: Env, confinement: Confinement) -> AgentAccess:
         env={"DISABLE_AUTOUPDATER": "1", **own_temporary},
         shell_prefix="CLAUDE_CODE_SHELL_PREFIX",
     )
-
-
-def settings(env: Env, confinement: Confinement) -> dict[str, object]:
-    """Return the settings that a confined one needs. Its own sandbox cannot start inside agyd's."""
-    return {"sandbox": {"enabled": False}}
 
 
 def denied(env: Env, confinement: Confinement) -> list[str]:

@@ -5,16 +5,19 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import get_args
 
 import msgspec
 
 from agyd.agents import tool_hooks
 from agyd.agents.base import Agent, Command, Env, Option, Start, find_program, search_command, version_of
-from agyd.agents.claude import command
+from agyd.agents.claude import access, command
 from agyd.agents.claude.dialogue import ClaudeDialogue
 from agyd.agents.claude.user_settings import data_folder
 from agyd.agents.dialogue import Dialogue, PromptContext
+from agyd.core.sandbox import AgentAccess
+from agyd.protocol.confinement import Confinement
 from agyd.system import os_api
 
 
@@ -37,6 +40,9 @@ class Claude(Agent):
 
     def command(self, start: Start) -> Command:
         return command.headless(start, as_root=os.getuid() == 0)
+
+    def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
+        return access.needs(env, confinement)
 
     def dialogue(self, prompt_context: PromptContext) -> Dialogue:
         return ClaudeDialogue(prompt_context)

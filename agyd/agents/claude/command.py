@@ -7,7 +7,7 @@ import msgspec
 
 from agyd.agents import tool_hooks
 from agyd.agents.base import Command, Start
-from agyd.agents.claude import user_settings
+from agyd.agents.claude import access, user_settings
 from agyd.agents.dialogue import Options
 from agyd.core.native_client import hook_command
 from agyd.protocol.errors import BadInput
@@ -37,7 +37,10 @@ def headless(start: Start, *, as_root: bool) -> Command:
     in_turns_only = _NO_BACKGROUND not in start.env
     argv = [*start.program, "--print", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
     argv.append("--include-partial-messages")
-    settings = _settings(in_turns_only=in_turns_only)
+    closed = access.denied(start.env, start.confinement) if start.confinement else []
+    settings = _settings(closed, in_turns_only=in_turns_only)
+    if start.confinement:
+        settings["sandbox"] = {"enabled": False}  # Its own cannot start inside agyd's, and every command would fail.
     # `disableAllHooks` would turn agyd's hooks off too, but overriding it must not start any that the user disabled.
     if not user_settings.has_disabled_hooks(options.cwd, start.env):
         settings["disableAllHooks"] = False
@@ -74,7 +77,7 @@ def _check(options: Options, arguments: Sequence[str]) -> None:
             raise BadInput("agyd sets claude's --permission-mode itself. Add --ask-permissions to choose your own.")
 
 
-def _settings(*, in_turns_only: bool) -> dict[str, object]:
+def _settings(closed: Sequence[str], *, in_turns_only: bool) -> dict[str, object]:
     """Return the settings that are added to the user's, for this process alone."""
 
     def hook(command: str, matcher: str = "") -> list[object]:
@@ -85,5 +88,5 @@ def _settings(*, in_turns_only: bool) -> dict[str, object]:
         "PostToolBatch": hook(hook_command(tool_hooks.AFTER_TOOLS)),
         "WorktreeCreate": hook(_REFUSE_WORKTREE),  # A subagent's definition can ask for one, with no tool to deny.
     }
-    denied = [*_LEAVING_TOOLS, *(_WAKING_TOOLS if in_turns_only else ())]
+    denied = [*closed, *_LEAVING_TOOLS, *(_WAKING_TOOLS if in_turns_only else ())]
     return {"hooks": hooks, "crossSessionInbound": "refuse", "permissions": {"deny": denied}}

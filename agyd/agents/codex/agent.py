@@ -9,14 +9,15 @@ from typing import Literal
 import msgspec
 
 from agyd.agents.base import Agent, Command, Env, Start, find_program, is_locked, search_command
-from agyd.agents.codex import hooks
+from agyd.agents.codex import access, hooks
 from agyd.agents.codex.dialogue import CodexDialogue
 from agyd.agents.codex.messages import Tokens
 from agyd.agents.dialogue import Dialogue, Options, PromptContext
 from agyd.agents.tool_hooks import Act, Payload
 from agyd.agents.transcripts import JsonLinesTranscript, Transcript
 from agyd.agents.usage import Usage
-from agyd.core.paths import home_of
+from agyd.core.sandbox import AgentAccess
+from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput
 
 # With a goal, Codex starts turn after turn by itself, outside the queue, the budget and the time limit.
@@ -54,8 +55,12 @@ class Codex(Agent):
 
     def command(self, start: Start) -> Command:
         _check_arguments([*start.program[1:], *start.options.extra], start.options)
-        argv = [*start.program, "app-server", *_SETTINGS, *hooks.arguments(), *start.options.extra]
+        settings = [*_SETTINGS, *(access.ARGUMENTS if start.confinement else ())]
+        argv = [*start.program, "app-server", *settings, *hooks.arguments(), *start.options.extra]
         return Command(argv, start.options.cwd)
+
+    def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
+        return access.needs(env)
 
     def dialogue(self, prompt_context: PromptContext) -> Dialogue:
         return CodexDialogue(prompt_context)
@@ -75,23 +80,19 @@ class Codex(Agent):
         return hooks.acts_of(call)
 
     def is_open(self, conversation: str, env: Env) -> bool:
-        return is_locked(_home(env) / "thread-writer-locks" / f"{conversation}.lock")
+        return is_locked(access.data_folder(env) / "thread-writer-locks" / f"{conversation}.lock")
 
     def how_to_search(self, conversation: str, env: Env) -> str:
-        return search_command(_home(env) / "sessions", f"*{conversation}.jsonl")
+        return search_command(access.data_folder(env) / "sessions", f"*{conversation}.jsonl")
 
     def transcript(self, conversation: str, env: Env) -> Transcript | None:
         """Return the transcript, since the app server tells of a call's tokens only once its tools have ended."""
-        path = min(_home(env).glob(f"sessions/*/*/*/rollout-*-{conversation}.jsonl"), default=None)
+        path = min(access.data_folder(env).glob(f"sessions/*/*/*/rollout-*-{conversation}.jsonl"), default=None)
         return JsonLinesTranscript(path, _usage_in) if path else None
 
 
 def _usage_in(line: bytes, name: str) -> Usage:
     return msgspec.json.decode(line, type=_Record).payload.usage.as_usage(name)
-
-
-def _home(env: Env) -> Path:
-    return Path(env.get("CODEX_HOME") or home_of(env) / ".codex")
 
 
 def _check_arguments(arguments: Sequence[str], options: Options) -> None:
