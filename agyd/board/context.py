@@ -44,7 +44,7 @@ class BoardContext:
         self.hosts = hosts
         self.budgets = Budgets(store, pool)
         self.repository = Repository(row.repository, row.branch, row.marker, self._folder, self._environment)
-        self.commands = CommandRunner(row.marker, self._environment)
+        self.commands = CommandRunner(row.marker, self._environment, row.repository)
         self.sending: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)  # One for each host's bundles.
 
     @property

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from agyd.board.interfaces import OtherHosts, WorkerPool
 from agyd.board.model import launch_requests
+from agyd.core import project
 from agyd.core.calls import Caller
 from agyd.core.threads import in_thread
+from agyd.git.runner import root_of
 from agyd.plans.model import Plan
 from agyd.plans.parser import parse
 from agyd.protocol.base import MAX_MESSAGE_BYTES, decode_text
@@ -16,6 +18,7 @@ from agyd.protocol.board import CheckPlan, RunBoard
 from agyd.protocol.errors import BadInput, HostUnreachable
 from agyd.protocol.hub import HERE
 from agyd.protocol.sites import VetSite
+from agyd.system.environment import without_session
 from agyd.text import one_line
 
 
@@ -29,6 +32,7 @@ async def load(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool, 
     is_run = isinstance(request, RunBoard)
     if is_run and plan.options.slots_by_host.keys() != {HERE}:
         plan = plan.seen_from(hosts.own_name())
+    await in_thread(_check_environment, plan, caller, source)
     samples, slots = launch_requests.samples(plan), plan.options.slots_by_host
     for who, launch in samples.items():
         try:
@@ -39,6 +43,16 @@ async def load(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool, 
         with contextlib.suppress(HostUnreachable):  # It gets tasks once it is up.
             await hosts.ask(host, VetSite([launch for who, launch in samples.items() if who != launch_requests.REVIEW]))
     return plan
+
+
+def _check_environment(plan: Plan, caller: Caller, source: str) -> None:
+    """Refuse a plan whose commands would reach the checkout in a way that cannot be redirected."""
+    commands = [plan.options.gate, *(spec.check for spec in plan.tasks)]
+    if (top := root_of(caller.cwd)) is None:
+        return
+    env = without_session(caller.env)
+    if obstacle := project.find_obstacle(env, top, plan.options.setup, list(filter(None, commands))):
+        raise BadInput(f"{source}: {obstacle}")
 
 
 def _read(path: Path, source: str) -> str:

@@ -45,7 +45,7 @@ class _Site:
         )
         self._caller = call.caller
         self.repository = Repository(str(top / "git"), "none", key, top, lambda: environment)
-        self.commands = CommandRunner(key, lambda: environment)
+        self.commands = CommandRunner(key, lambda: environment, self.repository.top)
         worktree = TaskWorktree(self.repository, private_folder(top / "tasks") / site.id)
         self.folder = TaskFolder(self.repository, worktree, self.commands, top / f"{key}.log")
         self.worker = pool.find(key, worktree.path) or WorkerRef(0, "", key=key)
