@@ -29,8 +29,9 @@ def describe() -> DaemonInfo:
 
 def is_running(paths: Paths) -> bool:
     from agyd import starter  # Here and below, so that `agyctl --help` does not wait for it.
+    from agyd.system.sockets import answers
 
-    return starter.running(paths) is not None
+    return answers(paths.socket) if paths.has_worker_socket else starter.running(paths) is not None
 
 
 def standing_problems(info: DaemonInfo) -> list[str]:

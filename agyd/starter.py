@@ -11,10 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TextIO
 
-from agyd.core.paths import Paths, private_folder
-from agyd.protocol.errors import DaemonUnreachable
+from agyd.core.paths import START_PIPE, Paths, private_folder
+from agyd.protocol.errors import Conflict, DaemonUnreachable
 from agyd.system import PORTABLE, os_api
-from agyd.system.environment import OWNER_MARKER, without_session
+from agyd.system.environment import CONFINED_MARKER, OWNER_MARKER, without_session
 from agyd.system.sockets import answers
 
 REBIND_SIGNAL = signal.SIGUSR1
@@ -22,6 +22,7 @@ SANDBOX_ADVICE = "Inside an agent's sandbox, use agyd's MCP tools (`agyctl mcp`)
 LOG_BYTES = 1024 * 1024
 _OTHER_AGENTS = ("CLAUDECODE", "CODEX_THREAD_ID", "CODEX_SANDBOX")  # How their variables begin.
 _PATIENCE = 30
+_KEEPERS_PATIENCE = 15
 _GRACE = 15
 
 
@@ -49,6 +50,13 @@ def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
     Nobody waits for an `unattended` start, such as a hook's, so it gives way to any other.
     """
     paths, deadline = Paths.of(env), time.monotonic() + _PATIENCE
+    if paths.has_worker_socket:
+        _start_through_keeper(paths, time.monotonic() + (0 if unattended else _KEEPERS_PATIENCE))
+        return ""
+    if CONFINED_MARKER in env:
+        raise DaemonUnreachable("a confined gate, check or set-up cannot start agyd or reach it.")
+    if unattended and paths.stop_marker.exists():
+        return ""
     if os_api.has_private_network() and _is_agents_command(env):
         raise DaemonUnreachable(f"agyd cannot be reached or started from a sandbox. {SANDBOX_ADVICE}")
     try:
@@ -69,6 +77,26 @@ def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
             elif not answers(paths.socket) and (said := _spawn(paths, env, deadline)) is not None:
                 return said
     return ""
+
+
+def _start_through_keeper(paths: Paths, deadline: float) -> None:
+    """Have the worker's keeper start the daemon, since one that a confined process started would be confined too."""
+    advice = "Nothing that it accepted is lost. Only the user can start it, with `agyctl daemon start`."
+    ask_at = 0.0
+    while not answers(paths.socket):
+        if paths.stop_marker.exists():
+            raise DaemonUnreachable(f"agyd has been stopped. {advice}")
+        if time.monotonic() >= ask_at:
+            ask_at = time.monotonic() + 1  # The last daemon may still have been answering the keeper.
+            try:
+                pipe = os.open(paths.socket.with_name(START_PIPE), os.O_WRONLY | os.O_NONBLOCK)
+                with open(pipe, "wb", buffering=0) as keeper:
+                    keeper.write(b"!")
+            except OSError:
+                raise DaemonUnreachable(f"agyd is not running, or has stopped this worker. {advice}") from None
+        if time.monotonic() > deadline:
+            raise DaemonUnreachable(f"agyd does not answer. {advice}")
+        time.sleep(0.02)
 
 
 def _is_agents_command(env: Mapping[str, str]) -> bool:
@@ -147,6 +175,8 @@ def _log(paths: Paths, message: str) -> None:
 
 def stop(paths: Paths, *, for_good: bool) -> int | None:
     """Returns the pid that it ended, if any. Running turns go on under their keepers."""
+    if paths.has_worker_socket:
+        raise Conflict("a confined worker cannot stop or restart agyd. Ask the user to.")
     if for_good:
         if not paths.socket.parent.exists():
             private_folder(paths.socket.parent)

@@ -1,5 +1,6 @@
 """`agyctl mcp`. The SDK is imported only when it runs."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -21,4 +22,17 @@ def mcp(
 
     from agyctl.mcp.server import serve
 
+    _adopt_worker_socket()
     anyio.run(serve, page_bytes)
+
+
+def _adopt_worker_socket() -> None:
+    """Use the socket of the confined worker whose agent started this server. Codex passes on few of its variables."""
+    from agyd.core.paths import Paths
+    from agyd.system import environment, os_api
+
+    if "AGYD_SOCKET" not in os.environ:
+        for ancestor in os_api.lineage(os.getppid()):
+            if (paths := Paths.of(environment.unpack(os_api.environment(ancestor.pid)))).has_worker_socket:
+                os.environ["AGYD_SOCKET"] = str(paths.socket)
+                return

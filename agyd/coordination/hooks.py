@@ -53,7 +53,9 @@ class Hooks:
             await self._from_agy(event, payload, caller, shim)
 
     def _worker_above(self, caller: Caller) -> WorkerRow | None:
-        return self._workers.running_as(caller.env[RUN_MARKER]) if RUN_MARKER in caller.env else None
+        """Return the worker under whose agent the hook runs."""
+        worker = self._workers.running_as(caller.env[RUN_MARKER]) if RUN_MARKER in caller.env else None
+        return worker if worker and caller.confined_as in ("", worker.name) else None
 
     async def _deliver(self, peer: Identity, shim: Shim, form: Callable[[str], bytes], *, later: bool) -> bool:
         """Hand the peer's unread mail to the agent through its hook, and return whether there was any."""
@@ -139,9 +141,9 @@ class Hooks:
         always that worker or its subagent.
         """
         conversation, directory = payload.conversation_id, self._mesh.directory
-        below = self._worker_above(caller)
+        below = self._worker_above(caller) or self._workers.records.named(caller.confined_as)
         worker = self._workers.records.holding(conversation)
-        if worker and (worker.state != "handed_off" or worker.run):
+        if worker and caller.confined_as in ("", worker.name) and (worker.state != "handed_off" or worker.run):
             return HookCaller(worker.name, worker, directory.named(worker.name))
         is_subagent = hooks.is_subagent(payload) and not directory.in_conversation(conversation)
         # Until a worker's conversation is known, this may be that one.

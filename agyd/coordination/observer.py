@@ -1,6 +1,7 @@
 """What the mesh makes of a change in a worker: it is a peer, and its launcher hears of its turns."""
 
 import time
+from collections.abc import Callable
 
 from agyd.coordination import notices
 from agyd.core import message_text
@@ -17,10 +18,11 @@ _KIND_OF_SESSION: dict[str, Kind] = {"agy": "agy", "claude": "claude", "codex": 
 
 
 class MeshObserver:
-    """The workers' `Observer`."""
+    """Implements the workers' `Observer`. It keeps the mesh in step, and passes each change to `on_change`."""
 
-    def __init__(self, mesh: Mesh) -> None:
+    def __init__(self, mesh: Mesh, on_change: Callable[[WorkerRow], None]) -> None:
         self._mesh = mesh
+        self._on_change = on_change
 
     def check_free(self, name: str, conversation: str | None) -> None:
         if conversation and (holder := self._mesh.directory.in_conversation(conversation)) and holder.alive:
@@ -31,6 +33,7 @@ class MeshObserver:
             raise Conflict(f"the name {holder.name} is taken by a live session. Choose another.")
 
     def worker_changed(self, worker: WorkerRow, keeper: os_api.Process | None, busy: bool) -> None:
+        self._on_change(worker)
         directory = self._mesh.directory
         known = directory.named(worker.name)
         headless = worker.state in ("active", "stopping")

@@ -19,9 +19,9 @@ from agyd.system import environment
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Caller:
-    """Paths and variables always resolve from here, never from the daemon's own."""
+    """Describes the process that made a request. Paths and variables resolve from here, never from the daemon's."""
 
     pid: int
     cwd: str
@@ -32,6 +32,7 @@ class Caller:
     is_agent: bool = False  # Known to be no person, so never `user`.
     remote_name: str = ""  # `name@host`, if it is on another host. Then it has no pid here, and no other name.
     depth: int = 0  # Of such a caller, in a chain of launches.
+    confined_as: str = ""  # The confined worker on whose socket it called. Then `env` is that worker's stored one.
 
     @functools.cached_property
     def env(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from agyd.protocol.errors import StorageError
 
 WORKER_SOCKET = "worker.sock"
+START_PIPE = "start"  # A FIFO beside a worker's socket. A byte in it has the worker's keeper start the daemon.
 
 
 def home_of(env: Mapping[str, str]) -> Path:
@@ -76,6 +77,11 @@ class Paths(NamedTuple):
     def sandboxes(self) -> Path:
         """This holds the private homes of confined workers and gates, and their caches."""
         return self.state / "sandbox"
+
+    @property
+    def has_worker_socket(self) -> bool:
+        """Whether these are the paths of a confined worker, which reaches the daemon through a socket of its own."""
+        return self.named_socket is not None and self.named_socket.name == WORKER_SOCKET
 
     @property
     def reserve(self) -> Path:

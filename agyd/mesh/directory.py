@@ -169,6 +169,10 @@ class Directory:
         """The caller's name: the one it gives, else its conversation's, else an ancestor's, else `user`."""
         if caller.remote_name:
             return caller.remote_name
+        if own := caller.confined_as:
+            if claimed is not None and claimed.lower() != own.lower():
+                raise Conflict(f"{own} is confined, and can act only in its own name. Leave out the other name.")
+            return own
         if (claimed := claimed_name(caller, claimed)) is not None:
             known = self._suffixed_from(claimed, caller) or self.named(claimed)
             return known.name if known else claimed

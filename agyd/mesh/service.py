@@ -148,7 +148,7 @@ class Mesh:
         endpoint = agentapi.endpoint_in(caller.env, conversation.id) if conversation and is_agy else None
         if conversation and conversation.id in self.directory.subagents:
             raise BadInput("a subagent is not a peer. Ask the agent that started you to listen.")
-        worker = self.directory.worker_above(caller.pid)
+        worker = self.directory.named(caller.confined_as) or self.directory.worker_above(caller.pid)
         peer = worker or self.directory.register(wanted, conversation, sessions.owner_of(caller), str(cwd))
         if endpoint and peer.kind == "agy":
             self.agy_door.remember(peer, endpoint)

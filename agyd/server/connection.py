@@ -7,7 +7,7 @@ import math
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 import anyio
@@ -21,7 +21,7 @@ from agyd.coordination.hooks import Hooks
 from agyd.core.calls import Call, Caller, Routes, answer
 from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request, time_limit
-from agyd.protocol.errors import AgydError, ProtocolError, StorageError
+from agyd.protocol.errors import AgydError, ProtocolError
 from agyd.protocol.frames import Do, Instruction
 from agyd.server.incoming import incoming
 from agyd.system import os_api, sockets
@@ -33,33 +33,52 @@ F = TypeVar("F")
 _greeting = msgspec.msgpack.Decoder(frames.Greeting)
 
 
+Admit = Callable[[Caller], Caller]  # Turns what a client claims into who the daemon takes it to be, or refuses it.
+
+
 class Services(NamedTuple):
+    """What a connection needs from the rest of the daemon."""
+
     routes: Routes
     hooks: Hooks
     identify: Callable[[Caller], str]
     check_ledger: Callable[[], None]
 
 
-class Connection:
-    def __init__(self, client: socket.socket, services: Services) -> None:
-        self._socket = client
-        self._services = services
+async def serve(client: socket.socket, services: Services, admit: Admit) -> None:
+    """Answer one client until it leaves. Its faults, and the daemon's own bugs, end this connection and no other."""
+    with client:
+        pid, uid = os_api.peer_of(client)
+        if uid != os.getuid():
+            return
+        try:
+            # When the client goes, whatever is waiting on its behalf is cancelled.
+            with anyio.CancelScope() as scope, incoming(client, scope.cancel) as next_body:
+                connection = Connection(client, pid, next_body, services, admit)
+                while await connection.answer_next():
+                    pass
+        except* ConnectionError:
+            pass
+        except* Exception:
+            log.exception("a connection failed")
 
-    async def serve(self) -> None:
-        """A client's faults, and our own bugs, end this connection and nothing else."""
-        with self._socket:
-            self._pid, uid = os_api.peer_of(self._socket)
-            if uid != os.getuid():
-                return
-            try:
-                # When the client goes, whatever is waiting on its behalf is cancelled.
-                with anyio.CancelScope() as scope, incoming(self._socket, scope.cancel) as self._next_body:
-                    while await self._answer_next():
-                        pass
-            except* ConnectionError:
-                pass
-            except* Exception:
-                log.exception("a connection failed")
+
+class Connection:
+    """Reads a client's frames, runs the handler for each request, and replies in the form that the client takes."""
+
+    def __init__(
+        self,
+        client: socket.socket,
+        pid: int,
+        next_body: Callable[[], Awaitable[bytes]],
+        services: Services,
+        admit: Admit,
+    ) -> None:
+        self._socket = client
+        self._pid = pid
+        self._next_body = next_body
+        self._services = services
+        self._admit = admit
 
     async def expect(self, kind: type[F]) -> F:
         """Return the next frame, or raise `ProtocolError` if it is of another kind."""
@@ -70,8 +89,8 @@ class Connection:
     async def send(self, *outgoing: Instruction | frames.Item | frames.End) -> None:
         await sockets.send(self._socket, b"".join(map(frames.encode, outgoing)))
 
-    async def _answer_next(self) -> bool:
-        """Whether the connection can take another call."""
+    async def answer_next(self) -> bool:
+        """Answer one opening frame, and return whether the connection can take another."""
         greeting = None
         try:
             body = await self._next_body()
@@ -108,10 +127,18 @@ class Connection:
         return time.monotonic() - opening.elapsed_ms / 1000
 
     async def _call(self, opening: frames.Call) -> None:
-        caller = Caller(self._pid, _text(opening.cwd), opening.env, opening.umask, opening.conversation)
-        caller.transient = caller.is_agent = opening.for_agent
-        call = _TypedCall(opening.id, caller, self._services.identify, self._began(opening), opening.bookmark, self)
+        claimed = Caller(
+            self._pid,
+            _text(opening.cwd),
+            opening.env,
+            opening.umask,
+            opening.conversation,
+            transient=opening.for_agent,
+            is_agent=opening.for_agent,
+        )
         try:
+            caller, began = self._admit(claimed), self._began(opening)
+            call = _TypedCall(opening.id, caller, self._services.identify, began, opening.bookmark, self)
             reply = await self._run(opening.request, call)
         except AgydError as error:
             await self.send(frames.End(error.code, str(error)))
@@ -119,32 +146,33 @@ class Connection:
             await self.send(*([frames.Item(reply)] if reply else []), frames.End())
 
     async def _command(self, opening: frames.Command) -> None:
-        caller = Caller(self._pid, _text(opening.cwd), opening.env, opening.umask)
+        claimed = Caller(self._pid, _text(opening.cwd), opening.env, opening.umask)
         try:
-            if (plan := parsing.parse(opening.argv)) is None:
+            if (invocation := parsing.parse(opening.argv)) is None:
                 await self.send(Instruction(Do.RUN_LOCALLY))
                 return
-            if plan.text_from is not None:
-                await self.send(Instruction(Do.SEND_INPUT, plan.text_from.encode()))
-                plan = parsing.with_text(plan, (await self.expect(frames.Input)).data)
-            screen = Screen.of(opening.terminals, caller.env)
+            caller = self._admit(claimed)
+            if invocation.text_from is not None:
+                await self.send(Instruction(Do.SEND_INPUT, invocation.text_from.encode()))
+                invocation = parsing.with_text(invocation, (await self.expect(frames.Input)).data)
+            screen = Screen.of(opening.terminals, claimed.env)
             began = self._began(opening) if opening.elapsed_ms else time.monotonic()
             call = _CommandCall(
-                opening.id, caller, self._services.identify, began, opening.bookmark, self, plan, screen
+                opening.id, caller, self._services.identify, began, opening.bookmark, self, invocation, screen
             )
-            if limit := time_limit(plan.request):
+            if limit := time_limit(invocation.request):
                 await self.send(Instruction(Do.KEEP_WAITING, b"%d" % math.ceil(limit * 1000)))
-            reply = await self._run(parsing.for_screen(plan.request, screen), call)
+            reply = await self._run(parsing.for_screen(invocation.request, screen), call)
         except AgydError as error:
             await self.send(*_failure(error, opening.argv))
         else:
             await self.send(*(call.show(reply) if reply else []), Instruction(Do.EXIT, b"%d" % call.exit_code))
 
     async def _hook(self, opening: frames.Hook) -> None:
-        """On a fault the connection just ends, and the shim lets the call through."""
-        with contextlib.suppress(StorageError):
+        """Answer a hook. On a fault the connection just ends, and the shim lets the call through."""
+        with contextlib.suppress(AgydError):
             self._services.check_ledger()
-            caller = Caller(self._pid, "", opening.env)
+            caller = self._admit(Caller(self._pid, "", opening.env))
             await self._services.hooks.handle(_text(opening.event), opening.payload, caller, _Shim(self))
 
 
@@ -182,13 +210,13 @@ class _CommandCall(Call):
     """A call from agyctl, which is sent each reply as text to print."""
 
     connection: Connection
-    plan: Invocation
+    invocation: Invocation
     screen: Screen
     exit_code: int = 0
 
     def show(self, reply: Reply, *, interim: bool = False) -> list[Instruction]:
         """Return the instructions that print a reply, and remember the exit code of a final one."""
-        shown = self.plan.render(reply, self.screen, interim=interim)
+        shown = self.invocation.render(reply, self.screen, interim=interim)
         if not interim:
             self.exit_code = shown.code
         return _printing(shown)

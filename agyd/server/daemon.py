@@ -1,6 +1,7 @@
 """The daemon's one tree of tasks, from opening the ledger to the last signal."""
 
 import contextlib
+import functools
 import logging
 import os
 import signal
@@ -16,6 +17,7 @@ from agyd.board.service import Boards
 from agyd.board.workspace.server import WorkspaceServer
 from agyd.bridge.service import Bridge
 from agyd.coordination.board_workers import BoardHosts, BoardWorkers
+from agyd.coordination.confined_callers import ConfinedCallers, unless_confined
 from agyd.coordination.door import WorkerDoor
 from agyd.coordination.hooks import Hooks
 from agyd.coordination.observer import MeshObserver
@@ -38,12 +40,12 @@ from agyd.mesh.service import Mesh, Outlets
 from agyd.mesh.threads import Mirror
 from agyd.protocol import daemon
 from agyd.protocol.errors import AgydError
-from agyd.server import listener
-from agyd.server.connection import Connection, Services
+from agyd.server import connection, listener
+from agyd.server.connection import Services
 from agyd.server.lock import Lock
 from agyd.server.routes import routes_of, with_bridge, with_worktree_pruning
+from agyd.server.worker_sockets import WorkerSockets
 from agyd.starter import REBIND_SIGNAL
-from agyd.system import sockets
 from agyd.workers.context import WorkerContext
 from agyd.workers.service import Workers
 
@@ -116,7 +118,9 @@ class Daemon:
         self._bridge = Bridge(ledger, wakeups, mesh, tasks) if settings.mesh.bridge else None
 
         guard = ToolCallGuard(lambda: self._workers, mesh, governor, settings.mesh.collision_window)
-        context = WorkerContext(ledger, wakeups, paths, settings.workers, settings.agents, MeshObserver(mesh), guard)
+        self._worker_sockets = WorkerSockets(paths, self._serve_worker, tasks)
+        observer = MeshObserver(mesh, on_change=self._worker_sockets.follow)
+        context = WorkerContext(ledger, wakeups, paths, settings.workers, settings.agents, observer, guard)
         self._workers: Workers = Workers(context, tasks)
         workers = self._workers
         self._worker_door = WorkerDoor(ledger, workers)
@@ -144,7 +148,9 @@ class Daemon:
         services = LocalServices(ledger, wakeups, mesh, prompts.accept, paths.hub / "files", routes)
         self._hosts: Hosts = Hosts(paths, services, tasks)
         hooks = Hooks(workers, mesh, governor, guard, settings.mesh, tasks)
-        self._services = Services(self._hosts.routes(), hooks, mesh.directory.name_of, ledger.check_not_lost)
+        self._confined = ConfinedCallers(workers, context.environments)
+        for_clients = self._confined.guard(self._hosts.routes())
+        self._services = Services(for_clients, hooks, mesh.directory.name_of, ledger.check_not_lost)
 
     def _doors(self) -> Iterator[Door]:
         """Yield the doors by which mail can reach a peer. The first that serves the peer is used."""
@@ -162,6 +168,9 @@ class Daemon:
         """Take over what an earlier daemon left, and start the tasks that run for as long as this one does."""
         self._hosts.start()
         self._workers.start()
+        for worker in self._workers.records.workers():
+            with contextlib.suppress(AgydError, OSError):  # The worker's driver meets it again, and reports it.
+                self._worker_sockets.follow(worker)
         if self._bridge:
             self._bridge.start()
         self._mesh.recover()
@@ -170,16 +179,18 @@ class Daemon:
         self._tasks.start_soon(self._mesh.notifier.follow, self._settings.notify)
 
     def listen(self, control: socket.socket) -> None:
-        async def accept(scope: anyio.CancelScope) -> None:
-            with control, scope:
-                while True:
-                    self._tasks.start_soon(Connection(await sockets.accept(control), self._services).serve)
-
+        """Accept clients on the main socket, in place of any that the daemon listened on before."""
         self._accepting.cancel()
         self._accepting = anyio.CancelScope()
         self._inode = listener.inode_of(self._paths.socket)
         self._lock.note_socket()
-        self._tasks.start_soon(accept, self._accepting)
+        self._tasks.start_soon(listener.accept_clients, control, self._accepting, self._serve_user, self._tasks)
+
+    async def _serve_user(self, client: socket.socket) -> None:
+        await connection.serve(client, self._services, unless_confined)
+
+    async def _serve_worker(self, client: socket.socket, name: str) -> None:
+        await connection.serve(client, self._services, functools.partial(self._confined.caller_for, name))
 
     def _socket_is_ours(self) -> bool:
         return listener.inode_of(self._paths.socket) == self._inode
@@ -192,11 +203,13 @@ class Daemon:
                 self._workers.save_environments_again()
                 self._boards.save_environments_again()
                 log.warning("the socket had gone, and is now at %s", self._paths.socket)
+            self._worker_sockets.listen_again_if_deleted()
         except (AgydError, OSError) as error:
             log.error("%s", error)
 
     async def stop(self, *, remove_socket: bool) -> None:
         self._accepting.cancel()
+        self._worker_sockets.close(for_good=self._paths.stop_marker.exists())
         if remove_socket and self._socket_is_ours():
             self._paths.socket.unlink()
         if self._bridge:

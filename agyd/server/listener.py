@@ -3,11 +3,15 @@
 import contextlib
 import os
 import socket
+from collections.abc import Callable, Coroutine
 from pathlib import Path
+
+import anyio
+import anyio.abc
 
 from agyd.core.paths import Paths, private_folder
 from agyd.protocol.errors import Conflict, StorageError
-from agyd.system.sockets import answers
+from agyd.system.sockets import accept, answers
 
 _SYSTEMD_DESCRIPTOR = 3
 
@@ -55,6 +59,18 @@ def bind(paths: Paths) -> socket.socket:
     listener.listen(4096)
     listener.setblocking(False)
     return listener
+
+
+async def accept_clients(
+    listening: socket.socket,
+    until_cancelled: anyio.CancelScope,
+    serve: Callable[[socket.socket], Coroutine[None, None, None]],
+    tasks: anyio.abc.TaskGroup,
+) -> None:
+    """Serve each client in a task of its own, which goes on after the socket is closed."""
+    with listening, until_cancelled:
+        while True:
+            tasks.start_soon(serve, await accept(listening))
 
 
 def inode_of(path: Path) -> int | None:

@@ -12,6 +12,8 @@ import sys
 import time
 from collections.abc import Iterator
 
+import psutil
+
 from agyd.system.environment import CONFINED_MARKER
 from agyd.system.process import Process
 
@@ -50,9 +52,9 @@ def confinement_mark() -> int:
 
 def is_confined(pid: int) -> bool:
     """Return whether the process was started with the variable that marks a confined one."""
-    from agyd.system import portable
-
-    return os.fsencode(f"\0{CONFINED_MARKER}=") in b"\0" + portable.environment(pid)
+    with contextlib.suppress(psutil.Error):
+        return CONFINED_MARKER in psutil.Process(pid).environ()
+    return False
 
 
 def conflicting_lock(descriptor: int) -> tuple[int, int]:

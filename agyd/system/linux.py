@@ -169,9 +169,17 @@ def confinement_mark() -> int:
 def is_confined(pid: int) -> bool:
     """Return whether the process bears the mark. One that has gone cannot show otherwise, and counts as confined."""
     try:
-        return 0 <= resource.prlimit(pid, _RLIMIT_LOCKS)[1] <= confinement_mark()
-    except OSError:
+        return 0 <= _hard_lock_limit(pid) <= confinement_mark()
+    except (OSError, IndexError):
         return True
+
+
+def _hard_lock_limit(pid: int) -> int:
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[1]
+    except PermissionError:  # It runs under another of the user's groups, as after `newgrp`.
+        hard = Path(f"/proc/{pid}/limits").read_text().partition("Max file locks")[2].split()[1]
+        return int(hard) if hard.isdigit() else resource.RLIM_INFINITY
 
 
 def conflicting_lock(descriptor: int) -> tuple[int, int]:

@@ -7,7 +7,8 @@ It reads what to run from stdin and inherits a listening socket. Then it:
 4. closes the agent's input on `close`, or if no daemon has connected for a while and no command is running;
 5. ends the agent on `interrupt` (by SIGINT) or `end` (by closing its input), and with it all that it has started;
 6. after any other exit, leaves running the commands that were meant to last;
-7. records any unread prompt and the exit status, and exits.
+7. starts a daemon when a confined agent's hook or command asks for one;
+8. records any unread prompt and the exit status, and exits.
 """
 
 import contextlib
@@ -44,6 +45,7 @@ class KeeperConfig(TypedDict):
     journal: str
     grace: float
     orphan_timeout: float
+    start_pipe: str | None  # The FIFO by which a confined agent's clients ask for a daemon.
     listener: NotRequired[int]  # The descriptor of its socket, which is added as the keeper is spawned.
 
 
@@ -81,6 +83,8 @@ class Keeper:
         self.unwritten = bytearray()  # Waits here while the disk is full.
         with socket.socket(fileno=config["listener"]) as inherited:
             self.listener = inherited.dup()  # A busy daemon's number may be too high for `select`.
+        # It is opened for writing too, so that it does not read as ended whenever a client closes it.
+        self.start_pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK) if (path := config["start_pipe"]) else None
         self.daemon: socket.socket | None = None
         self.commands = bytearray()
         self.prompts_taken: set[bytes] = set()
@@ -179,6 +183,8 @@ class Keeper:
     def react(self, timeout: float) -> None:
         """Wait until a pipe, socket or signal needs attention or the timeout passes, and attend to it."""
         sources = [self.signals, self.listener.fileno(), *([self.daemon.fileno()] if self.daemon else [])]
+        if self.start_pipe is not None:
+            sources.append(self.start_pipe)
         if len(self.unwritten) < MAX_LINE:
             sources += self.outputs
         sinks = [self.stdin] if self.stdin is not None and self.for_agent else []
@@ -195,6 +201,16 @@ class Keeper:
             self.read_commands(self.daemon)
         if self.listener.fileno() in readable:
             self.accept_daemon()
+        if self.start_pipe in readable:
+            self.start_daemon(self.start_pipe)
+
+    def start_daemon(self, pipe: int) -> None:
+        """Start a daemon for a confined client, with the environment of the daemon that started this keeper."""
+        with contextlib.suppress(OSError):  # The client asks again, and reports it if no daemon comes.
+            os.read(pipe, 65_536)
+            if self.daemon is None:
+                argv = [sys.executable, "-E", "-P", "-m", "agyd", "--background", "--unattended"]
+                os.posix_spawn(sys.executable, argv, os.environ)
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):

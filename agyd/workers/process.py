@@ -16,7 +16,7 @@ from agyd.agents import instructions
 from agyd.agents.base import Start
 from agyd.agents.dialogue import PromptContext, Write
 from agyd.agents.registry import agent_named
-from agyd.core.paths import private_folder
+from agyd.core.paths import START_PIPE, private_folder
 from agyd.core.wakeups import Wakeup
 from agyd.protocol.errors import AgydError, Conflict
 from agyd.protocol.workers import Event
@@ -123,6 +123,7 @@ class AgentProcess:
         start = Start(worker.setup.program_of(agent.name), worker.options, worker.conversation, env, folder)
         command = agent.command(start)
         own = {**dict.fromkeys(NAME_VARIABLES, worker.name), RUN_MARKER: run, "PWD": command.cwd}
+        start_pipe = self._context.paths.worker_socket(worker.folder).with_name(START_PIPE)
         return KeeperConfig(
             argv=command.argv,
             cwd=command.cwd,
@@ -131,6 +132,7 @@ class AgentProcess:
             journal=str(journal_path(folder, run)),
             grace=settings.exit_grace,
             orphan_timeout=max(settings.idle_timeout, 60),
+            start_pipe=str(start_pipe) if worker.setup.confinement else None,
         )
 
     def runs_commands(self) -> bool:

@@ -20,6 +20,8 @@ class Keeper:
             "journal": str(journal),
             "grace": PATIENCE,
             "orphan_timeout": orphan_timeout,
+            "start_pipe": None,
+            "listener": 3,
         }
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(self.address))
