@@ -1,4 +1,4 @@
-"""Showing other people's text safely and briefly, and reading the quantities that people write."""
+"""These functions show other people's text safely and briefly, and read the quantities that people write."""
 
 import difflib
 import re
@@ -21,12 +21,13 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, width: int = 200) -> str:
+    """Return the text as one printable line of at most `width` characters."""
     line = printable(" ".join(text[: width * 8].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def clip(text: str, size: int) -> str:
-    """The start of `text`, at most `size` bytes of UTF-8, cut between characters."""
+    """Return the start of `text`, at most `size` bytes of UTF-8, cut between characters."""
     return text[:size].encode()[:size].decode(errors="ignore")
 
 
@@ -37,10 +38,12 @@ def listed(items: list[str], most: int = 10) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """Return the count with its noun, such as `1 task` or `2 tasks`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
+    """Write a number of seconds briefly, such as `4.2s` or `1h05m`."""
     if seconds < 10:
         return f"{max(seconds, 0):.1f}s"
     minutes, rest = divmod(round(seconds), 60)
@@ -49,17 +52,18 @@ def duration(seconds: float) -> str:
 
 
 def clock(at: float) -> str:
-    """A local time, with as much of the date as tells it from today."""
+    """Write a local time, with its date unless that is today."""
     is_today = time.localtime(at)[:3] == time.localtime()[:3]
     return time.strftime("%H:%M" if is_today else "%b %d %H:%M", time.localtime(at))
 
 
 def is_duration(text: str) -> bool:
+    """Return whether `parse_duration` can read the text."""
     return _DURATION.fullmatch(text.strip().lower()) is not None
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from `90`, `90s`, `5m`, `1h30m` or `2d`. Anything else is a ValueError."""
+    """Return the seconds in `90`, `90s`, `5m`, `1h30m` or `2d`. Anything else is a ValueError."""
     if not is_duration(text):
         raise ValueError(f"{text[:40]!r} is not a duration. Write it as 90s, 5m, 2h or 1d.")
     spans = _SPAN.findall(text.lower())
@@ -67,7 +71,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_count(text: str) -> int:
-    """A whole number, from `1500`, `500k` or `1.5M`. Anything else is a ValueError."""
+    """Return the whole number in `1500`, `500k` or `1.5M`. Anything else is a ValueError."""
     if found := _COUNT.fullmatch(re.sub(r"(?<=\d)[,_](?=\d{3})", "", text.strip().lower())):
         whole, _, fraction = found[1].partition(".")
         count, rest = divmod(int(whole + fraction) * {"": 1, "k": 10**3, "m": 10**6}[found[2]], 10 ** len(fraction))
@@ -77,7 +81,7 @@ def parse_count(text: str) -> int:
 
 
 def did_you_mean(wanted: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest names, with a leading space, or nothing."""
+    """Return a sentence that offers the nearest known names, with a leading space, or nothing if none is near."""
     names = {name.lower(): name for name in known}
     wanted = wanted.lower()[:100]
     near = difflib.get_close_matches(wanted, names) or [name for name in names if wanted in name][:3]

@@ -15,7 +15,7 @@ import anyio
 
 from agyctl.install.report import Line
 from agyd.bridge import holders
-from agyd.core.folder_watch import ring_on_change
+from agyd.core.folder_watch import notify_on_change
 from agyd.core.wakeups import Wakeup
 from agyd.system import PORTABLE, os_api, programs, sockets
 from agyd.text import one_line
@@ -154,8 +154,8 @@ async def _nameless_files(folder: Path) -> bool:
 async def _watches(folder: Path) -> bool:
     with (folder / "log").open("wb", buffering=0) as log:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(ring_on_change, [str(folder)], wakeup := Wakeup())
-            for _ in range(2):  # The first ring may only mean that it has begun.
+            tasks.start_soon(notify_on_change, [str(folder)], wakeup := Wakeup())
+            for _ in range(2):  # The first notification may only mean that it has begun.
                 while await wakeup.wait(0.1):
                     pass
                 log.write(b"more")

@@ -11,7 +11,7 @@ from textual.app import App
 from textual.widgets import Static
 
 from agyctl.client import AsyncClient
-from agyd.core.folder_watch import ring_on_change
+from agyd.core.folder_watch import notify_on_change
 from agyd.core.paths import Paths
 from agyd.core.wakeups import Wakeup
 from agyd.protocol.base import Reply, Request
@@ -83,7 +83,7 @@ class LiveApp(App[None]):
             return
         wakeup = Wakeup()
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(ring_on_change, [str(self._stop_marker.parent)], wakeup)
+            tasks.start_soon(notify_on_change, [str(self._stop_marker.parent)], wakeup)
             while self._stop_marker.exists():
                 await wakeup.wait()
             tasks.cancel_scope.cancel()

@@ -19,7 +19,7 @@ from agyd.bridge.claude_transcripts import Transcript
 from agyd.bridge.foreign_peers import ForeignPeers
 from agyd.bridge.rate_limiter import ALL_REPORTED
 from agyd.bridge.registry import Record
-from agyd.core.folder_watch import ring_on_change
+from agyd.core.folder_watch import notify_on_change
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
@@ -179,7 +179,7 @@ class ClaudeMail:
         changed = Wakeup()
         with scope:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(ring_on_change, folders, changed)
+                tasks.start_soon(notify_on_change, folders, changed)
                 while True:
                     await changed.wait(ALL_REPORTED)  # A session that stays idle is news too.
                     self._wakeups.notify(WRITTEN)

@@ -24,7 +24,7 @@ from agyd.bridge.shared_threads import UNSHARED, SharedThreads
 from agyd.bridge.socket_door import SocketDoor
 from agyd.core.backoff import Backoff
 from agyd.core.calls import Call
-from agyd.core.folder_watch import ring_on_change
+from agyd.core.folder_watch import notify_on_change
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.direct import MESSAGES
@@ -147,7 +147,7 @@ class Bridge:
 
     async def _on_change(self, what: str, job: Job, folders: list[Path], opens: bool = False) -> None:
         wakeup = Wakeup()
-        self._tasks.start_soon(ring_on_change, list(map(str, folders)), wakeup, opens)
+        self._tasks.start_soon(notify_on_change, list(map(str, folders)), wakeup, opens)
         await self._repeat(what, job, wakeup)
 
     async def _on_wakeup(self, what: str, job: Job, *topics: str) -> None:

@@ -11,7 +11,7 @@ import anyio.to_thread
 
 from agyd.agents.agy import brain
 from agyd.coordination import notices
-from agyd.core.folder_watch import ring_on_change
+from agyd.core.folder_watch import notify_on_change
 from agyd.core.wakeups import Wakeup
 from agyd.mesh.service import Mesh
 from agyd.protocol.errors import StorageError
@@ -63,7 +63,7 @@ class Reminders:
 
         task, wakeup = None, Wakeup()
         async with anyio.create_task_group() as watching:
-            watching.start_soon(ring_on_change, brain.folders_to_watch(folder), wakeup)
+            watching.start_soon(notify_on_change, brain.folders_to_watch(folder), wakeup)
             while task is None and (peer := self._mesh.directory.in_conversation(conversation)) and peer.alive:
                 await wakeup.wait(_LET_GO_AFTER)
                 task = await anyio.to_thread.run_sync(ended)

@@ -1,4 +1,4 @@
-"""This module drops records that have outlived their retention. Unread mail and a live worker's turns are kept."""
+"""This module drops the records that have outlived their retention."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""Running a user's shell command, such as a set-up, a gate or a check: with limits, a log, and nothing left behind."""
+"""This module runs a user's shell command, such as a gate: with limits, a log, and nothing left behind."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ _BASH = [shutil.which("bash") or "/bin/bash", "--norc", "-p"]
 
 
 class CommandResult(NamedTuple):
-    """How a command ended."""
+    """Says how a command ended."""
 
     failure: str  # Why it failed, such as "exit code 1". It is empty if the command passed.
     tail: str  # The last lines that it printed.

@@ -1,4 +1,4 @@
-"""The environment and umask that a worker or a board runs with, kept out of the ledger and lost at reboot."""
+"""This module keeps the environment of each worker and board. It stays out of the ledger, so a reboot loses it."""
 
 import contextlib
 from pathlib import Path
@@ -14,12 +14,14 @@ from agyd.system.environment import without_redirection
 
 
 class ProcessEnvironment(NamedTuple):
+    """Holds the variables and the umask that a process is started with."""
+
     env: dict[str, str]
     umask: int
 
 
 class Environments:
-    """A key is a path or a name. Its last part names the file."""
+    """Stores environments in the runtime folder, each under a key. The last part of a key names its file."""
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
@@ -33,6 +35,7 @@ class Environments:
         return self._folder / Path(key).name
 
     def keep(self, key: str, caller: Caller) -> None:
+        """Store the caller's environment, less what ties it to one session or one git repository."""
         inherited = ProcessEnvironment(without_redirection(environment.without_session(caller.env)), caller.umask)
         self._save(key, inherited)
         self._known[key] = inherited
@@ -42,11 +45,12 @@ class Environments:
         secret_files.write(self._paths, self._path(key), packed)
 
     def save_again(self) -> None:
-        """For when the runtime folder has been deleted."""
+        """Write every known environment again, after the runtime folder has been deleted."""
         for key, inherited in self._known.items():
             self._save(key, inherited)
 
     def of(self, key: str) -> ProcessEnvironment | None:
+        """Return the environment that is stored under the key, or None if it has been lost."""
         if key not in self._known:
             with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
                 stored = secret_files.read(self._paths, self._path(key))
@@ -55,5 +59,6 @@ class Environments:
         return self._known.get(key)
 
     def forget(self, key: str) -> None:
+        """Delete the environment that is stored under the key."""
         self._known.pop(key, None)
         self._path(key).unlink(missing_ok=True)

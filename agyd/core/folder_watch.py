@@ -1,4 +1,4 @@
-"""Ringing a bell when files change, so that nobody polls the disk."""
+"""This module wakes a task when files change, so that nobody polls the disk."""
 
 import contextlib
 import logging
@@ -13,8 +13,8 @@ from agyd.system import os_api
 log = logging.getLogger(__name__)
 
 
-async def ring_on_change(folders: Sequence[str], wakeup: Wakeup, opens: bool = False) -> None:
-    """Rings once it is watching, and for each change until cancelled. The folders need not exist yet."""
+async def notify_on_change(folders: Sequence[str], wakeup: Wakeup, opens: bool = False) -> None:
+    """Notify `wakeup` when watching begins, and at each change until cancelled. The folders need not exist yet."""
     try:
         with contextlib.closing(os_api.watch_folders([Path(folder) for folder in folders], opens=opens)) as watch:
             while True:

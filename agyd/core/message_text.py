@@ -1,4 +1,4 @@
-"""Messages as a model reads them, by whichever door they come.
+"""This module writes messages as a model reads them, by whichever door they come.
 
 Every line of a body is quoted, and no line of a frame is, so a body cannot forge a frame.
 """
@@ -22,7 +22,7 @@ _FRAME = 900  # Of a letter's room, for the lines around its body.
 
 
 class Phrases(NamedTuple):
-    """How the reader asks for more, and answers. Room is measured with the commands, so no others may be longer."""
+    """Holds the words for reading on and for answering. None may be longer than its twin in `COMMANDS`."""
 
     read_on: str
     answer: str
@@ -37,10 +37,12 @@ COMMANDS = Phrases(
 
 
 def is_stop(text: str) -> bool:
+    """Return whether the message asks its reader to stop."""
     return text.lstrip().startswith(STOP)
 
 
 def header(message: Message) -> str:
+    """Return the line that says who sent the message, and when."""
     sender, sent = one_line(message.sender, 100), _clock(message.at)
     if message.thread:
         return f"[thread: {message.thread}{f' #{message.seq}' * bool(message.seq)} from {sender} · {sent}]"
@@ -51,11 +53,12 @@ def header(message: Message) -> str:
 
 
 def quoted(text: str) -> str:
+    """Return the text made printable, with `> ` before each line."""
     return "\n".join(f"> {line}" for line in printable(text).removesuffix("\n").split("\n"))
 
 
 def body(message: Message, room: int | None, offset: int = 0, phrases: Phrases = COMMANDS) -> str:
-    """From character `offset` on, in `room` bytes, with the way to the rest if it had to be cut."""
+    """Quote the text from character `offset` on, in `room` bytes. If it is cut, say how to read the rest."""
     text = message.text[offset:]
     if room is None or (len(text) <= room and _size(quoted(text)) <= room):
         return quoted(text)
@@ -67,6 +70,7 @@ def body(message: Message, room: int | None, offset: int = 0, phrases: Phrases =
 
 
 def letter(message: Message, room: int | None = ROOM, offset: int = 0, phrases: Phrases = COMMANDS) -> str:
+    """Return one whole message: its header, its quoted body, and how to answer it."""
     lines = [header(message), body(message, room and max(room - _FRAME, 100), offset, phrases)]
     if message.thread:
         lines.append(f"(Answer in the thread: {phrases.post.format(thread=message.thread)})")
@@ -76,7 +80,7 @@ def letter(message: Message, room: int | None = ROOM, offset: int = 0, phrases: 
 
 
 def those_that_fit(messages: Iterable[Message], room: int) -> list[Message]:
-    """As many as `room` bytes hold, and always the first. It reads no further than it must."""
+    """Return as many messages as `room` bytes hold, and always the first. It reads no further than it must."""
     fitting: list[Message] = []
     used = 0
     for message in messages:
@@ -88,12 +92,13 @@ def those_that_fit(messages: Iterable[Message], room: int) -> list[Message]:
 
 
 def bundle(messages: Sequence[Message], *closing: str, room: int = ROOM, phrases: Phrases = COMMANDS) -> str:
+    """Return several messages as one text, which ends with the `closing` lines and the disclaimer."""
     each = [letter(message, room, phrases=phrases) for message in messages]
     return "\n\n".join([*each, "\n".join([*filter(None, closing), disclaimer(messages)])])
 
 
 def disclaimer(messages: Sequence[Message]) -> str:
-    """Return the closing line that says whose word the messages are. Only the user's is ever called the user's."""
+    """Return the line that says which of these messages, if any, are the user's own words."""
     prompts = [message for message in messages if message.is_prompt]
     users = [message for message in prompts if Address.of(message.sender).name == USER]
     if users:
@@ -102,7 +107,7 @@ def disclaimer(messages: Sequence[Message]) -> str:
 
 
 def pushed(mail: Mail) -> str:
-    """For the doors that need no command from the recipient."""
+    """Return mail as it is shown by the doors that need no command from the recipient."""
     return bundle(mail.messages, f"({plural(mail.remaining, 'more message')} will follow.)" if mail.remaining else "")
 
 
@@ -115,7 +120,7 @@ def mail_notice(name: str, unread: int) -> str:
 
 
 def peers_prompt(sender: str, text: str, at: float) -> str:
-    """A prompt from a session that is not the worker's launcher. The turn's reply is the answer."""
+    """Frame a prompt from a session that is not the worker's launcher. The turn's reply is the answer."""
     return f"[prompt from {sender} · {_clock(at)}]\n{quoted(text)}\n\n{DISCLAIMER}"
 
 
@@ -124,5 +129,5 @@ def _clock(at: float) -> str:
 
 
 def _size(text: str) -> int:
-    """In bytes on agy's terminal, where a line ends in two."""
+    """Return the text's size in bytes on agy's terminal, where each line ends in two."""
     return len(text.encode()) + text.count("\n")

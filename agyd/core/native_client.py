@@ -1,4 +1,4 @@
-"""The thin clients that agyd starts or installs: compiled, if the wheel was built with a C compiler, or else Python."""
+"""This module chooses the thin clients: compiled ones, if the wheel was built with a C compiler, or else Python."""
 
 import os
 import shlex
@@ -12,15 +12,16 @@ CHOICE = "AGYD_NATIVE"  # Another build of the compiled client, or none if it is
 
 
 def native() -> str | None:
-    """Ask each time, since an upgrade may add it or take it away."""
+    """Return the path of the compiled client, if there is one. Ask each time, since an upgrade may change that."""
     program = os.environ.get(CHOICE, str(Path(__file__).parents[1] / "agyctl-native"))
     return program if os.access(program, os.X_OK) and not PORTABLE else None
 
 
 def hook_command(event: str) -> str:
-    """An agent may block the tool if a hook fails, so even a missing interpreter has to end in silence and 0.
+    """Return the shell command that an agent runs for a hook event.
 
-    The Python shim runs if the compiled one finds no daemon, or is itself gone.
+    An agent may block the tool if a hook fails, so even a missing interpreter has to end in silence and 0. The Python
+    shim runs if the compiled one finds no daemon, or is itself gone.
     """
     shims = [[program, "--hook", event]] if (program := native()) else []
     shims.append([sys.executable, "-I", "-S", str(shipped("hooks") / "shim.py"), event])

@@ -1,4 +1,4 @@
-"""The optional config.toml. docs/configuration.md explains each key."""
+"""This module reads the optional config.toml. docs/configuration.md explains each key."""
 
 import shlex
 import tomllib
@@ -24,6 +24,8 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class WorkerSettings(_Table, frozen=True):
+    """Holds the `[workers]` table."""
+
     max_running_turns: Count = 8
     max_depth: Count = 2
     turn_timeout: Seconds = 7200
@@ -41,6 +43,8 @@ class WorkerSettings(_Table, frozen=True):
 
 
 class MeshSettings(_Table, frozen=True):
+    """Holds the `[mesh]` table."""
+
     bridge: bool = True
     wake_limit: Count = 20
     wake_window: Seconds = 1800
@@ -50,12 +54,16 @@ class MeshSettings(_Table, frozen=True):
 
 
 class AgentSettings(_Table, frozen=True):
+    """Holds one `[agents.NAME]` table."""
+
     command: Annotated[list[str], msgspec.Meta(min_length=1)]
     read: list[str] = []  # What its own process needs when it is confined. Its commands get none of it.
     write: list[str] = []
 
 
 class Settings(_Table, frozen=True):
+    """Holds the whole file."""
+
     retention_days: Count = 30
     message_retention_days: Annotated[int, msgspec.Meta(ge=0)] = 0  # 0 keeps them for ever.
     notify: str = ""
@@ -115,6 +123,7 @@ def _from_text(text: str, kind: inspect.Type, key: str) -> Any:
 
 
 def load_settings(path: Path) -> Settings:
+    """Return the settings in the file, or the defaults if there is none. A fault in it raises BadInput."""
     try:
         return convert_table(tomllib.loads(path.read_text("utf-8-sig")), Settings)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""How one task tells others that the ledger has changed, so that none of them polls."""
+"""This module lets one task tell others that something has changed, so that none of them polls."""
 
 import asyncio
 import contextlib
@@ -12,29 +12,33 @@ EVERYTHING = object()
 
 
 class Wakeup:
-    """Remembers a ring until its one listener has heard it, so none is lost between a look and a wait."""
+    """Wakes one listener. It remembers a notification until that listener waits, so none is lost after a check."""
 
     def __init__(self) -> None:
-        self._rung = asyncio.Event()  # anyio's cannot be cleared, and a new one for each ring cost a tenth of a send.
+        self._notified = asyncio.Event()  # anyio's cannot be cleared, and making new ones cost a tenth of a send.
 
     def notify(self) -> None:
-        self._rung.set()
+        """Wake the listener now, or at its next wait."""
+        self._notified.set()
 
     async def wait(self, timeout: float = math.inf) -> bool:
-        """False if the time ran out."""
+        """Wait for a notification. Return False if the time ran out first."""
         with anyio.move_on_after(timeout) if timeout < math.inf else contextlib.nullcontext():
-            await (anyio.lowlevel.checkpoint() if self._rung.is_set() else self._rung.wait())
-            self._rung.clear()
+            await (anyio.lowlevel.checkpoint() if self._notified.is_set() else self._notified.wait())
+            self._notified.clear()
             return True
         return False
 
 
 class Wakeups:
+    """Passes each notification to the listeners of its topics, and to those of `EVERYTHING`."""
+
     def __init__(self) -> None:
         self._listening: dict[Hashable, set[Wakeup]] = {}
 
     @contextlib.contextmanager
     def listen(self, *topics: Hashable) -> Iterator[Wakeup]:
+        """Yield a `Wakeup` that is notified for any of these topics."""
         wakeup = Wakeup()
         for topic in topics:
             self._listening.setdefault(topic, set()).add(wakeup)
@@ -47,6 +51,7 @@ class Wakeups:
                     del self._listening[topic]
 
     def notify(self, *topics: Hashable) -> None:
+        """Wake everyone who listens to one of these topics."""
         for topic in (*topics, EVERYTHING):
             for wakeup in self._listening.get(topic, ()):
                 wakeup.notify()

@@ -12,7 +12,7 @@ import msgspec
 from agyd.agents.agy import brain, tools
 from agyd.agents.agy.hooks import Payload
 from agyd.agents.agy.transcript.context import BYTES_PER_TOKEN, context_tokens
-from agyd.core.folder_watch import ring_on_change
+from agyd.core.folder_watch import notify_on_change
 from agyd.core.wakeups import Wakeups
 from agyd.governor import state as states
 from agyd.governor.judge import judge
@@ -140,7 +140,7 @@ class Governor:
         ended, news = False, True
         with self._wakeups.listen(("polling", conversation), *release.topics) as wakeup:
             async with anyio.create_task_group() as queries:
-                queries.start_soon(ring_on_change, brain.folders_to_watch(folder), wakeup)
+                queries.start_soon(notify_on_change, brain.folders_to_watch(folder), wakeup)
                 while (left := began + length - time.monotonic()) > 0:
                     if news and not (ended := self.state_of(conversation).knows_ended(hold.task)):
                         ended = await anyio.to_thread.run_sync(brain.task_has_ended, folder, hold.task)

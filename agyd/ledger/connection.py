@@ -1,4 +1,4 @@
-"""Transactions, durability and retries.
+"""This module gives the ledger its transactions, its durability and its memory of retried calls.
 
 A transaction runs on the daemon's loop and never awaits, so it needs no lock and costs microseconds: its
 commit only writes the log. `synced` then flushes the log in a thread, once for all commits so far. Whoever
@@ -37,6 +37,8 @@ _JOINED = contextlib.nullcontext()
 
 @dataclasses.dataclass(eq=False)
 class _Waiting:
+    """A call that waits to join the next transaction, and then holds its outcome."""
+
     effect: Callable[[], object]
     result: object = None
     error: Exception | None = None
@@ -49,6 +51,8 @@ def _insertion(table: str, *columns: str) -> str:
 
 
 class Ledger(Reader):
+    """The daemon's one connection for writing, which also reads."""
+
     def __init__(self, path: Path) -> None:
         with Explained(path):
             super().__init__(path, opening.open_for_writing(path), BadRows())
@@ -71,6 +75,7 @@ class Ledger(Reader):
         self._connection.close()
 
     def problems(self) -> list[str]:
+        """Return the ledger's standing problems, for `daemon status`."""
         return opening.kept_aside(self.path) + self._bad_rows.problems()
 
     def backups(self) -> list[Path]:
@@ -78,7 +83,7 @@ class Ledger(Reader):
         return opening.backups_of(self.path)
 
     def check_not_lost(self) -> None:
-        """SQLite goes on writing to files that have been deleted, where nobody will ever find what it wrote."""
+        """Raise if the ledger has been deleted or replaced, since SQLite would go on writing to the deleted file."""
         if not self.lost and opening.inodes(self.path) != self._inodes:
             self.lost = True
             opening.rescue(self._connection, self.path, self._inodes)
@@ -95,7 +100,7 @@ class Ledger(Reader):
         return self._connection.in_transaction
 
     def transaction(self) -> contextlib.AbstractContextManager[None]:
-        """All or nothing. One inside another joins it."""
+        """Make the writes inside it all or nothing. A transaction inside another joins that one."""
         return _JOINED if self._connection.in_transaction else self._outermost()
 
     @contextlib.contextmanager
@@ -110,7 +115,7 @@ class Ledger(Reader):
 
     @contextlib.contextmanager
     def savepoint(self) -> Iterator[None]:
-        """Within a transaction: a refusal takes back only these writes. A fault of the disk ends the whole."""
+        """Let an error take back only the writes inside it. A fault of the disk still ends the whole transaction."""
         self.write("SAVEPOINT part")
         try:
             yield
@@ -128,13 +133,15 @@ class Ledger(Reader):
             clear()
 
     def write(self, sql: str, *values: object) -> int:
-        """Returns how many rows it changed."""
+        """Run a statement, and return how many rows it changed."""
         return self._execute(sql, values).rowcount
 
     def insert(self, table: str, /, **columns: object) -> int:
+        """Insert a row, and return its id."""
         return self._execute(_insertion(table, *columns), tuple(columns.values())).lastrowid or 0
 
     def update(self, table: str, id: int, /, **columns: object) -> None:
+        """Set these columns of the row with this id."""
         assignments = ", ".join(f"{column} = ?" for column in columns)
         self.write(f"UPDATE {table} SET {assignments} WHERE id = ?", *columns.values(), id)
 
@@ -152,7 +159,7 @@ class Ledger(Reader):
         return damage
 
     def recall(self, call_id: bytes, kind: "TypeForm[T]") -> T | None:
-        """What `once` returned for this call, if it has run."""
+        """Return what `once` returned for this call, or None if it has not run."""
         stored = self.value("SELECT result FROM calls WHERE id = ?", call_id)
         return None if stored is None else msgspec.msgpack.decode(stored, type=kind)
 
@@ -166,7 +173,7 @@ class Ledger(Reader):
         return result
 
     async def accept(self, call_id: bytes, kind: "TypeForm[T]", effect: Callable[[], T]) -> T:
-        """`once`, then `synced`. Calls that come during one sync share the next transaction and the next sync."""
+        """Run `once`, and wait until it is on disk. Calls that come during one sync share the next one."""
         call = _Waiting(lambda: self.once(call_id, kind, effect))
         self._waiting.append(call)
         try:
@@ -184,7 +191,7 @@ class Ledger(Reader):
         return cast(T, call.result)
 
     def _commit_waiting(self) -> None:
-        """A call that is refused takes back only its own writes. A fault of the disk fails them all."""
+        """Commit the waiting calls. A refusal takes back only its own writes, and a fault of the disk fails all."""
         batch, self._waiting = self._waiting, []
         try:
             with self.transaction():
@@ -201,7 +208,7 @@ class Ledger(Reader):
                 call.error = call.error or error
 
     async def synced(self) -> None:
-        """Returns once everything committed so far would survive a power cut."""
+        """Wait until everything committed so far would survive a power cut."""
         wanted = self._connection.total_changes
         async with self._syncing:
             if self._changes_synced < wanted:

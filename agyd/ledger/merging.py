@@ -1,4 +1,4 @@
-"""Adding what an earlier ledger holds to the one that is in use, which loses nothing.
+"""This module adds what an earlier ledger holds to the one that is in use, which loses nothing.
 
 The earlier ledger is salvaged into a scratch copy. That copy is changed until it fits beside the current ledger, and
 then its rows are inserted in one transaction. Where both have a row for the same thing, the current one wins, so a
@@ -43,7 +43,7 @@ _STOPPED_NOTE = "Stopped when two ledgers were merged, because its name or its c
 
 
 class Merged(NamedTuple):
-    """What a merge did."""
+    """Says what a merge did."""
 
     backup: Path  # The current ledger, as it was before.
     added: dict[str, int]  # How many rows each table gained.

@@ -1,4 +1,4 @@
-"""Statements and their rows. Every value passes through here, so that a bad one costs its row and nothing more."""
+"""This module runs statements and reads their rows, in such a way that a bad value costs only its row."""
 
 import functools
 import logging
@@ -33,7 +33,7 @@ sqlite3.register_converter("JSON", _from_json)
 
 
 def as_json(value: object) -> str:
-    """For a column declared `JSON TEXT`, which reads back decoded."""
+    """Encode a value for a column that is declared `JSON TEXT`, which reads back decoded."""
     try:
         return msgspec.json.encode(value).decode()
     except UnicodeEncodeError:
@@ -41,7 +41,7 @@ def as_json(value: object) -> str:
 
 
 class Explained:
-    """Turns SQLite's faults into errors with a remedy. What is run for every statement calls `explain` instead."""
+    """Turns SQLite's faults into errors with a remedy, as a context manager or through `explain`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -65,7 +65,7 @@ class Explained:
 
 
 class BadRows:
-    """The rows that have been passed over. Each is logged once."""
+    """Remembers the rows that have been passed over, and logs each once."""
 
     def __init__(self) -> None:
         self._noted: set[str] = set()
@@ -84,6 +84,8 @@ class BadRows:
 
 
 class Reader:
+    """Reads rows over one connection, and passes over those that are damaged."""
+
     def __init__(self, path: Path, connection: sqlite3.Connection, bad_rows: BadRows) -> None:
         self.path = path
         self._connection = connection
@@ -115,18 +117,19 @@ class Reader:
                     yield found
 
     def each(self, kind: type[T], sql: str, *values: object) -> Iterator[T]:
-        """Rows as Structs, matched by column name, and read only as far as they are wanted."""
+        """Yield the rows as Structs, matched by column name. They are read only as far as they are wanted."""
         return self._sound(kind, sql, values, lambda columns: msgspec.convert(columns, kind, strict=False))
 
     def all(self, kind: type[T], sql: str, *values: object) -> list[T]:
+        """Return every sound row as a Struct."""
         return list(self.each(kind, sql, *values))
 
     def one(self, kind: type[T], sql: str, *values: object) -> T | None:
-        """The first sound row. With `LIMIT 1`, a bad one would hide the next."""
+        """Return the first sound row. Do not add `LIMIT 1`, or a bad row would hide the next."""
         return next(self.each(kind, sql, *values), None)
 
     def decoded(self, kind: type[T], sql: str, *values: object) -> Iterator[T]:
-        """As `each`, for rows whose first column is a whole Struct as JSON: stored so, or made by the query."""
+        """Yield the Struct that each row's first column holds as JSON, whether stored so or made by the query."""
 
         def read(columns: dict[str, Any]) -> T:
             first = next(iter(columns.values()))
@@ -135,7 +138,7 @@ class Reader:
         return self._sound(kind, sql, values, read)
 
     def damage(self, kind: type[msgspec.Struct], sql: str) -> dict[int, set[str]]:
-        """By the row's id, the columns whose values `kind` cannot take."""
+        """Map the id of each damaged row to the columns whose values `kind` cannot take."""
         types, found = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}, dict[int, set[str]]()
         for row in self._sound(dict, sql, (), dict):
             for name in row.keys() & types:
@@ -147,10 +150,12 @@ class Reader:
         return found
 
     def column(self, sql: str, *values: object) -> list[Any]:
+        """Return the first column of every row."""
         with self._explained:
             return [row[0] for row in self._execute(sql, values) if row[0] is not _NOT_JSON]
 
     def value(self, sql: str, *values: object) -> Any:
+        """Return the first column of the first row, or None if there is no row."""
         try:
             for row in self._execute(sql, values):
                 if row[0] is not _NOT_JSON:

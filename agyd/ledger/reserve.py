@@ -1,4 +1,4 @@
-"""Space held back beside the ledger, so that a daemon can start, and stop its agents, on a full disk."""
+"""This module holds back space beside the ledger, so that a daemon can start and stop agents on a full disk."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ _BYTES = 256 * 1024  # SQLite needs 32 KiB to open a ledger at all, and the rest
 
 @contextlib.contextmanager
 def released(reserve: Path) -> Iterator[None]:
-    """Afterwards it takes back whatever has not been used."""
+    """Free the reserved space for the time being, and afterwards take back whatever has not been used."""
     reserve.unlink(missing_ok=True)
     try:
         yield

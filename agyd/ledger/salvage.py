@@ -1,4 +1,4 @@
-"""Copying what can still be read of a corrupt ledger into a sound one.
+"""This module copies what can still be read of a corrupt ledger into a sound one.
 
 The sqlite3 shell's `.recover` finds more, but some systems' builds of it, such as Debian 12's, fail on any file.
 """
@@ -19,7 +19,7 @@ Row = tuple[Any, ...]
 
 
 def salvage(damaged: Path, sound: Path) -> list[str]:
-    """Returns the tables that have lost rows. `damaged` is only read."""
+    """Write the readable rows of `damaged` to the new file `sound`, and return the tables that have lost some."""
     if sound.exists():
         raise Conflict(f"{sound} exists. Move it away first.")
     try:
@@ -66,7 +66,7 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> list[str]:
 
 
 def _in_order(old: sqlite3.Connection, table: str, columns: str) -> Iterator[Row | None]:
-    """None stands for rows that cannot be read."""
+    """Yield the table's rows up to the first damage, and then None, which stands for rows that cannot be read."""
     try:
         yield from old.execute(f"SELECT {columns} FROM {table} NOT INDEXED")
     except sqlite3.DatabaseError:
@@ -74,7 +74,7 @@ def _in_order(old: sqlite3.Connection, table: str, columns: str) -> Iterator[Row
 
 
 def _by_number(old: sqlite3.Connection, table: str, columns: str) -> Iterator[Row | None]:
-    """As `_in_order`, but it goes on past a bad page."""
+    """Yield the table's rows by their numbers, going on past a bad page. None stands for one that cannot be read."""
     number = last_read = 0
     while number < last_read + _LONGEST_GAP:
         try:

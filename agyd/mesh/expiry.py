@@ -1,4 +1,4 @@
-"""Dropping the messages that are old, and that everyone they were for has read."""
+"""This module drops the messages that are old, and that everyone they were for has read."""
 
 import anyio
 
@@ -25,7 +25,7 @@ _AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 async def expire_messages(ledger: Ledger, before: float) -> None:
-    """A few at a time, so that nobody waits. Each is looked at again, as it may have become unread meanwhile."""
+    """Delete them a few at a time, so that nobody waits. Each is checked again, as it may be unread by then."""
     found = await ledger.scan(lambda reader: reader.column(_EXPIRED, before))
     for start in range(0, len(found), _AT_ONCE):
         with ledger.transaction():

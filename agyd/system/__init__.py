@@ -1,5 +1,7 @@
-"""The operating system. Use it through `kernel`, which chooses among `linux`, `darwin` and `portable`.
+"""This package holds all that agyd asks of the operating system.
 
+Start with `os_api`, which chooses among `linux`, `darwin` and `portable`. `programs` runs a short-lived program,
+`markers` finds processes by their environment, and `sockets` and `files` are small helpers.
 The keeper imports from here and on Linux loads no third-party package, so this file loads none.
 """
 

@@ -1,4 +1,4 @@
-"""The variables that tie a process to a session, and environments as they cross the socket."""
+"""This module names the variables that tie a process to a session, and packs environments for the socket."""
 
 import os
 import re
@@ -34,18 +34,21 @@ _REDIRECTING = re.compile(
 
 
 def without_redirection(env: Mapping[str, str]) -> dict[str, str]:
-    """An environment in which git works on the repository of the folder that it is run in."""
+    """Return an environment in which git works on the repository of the folder that it is run in."""
     return {name: value for name, value in env.items() if not _REDIRECTING.fullmatch(name)}
 
 
 def without_session(env: Mapping[str, str]) -> dict[str, str]:
+    """Return an environment without the variables that say which agent's session it comes from."""
     return {name: value for name, value in env.items() if not _SESSION_VARIABLE.fullmatch(name)}
 
 
 def pack(env: Mapping[str, str]) -> bytes:
+    """Encode an environment as the kernel does, with a NUL between entries."""
     return os.fsencode("\0".join(map("=".join, env.items())))
 
 
 def unpack(packed: bytes) -> dict[str, str]:
+    """Decode what `pack` or the kernel has encoded."""
     pairs = (entry.partition("=") for entry in os.fsdecode(packed).split("\0"))
     return {name: value for name, _, value in pairs if name}

@@ -1,4 +1,4 @@
-"""Replacing a file so that no reader, and no crash, sees half of it."""
+"""This module replaces a file so that no reader, and no crash, sees half of it."""
 
 import os
 import tempfile
@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Replace the file in one step, and return once the new content is on disk."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.tmp.", delete=False) as draft:
         try:
             os.fchmod(draft.fileno(), mode)
@@ -20,6 +21,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 
 def sync_folder(path: Path) -> None:
+    """Put the folder's list of names on disk, so that a rename in it survives a power cut."""
     folder = os.open(path, os.O_DIRECTORY)
     try:
         os.fsync(folder)

@@ -1,4 +1,4 @@
-"""Finding processes by a marker: a variable in their environment, which everything that they start inherits.
+"""This module finds processes by a marker: a variable in their environment, which their children inherit.
 
 A marker finds a process that has left its parent, group and session, and finds it after the daemon has restarted.
 The keeper uses this module too, so it loads no third-party package.
@@ -35,5 +35,5 @@ def find_descendants(pid: int, spared: Collection[Process] = ()) -> list[Process
 
 
 def _is_daemon(process: Process) -> bool:
-    """A hook or a gate may have started an agyd daemon. It and its keepers belong to the user, and must live on."""
+    """Return whether it is an agyd daemon or keeper. A hook or a gate may have started one, and it must live on."""
     return OWNER_MARKER in unpack(os_api.environment(process.pid))

@@ -1,4 +1,4 @@
-"""Processes, locks and sockets, the same on every system."""
+"""This module offers processes, locks and sockets in the same way on every system."""
 
 import contextlib
 import fcntl
@@ -52,24 +52,25 @@ watch_folders = _way.watch_folders
 
 
 def is_alive(pid: int | None, birth: str | None) -> bool:
+    """Return whether that very process is running, and not a later one with the same pid."""
     found = process(pid) if pid else None
     return found is not None and found.birth == birth
 
 
 def has_variable(pid: int, name: str, value: str) -> bool:
-    """Whether the process was started with this in its environment."""
+    """Return whether the process was started with this variable and value."""
     return os.fsencode(f"\0{name}={value}\0") in b"\0" + environment(pid)
 
 
 def lineage(pid: int) -> Iterator[Process]:
-    """The process, its parent, and so on up."""
+    """Yield the process, its parent, and so on up."""
     while found := process(pid):
         yield found
         pid = found.parent
 
 
 def descendants(pid: int, spare: Callable[[Process], bool]) -> list[Process]:
-    """Everything below `pid`, adopted orphans included, less the spared processes and everything below those."""
+    """Return everything below `pid`, adopted orphans included, less the spared processes and all below those."""
     everyone, children = processes(), defaultdict(list)
     adopted = _way.orphans(everyone) if pid == os.getpid() else set()
     for each in everyone:
@@ -86,7 +87,7 @@ def descendants(pid: int, spare: Callable[[Process], bool]) -> list[Process]:
 
 
 def end_all(find: Callable[[], list[Process]], grace: float = 1) -> None:
-    """Terminate, then kill, until `find` comes back empty, since the dying may still fork."""
+    """Terminate and then kill what `find` returns, until it finds nothing, since a dying process may still fork."""
     victims: list[Process] = []
     for ending in (signal.SIGTERM, *[signal.SIGKILL] * 10):
         survivors = [each for each in victims if is_alive(each.pid, each.birth)]  # Orphaned, they may elude `find`.
@@ -101,19 +102,21 @@ def end_all(find: Callable[[], list[Process]], grace: float = 1) -> None:
 
 
 def readable_within(descriptor: int, seconds: float) -> bool:
+    """Block until the descriptor is readable. Return False if the time ran out first."""
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
     return bool(poller.poll(max(seconds, 0) * 1000))
 
 
 def wait_for_exit(pid: int, timeout: float) -> bool:
+    """Block until the process has ended. Return False if the time ran out first."""
     with contextlib.suppress(ProcessLookupError), exit_descriptor(pid) as descriptor:
         return readable_within(descriptor, timeout)
     return True
 
 
 def lock_holder(path: Path) -> int | None:
-    """The pid that holds a `lockf` lock on the file; 0 if it is in another pid namespace."""
+    """Return the pid that holds a `lockf` lock on the file, 0 if it is in another pid namespace, or None."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         kind, pid = _own.conflicting_lock(file.fileno())
         return None if kind == fcntl.F_UNLCK else pid

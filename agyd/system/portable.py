@@ -1,4 +1,4 @@
-"""What `linux` does, without /proc, pidfds, memfds, inotify or a subreaper. It is the way on macOS."""
+"""This module does what `linux` does, without /proc, pidfds, memfds, inotify or a subreaper. macOS uses it."""
 
 import contextlib
 import os
@@ -44,7 +44,7 @@ def arguments(pid: int) -> list[str]:
 
 
 def environment(pid: int) -> bytes:
-    """Empty for Apple's own programs too, such as /bin/sh."""
+    """Return the process's packed environment. macOS hides that of its own programs, such as /bin/sh."""
     with contextlib.suppress(psutil.Error):
         if pid > 0 and (variables := psutil.Process(pid).environ()):
             return pack(variables) + b"\0"
@@ -52,7 +52,7 @@ def environment(pid: int) -> bytes:
 
 
 class _Adoption:
-    """Orphans go to pid 1, so ours are known by having been seen, by a marker, or by a session shared with those."""
+    """Recognises our orphans, which go to pid 1: by having seen them, by a marker, or by a session they share."""
 
     def __init__(self) -> None:
         self.marker: bytes | None = None
@@ -96,7 +96,7 @@ else:
 
     @contextlib.contextmanager
     def _on_exit(pid: int) -> Iterator[int]:
-        """With neither a kqueue nor a pidfd, all that is left is to look now and then."""
+        """Yield a descriptor that a polling thread makes readable, since there is neither a kqueue nor a pidfd."""
         watched, given_up = process(pid), threading.Event()
         ended, alive = os.pipe()
 
@@ -119,7 +119,7 @@ else:
 
 @contextlib.contextmanager
 def exit_descriptor(pid: int) -> Iterator[int]:
-    """A pidfd can be had for a child that has ended, and is readable at once. A kqueue refuses one."""
+    """Yield a descriptor that is readable once the process has ended. A bare kqueue refuses one that has already."""
     with contextlib.ExitStack() as stack:
         try:
             ended = stack.enter_context(_on_exit(pid))
@@ -143,16 +143,16 @@ def open_files(pid: int) -> set[str]:
 
 
 def has_deleted_file_open(pid: int, path: Path) -> bool:
-    """psutil lists only files that have a name."""
+    """Return False, since psutil lists only files that have a name."""
     return False
 
 
 def give_back_large_blocks() -> None:
-    """Only glibc needs telling."""
+    """Do nothing, since only glibc needs telling."""
 
 
 def umask() -> int:
-    """It can be read only by setting it. A file that another thread makes just then is private."""
+    """Return the umask, which can be read only by setting it. A file that another thread makes just then is private."""
     with _umask_turn:
         os.umask(mask := os.umask(0o077))
     return mask
@@ -169,7 +169,7 @@ def short_path(path: Path) -> Iterator[str]:
 
 
 def memory_file() -> TextIO:
-    """It has no name, but may touch the disk."""
+    """Open a file that has no name, though it may touch the disk."""
     return tempfile.TemporaryFile("w+")
 
 

@@ -1,9 +1,11 @@
-"""A process, as every system can describe it."""
+"""This module describes a process in the terms that every system has."""
 
 from typing import NamedTuple
 
 
 class Process(NamedTuple):
+    """Identifies one live process."""
+
     pid: int
     parent: int
     name: str

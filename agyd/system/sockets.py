@@ -1,4 +1,4 @@
-"""Non-blocking Unix sockets under anyio, without the `listen()` that asyncio's servers would repeat."""
+"""This module uses non-blocking Unix sockets under anyio, without the `listen()` that asyncio would repeat."""
 
 import logging
 import socket
@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def answers(path: Path) -> bool:
+    """Return whether anything is listening at the path."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         try:
@@ -24,6 +25,7 @@ def answers(path: Path) -> bool:
 
 
 async def accept(listener: socket.socket) -> socket.socket:
+    """Wait for the next connection, and outlast a lack of descriptors."""
     while True:
         await anyio.wait_readable(listener)
         try:
@@ -40,7 +42,10 @@ async def accept(listener: socket.socket) -> socket.socket:
 
 
 async def readable_within(descriptor: int, seconds: float) -> bool:
-    """By the kernel's word, since the time also runs out when it is this loop that was held up."""
+    """Wait until the descriptor is readable, and return whether it is.
+
+    When the time runs out the kernel is asked once more, since it may be this loop that was held up.
+    """
     with anyio.move_on_after(seconds):
         await anyio.wait_readable(descriptor)
         return True
@@ -48,7 +53,7 @@ async def readable_within(descriptor: int, seconds: float) -> bool:
 
 
 async def receive(connection: socket.socket, most: int = 65_536) -> bytes:
-    """Empty once the other end has gone."""
+    """Wait for data and return it. It is empty once the other end has gone."""
     while True:
         await anyio.wait_readable(connection)
         try:
@@ -60,6 +65,7 @@ async def receive(connection: socket.socket, most: int = 65_536) -> bytes:
 
 
 async def send(connection: socket.socket, data: bytes) -> None:
+    """Send all of the data, waiting whenever the socket is full."""
     unsent = memoryview(data)
     while unsent:
         try:

@@ -1,4 +1,4 @@
-"""Watching folders with watchdog, where there is no inotify."""
+"""This module watches folders with watchdog, where there is no inotify."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ _CHANGES: list[type[events.FileSystemEvent]] = [
 
 
 class FolderWatch(events.FileSystemEventHandler):
-    """A descriptor that becomes readable when something in the folders changes, or one begins to be watched.
+    """Offers a descriptor that becomes readable when something in the folders changes, or one begins to be watched.
 
     Starting and stopping a watch can block, so a thread does both. A missing folder is looked for, not awaited in its
     parent: kqueue would open all that is there, and in a home that makes macOS ask the user for permission.
@@ -36,7 +36,7 @@ class FolderWatch(events.FileSystemEventHandler):
         for end in (self._news, self._telling):
             os.set_blocking(end, False)
         self._gone: set[str | bytes] = set()
-        self._stirred, self._closed = threading.Event(), False
+        self._has_work, self._closed = threading.Event(), False
         threading.Thread(target=self._keep_watching, daemon=True).start()
 
     def fileno(self) -> int:
@@ -48,13 +48,13 @@ class FolderWatch(events.FileSystemEventHandler):
 
     def close(self) -> None:
         self._closed = True
-        self._stirred.set()
+        self._has_work.set()
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         if event.is_directory:
             if isinstance(event, events.DirDeletedEvent | events.DirMovedEvent) and event.src_path in self._folders:
                 self._gone.add(event.src_path)
-            self._stirred.set()
+            self._has_work.set()
         self._tell()
 
     def _tell(self) -> None:
@@ -73,8 +73,8 @@ class FolderWatch(events.FileSystemEventHandler):
                 with contextlib.suppress(OSError):  # It is tried again.
                     watches[folder] = observer.schedule(self, folder, event_filter=self._events)
                     self._tell()
-            self._stirred.wait(_LOOK_FOR_FOLDERS_EVERY if missing else None)
-            self._stirred.clear()
+            self._has_work.wait(_LOOK_FOR_FOLDERS_EVERY if missing else None)
+            self._has_work.clear()
         observer.stop()
         observer.join()
         os.close(self._telling)

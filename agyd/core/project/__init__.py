@@ -1,4 +1,4 @@
-"""Giving a copy of the user's checkout an environment of its own.
+"""This package gives a copy of the user's checkout an environment of its own.
 
 The user's environment leads into their checkout, by editable installs, search paths and links. Run unchanged in a copy,
 a gate would test the checkout, and a set-up would install the copy into the user's environment. `isolate` returns an

@@ -1,4 +1,4 @@
-"""Working out the environment in which a command or an agent runs in a copy of the checkout."""
+"""This module works out the environment in which a command or an agent runs in a copy of the checkout."""
 
 import os
 import re

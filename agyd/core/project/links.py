@@ -1,4 +1,4 @@
-"""Finding the links by which programs and Node packages lead into the checkout, as `npm link` and `pipx` make them."""
+"""This module finds the programs and Node packages that are links, as `npm link` and `pipx` make them."""
 
 import functools
 import os

@@ -1,4 +1,4 @@
-"""Finding, before anything is spent, the ways into the checkout that `isolate` cannot redirect."""
+"""This module finds, before anything is spent, the ways into the checkout that `isolate` cannot redirect."""
 
 import os
 import re

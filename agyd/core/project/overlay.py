@@ -1,4 +1,4 @@
-"""Building a private virtual environment on top of the user's Python environment.
+"""This module builds a private virtual environment on top of the user's Python environment.
 
 The overlay has no packages of its own at first. It puts the user's package folders on `sys.path` as plain folders, so
 Python does not run their `.pth` files. It has a redirected twin of each of those files instead, and so every editable

@@ -1,4 +1,4 @@
-"""The folder in a copy's git folder where agyd keeps what it makes for that copy's environment."""
+"""This module writes the files that a copy's environment needs, in a folder inside that copy's `.git`."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Describing a Python environment of the user's: its interpreter, where its packages are, and what is installed."""
+"""This module describes a Python environment of the user's: its interpreter, its folders, and what is installed."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Mapping paths in the user's checkout to the same paths in a copy of it."""
+"""This module maps paths in the user's checkout to the same paths in a copy of it."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Making a user's shell command fail when any part of it fails.
+"""This package makes a user's shell command fail when any part of it fails.
 
 Start with `strict`, which has the rules and rewrites a command to follow them. `outline` finds a command's parts.
 """

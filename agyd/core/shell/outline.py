@@ -1,4 +1,4 @@
-"""Finding the parts of a bash script: its statements, their pipelines, and the stages of those.
+"""This module finds the parts of a bash script: its statements, their pipelines, and the stages of those.
 
 An outline says where each part begins and ends, and does not look into words. tree-sitter-bash would not do, because
 it misreads valid scripts in silence: it joins some lines that follow a pipeline, and splits `! { a; b; }`.

@@ -1,4 +1,4 @@
-"""Rewriting a bash script so that it fails when any part of it fails.
+"""This module rewrites a bash script so that it fails when any part of it fails.
 
 `set -eo pipefail` is both too little and too much. It passes over a failing `a && b` or `! a`. It fails `a | grep -q x`
 when `a` meets the closed pipe, and so passes its negation. It fails `a; test $? = 1`, and reaches into sourced files.
