@@ -40,6 +40,10 @@ FAILING = [
     "set +e\ntrue\nset -e\nfalse && true\ntrue",
     "false; status=$?; test $status = 0\ntrue",
     "false\nif true; then true; echo $?; fi",
+    'false\necho "It exited with $?."',
+    "true || exit $?; false; true",
+    "false\ntrap 'status=$?' EXIT\ntrue",
+    "(set +e; true)\nfalse\ntrue",
     # Pipelines.
     "false | cat",
     "false | true",
@@ -88,6 +92,8 @@ FAILING = [
     "value=$(false | cat)",
     "value=$(echo passed; false)\necho $value | grep -q passed",
     "false & true & wait",
+    "sleep 9 & server=$!\nfalse &\nwait $!\nkill $server",
+    "for try in 1 2; do false && break; done\ntrue",
     # Here-documents.
     "sh <<END\nexit 1\nEND\ntrue",
     "sh <<'END' | cat\nexit 1\nEND",
@@ -142,6 +148,7 @@ PASSING = [
     "sleep 9 & true; status=$?; kill $!; wait $!; exit $status",
     "sleep 9 &\nkill $!\nwait\ntrue",
     "true & sleep 0.01 & wait",
+    "false; echo $? >status; grep -qx 1 status",
     "set +e\nfalse\nfalse | cat",
     "echo 'false; true' >lenient; . ./lenient; sh lenient",
     # Text that only looks like structure, and state that must carry over.

@@ -27,6 +27,8 @@ _JUMPS = {"exit", "return", "break", "continue"}
 _HOUSEKEEPING = {"rm", "rmdir", "unlink", "mkdir", "kill", "pkill", "killall", "deactivate"}
 _ASSIGNMENT = re.compile(r"(\w+)\+?=")
 _READS_STATUS = re.compile(r"\$\{?\?|PIPESTATUS")
+_SAVES_STATUS = re.compile(r"\w=\"?\$\{?(\?|PIPESTATUS)")
+_KILLS = re.compile(r"\bp?kill(all)?\s")
 _COUNTS = re.compile(r"(\(\(|let\s).*(\+\+|--|(?<![=!<>])=(?!=))")
 
 # __agyd_drain follows a stage. It exits with 213 if it gave up on a writer, after 64 MB or 5 seconds.
@@ -78,7 +80,7 @@ class _Rewriter:
         self._insertions: list[tuple[int, str]] = []
         self._is_strict = True  # `set +e` turns it off.
         # A script that kills its background jobs, such as a server, does not expect them to succeed.
-        self._checks_jobs = bool(re.search(r"\bwait\b", script)) and "kill" not in script
+        self._checks_jobs = bool(re.search(r"\bwait\b", script)) and not _KILLS.search(script)
 
     def rewrite(self) -> str:
         self._block(outline(self._script), _Scope("exit"))
@@ -97,11 +99,12 @@ class _Rewriter:
 
     def _block(self, block: list[Statement], scope: _Scope) -> bool:
         """Check each statement. Return whether the block may end with a failure that is expected."""
-        is_expected = line_reads_status = False
+        is_expected = line_saves_status = follows_kill = False
         for statement, following in zip(block, [*block[1:], None], strict=False):
             self._follow_set(statement)
-            # A line that reads `$?` works out its own status, which is that of its last statement.
-            is_expected = line_reads_status and not statement.ends_line and following is not None
+            # A line that saves `$?` works out its own status, which is that of its last statement.
+            is_expected = line_saves_status and not statement.ends_line and following is not None
+            is_expected |= follows_kill and _name(statement.pipelines[0].stages[0]) == "wait"
             is_expected |= self._is_expected_to_fail(statement, following)
             if statement.after_ampersand is not None:
                 self._background(statement, statement.after_ampersand)
@@ -109,8 +112,9 @@ class _Rewriter:
                 self._pipelines(statement, scope._replace(leave_by=""), following)
             else:
                 is_expected = self._checked(statement, following, scope)
-            line_reads_status |= bool(_READS_STATUS.search(self._text(statement)))
-            line_reads_status &= not statement.ends_line
+            line_saves_status |= bool(_SAVES_STATUS.search(self._before_first_status(statement)))
+            line_saves_status &= not statement.ends_line
+            follows_kill = bool(_KILLS.match(self._text(statement)))
         return is_expected
 
     def _checked(self, statement: Statement, following: Statement | None, scope: _Scope) -> bool:
@@ -125,7 +129,9 @@ class _Rewriter:
         may_fail = self._pipelines(statement, scope, following) or _jumps_if_true(statement, 0)
         if not may_fail and not is_last:
             self._insert(statement.end, check)
-        return may_fail
+        # A loop that ends on `pytest && break` has run out of tries.
+        is_retry = _name(statement.pipelines[-1].stages[-1]) == "break" and not _begins_with_test(statement)
+        return may_fail and not is_retry
 
     def _background(self, statement: Statement, after_ampersand: int) -> None:
         if self._checks_jobs:
@@ -147,8 +153,6 @@ class _Rewriter:
             return True
         if len(statement.pipelines) > 1:
             return False
-        if _name(first) == "wait":  # `kill $server; wait $server`
-            return not self._checks_jobs
         if _name(first) in _HOUSEKEEPING:  # `rm old.log; make`
             return not statement.ends_line and following is not None
         if not _name(first) and (assigned := _ASSIGNMENT.match(text)):  # `count=$(grep -c x file); test $count = 0`
@@ -157,9 +161,10 @@ class _Rewriter:
         return False
 
     def _before_first_status(self, statement: Statement) -> str:
-        """Return the start of the statement, in which `$?` still means the status of the one before."""
+        """Return the start of the statement, where it may act on `$?`, the status of the one before."""
         first = statement.pipelines[0].stages[0]
-        if first.kind == "function":
+        only_prints = _name(first) in ("echo", "printf") and len(statement.pipelines[0].stages) == 1
+        if first.kind == "function" or _name(first) == "trap" or (only_prints and ">" not in self._text(first)):
             return ""
         if first.words == ["case"]:
             return self._text(first).partition(" in")[0]
@@ -205,6 +210,7 @@ class _Rewriter:
 
     def _stage(self, stage: Stage, scope: _Scope) -> bool:
         """Check what is inside the stage. Return whether it may end with a failure that is expected."""
+        was_strict = self._is_strict
         if stage.words == ["wait"] and self._checks_jobs:
             self._insert(stage.start, "__agyd_")
         if not _name(stage) and scope.leave_by:  # An assignment has the status of its `$(...)`.
@@ -215,6 +221,8 @@ class _Rewriter:
         leave_by = "return" if stage.kind == "function" else scope.leave_by
         is_loop = stage.words[:1] in (["for"], ["select"], ["while"], ["until"])
         may_fail = [self._block(block, _Scope(leave_by, is_loop=is_loop)) for block in stage.bodies]
+        if stage.kind != "compound" or stage.words == ["("]:  # A `set +e` in there does not reach what follows.
+            self._is_strict = was_strict
         return any(may_fail) and (is_loop or stage.words in (["if"], ["case"]))
 
 
@@ -230,12 +238,16 @@ def _mentions(text: str, names: set[str]) -> bool:
     return not names.isdisjoint(re.split(r"[\s;|&(`]+", text))
 
 
+def _begins_with_test(statement: Statement) -> bool:
+    return _name(statement.pipelines[0].stages[-1]) in _TESTS
+
+
 def _is_guarded(statement: Statement) -> bool:
     """Return whether a test in the middle of a line only decides what runs, as in `[ -f .env ] && . .env; make`."""
-    first, *rest = statement.pipelines
+    rest = statement.pipelines[1:]
     if statement.ends_line or not rest or any(pipeline.joined_by != "&&" for pipeline in rest):
         return False
-    return _name(first.stages[-1]) in _TESTS and _name(rest[-1].stages[-1]) not in _TESTS
+    return _begins_with_test(statement) and _name(rest[-1].stages[-1]) not in _TESTS
 
 
 def _jumps_if_true(statement: Statement, index: int) -> bool:
