@@ -12,10 +12,10 @@ from pathlib import Path
 from agyctl.client import Client
 from agyd.core.paths import Paths, home_of
 from agyd.core.settings import load_settings
+from agyd.git import worktrees
 from agyd.protocol.errors import AgydError, BadInput
 from agyd.protocol.workers import StopMany
 from agyd.system.environment import without_session
-from agyd.system.programs import run_blocking
 from agyd.testing import stand_in
 from agyd.testing.scratch import Scratch, scratch
 from agyd.testing.script import SCRIPT_VARIABLE, Rule, load_rules
@@ -43,7 +43,7 @@ def run(command: Sequence[str], env: Mapping[str, str], script: Path | None, con
             code = _wait_for(command, inside)
             _name_unused(rules, path, place)
         finally:
-            _unregister_worktrees(place, inside)
+            _clear_worktrees_away(place, inside)
     return code
 
 
@@ -85,19 +85,14 @@ def _name_unused(rules: Sequence[Rule], path: str, place: Scratch) -> None:
             _say(f"rule {number} of {path}, {rule.when.pattern!r}, answered no prompt or message.")
 
 
-def _unregister_worktrees(place: Scratch, env: Mapping[str, str]) -> None:
-    """Remove the rehearsal's worktrees from the user's repository, which would otherwise go on listing them."""
+def _clear_worktrees_away(place: Scratch, env: Mapping[str, str]) -> None:
+    """Remove the rehearsal's worktrees, so that the user's own repository keeps nothing for them but branches."""
     if not any(place.paths.state.rglob(".git")):
         return
     with contextlib.suppress(AgydError), Client(env) as agyd:
         agyd.call(StopMany(all=True))
-    for link in sorted(place.paths.state.rglob(".git"), key=lambda path: len(path.parts)):
-        if link.is_file():
-            git = ["git", "-C", str(link.parent)]
-            branch = run_blocking([*git, "branch", "--show-current"], place.env, _PATIENCE).stdout.strip()
-            run_blocking([*git, "worktree", "remove", "--force", "--force", "."], place.env, _PATIENCE)
-            if branch:
-                _say(f"the rehearsal left the branch {branch}. `git branch -D {branch}` deletes it.")
+    for branch in worktrees.abandon_all(place.paths.state, place.env):
+        _say(f"the rehearsal left the branch {branch}. `git branch -D {branch}` deletes it.")
 
 
 def _say(text: str) -> None:

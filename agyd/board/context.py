@@ -17,9 +17,9 @@ from agyd.core.calls import Caller
 from agyd.core.commands import CommandRunner
 from agyd.core.environments import Environments, ProcessEnvironment
 from agyd.core.paths import Paths, private_folder
-from agyd.core.threads import in_thread
-from agyd.git.checkouts import Checkout, GateWorktree, TaskWorktree
+from agyd.git.checkouts import Checkout, GateWorktree
 from agyd.git.repository import Repository
+from agyd.git.task_worktree import TaskWorktree
 from agyd.plans.model import digest
 from agyd.protocol.hub import HERE
 from agyd.protocol.workers import Launch
@@ -43,7 +43,14 @@ class BoardContext:
         self.pool = pool
         self.hosts = hosts
         self.budgets = Budgets(store, pool)
-        self.repository = Repository(row.repository, row.branch, row.marker, self._folder, self._environment)
+        self.repository = Repository(
+            row.repository,
+            row.branch,
+            row.marker,
+            self._folder,
+            self._environment,
+            lambda: store.plan.options.check_timeout,
+        )
         self.commands = CommandRunner(row.marker, self._environment, row.repository)
         self.sending: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)  # One for each host's bundles.
 
@@ -62,7 +69,7 @@ class BoardContext:
 
     async def caller(self) -> Caller:
         """Return whoever ran the board, as its workers are to see them."""
-        env, umask = await in_thread(self.repository.barring_pushes)
+        env, umask = self.repository.barring_pushes()
         return Caller(os.getpid(), self.repository.top, environment.pack(env), umask)
 
     def path(self, kind: str, name: str) -> Path:

@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from agyd.git.runner import Git
+from agyd.git.runner import ANONYMOUS, Git
 
 _COMPARED = 8  # Comparing patches is dear, so only this many of the likeliest branches are tried.
-_NOBODY = ("-c", "user.name=agyd", "-c", "user.email=agyd@localhost")
 
 
 class MergeStatus(NamedTuple):
@@ -15,7 +14,7 @@ class MergeStatus(NamedTuple):
 
 
 def destinations(repository: Git, own: Collection[str], current: str | None) -> list[str]:
-    """The refs in which work counts as merged, likeliest first.
+    """List the refs in which work counts as merged, likeliest first.
 
     A pushed copy of one of the `own` branches is not one. Nor is another worker's branch, unless it is `current`, the
     one checked out where this worker was launched.
@@ -34,7 +33,8 @@ def destinations(repository: Git, own: Collection[str], current: str | None) -> 
     return [ref for *_, ref in sorted(found, key=lambda each: each[:2])]
 
 
-def fate(repository: Git, tip: str, base: str | None, refs: list[str]) -> MergeStatus:
+def status_of(repository: Git, tip: str, base: str | None, refs: list[str]) -> MergeStatus:
+    """Say whether the commits from `base` to `tip` have reached any of `refs`, each of which may be a bare commit."""
     start = [base] if base else []
     if not repository.commits([tip], start, "--ignore-missing", "--max-count=1"):
         return MergeStatus()
@@ -57,5 +57,6 @@ def _has_changes_of(repository: Git, ref: str, tip: str) -> bool:
     # The same lines may have changed again since, so look for the patches: one by one, then as a whole.
     if not repository.commits([], [], "--cherry-pick", "--right-only", f"{ref}...{tip}"):
         return True
-    squashed = repository(*_NOBODY, "commit-tree", "--no-gpg-sign", "-p", fork, "-m", "Squashed", f"{tip}^{{tree}}")
+    anonymous = repository.configured(*ANONYMOUS)
+    squashed = anonymous("commit-tree", "--no-gpg-sign", "-p", fork, "-m", "Squashed", f"{tip}^{{tree}}")
     return repository("cherry", ref, squashed).startswith("-")

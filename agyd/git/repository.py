@@ -1,18 +1,31 @@
-"""A board's branch and the history behind it. It writes only its own branch and its own refs.
+"""A board's branch and refs in the user's repository. The board writes nothing else there.
 
-Everything here blocks, raises `GitError`, and is safe to repeat after a kill.
+Everything here raises `GitError`, and is safe to repeat after a kill.
 """
 
 import functools
 import os
-import threading
-from collections.abc import Callable, Collection, Mapping
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from agyd.core.environments import ProcessEnvironment
-from agyd.git.runner import Git, GitError, root_of
+from agyd.git import inheritance
+from agyd.git.clones import Clone
+from agyd.git.runner import (
+    ANONYMOUS,
+    PATIENCE,
+    Git,
+    GitError,
+    GitRefused,
+    WorkerGit,
+    readable,
+    require_recent_git,
+    root_of,
+)
+from agyd.git.source import Source, common_git_dir
 from agyd.protocol.errors import BadInput
 from agyd.system.environment import RUN_MARKER
 from agyd.text import one_line
@@ -23,15 +36,15 @@ _SETTINGS = (
     "core.fsmonitor=false",
     "core.fsync=committed",
     "core.quotePath=false",
-    "core.sparseCheckout=false",
+    "core.splitIndex=false",
     "gc.auto=0",
     "maintenance.auto=false",
     "rerere.enabled=false",
     "submodule.recurse=false",
 )
-_ANONYMOUS = ("-c", "user.name=agyd", "-c", "user.email=agyd@localhost")
-_NO_PUSH = "agyd-board-workers-do-not-push://"
-listing_worktrees = threading.Lock()  # Git fails on meeting one that is half made or half removed.
+_SHORTEST_TIMEOUT = 5  # Seconds. A plan's limit may suit its gate, and still be too short for any checkout.
+_LONGEST_PATCH_LINE = 10_000  # Bytes.
+_MOST_PATCH_BYTES = 1 << 20
 
 
 class Tip(NamedTuple):
@@ -40,7 +53,7 @@ class Tip(NamedTuple):
 
 
 class Start(NamedTuple):
-    """The user's checkout, as a board is run from it."""
+    """The state of the user's checkout when a board is run from it."""
 
     top: str
     head: str
@@ -50,75 +63,109 @@ class Start(NamedTuple):
 
 
 def top_of(folder: str, env: Mapping[str, str]) -> str | None:
-    """The same folder for every worktree of a repository."""
-    found = Git(folder, env).maybe("rev-parse", "--git-common-dir")
-    return os.path.realpath(os.path.join(folder, found)).removesuffix("/.git") if found else None
+    """Return the folder by which a repository is known. It is the same for each of its linked worktrees."""
+    try:
+        return str(common_git_dir(Git(folder, env))).removesuffix("/.git")
+    except GitError:
+        return None
 
 
 def start_from(folder: str, env: Mapping[str, str], plan: str, branch: str) -> Start:
+    """Describe the checkout that a board is run from, or raise an error that says why none can be."""
+    require_recent_git(env)
     here = Git(folder, env)
     try:
-        head, tip = here("rev-parse", "--verify", "HEAD^{commit}"), here.commit(f"refs/heads/{branch}")
-        has_more, lacks = not tip or here.commits([head], [tip], "-1"), tip and here.commits([tip], [head], "-1")
+        is_shallow = here("rev-parse", "--is-shallow-repository") == "true"
     except GitError as error:
+        remedy = "Correct that." if root_of(folder) else "Run it in a git repository, after committing."
         raise BadInput(
-            f"a board starts from a commit, and {folder} has none ({one_line(str(error))}). "
-            "Run it in a git repository, after committing."
+            f"a board starts from a commit, and git cannot read {folder} ({one_line(str(error), 500)}). {remedy}"
         ) from None
+    if (head := here.commit("HEAD")) is None:
+        raise BadInput(f"a board starts from a commit, and {folder} has none. Commit something first.")
     if here.commit(f"refs/heads/{(parent := branch.partition('/')[0])}"):
         raise BadInput(f"git cannot have {branch} beside a branch called {parent}. Rename that with `git branch -m`.")
-    root = root_of(folder) or folder
-    edits = Git(root, env).maybe("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no") or ""
+    root, tip = root_of(folder) or folder, here.commit(f"refs/heads/{branch}")
+    edits = here.at(root).maybe("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no") or ""
     has_edits = any(os.path.join(root, entry[3:]) != plan for entry in edits.split("\0")[:-1])
     top = top_of(folder, env) or root
-    is_shallow = here.maybe("rev-parse", "--is-shallow-repository") == "true"
+    has_more, lacks = not (tip and here.contains(head, tip)), tip and not here.contains(tip, head)
     if has_more:
         return Start(top, head, is_shallow, has_edits, "apart" if lacks else "ahead")
     return Start(top, head, is_shallow, has_edits, "behind" if lacks else "level")
 
 
 class Repository:
+    """The user's repository as one board uses it, or another host's copy of it.
+
+    Beside the branch, each task that has not landed has two refs. Its work ref holds all that its author has done. Its
+    base ref holds all of the branch that its author has been given, so that none of that passes for the author's own.
+    """
+
     def __init__(
-        self, top: str, branch: str, marker: str, folder: Path, inherited: Callable[[], ProcessEnvironment]
+        self,
+        top: str,
+        branch: str,
+        marker: str,
+        folder: Path,
+        inherited: Callable[[], ProcessEnvironment],
+        timeout: Callable[[], float] = lambda: PATIENCE,
     ) -> None:
-        """`folder` has the board's worktrees, and `marker` goes in the environment of its commands."""
+        """`folder` has the board's worktrees. `marker` and `timeout` are for each command that is run."""
         self.top = top
+        self.folder = folder
         self._ref = f"refs/heads/{branch}"
-        self._kept = f"refs/agyd/boards/{folder.name}"
+        self._works = f"refs/agyd/boards/{folder.name}"
+        self._bases = f"refs/agyd/bases/{folder.name}"
         self._marker = marker
-        self._folder = folder
         self._inherited = inherited
+        self._timeout = timeout
 
-    def git(self, folder: str | None = None) -> Git:
+    def _runner(self) -> Git:
         env, umask = self._inherited()
-        # The ceiling keeps git out of a repository further up, should a worktree have lost its `.git`.
-        env = {**env, RUN_MARKER: self._marker, "GIT_CEILING_DIRECTORIES": str(self._folder)}
-        return Git(folder or self.top, env, tuple(word for each in _SETTINGS for word in ("-c", each)), umask)
+        timeout = min(max(self._timeout(), _SHORTEST_TIMEOUT), PATIENCE)
+        return Git(self.top, {**env, RUN_MARKER: self._marker}, umask=umask, timeout=timeout).configured(*_SETTINGS)
 
-    def committing(self, folder: str | None = None) -> Git:
-        """In the user's name, if git knows one."""
-        here = self.git(folder)
-        return here if self._knows_the_user else replace(here, options=here.options + _ANONYMOUS)
+    def git(self) -> Git:
+        """Return git in the repository itself. It names a bare one, which `safe.bareRepository` may require."""
+        git = replace(self._runner(), timeout=PATIENCE)
+        return git if Path(self.top, ".git").exists() else git.inside(Path(self.top))
 
     @functools.cached_property
-    def _knows_the_user(self) -> bool:
-        return all(self.git().maybe("var", f"GIT_{role}_IDENT") for role in ("AUTHOR", "COMMITTER"))
+    def _identity(self) -> tuple[str, ...]:
+        """The settings that commit in agyd's name, if git knows none for the user."""
+        knows_the_user = all(self.git().maybe("var", f"GIT_{role}_IDENT") for role in ("AUTHOR", "COMMITTER"))
+        return () if knows_the_user else ANONYMOUS
 
     @functools.cached_property
     def git_dir(self) -> Path:
-        return Path(self.top, self.git()("rev-parse", "--git-common-dir"))
+        return common_git_dir(self.git())
+
+    def _source(self) -> Source:
+        return Source(self._runner(), self.git_dir, Path(self.top))
+
+    def clone(self, path: Path) -> Clone:
+        """Return the board's clone at that path, which need not exist yet."""
+        user = self._runner().configured(*self._identity)
+        git = WorkerGit(str(path), user.env, user.options, user.umask, user.timeout)
+        return Clone(git, self._source(), may_push=False)
+
+    def barring_pushes(self) -> ProcessEnvironment:
+        """Return the environment for a worker, in which not even a submodule that it fetches can push."""
+        env, umask = self._inherited()
+        return ProcessEnvironment(inheritance.barring_pushes(env, self.folder), umask)
 
     def commit(self, tree: str, parents: list[str], message: str) -> str:
-        return self.committing()("commit-tree", tree, *(f"-p{each}" for each in parents), input=message)
+        git = self.git().configured(*self._identity)
+        return git("commit-tree", "--no-gpg-sign", tree, *(f"-p{each}" for each in parents), input=message)
 
     def tip(self) -> Tip:
-        with listing_worktrees:
-            found = self.git()("for-each-ref", "--format=%(refname) %(objectname) %(worktreepath)", self._ref)
+        found = self.git()("for-each-ref", "--format=%(refname) %(objectname) %(worktreepath)", self._ref)
         ref, commit, path, *_ = [*found.split(" ", 2), "", ""]
         return Tip(commit, path) if ref == self._ref else Tip(None, "")
 
     def move_branch(self, old: str | None, new: str) -> bool:
-        """Compare and swap. False if the branch is checked out, or is not at `old`, where None is for no branch."""
+        """Move the branch, unless it is checked out or is not at `old`, where None is for no branch."""
         if self.tip() != (old, ""):
             return False
         try:
@@ -130,61 +177,120 @@ class Repository:
         return True
 
     def clear_locks(self) -> None:
-        """Those that a power cut leaves on the board's own refs. Only while none of its git is running."""
-        for lock in (self.git_dir / f"{self._ref}.lock", *(self.git_dir / self._kept).glob("*.lock")):
-            lock.unlink(missing_ok=True)
+        """Remove the locks that a power cut leaves on the board's refs. Call it only while none of its git runs."""
+        (self.git_dir / f"{self._ref}.lock").unlink(missing_ok=True)
+        for refs in (self._works, self._bases):
+            for lock in (self.git_dir / refs).glob("*.lock"):
+                lock.unlink(missing_ok=True)
+
+    def work_ref(self, task: str) -> str:
+        return f"{self._works}/{task}"
 
     def keep(self, task: str, commit: str) -> None:
-        """So that a task's work outlives its worktree."""
-        self.git()("update-ref", f"{self._kept}/{task}", commit)
+        """Set a task's work ref, so that its work outlives its worktree."""
+        self.git()("update-ref", self.work_ref(task), commit)
 
     def kept(self, task: str) -> str | None:
-        return self.git().commit(f"{self._kept}/{task}")
+        """Return the commit of a task's work ref, if it has one."""
+        return self.git().commit(self.work_ref(task))
 
-    def let_go(self, task: str) -> None:
-        self.git().maybe("update-ref", "-d", f"{self._kept}/{task}")
+    def set_base(self, task: str, commit: str) -> None:
+        self.git()("update-ref", f"{self._bases}/{task}", commit)
+
+    def delete_task_refs(self, task: str) -> None:
+        git = self.git().configured("core.packedRefsTimeout=10000")
+        git("update-ref", "--stdin", input=f"delete {self.work_ref(task)}\ndelete {self._bases}/{task}\n")
 
     def open_copy(self, *, is_sha256: bool) -> list[str]:
-        """For a copy of another host's repository. Makes it if need be, and returns the commits that it keeps."""
-        in_format = ["--object-format=sha256"] * is_sha256  # An older git lacks the option.
-        self.git(str(self._folder))("init", "--quiet", "--bare", "--template=", *in_format, self.top)
-        return self.git()("for-each-ref", "--format=%(objectname)", self._kept).split()
+        """Make the copy of another host's repository if need be, and return the commits that it keeps."""
+        in_format = f"--object-format={'sha256' if is_sha256 else 'sha1'}"
+        self._runner().at(self.folder)("init", "--quiet", "--bare", "--template=", in_format, self.top)
+        return self.git()("for-each-ref", "--format=%(objectname)", self._works).split()
 
     def bundle(self, task: str, without: Collection[str], file: Path) -> bool:
         """Write a task's kept commit and its history, less what leads up to the others. False if nothing is left."""
-        ref, known = f"{self._kept}/{task}", [each for each in without if self.git().commit(each)]
+        ref, known = self.work_ref(task), [each for each in without if self.git().commit(each)]
         if has_any := bool(self.git().commits([ref], known, "--max-count=1")):
             Path(f"{file}.lock").unlink(missing_ok=True)
             self.git()("bundle", "create", "--quiet", str(file), ref, *(f"^{each}" for each in known))
         return has_any
 
     def unbundle(self, file: Path) -> None:
-        """It adds objects and no ref, and uses the file up."""
+        """Add a bundle's objects, and delete the file. No ref is made."""
         try:
             self.git()("bundle", "unbundle", str(file))
         finally:
             file.unlink()
 
     def contains(self, commit: str, within: str) -> bool:
-        """A commit that git has since collected as garbage is in no history."""
-        is_outside = self.git().commits([commit], [within], "--max-count=1", "--ignore-missing")
-        return not is_outside and self.git().commit(commit) is not None
+        return self.git().contains(commit, within)
 
     def has_landed(self, commit: str) -> bool:
         return (tip := self.tip().commit) is not None and self.contains(commit, tip)
 
     def outside(self, commits: Collection[str], tip: str) -> set[str]:
-        """Those that are not in its history."""
+        """Return those of the commits that are not in the history of `tip`."""
         return set(self.git().commits(commits, [tip], "--ignore-missing")).intersection(commits)
 
-    def base_of(self, work: str, tip: str) -> str:
-        if base := self.git().maybe("merge-base", work, tip):
+    def base_of(self, work: str, tip: str, task: str = "") -> str:
+        """Return the commit from which a task's own change is measured."""
+        given = self.git().maybe("merge-base", work, tip, f"{self._bases}/{task}")
+        if base := given or self.git().maybe("merge-base", work, tip):  # A task that 0.2.0 began has no base ref.
             return base
         raise GitError("its work has no history in common with the board's branch")
 
+    def as_successor(self, tip: str, task: str) -> str:
+        """Return a commit with the files of `tip`, and with all that the task was given in its history.
+
+        That is `tip` itself, unless someone has taken commits off the branch. Merging it takes those out of the task.
+        """
+        given = self.git().commit(f"{self._bases}/{task}")
+        if given is None or self.contains(given, tip):
+            return tip
+        trees = self.git()("rev-parse", f"{given}^{{tree}}", f"{tip}^{{tree}}").split()
+        if trees[0] == trees[1] and self.contains(tip, given):
+            return given
+        return self.commit(f"{tip}^{{tree}}", [tip, given], "Follow the board's branch, which was rewritten\n")
+
+    def merge_whole_files(self, base: str, ours: str, theirs: str) -> str | None:
+        """Return the merged tree, if no file was deleted and none changed on both sides. This needs no checkout."""
+        if base == ours:
+            return self.git()("rev-parse", f"{theirs}^{{tree}}")
+        if self._source().promisor:  # git would download every file of the tree.
+            return None
+        with tempfile.TemporaryDirectory(prefix="agyd-index-") as folder:
+            git = replace(self.git(), index=Path(folder, "index")).configured("core.sparseCheckout=false")
+            try:
+                git("read-tree", "-i", "-m", "--trivial", base, ours, theirs)
+                return git("write-tree")
+            except GitRefused:
+                return None
+
+    def changed_paths(self, base: str, work: str) -> list[str]:
+        """List the paths that differ between two commits."""
+        return list(map(readable, self.git().fields("diff-tree", "-r", "--name-only", "--no-renames", base, work)))
+
+    def patch_lines(self, base: str, work: str) -> Iterator[str]:
+        """Yield the lines of a patch without their ends, in bounded memory.
+
+        A large file counts as binary, so it is only named, and a very long line is cut short.
+        """
+        git = self.git().configured("core.bigFileThreshold=1m")
+        with git.stream("diff-tree", "-r", "--patch", "--no-renames", base, work) as patch:
+            starts_a_line = True
+            while piece := patch.readline(_LONGEST_PATCH_LINE):
+                if starts_a_line:
+                    yield piece.removesuffix(b"\n").decode(errors="backslashreplace")
+                starts_a_line = piece.endswith(b"\n")
+
     def patch(self, base: str, work: str) -> str:
-        """A large file counts as binary, so it is only named."""
-        return self.git()("-c", "core.bigFileThreshold=1m", "diff-tree", "-r", "--patch", "--no-renames", base, work)
+        """Return a patch, or about its first megabyte."""
+        lines, size = [], 0
+        for line in self.patch_lines(base, work):
+            if (size := size + len(line) + 1) > _MOST_PATCH_BYTES:
+                break
+            lines.append(line)
+        return "\n".join(lines)
 
     def touched(self, base: str, work: str, patterns: Collection[str]) -> list[str]:
         """Each is tried in both of git's ways, so that `*.lock` and `**/x` match at any depth."""
@@ -192,14 +298,3 @@ class Repository:
         if not (specs := [f":({magic}){pattern}" for pattern in bare for magic in ("top", "top,glob")]):
             return []
         return self.git()("diff-tree", "-z", "-r", "--name-only", base, work, "--", *specs).split("\0")[:-1]
-
-    def barring_pushes(self) -> ProcessEnvironment:
-        """For a worker. A push to one of the repository's remotes fails, and its own tests can still push elsewhere."""
-        env, umask = self._inherited()
-        urls = (self.git().maybe("config", "-z", "--get-regexp", r"^remote\..*\.url$") or "").split("\0")[:-1]
-        env, given = dict(env), env.get("GIT_CONFIG_COUNT", "")
-        for n, entry in enumerate(urls, int(given) if given.isdecimal() else 0):
-            env[f"GIT_CONFIG_KEY_{n}"] = f"url.{_NO_PUSH}.pushInsteadOf"
-            env[f"GIT_CONFIG_VALUE_{n}"] = entry.partition("\n")[2]
-            env["GIT_CONFIG_COUNT"] = str(n + 1)
-        return ProcessEnvironment(env, umask)

@@ -1,158 +1,188 @@
-"""What git knows about a worker's folder. Everything here blocks, and nothing touches the user's index."""
+"""Running git: `Git` in the user's repository, and `WorkerGit` in a folder that a worker can write.
 
-import hashlib
+Every call blocks. It ends at its deadline, or once it is slow and the task that waits for its thread is cancelled.
+"""
+
+import contextlib
 import os
-import stat
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import partial
+import re
+import shlex
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from subprocess import CompletedProcess
-from typing import Self
+from typing import IO, Any, Self
 
-import msgspec
+import anyio
+import anyio.from_thread
 
-from agyd.system import programs
+from agyd.core import sandbox
+from agyd.protocol.confinement import Confinement
+from agyd.protocol.errors import BadUsage
+from agyd.system import os_api, programs
 from agyd.system.environment import without_redirection
 
-MAX_CHANGED_FILES = 1000
+OLDEST_GIT = (2, 34)
 PATIENCE = 600  # Seconds for one command that may read or write a whole checkout.
-# Past these, a file that was already modified is compared by its size and time, not its content.
-_HASH_FILES, _HASH_BYTES = 500, 4 * 1024 * 1024
-_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
-
-
-class Snapshot(msgspec.Struct, frozen=True):
-    root: str
-    head: str | None
-    dirty: dict[str, str]  # The fingerprint of each file that differs from `head`.
-
-
-class Worktree(msgspec.Struct, frozen=True):
-    repository: str
-    path: str
-    branch: str
-    base: str | None = None  # The commit that it started from.
-    git_dir: str | None = None  # The repository's own. It outlasts `repository`, if that is a worktree too.
-
-
-def run_git(
-    folder: str,
-    env: Mapping[str, str],
-    *arguments: str,
-    timeout: float = 30,
-    umask: int = -1,
-    input: str = "",
-    index: str = "",
-) -> CompletedProcess[str]:
-    """With `index`, git uses that file instead of the checkout's own."""
-    argv = ["git", "--no-optional-locks", *arguments]
-    own = without_redirection(env) | ({"GIT_INDEX_FILE": index} if index else {})
-    attempt = partial(programs.run_blocking, argv, own, timeout, folder, umask, input)
-    done = attempt()
-    # A kill from outside, as when memory runs short, is neither git's "no" nor a fault in the repository.
-    return attempt() if done.returncode < 0 else done
+ANONYMOUS = ("user.name=agyd", "user.email=agyd@localhost")
+_KEPT_OF_ERRORS = 8000  # Bytes.
 
 
 class GitError(Exception):
     """git gave no answer that can be relied on."""
 
 
+class GitRefused(GitError):
+    """git ran, and exited with a failure. To some questions that is how it says no."""
+
+
 @dataclass(frozen=True)
 class Git:
-    """git in one folder, for a series of commands in which a failure must not pass for an empty answer."""
+    """Runs git in a repository whose settings are the user's own. A failure raises `GitError`."""
 
     folder: str
     env: Mapping[str, str]
     options: tuple[str, ...] = ()
     umask: int = -1
+    timeout: float = PATIENCE
+    index: Path | None = None  # To use in place of the checkout's own.
+    fatal_warning: str = ""  # Words that make a command a failure, although git goes on after them.
 
-    @classmethod
-    def inside(cls, git_dir: Path, env: Mapping[str, str]) -> Self:
-        """For history alone. It works even if the checkout that belongs to `git_dir` is gone."""
-        return cls(str(git_dir), env, ("--git-dir=.", "--work-tree=."))
+    def at(self, folder: str | Path) -> Self:
+        """Return the same git, run in another checkout."""
+        return replace(self, folder=str(folder))
+
+    def inside(self, git_dir: Path) -> Self:
+        """Return the same git for the history in `git_dir`, which may be bare or have lost its checkout."""
+        return replace(self, folder=str(git_dir), options=(*self.options, "--git-dir=.", "--work-tree=."))
+
+    def configured(self, *settings: str) -> Self:
+        """Return the same git with these `NAME=VALUE` settings."""
+        return replace(self, options=(*self.options, *(word for each in settings for word in ("-c", each))))
 
     def __call__(self, *arguments: str, input: str = "") -> str:
-        done = run_git(
-            self.folder, self.env, *self.options, *arguments, timeout=PATIENCE, umask=self.umask, input=input
-        )
-        if done.returncode:
-            raise GitError(done.stderr.strip() or f"git exited with status {done.returncode}")
-        return done.stdout.removesuffix("\n")
+        """Return what git prints, as text that can be shown and stored."""
+        return self.read(*arguments, input=input).decode(errors="backslashreplace").removesuffix("\n")
+
+    def read(self, *arguments: str, input: str = "") -> bytes:
+        with os_api.memory_file() as output:
+            self._run(output, arguments, input)
+            output.seek(0)
+            return output.buffer.read()
+
+    def fields(self, command: str, *arguments: str) -> list[str]:
+        """Return what a command lists with `-z`. Paths are exact, so pass them through `readable` to show them."""
+        return os.fsdecode(self.read(command, "-z", *arguments)).split("\0")[:-1]
+
+    @contextlib.contextmanager
+    def stream(self, *arguments: str, input: str = "") -> Iterator[IO[bytes]]:
+        """Yield what git prints as a file on disk, so that output of any size takes no memory."""
+        with tempfile.TemporaryFile() as output:
+            self._run(output, arguments, input)
+            output.seek(0)
+            yield output
 
     def maybe(self, *arguments: str) -> str | None:
-        """For a question to which git says no by failing."""
+        """Return None in place of any failure."""
         try:
             return self(*arguments)
         except GitError:
             return None
 
     def commit(self, name: str) -> str | None:
+        """Return the commit that a name stands for, if there is one."""
         return self.maybe("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
     def commits(self, tips: Iterable[str], without: Iterable[str], *options: str) -> list[str]:
-        """Those that lead up to any of `tips` and to none of `without`."""
+        """List the commits that lead up to any of `tips` and to none of `without`."""
         lines = [*tips, *(f"^{each}" for each in without)]
         return self("rev-list", *options, "--stdin", "--", input="".join(f"{line}\n" for line in lines)).split()
 
-    def submodules(self) -> list[str]:
-        entries = self("ls-files", "--stage", "-z").split("\0")
-        return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
+    def contains(self, commit: str, within: str) -> bool:
+        """Return whether `commit` is in the history of `within`. One that git has collected as garbage is not."""
+        if commit == within:
+            return True
+        try:
+            self("merge-base", "--is-ancestor", commit, within)
+        except GitRefused:
+            return False
+        return True
+
+    def submodules(self) -> dict[str, str]:
+        """Map the path of each submodule in the index to its commit."""
+        entries = (entry.partition("\t") for entry in self.fields("ls-files", "--stage") if entry.startswith("160000 "))
+        return {path: facts.split()[1] for facts, _, path in entries}
+
+    def _launch(self, argv: list[str], env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
+        """Return the command line and the environment with which a git command is started."""
+        return argv, env
+
+    def _run(self, output: IO[Any], arguments: tuple[str, ...], input: str) -> None:
+        own = without_redirection(self.env) | ({"GIT_INDEX_FILE": str(self.index)} if self.index else {})
+        argv, env = self._launch(["git", "--no-optional-locks", *self.options, *arguments], own)
+        with os_api.memory_file() as errors:
+            # A kill from outside, as when memory runs short, is neither git's "no" nor a fault in the repository.
+            for _ in range(2):
+                output.truncate(0)
+                code, cause = programs.run_into(
+                    output, errors, argv, env, self.timeout, self.folder, self.umask, os.fsencode(input), _heed_cancel
+                )
+                if code >= 0:
+                    break
+            said = programs.written(errors, _KEPT_OF_ERRORS).strip()
+        if cause or code < 0:
+            raise GitError(f"git {arguments[0]}: {cause or f'ended by signal {-code}'}")
+        if code:
+            raise GitRefused(said or f"git exited with status {code}")
+        if self.fatal_warning and self.fatal_warning in said:
+            raise GitError(said)
 
 
-def current_branch(path: str, env: Mapping[str, str]) -> str | None:
-    """None if HEAD is detached."""
-    return run_git(path, env, "branch", "--show-current").stdout.strip() or None
+@dataclass(frozen=True)
+class WorkerGit(Git):
+    """Runs git in a worker's or a gate's folder, where git's settings, hooks and filters may be a worker's doing.
+
+    This is the only way in which the daemon runs git there. No command of it needs to write outside that folder.
+    """
+
+    confinement: Confinement | None = None
+
+    def _launch(self, argv: list[str], env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
+        try:
+            return sandbox.wrap(self.confinement, argv, env)
+        except OSError as error:
+            raise GitError(f"git cannot be confined to {self.folder}: {error}") from None
+
+    def upload_pack(self) -> str:
+        """Return the shell command that serves a fetch from this folder."""
+        given = without_redirection(self.env)
+        argv, env = self._launch(["git", "upload-pack"], given)
+        dropped = [f"-u{name}" for name in given if name not in env]
+        changed = [f"{name}={value}" for name, value in env.items() if value != given.get(name)]
+        return shlex.join(["env", *dropped, *changed, *argv] if dropped or changed else argv)
+
+
+def _heed_cancel() -> None:
+    with contextlib.suppress(anyio.NoEventLoopError):  # No task waits for this thread.
+        anyio.from_thread.check_cancelled()
+
+
+def require_recent_git(env: Mapping[str, str]) -> None:
+    """Raise `BadUsage` unless the git on this PATH is new enough to make and merge clones."""
+    needed = f"this needs git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later"
+    try:
+        said = Git("/", env)("version")
+    except GitError as error:
+        raise BadUsage(f"{needed}, and git cannot be run ({error}). Install it, or put it on your PATH.") from None
+    if tuple(map(int, re.findall(r"\d+", said)[:2])) < OLDEST_GIT:
+        raise BadUsage(f"{needed}, and your PATH has {said}. Upgrade it.")
+
+
+def readable(path: str) -> str:
+    """Spell out the bytes of a path that are not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def root_of(folder: str) -> str | None:
+    """Return the top of the checkout that `folder` is in, without running git."""
     return next((str(each) for each in (Path(folder), *Path(folder).parents) if os.path.exists(each / ".git")), None)
-
-
-def _status(root: str, env: Mapping[str, str]) -> tuple[str | None, list[str]] | None:
-    flags = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all")
-    status = run_git(root, env, "status", *flags)
-    if status.returncode:
-        return None
-    head, paths = None, []
-    for entry in status.stdout.split("\0"):
-        if entry.startswith("# branch.oid ") and not entry.endswith("(initial)"):
-            head = entry.split()[-1]
-        elif entry[:1] in _FIELDS_BEFORE_PATH:
-            paths.append(entry.split(" ", _FIELDS_BEFORE_PATH[entry[0]])[-1])
-    return head, paths
-
-
-def _fingerprint(path: Path, by_content: bool, env: Mapping[str, str]) -> str:
-    try:
-        facts = path.lstat()
-        if stat.S_ISDIR(facts.st_mode) and root_of(str(path)) == str(path):  # A submodule, or a nested repository.
-            return hashlib.sha256(msgspec.json.encode(snapshot(str(path), env))).hexdigest()[:20]
-        if by_content and stat.S_ISREG(facts.st_mode) and facts.st_size <= _HASH_BYTES:
-            return f"#{facts.st_mode}:{hashlib.sha256(path.read_bytes()).hexdigest()[:20]}"
-    except OSError:
-        return "missing"
-    return f"{facts.st_mode}:{facts.st_size}:{facts.st_mtime_ns}"
-
-
-def snapshot(root: str, env: Mapping[str, str]) -> Snapshot | None:
-    if (status := _status(root, env)) is None:
-        return None
-    head, paths = status
-    dirty = {path: _fingerprint(Path(root, path), n < _HASH_FILES, env) for n, path in enumerate(paths)}
-    return Snapshot(root, head, dirty)
-
-
-def changed_since(before: Snapshot, env: Mapping[str, str]) -> list[str] | None:
-    """The files whose content on disk differs now, committed since or not. Ignored files are left out."""
-    if (status := _status(before.root, env)) is None:
-        return None
-    head, paths = status
-    if head and head != before.head:
-        listing = ("diff-tree", before.head) if before.head else ("ls-tree",)
-        paths += run_git(before.root, env, listing[0], "-r", "-z", "--name-only", *listing[1:], head).stdout.split("\0")
-    changed = {path for path in paths if path and path not in before.dirty}
-    for path, fingerprint in before.dirty.items():
-        if _fingerprint(Path(before.root, path), fingerprint.startswith("#"), env) != fingerprint:
-            changed.add(path)
-    return sorted(changed)[:MAX_CHANGED_FILES]

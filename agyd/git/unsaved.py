@@ -1,16 +1,16 @@
-"""What a checkout holds that its repository's commits do not: all that deleting its folder would lose."""
+"""What a clone holds that its commits do not: all that deleting its folder would lose."""
 
 import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-import msgspec
-
-from agyd.git.runner import PATIENCE, Git, GitError, run_git
+from agyd.git.records import Baseline
+from agyd.git.runner import WorkerGit
 
 _CACHES = {
     *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".import_linter_cache"),
@@ -19,41 +19,51 @@ _CACHES = {
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"  # How a CACHEDIR.TAG begins.
 # Each of these settings lets git skip a look at the disk.
 _SHORT_CUTS = ("ignoreStat", "fsmonitor", "untrackedCache", "sparseCheckout", "splitIndex", "ignoreCase")
-_THOROUGH = tuple(word for name in _SHORT_CUTS for word in ("-c", f"core.{name}=false"))
-_STATUS = ("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty")
+_STATUS = ("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty")
+_UNFINISHED = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick",
+    "BISECT_LOG": "bisection",
+}
 
 
 class UncommittedFile(NamedTuple):
-    path: str
+    path: str  # A folder's ends in a slash.
     ignored: bool
     stamp: str | None  # Changes when anything at or below the path does. None if the disk cannot tell.
 
 
-class Baseline(msgspec.Struct, frozen=True):
-    """What a new worktree held before any worker ran in it. All of it can be made again."""
-
-    stamps: dict[str, str | None] = {}
-    commits: list[str] = []  # In its submodules.
+def stamps(git: WorkerGit, git_dir: Path) -> dict[str, str | None]:
+    """Return the stamp of each uncommitted path, for a baseline."""
+    return {each.path: each.stamp for each in _uncommitted(_thorough(git), git_dir)}
 
 
-def baseline(checkout: Path, git_dir: Path, env: Mapping[str, str], *, with_files: bool) -> Baseline:
-    stamps = {each.path: each.stamp for each in _loose(checkout, env)} if with_files else {}
-    modules = [Git.inside(each, env) for each in _modules(git_dir)]
-    return Baseline(stamps, [tip for module in modules for tip in module("rev-list", "--no-walk", "--all").split()])
+def files(git: WorkerGit, git_dir: Path, since: Baseline) -> list[UncommittedFile]:
+    """List the uncommitted paths that are not as the baseline has them."""
+    found = _uncommitted(_thorough(git), git_dir)
+    news = {each.path: each for each in found if not each.stamp or each.stamp != since.stamps.get(each.path)}
+    return sorted(news.values())
 
 
-def files(checkout: Path, since: Baseline, env: Mapping[str, str]) -> list[UncommittedFile]:
-    found = {
-        each.path: each for each in _loose(checkout, env) if not each.stamp or each.stamp != since.stamps.get(each.path)
-    }
-    return sorted(found.values())
+def unfinished_operations(git_dir: Path) -> list[str]:
+    """Name each rebase, merge or the like that has been begun and not ended."""
+    return sorted({what for name, what in _UNFINISHED.items() if (git_dir / name).exists()})
 
 
-def submodule_commits(git_dir: Path, since: Baseline, env: Mapping[str, str]) -> dict[str, int]:
-    """How many each submodule has not pushed, stashes included. A worktree's clones of them go when it does."""
+def submodule_tips(git: WorkerGit, git_dir: Path) -> list[str]:
+    """List the commits at which the submodules' refs are, for a baseline."""
+    return [tip for each in _modules(git_dir) for tip in git.inside(each)("rev-list", "--no-walk", "--all").split()]
+
+
+def submodule_commits(git: WorkerGit, git_dir: Path, since: Baseline) -> dict[str, int]:
+    """Count the commits that each submodule has not pushed, stashes included."""
     counts = {}
     for each in _modules(git_dir):
-        module = Git.inside(each, env)
+        module = git.inside(each)
         elsewhere = [*since.commits, *module("rev-parse", "--remotes").split()]
         if own := module.commits([], elsewhere, "--ignore-missing", "--all", "--reflog"):
             counts[str(each.relative_to(git_dir / "modules"))] = len(own)
@@ -67,41 +77,45 @@ def _modules(git_dir: Path) -> Iterator[Path]:
             yield Path(folder)
 
 
-def _loose(checkout: Path, env: Mapping[str, str], prefix: str = "") -> Iterator[UncommittedFile]:
-    here = Git(str(checkout), env, _THOROUGH)
-    for state, path in _entries(here(*_STATUS, "--untracked-files=no")):
+def _thorough(git: WorkerGit) -> WorkerGit:
+    """Return a git that looks at every file, and fails where it cannot."""
+    in_english = replace(git, env={**git.env, "LC_ALL": "C"}, fatal_warning="could not open directory")
+    return in_english.configured(*(f"core.{name}=false" for name in _SHORT_CUTS), "submodule.recurse=false")
+
+
+def _uncommitted(git: WorkerGit, scratch: Path, prefix: str = "") -> Iterator[UncommittedFile]:
+    checkout = Path(git.folder)
+    for state, path in _status(git, "--untracked-files=no"):
         if state != " M":  # Staged or deleted.
             yield UncommittedFile(prefix + path, False, None)
-    for state, path in _entries(_status_afresh(checkout, env)):
+    for state, path in _status_afresh(git, scratch):
         if state == " D":  # Seen above, unless a sparse checkout leaves it out.
             continue
         if state not in ("??", "!!") or not _only_caches(checkout, path):
             yield UncommittedFile(prefix + path, state == "!!", _stamp(checkout / path))
     # git looks neither into a submodule's folder nor at a repository that was begun in a tracked one.
-    for path in here("ls-tree", "-r", "-d", "-z", "--name-only", "HEAD").split("\0")[:-1]:
-        if (checkout / path / ".git").is_dir() or ("\\x" in path and not (checkout / path).exists()):
+    for entry in git.fields("ls-tree", "-r", "-d", "HEAD"):
+        path = entry.partition("\t")[2]
+        if (checkout / path / ".git").is_dir():
             yield UncommittedFile(f"{prefix}{path}/.git", False, _stamp(checkout / path / ".git"))
-    for path in here.submodules():
+        if not entry.startswith("160000 "):
+            continue
         if (checkout / path / ".git").exists():
-            yield from _loose(checkout / path, env, f"{prefix}{path}/")
+            yield from _uncommitted(git.at(checkout / path), scratch, f"{prefix}{path}/")
         elif (checkout / path).exists() and not _only_caches(checkout, path):
             yield UncommittedFile(f"{prefix}{path}/", False, _stamp(checkout / path))
 
 
-def _status_afresh(checkout: Path, env: Mapping[str, str]) -> str:
-    """With an index of our own, which has no marks that hide an edit and no memory of sizes and times."""
-    with tempfile.TemporaryDirectory(prefix="agyd-index-") as scratch:
-        in_english = {**env, "LC_ALL": "C"}
-        for command in (("read-tree", "HEAD"), (*_STATUS, "--untracked-files=all", "--ignored=matching")):
-            arguments = (*_THOROUGH, "-c", "submodule.recurse=false", *command)
-            done = run_git(str(checkout), in_english, *arguments, timeout=PATIENCE, index=f"{scratch}/index")
-            if done.returncode or "could not open directory" in done.stderr:
-                raise GitError(done.stderr)
-    return done.stdout
+def _status(git: WorkerGit, *options: str) -> list[tuple[str, str]]:
+    return [(entry[:2], entry[3:]) for entry in git.fields(*_STATUS, *options)]
 
 
-def _entries(status: str) -> list[tuple[str, str]]:
-    return [(entry[:2], entry[3:]) for entry in status.split("\0")[:-1]]
+def _status_afresh(git: WorkerGit, scratch: Path) -> list[tuple[str, str]]:
+    """Ask with an index of our own, which has no marks that hide an edit and no memory of sizes and times."""
+    with tempfile.TemporaryDirectory(prefix="agyd-index-", dir=scratch) as folder:
+        afresh = replace(git, index=Path(folder, "index"))
+        afresh("read-tree", "HEAD")
+        return _status(afresh, "--untracked-files=all", "--ignored=matching")
 
 
 def _is_cache(path: Path) -> bool:
@@ -114,11 +128,11 @@ def _is_cache(path: Path) -> bool:
 def _only_caches(checkout: Path, path: str) -> bool:
     if any(_is_cache(checkout / folder) for folder in PurePath(path).parents[:-1]):
         return True
-    return os.path.lexists(checkout / path) and not any(_contents(checkout / path))
+    return os.path.lexists(checkout / path) and not any(contents(checkout / path))
 
 
-def _contents(top: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """The files at or below `top`, caches apart."""
+def contents(top: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """List the files at or below `top`, caches apart."""
     waiting = [top]
     while waiting:
         if _is_cache(path := waiting.pop()):
@@ -130,9 +144,9 @@ def _contents(top: Path) -> Iterator[tuple[Path, os.stat_result]]:
 
 
 def _stamp(top: Path) -> str | None:
-    if not os.path.lexists(top):  # Its name is not UTF-8.
+    if not os.path.lexists(top):
         return None
     digest = hashlib.sha256()
-    for path, facts in _contents(top):
+    for path, facts in contents(top):
         digest.update(os.fsencode(f"{path}\0{facts.st_mode}:{facts.st_size}:{facts.st_mtime_ns}\0"))
     return digest.hexdigest()

@@ -9,7 +9,8 @@ import fcntl
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
 import anyio.to_thread
@@ -17,6 +18,7 @@ import anyio.to_thread
 from agyd.system import os_api
 
 _GRACE = 0.5  # For a program that has overrun to remove its lock files.
+_SLOW = 2
 
 
 def run_blocking(
@@ -32,8 +34,30 @@ def run_blocking(
 
     With `log`, all that the program prints goes there instead.
     """
-    with os_api.memory_file() as given, os_api.memory_file() as out, os_api.memory_file() as err:
-        given.buffer.write(os.fsencode(input))
+    with os_api.memory_file() as out, os_api.memory_file() as err:
+        code, cause = run_into(log or out, log or err, argv, env, timeout, cwd, umask, os.fsencode(input))
+        if cause:
+            return subprocess.CompletedProcess(argv, code, "", cause)
+        return subprocess.CompletedProcess(argv, code, written(out), written(err))
+
+
+def run_into(
+    out: IO[Any],
+    err: IO[Any],
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    timeout: float,
+    cwd: str,
+    umask: int,
+    input: bytes,
+    while_slow: Callable[[], None] = lambda: None,
+) -> tuple[int, str]:
+    """Run a program with its output in these files. Return its exit code, and the cause if it never gave one.
+
+    `while_slow` is called every few seconds. If it raises, the program is ended.
+    """
+    with os_api.memory_file() as given:
+        given.buffer.write(input)
         given.seek(0)
         try:
             child = subprocess.Popen(
@@ -42,22 +66,32 @@ def run_blocking(
                 env=env,
                 umask=umask,
                 stdin=given,
-                stdout=_appending(log or out),
-                stderr=_appending(log or err),
+                stdout=_appending(out),
+                stderr=_appending(err),
                 start_new_session=True,
             )
         except OSError as error:
-            return subprocess.CompletedProcess(argv, 127, "", f"{error.filename or argv[0]}: {error.strerror}")
+            return 127, f"{error.filename or argv[0]}: {error.strerror}"
         except ValueError as error:  # A NUL in an argument.
-            return subprocess.CompletedProcess(argv, 127, "", f"{argv[0]}: {error}")
-        if os_api.wait_for_exit(child.pid, timeout):
-            return subprocess.CompletedProcess(argv, child.wait(), written(out), written(err))
-        for ending in (signal.SIGTERM, signal.SIGKILL):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, ending)
-            os_api.wait_for_exit(child.pid, _GRACE)
-        child.poll()
-        return subprocess.CompletedProcess(argv, 124, "", f"no answer within {timeout:g} s")
+            return 127, f"{argv[0]}: {error}"
+    deadline = time.monotonic() + timeout
+    try:
+        while (left := deadline - time.monotonic()) > 0:
+            if os_api.wait_for_exit(child.pid, min(left, _SLOW)):
+                return child.wait(), ""
+            while_slow()
+        return 124, f"no answer within {timeout:g} s"
+    finally:
+        if child.returncode is None:
+            _end_group(child)
+
+
+def _end_group(child: subprocess.Popen[bytes]) -> None:
+    for ending in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, ending)
+        os_api.wait_for_exit(child.pid, _GRACE)
+    child.poll()
 
 
 def _appending(file: IO[Any]) -> IO[Any]:

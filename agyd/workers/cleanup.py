@@ -11,8 +11,8 @@ import anyio.to_thread
 from agyd.agents.base import Env
 from agyd.agents.registry import agent_named
 from agyd.git import worktrees
-from agyd.git.runner import Worktree
-from agyd.git.worktrees import Retired
+from agyd.git.runner import PATIENCE
+from agyd.git.worktrees import Retired, Worktree
 from agyd.protocol.errors import NotFound
 from agyd.protocol.workers import LeftWorktree
 from agyd.system import os_api
@@ -48,7 +48,9 @@ async def _retire(
     context: WorkerContext, worktree: Worktree, name: str, worker: int | None, env: Env, *, discard: bool
 ) -> Retired:
     sharers = turns.others_in(context, worker, worktree.path)
-    done = await anyio.to_thread.run_sync(functools.partial(worktrees.retire, worktree, sharers, env, discard=discard))
+    timeout = PATIENCE if worker is None else worktrees.BRIEFLY  # A hung git filter must not hold up a `stop`.
+    retire = functools.partial(worktrees.retire, worktree, sharers, env, discard=discard, timeout=timeout)
+    done = await anyio.to_thread.run_sync(retire)
     return done._replace(note=f"{done.note} `agyctl prune {name} --discard` drops it.") if done.holds_work else done
 
 

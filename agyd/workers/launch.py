@@ -18,7 +18,7 @@ from agyd.agents.registry import agent_named
 from agyd.core.calls import Caller, Origin
 from agyd.core.paths import private_folder
 from agyd.git import worktrees
-from agyd.git.runner import Worktree
+from agyd.git.worktrees import Worktree
 from agyd.protocol.base import DAEMON, check_name, check_safe
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
 from agyd.protocol.workers import Launch

@@ -10,7 +10,8 @@ from typing import Literal, NoReturn
 import msgspec
 
 from agyd.agents.dialogue import Options
-from agyd.git.runner import Snapshot, Worktree
+from agyd.git.snapshots import Snapshot
+from agyd.git.worktrees import Worktree
 from agyd.ledger import Ledger, Reader
 from agyd.protocol.base import USER
 from agyd.protocol.confinement import Confinement

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import msgspec
 
 from agyd.core.wakeups import Wakeups
-from agyd.git.runner import Snapshot, Worktree
+from agyd.git.snapshots import Snapshot
+from agyd.git.worktrees import Worktree
 from agyd.ledger import Ledger, as_json
 from agyd.protocol.base import USER
 from agyd.protocol.errors import Conflict, StorageError

@@ -12,7 +12,9 @@ import anyio.to_thread
 
 from agyd.agents.registry import agent_named
 from agyd.core.wakeups import Wakeup
-from agyd.git.runner import changed_since, root_of, snapshot
+from agyd.git import worktrees
+from agyd.git.runner import root_of
+from agyd.git.snapshots import changed_since, snapshot
 from agyd.protocol.errors import AgydError, StorageError
 from agyd.protocol.workers import Event, Move, MoveKind
 from agyd.workers import handover, turn_policy, turns
@@ -95,6 +97,8 @@ class TurnRunner:
             return Outcome("start_failed", f"its folder {worker.setup.cwd} is gone")
         if turn.origin == "roll_over" and (why_not := why_not_roll_over(worker, process)):
             return Outcome("cancelled", why_not)
+        if turn.snapshot is None and worker.setup.worktree:
+            await anyio.to_thread.run_sync(worktrees.before_turn, worker.setup.worktree, inherited.env)
         if turn.snapshot is None and (root := root_of(worker.setup.cwd)):
             self._store.set_snapshot(turn.id, await anyio.to_thread.run_sync(snapshot, root, inherited.env))
         is_stale = _has_moved(worker) or await process.has_stale_instructions(worker)
@@ -203,6 +207,8 @@ class TurnRunner:
     async def _finish(self, outcome: Outcome, progress: Progress | None = None) -> None:
         if progress and progress.exit_status is None and not progress.ended:
             await self._process.catch_up()  # Ends the orphans of a killed keeper, which may still be changing files.
+        if worktree := self._worker.setup.worktree:
+            await anyio.to_thread.run_sync(worktrees.after_turn, worktree, self._context.env_of(self._worker.folder))
         turns.finish(self._context, self._clock.turn, outcome, progress, await self._changed_files())
         self.attempt = None
 

@@ -4,6 +4,7 @@ import textwrap
 
 import tomlkit
 
+from agyd.git.records import clones_below
 from agyd.testing.script import SCRIPT_VARIABLE
 from tests.harness import until
 
@@ -80,7 +81,7 @@ class Driver:
         return self.world.git("show", f"{BRANCH}:{name}")
 
     def worktrees(self):
-        return self.world.git("worktree", "list").splitlines()[1:]
+        return clones_below(self.world.paths.state)
 
     def notices(self):
         mail = self.world.json("inbox", "--name", "user")["messages"]

@@ -129,9 +129,7 @@ def test_a_parked_task_names_a_command(cause):
 
 def flags(path, old, new, *commands):
     lines = difflib.unified_diff(old.splitlines(), new.splitlines(), f"a/{path}", f"b/{path}", lineterm="")
-    return " ".join(
-        diffs.edits_to_tests(diffs.changes_in("\n".join([f"diff --git a/{path} b/{path}", *lines])), commands)
-    )
+    return " ".join(diffs.edits_to_tests(diffs.changes_in([f"diff --git a/{path} b/{path}", *lines]), commands))
 
 
 @pytest.mark.parametrize(
@@ -174,13 +172,6 @@ def test_what_a_patch_does_to_the_tests_is_noticed(path, old, new, flag):
 )
 def test_only_a_whole_last_line_is_a_verdict(reply, verdict):
     assert prompts.approves(reply) is verdict
-
-
-@pytest.mark.parametrize("size", [7, 32])
-def test_conflict_markers_are_found_at_any_size_that_gitattributes_sets(size):
-    assert diffs.with_conflict_markers(diffs.changes_in(f"diff --git a/x b/x\n+++ b/x\n@@\n+{'<' * size} HEAD")) == [
-        "x"
-    ]
 
 
 def test_what_others_wrote_reaches_an_author_only_as_a_quotation():

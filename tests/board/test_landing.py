@@ -145,7 +145,7 @@ def test_whatever_an_author_does_with_git_its_task_is_one_commit(world, board):
         task("branches", "!run git switch -qc own; touch b1; touch $(git rev-parse --git-dir)/index.lock"),
         task("nests", f"!run git init -q lib; cd lib; touch n1; git add .; {git} commit -qm x"),
         task("odd", "!run touch -- '-rf' 'a b' é $(printf 'x\\377'); ln -s nowhere link; rm tracked.txt"),
-        task("unlinks", "!run touch u1; rm .git"),
+        task("unlinks", "!run touch u1; rm -rf .git"),
     )
     board.rules({"repositories of their own": ["run rm -rf lib/.git; git rm -qf --cached lib"]})
     hook.write_text("#!/bin/sh\nexit 1\n"), hook.chmod(0o755)
@@ -154,7 +154,7 @@ def test_whatever_an_author_does_with_git_its_task_is_one_commit(world, board):
     assert sorted(board.landed()) == ["branches", "commits", "nests", "odd"]
     names = world.git("ls-tree", "-r", "--name-only", BRANCH).splitlines()
     assert len(names) == 10 and {"c1", "c3", "b1", "lib/n1", "-rf", "link"} < set(names)
-    assert world.git("rev-parse", "own") == world.git("rev-parse", "main")
+    assert world.git("branch", "--list", "own") == ""
     assert report.unlinks["cause"] == "trouble" and Path(report.unlinks["worktree"], "u1").exists()
     assert world.git("ls-files", cwd=world.home) == ""
 

@@ -1,5 +1,6 @@
 """Tasks that need a person, and what that person can do."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -115,7 +116,7 @@ def test_the_commits_of_a_task_that_is_dropped_in_mid_turn_outlive_its_worktree(
     gate, commit = world.gate(), "git -c user.name=x -c user.email=x@example.com commit -qm Mine"
     board.plan(task("a", f"!run touch mine; git add mine; {commit}", gate.step))
     board.start(), gate.reached()
-    world.git("worktree", "remove", "--force", board("drop", "a")["worktree"])
+    shutil.rmtree(board("drop", "a")["worktree"])
     assert world.git("for-each-ref", "--format=%(subject)", "refs/agyd/boards") == "Mine\n"
 
 

@@ -121,7 +121,7 @@ def test_a_crash_during_a_launch_leaves_the_name_and_the_branch_free(world):
     until((world.root / "begun").exists)
     kill(launcher.pid), world.kill_everything()
     world.launch("w", "--worktree")
-    assert world.git("worktree", "list").count("\n") == 2
+    assert world.git("for-each-ref", "refs/agyd/pins").count("\n") == 1
     assert (Path(world.json("status", "w")["cwd"]) / "tracked.txt").exists()
 
 

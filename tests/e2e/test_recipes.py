@@ -54,7 +54,7 @@ def test_fanning_out_merges_all_the_work_and_leaves_no_worktree(world, cook):
     assert sorted(re.findall(r"(\w+) turn \d+: succeeded", out)) == list(PARTS)
     assert [(world.project / f"{part}.md").read_text().strip() for part in PARTS] == [f"About {p}" for p in PARTS]
     assert world.git("branch") == "* main\n"
-    assert world.git("worktree", "list").count("\n") == 1
+    assert world.git("for-each-ref", "refs/agyd/pins") == ""
 
 
 def test_fanning_out_keeps_a_failed_turns_commit_on_its_branch(world, cook):

@@ -31,7 +31,7 @@ def test_the_users_repository_is_left_with_no_worktree_and_told_of_each_branch(w
     script = """for name in idle busy; do agyctl launch $name . --worktree; done
     agyctl converse busy '!run git commit --allow-empty -m Rehearsed'"""
     done = world.ctl("rehearse", "sh", "-ec", script)
-    assert len(world.git("worktree", "list").splitlines()) == 1
+    assert world.git("for-each-ref", "refs/agyd") == ""
     assert world.git("branch", "--format=%(refname:short) %(authorname)").splitlines() == ["agyd/busy Me", "main t"]
     assert "git branch -D agyd/busy" in done.stderr
 

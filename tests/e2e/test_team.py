@@ -93,9 +93,9 @@ def test_a_worktree_keeps_workers_apart_and_stop_keeps_their_work(world):
     for name in ("dirty", "ahead"):
         assert (folders[name] / "new.txt").exists() and str(folders[name]) in said[name]
     assert world.git("branch", "--format=%(refname:short)").split() == ["agyd/ahead", "agyd/dirty", "main"]
-    before = world.git("worktree", "list")
+    before = world.git("for-each-ref")
     assert "branch agyd/ahead exists" in world.refused("launch", "ahead", "--worktree")
-    assert world.git("worktree", "list") == before and world.out("status", "ahead") == "gone"
+    assert world.git("for-each-ref") == before and world.out("status", "ahead") == "gone"
 
 
 def test_a_budget_ends_a_turn_half_way_and_can_be_raised(world):

@@ -20,7 +20,7 @@ from agyd.board.model.events.base import Event
 from agyd.board.model.evidence import Evidence
 from agyd.board.model.states import Change, Landing, Queued, Revert
 from agyd.board.model.task import Task
-from agyd.board.verify import readers, sequence
+from agyd.board.verify import contents, readers, sequence
 from agyd.board.verify.interface import AskPerson, AskReviewer, Pass, Revise, Submission, Verdict
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
@@ -171,9 +171,8 @@ class MergeQueue:
         if (source := task.commit if is_revert else task.work) is None:  # A manual task has no work.
             return parent
         message = prompts.commit_message(self._store.row.name, task)
-        await in_thread(worktree.replace_with, parent)
         try:
-            commit, conflicts = await in_thread(worktree.build, parent, source, message, revert=is_revert)
+            commit, conflicts = await in_thread(worktree.build, parent, source, message, revert=is_revert, task=task.id)
         except GitError as error:
             return landing.BuildFailed(f"git cannot merge it: {one_line(str(error), 500)}")
         if conflicts:
@@ -185,8 +184,12 @@ class MergeQueue:
 
     async def _verify(self, run: GateRun, submission: Submission, worktree_number: int) -> None:
         with run.scope:
-            verdict = await sequence.verify(submission)
-            outcome = await self._event_for(verdict, submission)
+            try:
+                verdict = await sequence.verify(submission)
+                outcome = await self._event_for(verdict, submission)
+            except GitError as error:  # The rest of the board goes on, unless git fails without this change too.
+                verdict = contents.unusable(submission, error)
+                outcome = await self._event_for(verdict, submission)
             run.outcome, run.evidence = outcome, submission.evidence
             run.may_be_the_base = isinstance(verdict, Revise) and verdict.may_be_the_base
             run.candidate.may_land = isinstance(verdict, Pass)
@@ -202,7 +205,7 @@ class MergeQueue:
             case AskReviewer():
                 return landing.ReviewWanted()
         has_run_commands = any(each.log for each in submission.evidence)
-        byproducts = await in_thread(submission.worktree.ignored_names) if has_run_commands else []
+        byproducts = await in_thread(submission.worktree.list_byproducts) if has_run_commands else []
         commit = None if submission.commit == submission.parent else submission.commit
         return landing.Passed(commit, byproducts[:_MOST_BYPRODUCTS])
 

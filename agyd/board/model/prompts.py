@@ -71,7 +71,7 @@ def for_author(task: Task, before: Sequence[Task], conversation: str | None) -> 
     if conflicts := briefing.conflicts:
         parts.append(
             f"What has landed meanwhile is now merged into your worktree, with conflicts in: {listed(conflicts, 50)}. "
-            "Resolve them, keeping what both sides meant, and leave no conflict markers."
+            "Resolve them, keeping what both sides meant, leave no conflict markers, and run `git add` on each."
         )
     return joined(*parts) or f"Go on with task {task.id}, and end with your report."
 

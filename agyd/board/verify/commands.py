@@ -24,7 +24,8 @@ async def run_plans_commands(submission: Submission) -> Verdict:
     """Send back a commit on which the set-up, the gate or the task's check fails."""
     task, commit = submission.task, submission.commit
     check = None if isinstance(submission.request, Revert) else task.spec.check
-    result = await test_commit(submission.context, submission.worktree, commit, check, f"{task.id}-{commit[:10]}")
+    label, is_fresh = f"{task.id}-{commit[:10]}", submission.is_checked_out
+    result = await test_commit(submission.context, submission.worktree, commit, check, label, is_checked_out=is_fresh)
     submission.evidence += result.evidence
     if result.flake:
         submission.evidence.append(Evidence("flake", notices.flaky(result.flake), is_warning=True))
@@ -34,12 +35,21 @@ async def run_plans_commands(submission: Submission) -> Verdict:
 
 
 async def test_commit(
-    context: BoardContext, worktree: GateWorktree, commit: str, check: str | None, label: str
+    context: BoardContext,
+    worktree: GateWorktree,
+    commit: str,
+    check: str | None,
+    label: str,
+    *,
+    is_checked_out: bool = False,
 ) -> CommandsResult:
-    """Run the commands in a clean tree of the commit, and once more if one fails. `label` begins their logs' names."""
+    """Run the commands in a fresh clone of the commit, and again if one fails. `label` begins their logs' names."""
+    if not is_checked_out:
+        await in_thread(worktree.replace_with, commit)
     first = await _run_once(context, worktree, commit, check, label)
     if first.failure is None:
         return first
+    await in_thread(worktree.replace_with, commit)
     second = await _run_once(context, worktree, commit, check, f"{label}-again")
     evidence = first.evidence + second.evidence
     return CommandsResult(evidence, second.failure) if second.failure else CommandsResult(evidence, flake=first.failure)
@@ -52,7 +62,8 @@ async def _run_once(
     for name, command in (("set-up", options.setup), ("gate", options.gate), ("check", check)):
         if not command:
             continue
-        await in_thread(worktree.undo_edits if evidence else worktree.replace_with, commit)
+        if evidence:
+            await in_thread(worktree.undo_edits, commit)
         log = context.path("logs", f"{label}-{name}.log")
         result = await context.commands.run(command, worktree.path, str(log), options.check_timeout)
         if result.failure:

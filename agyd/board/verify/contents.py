@@ -2,30 +2,69 @@
 
 from agyd.board.model import prompts
 from agyd.board.model.evidence import Evidence
+from agyd.board.model.states import Change
 from agyd.board.verify import diffs
 from agyd.board.verify.interface import AskPerson, Pass, Revise, Submission, Verdict
 from agyd.core.threads import in_thread
-from agyd.text import listed
+from agyd.git.obstacles import Kind, Obstacle
+from agyd.git.runner import GitError
+from agyd.text import listed, one_line
+
+# For each kind of obstacle, what the report says, and what the author is told.
+_OBSTACLES: dict[Kind, tuple[str, str]] = {
+    "unfinished": ("it left an unfinished {}", "A {} is unfinished in your worktree. Finish it or abort it."),
+    "unmerged": (
+        "it left conflicts unresolved in {}",
+        "Conflicts are unresolved in: {}. Resolve each, and run `git add` or `git rm` on it.",
+    ),
+    "markers": ("it left conflict markers in {}", "Conflict markers are left in: {}."),
+    "gitmodules": ("it broke .gitmodules: {}", "git cannot read .gitmodules: {}."),
+    "repositories": (
+        "it left git repositories of its own in {}",
+        "These are git repositories of their own, so their files cannot be committed: {}. "
+        "Remove the `.git` in each, and run `git rm --cached` on it.",
+    ),
+    "submodules": (
+        "it changed files inside the submodule {}, which cannot land",
+        "Edits and new commits inside a submodule cannot land: {}. Put it back at a commit that its own repository "
+        "has, and do the task another way, or ask the user.",
+    ),
+    "links": (
+        "it added links that lead nowhere in a fresh clone: {}",
+        "These links lead outside the commit, so they would be broken in a fresh clone: {}. "
+        "Link only to committed files, by a relative path.",
+    ),
+}
+_WAIVED_BY_APPROVAL = ("unfinished", "unmerged", "markers", "links")
 
 
-async def refuse_conflict_markers(submission: Submission) -> Verdict:
-    """Send back a commit that adds conflict markers."""
-    if not (paths := diffs.with_conflict_markers(await submission.changes())):
+async def refuse_half_done_work(submission: Submission) -> Verdict:
+    """Send back a task whose worktree has an unresolved conflict, an unfinished rebase or work in a submodule."""
+    worktree = submission.context.task_worktree(submission.task.id)
+    return _verdict_on(await in_thread(worktree.obstacle, submission.parent, submission.commit), submission)
+
+
+async def check_out_afresh(submission: Submission) -> Verdict:
+    """Make a fresh clone of the commit, and send back one that has conflict markers or would be broken elsewhere."""
+    await in_thread(submission.worktree.replace_with, submission.commit)
+    submission.is_checked_out = True
+    return _verdict_on(await in_thread(submission.worktree.obstacle, submission.parent, submission.commit), submission)
+
+
+def _verdict_on(obstacle: Obstacle | None, submission: Submission) -> Verdict:
+    is_approved = isinstance(submission.request, Change) and submission.request.is_approved
+    if obstacle is None or (is_approved and obstacle.kind in _WAIVED_BY_APPROVAL):
         return Pass()
-    message = prompts.sent_back(submission.task.spec, f"Conflict markers are left in: {listed(paths, 50)}.")
-    return Revise(f"it left conflict markers in {listed(paths)}", message)
+    reason, advice = _OBSTACLES[obstacle.kind]
+    message = prompts.sent_back(submission.task.spec, advice.format(listed(obstacle.details, 50)))
+    return Revise(reason.format(listed(obstacle.details)), message)
 
 
-async def refuse_nested_repositories(submission: Submission) -> Verdict:
-    """Send back a commit with a git repository inside it, whose files would be lost."""
-    if not (paths := diffs.nested_repositories(await submission.changes())):
-        return Pass()
-    why = (
-        f"These are git repositories of their own, so their files cannot be committed: {listed(paths)}. "
-        "Remove the `.git` in each, and run `git rm --cached` on it."
-    )
-    reason = f"it left git repositories of its own in {listed(paths)}"
-    return Revise(reason, prompts.sent_back(submission.task.spec, why))
+def unusable(submission: Submission, error: GitError) -> Verdict:
+    """Return the verdict on a commit that git failed to check out or to read."""
+    said = one_line(str(error), 500)
+    message = prompts.sent_back(submission.task.spec, f"git fails in a fresh clone of your work: {said}")
+    return Revise(f"git fails in a fresh clone of it: {said}", message, may_be_the_base=True)
 
 
 async def guard_protected_paths(submission: Submission) -> Verdict:

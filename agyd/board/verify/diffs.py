@@ -3,12 +3,14 @@
 import dataclasses
 import posixpath
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from agyd.text import listed, one_line, plural
 
 _LONGEST_LINE = 500  # Anything longer is generated.
+_ROOM_FOR_LINES = 8 << 20  # Bytes of memory.
 _TEST_FILE = re.compile(r"(^|[/_.-])(tests?|specs?|conftest)([/_.-]|$)|\w(Tests?|Spec)\.\w+$|\.rs$")
 _TEST = re.compile(
     r"""\b(?:def|func|fn|void)\s+([Tt]est\w*)
@@ -23,7 +25,6 @@ _SKIP = re.compile(
     re.VERBOSE,
 )
 _ASSERTION = re.compile(r"^\s*(self\.|\w+\.)?(assert|ASSERT_|EXPECT_|expect\()|\bt\.(Error|Fatal)f?\(")
-_MARKER = re.compile(r"<{7,} HEAD\b|>{7,} [0-9a-f]{7,}\b")
 _SETS_UP_CHECKS = re.compile(
     r"(GNU)?[Mm]akefile|[Jj]ustfile|conftest\.py|noxfile\.py|(pytest|tox)\.ini|(jest|vitest)\.config\.\w+"
 )
@@ -36,39 +37,36 @@ class FileChange:
 
     path: str = ""
     is_new: bool = False
-    is_repository: bool = False
+    is_cut_short: bool = False  # Some of its lines are left out.
     added: list[str] = dataclasses.field(default_factory=list)
     removed: list[str] = dataclasses.field(default_factory=list)
 
 
-def changes_in(patch: str) -> list[FileChange]:
-    """Return what git's patch does to each text file."""
-    changes, in_header = [FileChange()], False
-    for line in patch.split("\n"):
+def changes_in(patch: Iterable[str]) -> list[FileChange]:
+    """Return what the lines of git's patch do to each text file.
+
+    So that a patch of any size fits in memory, tests and other files each have room for only so many lines.
+    """
+    changes, in_header, is_test = [FileChange()], False, False
+    room = {True: _ROOM_FOR_LINES, False: _ROOM_FOR_LINES}
+    for line in patch:
         change = changes[-1]
         if line.startswith("diff --git "):
             changes.append(FileChange())
             in_header = True
         elif line.startswith("@@"):
-            in_header = False
+            in_header, is_test = False, bool(_TEST_FILE.search(change.path))
         elif in_header and line.startswith("new file mode "):
-            change.is_new, change.is_repository = True, line.endswith("160000")
+            change.is_new = True
         elif in_header and line.startswith(("--- ", "+++ ")) and line[4:] != "/dev/null":
             change.path = line[4:].rstrip("\t").strip('"')[2:]
         elif not in_header and line.startswith(("+", "-")) and len(line) <= _LONGEST_LINE:
-            (change.added if line[0] == "+" else change.removed).append(line[1:])
+            if room[is_test] > 0:
+                room[is_test] -= sys.getsizeof(line)
+                (change.added if line[0] == "+" else change.removed).append(line[1:])
+            else:
+                change.is_cut_short = True
     return [change for change in changes if change.path]
-
-
-def with_conflict_markers(changes: list[FileChange]) -> list[str]:
-    """Return the paths to which the patch adds a conflict marker."""
-    return [change.path for change in changes if any(map(_MARKER.match, change.added))]
-
-
-def nested_repositories(changes: list[FileChange]) -> list[str]:
-    """Return the new folders that are git repositories but not submodules. Git would record only their names."""
-    declared = {line.partition("=")[2].strip() for each in changes if each.path == ".gitmodules" for line in each.added}
-    return [change.path for change in changes if change.is_repository and change.path not in declared]
 
 
 def edits_to_tests(changes: list[FileChange], commands: Iterable[str]) -> list[str]:
@@ -87,6 +85,8 @@ def edits_to_tests(changes: list[FileChange], commands: Iterable[str]) -> list[s
     named = {posixpath.normpath(word) for command in commands for word in re.findall(r"[\w./-]+", command)}
     if edited := [change.path for change in changes if not change.is_new and _runs_checks(change, named)]:
         said.append(f"it edited what runs the checks: {listed(edited)}")
+    if unread := [change.path for change in changes if change.is_cut_short]:
+        said.append(f"it is too large to be checked in full for edits to tests, from {listed(unread, 1)}")
     return said
 
 

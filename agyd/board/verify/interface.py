@@ -25,6 +25,7 @@ class Submission:
     commit: str  # The parent itself, if the task needs no commit.
     worktree: GateWorktree  # A throwaway one, which no other submission is using.
     evidence: list[Evidence] = dataclasses.field(default_factory=list)  # Verifiers add what they see.
+    is_checked_out: bool = False  # Whether `worktree` is a fresh clone of `commit`, in which nothing has run.
     _changes: list[diffs.FileChange] | None = None
 
     @property
@@ -34,7 +35,7 @@ class Submission:
     async def changes(self) -> list[diffs.FileChange]:
         """Return what the commit does to each text file. The patch is read once for all verifiers."""
         if self._changes is None:
-            patch = await in_thread(self.context.repository.patch, self.parent, self.commit)
+            patch = self.context.repository.patch_lines(self.parent, self.commit)
             self._changes = await in_thread(diffs.changes_in, patch)
         return self._changes
 

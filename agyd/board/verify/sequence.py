@@ -5,8 +5,8 @@ from agyd.board.verify import commands, contents, readers
 from agyd.board.verify.interface import Pass, Submission, Verdict, Verifier
 
 FOR_CHANGES: list[Verifier] = [
-    contents.refuse_conflict_markers,
-    contents.refuse_nested_repositories,
+    contents.refuse_half_done_work,
+    contents.check_out_afresh,
     contents.guard_protected_paths,
     contents.note_edits_to_tests,
     commands.run_plans_commands,
@@ -15,7 +15,6 @@ FOR_CHANGES: list[Verifier] = [
 ]
 # A person's approval sets these aside. It does not excuse a commit from the rest.
 WAIVED_BY_APPROVAL: set[Verifier] = {
-    contents.refuse_conflict_markers,
     contents.guard_protected_paths,
     readers.ask_for_review,
     readers.hold_for_user,

@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from pathlib import Path
 
+import anyio
+
 from agyd.board.model.evidence import CommandFailure
 from agyd.core.commands import CommandRunner
 from agyd.core.threads import in_thread
-from agyd.git.checkouts import TaskWorktree
 from agyd.git.repository import Repository
+from agyd.git.task_worktree import TaskWorktree
 from agyd.plans.model import digest
 from agyd.protocol.errors import Conflict
 from agyd.protocol.sites import FolderOptions, Preparation
@@ -44,10 +46,10 @@ class TaskFolder:
         if is_new:
             await self._make(preparation.commit, may_hold_work=preparation.may_hold_work)
         conflicts = await self._merge(preparation.commit) if preparation.needs_merge else []
-        failure = await self._set_up(preparation.options, is_new=is_new)
+        failure = await self._set_up(preparation.options)
         if failure and not preparation.has_begun and is_new:  # It gets a second try, as every command does.
             await self._make(preparation.commit, may_hold_work=preparation.may_hold_work)
-            failure = await self._set_up(preparation.options, is_new=True)
+            failure = await self._set_up(preparation.options)
         if failure and not preparation.has_begun:
             if not preparation.may_hold_work:
                 await self.discard()
@@ -69,14 +71,17 @@ class TaskFolder:
             self._set_up_stamp.unlink(missing_ok=True)
         return conflicts or []
 
-    async def _set_up(self, options: FolderOptions, *, is_new: bool) -> CommandFailure | None:
+    async def _set_up(self, options: FolderOptions) -> CommandFailure | None:
         """Run the set-up, unless this same one has passed here since the folder last took in other work."""
         stamp = digest(options.setup).encode()
         if not options.setup or (self._set_up_stamp.exists() and self._set_up_stamp.read_bytes() == stamp):
             return None
-        authors_files = [] if is_new else await in_thread(self._worktree.authors_files)
-        result = await self._commands.run(options.setup, self.path, str(self._log), options.command_timeout)
-        await in_thread(self._worktree.note_set_up, authors_files)
+        await in_thread(self._worktree.begin_set_up)
+        try:
+            result = await self._commands.run(options.setup, self.path, str(self._log), options.command_timeout)
+        finally:
+            with anyio.CancelScope(shield=True):  # Or what a person then edits would pass for the set-up's doing.
+                await in_thread(self._worktree.end_set_up)
         if result.failure:
             return CommandFailure("set-up", options.setup, result)
         self._set_up_stamp.write_bytes(stamp)

@@ -4,6 +4,7 @@ It keeps no records. A workspace's folder and its worker's key both follow from 
 """
 
 import contextlib
+import dataclasses
 import os
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -21,15 +22,15 @@ from agyd.core.commands import CommandRunner
 from agyd.core.environments import ProcessEnvironment
 from agyd.core.paths import Paths, private_folder
 from agyd.core.threads import in_thread
-from agyd.git.checkouts import TaskWorktree
 from agyd.git.repository import Repository
 from agyd.git.runner import GitError
+from agyd.git.task_worktree import TaskWorktree
 from agyd.ledger import Ledger
 from agyd.plans.model import digest
 from agyd.protocol import sites as wire
 from agyd.protocol.base import Address, Note
 from agyd.protocol.errors import Conflict
-from agyd.system.environment import without_session
+from agyd.system.environment import pack, without_session
 from agyd.text import listed, one_line
 
 
@@ -52,7 +53,7 @@ class _Site:
         self.workspace = LocalWorkspace(self.folder, pool, self.worker, self._get_caller)
 
     async def _get_caller(self) -> Caller:
-        return self._caller
+        return dataclasses.replace(self._caller, packed_env=pack(self.repository.barring_pushes().env))
 
 
 class WorkspaceServer:

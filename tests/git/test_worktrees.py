@@ -10,70 +10,16 @@ import msgspec
 import pytest
 
 from agyd.git import worktrees
-from agyd.git.runner import Worktree, snapshot
+from agyd.git.snapshots import snapshot
+from agyd.git.worktrees import Worktree
 from agyd.protocol.errors import BadInput, Conflict
-from agyd.system import os_api, programs
+from agyd.system import programs
+from tests.git.project import COMMIT
 from tests.harness import until
 
-COMMIT = "echo work >> new.txt; git add -A; git commit -qm Work"
 TWO_COMMITS = f"{COMMIT}; {COMMIT}"
 AND_MOVE_ON = "echo later > new.txt; git commit -qam Later"
 ELSEWHERE = "echo other > other.txt; git add -A; git commit -qm Other"
-
-
-class Project:
-    def __init__(self, home):
-        self.home, self.root, self.path = home, home / "my project", home / "tree"
-        self.env = {"HOME": str(home), "PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-        (home / ".gitconfig").write_text("[user]\nname = t\nemail = t@example.com\n[init]\ndefaultBranch = main\n")
-        self.root.mkdir()
-        self.sh(r"git init -q; mkdir src; echo one | tee a.txt src/b.txt; printf '.env\nnode_modules\n' > .gitignore")
-        self.sh("git add -A; git commit -qm Start")
-
-    def sh(self, script, folder=None):
-        done = subprocess.run(
-            ["sh", "-ec", script], cwd=folder or self.root, env=self.env, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
-
-    def work(self, script):
-        return self.sh(script, self.path)
-
-    def plan(self, base=None):
-        self.worktree = worktrees.plan(str(self.root), self.path, "agyd/w", base, self.env)
-        return self.worktree
-
-    def create(self, setup=None, base=None):
-        worktrees.create(self.plan(base), setup, self.env, 0o022)
-
-    def retire(self, *guests, **how):
-        return worktrees.retire(self.worktree, guests, self.env, **how)
-
-    def add_submodule(self):
-        add = "git -c protocol.file.allow=always submodule"
-        for name in ("inner", "library"):
-            self.sh(f"git init -q {name}; cd {name}; echo {name} > code.txt; git add .; git commit -qm Code", self.home)
-        self.sh(f"{add} add ~/inner inner; git commit -qm Inner", self.home / "library")
-        self.sh(f"{add} add ~/library library; {add} update --init --recursive; git commit -qm Library")
-
-    def hook(self, name, script):
-        (path := self.root / ".git/hooks" / name).write_text(f"#!/bin/sh\n{script}\n")
-        path.chmod(0o755)
-
-    def is_cleared(self):
-        listed = self.sh("git worktree list; git branch --list 'agyd/*'")
-        return not list(self.home.glob("tree*")) and len(listed.splitlines()) == 1
-
-    def running(self):
-        return [each for each in os_api.processes() if os_api.has_variable(each.pid, "HOME", str(self.home))]
-
-
-@pytest.fixture
-def project(tmp_path):
-    project = Project(tmp_path)
-    yield project
-    os_api.end_all(project.running)
 
 
 @pytest.mark.parametrize(
@@ -92,11 +38,13 @@ def project(tmp_path):
         (COMMIT, "(1 unmerged commit) in {path}, on branch agyd/w"),
         (f"{COMMIT}; git checkout -q --detach main", "(1 unmerged commit on agyd/w) in {path}, on a detached HEAD"),
         (f"git checkout -qb feature; {COMMIT}", "(1 unmerged commit) in {path}, on branch feature"),
-        (f"git checkout -q --detach; {COMMIT}", "saved as refs/agyd/saved/w/"),
+        (f"git checkout -q --detach; {COMMIT}", "1 unmerged commit"),
+        (f"git checkout -qb side; {COMMIT}; git checkout -q agyd/w", "1 unmerged commit on side"),
+        ("echo x > a.txt; git stash -q", "(1 stash)"),
+        ("git worktree add -q --detach ../other", "another worktree"),
         (f"{COMMIT}; git update-ref refs/remotes/origin/agyd/w @; git branch agyd/next", "1 unmerged commit"),
         ("GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi HEAD", "an unfinished rebase"),
-        ("git worktree lock .", "a lock"),
-        ("rm .git", "state unknown"),
+        ("rm -r .git", "state unknown"),
     ],
 )
 def test_work_is_kept_until_it_is_discarded(project, work, said):
@@ -153,14 +101,13 @@ def test_a_commit_made_after_the_squash_is_not_merged(project):
     assert not project.retire().removed
 
 
-def test_abandoned_commits_and_stashes_outlast_the_worktree(project):
+def test_abandoned_commits_outlast_the_worktree(project):
     project.create()
     lost = project.work(f"git checkout -q --detach; {TWO_COMMITS}; git rev-parse HEAD; git checkout -q agyd/w")
-    project.work("echo stashed > a.txt; git stash -q")
     note = project.retire().note
-    assert project.is_cleared() and f"refs/agyd/saved/w/{lost[:12]}" in note and "git stash list" in note
-    project.sh("git reflog expire --expire=now HEAD; git gc -q --prune=now; git stash pop")
-    assert project.sh(f"git show {lost}:new.txt; cat a.txt").split() == ["work", "work", "stashed"]
+    assert project.is_cleared() and f"refs/agyd/saved/w/{lost[:12]}" in note
+    project.sh("git reflog expire --expire=now HEAD; git gc -q --prune=now")
+    assert project.sh(f"git show {lost}:new.txt").split() == ["work", "work"]
 
 
 def test_not_even_discard_removes_it_under_a_guest(project):
@@ -276,8 +223,8 @@ def test_a_failed_set_up_shows_the_end_of_its_output_and_leaves_nothing(project,
 def test_undo_ends_the_git_of_a_killed_daemon_and_frees_the_name(project, hook):
     project.hook(hook, "[ -e ~/reached ] || { touch ~/reached; sleep 60; }")
     script = (
-        "import os, sys, msgspec; from agyd.git import runner, worktrees; "
-        "worktrees.create(msgspec.json.decode(sys.argv[1], type=runner.Worktree), None, os.environ, 0o022)"
+        "import os, sys, msgspec; from agyd.git import worktrees; "
+        "worktrees.create(msgspec.json.decode(sys.argv[1], type=worktrees.Worktree), None, os.environ, 0o022)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script, msgspec.json.encode(project.plan())], env=project.env
