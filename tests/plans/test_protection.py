@@ -3,6 +3,7 @@
 import pytest
 
 from agyd.plans.protection import count_matches, protected
+from tests.board.driving import Driver, task
 
 FILES = [
     *("conftest.py", "api/conftest.py", "tests/a.py", "tests/unit/b.py", "tests/data.json", "api/tests/c.py"),
@@ -56,3 +57,12 @@ def test_the_last_pattern_to_match_decides_in_any_letter_case(patterns, covered)
 
 def test_each_pattern_is_counted_by_itself():
     assert count_matches(FILES, ["*.lock", "!uv.lock", "spec/"]) == {"*.lock": 2, "!uv.lock": 1, "spec/": 0}
+
+
+def test_the_board_counts_each_pattern_from_the_top_folder(world):
+    board = Driver(world)
+    board.commit({"api/tests/conftest.py": "strict", "api/tests/a.py": "strict"})
+    board.plan(task("a", "!write api/tests/conftest.py lax"), protect=["conftest.py", "tests/**"])
+    shown = world.ctl("board", "check", board.path, cwd=world.project / "api")
+    assert "Protect: conftest.py (1 file)\nProtect: tests/** (0 files)" in shown.stdout
+    assert "tests/**, which matches no" in shown.stderr and "conftest.py" not in shown.stderr
