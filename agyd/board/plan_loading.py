@@ -5,14 +5,18 @@ import os
 import stat
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agyd.board.interfaces import OtherHosts, WorkerPool
 from agyd.board.model import launch_requests
 from agyd.core import project
 from agyd.core.calls import Caller
 from agyd.core.threads import in_thread
+from agyd.git.repository import committed_files
 from agyd.git.runner import root_of
 from agyd.plans.model import Plan
 from agyd.plans.parser import parse
+from agyd.plans.protection import count_matches
 from agyd.protocol.base import MAX_MESSAGE_BYTES, decode_text
 from agyd.protocol.board import CheckPlan, RunBoard
 from agyd.protocol.errors import BadInput, HostUnreachable
@@ -43,6 +47,18 @@ async def load(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool, 
         with contextlib.suppress(HostUnreachable):  # It gets tasks once it is up.
             await hosts.ask(host, VetSite([launch for who, launch in samples.items() if who != launch_requests.REVIEW]))
     return plan
+
+
+def with_protected_counts(plan: Plan, caller: Caller) -> tuple[Plan, dict[str, int]]:
+    """Count the committed files that each `protect` pattern matches. The plan gains a warning for each with none."""
+    files = committed_files(caller.cwd, caller.env) if plan.options.protect else None
+    counts = {} if files is None else count_matches(files, plan.options.protect)
+    warnings = [
+        f"`protect` has {one_line(pattern)}, which matches no committed file. Patterns start from the top folder."
+        for pattern, count in counts.items()
+        if not count
+    ]
+    return replace(plan, warnings=[*plan.warnings, *warnings]), counts
 
 
 def _check_environment(plan: Plan, caller: Caller, source: str) -> None:

@@ -15,13 +15,13 @@ from agyd.protocol import board as wire
 from agyd.text import listed
 
 
-def outline(name: str, plan: Plan) -> wire.PlanOutline:
-    """Describe a plan that has not been run."""
+def outline(name: str, plan: Plan, protected: dict[str, int]) -> wire.PlanOutline:
+    """Describe a plan that has not been run. `protected` has the number of files that each pattern matches."""
     options, wave = plan.options, waves(plan.tasks)
     tasks = [wire.PlannedTask(t.id, t.title, wave[t.id], t.after, t.check, t.manual) for t in plan.tasks]
     tasks.sort(key=lambda task: task.wave)
     workers = sum(options.slots_by_host.values())
-    return wire.PlanOutline(name, options.gate, options.setup, workers, options.budget, tasks, plan.warnings)
+    return wire.PlanOutline(name, options.gate, options.setup, workers, options.budget, tasks, plan.warnings, protected)
 
 
 def board(runner: Runner) -> wire.Board:

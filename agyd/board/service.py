@@ -93,7 +93,8 @@ class Boards:
 
     async def check(self, request: wire.CheckPlan, call: Call) -> wire.PlanOutline:
         plan = await plan_loading.load(request, call.caller, self._pool, self._hosts)
-        return reports.outline(board_name(request.plan), plan)
+        plan, protected = await in_thread(plan_loading.with_protected_counts, plan, call.caller)
+        return reports.outline(board_name(request.plan), plan, protected)
 
     async def list_boards(self, request: wire.ListBoards, call: Call) -> wire.Boards:
         return wire.Boards([reports.board(runner) for runner in self._latest_first()])
@@ -102,6 +103,7 @@ class Boards:
         if (key := self._ledger.recall(call.id, str)) is None:
             self._refuse_boards_workers(call)
             plan = await plan_loading.load(request, call.caller, self._pool, self._hosts)
+            plan, _ = await in_thread(plan_loading.with_protected_counts, plan, call.caller)
             async with self._starting:
                 key = await self._start_or_resume(request, plan, call)
         await self._ledger.synced()

@@ -70,6 +70,12 @@ def top_of(folder: str, env: Mapping[str, str]) -> str | None:
         return None
 
 
+def committed_files(folder: str, env: Mapping[str, str]) -> list[str] | None:
+    """List the files of HEAD from the top folder, or return None if the folder has no commit."""
+    listing = Git(folder, env).maybe("ls-tree", "-r", "-z", "--name-only", "--full-tree", "HEAD")
+    return None if listing is None else listing.split("\0")[:-1]
+
+
 def start_from(folder: str, env: Mapping[str, str], plan: str, branch: str) -> Start:
     """Describe the checkout that a board is run from, or raise an error that says why none can be."""
     require_recent_git(env)
@@ -291,10 +297,3 @@ class Repository:
                 break
             lines.append(line)
         return "\n".join(lines)
-
-    def touched(self, base: str, work: str, patterns: Collection[str]) -> list[str]:
-        """Each is tried in both of git's ways, so that `*.lock` and `**/x` match at any depth."""
-        bare = [pattern.removeprefix("./").strip("/") for pattern in patterns]
-        if not (specs := [f":({magic}){pattern}" for pattern in bare for magic in ("top", "top,glob")]):
-            return []
-        return self.git()("diff-tree", "-z", "-r", "--name-only", base, work, "--", *specs).split("\0")[:-1]

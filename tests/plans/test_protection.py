@@ -59,10 +59,12 @@ def test_each_pattern_is_counted_by_itself():
     assert count_matches(FILES, ["*.lock", "!uv.lock", "spec/"]) == {"*.lock": 2, "!uv.lock": 1, "spec/": 0}
 
 
-def test_the_board_counts_each_pattern_from_the_top_folder(world):
+def test_the_board_counts_and_applies_each_pattern_from_the_top_folder(world):
     board = Driver(world)
     board.commit({"api/tests/conftest.py": "strict", "api/tests/a.py": "strict"})
     board.plan(task("a", "!write api/tests/conftest.py lax"), protect=["conftest.py", "tests/**"])
     shown = world.ctl("board", "check", board.path, cwd=world.project / "api")
     assert "Protect: conftest.py (1 file)\nProtect: tests/** (0 files)" in shown.stdout
     assert "tests/**, which matches no" in shown.stderr and "conftest.py" not in shown.stderr
+    report = board.run(code=3)
+    assert report.a["cause"] == "protected" and "tests/**" in report["warnings"][0]

@@ -8,6 +8,7 @@ from agyd.board.verify.interface import AskPerson, Pass, Revise, Submission, Ver
 from agyd.core.threads import in_thread
 from agyd.git.obstacles import Kind, Obstacle
 from agyd.git.runner import GitError
+from agyd.plans.protection import protected
 from agyd.text import listed, one_line
 
 # For each kind of obstacle, what the report says, and what the author is told.
@@ -70,7 +71,8 @@ def unusable(submission: Submission, error: GitError) -> Verdict:
 async def guard_protected_paths(submission: Submission) -> Verdict:
     """Park a task that changes a path which the plan protects."""
     repository, patterns = submission.context.repository, submission.options.protect
-    if not (paths := await in_thread(repository.touched, submission.parent, submission.commit, patterns)):
+    changed = await in_thread(repository.changed_paths, submission.parent, submission.commit) if patterns else []
+    if not (paths := await in_thread(protected, changed, patterns)):
         return Pass()
     why = f"It changes protected paths: {listed(paths, 50)}. They must stay as they are in {submission.parent}."
     reason = f"it changes protected paths: {listed(paths)}"
