@@ -1,4 +1,4 @@
-"""agent-peer's dialect: its frames, and the text with which it pushes a thread's post. Pure."""
+"""Reads and writes agent-peer's frames, and the text with which it pushes a thread's post. It does no I/O."""
 
 import re
 import time

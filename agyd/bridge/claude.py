@@ -1,4 +1,4 @@
-"""Claude Code's dialect: addresses, envelopes, message ids and receipts. Pure."""
+"""Reads and writes Claude Code's addresses, envelopes, message ids and receipts. It does no I/O."""
 
 import json
 import re
@@ -44,7 +44,10 @@ def socket_in(address: str) -> str | None:
 
 
 def frame(message: Message, sender: str, socket: str, hop_chain: str | None) -> dict[str, object]:
-    """It claims no `from-mode`: agyd cannot know whether the sender asks before it acts."""
+    """Return the frame that gives a message to Claude Code.
+
+    It claims no `from-mode`: agyd cannot know whether the sender asks before it acts.
+    """
     address, body = f"uds:{urllib.parse.quote(socket, safe=':/')}", _TAG_IN_TEXT.sub(r"<\\", message.text)
     hops = f' hop-chain="{hop_chain}"' if hop_chain else ""
     if len(json.dumps(hops + body)) > _MAX_CHARACTERS:
@@ -64,7 +67,7 @@ def frame(message: Message, sender: str, socket: str, hop_chain: str | None) -> 
 
 
 def wire_id(message: Message) -> str:
-    """A UUID that is the same on a retry, and that leads a receipt back to its message."""
+    """Return a UUID that is the same on a retry, and that leads a receipt back to its message."""
     mark = zlib.crc32(f"{message.at} {message.sender}".encode())
     return str(uuid.UUID(int=mark << 96 | message.id, version=4))
 
@@ -81,15 +84,21 @@ def lacked_room(status: str, drop_reason: str | None) -> bool:
 
 
 def ended_first(status: str, drop_reason: str | None) -> bool:
-    """A session that quits gives no reason for what its model had yet to read."""
+    """Return whether a receipt means that the session quit.
+
+    A session that quits gives no reason for what its model had yet to read.
+    """
     return status == "dropped" and drop_reason is None
 
 
 def tried_again(text: str, drops: int) -> str:
-    """The same words would be dropped as a repeat, although they were never read."""
+    """Return the text to send after this many drops.
+
+    The same words would be dropped as a repeat, although they were never read.
+    """
     return f"{text}\n(Try {drops + 1}: this session had no room for it earlier.)" if drops else text
 
 
 def fate(status: str, detail: str | None) -> str | None:
-    """What a receipt means, as the door of its message."""
+    """Return what a receipt means, as the door of its message."""
     return f"{REFUSED}Claude Code refuses all peers. {_SETTING}" if detail == "refused" else _FATES.get(status)

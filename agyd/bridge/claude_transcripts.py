@@ -1,4 +1,4 @@
-"""Finding, in a Claude Code session's transcript, the peers' messages that its model has been shown."""
+"""Finds, in a Claude Code session's transcript, the peers' messages that its model has been shown."""
 
 import re
 from pathlib import Path
@@ -39,7 +39,9 @@ class Transcript:
 
     @property
     def hides_ids(self) -> bool:
-        """Whether this Claude Code records peers' messages without their ids, so that none can be called missing."""
+        """Return whether this Claude Code records peers' messages without their ids, so that none can be called
+        missing.
+        """
         return self._has_mail_without_id and not self.read_ids
 
     def read_on(self) -> None:

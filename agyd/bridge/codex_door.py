@@ -1,4 +1,4 @@
-"""Giving mail to a Codex session through `codex queue`."""
+"""Tells a Codex session that it has mail, through `codex queue`."""
 
 import os
 
@@ -13,6 +13,8 @@ _TIMEOUT = 10
 
 
 class CodexDoor(NoticeDoor):
+    """Queues a notice in a Codex thread, which starts a turn there once the thread is idle."""
+
     def __init__(self, mailboxes: Mailboxes, endpoints: PeerEndpoints) -> None:
         self._mailboxes = mailboxes
         self._endpoints = endpoints
@@ -34,7 +36,10 @@ class CodexDoor(NoticeDoor):
 
 
 def _environment_for(peer: Identity) -> dict[str, str]:
-    """The session knows where its Codex and its queue are, which a daemon under systemd does not."""
+    """Return the environment in which to run `codex queue`.
+
+    The session knows where its Codex and its queue are, which a daemon under systemd does not.
+    """
     own = environment.unpack(os_api.environment(peer.pid or 0))
     path = os.pathsep.join([*os.get_exec_path(own), *os.get_exec_path()])
     return {**environment.without_session(own or os.environ), "PATH": path}

@@ -1,4 +1,4 @@
-"""Following Codex's threads as they are closed and resumed, which Codex has no hook to report."""
+"""Follows Codex's threads as they are closed and resumed, which Codex has no hook to report."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,8 @@ from agyd.system import os_api
 
 
 class CodexSessions:
+    """Keeps each Codex peer's process up to date in the directory, from Codex's lock files."""
+
     def __init__(self, ledger: Ledger, wakeups: Wakeups, directory: Directory, delivery: Delivery) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
@@ -26,7 +28,7 @@ class CodexSessions:
         return self._ledger.all(Identity, "SELECT * FROM identities WHERE kind = 'codex' AND NOT stopped")
 
     def new_folders(self) -> set[Path]:
-        """Of thread locks. Each is returned once, to be watched from then on."""
+        """Return the folders of thread locks that are not watched yet. Each is returned once."""
         if not (peers := self._peers()):
             return set()
         known = {Path(os.fsdecode(path)) for path in self._ledger.column("SELECT path FROM codex_folders")}
@@ -40,7 +42,7 @@ class CodexSessions:
         return new
 
     async def find_resumed(self) -> None:
-        """Give each thread the process that has it now. One that listens with agent-peer is the census's."""
+        """Give each thread the process that has it now. `ForeignPeers` follows those that listen with agent-peer."""
         peers = [peer for peer in self._peers() if peer.conversation and not peer.is_foreign_and_alive]
         last_in = {peer.conversation or "": peer.pid for peer in peers}
         moved = await anyio.to_thread.run_sync(codex_threads.moved, last_in, list(self._folders))
@@ -50,7 +52,7 @@ class CodexSessions:
         self.pass_on_changes()
 
     def pass_on_changes(self) -> None:
-        """A thread may have been opened or closed though no process has come or gone."""
+        """Announce the threads that have been opened or closed, which needs no process to start or end."""
         before, self._open = self._open, {peer.name for peer in self._peers() if peer.alive}
         if self._open != before:
             self._wakeups.notify(IDENTITIES)

@@ -1,4 +1,4 @@
-"""Erasing the copies of agyd's messages and posts from agent-peer's files, when the ledger is deleted."""
+"""Erases the copies of agyd's messages and posts from agent-peer's files, when the ledger is deleted."""
 
 import contextlib
 import json

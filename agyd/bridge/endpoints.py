@@ -1,4 +1,4 @@
-"""Making agyd's identities reachable. Each has a front: a holder, a socket and a record."""
+"""Makes agyd's sessions reachable by other products. Each gets an endpoint: a holder, a socket and a record."""
 
 import contextlib
 import dataclasses
@@ -34,6 +34,8 @@ _MOST_LENT = 20
 
 @dataclasses.dataclass
 class PeerEndpoint:
+    """Holds the socket and the record by which other products reach one of agyd's names."""
+
     name: str  # Whose mail comes in here.
     listing: Listing
     holder: holders.Holder
@@ -45,6 +47,8 @@ class PeerEndpoint:
 
 
 class PeerEndpoints:
+    """Keeps an endpoint open for each live session, and for each other sender that may be answered."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -66,7 +70,10 @@ class PeerEndpoints:
         self._open: dict[str, PeerEndpoint] = {}  # By name in lower case.
 
     async def of(self, sender: str) -> PeerEndpoint:
-        """A sender that is no live session of agyd's is lent a front for a day, so that answers reach it."""
+        """Return the sender's endpoint.
+
+        One that is no live session of agyd's is lent one for a day, for its answers.
+        """
         identity = self._directory.named(sender)
         name = sender.lower() if Address.of(sender).host else identity.name if identity else USER
         if identity is None or identity.address or not identity.alive:
@@ -78,7 +85,7 @@ class PeerEndpoints:
         return endpoint
 
     async def reconcile(self) -> None:
-        """Open, update and close fronts until they match the directory."""
+        """Open, update and close endpoints until they match the directory."""
         async with self._lock:
             folder = folders.socket_folder(self._folders.sockets, self._foreign_peers.claude_sockets)
             wanted = await self._ledger.scan(self._wanted)
@@ -92,7 +99,7 @@ class PeerEndpoints:
                     endpoint.changed.notify()
             for name, listing in wanted.items():
                 if name.lower() not in self._open:
-                    with anyio.CancelScope(shield=True):  # A client that leaves must not take a front along.
+                    with anyio.CancelScope(shield=True):  # A client that leaves must not end an endpoint.
                         await self._tasks.start(self._run, name, listing, folder)
 
     def _wanted(self, reader: Reader) -> dict[str, Listing]:
@@ -148,7 +155,7 @@ class PeerEndpoints:
             self._ledger.write("DELETE FROM bound_sockets WHERE path = ?", str(path))
 
     def remove_leftovers(self) -> None:
-        """Of a daemon that was killed. Call it before any front is opened."""
+        """Remove the sockets of a daemon that was killed. Call it before any endpoint is opened."""
         for path in self._ledger.column("SELECT path FROM bound_sockets"):
             if not answers(Path(path)):  # Or its pid, and so its name, is another session's by now.
                 self._unbind(Path(path))

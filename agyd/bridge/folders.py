@@ -1,4 +1,4 @@
-"""Where the files that agyd shares with agent-peer and Claude Code are, and how one is replaced."""
+"""Locates the files that agyd shares with agent-peer and Claude Code, and replaces them safely."""
 
 import contextlib
 import os
@@ -12,6 +12,8 @@ _USUAL_SOCKETS = Path("/tmp/cc-socks")
 
 
 class Folders(NamedTuple):
+    """Holds the folders of agent-peer and Claude Code, as the daemon's environment gives them."""
+
     agent_peer: Path
     claude: Path
     sockets: Path | None  # If the user has chosen one.
@@ -45,7 +47,10 @@ class Folders(NamedTuple):
 
 
 def socket_folder(chosen: Path | None, claudes: Path | None, usual: Path = _USUAL_SOCKETS) -> Path:
-    """Claude Code sends only to sockets in the folders that it knows, so its own comes before the usual one."""
+    """Return the folder for agyd's sockets.
+
+    Claude Code sends only to sockets in the folders that it knows, so its own comes before the usual one.
+    """
     if chosen:
         return chosen
     candidates = (each for each in (claudes, usual) if each and not _is_anothers(each))
@@ -57,7 +62,7 @@ def _is_anothers(path: Path) -> bool:
 
 
 def make(folder: Path) -> Path:
-    """A folder that exists keeps its mode, since it is not agyd's alone."""
+    """Make a private folder. One that exists keeps its mode, since it is not agyd's alone."""
     if not folder.is_dir():
         make(folder.parent)
         folder.mkdir(0o700, exist_ok=True)
@@ -65,7 +70,7 @@ def make(folder: Path) -> Path:
 
 
 def replace(path: Path, text: str) -> None:
-    """Never seen half written. It is not synced: the ledger is the record, and needs the disk more."""
+    """Replace a file, so that it is never seen half written. It is not synced, because the ledger is the record."""
     draft = make(path.parent) / f"{path.name}.tmp.{os.getpid()}"
     try:
         draft.write_text(text)

@@ -1,4 +1,4 @@
-"""Keeping the other products' live sessions in the directory, as identities with an address."""
+"""Keeps the other products' live sessions in the directory, as identities with an address."""
 
 import time
 from collections.abc import Callable, Collection
@@ -21,6 +21,8 @@ Sessions = dict[os_api.Process, Entry]
 
 
 class ForeignPeers:
+    """Reads the other products' records, gives each live session a name here, and takes the dead ones offline."""
+
     def __init__(self, ledger: Ledger, directory: Directory, delivery: Delivery, registry: Registry) -> None:
         self._ledger = ledger
         self._directory = directory
@@ -36,12 +38,12 @@ class ForeignPeers:
         return self.live.get(name.lower())
 
     def limiter_of(self, name: str) -> RateLimiter:
-        """Only Claude Code has limits, so any other session's is never used up."""
+        """Return the session's rate limiter. Only Claude Code has limits, so any other session's is never used up."""
         entry = self.entry_of(name)
         return self._limiters.get(entry.record.socket, RateLimiter()) if entry else RateLimiter()
 
     def may_be_back(self, name: str) -> bool:
-        """Whether this was a foreign session's name, and is offline as far as is known."""
+        """Return whether this was a foreign session's name, and is offline as far as is known."""
         known = self._directory.named(name) if name.lower() in self._seen else None
         return known is not None and not known.alive
 
@@ -53,16 +55,16 @@ class ForeignPeers:
         return self._name_where(lambda record: record.socket == socket)
 
     def last_name_at(self, socket: str) -> str | None:
-        """Of a session that may just have ended."""
+        """Return the name of the session at this socket, even if it has just ended."""
         sql = "SELECT name FROM identities WHERE address = ? ORDER BY registered_at DESC"
         return self.name_at(socket) or self._ledger.value(sql, socket)
 
     def name_for(self, claimed: str) -> str | None:
-        """Our name for the live session that calls itself this."""
+        """Return our name for the live session that calls itself this."""
         return self._name_where(lambda record: (record.name or "").lower() == claimed.lower())
 
     def sender(self, claimed: str) -> str:
-        """The name for a sender that cannot be checked. It is never that of a session of agyd's."""
+        """Return the name for a sender that cannot be checked. It is never that of a session of agyd's."""
         if known := self.name_for(claimed):
             return known
         name = names.acceptable(claimed)
@@ -78,11 +80,11 @@ class ForeignPeers:
             self._admit(await anyio.to_thread.run_sync(self._find_sessions, set(self._directory.holders)))
 
     def begin(self) -> None:
-        """Before the first call is answered, which may come from inside one of these sessions."""
+        """Read the records before the first call is answered, which may come from inside one of these sessions."""
         self._admit(self._find_sessions(()))
 
     async def prune(self, *, own_only: bool) -> list[str]:
-        """Remove the files of the sessions that are proven dead. Returns their names."""
+        """Remove the files of the sessions that are proven dead, and return their names."""
 
         def prune() -> list[str]:
             entries = (each for each in self._registry.entries() if self._is_own(each.record) or not own_only)
@@ -131,14 +133,17 @@ class ForeignPeers:
             self.claude_sockets = folders[0]
 
     def _is_a_workers(self, process: os_api.Process) -> bool:
-        """Claude Code registers itself even when it runs as a worker, which is on the mesh already."""
+        """Return whether the process is part of a worker.
+
+        Claude Code registers itself even when it runs as a worker, which is on the mesh already.
+        """
         env = environment.unpack(os_api.environment(process.pid))
         named = self._directory.named(env.get(environment.NAME_VARIABLES[0], ""))
         is_marked = environment.RUN_MARKER in env and named is not None and named.reserved
         return is_marked or self._directory.worker_above(process.pid) is not None
 
     def _handed_off_to(self, record: Record, process: os_api.Process) -> Identity | None:
-        """The worker whose conversation a person has open in this Claude Code."""
+        """Return the worker whose conversation a person has open in this Claude Code."""
         peer = self._directory.in_conversation(record.session_id or "")
         if peer and peer.reserved and peer.kind == record.kind == "claude":
             return peer if peer.pid == process.pid or not peer.alive else None

@@ -1,4 +1,4 @@
-"""A holder: the process whose pid one identity goes by, run by `python -I -S`.
+"""Runs a holder: the process whose pid one identity goes by. It is started with `python -I -S`.
 
 The kernel names whoever called `listen` or `connect` as a socket's peer. So the daemon passes its sockets over
 stdin, and this makes that one call: `listen` for a lone NUL, and `connect` for a path. It answers with the

@@ -1,4 +1,4 @@
-"""The daemon's side of a holder: starting it, borrowing its pid, and reaping it."""
+"""Starts a holder, borrows its pid for sockets, and reaps it."""
 
 import contextlib
 import errno
@@ -30,6 +30,8 @@ class PeerConnection(NamedTuple):
 
 
 class Holder:
+    """Has a child process listen and connect for the daemon, so that other products see that child's pid."""
+
     def __init__(self, child: subprocess.Popen[bytes], channel: socket.socket) -> None:
         if (process := os_api.process(child.pid)) is None:
             raise ProcessLookupError(errno.ESRCH, "a holder ended as it started")
@@ -49,7 +51,7 @@ class Holder:
         return PeerConnection(connection, *os_api.peer_of(connection))
 
     async def write(self, path: str, data: bytes) -> None:
-        """On a connection of its own. Returns once the listener's socket has taken it all."""
+        """Write to a socket on a connection of its own, and return once the listener has taken it all."""
         link = await self._connect(os.fsencode(path))
         with link.connection, anyio.fail_after(_WRITING_TIME):
             if link.uid != os.getuid():
@@ -84,7 +86,7 @@ class Holder:
 
 
 class Relay(Holder):
-    """Its connections lead to the holder, which has the real ones."""
+    """Drives a holder that keeps the real connections and relays their bytes, as macOS requires."""
 
     async def accept(self, listener: socket.socket) -> PeerConnection:
         while True:

@@ -1,4 +1,4 @@
-"""Frames that arrive at a front, in either dialect. Nothing is ever written back."""
+"""Takes the frames that arrive at an endpoint, in either dialect. Nothing is ever written back."""
 
 import logging
 import os
@@ -55,6 +55,8 @@ class Frame(msgspec.Struct):
 
 
 class Inbound:
+    """Stores other products' messages as mail, and applies Claude Code's receipts to the mail that it was sent."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -74,7 +76,7 @@ class Inbound:
         self._take_push = take_push
 
     async def serve(self, endpoint: PeerEndpoint, link: PeerConnection) -> None:
-        """A peer's faults, and our own bugs, end this connection and nothing else."""
+        """Read one connection to its end. A peer's faults, and our own bugs, end this connection and nothing else."""
         with link.connection:
             try:
                 if link.uid == os.getuid():
@@ -94,7 +96,7 @@ class Inbound:
                     raise PermissionError("its token is wrong")
 
     async def _until_stored(self, recipient: str, frame: Frame, connector: str | None) -> None:
-        """The sender has gone and takes it for delivered, so a full disk is waited out."""
+        """Store a frame. The sender has gone and takes it for delivered, so a full disk is waited out."""
         while True:
             try:
                 if frame.type == "user" and frame.message:
@@ -156,7 +158,10 @@ class Inbound:
                     self._report(message, recipient, fate, news=frame.status != "delivered")
 
     async def _until_noted(self, message: Message, recipient: str) -> None:
-        """A receipt can overtake the door's own note that the message was written."""
+        """Wait until the message is recorded as written.
+
+        A receipt can overtake the door's own note that the message was written.
+        """
         delivery = self._mesh.delivery
         with self._wakeups.listen(mailbox_topic(recipient)) as wakeup:
             while delivery.is_handing_over(recipient) and delivery.mailboxes.door_of(recipient, message.id) is None:
@@ -178,7 +183,7 @@ class Inbound:
 
 
 async def _lines(connection: socket.socket) -> AsyncGenerator[bytearray, None]:
-    """Split as bytes, so that no character is. The last line needs no line end."""
+    """Yield a connection's lines as bytes, so that no character is split. The last line needs no line end."""
     unfinished = bytearray()
     while True:
         data = b""

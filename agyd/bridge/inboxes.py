@@ -1,4 +1,4 @@
-"""Copying direct messages into agent-peer's inbox files, for its `logs`, `wait` and `--await-reply`."""
+"""Copies direct messages into agent-peer's inbox files, for its `logs`, `wait` and `--await-reply`."""
 
 import json
 import time
@@ -25,6 +25,8 @@ _NEW = """
 
 
 class _Line(msgspec.Struct):
+    """Holds one message as it goes into an inbox file."""
+
     id: int
     at: float
     sender: str
@@ -53,6 +55,8 @@ class _Line(msgspec.Struct):
 
 
 class Inboxes:
+    """Appends each new message to agent-peer's inboxes, but only if agent-peer is in use."""
+
     def __init__(self, ledger: Ledger, paths: Folders) -> None:
         self._ledger = ledger
         self._folders = paths

@@ -1,4 +1,4 @@
-"""JSON as other programs leave it: torn, followed by junk, or not what was expected."""
+"""Reads JSON as other programs leave it: torn, followed by junk, or not what was expected."""
 
 import json
 from typing import TypeVar
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def parse(data: bytes | bytearray, kind: type[T]) -> T | None:
-    """The leading value, or None if there is none of this kind."""
+    """Return the leading value, or None if there is none of this kind."""
     try:
         value, _ = json.JSONDecoder().raw_decode(data.decode("utf-8-sig", "replace").lstrip())
         if b"\\ud" in data or b"\\uD" in data:  # Half a surrogate pair is valid JSON, and cannot be stored.
@@ -20,5 +20,5 @@ def parse(data: bytes | bytearray, kind: type[T]) -> T | None:
 
 
 def line(value: object) -> bytes:
-    """In ASCII, because agent-peer drops a character that spans two of its reads."""
+    """Encode one line of JSON in ASCII, because agent-peer drops a character that spans two of its reads."""
     return json.dumps(value).encode() + b"\n"

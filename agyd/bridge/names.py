@@ -1,4 +1,4 @@
-"""Names as they cross the bridge, in either direction."""
+"""Translates names as they cross the bridge, in either direction."""
 
 import re
 
@@ -10,7 +10,7 @@ OUTSIDER = "peer-"
 
 
 def acceptable(foreign: str | None) -> str:
-    """The nearest name that agyd allows: safe in a path or a command, and never a reserved one."""
+    """Return the nearest name that agyd allows: safe in a path or a command, and never a reserved one."""
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", (foreign or "")[:56]).lstrip("_.-").rstrip("-")
     try:
         return check_name(name)
@@ -19,7 +19,7 @@ def acceptable(foreign: str | None) -> str:
 
 
 def outward(name: str, identity: Identity | None) -> str:
-    """The name under which agyd speaks for a sender.
+    """Return the name under which agyd speaks for a sender.
 
     The user has no name of their own out there, and a foreign session's is on its own record. No name of
     agyd's has a colon, so these cannot be taken.

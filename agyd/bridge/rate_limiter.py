@@ -1,4 +1,4 @@
-"""How fast a Claude Code session may be written to. Pure.
+"""Decides how fast a Claude Code session may be written to. It does no I/O.
 
 Measured on Claude Code, which drops what is over either limit: it takes 30 messages at once from a sender, and then
 one every two seconds; and it keeps 50 that its model has not read. It reports one drop at once, and those that
@@ -16,6 +16,8 @@ _STILL_FULL = 60
 
 
 class RateLimiter:
+    """Allows one session a burst of messages and then a steady rate, and pauses after a drop."""
+
     def __init__(self) -> None:
         self._drained_at = 0.0  # When all that was written would have been, at one message in each interval.
         self._dropped = 0.0
@@ -28,7 +30,10 @@ class RateLimiter:
         self._dropped = now
 
     def closed(self, now: float, *, can_wait: bool) -> Closed | None:
-        """`can_wait` if the session is busy, and the mail is not meant to stop it."""
+        """Return why nothing may be written now, or None.
+
+        `can_wait` means that the session is busy and the mail is not meant to stop it.
+        """
         # The pause lets all that was dropped come back, so that it goes out again in order.
         if self._dropped <= now < (until := self._dropped + (_STILL_FULL if can_wait else ALL_REPORTED)):
             return Closed("Claude Code has more mail than it can take, and gets it when there is room", until)

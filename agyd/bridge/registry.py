@@ -1,4 +1,4 @@
-"""The session records and keys of agent-peer and Claude Code: reading theirs, and writing agyd's."""
+"""Reads the session records and keys of agent-peer and Claude Code, and writes agyd's own."""
 
 import contextlib
 import hashlib
@@ -23,6 +23,8 @@ _AGENT_TYPES = {"worker": "AGY", "agy": "AGY", "codex": "CODEX"}
 
 
 class Record(msgspec.Struct, frozen=True, rename="camel"):
+    """Holds what a session's record file says, in either product's form."""
+
     socket: Annotated[str, msgspec.Meta(pattern=r"^/[^\x00]+$")] = msgspec.field(name="messagingSocketPath")
     pid: int = 0
     name: str | None = None
@@ -49,12 +51,18 @@ class Record(msgspec.Struct, frozen=True, rename="camel"):
 
     @property
     def is_checkable(self) -> bool:
-        """Whether it says when its process started. On Linux agent-peer's do not, in any form that can be confirmed."""
+        """Return whether it says when its process started.
+
+        On Linux agent-peer's do not, in any form that can be confirmed.
+        """
         return bool(os_api.START_STAMP.fullmatch(str(self.proc_start)))
 
     @property
     def is_from_here(self) -> bool:
-        """A pid from another pid namespace, such as a container's, means nothing in this one."""
+        """Return whether the record was written in this pid namespace.
+
+        A pid from another pid namespace, such as a container's, means nothing in this one.
+        """
         domain = self.pid_domain or ""
         return ":pid:[" not in domain or domain.endswith(os_api.pid_namespace())
 
@@ -70,6 +78,8 @@ class _Key(msgspec.Struct, rename="camel"):
 
 
 class Entry(NamedTuple):
+    """Holds a record, with the paths of its file and its key."""
+
     record: Record
     path: Path
     key: Path
@@ -79,7 +89,10 @@ class Entry(NamedTuple):
         return key.peer_token if key else None
 
     def remove_if_dead(self) -> bool:
-        """With its key, its socket and agent-peer's link to that."""
+        """Remove a dead session's record, key and socket, with agent-peer's link to that.
+
+        Return whether it was dead.
+        """
         socket = Path(self.record.socket)
         if not self.record.is_from_here or self.record.process() or answers(socket):
             return False
@@ -104,7 +117,7 @@ def _claude_key(folder: Path, pid: int, socket: str) -> Path:
 
 
 def _files(paths: Folders, socket: Path) -> list[tuple[Path, Path]]:
-    """The record and key for a holder's socket: in agent-peer's folder, then in Claude Code's."""
+    """Return the record and key for a holder's socket: in agent-peer's folder, then in Claude Code's."""
     pid, own, claudes = int(socket.stem), paths.sessions, paths.claude_sessions
     return [
         (own / f"agyd.{pid}.json", own / f"agyd.{pid}.key"),
@@ -117,14 +130,14 @@ def keys_without_record(paths: Folders, socket: Path) -> list[Path]:
 
 
 class Registry:
-    """Everything here blocks on the disk."""
+    """Reads the records in both products' folders. Every method blocks on the disk."""
 
     def __init__(self, paths: Folders) -> None:
         self._folders = paths
         self._last_read: dict[str, Entry] = {}
 
     def entries(self, but: Collection[int] = ()) -> list[Entry]:
-        """agent-peer's copies first. A record that is caught mid-write counts as it was last read."""
+        """Return every record, agent-peer's first. One that is caught mid-write counts as it was last read."""
         skipped = {f"{prefix}{pid}.json" for pid in but for prefix in ("", "agyd.")}
         found = {path: self._entry(Path(path)) or self._last_read.get(path) for path in self._paths(skipped)}
         self._last_read = {path: entry for path, entry in found.items() if entry}
@@ -148,7 +161,7 @@ class Registry:
 
 
 class Listing(NamedTuple):
-    """What a record of agyd's says that can change."""
+    """Holds the parts of one of agyd's records that can change."""
 
     name: str
     kind: Kind
@@ -160,7 +173,7 @@ class Listing(NamedTuple):
 
 
 class Publication:
-    """The record and key of one holder, in agent-peer's folder and in Claude Code's."""
+    """Writes and withdraws the record and key of one holder, in agent-peer's folder and in Claude Code's."""
 
     def __init__(self, paths: Folders, ledger: Path, holder: os_api.Process, socket: Path, session: str) -> None:
         pid, began = holder.pid, int(time.time() * 1000)
@@ -185,7 +198,10 @@ class Publication:
         }
 
     def write(self, listing: Listing, token: str) -> None:
-        """It has no `codexThreadId`, with which senders would go around agyd's queue."""
+        """Write the record, and its key if that is new.
+
+        It has no `codexThreadId`, with which senders would go around agyd's queue.
+        """
         now, agent_type = int(time.time() * 1000), _AGENT_TYPES.get(listing.kind, "AGENT")
         record = {
             **self._fixed,

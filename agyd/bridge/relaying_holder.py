@@ -1,4 +1,4 @@
-"""A holder for macOS, whose kernel names as a socket's peer whoever used it last. So no other process may use it.
+"""Runs a holder on macOS, whose kernel names as a socket's peer whoever used it last. No other process may use it.
 
 It is asked as `holder_program` is, but keeps the listener. With each `accept` or `connect` it is passed one end of a
 pair. There it writes who the peer is, and then copies the bytes, which flow one way only.

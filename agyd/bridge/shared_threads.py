@@ -1,4 +1,4 @@
-"""Keeping each thread in the ledger and its file in agent-peer's folder in step.
+"""Keeps each thread in the ledger in step with its file in agent-peer's folder, once agent-peer is in use.
 
 A post of agyd's is noted as unshared when it is stored, and is then appended to the file: under one hold of the
 file's lock, which gives both sides one order, or else later. Only reading the file changes the ledger: a line is
@@ -41,7 +41,7 @@ _POSTS = "SELECT m.* FROM shared_posts s JOIN messages m ON id = message WHERE s
 
 
 class SharedThreads:
-    """The threads' `Mirror`."""
+    """Copies posts, presence and cursors to and from agent-peer's thread files. It is the threads' `Mirror`."""
 
     def __init__(
         self, ledger: Ledger, wakeups: Wakeups, mesh: Mesh, foreign_peers: ForeignPeers, paths: Folders
@@ -140,7 +140,10 @@ class SharedThreads:
             self._mesh.threads.push_too(post, thread, targets)
 
     def _foreign_targets(self, thread: str, post: Message) -> dict[str, float]:
-        """In agent-peer the poster does the pushing, so for agyd's posts agyd does."""
+        """Return the other products' sessions that a post is pushed to, each with the time.
+
+        In agent-peer the poster does the pushing, so for agyd's posts agyd does.
+        """
         mentions, now, targets = mentions_in(post.text), time.time(), {}
         present = {name.lower(): member for name, member in self._presence.get(thread, {}).items()}
         for name, entry in self._foreign_peers.live.items():
@@ -153,13 +156,19 @@ class SharedThreads:
         return targets
 
     def _codex_turn(self, name: str, now: float) -> float:
-        """Each push costs Codex a whole turn, so the posts that it merely follows are gathered."""
+        """Return when a Codex session may next be given such a post.
+
+        Each push costs Codex a whole turn, so the posts that it merely follows are gathered.
+        """
         if (last := self._codex_turns.get(name, 0)) <= now:
             self._codex_turns[name] = max(now, last + _CODEX_GAP)
         return self._codex_turns[name]
 
     async def write_all(self) -> None:
-        """One thread that cannot be written holds up no other, and is tried again."""
+        """Write out every thread that has changed.
+
+        One thread that cannot be written holds up no other, and is tried again.
+        """
         if not self._folders.is_agent_peer_in_use():
             return
         failure = None
@@ -199,7 +208,7 @@ class SharedThreads:
             (self._stuck.discard if has_presence else self._stuck.add)(thread)
 
     async def _exchange_presence(self, thread: str) -> bool:
-        """False if its lock is stuck, which must not hold up the posts."""
+        """Share who is in the thread. Return False if the lock is stuck, which must not hold up the posts."""
         # With a live pid in its entry nobody pushes to a member, and agyd does so as it reads the file.
         ours = {
             self._shown(each.name): Presence(os.getpid(), each.seen_at or self._began, not each.active)
@@ -235,14 +244,17 @@ class SharedThreads:
         return line
 
     def push_text(self, post: Message, to: Identity) -> str:
-        """In the words of the product through which it takes part."""
+        """Return a pushed post in the words of the product through which its recipient takes part."""
         entry, line = self._presence.get(post.thread or "", {}).get(to.name), self._line_of(post.id)
         if line and (entry.pid != os.getpid() if entry else to.kind == "agent-peer"):
             return agent_peer.push_text(post, line, self._shown(post.sender))
         return message_text.letter(post)
 
     async def take_push(self, recipient: str, push: agent_peer.Push, text: str) -> bool:
-        """False if the text only looks like a push. A real one wakes its target unless the file already has."""
+        """Take a push from agent-peer, and wake its target unless the file already has.
+
+        Return False if the text only looks like a push.
+        """
         if not is_safe_name(push.thread):
             return False
         await self.catch_up(push.thread)

@@ -1,4 +1,4 @@
-"""Writing mail to the socket of an agent-peer listener or a Claude Code session."""
+"""Writes mail to the socket of an agent-peer listener or a Claude Code session."""
 
 import time
 from collections.abc import Callable
@@ -21,6 +21,8 @@ from agyd.protocol.mesh import Message
 
 
 class SocketDoor:
+    """Writes each message in its recipient's dialect, from its sender's endpoint, no faster than it is taken."""
+
     def __init__(
         self,
         ledger: Ledger,

@@ -1,4 +1,4 @@
-"""agent-peer's thread files: posts, presence, cursors and pid-file locks. All but `pushed_to` block on the disk."""
+"""Reads and writes agent-peer's thread files: posts, presence, cursors and locks. All but `pushed_to` block."""
 
 import contextlib
 import json
@@ -32,7 +32,7 @@ class Line(msgspec.Struct, omit_defaults=True):
 
 
 class ReadPosition(msgspec.Struct, frozen=True):
-    """How far a thread's file has been read."""
+    """Records how far a thread's file has been read."""
 
     head: bytes = b""  # Its first bytes, which tell it from a new file of the same name.
     position: int = 0
@@ -55,7 +55,10 @@ class _Cursor(msgspec.Struct):
 
 
 def pushed_to(name: str, member: Presence | None, mentions: Mentions, now: float) -> bool:
-    """For a member with no reader running. An active one that was just there is taken to be coming back."""
+    """Return whether a post is pushed to a member that has no reader running.
+
+    An active one that was just there is taken to be coming back.
+    """
     if member is None:
         return name.lower() in mentions.names
     if member.left:
@@ -64,6 +67,8 @@ def pushed_to(name: str, member: Presence | None, mentions: Mentions, now: float
 
 
 class ThreadFiles(NamedTuple):
+    """Reads and writes the files of one thread, under the locks that agent-peer uses."""
+
     root: Path
     thread: str
 
@@ -79,7 +84,7 @@ class ThreadFiles(NamedTuple):
         return 0
 
     def read(self, place: ReadPosition) -> tuple[list[Line], ReadPosition]:
-        """The next page of whole lines. A file that has shrunk or been replaced is read from its start."""
+        """Return the next page of whole lines. A file that has shrunk or been replaced is read from its start."""
         if not self._path("jsonl").is_file():
             return [], ReadPosition()
         with self._path("jsonl").open("rb") as file:
@@ -94,7 +99,7 @@ class ThreadFiles(NamedTuple):
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """Nobody else appends meanwhile. A torn last line is ended first, so that it swallows no post."""
+        """Hold the lock for appending. A torn last line is ended first, so that it swallows no post."""
         with _locked(self._path("lock")):
             if size := self.size():
                 with self._path("jsonl").open("a+b", buffering=0) as file:
@@ -103,12 +108,12 @@ class ThreadFiles(NamedTuple):
             yield
 
     def append(self, lines: Sequence[Line]) -> None:
-        """During a `turn`."""
+        """Append posts. The caller holds `turn`."""
         with self._path("jsonl").open("ab") as file:
             file.write(b"".join(lenient_json.line(msgspec.to_builtins(line)) for line in lines))
 
     def _presence(self) -> dict[str, object]:
-        """agent-peer rewrites it in place, so it is read only under the lock."""
+        """Return the presence file's entries. agent-peer rewrites it in place, so it is read only under the lock."""
         with contextlib.suppress(FileNotFoundError):
             return lenient_json.parse(self._path("presence.json").read_bytes(), dict[str, object]) or {}
         return {}
@@ -142,7 +147,10 @@ class ThreadFiles(NamedTuple):
 
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """The caller sees to it that only one of the daemon's threads wants a lock at a time."""
+    """Hold one of agent-peer's pid-file locks.
+
+    The caller sees to it that only one of the daemon's threads wants a lock at a time.
+    """
     folders.make(path.parent)
     deadline = time.monotonic() + _LOCK_PATIENCE
     while True:

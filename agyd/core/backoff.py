@@ -1,4 +1,4 @@
-"""Growing pauses between the tries at something that keeps failing."""
+"""Spaces out the tries at something that keeps failing."""
 
 
 class Backoff:

@@ -1,4 +1,4 @@
-"""Everything that names NATS: a connection, the subjects and streams, and what each user may do with them."""
+"""Connects to NATS, and defines the subjects and streams and what each user may do with them."""
 
 import contextlib
 import hashlib
@@ -35,7 +35,7 @@ _CONNECT_TIME, _PING_EVERY, _PING_TIME = 5, 10, 20
 
 
 class Access(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Where the server is, and how to tell that it is the right one."""
+    """Says where the server is, and how to tell that it is the right one."""
 
     urls: list[str]
     certificate: str | None = None
@@ -94,7 +94,10 @@ def is_ack_subject(subject: str, host: str) -> bool:
 
 
 def account(admin_password: str, passwords: Mapping[str, str]) -> str:
-    """For the server's `accounts` block. A host can speak only in its own name, and read only its own mail."""
+    """Return the text for the server's `accounts` block.
+
+    A host can speak only in its own name, and read only its own mail.
+    """
     users: list[object] = [{"user": ADMIN, "password": admin_password}]
     for host, password in passwords.items():
         acks = [f"$JS.ACK.{stream_of(host)}.d.>", f"$JS.ACK.*.*.{stream_of(host)}.d.>"]
@@ -121,7 +124,7 @@ class _Client(Client):
 
 @contextlib.asynccontextmanager
 async def connection(access: Access, user: str, password: str) -> AsyncIterator[Client]:
-    """One connection, never renewed. Whatever goes wrong with it ends the block as `HostUnreachable`.
+    """Open one connection, never renewed. Whatever goes wrong with it ends the block as `HostUnreachable`.
 
     nats-py's own reconnecting would send late what has been given up on, and its own pings, on finding a link dead,
     wait for that link to close.

@@ -1,4 +1,4 @@
-"""Moving a file between hosts, a piece at a time, through calls that can each be made twice."""
+"""Moves a file between hosts, a piece at a time, through calls that can each be made twice."""
 
 import dataclasses
 import hashlib
@@ -18,18 +18,21 @@ _PIECE_BYTES = 480 * 1024
 
 
 class Files:
-    """Each host has one folder here, and can read and write nothing else. Whoever uses a file deletes it."""
+    """Sends and fetches files, and serves other hosts' requests for them.
+
+    Each host has one folder here, and can read and write nothing else. Whoever uses a file deletes it.
+    """
 
     def __init__(self, folder: Path, rpc_client: RpcClient) -> None:
         self._folder = folder
         self._rpc_client = rpc_client
 
     def kept_for(self, call: Call, file: str) -> Path:
-        """Where this machine has the file that the caller's host sends or fetches under that name."""
+        """Return where this machine has the file that the caller's host sends or fetches under that name."""
         return private_folder(self._folder / Address.of(call.session).host) / check_safe(file, "file name")
 
     async def send(self, source: Path, host: str, file: str, call: Origin) -> str:
-        """Returns its path on that host."""
+        """Send a file to a host, and return its path there."""
         with source.open("rb") as reading:
             while True:
                 offset, data = reading.tell(), await anyio.to_thread.run_sync(reading.read, _PIECE_BYTES)

@@ -1,4 +1,4 @@
-"""What hosts say to each other, and its bounds. The sender's host is never in a frame: the subject says it."""
+"""Declares what hosts say to each other, and its bounds. A frame never names its sender's host: the subject does."""
 
 from typing import Annotated, Any, TypeVar
 
@@ -35,6 +35,8 @@ class _Tagged(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
 
 
 class Letter(_Tagged, frozen=True):
+    """Carries a direct message or a prompt."""
+
     key: Key
     sender: Name
     to: Name
@@ -51,7 +53,7 @@ class Letter(_Tagged, frozen=True):
 
 
 class Posting(_Tagged, frozen=True):
-    """A post on its way to the host that keeps its thread."""
+    """Carries a post on its way to the host that keeps its thread."""
 
     key: Key
     sender: Name
@@ -61,7 +63,7 @@ class Posting(_Tagged, frozen=True):
 
 
 class Pushed(_Tagged, frozen=True):
-    """A post on its way from that host, to someone whom it calls."""
+    """Carries a post on its way from that host, to someone whom it calls."""
 
     to: Name
     thread: Name
@@ -72,7 +74,7 @@ class Pushed(_Tagged, frozen=True):
 
 
 class Fate(_Tagged, frozen=True):
-    """What has become of a letter or a posting."""
+    """Says what has become of a letter or a posting."""
 
     key: Key
     door: Line | None = None
@@ -91,7 +93,7 @@ Item = Letter | Posting | Pushed | Fate
 
 
 class Taken(msgspec.Struct, array_like=True, frozen=True):
-    """All of your items through this number are safe in my ledger."""
+    """Confirms that all of a host's items through this number are safe in the sender's ledger."""
 
     epoch: Key
     through: Number
@@ -99,6 +101,8 @@ class Taken(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Packet(_Tagged, frozen=True):
+    """Carries a run of outbox items, and the confirmation that is owed the other way."""
+
     epoch: Key
     round: Number  # Of sending the outbox from its start.
     follows: Number  # The item that must have been taken before these; 0 for none.
@@ -108,7 +112,7 @@ class Packet(_Tagged, frozen=True):
 
 
 class Members(_Tagged, frozen=True):
-    """From the hub."""
+    """Lists the hosts that belong. Only the hub writes it."""
 
     hub: HostName
     hosts: Annotated[list[HostName], Meta(max_length=1000)]
@@ -119,15 +123,19 @@ class Members(_Tagged, frozen=True):
 
 
 class Hello(_Tagged, frozen=True):
+    """Says that a host is up, and asks the other to say the same unless it is an answer."""
+
     allows_workers: bool
     is_answer: bool
 
 
 class Goodbye(_Tagged, frozen=True):
-    """To the hub, from a host that is leaving it."""
+    """Tells the hub that a host is leaving it."""
 
 
 class Ask(_Tagged, frozen=True):
+    """Starts one attempt at a call."""
+
     attempt: Key
     id: Key  # The same for each attempt at one call.
     caller: Name
@@ -138,7 +146,10 @@ class Ask(_Tagged, frozen=True):
 
 
 class Part(_Tagged, frozen=True):
-    """More of the frames that a local client would have read. Without data, it says which part was sent last."""
+    """Carries more of the frames that a local client would have read.
+
+    Without data, it says which part was sent last.
+    """
 
     attempt: Key
     number: Number | None  # None if that attempt is not known.
@@ -146,13 +157,15 @@ class Part(_Tagged, frozen=True):
 
 
 class GoOn(_Tagged, frozen=True):
-    """The parts through this one have been handed over. The caller repeats it while it waits."""
+    """Says that the parts through this one have been handed over. The caller repeats it while it waits."""
 
     attempt: Key
     number: Number
 
 
 class HangUp(_Tagged, frozen=True):
+    """Ends an attempt whose caller no longer waits."""
+
     attempt: Key
 
 
@@ -160,7 +173,7 @@ Live = Hello | Goodbye | Ask | Part | GoOn | HangUp
 
 
 class Envelope(msgspec.Struct, array_like=True, frozen=True):
-    """It never changes, so that any two versions can name each other."""
+    """Wraps every frame. It never changes, so that any two versions can name each other."""
 
     protocol: Number
     version: Annotated[str, Meta(max_length=64)]

@@ -1,4 +1,4 @@
-"""The `hub` commands, and running this machine's membership for as long as it has one."""
+"""Serves the `hub` commands, and runs this machine's membership for as long as it has one."""
 
 import logging
 import os
@@ -31,6 +31,8 @@ _RELOAD = "Put the output of `agyctl hub config` in your server's configuration,
 
 
 class HubService:
+    """Changes this machine's membership, one command at a time, and runs its `Member` and, on the hub, the server."""
+
     def __init__(self, paths: Paths, services: LocalServices, tasks: anyio.abc.TaskGroup) -> None:
         self.member: Member | None = None
         self._paths = paths
@@ -82,7 +84,10 @@ class HubService:
     # Running
 
     def _run(self, known: Membership) -> None:
-        """It takes effect at once, so that nothing finds this machine alone after a restart."""
+        """Start the member and its link.
+
+        It takes effect at once, so that nothing finds this machine alone after a restart.
+        """
         own, scope, ended = known.own, anyio.CancelScope(), anyio.Event()
         link = Link(self._services.wakeups, own.host, own.password, own.access, known.allows_workers)
         self._scope, self._ended, self._damage = scope, ended, ""
@@ -111,7 +116,7 @@ class HubService:
         self._tasks.start_soon(run)
 
     def _use_settings(self, known: Membership) -> None:
-        """A term is the run of the server and the link under one set of settings."""
+        """Begin a new term. A term is the run of the server and the link under one set of settings."""
         hub = known.hub
         self._membership, self._term = known, (anyio.CancelScope(), anyio.Event())
         self._server = nats_server.Server(self._paths.hub, hub) if hub and hub.program and not hub.is_stopped else None
@@ -124,7 +129,10 @@ class HubService:
         self.member = self._membership = self._server = None
 
     async def _change_membership(self, known: Membership) -> None:
-        """A member stays the same one, since the calls that are open hold on to it."""
+        """Save the new settings, and reconnect under them.
+
+        A member stays the same one, since the calls that are open hold on to it.
+        """
         known.save(self._paths.membership)
         if not self.member:
             self._run(known)
@@ -136,7 +144,10 @@ class HubService:
         await over.wait()
 
     async def _set_up_streams(self) -> None:
-        """On the hub, before each connection and after each change of members."""
+        """Make the server's streams, if this is the hub.
+
+        It runs before each connection and after each change of members.
+        """
         async with self._setting_up:
             if not ((known := self._membership) and known.hub):
                 return
@@ -208,7 +219,7 @@ class HubService:
         return replace(status, note=_RELOAD) if is_theirs and not status.connected else status
 
     async def _change_members(self, passwords: dict[str, str]) -> str:
-        """Returns what is left to do."""
+        """Store the new list of hosts and tell the server. Return what is left for the user to do."""
         known, hub = self._as_hub()
         known = replace(known, hub=(hub := replace(hub, passwords=passwords)))
         known.save(self._paths.membership)
@@ -310,7 +321,7 @@ def _password() -> str:
 
 
 def _find_server(call: Call) -> str:
-    """Debian puts it in /usr/sbin, which a user's PATH lacks."""
+    """Return the path of nats-server. Debian puts it in /usr/sbin, which a user's PATH lacks."""
     path = os.pathsep.join([*os.get_exec_path(call.caller.env), "/usr/sbin"])
     if program := shutil.which("nats-server", path=path):
         return os.path.join(call.caller.cwd, program)

@@ -1,4 +1,4 @@
-"""Storing what other hosts have sent, as if its sender were here under the name `name@host`."""
+"""Stores what other hosts have sent, as if its sender were here under the name `name@host`."""
 
 import logging
 import time
@@ -42,6 +42,8 @@ _item, _keyed = frames.decoder(frames.Item), frames.decoder(_Keyed)
 
 
 class IncomingMail:
+    """Turns each item from another host into mail, a prompt or a post, and tells that host what becomes of it."""
+
     def __init__(
         self, ledger: Ledger, wakeups: Wakeups, mesh: Mesh, outbox: Outbox, mail: OutgoingMail, accept: Accept
     ) -> None:
@@ -53,7 +55,7 @@ class IncomingMail:
         self._accept = accept
 
     def store(self, host: str, packed: msgspec.Raw) -> None:
-        """An item that is refused bounces, and holds up none behind it."""
+        """Store one item. One that is refused bounces, and holds up none behind it."""
         try:
             with self._ledger.savepoint():
                 match item := frames.decode(packed, _item):
@@ -131,7 +133,7 @@ class IncomingMail:
             )
 
     def copy_of(self, post: Message) -> Message:
-        """A post of another host's thread, under an id that means it here."""
+        """Return a post of another host's thread under an id of this ledger's, and store it if it is new."""
         mailboxes = self._mesh.delivery.mailboxes
         same = "SELECT id FROM messages WHERE thread = ? AND seq = ? AND text = ?"
         with self._ledger.transaction():

@@ -1,4 +1,4 @@
-"""This host's connection to the hub, and what it knows of the other hosts through it.
+"""Keeps this host's connection to the hub, and tracks the other hosts through it.
 
 Nobody announces a death. A host is up from any frame of its, and down once the server says that nobody is there
 to take one of ours.
@@ -47,6 +47,8 @@ def host_topic(host: str) -> tuple[str, str]:
 
 @dataclasses.dataclass
 class Presence:
+    """Holds what was last heard of another host."""
+
     up: bool | None = None  # None while that is being found out.
     version: str | None = None
     allows_workers: bool | None = None
@@ -54,18 +56,22 @@ class Presence:
 
 
 class Listener(Protocol):
+    """Receives what the link hears."""
+
     def members_are(self, hosts: set[str]) -> None: ...
 
     def send_again(self, host: str) -> None:
-        """The hub may have lost what it was given for that host."""
+        """Send a host's queue again, because the hub may have lost what it was given."""
 
     def heard(self, host: str, frame: frames.Live) -> None: ...
 
     async def take(self, host: str, packet: frames.Packet) -> bool:
-        """Whether the hub may forget it."""
+        """Store a packet, and return whether the hub may forget it."""
 
 
 class Link:
+    """Connects and reconnects to the hub, sends frames, passes on those that arrive, and knows which hosts are up."""
+
     def __init__(self, wakeups: Wakeups, here: str, password: str, access: broker.Access, allows_workers: bool) -> None:
         self.here = here
         self.allows_workers = allows_workers
@@ -99,7 +105,7 @@ class Link:
             self._wakeups.notify(HOSTS, host_topic(host))
 
     def tell(self, host: str, frame: frames.Live) -> None:
-        """It may not arrive."""
+        """Send a live frame, which may not arrive."""
         data = frames.encode(frame)
         if self._client:
             with contextlib.suppress(anyio.WouldBlock):
@@ -109,7 +115,7 @@ class Link:
         self.tell(host, frames.Hello(self.allows_workers, is_answer))
 
     async def say_goodbye(self) -> bool:
-        """Whether the hub's daemon was there to hear it."""
+        """Tell the hub that this host is leaving, and return whether its daemon was there to hear it."""
         if not (self.hub and await self.reach(self.hub) and (client := self._client)):
             return False
         with anyio.move_on_after(ANSWER_TIME), contextlib.suppress(*broker.FAULTS):
@@ -119,7 +125,10 @@ class Link:
         return False
 
     async def store(self, host: str, packet: frames.Packet) -> bool:
-        """Whether the hub has taken it. It does not if that host's stream is full or missing."""
+        """Give the hub a packet, and return whether it took it.
+
+        It does not if that host's stream is full or missing.
+        """
         if client := self._client:
             with anyio.move_on_after(_STORE_TIME), contextlib.suppress(*broker.FAULTS):
                 subject, data = f"mail.{host}.{self.here}", frames.encode(packet)
@@ -135,7 +144,10 @@ class Link:
         return self.is_connected
 
     async def look_for(self, host: str) -> None:
-        """One that is unknown may have joined since the last connection, or the ledger may be new."""
+        """Connect now if the host is unknown.
+
+        One that is unknown may have joined since the last connection, or the ledger may be new.
+        """
         if host and host not in self.hosts:
             await self.connect_now()
 
@@ -154,11 +166,11 @@ class Link:
         self._session.cancel()
 
     def change(self, access: broker.Access, allows_workers: bool) -> None:
-        """For the next connection."""
+        """Set the address and the leave for workers that the next connection uses."""
         self._access, self.allows_workers = access, allows_workers
 
     def forget_hosts(self) -> None:
-        """So that no call goes on waiting for one."""
+        """Forget every host, so that no call goes on waiting for one."""
         before, self.hosts = self.hosts, {}
         self._wakeups.notify(HOSTS, *map(host_topic, before))
 
@@ -167,7 +179,7 @@ class Link:
         self._to_send.close()
 
     async def run(self, listener: Listener, prepare: Callable[[], Awaitable[None]]) -> None:
-        """It may be cancelled and run again. Calls that are open wait for that."""
+        """Stay connected. It may be cancelled and run again. Calls that are open wait for that."""
         backoff, self.problem = Backoff(_FIRST_RETRY, _LAST_RETRY), ""
         for host in self.hosts:
             self.mark(host, None)
@@ -259,7 +271,10 @@ class Link:
                 self.mark(host, True)
 
     async def _follow_leaders(self, elections: MemoryObjectReceiveStream[Msg], listener: Listener) -> None:
-        """In a cluster, a stream's leader can fail with our packet unanswered, while our connection stays up."""
+        """Send a host's queue again when its stream has a new leader.
+
+        In a cluster, a stream's leader can fail with our packet unanswered, while our connection stays up.
+        """
 
         async def follow(stream: str) -> None:
             await anyio.sleep(_TAKE_OVER_TIME)
@@ -272,7 +287,7 @@ class Link:
                 tasks.start_soon(follow, message.subject.rpartition(".")[2])
 
     def _open(self, host: str, data: bytes, decoder: msgspec.msgpack.Decoder[Any]) -> Any:
-        """None for a frame that is not to be used."""
+        """Decode a frame from a host, or return None if it is not to be used."""
         if (known := self.hosts.get(host)) is None:
             return None
         try:
@@ -292,7 +307,10 @@ class Link:
         return None
 
     async def _pull(self, client: Client, stored: MemoryObjectReceiveStream[Msg], inbox: str, to: Listener) -> None:
-        """One request stands at all times, so that the server hands a packet on the moment that it has it."""
+        """Take this host's packets from its stream, and acknowledge each.
+
+        One request stands at all times, so that the server hands a packet on the moment that it has it.
+        """
         request = json.dumps({"batch": _BATCH, "expires": _PULL_SECONDS * 10**9}).encode()
         elected = broker.consumer_elected(self.here)
         while True:
@@ -322,7 +340,10 @@ class Link:
 async def _subscribe(
     stack: contextlib.AsyncExitStack, client: Client, *subjects: str
 ) -> MemoryObjectReceiveStream[Msg]:
-    """nats-py calls back from tasks of its own, so all that it does there is to pass each message to ours."""
+    """Return a stream of the messages on these subjects.
+
+    nats-py calls back from tasks of its own, so all that it does there is to pass each message to ours.
+    """
     passing, received = anyio.create_memory_object_stream[Msg](_BATCH)
 
     async def pass_on(message: Msg) -> None:

@@ -1,4 +1,4 @@
-"""What a member of a hub is built on. A machine that is alone loads this, and nothing else of the package."""
+"""Names what a member of a hub is built on. It loads nothing that speaks NATS."""
 
 from collections.abc import Callable
 from pathlib import Path

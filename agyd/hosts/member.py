@@ -1,4 +1,4 @@
-"""This machine as one host of several: the parts put together, and what other hosts may ask of it."""
+"""Runs this machine as one host of several: it puts the parts together, and decides what other hosts may ask."""
 
 import contextlib
 import logging
@@ -31,10 +31,10 @@ log = logging.getLogger(__name__)
 
 
 class Member:
-    """The link's `Listener`."""
+    """Owns the outbox, the mail and the calls to and from other hosts. It is the link's `Listener`."""
 
     def __init__(self, services: LocalServices, link: Link, left: Callable[[str], None]) -> None:
-        """From here on the mesh takes mail for the hosts that were last known."""
+        """Build the parts. From here on the mesh takes mail for the hosts that were last known."""
         ledger, wakeups, mesh = services.ledger, services.wakeups, services.mesh
         self.link = link
         self._services = services
@@ -137,7 +137,10 @@ class Member:
         return await answer(self._for_other_hosts[kind], request, call)
 
     def _public_part(self, view: Overview) -> Overview:
-        """Mail, boards and the governor's decisions stay on their machine."""
+        """Return what another host may see of an overview.
+
+        Mail, boards and the governor's decisions stay on their machine.
+        """
         public = Overview([], view.peers, messages=[], decisions=[], turn=None, repositories={}, unread_for_user=0)
         if self.link.allows_workers:
             return replace(public, workers=view.workers, turn=view.turn, totals=view.totals)

@@ -1,4 +1,4 @@
-"""What this machine knows of its hub, kept in one private file, and the token that brings it here."""
+"""Stores what this machine knows of its hub in one private file, and reads tokens and addresses."""
 
 import base64
 import re
@@ -22,7 +22,7 @@ _TOKEN_BYTES = 256 * 1024  # Unpacked. A bundle of certificates fits.
 
 
 class Invitation(msgspec.Struct, frozen=True):
-    """What a token holds."""
+    """Holds a host's name and password and the way to the hub. A token is one of these, packed."""
 
     host: HostName
     password: str
@@ -33,7 +33,7 @@ class Invitation(msgspec.Struct, frozen=True):
 
     @classmethod
     def in_token(cls, token: str) -> Self:
-        """It may have been wrapped on its way. No error quotes it."""
+        """Unpack a token, which may have been wrapped on its way. No error quotes it."""
         token, unpacking = "".join(token.split()), zlib.decompressobj()
         if re.match(r"agyd\d+\.", token) and not token.startswith(_TOKEN):
             raise BadInput("that token is from another version of agyd. Run the same version on both machines.")
@@ -47,7 +47,7 @@ class Invitation(msgspec.Struct, frozen=True):
 
 
 class Hub(msgspec.Struct, frozen=True):
-    """What only the hub's machine knows."""
+    """Holds what only the hub's machine knows."""
 
     admin_password: str
     passwords: dict[str, str]  # By host.
@@ -109,7 +109,10 @@ def _check_url(given: str) -> str:
 
 
 def check_listen(given: str) -> str:
-    """Port 0 becomes one that is free now, since members must find the hub at the same one later."""
+    """Return the address to listen at, in full.
+
+    Port 0 becomes one that is free now, since members must find the hub at the same one later.
+    """
     try:
         _, address, port = _split(given)
         if address.isdigit():  # A port alone.

@@ -1,4 +1,4 @@
-"""The hub's own nats-server: its certificate and configuration, and keeping it running."""
+"""Configures the hub's own nats-server, makes its certificate, and keeps it running."""
 
 import contextlib
 import datetime
@@ -32,7 +32,10 @@ _LIMITS = 'max_payload: 2MB\nping_interval: "10s"'
 
 
 def make_certificate(folder: Path) -> str:
-    """Members trust it alone, so it needs no authority and no end."""
+    """Make the server's key and certificate, and return the certificate.
+
+    Members trust it alone, so it needs no authority and no end.
+    """
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -54,12 +57,14 @@ def make_certificate(folder: Path) -> str:
 
 
 def shared_config(hub: Hub) -> str:
-    """What any server needs, beside JetStream itself."""
+    """Return the configuration that any server needs, beside JetStream itself."""
     account = broker.account(hub.admin_password, hub.passwords).replace("\n", "\n  ")
     return f"{_LIMITS}\naccounts {{\n  {account}\n}}"
 
 
 class Server:
+    """Runs nats-server, starts it again when it ends, and has it reload when the members change."""
+
     def __init__(self, folder: Path, hub: Hub) -> None:
         self.problem = ""  # Why it is not running.
         self._folder = folder
@@ -82,14 +87,14 @@ class Server:
         write_atomically(self._config, os.fsencode("\n".join([*lines, ""])))
 
     async def started(self) -> bool:
-        """Waits for the outcome of a start that is under way."""
+        """Return whether the server is ready, after waiting for a start that is under way."""
         if not (self._ready or self.problem):
             with self._wakeups.listen("started") as wakeup:
                 await wakeup.wait(_PATIENCE)
         return self._ready is not None
 
     async def reload(self, hub: Hub) -> None:
-        """Returns once new hosts can connect, and revoked ones are cut off."""
+        """Apply new settings, and return once new hosts can connect and revoked ones are cut off."""
         self._hub = hub
         self._configure()
         if await self.started() and (process := self._ready):
@@ -116,13 +121,13 @@ class Server:
             await anyio.sleep(backoff.failed())
 
     def _left_running(self) -> list[os_api.Process]:
-        """By a daemon that was killed."""
+        """Return the servers that a killed daemon has left running."""
         return [
             each for each in os_api.processes() if os_api.arguments(each.pid)[-2:] == ["--config", str(self._config)]
         ]
 
     async def _run_once(self) -> str:
-        """Returns its last complaint."""
+        """Run the server until it ends, and return its last complaint."""
         argv, complaint = [self._hub.program or "", "--config", str(self._config)], ""
         quiet = subprocess.DEVNULL
         process = await anyio.open_process(argv, stdin=quiet, stdout=quiet, start_new_session=True)

@@ -1,4 +1,4 @@
-"""Getting items from this ledger into another host's: each once and in order, whatever becomes of the hub.
+"""Gets items from this ledger into another host's: each once and in order, whatever becomes of the hub.
 
 An item stays in the outbox until its host says that it has stored it. That host keeps the number of the last one
 that it took, so it knows a repeat and a gap. After a gap, a silence, or a new connection or leader, all is sent again.
@@ -34,6 +34,8 @@ class _Row(msgspec.Struct):
 
 @dataclasses.dataclass
 class HostQueue:
+    """Tracks how far one host's items have been sent, and which confirmation that host is owed."""
+
     epoch: bytes
     round: int = dataclasses.field(default_factory=time.time_ns)
     sent: int = 0  # In this round.
@@ -48,6 +50,8 @@ class HostQueue:
 
 
 class Outbox:
+    """Sends each host its items in packets until it confirms them, and takes and confirms that host's own."""
+
     def __init__(self, ledger: Ledger, wakeups: Wakeups, link: Link, tasks: anyio.abc.TaskGroup) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
@@ -89,7 +93,7 @@ class Outbox:
         return self._queues[host]
 
     def add(self, host: str, item: frames.Item) -> None:
-        """In the caller's transaction. Nothing is kept for a host that is no member any more."""
+        """Queue an item, in the caller's transaction. Nothing is kept for a host that is no member any more."""
         # By the clock, or a ledger that is put back from a backup would use numbers that its host has taken.
         sql = "UPDATE hosts SET last_number = max(last_number + 1, ?) WHERE name = ?"
         if self._ledger.write(sql, time.time_ns() // 1000, host):
@@ -103,7 +107,7 @@ class Outbox:
         return int(self._ledger.value("SELECT count(*) FROM outbox WHERE host = ?", host))
 
     async def drained(self, host: str) -> None:
-        """Until the host has what is queued for it now, or is down."""
+        """Wait until the host has what is queued for it now, or is down."""
         last = self._ledger.value("SELECT max(number) FROM outbox WHERE host = ?", host)
         with self._wakeups.listen(("taken", host), host_topic(host)) as wakeup:
             while last and self._link.is_up(host) and self._last_queued(host, last):
@@ -123,12 +127,12 @@ class Outbox:
                     await anyio.sleep(_LAST_SILENCE)
 
     async def _send(self, host: str, queue: HostQueue) -> float:
-        """Hand the hub all that it has not had. Returns when to look again at the latest."""
+        """Hand the hub all that it has not had, and return in how many seconds to look again."""
         while self._link.is_connected and not queue.is_taking and (packet := self._next_packet(host, queue)):
             if packet.entries:
                 await self._ledger.synced()  # Or after a power cut, a new item could get a number that was taken.
             if not await self._link.store(host, packet):
-                await anyio.sleep(0.2)  # Each new message rings, and the hub has no room for that either.
+                await anyio.sleep(0.2)  # Each new message wakes this, and the hub has no room for that either.
                 return queue.silence.failed()
             if packet.entries and packet.round == queue.round:
                 queue.sent, queue.heard_at = packet.entries[-1][0], time.monotonic()
@@ -158,7 +162,10 @@ class Outbox:
         return frames.Packet(queue.epoch, queue.round, follows, entries, queue.confirmation, self._machine_id(host))
 
     async def take(self, host: str, packet: frames.Packet, store: Callable[[str, msgspec.Raw], None]) -> bool:
-        """`store` runs in the transaction that moves the cursor. Returns whether the hub may forget the packet."""
+        """Store a packet's new items and sync, and return whether the hub may forget it.
+
+        `store` runs in the transaction that moves the cursor.
+        """
         queue = self._queue_for(host)
         if packet.taken and packet.taken.epoch == queue.epoch:
             self._forget_taken(host, queue, packet.taken)

@@ -1,4 +1,4 @@
-"""Letters and posts on their way to other hosts, and what is heard of them afterwards."""
+"""Sends letters and posts to other hosts, and records what is heard of them afterwards."""
 
 import os
 import time
@@ -30,7 +30,10 @@ _fate = frames.decoder(frames.Fate)
 
 
 class OutgoingMail:
-    """The mesh's `Abroad`, and its `Door` for the posts that call someone on another host."""
+    """Puts mail for other hosts in the outbox, and gives its receipts.
+
+    It is the mesh's `RemoteMail`, and its door for the posts that call someone on another host.
+    """
 
     def __init__(
         self, ledger: Ledger, wakeups: Wakeups, mesh: Mesh, link: Link, outbox: Outbox, rpc_client: RpcClient
@@ -78,7 +81,7 @@ class OutgoingMail:
         return id
 
     async def post(self, request: Post, call: Call) -> Receipt:
-        """The copy that is kept here gets its number from the thread's own host."""
+        """Post in another host's thread. The copy that is kept here gets its number from the thread's own host."""
         thread = Address.of(request.thread)
         check_safe(thread.name, "thread id")
         check_message(request.text)
@@ -92,7 +95,7 @@ class OutgoingMail:
         return await self.receipt(await self._ledger.accept(call.id, StoredMessage, accept))
 
     async def receipt(self, stored: StoredMessage) -> Receipt:
-        """After a moment for it to get there, if its host is up."""
+        """Return a message's receipt, after a moment for it to get there if its host is up."""
         host, began = stored.to.host, time.monotonic()
         self._watched[stored.id] += 1
         try:
@@ -155,14 +158,17 @@ class OutgoingMail:
         self._wakeups.notify(("fate", message.id), mailbox_topic(message.sender))
 
     def tell(self, host: str, name: str, text: str) -> None:
-        """A notice that another host has caused, and that may hold its words."""
+        """Give a notice that another host has caused. A worker that is closed to that host gets none of its words."""
         if self._mesh.directory.blocks_remote_sender(f"{DAEMON}@{host}", name):
             self._mesh.direct.tell(name, f"Something that you sent has not reached everyone on {host}.", wake=False)
         else:
             self._mesh.direct.tell(name, text)
 
     def give_up_on(self, host: str, why: str) -> None:
-        """Whatever it has said nothing of goes back to its sender."""
+        """Forget a host that is gone.
+
+        Its unconfirmed mail goes back to the senders, and its workers here become the user's.
+        """
         for key in self._ledger.column("SELECT key FROM crossings WHERE host = ? AND is_ours AND fate IS NULL", host):
             detail = f"{why}, and never confirmed that it had this."
             self.note_fate(host, frames.Fate(key, detail=detail, error=HostUnreachable.code))

@@ -1,4 +1,4 @@
-"""Another host's words as they must read here, where its `w` is `w@box`. Pure."""
+"""Rewrites another host's words as they must read here, where its `w` is `w@box`. It does no I/O."""
 
 import re
 from typing import Any, TypeVar
@@ -23,7 +23,7 @@ def at(name: str, host: str) -> str:
 
 
 def advice_from(text: str, host: str) -> str:
-    """So that a command in it acts on that host's worker, and not on one of the same name here."""
+    """Rewrite a host's advice, so that a command in it acts on that host's worker and not on a namesake here."""
     return _COMMAND_FOR_THERE.sub(rf"\g<0> on {host}", _NAME_IN_COMMAND.sub(rf"\g<0>@{host}", text))
 
 

@@ -1,4 +1,4 @@
-"""Making a request of another host's daemon, as its own client would: with one id for every try.
+"""Makes a request of another host's daemon, as its own client would: with one id for every try.
 
 Whatever a request changes is stored with that id, so a try after a lost connection carries nothing out twice.
 """
@@ -38,6 +38,8 @@ class _Lost(Exception):
 
 
 class RpcClient:
+    """Sends requests to other hosts, passes on their replies, and tries again through an outage."""
+
     def __init__(
         self, ledger: Ledger, wakeups: Wakeups, link: Link, outbox: Outbox, depth: Callable[[str], int]
     ) -> None:
@@ -54,7 +56,7 @@ class RpcClient:
             self._wakeups.notify(part.attempt)
 
     async def ask(self, host: str, request: Request[R], call: Origin, *, rides_out: bool = True) -> R:
-        """For a request with one reply."""
+        """Make a request that has one reply, and return that."""
         if (reply := await self.relay(host, request, call, rides_out=rides_out)) is None:
             raise ProtocolError(f"{host} gave no reply. Check that both machines run the same version of agyd.")
         return cast(R, reply)

@@ -1,4 +1,4 @@
-"""Carrying out another host's request, with this machine's own handlers, environment and sign-in."""
+"""Carries out another host's request, with this machine's own handlers, environment and sign-in."""
 
 import dataclasses
 import hashlib
@@ -32,7 +32,10 @@ _request = frames.decoder(local.AnyRequest)
 
 
 def caller_at(host: str, name: str, cwd: str = "", depth: int = 0) -> Caller:
-    """It never passes for anyone local, and brings nothing of its own machine's environment."""
+    """Return the caller that stands for a name on another host.
+
+    It never passes for anyone local, and brings nothing of its own machine's environment.
+    """
     env = {name: value for name, value in os.environ.items() if name != SWITCH}  # Only the caller may ask for that.
     return Caller(0, cwd, environment.pack(env), remote_name=f"{name}@{host}", depth=depth)
 
@@ -43,6 +46,8 @@ def name_of(caller: Caller) -> str:
 
 @dataclasses.dataclass(eq=False)
 class _RemoteCall(Call):
+    """Is a call from another host, whose replies go back through the link."""
+
     link: Link
     host: str
     attempt: bytes
@@ -53,7 +58,7 @@ class _RemoteCall(Call):
     ended: anyio.Event = dataclasses.field(default_factory=anyio.Event)
 
     async def send(self, *outgoing: local.Item | local.End) -> None:
-        """A part at a time, so that a caller who does not read costs no memory anywhere."""
+        """Send frames a part at a time, so that a caller who does not read costs no memory anywhere."""
         data = b"".join(map(local.encode, outgoing))
         # The odd part comes first, so that the last reply ends in the same part as the `End` behind it.
         for end in range(len(data) % _PART_BYTES or _PART_BYTES, len(data) + 1, _PART_BYTES):
@@ -71,6 +76,8 @@ class _RemoteCall(Call):
 
 
 class RpcServer:
+    """Runs other hosts' calls, each in a task that ends when its caller hangs up or falls silent."""
+
     def __init__(self, link: Link, run: Run, tasks: anyio.abc.TaskGroup) -> None:
         self._link = link
         self._run = run

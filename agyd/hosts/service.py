@@ -1,4 +1,4 @@
-"""The other machines, as the rest of the daemon sees them. Until there is a hub, this loads nothing for one."""
+"""Shows the other machines to the rest of the daemon. Until there is a hub, this loads nothing for one."""
 
 import functools
 from pathlib import Path
@@ -83,22 +83,22 @@ class Hosts:
         return self._member.link.here
 
     async def ask(self, host: str, request: Request[R], call: Origin) -> R:
-        """It is tried once. Names in the request are that host's own, and those in the reply end in `@host`."""
+        """Make one try at a request. Names in it are that host's own, and those in the reply end in `@host`."""
         return await self._member.rpc_client.ask(host, request, call, rides_out=False)
 
     def why_down(self, host: str) -> str:
-        """As last heard. Empty if it is up."""
+        """Return why the host is down, as last heard, or nothing if it is up."""
         if not (member := self._membership):
             return "this machine is in no hub"
         return "" if member.link.is_up(host) else member.link.why_down(host)
 
     async def send_file(self, source: Path, host: str, file: str, call: Origin) -> str:
-        """Returns its path on that host."""
+        """Send a file to a host, and return its path there."""
         return await self._member.files.send(source, host, file, call)
 
     async def fetch_file(self, host: str, file: str, target: Path, call: Origin) -> None:
         await self._member.files.fetch(host, file, target, call)
 
     def file_for(self, call: Call, file: str) -> Path:
-        """For the handler of a guest's request: where the file is that its host sends or fetches under that name."""
+        """Return where this machine keeps the file that the caller's host sends or fetches under that name."""
         return self._member.files.kept_for(call, file)

@@ -1,4 +1,4 @@
-"""Waking an interactive agy session through `agy agentapi`."""
+"""Wakes an interactive agy session through `agy agentapi`."""
 
 import contextlib
 import hashlib
@@ -26,6 +26,8 @@ class _SavedEndpoint(msgspec.Struct):
 
 
 class AgyDoor(NoticeDoor):
+    """Wakes an idle agy with a notice, at the address that the session handed over when it ran `listen`."""
+
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._last_hook: dict[int, float] = {}

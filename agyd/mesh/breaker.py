@@ -1,4 +1,4 @@
-"""The loop breaker: a limit on how often two agents, or one thread, may wake someone."""
+"""Limits how often two agents, or one thread, may wake someone. This is the loop breaker."""
 
 import dataclasses
 import itertools
@@ -18,7 +18,7 @@ class _Loop:
 
 @dataclasses.dataclass
 class _Agent:
-    """A vector clock: of each other agent, the latest message that has led to one for this agent, by any route."""
+    """Is a vector clock: of each other agent, the latest message that has led to one for this agent, by any route."""
 
     heard: dict[str, int] = dataclasses.field(default_factory=dict)
     answered: dict[str, int] = dataclasses.field(default_factory=dict)  # As `heard` was when it last wrote to each.
@@ -30,6 +30,8 @@ V = TypeVar("V", _Loop, _Agent)
 
 
 class LoopBreaker:
+    """Counts the wake-ups of each pair and each thread, and says when the next may happen. It does no I/O."""
+
     def __init__(self, limit: int, window: float) -> None:
         self._limit = limit
         self._window = window
@@ -54,7 +56,10 @@ class LoopBreaker:
         return loop.wakes[-1]
 
     def trace(self, sender: str, recipients: Collection[str], now: float) -> bool:
-        """Note a message without counting it. True if a recipient has led to it since the sender's last to them."""
+        """Note a message without counting it.
+
+        Return whether a recipient has led to it since the sender's last to them.
+        """
         source = self._touch(self._agents, sender.lower(), _Agent, now)
         if not Address.of(sender).host:  # Another host's agent comes with that host's ticks.
             source.heard[sender.lower()] = next(self._ticks)
@@ -66,7 +71,9 @@ class LoopBreaker:
         return closes_a_ring
 
     def heard_by(self, name: str) -> Mapping[str, int]:
-        """For the host at the other end of a message, so that a ring through several hosts is known for one."""
+        """Return an agent's clock, which goes along with its mail so that a ring through several hosts is known for
+        one.
+        """
         return self._agents.get(name.lower(), _Agent()).heard
 
     def hear(self, name: str, heard: Mapping[str, int], now: float) -> None:
@@ -77,7 +84,10 @@ class LoopBreaker:
         return _Loop(deque(maxlen=self._limit))
 
     def _touch(self, table: dict[K, V], key: K, new: Callable[[], V], now: float) -> V:
-        """Each table is in the order of use, and forgets what has been idle."""
+        """Return a table's entry, which is made if it is missing.
+
+        Each table is in the order of use, and forgets what has been idle.
+        """
         entry = table.pop(key, None) or new()
         while table and table[oldest := next(iter(table))].touched_at < now - 2 * self._window:
             del table[oldest]

@@ -1,4 +1,4 @@
-"""Whether a Codex thread is open, and in which process.
+"""Finds out whether a Codex thread is open, and in which process.
 
 Codex runs the threads of all its terminals in one server, which outlives them. That keeps a lock file for each
 thread that it has loaded, and removes it about a minute after the thread's terminal has quit. A process that is
@@ -15,7 +15,10 @@ from agyd.system import environment, os_api
 
 @functools.lru_cache(256)
 def locks_folder(pid: int, birth: str | None) -> Path:
-    """`birth` keeps a pid that is used again from being found in the cache."""
+    """Return the folder in which that Codex keeps its thread locks.
+
+    `birth` keeps a pid that is used again from being found in the cache.
+    """
     return locks_folder_in(environment.unpack(os_api.environment(pid)))
 
 
@@ -24,13 +27,13 @@ def locks_folder_in(env: Mapping[str, str]) -> Path:
 
 
 def is_open(thread: str, pid: int, birth: str | None) -> bool:
-    """A Codex that keeps no such files is taken at its process's word."""
+    """Return whether the thread is loaded. A Codex that keeps no such files is taken at its process's word."""
     folder = locks_folder(pid, birth)
     return os.path.exists(folder / f"{thread}.lock") or not os.path.isdir(folder)
 
 
 def moved(last_in: Mapping[str, int | None], folders: Iterable[Path]) -> dict[str, os_api.Process]:
-    """Those of the threads that are open in another process than the one given. It blocks."""
+    """Return those of the threads that are open in another process than the one given. This blocks."""
     locks = {
         os.path.realpath(lock): thread
         for folder in folders
@@ -43,5 +46,5 @@ def moved(last_in: Mapping[str, int | None], folders: Iterable[Path]) -> dict[st
 
 
 def _is_a_persons_codex(process: os_api.Process) -> bool:
-    """A worker's still has its thread for a moment after it is handed off."""
+    """Return whether this is a Codex and no worker's, which still has its thread for a moment after a handoff."""
     return "codex" in process.name and environment.RUN_MARKER not in environment.unpack(os_api.environment(process.pid))

@@ -1,6 +1,6 @@
-"""Getting stored mail to its recipient, through one door at a time.
+"""Gets stored mail to its recipient, through one door at a time.
 
-Mail is pulled by `wait` and by hooks, and pushed through a `Door` by a courier: one task for each recipient
+Mail is pulled by `wait` and by hooks, and pushed through a `Door` by one task for each recipient
 with mail on its way. Whichever it is claims the mailbox first, and nothing is read until it confirms.
 """
 
@@ -35,7 +35,7 @@ _NOTICE_GAP = 60  # Each notice costs a turn, so the next one waits this long fo
 
 
 class _Notice(NamedTuple):
-    """The latest notice that a session has been given, and has not yet acted on."""
+    """Records the latest notice that a session has been given, and has not yet acted on."""
 
     pid: int | None
     oldest: int  # Of the unread messages. Once that one has been read, the notice is spent.
@@ -48,6 +48,8 @@ def mailbox_topic(name: str) -> tuple[str, str]:
 
 
 class Delivery:
+    """Hands out each mailbox to one reader or door at a time, and keeps trying a door while mail is due."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -74,7 +76,7 @@ class Delivery:
         return name.lower() in self._waiting
 
     def is_stopped(self, name: str) -> bool:
-        """Whether mail for this name would be for a worker that is gone."""
+        """Return whether mail for this name would be for a worker that is gone."""
         peer = self._directory.named(name)
         return peer is not None and peer.stopped and not self.is_waiting(name)
 
@@ -86,7 +88,7 @@ class Delivery:
 
     @contextlib.contextmanager
     def reader_in(self, thread: str, name: str) -> Iterator[None]:
-        """While it lasts, that thread's posts are not pushed to this member."""
+        """Record that a member is reading a thread. Meanwhile that thread's posts are not pushed to it."""
         key = name.lower()
         self._reading[key].add(thread)
         try:
@@ -105,12 +107,15 @@ class Delivery:
         return None
 
     def next_wake(self, name: str, now: float) -> float:
-        """When something unread is next allowed to wake the recipient: `now` at the earliest."""
+        """Return when something unread is next allowed to wake the recipient: `now` at the earliest."""
         due = self.mailboxes.next_wake(name, self.reading(name))
         return math.inf if due is None else max(due, now)
 
     def schedule_delivery(self, name: str) -> None:
-        """Call when a recipient has new mail, or may have become reachable."""
+        """Have a recipient's mail looked at.
+
+        Call it when there is new mail, or the recipient may have become reachable.
+        """
         self._wakeups.notify(mailbox_topic(name))
         if name.lower() not in self._delivering and self.door_to(self._directory.named(name)):
             self._delivering.add(name.lower())
@@ -118,7 +123,7 @@ class Delivery:
 
     @contextlib.contextmanager
     def claim(self, name: str, *, fit: int = message_text.ROOM, later: bool = True) -> Iterator[ClaimedMail | None]:
-        """None if there is nothing to take, or another door has the mailbox."""
+        """Reserve the next of a recipient's mail. Yield None if there is nothing to take, or another door has it."""
         key, now = name.lower(), time.time()
         unread = self.mailboxes.unread(name, self.reading(name), now, later=later)
         messages = (
@@ -142,7 +147,10 @@ class Delivery:
             self.schedule_delivery(name)
 
     def is_interrupted(self, name: str) -> bool:
-        """A `[stop]` ends a worker's turn, and any reader in it, so it has to start the next turn instead."""
+        """Return whether this is a worker with an unread `[stop]`.
+
+        A `[stop]` ends a worker's turn, and any reader in it, so it has to start the next turn instead.
+        """
         peer = self._directory.named(name)
         return peer is not None and peer.kind == "worker" and self.mailboxes.has_urgent(name)
 
@@ -189,7 +197,7 @@ class Delivery:
             self._delivering.remove(name.lower())
 
     async def _try_door(self, name: str) -> float | None:
-        """Returns how long to wait before the next try, or None if only a nudge can change anything."""
+        """Try the door once. Return how long to wait, or None if only `schedule_delivery` can change anything."""
         peer, now = self._directory.named(name), time.time()
         door, due = self.door_to(peer), self.next_wake(name, now)
         if due == math.inf:
@@ -231,7 +239,7 @@ class Delivery:
         return 0
 
     async def outcome(self, name: str, message: int, *, behind: bool) -> tuple[str | None, str]:
-        """The door that took a new message, or else why it is queued, after a moment for it to go through."""
+        """Return the door that took a new message, or else why it is queued, after a moment for it to go through."""
         began = time.monotonic()
         while (door := self.mailboxes.door_of(name, message)) is None:
             why, patience = self.why_queued(name)
@@ -242,7 +250,7 @@ class Delivery:
         return door, ""
 
     def why_queued(self, name: str) -> tuple[str, float]:
-        """Why new mail is queued, and how soon that may change."""
+        """Return why new mail is queued, and how soon that may change."""
         if self.is_waiting(name):
             return "its `wait` has not confirmed it yet", _RECEIPT_WAIT
         if name == USER:
@@ -263,5 +271,5 @@ class Delivery:
 
 
 def seconds_until(due: float, now: float) -> float:
-    """For a wait that a bell can also end. What is due already is waiting on something that will ring."""
+    """Return the timeout for a wait that a wake-up can also end. What is due already waits for a wake-up alone."""
     return min(due - now, _RECHECK) if now < due < math.inf else math.inf

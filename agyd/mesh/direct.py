@@ -1,4 +1,4 @@
-"""Direct messages: storing them, the receipt, and waiting for the answer."""
+"""Stores direct messages, gives their receipts, and waits for their answers."""
 
 import math
 import time
@@ -30,6 +30,8 @@ _NOT_PROVEN = "its socket took it, which does not prove that it was read"
 
 
 class StoredMessage(msgspec.Struct, tag="Stored", frozen=True):
+    """Holds what is needed to give a message's receipt, even to a call that is sent again."""
+
     id: int
     sender: str
     recipient: str
@@ -43,7 +45,7 @@ class StoredMessage(msgspec.Struct, tag="Stored", frozen=True):
 
 
 class RemoteMail(Protocol):
-    """The way to the other hosts of a hub."""
+    """Carries mail to the other hosts of a hub."""
 
     def forward(self, message: Message, to: Address, asked: Send | None, *, wakes: bool) -> None:
         """Queue a message for its recipient's host, in the transaction that stores it."""
@@ -54,7 +56,10 @@ class RemoteMail(Protocol):
     async def receipt(self, stored: StoredMessage) -> Receipt: ...
 
     async def turn_started_by(self, prompt: StoredMessage, timeout: float, call: Call) -> Turn | None:
-        """If its host has taken it as a prompt: that turn, once it has ended or the time is up."""
+        """Return the turn that a prompt became on its host, once it has ended or the time is up.
+
+        Return None for mail.
+        """
 
 
 def receipt_for(stored: StoredMessage, door: str | None, why_queued: str) -> Receipt:
@@ -73,6 +78,8 @@ def held_by_breaker(until: float) -> str:
 
 
 class DirectMessages:
+    """Accepts messages between two names, counts the wake-ups that they cause, and matches answers to questions."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -96,7 +103,7 @@ class DirectMessages:
         self._remote_mail = remote_mail
 
     def hold_for(self, sender: str, recipient: str, *, asked: bool = False) -> float:
-        """Count one wake-up. Returns until when it must wait, or 0 if it need not."""
+        """Count one wake-up, and return until when it must wait, or 0 if it need not."""
         now = time.time()
         if USER in (sender, recipient):
             return 0
@@ -108,7 +115,7 @@ class DirectMessages:
         return wake_at if wake_at > now else 0
 
     def is_blocked(self, name: str) -> bool:
-        """Whether it is waiting for the user's answer, or for any mail."""
+        """Return whether the session is waiting for the user's answer, or for any mail."""
         return self._is_awaited(USER, name) or self._delivery.is_waiting(name)
 
     def began_to_wait(self, worker: str) -> None:
@@ -165,7 +172,7 @@ class DirectMessages:
         held_until: float = 0,
         asked: Send | None = None,
     ) -> StoredMessage:
-        """The caller syncs before it tells anyone."""
+        """Store a message and start it on its way. The caller syncs before it tells anyone."""
         held_until, stop = held_until or self._hold_if_it_wakes(sender, recipient), message_text.is_stop(text)
         with self._ledger.transaction():
             if stop:
@@ -179,14 +186,16 @@ class DirectMessages:
         )
 
     def answer(self, sender: str, worker: str, text: str, question: int, *, as_turn: int | None = None) -> int:
-        """The user's answer: mail for the worker's running turn, or the record of one that is a turn already."""
+        """Store the user's or the launcher's answer: as mail for the running turn, or as the record of one that is a
+        turn.
+        """
         id = self._insert(Message(0, time.time(), sender, text, worker, reply_to=question, is_prompt=True), wake_at=0)
         if as_turn:
             self._mailboxes.mark_read(worker, [id], turn_door(as_turn))
         return id
 
     def tell(self, recipient: str, text: str, *, wake: bool = True) -> None:
-        """A notice from agyd itself. Without `wake` it arrives with the recipient's next step."""
+        """Send a notice from agyd itself. Without `wake` it arrives with the recipient's next step."""
         self.notice_from(DAEMON, recipient, text, wake=wake)
 
     def notice_from(self, sender: str, recipient: str, text: str, *, wake: bool) -> int:
@@ -195,7 +204,7 @@ class DirectMessages:
             return self._insert(notice, wake_at=0 if wake else None)
 
     def _reachable(self, name: str) -> str:
-        """For mail that somebody must get. What was a stopped worker's business is the user's."""
+        """Return who gets mail that somebody must get. What was a stopped worker's business is the user's."""
         is_cut_off = Address.of(name).host and self._directory.named(name) is None
         if name.lower() == DAEMON or self._delivery.is_stopped(name) or is_cut_off:
             return USER
@@ -220,7 +229,10 @@ class DirectMessages:
         return id
 
     def _recipient(self, to: str, sender: str) -> str:
-        """A worker can always reach its launcher: by name, or as `launcher` while nobody is called that."""
+        """Return the name that `to` means for this sender.
+
+        A worker can always reach its launcher: by name, or as `launcher` while nobody is called that.
+        """
         launcher = self._workers.launcher_of(sender)
         if launcher and (to.lower() == launcher.lower() or (to.lower() == LAUNCHER and not self._directory.named(to))):
             return self._reachable(launcher)
@@ -261,7 +273,7 @@ class DirectMessages:
         return msgspec.structs.replace(stored, note=note)
 
     async def receipt(self, stored: StoredMessage, request: Send, call: Call) -> Receipt | None:
-        """None if it has been handed over already."""
+        """Return the receipt, with the answer if one is awaited, or None if it has been handed over already."""
         asker, peer = stored.sender, stored.recipient
         if request.await_reply is None:
             return await self._receipt(stored)
@@ -315,7 +327,7 @@ class DirectMessages:
 
 
 def sender_of(directory: Directory, call: Origin, claimed: str | None) -> tuple[str, str]:
-    """The sender's name, and a warning if nothing is listening under it."""
+    """Return the sender's name, and a warning if nothing is listening under it."""
     sender = call.session if claimed is None else directory.name_of(call.caller, claimed)
     if directory.ensure(sender, call.caller.cwd):
         return sender, f"{sender} has not listened, so answers wait for `agyctl listen --name {sender}`."

@@ -1,4 +1,4 @@
-"""Who is who: the names on the mesh, and the sessions that hold them."""
+"""Keeps the names on the mesh, and the sessions that hold them."""
 
 import contextlib
 import functools
@@ -29,6 +29,8 @@ IDENTITIES = "identities"  # The wake-up topic for any change here, deaths inclu
 
 
 class Identity(msgspec.Struct, frozen=True):
+    """Holds one name, with the process and the conversation that have it or last had it."""
+
     id: int
     name: str
     wanted: str | None
@@ -46,7 +48,7 @@ class Identity(msgspec.Struct, frozen=True):
 
     @property
     def host(self) -> str:
-        """The other host that it is on, or nothing for this machine."""
+        """Return the other host that it is on, or nothing for this machine."""
         return Address.of(self.name).host
 
     @property
@@ -59,7 +61,7 @@ class Identity(msgspec.Struct, frozen=True):
 
     @property
     def is_foreign_and_alive(self) -> bool:
-        """Then its own record says what it is called, and where its mail goes."""
+        """Return whether this is another product's live session, whose own record gives its name and address."""
         return self.address is not None and self.alive
 
     def is_of(self, conversation: Conversation | None, process: os_api.Process | None) -> bool:
@@ -69,6 +71,8 @@ class Identity(msgspec.Struct, frozen=True):
 
 
 class Directory:
+    """Gives sessions their names, says which name a caller has, and notices when a session's process ends."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -98,19 +102,22 @@ class Directory:
         return self._ledger.all(Identity, "SELECT * FROM identities ORDER BY name")
 
     def foreigners(self) -> list[Identity]:
-        """The other products' sessions that were last seen alive."""
+        """Return the other products' sessions that were last seen alive."""
         return self._ledger.all(Identity, "SELECT * FROM identities WHERE address IS NOT NULL AND pid IS NOT NULL")
 
     def join(self, here: str, hosts: set[str], *, allows_workers: bool) -> None:
         self.here, self.hosts, self.allows_workers = here, hosts, allows_workers
 
     def local(self, name: str) -> str:
-        """Without its host, if that is this machine."""
+        """Return the name without its host, if that is this machine."""
         address = Address.of(name)
         return address.name if address.host == self.here else str(address)
 
     def blocks_remote_sender(self, sender: str, name: str) -> bool:
-        """Whoever can message a worker can run commands here, so another host cannot unless that is allowed."""
+        """Return whether the sender is on another host, and may not reach this name.
+
+        Whoever can message a worker can run commands here, so another host cannot unless that is allowed.
+        """
         if self.allows_workers or not Address.of(sender).host:
             return False
         return (peer := self.named(name)) is not None and peer.reserved
@@ -125,7 +132,10 @@ class Directory:
             raise Conflict(f"{name} is a worker, and {self.why_closed()}")
 
     def named(self, name: str) -> Identity | None:
-        """Any name on another host stands for whoever may have it there."""
+        """Return the identity with this name, if there is one.
+
+        Any name on another host stands for whoever may have it there.
+        """
         if not (address := Address.of(name)).host:
             return found[0] if (found := self._cached_query("name = ?", name)) else None
         if address.host not in self.hosts or not is_safe_name(address.name):
@@ -150,7 +160,7 @@ class Directory:
         return self._newest("pid = ? AND birth = ?", process.pid, process.birth)
 
     def find(self, target: str) -> Identity:
-        """By exact name or pid. A near miss is only ever suggested."""
+        """Return the identity with this exact name or pid, or raise `NotFound`. A near miss is only ever suggested."""
         if not (target.isascii() and target.isdigit() and len(target) < 10):
             found = self.named(target)
         elif (pid := int(target)) in self.holders:
@@ -166,7 +176,7 @@ class Directory:
         raise NotFound(f"nobody is called {one_line(target, 80)!r}.{hint or ' `agyctl list` shows who is here.'}")
 
     def name_of(self, caller: Caller, claimed: str | None = None) -> str:
-        """The caller's name: the one it gives, else its conversation's, else an ancestor's, else `user`."""
+        """Return the caller's name: the one it gives, else its conversation's, else an ancestor's, else `user`."""
         if caller.remote_name:
             return caller.remote_name
         if own := caller.confined_as:
@@ -191,7 +201,7 @@ class Directory:
         return USER
 
     def reader_name(self, caller: Caller, claimed: str | None) -> str:
-        """`name_of`, for a call that takes mail. A subagent speaks as its parent, but does not read as it."""
+        """Return the name whose mail the caller may take. A subagent speaks as its parent, but does not read as it."""
         if caller.remote_name:
             return caller.remote_name
         conversation = sessions.conversation_of(caller)
@@ -209,14 +219,17 @@ class Directory:
         )
 
     def worker_above(self, pid: int) -> Identity | None:
-        """The worker that this process is a part of: its agent, or anything that the agent has started."""
+        """Return the worker that this process is a part of: its agent, or anything that the agent has started."""
         for each in sessions.lineage(pid):
             if (known := self._in_process(each)) and known.kind == "worker":
                 return known
         return None
 
     def _suffixed_from(self, wanted: str, caller: Caller) -> Identity | None:
-        """A session that got a suffix must not read the mail of the one whose name it wanted."""
+        """Return the caller's own identity, if it asked for this name and got a suffix.
+
+        A session that got a suffix must not read the mail of the one whose name it wanted.
+        """
         for each in self._cached_query("wanted = ? AND wanted != name", wanted):
             if each.is_of(sessions.conversation_of(caller), sessions.owner_of(caller)):
                 return each
@@ -268,7 +281,7 @@ class Directory:
         return next(name for name in names if (holder := self.named(name)) is None or can_take(holder))
 
     def pass_on(self, old: Identity, name: str) -> None:
-        """A session that goes by a new name keeps its mail and its threads."""
+        """Move a session's mail and threads to the new name that it goes by."""
         if earlier := self.named(name):  # Its mail is dealt with before the two mailboxes become one.
             self._name_taken(earlier, msgspec.structs.replace(old, name=name))
             self.remove(earlier)
@@ -301,7 +314,7 @@ class Directory:
         return identity
 
     def ensure(self, name: str, cwd: str) -> bool:
-        """Give a sender that never listened a mailbox, so that no answer is lost. True if it needed one."""
+        """Give a sender that never listened a mailbox, so that no answer is lost. Return whether it needed one."""
         if name == USER or Address.of(name).host or self.named(name):
             return False
         self.put(name, None, wanted=name, kind="process", cwd=cwd)
@@ -326,7 +339,7 @@ class Directory:
 
     @contextlib.contextmanager
     def while_session_lasts(self, name: str) -> Iterator[None]:
-        """For a blocked reader, which would take mail that nobody sees if it outlived its session."""
+        """End a blocked reader when its session ends, since it would then take mail that nobody sees."""
         with anyio.CancelScope() as scope:
             if (peer := self.named(name)) and peer.kind != "worker":
                 self._readers[scope] = peer
@@ -343,7 +356,7 @@ class Directory:
                 scope.cancel()
 
     def is_alive(self, peer: Identity) -> bool:
-        """`peer.alive`, as of the loop's last look. That spares a read of the process table."""
+        """Return `peer.alive` as of the event loop's last look, which spares a read of the process table."""
         if peer.kind != "codex" and self._seen_alive.get(peer.pid, "") == peer.birth:
             return True
         if (alive := peer.alive) and peer.pid in self._watched:
@@ -351,7 +364,7 @@ class Directory:
         return alive
 
     def watch(self, pid: int) -> None:
-        """Ring when this process ends."""
+        """Notify `IDENTITIES` when this process ends."""
 
         async def until_it_ends() -> None:
             with contextlib.suppress(OSError), os_api.exit_descriptor(pid) as ended:

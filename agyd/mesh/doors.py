@@ -1,4 +1,4 @@
-"""The ways in which mail is brought to a session that has not asked for it."""
+"""Declares the doors: the ways in which mail is brought to a session that has not asked for it."""
 
 import abc
 from collections.abc import Callable
@@ -16,7 +16,7 @@ def turn_door(turn: int) -> str:
 
 
 class ClaimedMail(NamedTuple):
-    """Mail that no other door can take for now. It stays unread unless it is confirmed."""
+    """Holds mail that no other door can take for now. It stays unread unless it is confirmed."""
 
     mail: Mail
     urgent: bool
@@ -24,12 +24,14 @@ class ClaimedMail(NamedTuple):
 
 
 class Closed(NamedTuple):
+    """Says why a door cannot be used now, and when to try it again."""
+
     why: str
     until: float | None = None  # None if it will open on some event, after which `schedule_delivery` is called.
 
 
 class DoorFailed(Exception):
-    """The mail stays queued, and is tried again later."""
+    """Means that the mail stays queued, and is tried again later."""
 
 
 class MailDoor(Protocol):

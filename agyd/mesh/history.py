@@ -1,4 +1,4 @@
-"""Looking at mail without taking it: `inbox`, `logs` and `watch`."""
+"""Shows mail without taking it, for `inbox`, `logs` and `watch`."""
 
 import functools
 
@@ -18,6 +18,8 @@ _PAGE_CHARACTERS = 256 * 1024
 
 
 class History:
+    """Answers the requests that look at past messages and posts, and clears an inbox."""
+
     def __init__(self, ledger: Ledger, wakeups: Wakeups, directory: Directory) -> None:
         self._ledger = ledger
         self._wakeups = wakeups

@@ -1,4 +1,4 @@
-"""Messages and their deliveries in the ledger. Nothing here costs more for a longer backlog."""
+"""Keeps messages and their deliveries in the ledger. Reading and sending cost no more for a longer backlog."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
@@ -36,7 +36,7 @@ _Row = msgspec.defstruct("_Row", [(name, object, None) for name in Message.__str
 
 
 class Written(msgspec.Struct):
-    """A message that another product's session was given, and is not yet known to have read."""
+    """Describes a message that another product's session was given, and is not yet known to have read."""
 
     message: int
     recipient: str
@@ -46,7 +46,10 @@ class Written(msgspec.Struct):
 
 
 def messages_in(reader: Reader, sql: str, *values: object) -> Iterator[Message]:
-    """A row that is damaged is read as a notice that says so, and the rows behind it are read as ever."""
+    """Yield the messages that a query selects.
+
+    A row that is damaged is read as a notice that says so, and the rows behind it are read as ever.
+    """
     for row in reader.each(_Row, sql, *values):
         facts = msgspec.structs.asdict(row)
         try:
@@ -61,7 +64,10 @@ def messages_in(reader: Reader, sql: str, *values: object) -> Iterator[Message]:
 
 
 def one_batch(messages: Iterable[Message], limit: int = BATCH_CHARACTERS) -> list[Message]:
-    """Bounds what a reader that has stopped reading can make the daemon hold."""
+    """Return the first messages, up to a size.
+
+    That bounds what a reader that has stopped reading can make the daemon hold.
+    """
     batch, size = [], 0
     for message in messages:
         batch.append(message)
@@ -72,7 +78,7 @@ def one_batch(messages: Iterable[Message], limit: int = BATCH_CHARACTERS) -> lis
 
 
 def _unread_by(index: str) -> str:
-    """Takes the recipient, and the threads to leave out."""
+    """Return the SQL for unread mail. Its parameters are the recipient, and the threads to leave out."""
     return (
         f"FROM deliveries d INDEXED BY {index} JOIN messages m ON id = message WHERE d.recipient = ? AND door IS NULL"
         " AND (thread IS NULL OR thread NOT IN (SELECT value FROM json_each(?)))"
@@ -80,7 +86,7 @@ def _unread_by(index: str) -> str:
 
 
 def _shown(later: bool) -> str:
-    """Takes the time too."""
+    """Return the SQL for the unread mail that may be shown. Its parameters are those of `_unread_by`, and the time."""
     return f"{_unread_by('unread') if later else _unread_by('unread_in_turn') + ' AND NOT later'} AND show_at <= ?"
 
 
@@ -100,13 +106,13 @@ class Mailboxes:
         return messages_in(self._ledger, sql, name, as_json(list(reading)), now)
 
     def count_shown(self, name: str, reading: Collection[str], now: float, *, later: bool) -> int:
-        """Past a hundred it is all that is unread, with the little that is not due yet."""
+        """Count the mail that may be shown now. Past a hundred, the count includes the little that is not due yet."""
         sql = f"SELECT count(*) FROM (SELECT 1 {_shown(later)} LIMIT {_COUNTED_ONE_BY_ONE})"
         count: int = self._ledger.value(sql, name, as_json(list(reading)), now)
         return count if count < _COUNTED_ONE_BY_ONE else self.count(name)
 
     def next_wake(self, name: str, reading: Collection[str]) -> float | None:
-        """When something unread is next allowed to wake the recipient, which may be long past."""
+        """Return when something unread is next allowed to wake the recipient, which may be long past."""
         due = "max(show_at, wake_at)"
         sql = f"SELECT CAST({due} AS REAL) {_unread_by('unread_by_due')} AND wake_at IS NOT NULL ORDER BY {due} LIMIT 1"
         found: float | None = self._ledger.value(sql, name, as_json(list(reading)))
@@ -126,11 +132,11 @@ class Mailboxes:
         return self._first("d.recipient = ? AND message = ?", name, message)
 
     def next_after(self, name: str, message: int) -> Message | None:
-        """Read or not."""
+        """Return the recipient's next message after this one, read or not."""
         return self._first("d.recipient = ? AND message > ? ORDER BY message", name, message)
 
     def taken_in_mid_turn(self, name: str, since: float) -> list[Message]:
-        """Newest first."""
+        """Return what a worker has taken during its turns since that time, newest first."""
         condition = "d.recipient = ? AND door IN ('hook', 'wait', 'await-reply') AND at >= ? ORDER BY message DESC"
         return one_batch(messages_in(self._ledger, f"{DELIVERIES} WHERE {condition} LIMIT 100", name, since))
 
@@ -170,7 +176,7 @@ class Mailboxes:
         return self._ledger.all(Written, sql)
 
     def answer_to(self, question: int, asker: str, peer: str) -> Message | None:
-        """The peer's reply to this message, or else its next message that is neither a reply nor for later."""
+        """Return the peer's reply to this message, or else its next message that is neither a reply nor for later."""
         return self._first(
             "d.recipient = ? AND message > ? AND (m.sender = ? OR (is_prompt AND ?)) AND thread IS NULL"
             " AND (reply_to = ? OR (reply_to IS NULL AND NOT later)) ORDER BY reply_to IS NULL, message",

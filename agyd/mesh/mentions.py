@@ -1,4 +1,4 @@
-"""Whom a thread post calls for, and so to whom it is pushed. Pure."""
+"""Decides whom a thread's post calls, and so to whom it is pushed. It does no I/O."""
 
 import functools
 import re
@@ -41,7 +41,7 @@ def mentions_in(text: str) -> Mentions:
 
 
 def _outside_fences(text: str) -> Iterator[str]:
-    """A fence that is never closed runs to the end."""
+    """Yield the text outside code fences. A fence that is never closed runs to the end."""
     start, opened = 0, ""
     for fence in _FENCE.finditer(text):
         if not opened:
@@ -54,7 +54,7 @@ def _outside_fences(text: str) -> Iterator[str]:
 
 
 def _outside_spans(text: str) -> Iterator[str]:
-    """Inline code lies between two runs of backticks of one length."""
+    """Yield the text outside inline code. Inline code lies between two runs of backticks of one length."""
     runs = list(_TICKS.finditer(text))
     last_of_length = {len(run[0]): run.start() for run in runs}
     start, opened = 0, ""
@@ -70,7 +70,7 @@ def _outside_spans(text: str) -> Iterator[str]:
 def pushes(
     mentions: Mentions, sender: str, members: Iterable[Member], now: float, knock_after: float
 ) -> dict[str, float]:
-    """To whom the post is pushed, and from when. An active member's reader first gets time to come back."""
+    """Return to whom the post is pushed, and from when. An active member's reader first gets time to come back."""
     found = dict.fromkeys(mentions.names, 0.0)
     for member in members:
         if mentions.include(member.name) or (member.follows and not member.active):

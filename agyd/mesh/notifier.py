@@ -1,4 +1,4 @@
-"""Running the `notify` setting's command for the mail that reaches the user."""
+"""Runs the `notify` setting's command for the mail that reaches the user."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ _TEXT_BYTES = 4000
 
 
 class Notifier:
-    """It follows the ledger, one command at a time, so no delivery ever waits for it."""
+    """Follows the user's mailbox and runs one command at a time, so that no delivery ever waits for it."""
 
     def __init__(
         self, ledger: Ledger, wakeups: Wakeups, directory: Directory, mailboxes: Mailboxes, questions: Questions
@@ -38,7 +38,7 @@ class Notifier:
         self._failure = ""
 
     def problems(self) -> list[str]:
-        """Until the command next succeeds. Whoever relies on it would take silence for good news."""
+        """Return the command's last failure, until it next succeeds. Its user would take silence for good news."""
         return [f"{self._failure}. `agyctl wait` shows your mail."] if self._failure else []
 
     async def follow(self, command: str) -> None:

@@ -1,4 +1,4 @@
-"""What workers have asked the user, and where each answer went."""
+"""Records what workers have asked the user, and where each answer went."""
 
 import re
 
@@ -23,7 +23,10 @@ def reads_as_question(text: str) -> bool:
 
 
 class Questions:
-    """A worker has one open question at most: its latest. Any answer closes it."""
+    """Tracks the workers' questions to the user.
+
+    A worker has one open question at most: its latest. Any answer closes it.
+    """
 
     def __init__(self, ledger: Ledger, mailboxes: Mailboxes, workers: WorkerAccess) -> None:
         self._ledger = ledger
@@ -31,12 +34,12 @@ class Questions:
         self._workers = workers
 
     def user_of(self, worker: str) -> str:
-        """The person who launched a worker from another host is the one whom it asks."""
+        """Return the name of the worker's user. That is the person on another host, if one of those launched it."""
         launcher = self._workers.launcher_of(worker) or USER
         return launcher if Address.of(launcher).name == USER else USER
 
     def open_one(self, asker: str) -> int | None:
-        """The id of its message."""
+        """Return the id of the message that is the worker's open question, if it has one."""
         id: int | None = self._ledger.value("SELECT message FROM questions WHERE asker = ? AND is_open", asker)
         return id
 
@@ -54,7 +57,10 @@ class Questions:
             self._ledger.write("INSERT OR REPLACE INTO questions VALUES (?, ?, ?, ?)", sender, message, turn, is_open)
 
     def began_to_wait(self, name: str) -> None:
-        """Whoever writes to the user and then waits has asked, however it was put."""
+        """Make the worker's latest message of this turn a question.
+
+        Whoever writes to the user and then waits has asked, however it was put.
+        """
         if turn := self._workers.running_turn(name):
             self._ledger.write("UPDATE questions SET is_open = 1 WHERE asker = ? AND turn = ?", name, turn)
 
@@ -69,7 +75,7 @@ class Questions:
         self._ledger.insert("answers", message=answer, worker=worker, during=turn)
 
     def turn_ended(self, worker: str, turn: int) -> None:
-        """An answer that the turn did not take becomes a turn of its own."""
+        """Queue each answer that the turn did not take as a turn of its own."""
         sql = "SELECT message FROM answers WHERE worker = ? AND during = ? ORDER BY message"
         for id in self._ledger.column(sql, worker, turn):
             answer = self._mailboxes.delivery(worker, id)
@@ -80,13 +86,13 @@ class Questions:
                 self._ledger.write("UPDATE answers SET became = ? WHERE message = ?", became, id)
 
     def latest_answered_turn(self, worker: str) -> int | None:
-        """The turn that has the latest of the answers that were given to a running one."""
+        """Return the turn that has the latest of the answers that were given to a running one."""
         sql = "SELECT coalesce(became, during) FROM answers WHERE worker = ? ORDER BY during DESC, message DESC LIMIT 1"
         turn: int | None = self._ledger.value(sql, worker)
         return turn
 
     def sequel_to(self, worker: str, turn: int) -> int | None:
-        """The turn that an answer started, because this one ended without taking it."""
+        """Return the turn that an answer started, because this one ended without taking it."""
         sql = "SELECT max(became) FROM answers WHERE worker = ? AND during = ?"
         sequel: int | None = self._ledger.value(sql, worker, turn)
         return sequel

@@ -1,4 +1,4 @@
-"""The mesh as a whole: its parts put together, and the requests about who is here."""
+"""Puts the mesh's parts together, and answers the requests about who is here."""
 
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
@@ -39,6 +39,8 @@ class Outlets(NamedTuple):
 
 
 class Mesh:
+    """Holds the directory, the mail and the threads, and keeps them right as sessions and workers come and go."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -75,7 +77,7 @@ class Mesh:
             self.delivery.schedule_delivery(name)
 
     def question_from(self, name: str) -> str:
-        """What that worker has asked the user and has no answer to, or nothing."""
+        """Return what that worker has asked the user and has no answer to, or nothing."""
         return self.questions.text_from(name)
 
     def _name_taken(self, before: Identity, after: Identity) -> None:
@@ -164,7 +166,7 @@ class Mesh:
         return wire.Listening(peer.name, peer.kind, unread, note)
 
     def seen_by_hook(self, conversation: str, caller: Caller, cwd: str, *, alone_in_process: bool) -> Identity:
-        """An interactive agy session is a peer from its first hook."""
+        """Return the identity of an interactive agy session, which is a peer from its first hook."""
         peer = self.directory.in_conversation(conversation)
         if peer is None or not (peer.alive and peer.listened):
             with self._ledger.transaction():

@@ -1,4 +1,4 @@
-"""Which long-lived process, and which conversation, a caller belongs to."""
+"""Finds the long-lived process, the conversation and the project that a caller belongs to."""
 
 import itertools
 import os
@@ -40,12 +40,12 @@ def _project_of(folder: str) -> Path:
 
 
 def lineage(pid: int) -> list[os_api.Process]:
-    """It stops at the daemon, which may itself have been started from inside some session."""
+    """Return a process and its ancestors below the daemon, which may itself have been started inside some session."""
     return list(itertools.takewhile(lambda each: each.pid != os.getpid(), os_api.lineage(pid)))
 
 
 def owner_of(caller: Caller) -> os_api.Process | None:
-    """The nearest process that is not there just to run this one call."""
+    """Return the nearest process that is not there just to run this one call."""
     line = lineage(caller.pid)[caller.transient :]
     for process, parent in itertools.zip_longest(line, line[1:]):
         if parent is None or parent.pid == 1 or not _is_passing(process, parent):

@@ -1,4 +1,4 @@
-"""Threads: posts in order, a cursor for each member, and pushes for mentions."""
+"""Keeps threads: posts in order, a cursor for each member, and pushes for mentions."""
 
 import contextlib
 import time
@@ -36,10 +36,10 @@ class _Backlog(NamedTuple):
 
 
 class Mirror(Protocol):
-    """Another product's copy of the threads."""
+    """Keeps another product's copy of the threads."""
 
     def changed(self, thread: str, post: int | None = None) -> None:
-        """Called in the transaction that adds the post, or changes a member."""
+        """Note a change, in the transaction that adds the post or changes a member."""
 
     async def catch_up(self, thread: str, reader: str | None = None) -> None:
         """Take in what the copy has gained, so that it comes before what happens next."""
@@ -49,6 +49,8 @@ class Mirror(Protocol):
 
 
 class Threads:
+    """Stores posts, pushes each to those whom it calls or answers, and serves the members who read a thread."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -85,7 +87,7 @@ class Threads:
                 mirror.changed(thread)
 
     def forget(self, name: str) -> None:
-        """Whoever has this name next is in no thread."""
+        """Take a name out of every thread, so that whoever has it next is in none."""
         self._ledger.write("DELETE FROM members WHERE name = ?", name)
         self._ledger.write("DELETE FROM callers WHERE ? IN (called, caller)", name)
 
@@ -108,7 +110,7 @@ class Threads:
         return await self._ledger.accept(call.id, Receipt, accept)
 
     def add(self, thread: str, sender: str, text: str, cwd: str, note: str = "", *, calls: bool = True) -> Receipt:
-        """A post that has not come from the mirror. The caller commits it once, and syncs."""
+        """Store a post that has not come from the mirror. The caller commits it once, and syncs."""
         self.enrol(thread, sender)
         receipt = self.store(thread, sender, text, time.time(), cwd, note, calls=calls)
         if mirror := self._mirror():
@@ -150,7 +152,7 @@ class Threads:
         return bool(self._ledger.value(called, post.thread, name, post.sender))
 
     def _push_to_called(self, post: Message, thread: str, mentions: Mentions) -> str:
-        """Push a new post to those whom it calls or answers. Returns what its receipt says of that."""
+        """Push a new post to those whom it calls or answers, and return what its receipt says of that."""
         members, sender = self.members(thread), post.sender
         callers = self._answered_by(sender, thread, mentions)
         wanted = pushes(
@@ -172,24 +174,30 @@ class Threads:
         return held_by_breaker(held_until) if held_until else f"calls {', '.join(called)}" if called else ""
 
     def _resolve_mentions(self, text: str, sender: str, thread: str) -> Mentions:
-        """A name with no host is this machine's and any member's; failing those, that of the poster's host."""
+        """Return whom a text mentions, with their hosts.
+
+        A name with no host is this machine's and any member's; failing those, that of the poster's host.
+        """
         mentions = mentions_in(text)
         if not (self._directory.here and mentions.names):
             return mentions
         members = [Address.of(member.name.lower()) for member in self.members(thread)]
-        abroad = [member for member in members if member.host]
+        remote = [member for member in members if member.host]
         names = set()
         for name in mentions.names:
             if Address.of(name).host or name == "all":
                 names.add(self._directory.local(name))
                 continue
-            found = {str(each) for each in abroad if each.name == name} | ({name} if self.in_reach(name) else set())
+            found = {str(each) for each in remote if each.name == name} | ({name} if self.in_reach(name) else set())
             if found or name.rstrip(".-") == name:  # Otherwise it ends a sentence, and is here without that too.
                 names |= found or {str(Address(name, Address.of(sender).host))}
         return mentions._replace(names=frozenset(names))
 
     def _answered_by(self, sender: str, thread: str, mentions: Mentions) -> list[str]:
-        """Who has called the poster, and now has an answer. A post that turns to others is none yet."""
+        """Return who has called the poster and now has an answer, and forget their calls.
+
+        A post that turns to others is no answer yet.
+        """
         is_for_others = any(self.in_reach(name) for name in mentions.names - {sender.lower()})
         theirs = "FROM callers WHERE thread = ? AND called = ?"
         waiting = self._ledger.column(f"SELECT lower(caller) {theirs}", thread, sender)
@@ -199,7 +207,7 @@ class Threads:
         return answered
 
     def in_reach(self, name: str, sender: str = "") -> str | None:
-        """The name as its holder spells it, if the sender's mail for it can ever arrive."""
+        """Return the name as its holder spells it, if the sender's mail for it can ever arrive."""
         peer = None if self._directory.blocks_remote_sender(sender, name) else self._directory.named(name)
         return USER if name == USER else peer.name if peer and not self._delivery.is_stopped(name) else None
 
@@ -231,7 +239,7 @@ class Threads:
                 self._push(post, thread, new, members)
 
     def _push(self, post: Message, thread: str, targets: dict[str, float], members: list[Member]) -> float:
-        """Returns until when it may wake nobody, or 0."""
+        """Put a post in its targets' mailboxes, and return until when it may wake nobody, or 0."""
         held_until = self._count_wake_up(thread, post.sender, list(targets), members, time.time())
         for name, show_at in targets.items():
             exempt = post.sender.lower() == (self._workers.launcher_of(name) or "").lower()
@@ -244,7 +252,7 @@ class Threads:
         return held_until
 
     def _count_wake_up(self, thread: str, sender: str, targets: list[str], members: list[Member], now: float) -> float:
-        """Until when this post may wake nobody, or 0."""
+        """Count a post's wake-up, and return until when it may wake nobody, or 0."""
         readers = [each.name for each in members if thread in self._delivery.reading(each.name) and each.name != sender]
         others = [name for name in targets if (self._workers.launcher_of(name) or "").lower() != sender.lower()]
         woken = [name for name in others if self._delivery.is_waiting(name)] + readers
@@ -330,7 +338,7 @@ class Threads:
     async def _gather(
         self, request: ReadThread, name: str, cursor: int, is_wanted: Callable[[Message], bool]
     ) -> _Backlog:
-        """As much of the backlog as one reply holds."""
+        """Return as much of the backlog as one reply holds."""
         shown: list[Message] = []
         through = cursor
         while posts := one_batch(self._unread(request.thread, name, through), _SCAN_CHARACTERS):
