@@ -117,7 +117,7 @@ def test_after_a_reboot_the_table_says_that_a_queue_waits_and_resume_lets_it_go_
     assert re.search(r"^w +rebooted .*resume", world.out("status"), re.M) and world.out("status", "w") == "idle"
     assert "only user can resume it" in world.ctl("resume", "w", env={"AGYD_NAME": "guest"}).stderr
     assert world.out("resume", "--all") == "Resumed w"
-    world.ctl("wait-for-turn", "w")
+    assert "turn 1 failed (lost)" in world.ctl("wait-for-turn", "w", code=3).stderr
     assert world.prompts() == [gate.step, "second"]
 
 
