@@ -17,12 +17,12 @@ _PATIENCE = 10
 class MailPage(str):
     """Holds a result that has mail in it, and the call to the daemon that waits to hear whether it was written."""
 
-    replies: AsyncIterator[object]
-    call: contextlib.AsyncExitStack
+    def __new__(cls, text: str, replies: AsyncIterator[object], call: contextlib.AsyncExitStack) -> Self:
+        return super().__new__(cls, text)
 
-    def of(self, replies: AsyncIterator[object], call: contextlib.AsyncExitStack) -> Self:
-        self.replies, self.call = replies, call
-        return self
+    def __init__(self, text: str, replies: AsyncIterator[object], call: contextlib.AsyncExitStack) -> None:
+        self.replies = replies
+        self.call = call
 
     async def settle(self, *, is_written: bool) -> None:
         """End the call, and confirm the mail if it was written.

@@ -128,4 +128,4 @@ async def _take(session: Session, request: wire.Wait | wire.ReadThread, noun: st
             return f"No unread {noun}. To wait for one, call {again} with a timeout."
         more = f"({plural(mail.remaining, f'more {noun}')} remaining: {again})" if mail.remaining else ""
         page = message_text.bundle(mail.messages, more, room=request.fit, phrases=CALLS)
-        return MailPage(page).of(replies, call.pop_all())
+        return MailPage(page, replies, call.pop_all())

@@ -1,4 +1,4 @@
-"""Boards as text."""
+"""These functions show boards as text."""
 
 import textwrap
 import time

@@ -1,4 +1,4 @@
-"""What the mesh makes of a change in a worker: it is a peer, and its launcher hears of its turns."""
+"""This module shows the mesh each change in a worker: it is a peer, and its launcher hears of its turns."""
 
 import time
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The requests that queue a turn or wait for one, and whether a text is a prompt, an answer or mail."""
+"""This module serves the requests that queue a turn or wait for one."""
 
 import time
 from collections.abc import Callable
@@ -22,6 +22,8 @@ _Accepted = Receipt | StoredMessage  # A turn, or a message.
 
 
 class Prompts:
+    """Decides whether a text is a prompt, an answer to a worker's question, or mail, and follows its turn."""
+
     def __init__(self, ledger: Ledger, workers: Workers, mesh: Mesh) -> None:
         self._ledger = ledger
         self._workers = workers
@@ -62,7 +64,7 @@ class Prompts:
             return (await self._follow([id], call, request.timeout, wait_for, exact=True))[0]
 
     async def send(self, request: Send, call: Call) -> Receipt | None:
-        """To a worker, a prompt or mail; to anyone else, mail."""
+        """Store a text as a prompt or as mail, and wait for the answer if the request asks for that."""
         direct = self._mesh.direct
 
         def accept() -> _Accepted:
@@ -85,7 +87,7 @@ class Prompts:
         return replace(accepted, answer=turn)
 
     def accept(self, request: Send, call: Origin) -> _Accepted:
-        """The caller commits it once, and syncs."""
+        """Store a text as a prompt or as mail. The caller commits it once, and syncs."""
         if request.reply_to is None or self._records.named(call.session) is None:  # A worker answers whoever wrote.
             request = replace(request, to=self._workers.sets.name_meant(request.to, call))
         direct, worker = self._mesh.direct, self._prompted_by(request, call)
@@ -121,7 +123,7 @@ class Prompts:
         return Turns(turns if exact else [self._workers.queries.or_failure_behind(turn) for turn in turns])
 
     def _turn_meant(self, name: str, given: int | None) -> int:
-        """An answer is a prompt too, even where it was given to a turn that mail started."""
+        """Return the turn that a wait means. An answer counts as a prompt, even in a turn that mail started."""
         worker = self._records.require(name)
         answered = self._mesh.questions.latest_answered_turn(name) if given is None else None
         if answered and answered > self._latest_prompted(worker):
@@ -157,6 +159,8 @@ class Prompts:
             ids = [sequels[id] or id for id in ids]
 
     def _end_of(self, turns: dict[int, WorkerRow], one_will_do: bool = False) -> Need:
+        """Describe a wait for these turns to end, for the check on deadlocks."""
+
         def holds_up(id: int, worker: WorkerRow) -> bool:
             running = self._records.running_turn(worker.id)
             return id in self._records.open_turns(worker.id) and not (running and self._records.cancel_of(running))
@@ -168,13 +172,14 @@ class Prompts:
         return Need(workers, one_will_do)
 
     def _answer_to(self, sent: _Accepted) -> Need:
+        """Describe a wait for the answer to a text, for the check on deadlocks."""
         if isinstance(sent, Receipt):
             return self._end_of({sent.id: self._records.require(sent.to)})
         answer_to = self._mesh.delivery.mailboxes.answer_to
         return Need(lambda: [] if answer_to(sent.id, sent.sender, sent.recipient) else [sent.recipient])
 
     def _prompted_by(self, request: Send, call: Origin) -> WorkerRow | None:
-        """The worker for whom this is a prompt, if it is one."""
+        """Return the worker for whom this text is a prompt, or None if it is mail."""
         if request.sender is not None:
             return None
         worker = self._records.named(self._mesh.directory.find(request.to).name if request.to.isdigit() else request.to)
@@ -210,6 +215,7 @@ class Prompts:
         reply_to: int | None = None,
         later: bool = False,
     ) -> Receipt:
+        """Queue a turn, or hand the text to the running turn if it answers that turn's question."""
         self._workers.check_prompt(worker, text)
         urgent, questions = message_text.is_stop(text), self._mesh.questions
         if reply_to is not None:

@@ -1,4 +1,4 @@
-"""What all requests and replies have in common, and the checks on names and text."""
+"""This module holds what all requests and replies have in common, and the checks on names and text."""
 
 import io
 import re
@@ -65,12 +65,12 @@ def reply_to(kind: type[Request[R]]) -> type[R]:
 
 
 def time_limit(request: Request[Reply]) -> float:
-    """How many seconds the daemon has been asked to wait at most. 0 if it has no wait, or one without a limit."""
+    """Return how many seconds the request may wait. It is 0 if there is no wait, or no limit to it."""
     return getattr(request, "timeout", 0) or getattr(request, "await_reply", 0) or 0
 
 
 class Note(Reply, frozen=True):
-    """Said in passing, for a person to read."""
+    """A remark for a person to read."""
 
     text: str
 
@@ -99,7 +99,7 @@ def is_safe_name(name: str) -> bool:
 
 
 def check_safe(name: str, what: str) -> str:
-    """Names and thread ids become file names and appear in commands that agents are told to run."""
+    """Return the name or thread id if it is safe in a file's name and in a command, or raise `BadInput`."""
     if not is_safe_name(name):
         raise BadInput(
             f"{name[:80]!r} cannot be a {what}. "
@@ -109,6 +109,7 @@ def check_safe(name: str, what: str) -> str:
 
 
 def check_name(name: str) -> str:
+    """Return the name if a session may take it, or raise `BadInput`."""
     if check_safe(name, "name").lower() in _RESERVED:
         raise BadInput(f"the name {name!r} is reserved. Choose another.")
     if name.isdigit():
@@ -117,7 +118,10 @@ def check_name(name: str) -> str:
 
 
 def decode_text(data: bytes, file: str | None) -> str:
-    """A file reads the same however its editor ends lines. What a program pipes in, with no `file`, is left exact."""
+    """Decode UTF-8 text from a file, or from stdin if `file` is None.
+
+    A file reads the same however its editor ends lines. What a program pipes in is left exact.
+    """
     source = file or "stdin"
     if len(data) > 2 * MAX_MESSAGE_BYTES:
         raise BadInput(f"{source} is over the limit of 1 MiB. Send a shorter text, which may name a file.")
@@ -131,6 +135,7 @@ def decode_text(data: bytes, file: str | None) -> str:
 
 
 def check_message(text: str) -> str:
+    """Return the text if it is neither empty nor too long, or raise `BadInput`."""
     if not text.strip():
         raise BadInput("the message is empty. Give some text, `-` for stdin, or --file.")
     if len(text.encode()) > MAX_MESSAGE_BYTES:

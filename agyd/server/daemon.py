@@ -1,4 +1,4 @@
-"""The daemon's one tree of tasks, from opening the ledger to the last signal."""
+"""This module builds the daemon's services, and runs them in one tree of tasks until a signal ends it."""
 
 import contextlib
 import functools
@@ -53,7 +53,7 @@ log = logging.getLogger(__name__)
 
 
 async def run(paths: Paths, lock: Lock, ready: Callable[[], None], *, logs_to_file: bool) -> bool:
-    """Returns after SIGTERM or SIGINT, or with True once the ledger has been deleted under it."""
+    """Serve until SIGTERM or SIGINT, and return whether the cause was that the ledger was deleted."""
     settings = load_settings(paths.config)
     with (
         anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, REBIND_SIGNAL) as signals,
@@ -196,6 +196,7 @@ class Daemon:
         return listener.inode_of(self._paths.socket) == self._inode
 
     def listen_again_if_deleted(self) -> None:
+        """Bind each socket again that has been deleted, as when a logout clears the runtime folder."""
         try:
             self._ledger.check_not_lost()
             if not self._socket_is_ours():
@@ -208,6 +209,7 @@ class Daemon:
             log.error("%s", error)
 
     async def stop(self, *, remove_socket: bool) -> None:
+        """Stop accepting clients. Running turns go on under their keepers."""
         self._accepting.cancel()
         self._worker_sockets.close(for_good=self._paths.stop_marker.exists())
         if remove_socket and self._socket_is_ours():
@@ -219,6 +221,7 @@ class Daemon:
                 await self._workers.close_idle()
 
     def problems(self) -> list[str]:
+        """Collect the standing problems that `daemon status` and `doctor` show."""
         found = self._ledger.problems() + self._mesh.notifier.problems()
         found += self._bridge.problems() if self._bridge else []
         return found + self._hosts.problems() + self._workers.problems() + self._boards.problems()
