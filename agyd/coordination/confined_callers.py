@@ -14,6 +14,7 @@ from agyd.agents.agy.agentapi import CONVERSATION_VARIABLE
 from agyd.core import message_text, sandbox
 from agyd.core.calls import Call, Caller, Handler, Routes
 from agyd.core.environments import Environments
+from agyd.git.runner import root_of
 from agyd.protocol.base import USER, Address, Reply, Request
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput, Conflict, NotFound
@@ -89,7 +90,7 @@ class ConfinedCallers:
     def _guarded(self, handler: Handler) -> Handler:
         async def handle(request: Request[Reply], call: Call) -> Reply | None:
             if call.caller.confined_as:
-                request = self._checked(request, call.caller)
+                request = self._checked(request, call)
                 if isinstance(request, Launch | Reclaim):  # These look for programs, which a setting may name as ./x.
                     call = dataclasses.replace(call, caller=dataclasses.replace(call.caller, cwd="/"))
             return await handler(request, call)
@@ -102,25 +103,25 @@ class ConfinedCallers:
             raise NotFound(f"this socket was {name}'s, and that worker has been stopped.")
         return worker, worker.setup.confinement
 
-    def _checked(self, request: Request[Reply], caller: Caller) -> Request[Reply]:
+    def _checked(self, request: Request[Reply], call: Call) -> Request[Reply]:
         """Return the request as it may be carried out, or raise `Conflict`."""
-        lead, confinement = self._confined(caller.confined_as)
+        lead, confinement = self._confined(call.caller.confined_as)
         if request.access.confined == "no":
             raise Conflict(f"{lead.name} is confined, and only the user can do this. {ASK_THE_USER}")
         match request:
             case Launch():
-                return _launch_within(request, caller, lead, confinement)
+                return _launch_within(request, call.caller, lead, confinement)
             case StopMany(all=True, names=[]):
                 if not (children := self._children_of(lead)):
                     raise NotFound(f"{lead.name} has launched no workers, and can stop no others.")
                 return replace(request, all=False, names=children)
             case Send(to=recipient) if message_text.is_stop(request.text) and recipient.lower() != USER:
-                if recipient.lower() not in map(str.lower, self._children_of(lead)):
+                if not self._is_child(lead, self._workers.sets.name_meant(recipient, call)):
                     raise _not_its_own(lead, "Send the text without [stop].")
             case Post() if message_text.is_stop(request.text):
                 raise _not_its_own(lead, "Post the text without [stop], or use `agyctl interrupt NAME`.")
         if request.access.confined == "own_workers":
-            self._check_own(lead, getattr(request, request.access.host_field))
+            self._check_own(lead, getattr(request, request.access.host_field), call)
         return request
 
     def _children_of(self, lead: WorkerRow) -> list[str]:
@@ -128,13 +129,16 @@ class ConfinedCallers:
         confined = (each for each in self._workers.records.workers() if each.setup.confinement)
         return [each.name for each in confined if each.launcher.lower() == lead.name.lower()]
 
-    def _check_own(self, lead: WorkerRow, named: str | list[str] | None) -> None:
+    def _is_child(self, lead: WorkerRow, name: str) -> bool:
+        return name.lower() in (child.lower() for child in self._children_of(lead))
+
+    def _check_own(self, lead: WorkerRow, named: str | list[str] | None, call: Call) -> None:
         """Raise unless each name is a child's. One that no worker has is left for the handler to report."""
         if named is None:
             raise _not_its_own(lead, "Name one of those.")
-        children = [name.lower() for name in self._children_of(lead)]
-        for name in map(str.strip, [named] if isinstance(named, str) else named):
-            if name.lower() not in children and (Address.of(name).host or self._workers.has_name(name)):
+        for given in [named] if isinstance(named, str) else named:
+            name = self._workers.sets.name_meant(given.strip(), call)
+            if not self._is_child(lead, name) and (Address.of(name).host or self._workers.has_name(name)):
                 raise _not_its_own(lead, "You can write to any other with `agyctl send`.")
 
 
@@ -159,6 +163,9 @@ def _launch_within(request: Launch, caller: Caller, lead: WorkerRow, confinement
     for folder in folders:
         if not sandbox.may_write(confinement, folder):
             raise Conflict(f"{refusal}: it cannot write {folder}. Choose a folder in {confinement.folder}.")
+    # The daemon makes a branch there, so it must not be a repository that the lead has made up or pointed elsewhere.
+    if request.worktree and root_of(cwd) not in (None, confinement.folder, confinement.project):
+        raise Conflict(f"{refusal}, so --worktree must start from its own repository, and not from {root_of(cwd)}.")
     return replace(request, cwd=cwd, add_dirs=add_dirs, profile=lead.setup.profile)
 
 
