@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from agyd.protocol.base import decode_text
 from agyd.protocol.errors import BadInput
 
 T = TypeVar("T")
@@ -16,18 +17,15 @@ _MAX_BYTES = 64 * 1024 * 1024
 
 
 def read_text(path: Path) -> str:
+    """Return a file's text, or raise `BadInput` with the reason why it cannot be read."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_MAX_BYTES + 1)
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if len(text) > _MAX_BYTES:
+    if len(data) > _MAX_BYTES:
         raise BadInput(f"{path} is over the limit of 64 MiB. Export only the open tasks.")
-    if "\0" in text:
-        raise BadInput(f"{path} holds NUL bytes, as binary and UTF-16 files do. Save it as UTF-8 text.")
-    return text
+    return decode_text(data, str(path), _MAX_BYTES)
 
 
 def load_json(text: str, path: Path, first_line: int = 1) -> Any:

@@ -117,13 +117,13 @@ def check_name(name: str) -> str:
     return name
 
 
-def decode_text(data: bytes, file: str | None) -> str:
+def decode_text(data: bytes, file: str | None, max_bytes: int = 2 * MAX_MESSAGE_BYTES) -> str:
     """Decode UTF-8 text from a file, or from stdin if `file` is None.
 
     A file reads the same however its editor ends lines. What a program pipes in is left exact.
     """
     source = file or "stdin"
-    if len(data) > 2 * MAX_MESSAGE_BYTES:
+    if len(data) > max_bytes:
         raise BadInput(f"{source} is over the limit of 1 MiB. Send a shorter text, which may name a file.")
     try:
         text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=None if file else "").read()
