@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Caller:
-    """Describes the process that made a request. Paths and variables resolve from here, never from the daemon's."""
+    """Describes the process that made a request. Paths and variables resolve from it, never from the daemon."""
 
     pid: int
     cwd: str

@@ -49,8 +49,13 @@ class CommandRunner:
         self._environment = environment
         self._checkout = checkout
 
-    async def run(self, command: str, folder: str, log: str, timeout: float) -> CommandResult:
-        """Run the command in `folder` for at most `timeout` seconds, and write its output to the file `log`."""
+    async def run(
+        self, command: str, folder: str, log: str, timeout: float, *, keep_servers: bool = False
+    ) -> CommandResult:
+        """Run the command in `folder` for at most `timeout` seconds, and write its output to the file `log`.
+
+        With `keep_servers`, what a command that passes has started in the background goes on running.
+        """
         marker = f"{self._marker}-{secrets.token_hex(4)}"
         with open(log, "a+b") as output:
             output.truncate(0)
@@ -61,11 +66,13 @@ class CommandRunner:
                 output.write(os.fsencode(f"{error}\n"))
                 return CommandResult("it could not be run", str(error), log)
             child = self._start(script, folder, inherited, marker, output)
+            failure = "cancelled"
             try:
                 failure = await _wait_for_failure(child, output, timeout)
             finally:
-                with anyio.CancelScope(shield=True):
-                    await anyio.to_thread.run_sync(_end, child, marker)
+                if failure or not keep_servers:
+                    with anyio.CancelScope(shield=True):
+                        await anyio.to_thread.run_sync(_end, child, marker)
             lines = programs.written(output, _TAIL_BYTES).splitlines()
         return CommandResult(failure, "\n".join(lines[-_TAIL_LINES:]), log)
 

@@ -1,4 +1,4 @@
-"""Where agyd keeps things. The entry point and the shim repeat the socket's rule; a test holds them to it."""
+"""This module says where agyd keeps things. The entry point and the shim repeat the rule for the socket."""
 
 import os
 import sys
@@ -13,23 +13,26 @@ START_PIPE = "start"  # A FIFO beside a worker's socket. A byte in it has the wo
 
 
 def home_of(env: Mapping[str, str]) -> Path:
+    """Return the home folder of whoever has this environment."""
     return Path(env.get("HOME") or Path.home())
 
 
 def xdg_folder(env: Mapping[str, str], name: str) -> Path | None:
-    """A relative one is ignored, as the specification says."""
+    """Return the folder that an XDG variable names. A relative one is ignored, as the specification says."""
     folder = Path(env.get(name, ""))
     return folder if folder.is_absolute() else None
 
 
 def apps_settings(home: str | Path, config_home: str | Path) -> Path:
-    """Where a program that follows each system's own custom, as RTK does, keeps its settings."""
+    """Return where a program that follows each system's own custom, as RTK does, keeps its settings."""
     if sys.platform == "darwin":
         return Path(home, "Library/Application Support")
     return Path(config_home) if os.path.isabs(config_home) else Path(home, ".config")
 
 
 class Paths(NamedTuple):
+    """Names the files and folders of one user's daemon."""
+
     state: Path
     config: Path
     runtime_base: Path | None
@@ -37,6 +40,7 @@ class Paths(NamedTuple):
 
     @classmethod
     def of(cls, env: Mapping[str, str]) -> Self:
+        """Work out the paths from a process's environment."""
         home = home_of(env)
         return cls(
             state=((xdg_folder(env, "XDG_STATE_HOME") or home / ".local/state") / "agyd").absolute(),
@@ -47,7 +51,7 @@ class Paths(NamedTuple):
 
     @property
     def runtime(self) -> Path:
-        """Gone at reboot, so it may hold environments and tokens.
+        """This folder is gone after a reboot, so it may hold environments and tokens.
 
         Ask each time: a logout removes /run/user/UID, and only the next login can make that again.
         """
@@ -109,7 +113,7 @@ class Paths(NamedTuple):
 
     @property
     def stop_marker(self) -> Path:
-        """Left by `daemon stop`, so that hooks and reconnecting clients do not undo it."""
+        """`daemon stop` leaves this file, so that hooks and reconnecting clients do not start the daemon again."""
         return Path(f"{self.socket}.stopped")
 
 
@@ -125,6 +129,6 @@ def private_folder(path: Path) -> Path:
 
 
 def shipped(name: str) -> Path:
-    """The `hooks` or `systemd` folder: package data in a wheel, and at the top of a checkout."""
+    """Return the `hooks` or `systemd` folder, which is package data in a wheel and at the top of a checkout."""
     package = Path(__file__).parents[1]
     return package / "data" / name if (package / "data").is_dir() else package.parent / name

@@ -72,7 +72,8 @@ class Clone:
         """Make the git folder of the clone or of one of its submodules."""
         refs, record = source.refs(), self.record
         if source is self.source:
-            record = structs.replace(record, refs={name: ref.target for name, ref in refs.items()})
+            checkout = records.load(source.checkout).checkout or str(source.checkout)  # It may be a lead's clone.
+            record = structs.replace(record, checkout=checkout, refs={name: ref.target for name, ref in refs.items()})
         is_first = str(source.git_dir) not in record.lenders
         self.save(structs.replace(record, lenders=[*record.lenders, str(source.git_dir)]))
         source.pin(self.label, [commit, *(ref.commit for ref in refs.values())], is_first=is_first)

@@ -34,6 +34,7 @@ class Merging(msgspec.Struct, frozen=True):
 
 
 class CloneRecord(msgspec.Struct, frozen=True):
+    checkout: str = ""  # The user's checkout that it stands in for.
     lenders: list[str] = []  # The git folders that hold a pin for it. The first is the user's repository.
     refs: dict[str, str] = {}  # The user's branches and tags, as they were given to it.
     baseline: Baseline = Baseline()
@@ -45,6 +46,11 @@ class CloneRecord(msgspec.Struct, frozen=True):
 
 def file_of(clone: Path) -> Path:
     return clone.parent / f".{clone.name}{_SUFFIX}"
+
+
+def clone_around(folder: Path) -> Path | None:
+    """Return the clone that the folder is in, if it is in one."""
+    return next((each for each in (folder, *folder.parents[:-1]) if is_clone(each)), None)
 
 
 def clones_below(folder: Path) -> list[Path]:

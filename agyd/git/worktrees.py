@@ -5,6 +5,7 @@ that git cannot answer counts as work.
 """
 
 import contextlib
+import functools
 import logging
 import os
 import tempfile
@@ -12,9 +13,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
+from agyd.core.commands import CommandRunner
+from agyd.core.environments import ProcessEnvironment
 from agyd.git import merges, records, unsaved
 from agyd.git.clones import Clone, label_of
 from agyd.git.runner import PATIENCE, Git, GitError, WorkerGit, readable, require_recent_git, root_of
@@ -22,7 +26,7 @@ from agyd.git.source import PINS, Source, common_git_dir
 from agyd.git.worker_branch import WorkerBranch
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput, Conflict
-from agyd.system import markers, programs
+from agyd.system import markers
 from agyd.system.environment import OWNER_MARKER, without_redirection
 from agyd.text import one_line, plural, printable
 
@@ -106,7 +110,7 @@ def create(worktree: Worktree, setup: str | None, env: Mapping[str, str], umask:
         clone.create(worktree.base, worktree.branch)
         clone.save(replace(clone.record, published=worktree.base))
         if setup:
-            _set_up(setup, clone.path, marked, umask)
+            _set_up(setup, clone, ProcessEnvironment(marked, umask))
             clone.record_baseline()
             clone.record_submodule_commits()
             _publish(worktree, clone)
@@ -119,14 +123,16 @@ def create(worktree: Worktree, setup: str | None, env: Mapping[str, str], umask:
         raise
 
 
-def _set_up(command: str, folder: Path, env: Mapping[str, str], umask: int) -> None:
-    with tempfile.TemporaryFile(dir=folder.parent) as log:
-        done = programs.run_blocking(["/bin/sh", "-c", command], env, SETUP_TIMEOUT, str(folder), umask, log=log)
-        output = printable(programs.written(log, _SHOWN_BYTES)).rstrip()
-    if done.returncode:
-        cause = done.stderr or f"exit status {done.returncode}"
+def _set_up(command: str, clone: Clone, environment: ProcessEnvironment) -> None:
+    """Run the set-up command. What it starts in the background, such as a database, lasts as long as the worktree."""
+    runner = CommandRunner(clone.label, lambda: environment, clone.record.checkout)
+    with tempfile.NamedTemporaryFile(dir=clone.path.parent) as log_file:
+        run = functools.partial(runner.run, command, str(clone.path), log_file.name, SETUP_TIMEOUT, keep_servers=True)
+        result = anyio.run(run)
+    if result.failure:
+        output = printable(result.tail[-_SHOWN_BYTES:]).rstrip()
         raise BadInput(
-            f"the set-up command failed ({cause}), so the worktree was removed. "
+            f"the set-up command failed ({result.failure}), so the worktree was removed. "
             "Correct it and launch again. " + (f"Its output ended:\n{output}" if output else "It printed nothing.")
         )
 

@@ -146,7 +146,7 @@ class Ledger(Reader):
         self.write(f"UPDATE {table} SET {assignments} WHERE id = ?", *columns.values(), id)
 
     def repair(self, kind: type[msgspec.Struct], table: str, condition: str, **blanks: object) -> dict[int, set[str]]:
-        """For rows that cannot be passed over. Each value that `kind` cannot take becomes its blank, or the default.
+        """Repair rows that cannot be passed over: a value that `kind` cannot take becomes its blank, or the default.
 
         Returns the columns that it changed, by row.
         """

@@ -1,4 +1,4 @@
-"""All that only a Mac can run. It follows Apple's manual pages and headers; `agyctl doctor` tries each call."""
+"""This module holds all that only a Mac can run. It follows Apple's manuals; `agyctl doctor` tries each call."""
 
 import contextlib
 import errno
@@ -27,7 +27,7 @@ START_STAMP = re.compile(r"\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}")
 
 
 def start_stamp(process: Process) -> str:
-    """As Claude Code and agent-peer record it: what `ps -o lstart=` prints with LC_ALL=C and TZ=UTC."""
+    """Return the start time as Claude Code and agent-peer record it: `ps -o lstart=` with LC_ALL=C and TZ=UTC."""
     return time.asctime(time.gmtime(process.ticks // 100))
 
 
@@ -39,7 +39,7 @@ pid_namespace = pid_domain
 
 
 def peer_of(connection: socket.socket) -> tuple[int, int]:
-    """The pid and uid at the other end of a Unix socket. The pid is the last to use it, and 0 once that has closed."""
+    """Return the pid and uid at the other end of a Unix socket. The pid is its last user's, or 0 once closed."""
     (uid,) = _XUCRED.unpack(connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED.size))
     with contextlib.suppress(OSError):
         return connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID), uid
@@ -58,21 +58,21 @@ def is_confined(pid: int) -> bool:
 
 
 def conflicting_lock(descriptor: int) -> tuple[int, int]:
-    """Its type, and who holds it."""
+    """Return the type of the lock that another process holds on the file, and that process's pid."""
     _, _, pid, kind, _ = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(0, 0, 0, fcntl.F_WRLCK, 0)))
     return kind, pid
 
 
 @contextlib.contextmanager
 def exit_descriptor(pid: int) -> Iterator[int]:
-    """A kqueue is readable while it holds an event."""
+    """Yield a kqueue that becomes readable when the process ends."""
     with contextlib.closing(select.kqueue()) as queue:
         queue.control([select.kevent(pid, select.KQ_FILTER_PROC, select.KQ_EV_ADD, select.KQ_NOTE_EXIT)], 0)
         yield queue.fileno()
 
 
 def sync_data(descriptor: int) -> None:
-    """A plain fsync leaves the data in the drive's cache, but is all that some file systems offer."""
+    """Flush the file past the drive's cache. Some file systems offer only a plain fsync, which stops short of that."""
     try:
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Every Linux-only call: /proc, pidfds, memfds, subreapers, peer credentials and inotify."""
+"""This module holds every Linux-only call: /proc, pidfds, memfds, subreapers, peer credentials and inotify."""
 
 import contextlib
 import fcntl
@@ -30,7 +30,7 @@ _FLOCK = struct.Struct("hhqqi4x")  # Type, whence, start, length, pid.
 
 @functools.cache
 def _libc() -> Any:
-    """None in a Python that was built without ctypes."""
+    """Return the C library, or None in a Python that was built without ctypes."""
     with contextlib.suppress(ImportError):
         import ctypes
 
@@ -39,7 +39,7 @@ def _libc() -> Any:
 
 
 def _new_descriptor(libc_call: str, *arguments: int | bytes) -> int:
-    """For the calls that `os` lacks in a Python built against old system headers, as conda-forge's and uv's are."""
+    """Make a call that `os` lacks in a Python built against old system headers, as conda-forge's and uv's are."""
     import ctypes
 
     if (descriptor := getattr(_libc(), libc_call)(*arguments)) < 0:
@@ -53,7 +53,7 @@ def _boot_id() -> str:
 
 
 def _read(pid: int, entry: str) -> bytes:
-    """Empty when the process is gone or not ours. Running out of descriptors is not a death, and raises."""
+    """Read a file in /proc/PID. It is empty if the process is gone or not ours, but a lack of descriptors raises."""
     try:
         with open(f"/proc/{pid}/{entry}", "rb", buffering=0) as file:
             return file.read()
@@ -62,7 +62,7 @@ def _read(pid: int, entry: str) -> bytes:
 
 
 def process(pid: int) -> Process | None:
-    """The live process with this pid. A zombie is not one."""
+    """Return the live process with this pid, or None. A zombie is not live."""
     head, _, tail = _read(pid, "stat").rpartition(b") ")
     fields = tail.split()
     if not fields or fields[0] in b"ZX":
@@ -72,26 +72,28 @@ def process(pid: int) -> Process | None:
 
 
 def start_stamp(process: Process) -> str:
-    """As Claude Code records it."""
+    """Return the process's start time as Claude Code records it."""
     return str(process.ticks)
 
 
 def arguments(pid: int) -> list[str]:
+    """Return the process's command line."""
     return os.fsdecode(_read(pid, "cmdline")).split("\0")[:-1]
 
 
 def environment(pid: int) -> bytes:
-    """As the process was started with it."""
+    """Return the packed environment that the process was started with."""
     return _read(pid, "environ")
 
 
 def processes() -> list[Process]:
+    """Return every live process."""
     return [found for entry in os.listdir("/proc") if entry.isdigit() and (found := process(int(entry)))]
 
 
 @contextlib.contextmanager
 def exit_descriptor(pid: int) -> Iterator[int]:
-    """A descriptor that becomes readable when the process ends. May raise ProcessLookupError if it was reaped."""
+    """Yield a descriptor that becomes readable when the process ends. One that was reaped raises ProcessLookupError."""
     descriptor = os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _new_descriptor("syscall", _PIDFD_OPEN, pid, 0)
     try:
         yield descriptor
@@ -106,23 +108,23 @@ def adopt_orphans(name: str, value: str) -> None:
 
 
 def orphans(everyone: list[Process]) -> set[Process]:
-    """None, since the kernel has made them our children."""
+    """Return no orphans, since the kernel has made them our children."""
     return set()
 
 
 def note_descendants(found: list[Process]) -> None:
-    """The kernel keeps track."""
+    """Do nothing, since the kernel keeps track of descendants."""
 
 
 def give_back_large_blocks() -> None:
-    """Or glibc keeps them for each thread that has freed one, such as Python's table of interned strings."""
+    """Have glibc return large freed blocks to the system, or it keeps them for each thread that has freed one."""
     if mallopt := getattr(_libc(), "mallopt", None):  # musl has none, and needs none.
         mallopt(_M_MMAP_THRESHOLD, 512 * 1024)
         mallopt(_M_TRIM_THRESHOLD, 1024 * 1024)
 
 
 def has_private_network() -> bool:
-    """Whether this process was put in a network namespace that an ancestor is not in."""
+    """Return whether this process was put in a network namespace that an ancestor is not in."""
     own = os.readlink("/proc/self/ns/net")
     pid = os.getppid()
     while ancestor := process(pid):
@@ -140,18 +142,18 @@ def pid_namespace() -> str:
 
 @functools.cache
 def pid_domain() -> str:
-    """Names the machine and the namespace in which this process's pids hold."""
+    """Return a name for the machine and the namespace in which this process's pids hold."""
     machine = Path("/etc/machine-id")
     return f"linux:{machine.read_text().strip() if machine.exists() else ''}:{pid_namespace()}"
 
 
 def umask() -> int:
-    """Read without setting it, which another thread could notice."""
+    """Return the umask without setting it, which another thread could notice."""
     return int(Path("/proc/self/status").read_bytes().partition(b"Umask:")[2].split()[0], 8)
 
 
 def peer_of(connection: socket.socket) -> tuple[int, int]:
-    """The pid and uid at the other end of a Unix socket, as the kernel knows them."""
+    """Return the pid and uid at the other end of a Unix socket, as the kernel knows them."""
     pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, uid
 
@@ -183,12 +185,13 @@ def _hard_lock_limit(pid: int) -> int:
 
 
 def conflicting_lock(descriptor: int) -> tuple[int, int]:
-    """Its type, and who holds it."""
+    """Return the type of the lock that another process holds on the file, and that process's pid."""
     kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)))
     return kind, pid
 
 
 def open_files(pid: int) -> set[str]:
+    """Return the paths of the files that the process has open."""
     found = set()
     with contextlib.suppress(OSError):
         for entry in os.listdir(f"/proc/{pid}/fd"):
@@ -203,7 +206,7 @@ def has_deleted_file_open(pid: int, path: Path) -> bool:
 
 @contextlib.contextmanager
 def short_path(path: Path) -> Iterator[str]:
-    """Another name for `path` that fits in a socket address, however deep its folder is."""
+    """Yield another name for `path` that fits in a socket address, however deep its folder is."""
     folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}"
@@ -212,7 +215,7 @@ def short_path(path: Path) -> Iterator[str]:
 
 
 def memory_file() -> TextIO:
-    """A file that touches no disk, for handing secrets to a child."""
+    """Open a file that touches no disk, for handing secrets to a child."""
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("agyd"), "w+")
     return open(_new_descriptor("memfd_create", b"agyd", _MFD_CLOEXEC), "w+")
@@ -223,7 +226,7 @@ def sync_data(descriptor: int) -> None:
 
 
 class FolderWatch:
-    """A descriptor that becomes readable when something in the folders changes, or with `opens` is opened."""
+    """Offers a descriptor that becomes readable when something in the folders changes, or with `opens` is opened."""
 
     def __init__(self, folders: Sequence[Path], *, opens: bool = False) -> None:
         from inotify_simple import INotify, flags
@@ -237,7 +240,7 @@ class FolderWatch:
         return int(self._inotify.fileno())
 
     def rearm(self) -> None:
-        """Call it before each wait. Until a folder exists, its nearest ancestor is watched."""
+        """Prepare for the next wait. Until a folder exists, its nearest ancestor is watched."""
         self._inotify.read(timeout=0)
         for folder in self._folders:
             nearest = next(each for each in (folder, *folder.parents) if each.is_dir())

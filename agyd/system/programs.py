@@ -1,4 +1,4 @@
-"""Running a short-lived program for its output, off the daemon's loop.
+"""This module runs a short-lived program for its output, off the daemon's loop.
 
 Output goes to files, not pipes. A child that the program leaves in the background inherits them: with a pipe we would
 have to wait for that child, or else kill it at its next write.
@@ -30,7 +30,7 @@ def run_blocking(
     input: str = "",
     log: IO[bytes] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """A program that cannot start, or that overruns, comes back as a failure with the cause in stderr.
+    """Run a program to its end. One that cannot start or that overruns is a failure, with the cause in stderr.
 
     With `log`, all that the program prints goes there instead.
     """
@@ -95,13 +95,13 @@ def _end_group(child: subprocess.Popen[bytes]) -> None:
 
 
 def _appending(file: IO[Any]) -> IO[Any]:
-    """So that processes which share the file do not write over each other."""
+    """Put the file in append mode, so that processes which share it do not write over each other."""
     fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
     return file
 
 
 def written(file: IO[Any], last: int | None = None) -> str:
-    """What is in the file now, or its last so many bytes."""
+    """Return the text that is in the file now, or only its `last` bytes."""
     size = os.fstat(file.fileno()).st_size
     count = min(size, last or size)
     return os.pread(file.fileno(), count, size - count).decode(errors="backslashreplace")
@@ -110,4 +110,5 @@ def written(file: IO[Any], last: int | None = None) -> str:
 async def run(
     argv: Sequence[str], env: Mapping[str, str], timeout: float, cwd: str = "/"
 ) -> subprocess.CompletedProcess[str]:
+    """Call `run_blocking` in a thread."""
     return await anyio.to_thread.run_sync(run_blocking, argv, env, timeout, cwd, abandon_on_cancel=True)

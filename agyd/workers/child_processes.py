@@ -2,24 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Collection
 
 from agyd.system import markers, os_api
-from agyd.system.environment import OWNER_MARKER, RUN_MARKER, unpack
+from agyd.system.environment import RUN_MARKER, unpack
 from agyd.system.os_api import Process
-
-
-def below(pid: int, spared: Collection[Process] = ()) -> list[Process]:
-    """Return the descendants of a process, except those in `spared` and their own descendants.
-
-    A daemon that a hook started from below an agent is left out too, with its keepers.
-    """
-    births = {(each.pid, each.ticks) for each in spared}
-
-    def is_spared(process: Process) -> bool:
-        return (process.pid, process.ticks) in births or OWNER_MARKER in unpack(os_api.environment(process.pid))
-
-    return os_api.descendants(pid, is_spared)
 
 
 def commands_below(pid: int, agent: int) -> list[Process]:
@@ -28,7 +14,7 @@ def commands_below(pid: int, agent: int) -> list[Process]:
     An agent runs each command in a new session, and keeps helpers such as MCP servers in its own.
     """
     found = []
-    for each in below(pid):
+    for each in markers.find_descendants(pid):
         with contextlib.suppress(ProcessLookupError):
             if os.getsid(each.pid) != agent:
                 found.append(each)
@@ -40,7 +26,7 @@ def commands_of(prefix: str, agent: int | None) -> list[Process]:
     own = set()
     if agent:
         commands = set(commands_below(agent, agent))
-        own = {agent, *(each.pid for each in below(agent) if each not in commands)}
+        own = {agent, *(each.pid for each in markers.find_descendants(agent) if each not in commands)}
     return [each for each in markers.find_marked(RUN_MARKER, prefix) if each.pid not in own]
 
 
@@ -56,12 +42,3 @@ def is_server(process: Process) -> bool:
 def run_of(pid: int) -> str:
     """Return the id of the run that a process was started under, or "" if it has none."""
     return unpack(os_api.environment(pid)).get(RUN_MARKER, "")
-
-
-def marked(prefix: str) -> list[Process]:
-    """Return every process that was started under a run whose id has this prefix, wherever it is now."""
-    marker = f"\0{RUN_MARKER}={prefix}".encode()
-    found = {each for each in os_api.processes() if marker in b"\0" + os_api.environment(each.pid)}
-    # A child may have cleared its environment, and macOS hides that of its own programs.
-    pids = {each.pid for each in found}
-    return list(found.union(*(below(each.pid) for each in found if each.parent not in pids)))

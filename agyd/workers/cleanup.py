@@ -15,9 +15,10 @@ from agyd.git.runner import PATIENCE
 from agyd.git.worktrees import Retired, Worktree
 from agyd.protocol.errors import NotFound
 from agyd.protocol.workers import LeftWorktree
-from agyd.system import os_api
+from agyd.system import markers
+from agyd.system.environment import RUN_MARKER
 from agyd.text import one_line
-from agyd.workers import child_processes, keeper_connection, turns
+from agyd.workers import keeper_connection, turns
 from agyd.workers.context import WorkerContext
 from agyd.workers.process import run_prefix
 from agyd.workers.records import WorkerRow
@@ -30,7 +31,7 @@ _FILES_NAMED = 5
 async def finish_stop(context: WorkerContext, worker: WorkerRow, announce: Callable[[], None]) -> None:
     """End a stopping worker's processes, remove its files and worktree, and record it as stopped."""
     env, worktree, retired = context.env_of(worker.folder), worker.setup.worktree, None
-    await anyio.to_thread.run_sync(os_api.end_all, lambda: child_processes.marked(run_prefix(worker)))
+    await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, run_prefix(worker))
     if worktree:
         retired = await _retire(context, worktree, worker.name, worker.id, env, discard=worker.discard)
     agents = {worker.agent, *worker.setup.agents}

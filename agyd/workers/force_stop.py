@@ -7,10 +7,9 @@ import threading
 from collections.abc import Collection
 from pathlib import Path
 
-from agyd.system import os_api
+from agyd.system import markers, os_api
 from agyd.system.environment import OWNER_MARKER
 from agyd.system.os_api import Process
-from agyd.workers import child_processes
 from agyd.workers import keeper as keeper_program
 
 _SWEEP_TIME = 3  # For a keeper to end the agent's commands, after the agent's own grace.
@@ -35,7 +34,7 @@ def _kill_if_overdue(keeper: Process, grace: float, everything: bool) -> None:
         return
     _signal(keeper, signal.SIGCONT)  # It may yet write down what the agent said.
     if everything:
-        os_api.end_all(lambda: child_processes.below(keeper.pid))
+        os_api.end_all(lambda: markers.find_descendants(keeper.pid))
     if not os_api.wait_for_exit(keeper.pid, _SWEEP_TIME + (0 if everything else grace)):
         _signal(keeper, signal.SIGKILL)
 

@@ -24,7 +24,7 @@ import time
 from collections import deque
 from typing import NotRequired, TypedDict
 
-from agyd.system import PORTABLE, os_api
+from agyd.system import PORTABLE, markers, os_api
 from agyd.system.environment import RUN_MARKER
 from agyd.workers import child_processes, journal
 from agyd.workers.journal import Kind
@@ -128,7 +128,7 @@ class Keeper:
             self.lasting = []
         elif self.closing:
             self.lasting = child_processes.commands_below(os.getpid(), self.agent.pid)
-        os_api.end_all(lambda: child_processes.below(os.getpid(), self.lasting))
+        os_api.end_all(lambda: markers.find_descendants(os.getpid(), self.lasting))
 
     def start(self) -> subprocess.Popen[bytes]:
         os_api.adopt_orphans(RUN_MARKER, self.config["env"].get(RUN_MARKER, "none"))
@@ -178,7 +178,7 @@ class Keeper:
     def look_for_children(self) -> None:
         self.look_at = math.inf
         if PORTABLE:
-            child_processes.below(os.getpid())
+            markers.find_descendants(os.getpid())
 
     def react(self, timeout: float) -> None:
         """Wait until a pipe, socket or signal needs attention or the timeout passes, and attend to it."""

@@ -16,8 +16,8 @@ import anyio.to_thread
 from agyd.agents.dialogue import Write
 from agyd.core.paths import private_folder
 from agyd.core.wakeups import Wakeup
-from agyd.system import os_api, sockets
-from agyd.system.environment import OWNER_MARKER
+from agyd.system import markers, os_api, sockets
+from agyd.system.environment import OWNER_MARKER, RUN_MARKER
 from agyd.workers import child_processes, journal, keeper
 from agyd.workers.journal import Record
 
@@ -166,7 +166,7 @@ class KeeperConnection:
     async def clear_up(self, *, sweep: bool) -> None:
         """Reap the keeper and remove its socket. With `sweep`, also end what a killed keeper left running."""
         if sweep:
-            await anyio.to_thread.run_sync(os_api.end_all, lambda: child_processes.marked(self.id))
+            await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, self.id)
         if child := _children.pop(self.id, None):
             await anyio.to_thread.run_sync(child.wait)
         for suffix in (".sock", ".stderr"):

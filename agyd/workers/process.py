@@ -16,8 +16,10 @@ from agyd.agents import instructions
 from agyd.agents.base import Start
 from agyd.agents.dialogue import PromptContext, Write
 from agyd.agents.registry import agent_named
+from agyd.core import project
 from agyd.core.paths import START_PIPE, private_folder
 from agyd.core.wakeups import Wakeup
+from agyd.git import records as clone_records
 from agyd.protocol.errors import AgydError, Conflict
 from agyd.protocol.workers import Event
 from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
@@ -41,6 +43,13 @@ def inode_of(folder: str) -> str:
     return str(os.stat(folder).st_ino)
 
 
+def _in_own_copy(worker: WorkerRow, env: dict[str, str]) -> dict[str, str]:
+    """Redirect the environment of a worker that works in a clone, so that it leads there and not to the checkout."""
+    clone = clone_records.clone_around(Path(worker.setup.cwd))
+    checkout = clone and clone_records.load(clone).checkout
+    return project.isolate(env, checkout, str(clone)) if checkout else env
+
+
 class AgentProcess:
     """Manages the one process, at most, that a worker's agent has at a time. `run` is None while there is none."""
 
@@ -53,6 +62,7 @@ class AgentProcess:
         self._exited = False
         self._watched = False
         self._instructions: dict[Path, str] | None = None  # As they were when the agent was started early.
+        self._started_with: dict[str, str] | None = None  # Unknown for a process that an earlier daemon started.
         self.recorded = worker.position  # The ledger has the events up to here.
         self.run = KeeperConnection(Path(worker.folder), worker.run) if worker.run else None
         if self.run:
@@ -95,6 +105,19 @@ class AgentProcess:
         """Return whether the agent was started early, and a file that it read then has changed since."""
         return self.is_early and self._instructions != await self._read_instructions(worker)
 
+    async def refresh_environment(self, worker: WorkerRow, env: dict[str, str]) -> bool:
+        """Rebuild the files of a running agent's environment, as its clone may have been made afresh.
+
+        Return whether the agent needs a new process, as it does when a set-up has made a virtual environment since.
+        """
+        if self.run is None:
+            return False
+        try:
+            now = await anyio.to_thread.run_sync(_in_own_copy, worker, env)
+        except (Conflict, OSError):
+            return True  # The next start reports it.
+        return now is not env and self._started_with not in (None, now)
+
     async def _read_instructions(self, worker: WorkerRow) -> dict[Path, str]:
         folders, env = [worker.setup.cwd, *worker.setup.add_dirs], self._context.env_of(worker.folder)
         return await anyio.to_thread.run_sync(instructions.fingerprint, folders, env)
@@ -120,6 +143,7 @@ class AgentProcess:
         if worker.conversation and agent.is_open(worker.conversation, env):
             raise Conflict(f"its conversation is open in another {agent.name}. Exit that one first")
         folder = private_folder(Path(worker.folder))
+        env = self._started_with = _in_own_copy(worker, env)
         start = Start(worker.setup.program_of(agent.name), worker.options, worker.conversation, env, folder)
         command = agent.command(start)
         own = {**dict.fromkeys(NAME_VARIABLES, worker.name), RUN_MARKER: run, "PWD": command.cwd}

@@ -102,6 +102,7 @@ class TurnRunner:
         if turn.snapshot is None and (root := root_of(worker.setup.cwd)):
             self._store.set_snapshot(turn.id, await anyio.to_thread.run_sync(snapshot, root, inherited.env))
         is_stale = _has_moved(worker) or await process.has_stale_instructions(worker)
+        is_stale |= await process.refresh_environment(worker, inherited.env)
         await process.catch_up()
         if process.run and (is_stale or process.run.closing or process.run.has_lost_its_files):
             await process.retire()

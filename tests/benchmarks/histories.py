@@ -114,6 +114,7 @@ PROJECTS = {
             "commander",
             gate="""if grep -q '"test": "jest' package.json; then jest; else node --test; fi""",
             breakage=appending("Option.prototype.attributeName = () => 'broken';", "lib/option.js"),
+            setup='ln -sfn "${NODE_PATH##*:}" node_modules',  # TypeScript looks for its types only there.
             locked_at="63eed4a",
         ),
     )

@@ -127,8 +127,7 @@ class Replay:
     def _passes_by_itself(self, commit):
         """Run the gate as a contributor would, in the checkout."""
         self._check_out(commit.id)
-        script = "\n".join(filter(None, [self.project.setup, self.project.gate]))
-        return self.world.run(["bash", "-ec", script], timeout=None).returncode == 0
+        return self.world.run(["bash", "-c", self.project.gate], timeout=None).returncode == 0
 
 
 def main():

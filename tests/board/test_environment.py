@@ -1,6 +1,7 @@
 """A board that is run from an active environment with an editable install tests the commit, and changes nothing."""
 
 import venv
+from pathlib import Path
 
 from tests.board.driving import task
 from tests.fingerprints import fingerprint
@@ -44,3 +45,18 @@ def test_a_gate_that_names_the_checkout_is_refused_before_any_worker_starts(worl
     for verb in ("check", "run"):
         assert "Write `.` in its place" in world.refused("board", verb, board.path)
     assert not world.agy_records("start")
+
+
+def test_a_workers_set_up_and_its_later_turns_use_the_worktrees_environment(world, board):
+    board.commit({"src/calc.py": "", ".gitignore": ".venv/\n__pycache__/\n"})
+    activate(world)
+    before = fingerprint(world.project)
+    world.launch("w", "--worktree", "--setup", INSTALL)
+    folder = Path(world.json("status", "w")["cwd"])
+    look = "!run python -c 'import calc; print(calc.__file__)' >seen.txt"
+    world.ctl("converse", "w", "!run rm -r .git/agyd-environment")
+    world.ctl("converse", "w", look)
+    assert (folder / "seen.txt").read_text() == f"{folder}/src/calc.py\n" and fingerprint(world.project) == before
+    world.ctl("converse", "w", "!run python -m venv --without-pip .venv")
+    world.ctl("converse", "w", "!run echo $VIRTUAL_ENV >seen.txt")
+    assert (folder / "seen.txt").read_text() == f"{folder}/.venv\n"

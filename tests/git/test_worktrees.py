@@ -210,11 +210,11 @@ def test_what_the_set_up_made_is_not_work_until_it_is_changed(project):
 
 
 def test_a_failed_set_up_shows_the_end_of_its_output_and_leaves_nothing(project, monkeypatch):
-    with pytest.raises(BadInput, match=r"(?s)exit status 3.*100000\nno compiler$") as failure:
+    with pytest.raises(BadInput, match=r"(?s)exit code 3.*100000\nno compiler$") as failure:
         project.create("touch half; seq 100000; echo no compiler >&2; sleep 60 & exit 3")
     assert len(str(failure.value)) < 2500 and project.is_cleared() and not project.running()
     monkeypatch.setattr(worktrees, "SETUP_TIMEOUT", 0.3)
-    with pytest.raises(BadInput, match=r"(?s)within 0.3 s.*waiting"):
+    with pytest.raises(BadInput, match=r"(?s)within 0.3s.*waiting"):
         project.create("echo waiting; sleep 60")
     assert project.is_cleared() and not project.running()
 
