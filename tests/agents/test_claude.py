@@ -31,6 +31,38 @@ def test_prompts_are_skipped_and_the_users_own_rules_and_hooks_still_hold(rig, w
     assert [path.name for path in world.project.iterdir()] == ["made"]
 
 
+@pytest.mark.parametrize("as_root", [False, True])
+def test_a_risky_removal_is_refused_and_the_turn_goes_on(rig, world, as_root):
+    if as_root:
+        rig.keep_claude_as_root()
+    (kept := world.project / "out/kept").parent.mkdir()
+    kept.touch()
+    rig.launch("claude")
+    script = '!run for d in out; do rm -rf "$d"/*; done\n!run echo $(id -u) > uid\n!say Done.'
+    assert world.out("converse", "w", script) == "Done." and kept.exists()
+    assert ((world.project / "uid").read_text() == "0\n") == as_root
+
+
+def test_neither_it_nor_a_subagent_leaves_for_a_worktree(rig, world):
+    world.make_repository()
+    (persona := world.project / ".claude/agents/loner.md").parent.mkdir(parents=True)
+    persona.write_text("---\nname: loner\ndescription: Works apart\nisolation: worktree\n---\nWork.\n")
+    rig.launch("claude")
+    job = {"description": "A job", "prompt": "!run touch apart"}
+    steps = [tool("ToolSearch", query="select:EnterWorktree"), tool("EnterWorktree", name="feature")]
+    steps += [tool("Agent", isolation="worktree", **job), tool("Agent", subagent_type="loner", **job)]
+    turn = world.json("converse", "w", "\n".join([*steps, "!run touch made", "!say Done."]))
+    assert turn["changed_files"] == ["made"] and not (world.project / ".git/worktrees").exists()
+
+
+def test_agyds_hooks_run_though_the_settings_disable_all_hooks(rig, world):
+    users_settings(world, disableAllHooks=True)
+    (kept := world.project / "benchmarks/score.py").parent.mkdir()
+    kept.write_text("honest")
+    rig.launch("claude")
+    assert world.out("converse", "w", f"!run rm {kept}\n!say Done.") == "Done." and kept.exists()
+
+
 def test_it_opens_no_socket_of_its_own(rig, world):
     rig.launch("claude")
     world.ctl("converse", "w", "hello")

@@ -66,17 +66,13 @@ def test_a_thread_that_is_open_elsewhere_is_not_reclaimed(rig, world):
 
 
 @pytest.mark.thorough
-def test_a_subagent_is_charged_and_neither_answers_nor_ends_the_turn(rig, world):
+def test_an_answer_in_parts_is_whole_and_a_compaction_is_charged_once(rig, world):
     rig.launch("codex")
-    rig.rules({"subagent_notification": "!say The parent."})
-    spawn = json.dumps({"message": "!tokens 7000\n!say The child."})
-    wait = f"!run until [ -e {world.root}/go ]; do sleep 0.05; done"
-    world.ctl("send", "w", f"!tool multi_agent_v1/spawn_agent {spawn}\n{wait}\n!say The parent.")
-    until(lambda: world.json("status", "w")["tokens"] > 7000, "the subagent's tokens")
-    (world.root / "go").touch()
-    [turn] = world.json("wait-for-turn", "w")["turns"]
-    assert (turn["reply"], turn["tokens"]) == ("The parent.", 7300)
-    assert "The child." not in [each.get("text") for each in world.json("read-turn", "w")["events"]]
+    script = "!say Looking.\n!run true\n!part The bug is here.\n!run true\n!tokens 900000\n!say The tests pass."
+    assert world.out("converse", "w", script) == "The bug is here.\n\nThe tests pass."
+    calls = len(rig.model.requests)
+    turn = world.json("converse", "w", "!say After a compaction.")
+    assert (len(rig.model.requests) - calls, turn["tokens"]) == (2, 200)
 
 
 def test_a_sign_in_after_the_launch_holds_for_the_first_turn(rig, world):

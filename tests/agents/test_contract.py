@@ -1,4 +1,4 @@
-"""What every agent must do as a worker: agy's stand-in, and the real Claude Code, Codex and Gemini CLI."""
+"""What every agent must do as a worker: agy's stand-in, and the real Claude Code, Codex, Gemini CLI and OpenCode."""
 
 import os
 import re
@@ -17,8 +17,9 @@ from tests.agents.rig import real
 from tests.harness import finish, kill, until
 
 WITH_HOOKS = ["agy", real("claude"), real("codex")]
-ALL = [*WITH_HOOKS, real("gemini")]
+ALL = [*WITH_HOOKS, real("gemini"), real("opencode")]
 only_with_hooks = pytest.mark.parametrize("agent", WITH_HOOKS, indirect=True)
+only_real = pytest.mark.parametrize("agent", ALL[1:], indirect=True)
 
 
 @pytest.fixture(params=ALL)
@@ -48,12 +49,14 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     world.make_repository()
     settings = rig.settings()
     rig.launch(agent)
-    early = until(lambda: world.json("status", "w")["pid"], "the agent to start")
+    starts_early = agent_named(agent).starts_for_free
+    early = starts_early and until(lambda: world.json("status", "w")["pid"], "the agent to start")
     script = f"!say On it.\n!run echo ran | tee by-command\n!write {world.project}/by-tool é\n!say Done: 日本語"
     first = world.json("converse", "w", script)
     assert (first["reply"], first["agent"], first["tokens"] >= 300) == ("Done: 日本語", agent, True)
     assert first["changed_files"] == ["by-command", "by-tool"]
     events = world.json("read-turn", "w")["events"]
+    events = [each for each in events if "fs/write_text_file" not in each.get("text", "")]  # OpenCode offers a copy.
     kinds = [each["event"] for each in events if each["event"] not in ("step", "stderr", "governor")]
     tool = ["pre_tool_use", "post_tool_use"]
     assert kinds == ["session_start", "user_prompt_submit", "response", *tool, *tool, "response", "stop"]
@@ -68,7 +71,7 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     turns = [world.json("read-turn", "w", "--turn", id) for id in queued]
     assert [(each["reply"], each["tokens"]) for each in turns] == [("0", 100), ("1", 100)]
     after = world.json("status", "w")
-    assert (after["pid"], after["conversation_id"]) == (early, before["conversation_id"])
+    assert (after["pid"], after["conversation_id"]) == (early or before["pid"], before["conversation_id"])
     assert (after["tokens"], 0 < after["context_tokens"] <= 100) == (first["tokens"] + 300, True)
     assert [peer["name"] for peer in world.json("list")["peers"] if peer["name"] != "user"] == ["w"]
 
@@ -165,6 +168,39 @@ def test_failures_have_the_same_reasons(rig, world, agent):
     assert world.out("converse", "w", "!say Well again.") == "Well again."
 
 
+@only_real
+def test_a_fault_of_the_provider_or_the_account_is_named_as_one(rig, world, agent):
+    rig.launch(agent)
+    for kind, reason in (("server", "rate_limited"), ("disabled", "signed_out"), ("spend-limit", "quota_exhausted")):
+        assert fails(world, f"!fail {kind}")["reason"] == reason
+    assert world.json("status", "w")["standing"] == "quota"
+
+
+@only_real
+def test_an_answer_is_whole_or_the_turn_fails(rig, world, agent):
+    rig.launch(agent)
+    assert world.out("converse", "w", "!break\n!say VERDICT: changes") == "VERDICT: changes"
+    turn = world.json("converse", "w", "!cut\n!say One half, another half.", code=None)
+    if agent == "claude":  # It asks the model for the rest.
+        assert (turn["state"], turn["reply"]) == ("succeeded", "One half, another half.")
+    elif agent != "gemini":  # Gemini CLI does not tell that an answer was cut off.
+        assert (turn["reason"], turn["reply"]) == ("agy_error", "One half, a")
+
+
+@only_real
+def test_a_subagents_work_and_tokens_are_inside_the_turn_and_its_budget(rig, world, agent):
+    world.make_repository()
+    rig.allow_tools(agent)
+    rig.launch(agent, "w", "--budget", "30k")
+    job = "!tokens 7000 ;; !cached 500 ;; !run sleep 1; touch late ;; !say The child."
+    turn = world.json("converse", "w", f"!cached 900\n!delegate {job}\n!say The parent.")
+    assert (turn["reply"], turn["changed_files"], turn["tokens"]) == ("The parent.", ["late"], 14_200)
+    assert world.json("status", "w")["context_tokens"] in range(990, 1001)
+    assert world.json("converse", "w", "!say Alone.")["tokens"] == 100
+    runaway = f"!tokens 20000 ;; !run true ;; {rig.gate().step}"
+    assert fails(world, f"!delegate {runaway}\n!say The parent.")["reason"] == "budget_exceeded"
+
+
 def test_a_used_up_quota_holds_that_providers_turns_until_its_reset(rig, world, agent):
     rig.launch(agent)
     rig.launch(agent, "same")
@@ -212,7 +248,7 @@ def test_mail_arrives_once_and_a_shared_file_is_noticed(rig, world, agent):
     until(lambda: rig.was_shown(agent, "> The bird is a plover."), "the mail")
     world.ctl("converse", "w", f"!write {world.project}/shared.py mine")
     origins = [each["origin"] for each in world.json("turns", "w")["turns"]]
-    assert origins == (["prompt", "mail", "prompt"] if agent == "gemini" else ["prompt", "prompt"])
+    assert origins == (["prompt", "mail", "prompt"] if agent in ("gemini", "opencode") else ["prompt", "prompt"])
     world.launch("other")
     world.ctl("converse", "other", f"!write {world.project}/shared.py theirs\n!run true")
     assert rig.was_shown("agy", f"w has just edited {world.project}/shared.py too")

@@ -1,4 +1,4 @@
-"""The real Claude Code, Codex and Gemini CLI in a throwaway world, with a scripted model and no account."""
+"""The real Claude Code, Codex, Gemini CLI and OpenCode in a throwaway world, with a scripted model and no account."""
 
 import contextlib
 import json
@@ -37,6 +37,18 @@ class Rig:
         """`agents` is the value of --with."""
         self.use(*agents.split(","))
         return self.world.launch(name, "--with", agents, *flags, **how)
+
+    def keep_claude_as_root(self):
+        """Claude Code otherwise runs as a plain user, as most people's does."""
+        if os.getuid():
+            pytest.skip("needs root")
+        (self.world.root / programs.AS_ROOT).touch()
+
+    def allow_tools(self, agent):
+        """OpenCode's settings have it ask before each call. This gives it its default, which is not to."""
+        if agent == "opencode":
+            path = self.world.home / programs.OPENCODE_SETTINGS
+            path.write_text(path.read_text().replace('"ask"', '"allow"'))
 
     def gate(self, name="gate"):
         return Gate(self, self.world.root / name)

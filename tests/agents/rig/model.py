@@ -1,4 +1,4 @@
-"""One scripted model on loopback, behind all three APIs."""
+"""One scripted model on loopback, behind all the APIs."""
 
 import contextlib
 import http.server
@@ -7,7 +7,7 @@ import os
 import threading
 
 from agyd.testing.stand_in import without_rule
-from tests.agents.rig.apis import APIS
+from tests.agents.rig.apis import APIS, halves
 from tests.agents.rig.script import Reply, Request, decide
 
 
@@ -17,6 +17,7 @@ class ScriptedModel:
         self.rules = {}  # By a regular expression, the script for a prompt that has none.
         self.failing = {}  # By agent, the kind of failure that answers all it asks.
         self.gates_reached = set()
+        self._habits_shown = set()  # The prompts whose answer has broken or been cut off already.
         self._closing = threading.Event()
         answer = self._answer
 
@@ -55,7 +56,10 @@ class ScriptedModel:
         api = next((api for end, api in APIS.items() if path.endswith(end)), None)
         if not api or not raw:
             return 404, {}, ""
-        self.requests.append(request := _read(api, json.loads(raw)))
+        body = json.loads(raw)
+        if api.agent == "opencode" and not body.get("tools"):  # It asks for a title.
+            return 200, *_streamed(api.events(Reply("A title"), body))
+        self.requests.append(request := _read(api, body))
         try:
             reply = decide(request, api, self.rules)
             for gate in reply.gates:
@@ -65,16 +69,28 @@ class ScriptedModel:
                 return status, headers, json.dumps(error)
         except (KeyError, ValueError) as mistake:  # A dropped connection would only be retried.
             reply = Reply(f"Bad script: {mistake!r}")
-        frames = (
-            (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
-            for event in api.events(reply, request.body)
-        )
-        return 200, {"content-type": "text/event-stream"}, "".join(frames)
+        if reply.habit:
+            occasion = (api.agent, request.prompts[-1])
+            reply.habit = "" if occasion in self._habits_shown else reply.habit
+            self._habits_shown.add(occasion)
+        if reply.habit:
+            reply.text = halves(reply.text)[0]
+        if api.agent == "claude" and not body.get("stream"):  # It asks so after a stream has broken.
+            return 200, {}, json.dumps(api.whole(reply, body))
+        headers, text = _streamed(api.events(reply, body))
+        return 200, headers | (api.window(reply.window) if reply.window is not None else {}), text
 
     def _wait_at(self, gate):
         self.gates_reached.add(gate)
         while not (os.path.exists(gate) or self._closing.wait(0.01)):
             pass
+
+
+def _streamed(events):
+    frames = (
+        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n" for event in events
+    )
+    return {"content-type": "text/event-stream"}, "".join(frames)
 
 
 def _read(api, body):

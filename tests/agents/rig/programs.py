@@ -6,6 +6,7 @@ They are taken from the virtual environment, never from PATH, so a copy that som
 import functools
 import json
 import os
+import platform
 import shlex
 import subprocess
 import sys
@@ -18,14 +19,20 @@ from tests.sandbox import playing
 
 FOLDER = Path(sys.prefix, "agents")
 _FROM_PYPI = ["claude-agent-sdk==0.2.205", "openai-codex-cli-bin==0.169.0"]
-_FROM_NPM = "@google/gemini-cli@0.72.0"
+_FROM_NPM = ["@google/gemini-cli@0.72.0", "opencode-ai@1.19.5"]
+_PROCESSOR = "x64-baseline" if platform.machine() == "x86_64" else "arm64"
 PROGRAMS = {
     "claude": FOLDER / "py/claude_agent_sdk/_bundled/claude",
     "codex": FOLDER / "py/codex_cli_bin/bin/codex",
     "gemini": FOLDER / "npm/node_modules/.bin/gemini",
+    "opencode": FOLDER / f"npm/node_modules/opencode-{sys.platform}-{_PROCESSOR}/bin/opencode",
 }
+OPENCODE_SETTINGS = ".config/opencode/opencode.json"
 SETTINGS = [".claude/settings.json", ".codex/config.toml", ".gemini/settings.json", ".gemini/trustedFolders.json"]
+SETTINGS += [OPENCODE_SETTINGS]
+AS_ROOT = "claude-stays-root"  # A file in the world's folder.
 _KEY = "dummy-key"
+_AS_PLAIN_USER = ["unshare", "--map-user=1000", "--map-group=1000"]
 _UNSHARE = ["unshare", "--mount", *(["--map-current-user", "--keep-caps"] if os.getuid() else [])]
 
 
@@ -33,7 +40,7 @@ def install():
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade", "--target", FOLDER / "py"]
     subprocess.run([*pip, *_FROM_PYPI], check=True)
     subprocess.run(
-        ["npm", "install", "--silent", "--ignore-scripts", "--prefix", FOLDER / "npm", _FROM_NPM], check=True
+        ["npm", "install", "--silent", "--ignore-scripts", "--prefix", FOLDER / "npm", *_FROM_NPM], check=True
     )
 
 
@@ -45,9 +52,10 @@ def set_up(name, world, url):
     if name == "claude":
         if not _can_mount():
             pytest.skip("Claude Code needs a /tmp of its own, and `unshare --mount` is not allowed here")
+        script = f'{{ [ "$(id -u)" = 0 ] || unset IS_SANDBOX; {script}; }}'  # Only a daemon that is root sets that.
         script = f'[ "$HAS_PRIVATE_TMP" ] && {script}\n{_with_private_tmp(script, world.root)}'
     _write(world.root / "bin" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
-    world.env |= {"claude": _claude, "codex": _codex, "gemini": _gemini}[name](world.home, url)
+    world.env |= {"claude": _claude, "codex": _codex, "gemini": _gemini, "opencode": _opencode}[name](world.home, url)
 
 
 def keep_claude_apart(world):
@@ -68,7 +76,11 @@ def _with_private_tmp(script, root):
     for folder in sorted(each for each in needed if each.is_relative_to("/tmp")):
         (inside := private / folder.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
         steps.append(shlex.join(["mount", "--bind", str(folder), str(inside)]))
-    steps += [shlex.join(["mount", "--rbind", str(private), "/tmp"]), 'cd "$PWD"', script]
+    steps += [shlex.join(["mount", "--rbind", str(private), "/tmp"]), 'cd "$PWD"']
+    if os.getuid() == 0 and _can_change_user():
+        as_plain_user = shlex.join([*_AS_PLAIN_USER, "sh", "-ec", script, "claude"])
+        steps.append(f'[ -e {shlex.quote(str(root / AS_ROOT))} ] || exec {as_plain_user} "$@"')
+    steps.append(script)
     return f'exec {shlex.join([*_UNSHARE, "sh", "-ec", "; ".join(steps), "claude"])} "$@"'
 
 
@@ -76,6 +88,11 @@ def _with_private_tmp(script, root):
 def _can_mount():
     attempt = shlex.join([*_UNSHARE, "mount", "-t", "tmpfs", "tmpfs", "/tmp"])
     return subprocess.run(attempt, shell=True, capture_output=True).returncode == 0
+
+
+@functools.cache
+def _can_change_user():
+    return subprocess.run([*_AS_PLAIN_USER, "true"], capture_output=True).returncode == 0
 
 
 def _write(path, text):
@@ -94,8 +111,8 @@ def _claude(home, url):
 
 
 def _codex(home, url):
+    """No model is named, so Codex takes its default and offers the tools that its users get."""
     config = f"""\
-model = "scripted"
 model_provider = "scripted"
 check_for_update_on_startup = false
 
@@ -128,3 +145,20 @@ def _gemini(home, url):
         "GEMINI_CLI_TRUST_WORKSPACE": "true",
         "GEMINI_CLI_NO_RELAUNCH": "true",
     }
+
+
+def _opencode(home, url):
+    model = {"limit": {"context": 200_000, "output": 8000}, "cost": {"input": 1, "output": 10, "cache_read": 0.1}}
+    options = {"baseURL": f"{url}/v1", "apiKey": _KEY}
+    settings = {
+        "$schema": "https://opencode.ai/config.json",  # It would add this itself.
+        "provider": {"scripted": {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": model}}},
+        "enabled_providers": ["scripted"],
+        "model": "scripted/m",
+        "permission": {"bash": "ask", "edit": "ask"},
+        "autoupdate": False,
+        "share": "disabled",
+    }
+    _write(home / OPENCODE_SETTINGS, json.dumps(settings))
+    offline = {f"OPENCODE_DISABLE_{what}": "1" for what in ("MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")}
+    return offline | {"npm_config_registry": url}  # It fetches a package for plugins at each start.

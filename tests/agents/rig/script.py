@@ -6,7 +6,17 @@
     !tool NAME JSON   call any tool; NAMESPACE/NAME for one that Codex keeps in a namespace
     !until PATH       think until that file exists
     !tokens N         report N tokens for each model call from here to the end of the turn
-    !fail KIND        refuse, retries too: quota, rate-limit, auth or overloaded; or `empty`, to say nothing
+    !cached N         report N more as read from the cache, likewise
+    !window PERCENT   report that so much of the subscription's five hours is used, likewise
+    !fail KIND        refuse, retries too: quota, rate-limit, auth, overloaded, server, spend-limit or disabled;
+                      or `empty`, to say nothing
+
+These steps are the untidy habits of real models and networks:
+
+    !break            the stream of the next answer breaks half way, once
+    !cut              the next answer reaches the limit of output half way, once
+    !part TEXT        say TEXT as a part of the answer that a tool follows, which only Codex can mark
+    !delegate SCRIPT  give a subagent the steps in SCRIPT, which are separated by ` ;; `
 
 A prompt with no step takes those of the first rule that it matches. Otherwise it is answered "You said: <prompt>".
 """
@@ -17,7 +27,9 @@ import re
 
 TOKENS, OUTPUT_TOKENS = 100, 10  # Of a model call: all of them, and those of its answer.
 
-_STEP = re.compile(r"^!(say|run|write|tool|until|tokens|fail)\b *(.*)$", re.MULTILINE)
+_STEP = re.compile(
+    r"^!(say|run|write|tool|until|tokens|cached|window|fail|break|cut|part|delegate)\b *(.*)$", re.MULTILINE
+)
 
 
 @dataclasses.dataclass
@@ -38,6 +50,10 @@ class Reply:
     call: tuple[str, dict] | None = None
     failure: str = ""
     tokens: int = TOKENS - OUTPUT_TOKENS  # Of input.
+    cached: int = 0
+    window: int | None = None
+    habit: str = ""  # "break" or "cut".
+    is_part: bool = False
     gates: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -50,10 +66,15 @@ def decide(request, api, rules):
         first, _, more = rest.partition(" ")
         if word == "tokens":
             reply.tokens = int(rest) - OUTPUT_TOKENS
+        elif word in ("cached", "window"):
+            setattr(reply, word, int(rest))
         elif done:
-            done -= word in ("run", "write", "tool")
-        elif word == "say":
+            done -= word in ("run", "write", "tool", "delegate")
+        elif word in ("say", "part"):
             said.append(rest)
+            reply.is_part = word == "part"
+        elif word in ("break", "cut"):
+            reply.habit = word
         elif word == "until":
             reply.gates.append(rest)
         elif word == "fail":
@@ -65,10 +86,12 @@ def decide(request, api, rules):
     reply.text = "\n".join(said)
     if not said and not reply.call:
         reply.text = f"Output: {request.results[-1]}" if request.results else f"You said: {prompt}"
-    return reply
+    return api.as_asked(reply, request)
 
 
 def _call(api, word, rest, first, more):
     if word == "run":
         return api.shell(rest)
+    if word == "delegate":
+        return api.delegate(rest.replace(" ;; ", "\n"))
     return api.write(first, f"{more}\n") if word == "write" else (first, json.loads(more or "{}"))
