@@ -1,4 +1,4 @@
-"""Runs this machine as one host of several: it puts the parts together, and decides what other hosts may ask."""
+"""This module makes the machine one host of several, and decides what other hosts may ask of it."""
 
 import contextlib
 import logging
@@ -31,10 +31,10 @@ log = logging.getLogger(__name__)
 
 
 class Member:
-    """Owns the outbox, the mail and the calls to and from other hosts. It is the link's `Listener`."""
+    """Builds the parts that talk to other hosts, and implements the link's `Listener` with them."""
 
     def __init__(self, services: LocalServices, link: Link, left: Callable[[str], None]) -> None:
-        """Build the parts. From here on the mesh takes mail for the hosts that were last known."""
+        """Build the parts. From here on, the mesh takes mail for the hosts that were last known."""
         ledger, wakeups, mesh = services.ledger, services.wakeups, services.mesh
         self.link = link
         self._services = services
@@ -61,17 +61,20 @@ class Member:
                 await run_link()
 
     def change(self, access: Access, allows_workers: bool) -> None:
+        """Use new settings, and end other hosts' calls so that each is judged again."""
         self.link.change(access, allows_workers)
         self._services.mesh.directory.join(self.link.here, set(self.link.hosts), allows_workers=allows_workers)
         for host in self.link.hosts:  # Each asks again, and is judged anew.
             self._rpc_server.cut_off(host)
 
     def detach(self) -> None:
+        """Make the mesh forget the other hosts."""
         mesh = self._services.mesh
         self.link.forget_hosts()
         mesh.directory.join("", set(), allows_workers=False)
 
     async def drained(self) -> None:
+        """Wait until every host has confirmed all that is queued for it."""
         for host in self.link.hosts:
             await self._outbox.drained(host)
 
@@ -137,7 +140,7 @@ class Member:
         return await answer(self._for_other_hosts[kind], request, call)
 
     def _public_part(self, view: Overview) -> Overview:
-        """Return what another host may see of an overview.
+        """Return the part of an overview that other hosts may see.
 
         Mail, boards and the governor's decisions stay on their machine.
         """

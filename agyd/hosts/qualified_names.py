@@ -1,4 +1,4 @@
-"""Rewrites another host's words as they must read here, where its `w` is `w@box`. It does no I/O."""
+"""This module rewrites another host's replies for this machine, where its `w` is `w@box`. It does no I/O."""
 
 import re
 from typing import Any, TypeVar
@@ -23,11 +23,12 @@ def at(name: str, host: str) -> str:
 
 
 def advice_from(text: str, host: str) -> str:
-    """Rewrite a host's advice, so that a command in it acts on that host's worker and not on a namesake here."""
+    """Rewrite the commands in another host's advice, so that they act on its worker and not on a namesake here."""
     return _COMMAND_FOR_THERE.sub(rf"\g<0> on {host}", _NAME_IN_COMMAND.sub(rf"\g<0>@{host}", text))
 
 
 def reply_from(reply: T, host: str, field: str = "") -> T:
+    """Return a copy of another host's reply in which every name ends in `@host`."""
     value: Any = reply
     if isinstance(value, msgspec.Struct):
         facts = msgspec.structs.asdict(value)

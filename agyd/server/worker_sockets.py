@@ -40,14 +40,14 @@ class WorkerSockets:
         self._serve = serve
         self._tasks = tasks
         self._open: dict[str, _Open] = {}  # By the folder of the worker's files, which is never used twice.
+        self._is_closed = False
 
     def follow(self, worker: WorkerRow) -> None:
         """Open or remove the worker's socket, to match its state."""
         if worker.setup.confinement is None:
             return
         if worker.state != "stopped":
-            if worker.folder not in self._open:
-                self._listen(worker.folder, worker.name)
+            self._listen(worker.folder, worker.name)
             return
         if was_open := self._open.pop(worker.folder, None):
             was_open.accepting.cancel()
@@ -55,12 +55,11 @@ class WorkerSockets:
 
     def listen_again_if_deleted(self) -> None:
         for folder, each in list(self._open.items()):
-            if listener.inode_of(each.paths.socket) != each.inode:
-                each.accepting.cancel()
-                self._listen(folder, each.name)
+            self._listen(folder, each.name)
 
     def close(self, *, for_good: bool) -> None:
         """Stop listening. With `for_good`, leave the marker that keeps each worker's clients from asking for more."""
+        self._is_closed = True
         for each in self._open.values():
             each.accepting.cancel()
             with contextlib.suppress(OSError):
@@ -69,6 +68,13 @@ class WorkerSockets:
                     each.paths.stop_marker.touch(0o600)
 
     def _listen(self, folder: str, name: str) -> None:
+        """Bind the worker's socket, unless the one that this daemon bound is still there."""
+        if self._is_closed:  # Workers still change while the daemon stops.
+            return
+        if earlier := self._open.get(folder):
+            if listener.inode_of(earlier.paths.socket) == earlier.inode:
+                return
+            earlier.accepting.cancel()
         paths = self._paths._replace(named_socket=self._paths.worker_socket(folder))
         private_folder(self._paths.runtime)
         _make_pipe(private_folder(paths.socket.parent) / START_PIPE)
