@@ -1,13 +1,17 @@
 """Setting up a hub, and taking it down."""
 
 import json
+import shutil
 import socket
 import stat
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from agyctl import NotFound
+from agyd.hosts import hub
+from agyd.hosts.membership import Hub
 from agyd.hosts.nats_server import make_certificate
 from tests.harness import until
 from tests.hosts.fleet import nats_server, sees, take, texts
@@ -65,6 +69,13 @@ def test_three_commands_make_a_mesh_and_a_revoked_host_is_cut_off(fleet):
     assert "hub stop" in desk.refused("hub", "leave")
     here.stop_hub(), here.leave_hub()
     assert not fleet.server() and not desk.paths.hub.exists()
+
+
+def test_by_default_the_hub_listens_on_loopback_and_its_server_is_looked_for_in_usr_sbin(monkeypatch):
+    assert Hub("password", {}).listen == "127.0.0.1:4222"
+    monkeypatch.setattr(shutil, "which", lambda name, path: f"/usr/sbin/{name}" if "/usr/sbin" in path else None)
+    call = SimpleNamespace(caller=SimpleNamespace(env={"PATH": "/nowhere"}, cwd="/"))
+    assert hub._find_server(call) == "/usr/sbin/nats-server"
 
 
 def test_a_missing_server_is_named(world):

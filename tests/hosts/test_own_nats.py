@@ -13,10 +13,12 @@ import nats.errors
 import pytest
 
 from agyd.hosts import broker
-from agyd.hosts.membership import Membership, check_urls
+from agyd.hosts.membership import Invitation, Membership, check_urls
+from agyd.hosts.nats_server import make_certificate
 from agyd.protocol.errors import BadInput
 from tests.harness import PATIENCE, until
 from tests.hosts.fleet import nats_server, take
+from tests.hosts.test_wire import letter, packet
 
 
 def free_port():
@@ -73,7 +75,31 @@ class OwnNats:
 
 
 def test_it_serves_with_the_printed_configuration(fleet):
-    OwnNats(fleet, size=1, known=1).carries_mail_through(lambda: None)
+    server = OwnNats(fleet, size=1, known=1)
+    server.carries_mail_through(lambda: None)
+    assert server.ask("STREAM.INFO.IN_box")["config"]["max_bytes"] == 64 * 1024 * 1024
+
+
+def test_a_revoked_host_that_can_still_connect_is_ignored(fleet):
+    server = OwnNats(fleet, size=1, known=1)
+    own = Invitation.in_token(server.here.invite_host("box").token)
+    server.here.revoke_host("box")
+
+    async def write():
+        async with broker.connection(own.access, broker.user_of("box"), own.password) as client:
+            await client.request("mail.desk.box", packet(0, (1, letter("too late"))), 30)
+
+    anyio.run(write)
+    until(lambda: server.ask("STREAM.INFO.IN_desk")["state"]["messages"] == 0, "desk to take the packet")
+    assert not server.here.inbox().messages
+
+
+def test_a_token_passes_on_the_certificates_that_vouch_for_the_servers(fleet):
+    desk = fleet.machine()
+    certificate = make_certificate(desk.root / "keys")
+    address = f"tls://127.0.0.1:{free_port()}"
+    desk.ctl("hub", "start", "--name", "desk", "--url", address, "--ca", desk.root / "keys/cert.pem")
+    assert Invitation.in_token(desk.out("hub", "invite", "box")).access == broker.Access([address], certificate)
 
 
 @pytest.mark.thorough

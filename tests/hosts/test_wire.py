@@ -134,9 +134,11 @@ async def test_a_guest_moves_files_repeats_calls_harmlessly_and_is_kept_to_its_o
         guest.link.close()
 
 
-async def test_mail_and_the_governors_decisions_stay_on_their_machine(fleet, tmp_path):
-    desk = fleet.add("desk", allow_workers=True)
+@pytest.mark.parametrize("allow_workers", [True, False])
+async def test_mail_and_the_governors_decisions_stay_on_their_machine(fleet, tmp_path, allow_workers):
+    desk = fleet.add("desk", allow_workers=allow_workers)
     here = desk.client()
+    here.launch("w")
     own = Invitation.in_token(here.invite_host("guest").token)
     here.send("user", "private words", "ann")
     agent = Agent(desk)
@@ -152,3 +154,18 @@ async def test_mail_and_the_governors_decisions_stay_on_their_machine(fleet, tmp
             tasks.cancel_scope.cancel()
         guest.link.close()
     assert view.peers and (view.messages, view.decisions, view.unread_for_user) == ([], [], 0)
+    assert bool(view.workers) is allow_workers
+
+
+async def test_a_host_can_neither_overhear_others_nor_say_who_belongs(fleet):
+    desk = fleet.add("desk")
+    own = Invitation.in_token(desk.client().invite_host("odd").token)
+    async with broker.connection(own.access, broker.user_of("odd"), own.password) as client:
+        for subject in ("mail.desk.*", "live.desk.*", f"{broker.inbox_of(broker.user_of('desk'))}.>"):
+            await client.subscribe(subject)
+            await client.flush()
+            assert f'subscription to "{subject}"'.lower() in str(client.last_error).lower()
+        for subject in (broker.MEMBERS, broker.consumer_api("MSG.NEXT", "desk")):
+            await client.publish(subject, b"")
+            await client.flush()
+            assert f'publish to "{subject}"'.lower() in str(client.last_error).lower()

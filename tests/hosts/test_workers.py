@@ -157,3 +157,12 @@ def test_mcp_reaches_other_hosts_and_depth_counts_across_them(fleet, desk):
     desk.launch("parent")
     desk.ctl("converse", "parent", "!run agyctl launch child@box 2>refusal")
     assert "the depth limit is 1" in until((desk.project / "refusal").read_text)
+
+
+def test_a_relative_path_starts_at_that_hosts_home_and_some_commands_are_about_this_machine(desk, box):
+    here = desk.client()
+    (box.home / "work").mkdir()
+    assert here.launch("w@box", "work").cwd == str(box.home / "work")
+    assert desk.json("list", "--cwd", "work")["peers"] == []
+    desk.ctl("stop", "--all")
+    assert here.status("w@box").state == "idle"

@@ -81,6 +81,7 @@ class Claude(Runs):
 
     def __init__(self, world, name, *, holds=False, sockets=None):
         self._inbox = world.root / f"claude-{len(list(world.root.glob('claude-*')))}"
+        self._inbox.touch()
         folder = sockets or world.env["AGENT_PEER_SOCKET_DIR"]
         program = [sys.executable, "-I", "-S", Path(__file__).with_name("claude_stand_in.py")]
         self.process = world.spawn(

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.harness import PATIENCE, finish, kill, until
+from tests.harness import PATIENCE, finish, until
 from tests.interop.terminals import open_claude, set_up_claude, tool
 
 pytestmark = pytest.mark.thorough
@@ -106,7 +106,8 @@ def test_a_claude_that_is_killed_gets_again_only_what_its_model_had_not_been_sho
     first.open()
     model.reads("kept 1.")
     until(lambda: world.peer("claude")["unread"] == 1, "two to be in the transcript")
-    kill(claude.process.pid)
+    claude.process.kill()
+    claude.process.wait(PATIENCE)  # Or the next one finds its name taken.
     assert "Message 3 to claude is queued again" in world.out("wait")
     client.send("claude", "kept 3.")
     open_claude(world, "--name", "claude")
