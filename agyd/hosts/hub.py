@@ -19,6 +19,7 @@ from agyd.hosts.link import Link
 from agyd.hosts.local_services import LocalServices
 from agyd.hosts.member import Member
 from agyd.hosts.membership import Hub, Invitation, Membership
+from agyd.hosts.outbox import known_hosts
 from agyd.protocol import hub as wire
 from agyd.protocol.errors import AgydError, BadInput, BadUsage, Conflict, HostUnreachable, NotFound
 from agyd.text import did_you_mean
@@ -89,7 +90,8 @@ class HubService:
         It takes effect at once, so that nothing finds this machine alone after a restart.
         """
         own, scope, ended = known.own, anyio.CancelScope(), anyio.Event()
-        link = Link(self._services.wakeups, own.host, own.password, own.access, known.allows_workers)
+        others = known_hosts(self._services.ledger)
+        link = Link(self._services.wakeups, own.host, own.password, own.access, known.allows_workers, others)
         self._scope, self._ended, self._damage = scope, ended, ""
         self._use_settings(known)
         self.member = member = Member(self._services, link, self._host_left)

@@ -10,7 +10,7 @@ import dataclasses
 import json
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Protocol
 
 import anyio
@@ -72,10 +72,18 @@ class Listener(Protocol):
 class Link:
     """Connects and reconnects to the hub, sends frames, passes on those that arrive, and knows which hosts are up."""
 
-    def __init__(self, wakeups: Wakeups, here: str, password: str, access: broker.Access, allows_workers: bool) -> None:
+    def __init__(
+        self,
+        wakeups: Wakeups,
+        here: str,
+        password: str,
+        access: broker.Access,
+        allows_workers: bool,
+        last_known: Iterable[str] = (),
+    ) -> None:
         self.here = here
         self.allows_workers = allows_workers
-        self.hosts: dict[str, Presence] = {}
+        self.hosts = {host: Presence() for host in sorted(last_known)}
         self.machine_ids: dict[str, bytes] = {}  # By host. An id is empty if the hub has given none.
         self.hub: str | None = None
         self.problem = ""  # Why it is not connected. Empty while the first try lasts.

@@ -14,7 +14,7 @@ from agyd.hosts import frames
 from agyd.hosts.broker import Access
 from agyd.hosts.files import Files
 from agyd.hosts.incoming_mail import IncomingMail
-from agyd.hosts.link import Link, Presence
+from agyd.hosts.link import Link
 from agyd.hosts.local_services import LocalServices
 from agyd.hosts.outbox import Outbox
 from agyd.hosts.outgoing_mail import OutgoingMail
@@ -51,7 +51,6 @@ class Member:
         }
         self._rpc_server = RpcServer(link, self._serve, self._tasks)
         self.routes = Routing(wakeups, mesh, services.local, link, self.rpc_client, self.mail, self._incoming).routes()
-        link.hosts = {host: Presence() for host in sorted(outbox.hosts)}
         mesh.directory.join(link.here, set(link.hosts), allows_workers=link.allows_workers)
 
     async def run(self, run_link: Callable[[], Awaitable[None]]) -> None:

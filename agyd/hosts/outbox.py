@@ -49,6 +49,11 @@ class HostQueue:
         self.round, self.sent = self.round + 1, 0
 
 
+def known_hosts(ledger: Ledger) -> set[str]:
+    """Return the other hosts that belonged to the hub when this machine last heard from it."""
+    return set(ledger.column("SELECT name FROM hosts"))
+
+
 class Outbox:
     """Sends each host its items in packets until it confirms them, and takes and confirms that host's own."""
 
@@ -61,7 +66,7 @@ class Outbox:
 
     @property
     def hosts(self) -> set[str]:
-        return set(self._ledger.column("SELECT name FROM hosts"))
+        return known_hosts(self._ledger)
 
     def add_host(self, host: str) -> None:
         self._ledger.write("INSERT OR IGNORE INTO hosts (name, epoch) VALUES (?, ?)", host, os.urandom(8))
