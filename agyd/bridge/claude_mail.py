@@ -1,4 +1,4 @@
-"""Following a message from Claude Code's socket until that session's transcript shows it.
+"""Follows a message from Claude Code's socket until that session's transcript shows it.
 
 The socket only puts a message in a queue in Claude Code's memory, so the message stays unread here meanwhile. It is
 sent again only when it is known to be missing: Claude Code has reported the drop, or the transcript lacks it although
@@ -39,7 +39,7 @@ _ENDED = "its session ended before reading it"
 
 
 class _Write(msgspec.Struct, frozen=True):
-    """To which process and session a message was written, and when."""
+    """Records to which process and session a message was written, and when."""
 
     pid: int
     birth: str | None

@@ -1,4 +1,4 @@
-"""The bridge as a whole: its parts put together, and the tasks that keep both sides in step."""
+"""Puts the bridge's parts together, and runs the tasks that keep both sides in step."""
 
 import contextlib
 import logging
@@ -54,6 +54,8 @@ _COPY = "copy mail to agent-peer's log"
 
 
 class Bridge:
+    """Joins the mesh to agent-peer, Claude Code and Codex. A job that fails is reported and tried again."""
+
     def __init__(self, ledger: Ledger, wakeups: Wakeups, mesh: Mesh, tasks: anyio.abc.TaskGroup) -> None:
         self._wakeups = wakeups
         self._mesh = mesh
@@ -98,7 +100,7 @@ class Bridge:
         return list(self._problems.values())
 
     def refresh_before(self, handler: Handler[Q, R]) -> Handler[Q, R]:
-        """For a request about who is here, which must know of a session that has only just started."""
+        """Wrap the handler of a request about who is here, so that it knows of a session that has only just started."""
 
         async def handle(request: Q, call: Call) -> R:
             if isinstance(request, wire.Send) and not self._foreign_peers.may_be_back(request.to):
@@ -110,7 +112,7 @@ class Bridge:
         return handle
 
     def publish_after(self, handler: Handler[Q, R]) -> Handler[Q, R]:
-        """For a request that makes or ends an identity, which the other products see by the time it returns."""
+        """Wrap a handler that makes or ends an identity, so that other products see that by the time it returns."""
 
         async def handle(request: Q, call: Call) -> R:
             reply = await self.refresh_before(handler)(request, call)
@@ -169,7 +171,7 @@ class Bridge:
             await anyio.sleep(_DELAY)
 
     async def _attempt(self, what: str, job: Job) -> bool:
-        """Whatever goes wrong out here, the mesh itself goes on."""
+        """Run a job, and return whether it worked. Whatever goes wrong out here, the mesh itself goes on."""
         try:
             await job()
         except Exception as error:

@@ -1,4 +1,4 @@
-"""This module drops the messages that are old, and that everyone they were for has read."""
+"""Drops the messages that are old, and that everyone they were for has read."""
 
 import anyio
 
@@ -25,7 +25,10 @@ _AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 async def expire_messages(ledger: Ledger, before: float) -> None:
-    """Delete them a few at a time, so that nobody waits. Each is checked again, as it may be unread by then."""
+    """Delete the expired messages, a few at a time so that nobody waits.
+
+    Each is looked at again, as it may have become unread meanwhile.
+    """
     found = await ledger.scan(lambda reader: reader.column(_EXPIRED, before))
     for start in range(0, len(found), _AT_ONCE):
         with ledger.transaction():

@@ -25,7 +25,7 @@ class Message(Reply, frozen=True):
     priority: Priority = "next"
     reply_to: int | None = None
     door: str | None = None  # How it was handed to the recipient; None while it is unread.
-    is_prompt: bool = False  # The user's own answer to a worker, and no peer's word.
+    is_prompt: bool = False  # An answer from the worker's user or launcher, and no peer's word.
 
 
 class Mail(Reply, frozen=True):

@@ -310,7 +310,7 @@ class Records:
         return next(iter(self.open_turns(worker) or self._ledger.column(latest, worker)), None)
 
     def pick_turn(self, worker: WorkerRow, given: int | None, *, started: bool) -> int:
-        """Return the given turn, or else the latest that a prompt asked for.
+        """Return the given turn, or else the latest that a prompt asked for, or else the latest that mail started.
 
         With `started`, one that has started is preferred.
         """
@@ -319,14 +319,12 @@ class Records:
             if self._ledger.value(sql, given, worker.name):
                 return given
             raise NotFound(f"{worker.name} has no turn {given}. `agyctl turns {worker.name}` lists them.")
-        latest = "SELECT id FROM turns WHERE worker_id = ? AND origin = 'prompt' {} ORDER BY id DESC LIMIT 1"
-        for condition in ("AND started_at", "") if started else ("",):
-            if found := self._ledger.value(latest.format(condition), worker.id):
-                return int(found)
-        raise NotFound(
-            f"{worker.name} has not been prompted yet. Use `agyctl send {worker.name} TEXT`, "
-            "or --turn for a turn that mail started."
-        )
+        latest = "SELECT id FROM turns WHERE worker_id = ? {} {} ORDER BY id DESC LIMIT 1"
+        for origin in ("AND origin = 'prompt'", "AND origin = 'mail'"):
+            for condition in ("AND started_at", "") if started else ("",):
+                if found := self._ledger.value(latest.format(origin, condition), worker.id):
+                    return int(found)
+        raise NotFound(f"{worker.name} has not been prompted yet. Use `agyctl send {worker.name} TEXT`.")
 
     def events_of_turn(self, turn: int, after: int = 0) -> list[Event]:
         return self._events("turn = ? AND id > ?", turn, after)

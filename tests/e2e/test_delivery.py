@@ -218,6 +218,7 @@ def test_a_workers_plain_reply_reaches_whoever_called_it_or_waits_for_it_and_sta
         answers += ann.json("wait", "--timeout", 30)["messages"]
     assert sorted((each["thread"], each["sender"]) for each in answers) == [("t", "a"), ("t", "b")]
     assert all("@a and @b, which port?" in each["text"] for each in answers) and len(world.prompts()) == 2
+    assert "which port?" in world.json("read-turn", "a")["reply"]
 
     ann.ctl("send", "--thread", "t", "[fyi] @a it is 8080")
     world.ctl("wait-for-turn", "a", "--turn", 3)
