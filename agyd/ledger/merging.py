@@ -13,7 +13,7 @@ import sqlite3
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agyd.ledger import opening
 from agyd.ledger.salvage import salvage
@@ -91,10 +91,11 @@ class _Merge:
         stopped = self._stop_displaced_workers()
         for thread in self._column("SELECT DISTINCT thread FROM old.messages WHERE thread NOTNULL"):
             self._make_room_for_posts(thread)
+        self._queue_unsent_mail_last()
         added = {table: self._copy(table) for table in self._tables if table not in _NOT_COPIED}
         return Merged(backup, added, incomplete, stopped, boards_left_out)
 
-    def _column(self, sql: str, *values: object) -> list[str]:
+    def _column(self, sql: str, *values: object) -> list[Any]:
         return [row[0] for row in self._ledger.execute(sql, values)]
 
     def _number(self, sql: str, *values: object) -> int:
@@ -177,6 +178,19 @@ class _Merge:
             """,
             values,
         )
+
+    def _queue_unsent_mail_last(self) -> None:
+        """Number what still waits for another host above what was sent since, or it would pass for a repeat."""
+        run = self._ledger.execute
+        if not self._number("SELECT count(*) FROM old.messages WHERE id NOT IN (SELECT id FROM main.messages)"):
+            run("DELETE FROM old.outbox")  # The current ledger has had all of it.
+        for host in self._column("SELECT name FROM main.hosts WHERE name IN (SELECT host FROM old.outbox)"):
+            last = self._number("SELECT last_number FROM main.hosts WHERE name = ?", host)
+            items = self._column("SELECT item FROM old.outbox WHERE host = ? ORDER BY number", host)
+            run("DELETE FROM old.outbox WHERE host = ?", [host])
+            for number, item in enumerate(items, start=last + 1):
+                run("INSERT INTO old.outbox (host, number, item) VALUES (?, ?, ?)", [host, number, item])
+            run("UPDATE main.hosts SET last_number = ? WHERE name = ?", [last + len(items), host])
 
     def _copy(self, table: str) -> int:
         return self._ledger.execute(f"INSERT OR IGNORE INTO main.{table} SELECT * FROM old.{table}").rowcount

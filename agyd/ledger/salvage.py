@@ -58,7 +58,8 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> list[str]:
                 harmed.add(table)
     for table in _tables(new):  # Parents come first.
         for _, _, parent, own, theirs, *_ in new.execute(f"PRAGMA foreign_key_list({table})").fetchall():
-            sql = f"DELETE FROM {table} WHERE {own} NOTNULL AND {own} NOT IN (SELECT {theirs or 'rowid'} FROM {parent})"
+            key = theirs or new.execute("SELECT name FROM pragma_table_info(?) WHERE pk", [parent]).fetchone()[0]
+            sql = f"DELETE FROM {table} WHERE {own} NOTNULL AND {own} NOT IN (SELECT {key} FROM {parent})"
             if new.execute(sql).rowcount:
                 harmed.add(table)
     new.execute("COMMIT")

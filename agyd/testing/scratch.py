@@ -18,7 +18,18 @@ from agyd.system.environment import without_session
 from agyd.testing import stand_in
 
 _MARKER = "AGYD_SCRATCH"
-_PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "USER", "LOGNAME", SWITCH, native_client.CHOICE, landlock.CHOICE)
+_PASSED_ON = (
+    "LANG",
+    "LC_ALL",
+    "TERM",
+    "TZ",
+    "USER",
+    "LOGNAME",
+    "LD_PRELOAD",
+    SWITCH,
+    native_client.CHOICE,
+    landlock.CHOICE,
+)
 _OF_THE_DAEMON = ("XDG_RUNTIME_DIR", "XDG_STATE_HOME", "AGENT_PEER_SOCKET_DIR", _MARKER)
 
 

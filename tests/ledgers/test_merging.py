@@ -33,7 +33,7 @@ def lose_but_for_a_backup(world):
     return world.paths.ledger.rename(world.root / "backup")
 
 
-@pytest.mark.parametrize("lose", [lose_to_corruption, lose_but_for_a_backup])
+@pytest.mark.parametrize("lose", [lose_to_corruption, pytest.param(lose_but_for_a_backup, marks=pytest.mark.thorough)])
 def test_a_merge_keeps_the_mail_threads_and_workers_of_both_ledgers(world, lose):
     agyd, bob = world.client(), world.session("bob")
     world.launch("early"), world.launch("twice")
@@ -69,6 +69,19 @@ def test_a_released_ledger_merges_whole_into_a_new_one_and_adds_nothing_to_its_o
         assert added == {table: whole.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in added}
     with contextlib.closing(opening.connect(tmp_path / "new", "ro")) as new:
         assert not new.execute("PRAGMA foreign_key_check").fetchall()
+
+
+def test_mail_that_waited_for_another_host_is_queued_again_behind_newer_mail(tmp_path):
+    for name, number in (("earlier", 5), ("current", 90)):
+        with contextlib.closing(Ledger(tmp_path / name)) as ledger:
+            ledger.insert("messages", at=number, sender="ann", recipient="bob@box", text=name)
+            ledger.insert("hosts", name="box", epoch=name.encode(), last_number=number)
+            ledger.insert("outbox", host="box", number=number, item=name.encode())
+    for _ in range(2):
+        assert merging.merge(tmp_path / "earlier", tmp_path / "current").incomplete == []
+    with contextlib.closing(opening.connect(tmp_path / "current", "ro")) as ledger:
+        queued = ledger.execute("SELECT number, item, last_number FROM outbox, hosts ORDER BY number").fetchall()
+    assert queued == [(90, b"current", 91), (91, b"earlier", 91)]
 
 
 def test_a_file_that_is_no_ledger_is_refused_and_the_daemon_runs_on(world):
