@@ -33,6 +33,13 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
     )
 
 
+def open_damaged(path: Path) -> sqlite3.Connection:
+    """Open a ledger that may be damaged, for reading only, and leave no new file beside it."""
+    connection = connect(path, "ro" if Path(f"{path}-wal").exists() else "ro&immutable=1")
+    connection.execute("PRAGMA writable_schema = ON")  # Or a file that was cut short cannot be read.
+    return connection
+
+
 def open_for_writing(path: Path) -> sqlite3.Connection:
     """Return a connection to a sound ledger in this release's format. A new one is begun if there is none."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
@@ -63,8 +70,7 @@ def _number_above_earlier_ledgers(connection: sqlite3.Connection, path: Path) ->
     sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%AUTOINCREMENT%'"
     highest = dict.fromkeys((name for (name,) in connection.execute(sql)), 0)
     for aside in _earlier_ledgers(path):
-        with contextlib.suppress(sqlite3.Error), contextlib.closing(connect(aside, "ro")) as earlier:
-            earlier.execute("PRAGMA writable_schema = ON")  # Or a file that was cut short cannot be opened.
+        with contextlib.suppress(sqlite3.Error), contextlib.closing(open_damaged(aside)) as earlier:
             highest = {table: max(id, highest_id(earlier, table)) for table, id in highest.items()}
     for table, id in highest.items():
         if id:

@@ -23,9 +23,8 @@ def salvage(damaged: Path, sound: Path) -> list[str]:
     if sound.exists():
         raise Conflict(f"{sound} exists. Move it away first.")
     try:
-        with contextlib.closing(opening.connect(damaged, "ro")) as old:
+        with contextlib.closing(opening.open_damaged(damaged)) as old:
             old.text_factory = lambda data: data.decode(errors="replace")
-            old.execute("PRAGMA writable_schema = ON")  # Or a file that was cut short cannot be opened.
             version = old.execute("PRAGMA user_version").fetchone()[0]
             if not (0 < version <= len(opening.MIGRATIONS) and _tables(old)):
                 raise sqlite3.DatabaseError("it has no tables that this agyd knows")

@@ -90,8 +90,7 @@ def test_a_deleted_ledger_acknowledges_nothing_and_can_be_gone_back_to(world):
     until(lambda: world.daemon_pid and starter.answers(world.paths.socket), "it to start anew by itself")
     [kept] = world.paths.state.glob("*.deleted-*")
     assert world.daemon_pid != pid and str(kept) in world.out("daemon", "status")
-    world.ctl("daemon", "stop")
-    kept.replace(world.paths.ledger)
+    assert world.out("daemon", "merge", kept).startswith("Added ")
     assert [message["text"] for message in bob.json("wait")["messages"]] == ["accepted"]
     pid = world.daemon_pid
     shutil.rmtree(world.paths.state)
