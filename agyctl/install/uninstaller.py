@@ -1,4 +1,4 @@
-"""`agyctl uninstall`: take back what the record says was added, and say what stays."""
+"""This module is `agyctl uninstall`. It takes back what the record says was added, and says what stays."""
 
 import contextlib
 import shutil
@@ -20,7 +20,7 @@ from agyd.core.paths import Paths, home_of
 from agyd.ledger.opening import backups_of
 from agyd.protocol.errors import AgydError, Conflict, StorageError
 from agyd.system import os_api
-from agyd.system.environment import OWNER_MARKER
+from agyd.system.environment import LISTED_NAMES, OWNER_MARKER
 
 _KEEPER = "agyd.workers.keeper"
 
@@ -74,13 +74,17 @@ def _uninstall(env: Mapping[str, str], paths: Paths, delete_ledger: bool) -> Ite
 
 def _workers(env: Mapping[str, str], paths: Paths, *, start: bool) -> list[str]:
     if is_running(paths) or (start and paths.ledger.exists()):
-        with contextlib.suppress(AgydError), Client(env) as agyd:  # A broken daemon must not stop its own removal.
+        # A broken daemon must not stop its own removal.
+        with contextlib.suppress(AgydError), Client({**env, LISTED_NAMES: "1"}) as agyd:
             return [each.name for each in agyd.list_workers().workers if each.state != "gone" and "@" not in each.name]
     return []
 
 
 def _check_unused(paths: Paths, workers: str) -> None:
-    """Keepers outlive the daemon, so one that cannot answer proves nothing."""
+    """Raise if any worker still needs the ledger.
+
+    Keepers outlive the daemon, so a daemon that cannot answer proves nothing.
+    """
     if workers:
         raise Conflict(f"the ledger is in use by {workers}. End them with `agyctl stop --all`, or keep the ledger.")
     keepers = [
@@ -96,7 +100,7 @@ def _check_unused(paths: Paths, workers: str) -> None:
 
 
 def _own_state(paths: Paths) -> list[Path]:
-    """By exact name: a copy that someone has made beside them is not ours."""
+    """Return agyd's state files by exact name, since a copy that someone has made beside them is not ours."""
     ledger = [Path(f"{paths.ledger}{ending}") for ending in ("-wal", "-shm", "-journal", ".new", "")]
     ledger += backups_of(paths.ledger)
     return [*ledger, paths.log, Path(f"{paths.log}.1"), paths.lock, paths.state / "start.lock", paths.reserve]

@@ -23,7 +23,7 @@ def _row(turn: Turn) -> tuple[object, ...]:
         duration(turn.ended_at - turn.started_at) if turn.started_at and turn.ended_at else "-",
         f"failed ({turn.reason})" if turn.reason else turn.state,
         f"{turn.tokens:,}",
-        "-" if turn.changed_files is None else len(turn.changed_files),
+        "-" if turn.changed_files is None else f"{len(turn.changed_files) + turn.changed_files_left_out:,}",
         moves + one_line(prompt, 60),
     )
 

@@ -119,6 +119,7 @@ class Turn(Reply, frozen=True):
     moves: list[Move] = []
     refused: list[Refusal] = []  # What confinement kept it from, as far as that is known.
     changed_settings: list[str] = []  # Files of the user's for this agent that changed while it ran.
+    changed_files_left_out: int = 0  # How many more there are than `changed_files` lists.
 
     @property
     def ended(self) -> bool:

@@ -20,6 +20,7 @@ from agyd.workers.states import Phase, TurnEvent, WorkerEvent
 
 _EVENT_BYTES = 512 * 1024
 _ERRORS_KEPT = 10
+_FILES_KEPT = 1000
 _COUNTS = {"tokens", "agy_total", "context", "first_context", "errors", "reported_model"}  # As an agent reported them.
 
 
@@ -256,7 +257,8 @@ class Store(Records):
             reply=outcome.reply,
             cancel=turn.cancel,
             cancelled_by=turn.cancelled_by,
-            changed_files=as_json(changed),
+            changed_files=as_json(changed and changed[:_FILES_KEPT]),
+            changed_files_left_out=len((changed or [])[_FILES_KEPT:]),
             shared_with=as_json(shared_with),
             snapshot=None,
             note="",

@@ -57,7 +57,7 @@ def test_a_message_that_begins_with_stop_interrupts_and_goes_next(world):
     assert world.json("status", "w")["turn"] == 1
     world.ctl("send", "w", "[stop] wrong branch", "--sender", "alice")
     assert "interrupted by alice" in world.ctl("wait-for-turn", "w", "--turn", 1, code=3).stderr
-    world.ctl("wait-for-turn", "w")
+    assert "interrupted by alice" in world.ctl("wait-for-turn", "w", code=3).stderr
     assert "[stop] wrong branch" in world.prompts()[1] and world.prompts()[2] == "queued earlier"
 
 

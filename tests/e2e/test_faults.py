@@ -111,7 +111,7 @@ def test_a_damaged_worker_or_turn_costs_only_itself_and_leaves_no_agent_unwatche
         ledger.execute("UPDATE turns SET changed_files = '[1]' WHERE id = 1")
         ledger.execute("UPDATE turns SET phase = 'odd' WHERE id = 2")
         ledger.execute("UPDATE turns SET state = 'soon', queued_at = 'noon' WHERE id = 3")
-    assert world.out("wait-for-turn", "w") and os_api.wait_for_exit(agent, PATIENCE)
+    assert "(lost)" in world.out("wait-for-turn", "w", code=3) and os_api.wait_for_exit(agent, PATIENCE)
     assert world.prompts() == ["first", gate.step, "fourth"]
     assert all("damaged" in world.json("read-turn", "w", "--turn", id, code=None)["detail"] for id in (1, 2, 3))
     until(lambda: world.out("status", "spoilt", code=None) == "gone")

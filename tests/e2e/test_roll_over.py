@@ -7,6 +7,7 @@ import pytest
 
 from agyctl import Conflict
 from agyd.system import os_api
+from tests.board.driving import Driver, task
 from tests.harness import finish, until
 
 NOTE = "The parser is half done."
@@ -179,3 +180,11 @@ def test_kills_at_any_point_of_a_roll_over_lose_and_repeat_nothing(world):
     moves = sum(len(turn.moves) for turn in turns)
     assert moves == max(conversations(world)) == sum(NOTE in prompt for prompt in world.prompts()) >= rounds - 1
     until(lambda: agyd.status("w").state == "idle")
+
+
+def test_a_boards_authors_roll_over_unasked(world):
+    board, gate = Driver(world), world.gate()
+    board.plan(task("a", gate.step))
+    board.start()
+    gate.reached()
+    assert [worker.roll_over for worker in world.client().list_workers().workers] == [60_000]

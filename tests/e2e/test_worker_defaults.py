@@ -49,6 +49,8 @@ def test_each_worker_dir_has_workers_of_its_own_under_the_same_names(world):
         with pytest.raises(NotFound, match="under this AGY_WORKER_DIR"):
             request("task", "!write stray x")
     assert stranger.status("task").state == "gone"
+    assert "task-3" in world.refused("uninstall", "--delete-ledger", env={"AGY_WORKER_DIR": str(world.root / "three")})
+    assert world.client(AGYD_LISTED_NAMES="1").status("task").cwd.endswith("of-one")
     sets["two"].stop_many(all=True)
     assert [agyd.status("task").state for agyd in sets.values()] == ["idle", "gone", "idle"]
 
