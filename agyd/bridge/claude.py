@@ -99,6 +99,11 @@ def tried_again(text: str, drops: int) -> str:
     return f"{text}\n(Try {drops + 1}: this session had no room for it earlier.)" if drops else text
 
 
+def repeated(text: str, id: int) -> str:
+    """Return the text to send when its sender has just said the same, which Claude Code would drop."""
+    return f"{text}\n(This is message {id}. Its sender has said the same before.)"
+
+
 def fate(status: str, detail: str | None) -> str | None:
     """Return what a receipt means, as the door of its message."""
     return f"{REFUSED}Claude Code refuses all peers. {_SETTING}" if detail == "refused" else _FATES.get(status)

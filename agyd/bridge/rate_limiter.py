@@ -22,6 +22,12 @@ class RateLimiter:
         self._drained_at = 0.0  # When all that was written would have been, at one message in each interval.
         self._dropped = 0.0
         self.drops: Counter[int] = Counter()  # How often it has sent each message back.
+        self._last_texts: dict[str, int] = {}  # The hash of each sender's latest.
+
+    def is_repeat(self, sender: str, text: str) -> bool:
+        """Note a sender's next text, and return whether it is the same as the one before."""
+        before, self._last_texts[sender] = self._last_texts.get(sender), hash(text)
+        return before == hash(text)
 
     def wrote(self, now: float) -> None:
         self._drained_at = max(self._drained_at, now) + _INTERVAL

@@ -62,6 +62,8 @@ class SocketDoor:
             if self.closed(peer, claimed.urgent):
                 return
             text = self._push_text(message, peer) if message.thread else message.text
+            if limiter.is_repeat(message.sender, text) and not limiter.drops[message.id]:
+                text = claude.repeated(text, message.id)
             text = claude.tried_again(text, limiter.drops[message.id])
             try:
                 await self._write(msgspec.structs.replace(message, text=text), entry.record, auth)

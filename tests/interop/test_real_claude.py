@@ -17,6 +17,15 @@ def mail(session):
     return [(each["sender"], each["text"]) for each in session.json("wait", "--timeout", 30)["messages"]]
 
 
+def queued(world, count):
+    """Waits until Claude Code has taken that many messages into its queue."""
+
+    def so_far():
+        return sum(each.read_text().count('"enqueue"') for each in world.home.glob(".claude/projects/*/*.jsonl"))
+
+    until(lambda: so_far() == count, "Claude Code to queue its mail")
+
+
 def kept(request):
     """The numbered messages that the model has been shown, in order."""
     given = json.dumps([each for each in request.body["messages"] if each["role"] != "assistant"])
@@ -64,7 +73,7 @@ def test_a_busy_claude_reads_mail_by_its_priority(rig, world):
     one.ctl("send", "claude", "for the next step")
     one.ctl("send", "claude", "for afterwards", "--priority", "later")
     one.ctl("send", "claude", "for afterwards", "--priority", "later")
-    assert "dropped it" in mail(one)[0][1]  # So it has taken in the others.
+    queued(world, 4)  # It would drop a repeat that agyd had not told apart.
     gate.open()
     assert model.reads("for the next step") is model.requests()[1]
     assert model.reads("for afterwards") is model.requests()[2]
@@ -82,9 +91,8 @@ def test_a_claude_that_quit_gets_what_it_had_not_read_and_a_long_backlog_on_its_
     claude, client = open_claude(world, "--name", "claude"), world.client()
     client.send("claude", f"work\n{gate.step}")
     gate.reached()
-    for text in ("unread", "unread"):
-        one.ctl("send", "claude", text)
-    assert "dropped it" in mail(one)[0][1]  # So it has taken in the first.
+    one.ctl("send", "claude", "unread")
+    queued(world, 2)
     claude.process.terminate()
     assert "is queued again" in mail(one)[0][1]
     claude.process.wait(PATIENCE)
@@ -102,7 +110,7 @@ def test_a_claude_that_is_killed_gets_again_only_what_its_model_had_not_been_sho
     first.reached()
     client.send("claude", "kept 1.")
     client.send("claude", "kept 2.", priority="later")
-    until(lambda: any("kept 2." in each.read_text() for each in world.home.glob(".claude/projects/*/*.jsonl")))
+    queued(world, 3)
     first.open()
     model.reads("kept 1.")
     until(lambda: world.peer("claude")["unread"] == 1, "two to be in the transcript")
