@@ -1,4 +1,4 @@
-"""What the workers need of an agent. Each agent's folder gives it, and nothing else knows that agent's formats."""
+"""This module defines `Agent`, which is all that the workers need of an agent, and some helpers for writing one."""
 
 import abc
 import fcntl
@@ -28,7 +28,7 @@ _CONVERSATION_ID = re.compile("[A-Za-z0-9][A-Za-z0-9_.-]{0,999}")
 
 
 class Start(NamedTuple):
-    """All that one process is started from."""
+    """Holds all that one process of an agent is started from."""
 
     program: Sequence[str]  # What `Agent.find` gave.
     options: Options
@@ -39,12 +39,16 @@ class Start(NamedTuple):
 
 
 class Command(NamedTuple):
+    """Holds the command line that starts an agent's process."""
+
     argv: list[str]
     cwd: str
     env: Env = {}  # Added to the worker's.
 
 
 class Agent(abc.ABC):
+    """Knows how to find, start and talk to one agent program. It keeps no state."""
+
     takes: ClassVar[frozenset[Option]]
     starts_for_free = False  # Known to spend no quota before its first prompt, so it may be started early.
 
@@ -53,18 +57,24 @@ class Agent(abc.ABC):
 
     @abc.abstractmethod
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
-        """The program, checked, with any arguments that the settings give it. Blocks, and raises BadInput."""
+        """Return the checked program, with any arguments that the settings give it.
+
+        This blocks, and raises BadInput.
+        """
 
     @abc.abstractmethod
     def command(self, start: Start) -> Command:
-        """Blocks, and raises BadInput or OSError. `launch` calls it too, to refuse early what cannot work."""
+        """Return the command that starts a process. This blocks, and raises BadInput or OSError.
+
+        `launch` calls it too, to refuse early what cannot work.
+        """
 
     @abc.abstractmethod
     def dialogue(self, prompt_context: PromptContext) -> Dialogue: ...
 
     @abc.abstractmethod
     def resume_command(self, program: Sequence[str], conversation: str) -> str | None:
-        """For a person to run in the worker's folder. None if the agent has no such command."""
+        """Return the command with which a person resumes the conversation in the worker's folder, if there is one."""
 
     def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
         """Return what its own process needs when it is confined. `folder` is as in `Start`."""
@@ -75,11 +85,12 @@ class Agent(abc.ABC):
         return
 
     def check_prompt(self, text: str) -> None:
+        """Raise BadInput if the agent would refuse or silently cut this prompt."""
         if not text.strip():
             raise BadInput("the prompt is empty. Give some text, `-` for stdin, or --file.")
 
     def acts_of(self, call: Payload) -> list[Act]:
-        """For an agent that has `tool_hooks`: what this call could change."""
+        """Return what a call that one of the `tool_hooks` shows could change."""
         return []
 
     def quota_group(self, model: str | None) -> str:
@@ -91,11 +102,11 @@ class Agent(abc.ABC):
         return f"{self.quota_group(model)} {model or 'default model'}"
 
     def is_open(self, conversation: str, env: Env) -> bool:
-        """Whether some process is known to have this conversation open."""
+        """Return whether some process is known to have this conversation open."""
         return False
 
     def how_to_search(self, conversation: str, env: Env) -> str | None:
-        """A shell command with which the next conversation can search this one, with WORD for what it seeks."""
+        """Return a shell command with which the next conversation can search this one, with WORD for what it seeks."""
         return None
 
     def transcript(self, conversation: str, env: Env) -> Transcript | None:
@@ -104,7 +115,7 @@ class Agent(abc.ABC):
 
 
 def find_program(agent: str, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
-    """The command that the settings give, or else the program of the agent's name."""
+    """Return the command that the settings give, or else the program of the agent's name."""
     wanted, *arguments = configured or [agent]
     if found := locate(wanted, env, cwd):
         return [found, *arguments]
@@ -119,7 +130,7 @@ def is_conversation_id(text: str) -> bool:
 
 
 def is_locked(path: Path) -> bool:
-    """Whether some process holds an `flock` on it."""
+    """Return whether some process holds an `flock` on the file."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
@@ -134,12 +145,12 @@ def is_locked(path: Path) -> bool:
 
 
 def search_command(folder: Path, files: str) -> str:
-    """For `Agent.how_to_search`, where a transcript has lines too long to show whole."""
+    """Return a command for `Agent.how_to_search` that shows only the text around each match, since lines can be long."""
     return f"{shlex.join(['grep', '-rhoiE', '.{0,200}WORD.{0,200}', f'--include={files}', str(folder)])} | head -n 20"
 
 
 def version_of(program: Sequence[str], env: Env) -> str:
-    """Blocks while it answers, and raises BadInput."""
+    """Ask the program for its version. This blocks, and raises BadInput."""
     answer = programs.run_blocking([*program, "--version"], env, timeout=20)
     if answer.returncode or not (found := re.search(r"\d+\.\d+\.\d+", answer.stdout)):
         said = one_line(answer.stderr or answer.stdout) or "nothing"
@@ -148,7 +159,7 @@ def version_of(program: Sequence[str], env: Env) -> str:
 
 
 def locate(wanted: str, env: Env, cwd: str, also_in: Sequence[str] = ()) -> str | None:
-    """A program's absolute path, as the caller's shell would find it."""
+    """Return a program's absolute path, as the caller's shell would find it."""
     path = os.pathsep.join(os.path.join(cwd, folder) for folder in (*os.get_exec_path(env), *also_in))
     found = shutil.which(os.path.join(cwd, wanted) if os.sep in wanted else wanted, path=path)
     return os.path.normpath(found) if found else None

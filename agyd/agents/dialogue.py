@@ -1,4 +1,4 @@
-"""The facts that agyd learns from any agent, and the `Dialogue` that draws them from one agent's output.
+"""This module defines the facts that agyd learns from any agent, and the `Dialogue` that finds them in its output.
 
 A dialogue follows one prompt. It does no I/O and reads no clock, because after a restart it is given the same lines
 again and must give the same facts and the same `Write`s.

@@ -1,4 +1,4 @@
-"""Decoding a line of JSON as JavaScript writes it."""
+"""This module decodes a line of JSON as JavaScript writes it."""
 
 import json
 import re
@@ -12,7 +12,10 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 def decode(decoder: msgspec.json.Decoder[T], line: bytes) -> T:
-    """Long output may be cut in the middle of a character, on a line that must not be missed. Raises ValueError."""
+    """Decode the line, repairing any character that was cut in half when long output was shortened.
+
+    Raises ValueError.
+    """
     try:
         return decoder.decode(line)
     except ValueError:

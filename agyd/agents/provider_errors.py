@@ -1,4 +1,4 @@
-"""Telling a provider's refusal from a failure of the work, by its HTTP status and its wording.
+"""This module tells a provider's refusal from a failure of the work, by its HTTP status and its wording.
 
 Agents pass on the errors of the same few providers, so every agent falls back on this when its own codes say nothing.
 """

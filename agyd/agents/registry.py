@@ -1,8 +1,8 @@
-"""The agents by name."""
+"""This module finds agents by name."""
 
 from collections.abc import Collection, Mapping, Sequence
 
-from agyd.agents.acp.agent import Acp
+from agyd.agents.acp.agent import AcpAgent
 from agyd.agents.acp.gemini import Gemini
 from agyd.agents.acp.opencode import OpenCode
 from agyd.agents.agy import quota
@@ -24,17 +24,17 @@ BUILT_IN: dict[str, type[Agent]] = {
 
 
 def agent_named(name: str) -> Agent:
-    """Any other name is one that the settings add."""
-    return BUILT_IN.get(name, Acp)(name)
+    """Return the built-in agent of that name, or else a generic one for a name that the settings add."""
+    return BUILT_IN.get(name, AcpAgent)(name)
 
 
 async def quota_left(configured: Mapping[str, Sequence[str]], env: Env, cwd: str) -> list[QuotaBucket]:
-    """Only agy can say without spending any. Raises BadInput."""
+    """Return what is left of agy's quota, as only agy can say without spending any. Raises BadInput."""
     return await quota.read(configured.get("agy", []), env, cwd)
 
 
 def names_in(listed: str, configured: Collection[str]) -> list[str]:
-    """The agents that `--with` names, in order. `configured` are those that the settings add."""
+    """Return the agents that `--with` names, in order. `configured` are those that the settings add."""
     names, known = [name.strip() for name in listed.split(",")], list(dict.fromkeys([*BUILT_IN, *configured]))
     for name in names:
         if name not in known:

@@ -1,4 +1,4 @@
-"""JSON-RPC with one message to a line, as Codex and the Agent Client Protocol both speak it."""
+"""This module speaks JSON-RPC with one message to a line, as Codex and the Agent Client Protocol both do."""
 
 import abc
 import json
@@ -19,17 +19,19 @@ METHOD_NOT_FOUND, _INVALID_PARAMS, _INTERNAL_ERROR = -32601, -32602, -32603
 
 
 class Shape(msgspec.Struct, rename="camel"):
-    """The part of a message that agyd reads. Anything else in it is ignored."""
+    """Describes the part of a message that agyd reads. Anything else in the message is ignored."""
 
 
 class Error(Shape):
+    """Holds the error with which an agent refused a request."""
+
     code: int = 0
     message: str = ""
     data: Any = None
 
     @property
     def words(self) -> str:
-        """The message may be only "Internal error", with the cause in `data`."""
+        """Return the message with its cause, since the message alone may be only "Internal error"."""
         cause = self.data.get("details", self.data) if isinstance(self.data, dict) else self.data
         cause = cause if isinstance(cause, str) else json.dumps(cause) if cause else ""
         return ": ".join(filter(None, [self.message, cause]))[:2000] or f"error {self.code}"
@@ -47,7 +49,7 @@ _decoder = msgspec.json.Decoder(_Message)
 
 
 def read(value: Any, shape: type[T]) -> T:
-    """A null is the same as a missing field. Raises msgspec.ValidationError."""
+    """Convert part of a message to a shape, taking a null for a missing field. Raises msgspec.ValidationError."""
     return msgspec.convert(_without_nulls(value or {}), shape, strict=False)
 
 
@@ -62,7 +64,10 @@ def _encode(**fields: Any) -> bytes:
 
 
 class RpcDialogue(Dialogue):
-    """A request's id is its method and the prompt's key, so a dialogue knows its own answers with nothing stored."""
+    """Sorts an agent's lines into results, errors, notifications and requests, for a subclass to handle.
+
+    A request's id is made of the prompt's key and its method, so a dialogue knows its own answers with nothing stored.
+    """
 
     def __init__(self, prompt_context: PromptContext) -> None:
         super().__init__(prompt_context)
@@ -82,7 +87,7 @@ class RpcDialogue(Dialogue):
             if message.method is None:
                 return self._take_answer(message, line)
             if message.id is None:
-                return self.notified(message.method, message.params)
+                return self.on_notification(message.method, message.params)
         except (ValueError, RecursionError):
             return [_unknown(line)]
         return self._serve(message.id, message.method, message.params, line)
@@ -95,18 +100,18 @@ class RpcDialogue(Dialogue):
             return []
         try:
             if message.error is not None:
-                return self.refused(method, read(message.error, Error))
-            return self.answered(method, message.result)
+                return self.on_error(method, read(message.error, Error))
+            return self.on_result(method, message.result)
         except msgspec.ValidationError as flaw:  # No other answer will come, so the turn must not wait for one.
             said = line.decode(errors="replace")[:800]
-            return self.refused(method, Error(_INTERNAL_ERROR, f"agyd cannot read the answer ({flaw})", said))
+            return self.on_error(method, Error(_INTERNAL_ERROR, f"agyd cannot read the answer ({flaw})", said))
 
     def _serve(self, id: int | str, method: str, params: Any, line: bytes) -> list[Fact]:
-        """Every request is answered, or the agent would wait for ever."""
+        """Answer a request of the agent's, if only with an error, because it would otherwise wait for ever."""
         self._asked[id] += 1
         key = f"{self.prompt_context.key}:answer:{json.dumps(id)}:{self._asked[id]}"
         try:
-            if meant := self.asked(method, params, lambda result: Write(key, _encode(id=id, result=result))):
+            if meant := self.on_request(method, params, lambda result: Write(key, _encode(id=id, result=result))):
                 return meant
             error = {"code": METHOD_NOT_FOUND, "message": f"agyd does not offer {method}"}
         except msgspec.ValidationError as flaw:
@@ -114,18 +119,18 @@ class RpcDialogue(Dialogue):
         return [Write(key, _encode(id=id, error=error)), _unknown(line)]
 
     @abc.abstractmethod
-    def answered(self, method: str, result: Any) -> list[Fact]:
-        """The answer to one of this dialogue's requests."""
+    def on_result(self, method: str, result: Any) -> list[Fact]:
+        """Handle the result of one of this dialogue's requests."""
 
     @abc.abstractmethod
-    def refused(self, method: str, error: Error) -> list[Fact]: ...
+    def on_error(self, method: str, error: Error) -> list[Fact]: ...
 
     @abc.abstractmethod
-    def notified(self, method: str, params: Any) -> list[Fact]: ...
+    def on_notification(self, method: str, params: Any) -> list[Fact]: ...
 
     @abc.abstractmethod
-    def asked(self, method: str, params: Any, reply: Replier) -> list[Fact]:
-        """A request of the agent's. Nothing, if there is no such method."""
+    def on_request(self, method: str, params: Any, reply: Replier) -> list[Fact]:
+        """Handle a request of the agent's. Return nothing if agyd does not offer that method."""
 
 
 def _unknown(line: bytes) -> Unknown:

@@ -1,4 +1,4 @@
-"""The hooks around a tool call, as Claude Code defines them and Codex has taken them over. agy has its own."""
+"""This module reads and answers the hooks around a tool call, in the form that Claude Code and Codex share."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ BEFORE_TOOL, AFTER_TOOLS = "before-tool", "after-tools"
 
 
 class Payload(msgspec.Struct, frozen=True):
+    """Holds what an agent tells a hook about a tool call."""
+
     hook_event_name: str
     cwd: str = ""
     tool_name: str = ""
@@ -16,16 +18,20 @@ class Payload(msgspec.Struct, frozen=True):
     agent_id: str | None = None  # Only in a subagent.
 
     def argument(self, name: str) -> str:
-        """One that is missing, or is not text, reads as empty."""
+        """Return one of the call's arguments, or "" if it is missing or is not text."""
         value = self.tool_input.get(name) if isinstance(self.tool_input, dict) else None
         return value if isinstance(value, str) else ""
 
 
 class Writes(NamedTuple):
+    """The call would write to this file."""
+
     path: str
 
 
 class Runs(NamedTuple):
+    """The call would run this shell command."""
+
     command: str
 
 
@@ -40,11 +46,12 @@ def decode(raw: bytes) -> Payload | None:
 
 
 def deny(payload: Payload, reason: str) -> bytes:
+    """Return the answer that stops the call and gives the model the reason."""
     return _answer(payload, permissionDecision="deny", permissionDecisionReason=reason)
 
 
 def tell(payload: Payload, text: str) -> bytes:
-    """The model reads it with the tools' results."""
+    """Return the answer that has the model read the text with the tools' results."""
     return _answer(payload, additionalContext=text)
 
 

@@ -1,4 +1,4 @@
-"""Reading an agent's own record of a conversation, for what its output tells late or leaves out."""
+"""This module reads an agent's own record of a conversation, for what its output tells late or leaves out."""
 
 import abc
 import contextlib

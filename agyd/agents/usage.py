@@ -1,4 +1,4 @@
-"""What agents report about their spending: the tokens of each model call, and how much of a quota is used."""
+"""This module defines what agents report about their spending: each model call's tokens, and how much quota is used."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""An agent that the settings add, of which agyd knows only that it speaks the protocol."""
+"""This module runs an agent that the settings add."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,9 @@ from agyd.agents.base import Agent, Command, Env, Start, find_program
 from agyd.agents.dialogue import Dialogue, PromptContext
 
 
-class Acp(Agent):
+class AcpAgent(Agent):
+    """Runs an agent of which agyd knows only that it speaks the protocol."""
+
     takes = frozenset({"--conversation", "--ask-permissions", "--budget", "--"})
 
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""What an agent says of one prompt over the Agent Client Protocol, and what it is told."""
+"""This module follows one prompt over the Agent Client Protocol."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -47,15 +47,15 @@ class AcpDialogue(RpcDialogue):
     def failure(self, stderr: Sequence[str]) -> Failure | None:
         return self._failure
 
-    def answered(self, method: str, result: Any) -> list[Fact]:
+    def on_result(self, method: str, result: Any) -> list[Fact]:
         match method:
             case "initialize":
-                return self._open(read(result, messages.Greeting))
+                return self._open(read(result, messages.InitializeResult))
             case "session/prompt":
                 answer = read(result, messages.Answer)
                 failure = failures.of_stop(answer.stop_reason) or self._blocked()
                 return [*self.count_turn(answer.usage), *self._end(failure)]
-        opened = read(result, messages.Opened)
+        opened = read(result, messages.OpenedSession)
         session = self._wanted or opened.session_id
         conversation = self.prompt_context.conversation or conversation_of(session)
         if not (session and is_conversation_id(conversation)):
@@ -64,13 +64,13 @@ class AcpDialogue(RpcDialogue):
         model = opened.models.current_model_id
         return [facts.Ready(conversation, model, {"model": model, "mode": opened.modes.current_mode_id})]
 
-    def _open(self, greeting: messages.Greeting) -> list[Fact]:
-        if (version := greeting.protocol_version) != messages.VERSION:
+    def _open(self, result: messages.InitializeResult) -> list[Fact]:
+        if (version := result.protocol_version) != messages.VERSION:
             words = f"it speaks version {version} of the Agent Client Protocol, and agyd speaks {messages.VERSION}"
             return self._end(Failure("agy_error", words))
         if self._wanted is None:
             return [self.request("session/new", self._place())]
-        offers = greeting.agent_capabilities
+        offers = result.agent_capabilities
         if offers.session_capabilities.resume is not None:
             self._ways_to_resume.append("session/resume")
         if offers.load_session:  # It replays the history first, which is dropped like all that precedes the prompt.
@@ -86,7 +86,7 @@ class AcpDialogue(RpcDialogue):
             return [facts.UnknownConversation()]
         return [self.request(self._ways_to_resume.pop(0), {"sessionId": self._wanted, **self._place()})]
 
-    def refused(self, method: str, error: Error) -> list[Fact]:
+    def on_error(self, method: str, error: Error) -> list[Fact]:
         failure = failures.of_error(error)
         if method in ("session/load", "session/resume") and failure.reason != "signed_out":
             is_lost = error.code == METHOD_NOT_FOUND or failures.says_session_is_unknown(error)
@@ -102,13 +102,13 @@ class AcpDialogue(RpcDialogue):
         subjects = ", ".join(dict.fromkeys(self._denied))
         return Failure("blocked", f"the agent asked for permission ({subjects})") if self._denied else None
 
-    def notified(self, method: str, params: Any) -> list[Fact]:
+    def on_notification(self, method: str, params: Any) -> list[Fact]:
         if method != "session/update" or not self.prompted:
             return []
         said = read(params, messages.Notification)
         return self.follow(said.update) if said.session_id == self._session else []
 
-    def asked(self, method: str, params: Any, reply: Replier) -> list[Fact]:
+    def on_request(self, method: str, params: Any, reply: Replier) -> list[Fact]:
         """The protocol has no option for skipping permissions, other than to allow each request."""
         if method != "session/request_permission":
             return []

@@ -1,4 +1,4 @@
-"""Telling why a prompt failed. The protocol has a code only for being signed out, so the wording tells the rest."""
+"""This module tells why a prompt failed, mostly by the wording, as the protocol has a code only for being signed out."""
 
 import re
 

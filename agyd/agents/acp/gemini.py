@@ -1,4 +1,4 @@
-"""Gemini CLI: its command line, and what it adds to the protocol."""
+"""This module holds Gemini CLI's command line, and what it adds to the protocol."""
 
 import shlex
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import msgspec
 
 from agyd.agents import dialogue as facts
 from agyd.agents.acp import access, messages
-from agyd.agents.acp.agent import Acp
+from agyd.agents.acp.agent import AcpAgent
 from agyd.agents.acp.dialogue import AcpDialogue
 from agyd.agents.acp.gemini_transcript import GeminiTranscript
 from agyd.agents.base import Command, Env, Start, search_command
@@ -21,16 +21,18 @@ from agyd.protocol.errors import BadInput
 # In a folder that is not trusted, yolo mode is silently turned off. The trust lasts for this process only.
 _SKIPPING_PERMISSIONS = ("--approval-mode=yolo", "--skip-trust")
 _ABOUT_PERMISSIONS = {"--approval-mode", "-y", "--yolo"}
-_OURS = {"-p", "--prompt", "-i", "--prompt-interactive", "-r", "--resume", "--session-id", "--session-file"}
-_OURS |= {"-w", "--worktree"}
+_SET_BY_AGYD = {"-p", "--prompt", "-i", "--prompt-interactive", "-r", "--resume", "--session-id", "--session-file"}
+_SET_BY_AGYD |= {"-w", "--worktree"}
 
 
-class Gemini(Acp):
-    takes = Acp.takes | {"--model", "--add-dir"}
+class Gemini(AcpAgent):
+    """Runs Gemini CLI as a worker's agent."""
+
+    takes = AcpAgent.takes | {"--model", "--add-dir"}
     starts_for_free = True
 
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
-        """Without `--acp`, which the settings may give and a handoff must not."""
+        """Return the program without `--acp`, which the settings may give and a handoff must not."""
         return [word for word in super().find(configured, env, cwd) if word != "--acp"]
 
     def command(self, start: Start) -> Command:
@@ -67,7 +69,7 @@ def _file_of(conversation: str) -> str:
 
 def _check(arguments: Sequence[str], options: Options) -> None:
     for flag in (argument.partition("=")[0] for argument in arguments):
-        if flag in _OURS:
+        if flag in _SET_BY_AGYD:
             raise BadInput(
                 f"a worker cannot be given Gemini CLI's {flag}. Leave it out; `launch --help` has the options."
             )

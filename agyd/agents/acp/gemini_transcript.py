@@ -1,4 +1,4 @@
-"""Reading model calls from Gemini CLI's chat files.
+"""This module reads model calls from Gemini CLI's chat files.
 
 Over the protocol it counts a turn's tokens only at the end, if the turn is not cut short, and never a subagent's.
 """

@@ -1,7 +1,7 @@
-"""What agyd reads of the protocol's messages.
+"""This module describes the parts of the protocol's messages that agyd reads.
 
-The official package's types are not used: they would load pydantic and the whole schema into the daemon for these
-few fields.
+The official package's types are not used: they would load pydantic and the whole schema into the daemon for these few
+fields.
 """
 
 from typing import Any
@@ -23,7 +23,7 @@ class Capabilities(Shape):
     session_capabilities: SessionCapabilities = msgspec.field(default_factory=SessionCapabilities)
 
 
-class Greeting(Shape):
+class InitializeResult(Shape):
     protocol_version: int
     agent_capabilities: Capabilities = msgspec.field(default_factory=Capabilities)
 
@@ -36,7 +36,7 @@ class Modes(Shape):
     current_mode_id: str | None = None
 
 
-class Opened(Shape):
+class OpenedSession(Shape):
     session_id: str = ""
     modes: Modes = msgspec.field(default_factory=Modes)
     models: Models = msgspec.field(default_factory=Models)
@@ -52,7 +52,7 @@ class Cost(Shape):
 
 
 class Update(Shape):
-    """Of any kind. A tool call in a request for permission has the same fields."""
+    """Holds a session's update of any kind. A tool call in a request for permission has the same fields."""
 
     session_update: str = ""
     content: Any = None
@@ -119,7 +119,7 @@ class Answer(Shape):
 
 
 def text_in(content: Any) -> str:
-    """Of a content block, or of a tool's list of them."""
+    """Return the text of a content block, or of a tool's list of them."""
     match content:
         case list():
             return "\n".join(filter(None, map(text_in, content)))

@@ -1,4 +1,4 @@
-"""OpenCode: its command line, and its log and database, which hold what it leaves out of the protocol."""
+"""This module runs OpenCode, and reads its log and its database for what it leaves out of the protocol."""
 
 import contextlib
 import itertools
@@ -15,7 +15,7 @@ import msgspec
 from agyd.agents import dialogue as facts
 from agyd.agents import provider_errors
 from agyd.agents.acp import access
-from agyd.agents.acp.agent import Acp
+from agyd.agents.acp.agent import AcpAgent
 from agyd.agents.acp.dialogue import AcpDialogue
 from agyd.agents.base import Command, Env, Start
 from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext
@@ -43,7 +43,7 @@ ORDER BY id
 """
 
 
-class OpenCode(Acp):
+class OpenCode(AcpAgent):
     """OpenCode as a worker's agent."""
 
     def command(self, start: Start) -> Command:

@@ -1,4 +1,4 @@
-"""Converting between the protocol's session ids, which may be any text, and ids that are safe in paths and commands."""
+"""This module turns the protocol's session ids, which may be any text, into ids that are safe in paths, and back."""
 
 import base64
 import contextlib

@@ -1,4 +1,4 @@
-"""Counting a turn's tokens from the little that the protocol says of them."""
+"""This module counts a turn's tokens from the little that the protocol says of them."""
 
 import itertools
 

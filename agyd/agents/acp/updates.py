@@ -1,4 +1,4 @@
-"""A session's updates, as remarks, tools and steps."""
+"""This module turns a session's updates into remarks, tools and steps."""
 
 import dataclasses
 import itertools
@@ -12,6 +12,8 @@ from agyd.agents.tool_hooks import Act, Runs, Writes
 
 @dataclasses.dataclass
 class Tool:
+    """Holds what is known so far about a tool call that is running."""
+
     step: int
     kind: str = "other"
     title: str = ""
@@ -32,7 +34,7 @@ class Tool:
 
 
 class Updates:
-    """Nothing marks the end of a remark but whatever comes next."""
+    """Follows the remarks and tool calls of one prompt. Nothing marks the end of a remark but whatever comes next."""
 
     def __init__(self) -> None:
         self._numbers = itertools.count(1)
@@ -59,7 +61,7 @@ class Updates:
         return [facts.Text(remark[0], "")] if remark else []
 
     def finish(self) -> list[Fact]:
-        """What it said before its last tool is no answer."""
+        """End the last remark, or add an empty one if a tool came last, since what was said before a tool is no answer."""
         return [facts.Text(next(self._numbers), "")] if self._ends_in_tool else self.end_remark()
 
     def _say(self, chunk: Update) -> list[Fact]:
@@ -69,7 +71,9 @@ class Updates:
         return [*earlier, facts.Text(self._remark[0], text_in(chunk.content), done=False)]
 
     def describe(self, call: Update) -> tuple[Tool, list[Fact]]:
-        """The first word of a tool begins it, and each later one may fill in more."""
+        """Return the tool that an update is about, with what the update adds to it, and the facts of its start if it is
+        new.
+        """
         is_new = call.tool_call_id not in self._running
         if is_new:
             self._running[call.tool_call_id], self._ends_in_tool = Tool(next(self._numbers)), True

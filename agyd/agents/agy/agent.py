@@ -1,4 +1,4 @@
-"""agy as a worker's agent."""
+"""This module runs agy as a worker's agent."""
 
 import shlex
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`agy agentapi send-message`, the only way to wake an idle interactive conversation."""
+"""This module calls `agy agentapi send-message`, the only way to wake an idle interactive conversation."""
 
 import ipaddress
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _PROGRAM, _ADDRESS, _TOKEN = "ANTIGRAVITY_AGENTAPI_EXE", "ANTIGRAVITY_LS_ADDRESS
 
 
 class Endpoint(msgspec.Struct, frozen=True):
-    """Holds a token: never for the ledger, a log or argv."""
+    """Says how to reach one conversation. It holds a token, so it must stay out of the ledger, logs and argv."""
 
     program: str
     conversation: str
@@ -29,7 +29,7 @@ def is_agents_command(env: Mapping[str, str]) -> bool:
 
 
 def endpoint_in(env: Mapping[str, str], conversation: str) -> Endpoint | None:
-    """agy gives the address and token only to commands that the agent runs."""
+    """Return the endpoint in an environment, if any. agy gives it only to commands that the agent runs."""
     if not (env.get(_ADDRESS) and env.get(_TOKEN)):
         return None
     if not _is_loopback(env[_ADDRESS]):
@@ -48,7 +48,7 @@ def _is_loopback(address: str) -> bool:
 
 
 def failure_in(stdout: str, stderr: str) -> str | None:
-    """None only if agy said that it took the message."""
+    """Return why the message was not sent, or None if agy said that it took it."""
     try:
         match msgspec.json.decode(stdout):
             case {"response": {"sendMessage": _}}:

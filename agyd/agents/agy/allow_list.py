@@ -1,4 +1,4 @@
-"""Editing `permissions.allow` in agy's settings. It works on the text, so comments and layout survive."""
+"""This module edits `permissions.allow` in agy's settings. It works on the text, so comments and layout survive."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,12 +26,12 @@ def rule_for(tool: str) -> str:
 
 
 def present(text: str) -> list[str]:
-    """Raises ValueError for malformed settings. The functions below take only text that has passed here."""
+    """Return the rules in the list, or raise ValueError. The functions below take only text that has passed here."""
     return msgspec.convert(parse_settings(text).get("permissions", {}), _Permissions).allow
 
 
 def add(text: str, rules: Sequence[str]) -> str:
-    """At the start of the list, or of the deepest object on the way to it."""
+    """Add the rules at the start of the list, making the list if there is none."""
     if not any(_tokens(text)):
         text += "\n{}\n" if text else "{}\n"
     tokens = list(_tokens(text))
@@ -63,7 +63,10 @@ def remove(text: str, rules: Sequence[str]) -> str:
 
 
 def _tokens(text: str) -> Iterator[tuple[tuple[str, ...], re.Match[str]]]:
-    """Each with the keys that lead to it. A list's items have the key "", and brackets that of their container."""
+    """Yield each token with the keys that lead to it.
+
+    A list's items have the key "", and brackets their container's.
+    """
     path: list[str] = []
     previous = ""
     for token in _TOKEN.finditer(text):

@@ -1,4 +1,4 @@
-"""A conversation's brain folder: what lies where, and how to tell that a background task has ended."""
+"""This module knows what lies where in a conversation's brain folder, and how to tell that a background task has ended."""
 
 import os
 import re
@@ -24,14 +24,14 @@ _ANY_BRAIN = re.compile(r".*?/\.gemini/antigravity[^/]*/brain/[^/]+")
 
 
 class Internal(msgspec.Struct, frozen=True):
-    """A path that is agy's own. `task` is set for the log of one of this conversation's tasks."""
+    """Describes a path that is agy's own. `task` is set for the log of one of this conversation's tasks."""
 
     kind: Literal["transcript", "spillover", "log", "other"]
     task: str | None = None
 
 
 class _Record(msgspec.Struct):
-    """What matters here of a transcript line or a file in `messages`."""
+    """Holds what matters here of a transcript line or a file in `messages`."""
 
     type: str = "SYSTEM_MESSAGE"
     step_index: int = 0
@@ -39,19 +39,19 @@ class _Record(msgspec.Struct):
 
 
 def brain_folder(payload: Payload) -> str:
-    """The conversation's folder, or "" if the payload does not say."""
+    """Return the conversation's folder, or "" if the payload does not say."""
     folder = payload.artifact_directory_path or payload.transcript_path.partition(f"/{SYSTEM}/")[0]
     return os.path.normpath(folder) if os.path.isabs(folder) else ""
 
 
 def data_folder(brain: str) -> str:
-    """The folder of agy's that holds every conversation's brain, and its settings."""
+    """Return the folder of agy's that holds every conversation's brain, and its settings."""
     root = os.path.dirname(brain)
     return os.path.dirname(root) if os.path.basename(root) == "brain" else ""
 
 
 def command_variables(payload: Payload) -> dict[str, str]:
-    """What agy adds to a command's environment that a path can be built from."""
+    """Return the variables that agy adds to a command's environment, and that a path can be built from."""
     known = {
         "ANTIGRAVITY_CONVERSATION_ID": payload.conversation_id,
         "ANTIGRAVITY_APP_DATA_DIR": data_folder(brain_folder(payload)),
@@ -60,7 +60,7 @@ def command_variables(payload: Payload) -> dict[str, str]:
 
 
 def owner(path: str, brain: str) -> str | None:
-    """The brain folder that `path` is in: this conversation's or another's, but no project's look-alike."""
+    """Return the brain folder that `path` is in: this conversation's or another's, but no project's look-alike."""
     if brain and f"{path}/".startswith(f"{brain}/"):
         return brain
     root = os.path.dirname(brain)
@@ -87,7 +87,7 @@ def classify(path: str, brain: str) -> Internal | None:
 
 
 def transcripts_under(folder: str, brain: str) -> list[str]:
-    """Transcripts that a descent from `folder` reaches. Folders above agy's own are not counted."""
+    """Return the transcripts that a descent from `folder` reaches. Folders above agy's own are not counted."""
     holder = owner(folder, brain)
     if holder is None and data_folder(brain) and folder in (data_folder(brain), os.path.dirname(brain)):
         holder = brain
@@ -96,13 +96,13 @@ def transcripts_under(folder: str, brain: str) -> list[str]:
 
 
 def folders_to_watch(brain: str) -> list[str]:
-    """Where a task's end shows. Any may be missing, so the first two are there to see the others appear."""
+    """Return the folders in which a task's end shows. The first two are there to see the others appear."""
     system = f"{brain}/{SYSTEM}"
     return [brain, system, f"{system}/messages", f"{system}/logs"] if brain else []
 
 
 def recent_tasks(brain: str, count: int) -> list[str]:
-    """The tasks that have a log, running or not, newest last."""
+    """Return the tasks that have a log, running or not, newest last."""
     with suppress(OSError, ValueError):
         tasks = [name.removesuffix(".log") for name in os.listdir(f"{brain}/{SYSTEM}/tasks")] if brain else []
         return sorted(tasks, key=lambda task: task_number(task) or 0)[-count:]
@@ -110,12 +110,12 @@ def recent_tasks(brain: str, count: int) -> list[str]:
 
 
 def ending_of(task: str) -> re.Pattern[str]:
-    """The same sender also reports that a task is still running, or wants input, so the wording counts."""
+    """Return a pattern for the message that ends a task. The same sender also reports that one is still running."""
     return re.compile(rf'Task id "(?:[^"/]*/)?{re.escape(task)}" (?:finished|was canceled|failed)')
 
 
 def task_has_ended(brain: str, task: str) -> bool:
-    """Whether agy has written that `task` is over. If not, it is running or unknown."""
+    """Return whether agy has written that `task` is over. If not, it is running or unknown."""
     if not brain:
         return False
     system = f"{brain}/{SYSTEM}"
@@ -131,7 +131,7 @@ def task_has_ended(brain: str, task: str) -> bool:
 
 
 def _records(system: str, needle: bytes) -> Iterator[bytes]:
-    """The newest messages, then those late transcript lines that may tell of the task."""
+    """Yield the newest messages, then those late transcript lines that may tell of the task."""
     for path in _newest_messages(f"{system}/messages"):
         yield read_end(path, _MESSAGE_SIZE)
     restart = _RESTART.encode()

@@ -1,4 +1,4 @@
-"""Finding agy, checking it, and the command lines that start it."""
+"""This module finds agy, checks it, and builds the command lines that start it."""
 
 import math
 import os
@@ -29,7 +29,7 @@ def find(env: Mapping[str, str], cwd: str, wanted: str = "agy") -> str:
 
 
 def checked_version(program: str, env: Mapping[str, str], arguments: Sequence[str] = ()) -> str:
-    """Blocks while agy answers."""
+    """Return agy's version, or raise BadInput if it is too old. This blocks while agy answers."""
     answer = programs.run_blocking([program, *arguments, "--version"], env, timeout=20)
     if answer.returncode or not (found := re.search(r"\d+\.\d+\.\d+", answer.stdout)):
         said = one_line(answer.stderr or answer.stdout) or "nothing"
@@ -57,7 +57,7 @@ def check_prompt(text: str) -> str:
 
 
 def split_extra(arguments: Sequence[str], cwd: str) -> tuple[list[str], list[str]]:
-    """The folders that the user's own arguments add, and the rest of those arguments."""
+    """Return the folders that the user's own arguments add, and the rest of those arguments."""
     folders, rest, words = [], [], iter(arguments)
     for argument in words:
         flag, equals, value = argument.lstrip("-").partition("=") if argument.startswith("-") else ("", "", "")

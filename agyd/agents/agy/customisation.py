@@ -1,4 +1,4 @@
-"""What the user has set up in agy: permission rules, plugins, MCP servers and instructions."""
+"""This module reads what the user has set up in agy: permission rules, plugins, MCP servers and instructions."""
 
 import os
 import re
@@ -31,12 +31,12 @@ class _Permissions(msgspec.Struct):
 
 
 def is_instructions(path: str) -> bool:
-    """Skills, rules, tool schemas and configuration, which are of no use in part."""
+    """Return whether the file is a skill, a rule, a tool schema or configuration, which are of no use in part."""
     return _INSTRUCTIONS.search(path) is not None
 
 
 def restricted_commands(home: str, brain: str) -> list[str]:
-    """What the user's deny and ask rules name: `git push` for `command(git push)`."""
+    """Return the commands that the user's deny and ask rules name, such as `git push` for `command(git push)`."""
     rules: list[str] = []
     for folder in {f"{home}/.gemini/antigravity-cli", data_folder(brain)} - {""}:
         try:
@@ -49,7 +49,7 @@ def restricted_commands(home: str, brain: str) -> list[str]:
 
 
 def rule_names(rule: str, argv: Sequence[str]) -> bool:
-    """Whether a rule may cover a command. Its words are tried as text, as globs and as expressions."""
+    """Return whether a rule may cover a command. Its words are tried as text, as globs and as expressions."""
     words = rule.removeprefix("regex:").removesuffix(":*").split()
     return all(
         word == given or fnmatchcase(given, word) or matches(word, given)

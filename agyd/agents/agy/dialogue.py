@@ -1,4 +1,4 @@
-"""What agy's stream and stderr say of one prompt."""
+"""This module follows one prompt through agy's stream and stderr."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,8 @@ from agyd.agents.usage import Usage
 
 
 class AgyDialogue(Dialogue):
+    """Gives agy one prompt, and turns its steps and its result into facts."""
+
     def __init__(self, prompt_context: PromptContext) -> None:
         super().__init__(prompt_context)
         self._ready = not prompt_context.cold

@@ -1,4 +1,4 @@
-"""Telling from agy's result and stderr what went wrong. Its exit code, and even its status, can mislead."""
+"""This module tells from agy's result and stderr what went wrong. Its exit code, and even its status, can mislead."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def error_in(result: Result) -> str:
 def diagnose(
     result: Result | None, stderr: Sequence[str], past_errors: Sequence[str] | None, *, answered: bool
 ) -> Failure | None:
-    """None if agy reported no failure of this turn. `answered`: its last step is a finished answer."""
+    """Return why this turn failed, if agy says that it did. `answered` says that its last step is a finished answer."""
     complaints = [line for line in stderr if line.lower().startswith(("error:", "agy_error:"))]
     timeouts = [line for line in stderr if line.startswith("[agy] print timeout")]
     if result is None:
@@ -71,7 +71,7 @@ def _classify(words: str) -> Reason | None:
 
 
 def _failure(reason: Reason, words: str, stderr: Sequence[str]) -> Failure:
-    """A quota holds other turns only on stderr's word, since the one in a result may be days old."""
+    """Build the failure. A quota holds other turns only on stderr's word, since the one in a result may be days old."""
     if reason == "quota_exhausted" and (fresh := "\n".join(filter(_QUOTA.search, stderr))):
         return Failure(reason, words, holds=True, reset_in=seconds_to_reset(fresh))
     return Failure(reason, words)

@@ -1,4 +1,4 @@
-"""What agy hands a hook, and the answers it accepts.
+"""This module reads what agy hands a hook, and builds the answers that it accepts.
 
 No opinion is no output at all: on PreToolUse even `{}` denies the call. One unknown key voids an answer.
 """
@@ -16,7 +16,7 @@ class ToolCall(msgspec.Struct, frozen=True):
 
 
 class Payload(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """Any event's payload. Older versions of agy leave fields out, and do not name the event."""
+    """Holds any event's payload. Older versions of agy leave fields out, and do not name the event."""
 
     conversation_id: Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
     workspace_paths: tuple[str, ...] = ()
@@ -34,7 +34,7 @@ class Payload(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def decode_payload(raw: bytes) -> Payload | None:
-    """The payload, or None for garbage. A null reads as absent, and a number may come as a string."""
+    """Return the payload, or None for garbage. A null reads as absent, and a number may come as a string."""
     try:
         fields = msgspec.json.decode(raw, type=dict[str, Any])
         present = {key: value for key, value in fields.items() if value is not None}
@@ -44,29 +44,29 @@ def decode_payload(raw: bytes) -> Payload | None:
 
 
 def is_subagent(payload: Payload) -> bool:
-    """No field names a parent, but no user has spoken to a subagent, and the engine's have dashless ids."""
+    """Return whether the caller is a subagent. No user has spoken to one, and the engine's have ids with no dash."""
     if payload.last_user_input is None:
         return re.fullmatch("[0-9a-f]{32}", payload.conversation_id) is not None
     return not payload.last_user_input
 
 
 def is_cli(payload: Payload) -> bool:
-    """The CLI has one root conversation open at a time. The IDE and the app have several."""
+    """Return whether the caller is the CLI, which has one root conversation open. The IDE and the app have several."""
     return "/antigravity-cli/" in payload.artifact_directory_path + payload.transcript_path
 
 
 def can_keep_going(payload: Payload) -> bool:
-    """Whether a Stop hook's `continue` would be honoured: after an ordinary end, and ten times in a row."""
+    """Return whether a Stop hook's `continue` would be honoured: after an ordinary end, and ten times in a row."""
     return payload.termination_reason in ("", "NO_TOOL_CALL") and payload.execution_num < 9
 
 
 def inject(text: str) -> bytes:
-    """For SessionStart and PreInvocation: text that the model reads and that is not taken for the user's."""
+    """Answer SessionStart or PreInvocation with text that the model reads and does not take for the user's."""
     return msgspec.json.encode({"injectSteps": [{"systemMessage": {"systemMessage": text}}]})
 
 
 def keep_going(reason: str) -> bytes:
-    """For Stop: the turn goes on, and the model reads `reason`."""
+    """Answer Stop so that the turn goes on, and the model reads `reason`."""
     return msgspec.json.encode({"decision": "continue", "reason": reason})
 
 

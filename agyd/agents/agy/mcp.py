@@ -1,4 +1,4 @@
-"""agy as an MCP client: how it says who is calling, and how much it will put up with."""
+"""This module describes agy as an MCP client: how it says who is calling, and what limits it sets."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,7 +14,10 @@ class Conversations(NamedTuple):
 
 
 def conversations_in(meta: Mapping[str, object]) -> Conversations:
-    """One server serves every conversation of an agy process, so each call names its own. Other clients name none."""
+    """Return the conversations that a call names.
+
+    One server serves all of an agy process's; other clients name none.
+    """
 
     def given(key: str) -> str | None:
         value = meta.get(f"antigravity.google/{key}")

@@ -1,4 +1,4 @@
-"""How agy is told about agyd: by the installed plugin or, for hooks alone, by a private workspace folder."""
+"""This module tells agy about agyd, by the installed plugin or, for hooks alone, by a private workspace folder."""
 
 import contextlib
 import sys
@@ -52,7 +52,7 @@ def write_hooks_workspace(folder: Path) -> Path:
 
 
 def remove_hooks_workspace(folder: Path) -> None:
-    """Whatever else is in it may be a worker's work, and stays."""
+    """Remove the hooks' file. Whatever else is in the folder may be a worker's work, and stays."""
     with contextlib.suppress(OSError):
         (folder / ".agents/hooks.json").unlink()
         (folder / ".agents").rmdir()
@@ -64,13 +64,13 @@ def rules() -> bytes:
 
 
 def skills() -> dict[str, bytes]:
-    """By their path below a folder of agy's or Claude Code's, which lay skills out alike."""
+    """Return the skills by their path below a folder of agy's or Claude Code's, which lay skills out alike."""
     root = shipped("hooks")
     return {str(path.relative_to(root)): path.read_bytes() for path in sorted(root.glob("skills/*/SKILL.md"))}
 
 
 def plugin_files() -> dict[str, bytes]:
-    """The manifest comes last, since it is what makes the folder a plugin."""
+    """Return the plugin's files by their path. The manifest comes last, since it is what makes the folder a plugin."""
     server = {"command": sys.executable, "args": ["-E", "-P", "-m", "agyctl", "mcp"], "timeoutSeconds": mcp.CALL_LIMIT}
     description = "Workers, messages between agents, and a context governor"
     return {
@@ -97,14 +97,14 @@ class _Server(msgspec.Struct):
 
 
 def installed_hooks(home: Path) -> dict[str, str]:
-    """Each event's command, as agy would read it now. Raises OSError, ValueError or LookupError."""
+    """Return each event's command, as agy would read it now. Raises OSError, ValueError or LookupError."""
     text = (plugin_folder(home) / "hooks.json").read_bytes()
     events = msgspec.json.decode(text, type=dict[str, dict[str, list[_Handler]]])[PLUGIN_NAME]
     return {event: (entries[0].hooks or entries)[0].command for event, entries in events.items()}
 
 
 def installed_server(home: Path) -> list[str]:
-    """Its command line, as agy would read it now. Raises OSError, ValueError or LookupError."""
+    """Return the MCP server's command line, as agy would read it now. Raises OSError, ValueError or LookupError."""
     text = (plugin_folder(home) / "mcp_config.json").read_bytes()
     server = msgspec.json.decode(text, type=dict[str, dict[str, _Server]])["mcpServers"][SERVER_NAME]
     return [server.command, *server.args]
@@ -116,7 +116,7 @@ class Clash(NamedTuple):
 
 
 def clashes(home: Path) -> list[Clash]:
-    """What else would judge the same tool calls."""
+    """Return the other hooks and plugins that would judge the same tool calls."""
     hooks, saver = home / ".gemini/config/hooks.json", "agy-context-saver"
     found = [
         Clash(f"the hook {name!r} in {hooks} governs the same calls as agyd's plugin", "Remove it from that file.")

@@ -1,4 +1,4 @@
-"""agy's `/usage` report, which costs no quota and starts no conversation."""
+"""This module reads agy's `/usage` report, which costs no quota and starts no conversation."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Bounded reads of files that are not ours, and that may be missing, huge or not files at all."""
+"""This module makes bounded reads of files that are not ours, and that may be missing, huge or not files at all."""
 
 import os
 from typing import BinaryIO
@@ -12,7 +12,7 @@ def open_regular(path: str) -> BinaryIO:
 
 
 def read_end(path: str, size: int) -> bytes:
-    """The last `size` bytes of a regular file, or none if it cannot be read."""
+    """Return the last `size` bytes of a regular file, or none if it cannot be read."""
     try:
         with open_regular(path) as file:
             file.seek(max(os.fstat(file.fileno()).st_size - size, 0))

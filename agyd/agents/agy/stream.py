@@ -1,4 +1,4 @@
-"""agy's stream-json: the line that carries a prompt in, and the events that come out."""
+"""This module describes agy's stream-json: the line that carries a prompt in, and the events that come out."""
 
 import re
 from typing import Any
@@ -31,6 +31,8 @@ class Init(msgspec.Struct, frozen=True):
 
 
 class Step(msgspec.Struct, frozen=True):
+    """Holds one update of one step of a turn."""
+
     step_index: int = 0
     state: str = ""
     step_type: str = ""
@@ -62,7 +64,10 @@ class Step(msgspec.Struct, frozen=True):
 
     @property
     def tool(self) -> str:
-        """Empty unless this is a tool call. A subagent's step starts as one type and ends as another."""
+        """Return the tool's name, or "" if this is no tool call.
+
+        A subagent's step starts as one type and ends as another.
+        """
         named = self.tool_name or self.tool_info.name
         return named or (self.step_type if self.step_type in ("tool", "subagent") else "")
 
@@ -109,7 +114,7 @@ def prompt_line(text: str) -> bytes:
 
 
 def decode_line(line: bytes) -> StreamEvent:
-    """Never fails: what is not understood is kept, as `Unknown` or in `extra`."""
+    """Decode a line without ever failing. What is not understood is kept, as `Unknown` or in `extra`."""
     text = line.decode(errors="replace")
     try:
         outer = msgspec.json.decode(text, type=dict[str, Any])

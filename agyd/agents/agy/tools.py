@@ -1,4 +1,4 @@
-"""Tool calls in one form, whichever generation of agy's tool and argument names they came in."""
+"""This module puts tool calls into one form, whichever generation of agy's tool and argument names they came in."""
 
 import os
 import re
@@ -24,7 +24,10 @@ class Run(msgspec.Struct, frozen=True):
 
 
 class Read(msgspec.Struct, frozen=True):
-    """Lines count from 1, and both ends are included. `offset` counts bytes within that range."""
+    """The call reads a file.
+
+    Lines count from 1, both ends are included, and `offset` counts bytes within that range.
+    """
 
     path: str
     start: int | None = None
@@ -38,7 +41,7 @@ class Write(msgspec.Struct, frozen=True):
 
 
 class Search(msgspec.Struct, frozen=True):
-    """A search of the content under `path`, in the files that match `globs` if there are any."""
+    """The call searches the content under `path`, in the files that match `globs` if there are any."""
 
     path: str
     query: str
@@ -47,27 +50,27 @@ class Search(msgspec.Struct, frozen=True):
 
 
 class Browse(msgspec.Struct, frozen=True):
-    """A look at names only: those that match `pattern` anywhere under `path`, or else the folder's own."""
+    """The call lists names only: those that match `pattern` anywhere under `path`, or else the folder's own."""
 
     path: str
     pattern: str | None = None
 
 
 class CheckTask(msgspec.Struct, frozen=True):
-    """`task` is `task-N`, or the id as given if it has another form."""
+    """The call asks how a task is going. `task` is `task-N`, or the id as given if it has another form."""
 
     task: str
 
 
 class SteerTask(msgspec.Struct, frozen=True):
-    """Input for a task, or its end."""
+    """The call gives a task input, or ends it."""
 
     task: str
     kill: bool
 
 
 class Timer(msgspec.Struct, frozen=True):
-    """A timer that fires once. `task` is the one that it is bound to, or that its prompt names."""
+    """The call sets a timer that fires once. `task` is the one that it is bound to, or that its prompt names."""
 
     seconds: int
     task: str | None = None
@@ -89,7 +92,7 @@ _REWRITABLE = {
 
 
 class _Arguments:
-    """Models misspell, mistype and omit arguments. One that makes no sense reads as absent."""
+    """Reads a call's arguments. Models misspell, mistype and omit them, so one that makes no sense reads as absent."""
 
     def __init__(self, values: dict[str, Any], folder: str) -> None:
         self._values = values
@@ -120,12 +123,12 @@ class _Arguments:
 
 
 def workspaces(payload: Payload) -> tuple[str, ...]:
-    """The session's folders. The first is where a command with no folder of its own runs."""
+    """Return the session's folders. The first is where a command with no folder of its own runs."""
     return tuple(dict.fromkeys(path for path in (payload.cwd, *payload.workspace_paths) if path))
 
 
 def normalise(payload: Payload) -> Call:
-    """The payload's call, with absolute paths. One that is missing or not known is `Other`."""
+    """Return the payload's call, with absolute paths. One that is missing or not known is `Other`."""
     if payload.tool_call is None:
         return Other("")
     name = payload.tool_call.name
@@ -173,7 +176,7 @@ def normalise(payload: Payload) -> Call:
 
 
 def changes(before: Call, after: Call) -> dict[str, str | int]:
-    """The arguments to overwrite so that agy makes the call `after`."""
+    """Return the arguments to overwrite so that agy makes the call `after`."""
     return {
         key: getattr(after, field)
         for field, key in _REWRITABLE.items()
@@ -182,7 +185,7 @@ def changes(before: Call, after: Call) -> dict[str, str | int]:
 
 
 def task_of_step(step: int) -> str:
-    """A command that goes to the background is named after its step."""
+    """Return the name that a command gets when it goes to the background at this step."""
     return f"task-{step}"
 
 
@@ -201,7 +204,7 @@ def _task(given: str) -> str:
 
 
 def payload_for_command(command: str, cwd: str) -> Payload:
-    """What a hook would get if an agent in `cwd` ran this command and waited the full window for it."""
+    """Return what a hook would get if an agent in `cwd` ran this command and waited the full window for it."""
     call = ToolCall("run_command", {"CommandLine": command, "Cwd": cwd, "WaitMsBeforeAsync": 10_000})
     return Payload(conversation_id="explain", workspace_paths=(cwd,), cwd=cwd, tool_call=call)
 

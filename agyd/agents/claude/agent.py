@@ -1,4 +1,4 @@
-"""Claude Code as a worker's agent."""
+"""This module runs Claude Code as a worker's agent."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ from agyd.system import os_api
 
 
 class _Session(msgspec.Struct, rename="camel"):
-    """Each running Claude Code keeps one of these on disk."""
+    """Describes the file that each running Claude Code keeps on disk."""
 
     pid: int
     session_id: str

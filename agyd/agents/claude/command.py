@@ -1,4 +1,4 @@
-"""The command line and environment that make Claude Code a worker. None of the user's settings is changed."""
+"""This module builds the command line and environment that make Claude Code a worker, and changes no settings file."""
 
 import math
 from collections.abc import Sequence

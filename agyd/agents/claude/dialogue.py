@@ -1,4 +1,4 @@
-"""What Claude Code's stream says of one prompt."""
+"""This module follows one prompt through Claude Code's stream."""
 
 import itertools
 import uuid
@@ -15,10 +15,12 @@ from agyd.text import did_you_mean
 
 _MARK = 18  # How much of a prompt's UUID says which prompt it is.
 _SHOWN = {"compact_boundary", "task_started", "task_notification"}  # Of the `system` lines; most are chatter.
-_MEANT = {"rule", "hook"}  # The reasons for a denial that the user chose.
+_CHOSEN_BY_USER = {"rule", "hook"}  # The reasons for a denial that the user chose.
 
 
 class ClaudeDialogue(Dialogue):
+    """Gives Claude Code one prompt, and tells the lines that answer it from those of turns that it begins by itself."""
+
     def __init__(self, prompt_context: PromptContext) -> None:
         super().__init__(prompt_context)
         self._mark = str(uuid.uuid5(uuid.NAMESPACE_OID, prompt_context.key))[:_MARK]
@@ -45,7 +47,9 @@ class ClaudeDialogue(Dialogue):
         return None if self._checks_persona else stream.prompt_line(self._mark + str(uuid.uuid4())[_MARK:], text)
 
     def interruption(self) -> list[Write]:
-        """A prompt that it has yet to start would run all the same, so until then it gets a signal."""
+        """Return the request to stop, or none until the prompt has started, since a waiting prompt would run all the
+        same.
+        """
         return [Write("interrupt", stream.request_line("interrupt"))] if self._started else []
 
     def take(self, line: bytes) -> list[Fact]:
@@ -69,14 +73,14 @@ class ClaudeDialogue(Dialogue):
                 self._limit = said.rate_limit_info
                 return [_quota_report(self._limit)]
             case stream.ControlResponse() if self._checks_persona:
-                return self._check_persona(said.response.response or stream.Offer())
+                return self._check_persona(said.response.response or stream.InitializeResult())
             case stream.Result():
                 return [*self._remarks.end(), *self._take_result(said)]
             case None:
                 return [facts.Unknown(line.decode(errors="replace"))]
         return []
 
-    def _check_persona(self, offer: stream.Offer) -> list[Fact]:
+    def _check_persona(self, offer: stream.InitializeResult) -> list[Fact]:
         wanted, names = self.prompt_context.options.persona or "", [each.name for each in offer.agents or []]
         if offer.agents is None or any(wanted in (name, name.rpartition(":")[2]) for name in names):
             self._checks_persona = False
@@ -177,7 +181,7 @@ class ClaudeDialogue(Dialogue):
         return [*found, ended]
 
     def _is_answered_by(self, result: stream.Result) -> bool:
-        """A failure to start names no prompt, and may come before it."""
+        """Return whether the result is this prompt's. A failure to start names no prompt, and may come before it."""
         if result.user_message_uuids:
             return self.prompted and any(each.startswith(self._mark) for each in result.user_message_uuids)
         return result.origin is None and (self.prompted or self.prompt_context.cold)

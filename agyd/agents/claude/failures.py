@@ -1,4 +1,4 @@
-"""Telling from Claude Code's result why a turn failed. Its wording changes, so its codes are asked first."""
+"""This module tells from Claude Code's result why a turn failed. Its wording changes, so its codes are asked first."""
 
 from agyd.agents import provider_errors
 from agyd.agents.claude.stream import Limit, Result

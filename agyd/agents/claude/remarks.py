@@ -1,4 +1,4 @@
-"""Joining the text that Claude Code streams into whole remarks."""
+"""This module joins the text that Claude Code streams into whole remarks."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Claude Code's stream-json: the lines that go in, and the part of each line out that agyd reads."""
+"""This module describes Claude Code's stream-json: the lines that go in, and the parts of its output that agyd reads."""
 
 import contextlib
 from typing import Any, Literal
@@ -34,7 +34,7 @@ class ModelUsage(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class Block(msgspec.Struct, frozen=True):
-    """Text, a tool call, a tool's result, or a piece of one."""
+    """Holds some text, a tool call, a tool's result, or a piece of one."""
 
     type: str = ""
     text: str = ""
@@ -125,13 +125,13 @@ class Persona(msgspec.Struct, frozen=True):
     name: str
 
 
-class Offer(msgspec.Struct, frozen=True):
+class InitializeResult(msgspec.Struct, frozen=True):
     agents: list[Persona] | None = None
 
 
 class Reply(msgspec.Struct, frozen=True):
     request_id: str = ""
-    response: Offer | None = None
+    response: InitializeResult | None = None
 
 
 class ControlResponse(Line, frozen=True, tag="control_response"):
@@ -163,7 +163,7 @@ class Result(Line, frozen=True, tag="result"):
 
 
 class _BareResult(msgspec.Struct):
-    """Enough to end the turn, should another field change its form."""
+    """Holds just enough of a result to end the turn, should another field change its form."""
 
     type: Literal["result"]
     is_error: bool
@@ -185,14 +185,17 @@ def decode(line: bytes) -> Known | None:
 
 
 def text_of(content: object) -> str:
-    """Of a tool's result, which is text or a list of blocks."""
+    """Return the text of a tool's result, which is text or a list of blocks."""
     if isinstance(content, list):
         return "\n".join(str(each.get("text", f"({each.get('type')})")) for each in content if isinstance(each, dict))
     return str(content or "")
 
 
 def prompt_line(uuid: str, text: str) -> bytes:
-    """Without `client_composed`, a prompt that begins with / would run as a command, and @ would read a file."""
+    """Return the line that carries a prompt.
+
+    Without `client_composed`, / would run a command and @ would read a file.
+    """
     message = {"role": "user", "content": text}
     return msgspec.json.encode({"type": "user", "uuid": uuid, "message": message, "client_composed": True})
 

@@ -1,4 +1,4 @@
-"""What agyd reads of the user's own settings for Claude Code."""
+"""This module reads what agyd needs to know of the user's own settings for Claude Code."""
 
 from collections.abc import Iterator
 from pathlib import Path

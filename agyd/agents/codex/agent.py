@@ -1,4 +1,4 @@
-"""Codex as a worker's agent."""
+"""This module runs Codex as a worker's agent."""
 
 import re
 import shlex
@@ -23,7 +23,7 @@ from agyd.protocol.errors import BadInput
 # With a goal, Codex starts turn after turn by itself, outside the queue, the budget and the time limit.
 _SETTINGS = ("-c", "features.goals=false")
 _LONGEST_PROMPT = 1 << 20
-_OURS = re.compile(r"--listen(=|$)|(-c|--config=)?\s*hooks(\.P\w+ToolUse)?\s*=")
+_SET_BY_AGYD = re.compile(r"--listen(=|$)|(-c|--config=)?\s*hooks(\.P\w+ToolUse)?\s*=")
 _ABOUT_PERMISSIONS = re.compile(r"(-c|--config=)?\s*(sandbox_mode|approval_policy|default_permissions)\s*=")
 
 
@@ -50,7 +50,7 @@ class Codex(Agent):
     starts_for_free = True
 
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
-        """Without `app-server`, which the settings may give and a handoff must not."""
+        """Return the program without `app-server`, which the settings may give and a handoff must not."""
         return [word for word in find_program(self.name, configured, env, cwd) if word != "app-server"]
 
     def command(self, start: Start) -> Command:
@@ -97,7 +97,7 @@ def _usage_in(line: bytes, name: str) -> Usage:
 
 def _check_arguments(arguments: Sequence[str], options: Options) -> None:
     for argument in arguments:
-        if _OURS.match(argument):
+        if _SET_BY_AGYD.match(argument):
             raise BadInput(f"agyd sets Codex's {argument.partition('=')[0]} itself. Leave out {argument!r}.")
         if options.skips_permissions and _ABOUT_PERMISSIONS.match(argument):
             raise BadInput(f"{argument!r} would have no effect while permissions are skipped. Add --ask-permissions.")

@@ -1,4 +1,4 @@
-"""What Codex's app server says of one prompt, and what it is told."""
+"""This module follows one prompt through Codex's app server."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -39,7 +39,7 @@ class CodexDialogue(RpcDialogue):
         self._failure: Failure | None = None
 
     def opening(self) -> list[Write]:
-        return [self.request("initialize", threads.GREETING)]
+        return [self.request("initialize", threads.INITIALIZE_PARAMS)]
 
     def prompt(self, text: str, *, overdue: bool) -> bytes | None:
         if self._thread is None:
@@ -57,7 +57,7 @@ class CodexDialogue(RpcDialogue):
     def failure(self, stderr: Sequence[str]) -> Failure | None:
         return self._failure
 
-    def answered(self, method: str, result: Any) -> list[Fact]:
+    def on_result(self, method: str, result: Any) -> list[Fact]:
         match method:
             case "initialize":
                 return [self.notification("initialized", {}), self.request("hooks/list", {})]
@@ -65,12 +65,12 @@ class CodexDialogue(RpcDialogue):
                 self._config = hooks.trust(read(result, messages.Hooks))
                 return [self._open()]
             case "thread/start" if self.prompt_context.conversation:
-                sample = read(result, messages.Opened)
+                sample = read(result, messages.OpenedThread)
                 resume = threads.parameters(self.prompt_context, self._config) | threads.permissions_of(sample)
                 leave = self.request("thread/unsubscribe", {"threadId": sample.thread.id})
                 return [leave, self.request("thread/resume", resume)]
             case "thread/start" | "thread/resume":
-                opened = read(result, messages.Opened)
+                opened = read(result, messages.OpenedThread)
                 self._thread = opened.thread.id
                 if method == "thread/start":
                     self._counts.expect_new_figures(self._thread)
@@ -78,7 +78,7 @@ class CodexDialogue(RpcDialogue):
                     facts.Ready(self._thread, opened.model, {"model": opened.model, **threads.permissions_of(opened)})
                 ]
             case "turn/start":
-                self._turn = read(result, messages.AboutTurn).turn.id
+                self._turn = read(result, messages.TurnNotification).turn.id
                 return [facts.Began(), *self._end_if_finished()]
         return []
 
@@ -90,7 +90,7 @@ class CodexDialogue(RpcDialogue):
         # A resumed thread keeps the permissions that it last had. A throwaway one shows those of the user's settings.
         return self.request("thread/start", {"ephemeral": True} if prompt_context.conversation else given)
 
-    def refused(self, method: str, error: Error) -> list[Fact]:
+    def on_error(self, method: str, error: Error) -> list[Fact]:
         if method in ("turn/interrupt", "thread/unsubscribe"):
             return []
         if method == "thread/resume" and failures.says_thread_is_unknown(error.words):
@@ -98,7 +98,7 @@ class CodexDialogue(RpcDialogue):
         self._failure = provider_errors.diagnose(f"Codex refused {method}: {error.words}")
         return [facts.Ended()]
 
-    def asked(self, method: str, params: Any, reply: Replier) -> list[Fact]:
+    def on_request(self, method: str, params: Any, reply: Replier) -> list[Fact]:
         if method == "item/tool/requestUserInput":
             return [reply({"answers": {}})]
         if method not in _DENIALS:
@@ -107,23 +107,25 @@ class CodexDialogue(RpcDialogue):
             self._denied.append(_subject_of(method, params))
         return [reply(_DENIALS[method])]
 
-    def notified(self, method: str, params: Any) -> list[Fact]:
+    def on_notification(self, method: str, params: Any) -> list[Fact]:
         if not (self.prompted and isinstance(params, dict)):
             return []
         thread = str(params.get("threadId", self._thread))
         match method:
             case "thread/tokenUsage/updated":
-                usage = self._counts.take(read(params, messages.AboutTokens), is_own_thread=thread == self._thread)
+                usage = self._counts.take(
+                    read(params, messages.TokensNotification), is_own_thread=thread == self._thread
+                )
                 return [usage] if usage else []
             case "account/rateLimits/updated":
-                report = read(params, messages.AboutLimits).rate_limits.as_report()
+                report = read(params, messages.LimitsNotification).rate_limits.as_report()
                 self._windows = list(report.windows) or self._windows
                 return [report] if report.windows else []
             case "turn/started":
-                self._working[thread] = read(params, messages.AboutTurn).turn.id
+                self._working[thread] = read(params, messages.TurnNotification).turn.id
                 return self._end_if_finished()
             case "turn/completed":
-                turn = read(params, messages.AboutTurn).turn
+                turn = read(params, messages.TurnNotification).turn
                 self._finished[turn.id] = turn
                 self._has_finished.add(thread)
                 self._working.pop(thread, None)
@@ -132,7 +134,7 @@ class CodexDialogue(RpcDialogue):
                 del self._working[thread]
                 return self._end_if_finished()
             case "item/started":
-                self._note_item(thread, read(params, messages.AboutItem).item)
+                self._note_item(thread, read(params, messages.ItemNotification).item)
         return self._follow(method, params) if thread == self._thread else []
 
     def _note_item(self, thread: str, item: messages.Item) -> None:
@@ -149,13 +151,13 @@ class CodexDialogue(RpcDialogue):
         """Return the remarks and steps in a notification about the worker's own thread."""
         match method:
             case "item/started":
-                return self._items.started(read(params, messages.AboutItem).item)
+                return self._items.started(read(params, messages.ItemNotification).item)
             case "item/agentMessage/delta":
                 return self._items.continued(read(params, messages.Delta))
             case "item/completed":
-                return self._items.completed(read(params, messages.AboutItem).item)
-            case "error" if (trouble := read(params, messages.Trouble)).will_retry:
-                return [facts.Step(None, failures.words_of(trouble.error), retry=True)]
+                return self._items.completed(read(params, messages.ItemNotification).item)
+            case "error" if (notice := read(params, messages.ErrorNotification)).will_retry:
+                return [facts.Step(None, failures.words_of(notice.error), retry=True)]
         return []
 
     def _end_if_finished(self) -> list[Fact]:

@@ -1,4 +1,4 @@
-"""Telling why a turn of Codex's failed, and when a used-up quota returns."""
+"""This module tells why a turn of Codex's failed, and when a used-up quota returns."""
 
 import contextlib
 import re

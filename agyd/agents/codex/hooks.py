@@ -1,4 +1,4 @@
-"""agyd's hooks in Codex: giving them, having them trusted, and reading the calls that they show."""
+"""This module gives Codex agyd's hooks, has them trusted, and reads the calls that they show."""
 
 import os
 import re
@@ -19,6 +19,7 @@ _PATCH_IN_SHELL = re.compile(r"""\s*(?:cd ["']?(.+?)["']? *&& *)?apply_?patch *<
 
 
 def arguments() -> list[str]:
+    """Return the arguments that add agyd's hooks."""
     found = []
     for event, (ours, matcher) in _EVENTS.items():
         command = msgspec.json.encode(hook_command(ours)).decode()  # A JSON string is a TOML string.
@@ -30,7 +31,7 @@ def arguments() -> list[str]:
 
 
 def trust(listed: Hooks) -> Json:
-    """Codex skips a hook that is not trusted. This trusts agyd's alone, and only for one thread."""
+    """Return the settings that trust agyd's hooks alone, for one thread. Codex skips a hook that is not trusted."""
     commands = {hook_command(ours) for ours, _ in _EVENTS.values()}
     hooks = (hook for folder in listed.data for hook in folder.hooks)
     ours = (hook for hook in hooks if hook.source == "sessionFlags" and hook.command in commands)

@@ -1,4 +1,4 @@
-"""The items of a turn, as remarks, tools and steps."""
+"""This module turns the items of a turn into remarks, tools and steps."""
 
 import itertools
 import json
@@ -68,7 +68,7 @@ class Items:
 
 
 def _call_in(item: Item) -> tuple[str, Json] | None:
-    """The tool's name, as Codex's hooks have it, and its arguments."""
+    """Return the tool's name, as Codex's hooks have it, and its arguments, or None if the item is no tool call."""
     match item.type:
         case "commandExecution":
             return SHELL, {"command": item.command}

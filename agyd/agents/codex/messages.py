@@ -1,4 +1,7 @@
-"""What agyd reads of the app server's messages. `codex app-server generate-json-schema` gives the whole protocol."""
+"""This module describes the parts of the app server's messages that agyd reads.
+
+`codex app-server generate-json-schema` gives the whole protocol.
+"""
 
 from typing import Any
 
@@ -10,7 +13,7 @@ from agyd.agents.usage import QuotaReport, Usage, Window
 _WINDOW_NAMES = {300: "five_hour", 10_080: "seven_day"}  # By their minutes.
 
 
-class Named(Shape):
+class HasId(Shape):
     id: str
 
 
@@ -18,12 +21,12 @@ class Sandbox(Shape):
     type: str = ""
 
 
-class Opened(Shape):
-    thread: Named
+class OpenedThread(Shape):
+    thread: HasId
     model: str | None = None
     approval_policy: Any = None
     sandbox: Sandbox = msgspec.field(default_factory=Sandbox)
-    active_permission_profile: Named | None = None
+    active_permission_profile: HasId | None = None
 
 
 class Hook(Shape):
@@ -54,11 +57,11 @@ class Turn(Shape):
     error: TurnError = msgspec.field(default_factory=TurnError)
 
 
-class AboutTurn(Shape):
+class TurnNotification(Shape):
     turn: Turn
 
 
-class Trouble(Shape):
+class ErrorNotification(Shape):
     error: TurnError
     will_retry: bool = False
 
@@ -91,7 +94,7 @@ class Item(Shape):
     model: str | None = None
 
 
-class AboutItem(Shape):
+class ItemNotification(Shape):
     item: Item
 
 
@@ -131,7 +134,7 @@ class TokenUsage(Shape):
     last: Tokens
 
 
-class AboutTokens(Shape):
+class TokensNotification(Shape):
     thread_id: str
     token_usage: TokenUsage
 
@@ -170,5 +173,5 @@ class Limits(Shape):
         )
 
 
-class AboutLimits(Shape):
+class LimitsNotification(Shape):
     rate_limits: Limits

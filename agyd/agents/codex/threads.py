@@ -1,10 +1,10 @@
-"""What a new app server is told, so that it opens the worker's thread as `launch` chose."""
+"""This module words the requests with which a new app server opens the worker's thread as `launch` chose."""
 
-from agyd.agents.codex.messages import Opened
+from agyd.agents.codex.messages import OpenedThread
 from agyd.agents.dialogue import PromptContext
 from agyd.agents.rpc import Json
 
-GREETING = {
+INITIALIZE_PARAMS = {
     "clientInfo": {"name": "agyd", "version": "1"},
     "capabilities": {
         "experimentalApi": True,
@@ -26,6 +26,7 @@ _SANDBOXES = {"workspaceWrite": "workspace-write", "dangerFullAccess": "danger-f
 
 
 def parameters(prompt_context: PromptContext, config: Json) -> Json:
+    """Return the parameters for starting or resuming the thread."""
     options = prompt_context.options
     given: Json = {"config": config | ({"model_reasoning_effort": options.effort} if options.effort else {})}
     if options.model:
@@ -38,7 +39,8 @@ def parameters(prompt_context: PromptContext, config: Json) -> Json:
     return given
 
 
-def permissions_of(thread: Opened) -> Json:
+def permissions_of(thread: OpenedThread) -> Json:
+    """Return the parameters that give another thread the same permissions."""
     if profile := thread.active_permission_profile:
         return {"approvalPolicy": thread.approval_policy, "permissions": profile.id}
     return {"approvalPolicy": thread.approval_policy, "sandbox": _SANDBOXES.get(thread.sandbox.type, "read-only")}

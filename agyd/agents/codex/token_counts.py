@@ -1,6 +1,6 @@
-"""Drawing each model call's usage from the running totals that Codex reports for each thread."""
+"""This module works out each model call's usage from the running totals that Codex reports for each thread."""
 
-from agyd.agents.codex.messages import AboutTokens, Tokens
+from agyd.agents.codex.messages import Tokens, TokensNotification
 from agyd.agents.usage import Usage
 
 
@@ -22,7 +22,7 @@ class TokenCounts:
     def total_of(self, thread: str) -> int:
         return self._totals.get(thread, Tokens()).charged
 
-    def take(self, update: AboutTokens, *, is_own_thread: bool) -> Usage | None:
+    def take(self, update: TokensNotification, *, is_own_thread: bool) -> Usage | None:
         """Return the call that the update reports, or None if it reports nothing new."""
         thread, total = update.thread_id, update.token_usage.total
         before, self._totals[thread] = self._totals.get(thread), total

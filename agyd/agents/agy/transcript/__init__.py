@@ -1,1 +1,5 @@
-"""agy's transcripts on disk: finding them, decoding their lines, and putting their steps in order."""
+"""This package reads agy's transcripts on disk.
+
+Read `store.py` for where they lie, `records.py` and `steps.py` for what one line holds and means, and then `outline.py`
+and `log.py` for how a whole file is read in order.
+"""

@@ -1,4 +1,4 @@
-"""How large a conversation's context is, which is what each request to the model sends."""
+"""This module works out how large a conversation's context is."""
 
 from agyd.agents.agy.reading import read_end
 from agyd.agents.agy.transcript.records import RESPONSE, decode
@@ -9,7 +9,9 @@ _WINDOWS = (1 << 16, 1 << 21)
 
 
 def context_tokens(transcript: str) -> int:
-    """What agy recorded at the latest model call. Failing that, an estimate from the log since its last compaction."""
+    """Return the size that agy recorded at the latest model call, or else an estimate from the log since its last
+    compaction.
+    """
     for window in _WINDOWS:
         tail, size = read_end(transcript, window), REQUEST_FLOOR
         for line in reversed(tail.split(b"\n")):

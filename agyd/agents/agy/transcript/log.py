@@ -1,4 +1,4 @@
-"""Reading a transcript file of any size in little memory."""
+"""This module reads a transcript file of any size in little memory."""
 
 import os
 import re
@@ -20,6 +20,8 @@ _SPILLED = re.compile(r"The (?:tool's output was truncated|output was large)[^/]
 
 
 class Log:
+    """Reads the steps of one transcript file."""
+
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path = path
         self.size = os.fstat(file.fileno()).st_size
@@ -71,7 +73,7 @@ class Log:
         return not tail.in_doubt and all(step.index < tail.indices[start] for step in self.head())
 
     def head(self) -> Iterator[Step]:
-        """The first few steps, as they lie in the file."""
+        """Return the first few steps, as they lie in the file."""
         self._file.seek(0)
         records = map(decode, list(islice(self._file, HEAD_LINES)))
         return (step_of(record, self._name) for record in records if record)
@@ -96,7 +98,7 @@ class Log:
         return decode(self._file.readline())
 
     def spill_of(self, step: Step) -> Path | None:
-        """The file that holds an oversized result. A link is never followed out of this conversation."""
+        """Return the file that holds an oversized result. A link is never followed out of this conversation."""
         link = _SPILLED.match(step.text) if step.role == "tool" else None
         if link is None:
             return None

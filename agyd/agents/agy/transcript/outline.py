@@ -1,8 +1,4 @@
-"""Which records count, and in what order.
-
-agy only appends. Records land out of order, and after a rewind a prompt takes an earlier index again
-while the abandoned records stay in the file. An outline keeps 18 bytes for each step that still counts.
-"""
+"""This module decides which of a transcript's records count, and in what order."""
 
 from array import array
 from bisect import bisect_left
@@ -27,7 +23,7 @@ _RECORD_START = b'{"step_index"'
 
 
 class Skipped(msgspec.Struct, omit_defaults=True):
-    """What was passed over in the part of the file that was read."""
+    """Counts what was passed over in the part of the file that was read."""
 
     damaged: int = 0
     abandoned: int = 0
@@ -40,7 +36,7 @@ def _is_being_written(line: bytes) -> bool:
 
 
 class Outline:
-    """Steps sorted by index. A position is a place in that order."""
+    """Keeps a transcript's steps sorted by index. A position is a place in that order."""
 
     def __init__(
         self,
@@ -98,7 +94,7 @@ class Outline:
         return self._kinds.count(_OPENS_TURN)
 
     def start_of_last(self, turns: int) -> int:
-        """Where the last `turns` turns begin: at the top for 0, or if the log has no more than that."""
+        """Return where the last `turns` turns begin: at the top for 0, or if the log has no more than that."""
         if not 0 < turns <= self.turns or (self.whole and turns == self.turns):
             return 0
         at = len(self._kinds)

@@ -1,4 +1,4 @@
-"""One line of a transcript, as agy wrote it."""
+"""This module decodes one line of a transcript, as agy wrote it."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class RawCall(msgspec.Struct, gc=False):
 
 
 class Stub(msgspec.Struct, gc=False):
-    """As much of a record as fixes its place. Any release may add to the values of `type` and `source`."""
+    """Holds as much of a record as fixes its place. Any release may add to the values of `type` and `source`."""
 
     step_index: Annotated[int, msgspec.Meta(ge=0, le=2**53)]
     type: str
@@ -48,7 +48,7 @@ _UNDECODABLE = (ValueError, RecursionError)
 
 
 def decode(line: bytes) -> Record | None:
-    """The record on this line, or None if there is no whole one."""
+    """Return the record on this line, or None if there is no whole one."""
     try:
         return _decode(line)
     except _UNDECODABLE:
@@ -60,7 +60,7 @@ def decode(line: bytes) -> Record | None:
 
 
 def decode_if_it_mentions(words: Sequence[bytes], line: bytes) -> Stub | None:
-    """A whole record if it may hold one of these lower-case ASCII words, else a far cheaper stub."""
+    """Return a whole record if it may hold one of these lower-case ASCII words, and otherwise a far cheaper stub."""
     lowered = line.lower()
     for word in words:
         if word in lowered:
@@ -72,7 +72,7 @@ def decode_if_it_mentions(words: Sequence[bytes], line: bytes) -> Stub | None:
 
 
 def arguments(call: RawCall, file_name: str) -> dict[str, Any]:
-    """A call's real arguments. In the short file each one is JSON text inside a string."""
+    """Return a call's real arguments. In the short file each one is JSON text inside a string."""
     args = call.args or {}
     if file_name == FULL_NAME or not all(isinstance(value, str) for value in args.values()):
         return args
@@ -88,6 +88,6 @@ def _from_json(text: str) -> Any:
 
 
 def _was_encoded(args: dict[str, str], decoded: dict[str, Any]) -> bool:
-    """A renamed copy does not say which file it was, but real arguments are never all JSON with quotes."""
+    """Return whether the arguments are JSON inside strings. Real arguments are never all JSON with quotes."""
     all_json = all(decoded[key] is not text or text.endswith(" bytes>") for key, text in args.items())
     return all_json and any(text.startswith('"') for text in args.values())

@@ -1,4 +1,4 @@
-"""What a record means: who spoke, and their words without agy's wrappers."""
+"""This module says what a record means: who spoke, and their words without agy's wrapping."""
 
 import re
 from typing import Any, Literal
@@ -32,7 +32,7 @@ class Call(msgspec.Struct, gc=False):
     args: dict[str, Any]
 
     def flat_args(self) -> list[tuple[str, str]]:
-        """Each argument as text, with nested ones under keys such as `Edits[0].Text`."""
+        """Return each argument as text, with nested ones under keys such as `Edits[0].Text`."""
         flat = []
         pending = list(reversed(self.args.items()))
         while pending:
@@ -49,6 +49,8 @@ class Call(msgspec.Struct, gc=False):
 
 
 class Step(msgspec.Struct, omit_defaults=True, gc=False):
+    """Holds one step of a conversation, in the form that agyd shows."""
+
     index: int
     role: Role
     type: str
@@ -65,7 +67,7 @@ class Step(msgspec.Struct, omit_defaults=True, gc=False):
     shortened: tuple[str, ...] = ()  # Fields that agy cut when it wrote the short file.
 
     def size(self) -> int:
-        """About how many bytes it adds to the context."""
+        """Return about how many bytes the step adds to the context."""
         values = [value for call in self.calls for _, value in call.flat_args()]
         return len("".join([self.text, self.thinking, *values]).encode())
 
@@ -127,7 +129,7 @@ def _role(record: Record) -> Role:
 
 
 def _inside(tag: str, text: str) -> str:
-    """The text within the outermost `tag`. The words may quote it, and so does a message's preamble."""
+    """Return the text within the outermost `tag`. The words may quote it, and so does a message's preamble."""
     opening = f"<{tag}>"
     if not text.startswith(opening):
         if not text.startswith(("The following is a " + opening, "The following is an " + opening)):
@@ -141,7 +143,7 @@ def _inside(tag: str, text: str) -> str:
 
 
 def _result(text: str) -> tuple[str, int | None]:
-    """A result's output and exit code. Only its head is trusted, since output can quote these phrases."""
+    """Return a result's output and exit code. Only its head is trusted, since output can quote these phrases."""
     if times := _TIMES.match(text):
         text = text[times.end() :]
     exit_line = _EXIT.match(text)

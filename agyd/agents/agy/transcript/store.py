@@ -1,4 +1,4 @@
-"""Where Antigravity's command line, app and IDE keep their conversations."""
+"""This module finds where Antigravity's command line, app and IDE keep their conversations."""
 
 import os
 import re
@@ -35,12 +35,12 @@ def is_conversation_id(text: str) -> bool:
 
 
 def conversation_id_of(path: Path) -> str | None:
-    """A log does not name its conversation; only its place does."""
+    """Return a log's conversation, which only its place names."""
     return path.parents[2].name if path.parent.parts[-2:] == _LOGS.parts else None
 
 
 def log_at(path: Path) -> Path | None:
-    """The fullest log in a conversation's folder, in one of its folders of logs, or at a file's path."""
+    """Return the fullest log in a conversation's folder, in one of its folders of logs, or at a file's path."""
     if os.path.isfile(path):
         return _log_in(path.parent) if path.name == SHORT_NAME else path
     return _log_in(path / _LOGS) or _log_in(path / _LOGS.name) or _log_in(path)
@@ -52,7 +52,7 @@ def _log_in(folder: Path) -> Path | None:
 
 
 def log_of(conversation: str, home: Path) -> Path | None:
-    """The conversation's log; the latest written, if several products hold a copy."""
+    """Return the conversation's log, or the latest written if several products hold a copy."""
     folders = (_data_folder(product, home) / "brain" / conversation / _LOGS for product in DATA_FOLDERS)
     return max(filter(None, map(_log_in, folders)), key=os.path.getmtime, default=None)
 
@@ -66,7 +66,7 @@ def stored(home: Path) -> Iterator[Stored]:
 
 
 def summaries(home: Path) -> dict[str, Summary]:
-    """Titles and workspaces by conversation id, as far as agy's own index can be read just now."""
+    """Return titles and workspaces by conversation id, as far as agy's own index can be read just now."""
     import sqlite3
 
     found = {}
