@@ -145,7 +145,7 @@ def is_locked(path: Path) -> bool:
 
 
 def search_command(folder: Path, files: str) -> str:
-    """Return a command for `Agent.how_to_search` that shows only the text around each match, since lines can be long."""
+    """Return a command for `Agent.how_to_search` that shows only the text around each match."""
     return f"{shlex.join(['grep', '-rhoiE', '.{0,200}WORD.{0,200}', f'--include={files}', str(folder)])} | head -n 20"
 
 

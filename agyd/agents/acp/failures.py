@@ -1,4 +1,4 @@
-"""This module tells why a prompt failed, mostly by the wording, as the protocol has a code only for being signed out."""
+"""This module tells why a prompt failed, mostly by the wording, as the protocol has few error codes."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""This module knows what lies where in a conversation's brain folder, and how to tell that a background task has ended."""
+"""This module knows what lies where in a conversation's brain folder, and when a background task has ended."""
 
 import os
 import re

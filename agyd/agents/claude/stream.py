@@ -1,4 +1,4 @@
-"""This module describes Claude Code's stream-json: the lines that go in, and the parts of its output that agyd reads."""
+"""This module describes Claude Code's stream-json: the lines that go in, and what agyd reads of its output."""
 
 import contextlib
 from typing import Any, Literal
