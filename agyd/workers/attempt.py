@@ -104,8 +104,11 @@ class Attempt:
         tools_begun = progress.tools_begun
         self._position = self._process.read_journal(progress, before, self._is_new)
         if progress.conversation and not self._worker.conversation:
-            store.set_conversation(self._worker.id, progress.conversation)
-            self._worker = store.worker(self._worker.id)
+            if holder := store.holding(progress.conversation):
+                self._end("start_failed", f"{self._agent.name} gave its new session the id that {holder.name} has")
+            else:
+                store.set_conversation(self._worker.id, progress.conversation)
+                self._worker = store.worker(self._worker.id)
         self._note_model(progress.model)
         if progress.tools_begun > tools_begun or time.monotonic() >= self._check_subagents_at():
             self._read_transcript()

@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 HABITS = sys.argv[1:]
+CHOICES = dict(each.split("=") for each in HABITS if "=" in each)
+SESSION = CHOICES.get("session", "s1")
 
 
 def send(**message):
@@ -22,7 +24,7 @@ def hear():
 
 
 def update(kind, **fields):
-    send(method="session/update", params={"sessionId": "s1", "update": {"sessionUpdate": kind, **fields}})
+    send(method="session/update", params={"sessionId": SESSION, "update": {"sessionUpdate": kind, **fields}})
 
 
 def say(text):
@@ -33,7 +35,7 @@ def write(path):
     """It uses one id for every request."""
     call = {"toolCallId": path, "kind": "edit", "title": f"Write {path}", "locations": [{"path": path}]}
     options = [{"optionId": kind, "kind": kind} for kind in ("allow_always", "allow_once", "reject_once")]
-    send(id=0, method="session/request_permission", params={"sessionId": "s1", "toolCall": call, "options": options})
+    send(id=0, method="session/request_permission", params={"sessionId": SESSION, "toolCall": call, "options": options})
     if is_allowed := hear()["result"]["outcome"]["optionId"] == "allow_once":
         Path(path).write_text("written")
     update("tool_call_update", toolCallId=path, status="completed" if is_allowed else "failed")
@@ -72,7 +74,7 @@ while "mute" not in HABITS:
         case {"method": "session/new", "id": id} if "signed-out" in HABITS:
             send(id=id, error={"code": -32000, "message": "Authentication required"})
         case {"method": "session/new", "id": id}:
-            send(id=id, result={"sessionId": "" if "no-id" in HABITS else "s1"})
+            send(id=id, result={"sessionId": SESSION, "models": {"currentModelId": CHOICES.get("model")}})
         case {"method": "session/resume", "id": id}:
             send(id=id, result=None)
         case {"method": "session/prompt", "id": id, "params": {"prompt": [{"text": script}]}}:

@@ -68,7 +68,7 @@ def test_nothing_is_allowed_unless_permissions_are_skipped(world, odd):
     ("habit", "reason", "words"),
     [
         ("version-2", "start_failed", "speaks version 2"),
-        ("no-id", "start_failed", "is empty"),
+        ("session=", "start_failed", "is empty"),
         ("signed-out", "signed_out", "Authentication required"),
         pytest.param("mute", "start_failed", "said nothing", marks=pytest.mark.thorough),
     ],
@@ -107,3 +107,21 @@ def test_gemini_cli_as_an_unknown_agent_is_answered_by_agyd(rig, world):
     turn = world.json("converse", "w", f"!run touch made\n!run rm {kept}\n!write {kept} rigged\n!say Done.")
     assert (turn["reply"], turn["tokens"], kept.read_text()) == ("Done.", 400, "honest\n")
     assert (world.project / "made").exists() and rig.settings() == settings
+
+
+def test_a_limit_on_one_model_holds_only_the_workers_that_use_it(world, odd):
+    for name, model in (("w", "large"), ("same", "large"), ("other", "small")):
+        odd(name, "--", f"model={model}", f"session={name}")
+    assert outcome(world, "say Before.", "same") == (None, "Before.")
+    assert outcome(world, "say Before.", "other") == (None, "Before.")
+    error = {"error": {"code": 429, "message": "You have exhausted your daily quota on this model."}}
+    assert outcome(world, f"end {json.dumps(error)}")[0] == "quota_exhausted"
+    assert [world.json("status", name)["standing"] for name in ("same", "other")] == ["quota", None]
+
+
+def test_a_session_id_that_another_worker_has_fails_the_turn_before_it_runs(world, odd):
+    odd()
+    odd("twin")
+    assert outcome(world, "say First.") == (None, "First.")
+    assert outcome(world, "write made", "twin") == ("start_failed", "odd gave its new session the id that w has")
+    assert not (world.project / "made").exists()

@@ -6,6 +6,7 @@ import pytest
 
 from agyd.agents.claude.dialogue import ClaudeDialogue
 from agyd.agents.dialogue import Ended, Options, PromptContext, Text, Unknown
+from agyd.agents.usage import QuotaReport, Usage, Window
 
 
 def said(*lines):
@@ -62,3 +63,62 @@ def test_a_line_of_an_unknown_shape_is_kept_and_ends_nothing(line):
 def test_a_result_with_half_a_character_or_an_odd_field_still_ends_the_turn(odd):
     dialogue, [ended] = said({"type": "result", "is_error": False, **odd})
     assert (ended.answer, dialogue.failure([])) == ("Cut \ufffd", None)
+
+
+def streamed(id, text, stop=None):
+    """With no `stop`, the stream breaks."""
+    events = [
+        {"type": "message_start", "message": {"id": id}},
+        {"type": "content_block_delta", "delta": {"text": text}},
+    ]
+    events += [{"type": "message_delta", "delta": {"stop_reason": stop}}] if stop else []
+    return [{"type": "stream_event", "event": event} for event in events]
+
+
+def whole(*texts):
+    return [assistant({"type": "text", "text": text}) for text in texts]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [*streamed("a", "One tw"), *whole("One two")],
+        [*streamed("a", "One tw"), *streamed("b", "One two", "end_turn")],
+        [*streamed("a", "On", "max_tokens"), *streamed("b", "e ", "max_tokens"), *streamed("c", "two", "end_turn")],
+        [*streamed("a", "One ", "max_tokens"), *streamed("b", "tw"), *whole("two")],
+        [*streamed("a", "Earlier.", "end_turn"), *whole("One ", "two")],
+    ],
+)
+def test_the_last_remark_is_the_whole_answer_and_nothing_else(lines):
+    texts = [fact for fact in said(*lines)[1] if isinstance(fact, Text)]
+    assert "".join(each.piece for each in texts if each.step == texts[-1].step) == "One two"
+
+
+@pytest.mark.parametrize(("mode", "reason"), [("bypassPermissions", None), ("default", "blocked")])
+def test_a_denial_fails_the_turn_only_if_prompts_are_not_skipped(mode, reason):
+    denial = {"type": "system", "subtype": "permission_denied", "decision_reason_type": "safetyCheck"}
+    init = {"type": "system", "subtype": "init", "permissionMode": mode}
+    failure = said(init, denial, {"type": "result", "is_error": False, "result": "Done."})[0].failure([])
+    assert (failure and failure.reason) == reason
+
+
+@pytest.mark.parametrize(("window", "model"), [("seven_day_opus", "opus"), ("seven_day", None), ("five_hour", None)])
+def test_a_limit_names_its_window_and_its_models(window, model):
+    limit = {"status": "rejected", "resetsAt": 7, "rateLimitType": window}
+    event = {"type": "rate_limit_event", "rate_limit_info": limit}
+    dialogue, facts = said(event, assistant(error="rate_limit"), {"type": "result", "is_error": True})
+    assert facts[0] == QuotaReport([Window(window, 1, 7, model)]) and dialogue.failure([]).one_model == bool(model)
+
+
+def test_windows_overage_cost_and_a_subagents_call_are_reported():
+    limit = {"isUsingOverage": True, "unifiedWindows": {"five_hour": {"utilization": 0.4, "resetsAt": 9}}}
+    counts = {"input_tokens": 1, "cache_read_input_tokens": 2, "cache_creation_input_tokens": 30, "output_tokens": 4}
+    call = assistant(usage=counts | {"cache_creation": {"ephemeral_1h_input_tokens": 5}}, parent_tool_use_id="t")
+    call["message"]["model"] = "haiku"
+    totals = {"total_cost_usd": 0.5, "modelUsage": {"haiku": {"outputTokens": 4, "costUSD": 0.5}}}
+    event = {"type": "rate_limit_event", "rate_limit_info": limit}
+    report, usage, ended = said(event, call, {"type": "result", "is_error": False, "result": "Done.", **totals})[1]
+    assert report == QuotaReport([Window("five_hour", 0.4, 9)], is_using_overage=True)
+    assert usage == Usage("m", "haiku", 1, 2, 30, 4, cache_write_1h=5, shows_context=False)
+    [total] = ended.totals_by_model
+    assert (ended.total_cost_usd, total.model, total.output, total.cost_usd) == (0.5, "haiku", 4, 0.5)

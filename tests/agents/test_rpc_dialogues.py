@@ -1,6 +1,8 @@
 """The dialogues of Codex and ACP, on lines that no scripted model can make the real programs print."""
 
 import json
+import re
+from datetime import datetime
 
 import pytest
 
@@ -8,6 +10,7 @@ from agyd.agents import tool_hooks
 from agyd.agents.dialogue import Options, PromptContext
 from agyd.agents.registry import agent_named
 from agyd.agents.tool_hooks import Runs, Writes
+from agyd.agents.usage import QuotaReport, Window
 from agyd.workers.journal import Kind, Record
 from agyd.workers.outcome import judge, tokens_used
 from agyd.workers.progress import Progress
@@ -162,3 +165,95 @@ def test_acp_errors(code, message, reason, wait):
 def test_only_end_turn_is_success_and_an_unreadable_answer_still_ends_the_turn(end):
     progress = follow("other", chunk("Half"), answer(**end))
     assert progress.ended and judge(progress)[::2] == ("agy_error", "Half")
+
+
+SPAWNED = item("subAgentActivity", "s", kind="started", agentThreadId="child", model="mini")
+CHILD_STARTED = codex("turn/started", "child", turn={"id": "C"})
+CHILD_COMPLETED = codex("turn/completed", "child", turn={"id": "C", "status": "completed"})
+
+
+def test_a_codex_turn_lasts_as_long_as_its_subagents_and_is_charged_for_them():
+    parent = [STARTED, *SPAWNED, *item("agentMessage", text="Mine."), completed()]
+    counts = {"totalTokens": 1000, "cachedInputTokens": 300, "cacheWriteInputTokens": 50, "outputTokens": 20}
+    spent = codex("thread/tokenUsage/updated", "child", tokenUsage={"total": counts, "last": counts})
+    assert follow("codex", *parent).ended is None and follow("codex", *parent, CHILD_STARTED).ended is None
+    progress = follow("codex", *parent, CHILD_STARTED, spent, CHILD_COMPLETED)
+    assert judge(progress)[::2] == (None, "Mine.") and (progress.tokens, progress.context) == (700, 0)
+    assert [call[1:6] for call in progress.calls] == [("mini", 630, 300, 50, 20)]
+
+
+def test_a_failed_codex_turn_stops_its_subagents():
+    progress = follow("codex", STARTED, *SPAWNED, CHILD_STARTED, completed(status="failed"))
+    [sent] = [json.loads(each.line) for each in progress.writes]
+    assert (sent["method"], sent["params"]) == ("turn/interrupt", {"threadId": "child", "turnId": "C"})
+
+
+def test_a_codex_answer_has_all_its_parts_and_no_commentary():
+    phases = {"Hm.": "commentary", "One.": "partial_answer", "Two.": "final_answer", "Bye.": "commentary"}
+    hm, one, two, bye = (item("agentMessage", text, text=text, phase=phase) for text, phase in phases.items())
+    lines = [STARTED, *hm, *one, *item("commandExecution"), *two, *bye, completed()]
+    assert judge(follow("codex", *lines)).reply == "One.\n\nTwo."
+
+
+def test_codex_is_not_charged_again_for_the_last_turn_when_it_compacts():
+    assert follow("codex", STARTED, *item("contextCompaction"), used(5000, 900), used(5100, 100)).tokens == 100
+
+
+@pytest.mark.parametrize(
+    ("words", "reset", "one_model"),
+    [
+        ("You've hit your usage limit. Try again at 10:26 PM.", datetime(2027, 1, 1, 22, 27), False),
+        (
+            "You've hit your usage limit for spark. Switch to another model, or try again at Jan 3rd, 2027 8:26 AM.",
+            datetime(2027, 1, 3, 8, 27),
+            True,
+        ),
+    ],
+)
+def test_codex_holds_the_models_that_its_message_names_until_the_time_in_it(words, reset, one_model):
+    end = completed(status="failed", message=words, codexErrorInfo="usageLimitExceeded")
+    end["params"]["turn"]["completedAt"] = datetime(2027, 1, 1, 9).timestamp()
+    failure = judge(follow("codex", STARTED, end)).failure
+    assert (failure.reset_at, failure.one_model) == (reset.timestamp(), one_model)
+
+
+@pytest.mark.parametrize(("percent", "is_overage"), [(40, False), (100, True)])
+def test_codex_reports_its_windows_and_whether_it_spends_credits(percent, is_overage):
+    window = {"usedPercent": percent, "windowDurationMins": 300, "resetsAt": 9}
+    limits = codex("account/rateLimits/updated", rateLimits={"primary": window, "credits": {"hasCredits": True}})
+    assert follow("codex", limits).quota_reports == [QuotaReport([Window("five_hour", percent / 100, 9)], is_overage)]
+
+
+def test_an_acp_agent_that_reports_each_call_is_charged_for_each():
+    call = chunk(
+        "", _meta={"usage": {"inputTokens": 1000, "outputTokens": 10, "totalTokens": 1010, "cachedReadTokens": 100}}
+    )
+    end = answer(result={"stopReason": "end_turn", "usage": {"totalTokens": 9000}})
+    progress = follow("other", update("usage_update", used=500), call, chunk("Done."), call, end)
+    assert (progress.tokens, progress.context, judge(progress).reply) == (1820, 1010, "Done.")
+
+
+@pytest.mark.parametrize("session", ["plain", "team:s1", "../up", "é" * 200, "base64.YQ"])
+def test_any_session_id_is_kept_safely_and_resumed_by_whichever_method_works(session):
+    def replies(conversation, *answers):
+        dialogue = agent_named("other").dialogue(PromptContext("1", Options("/w"), conversation, cold=True))
+        offers = {"loadSession": True, "sessionCapabilities": {"resume": {}}}
+        greeting = {"id": "1:initialize", "result": {"protocolVersion": 1, "agentCapabilities": offers}}
+        return [dialogue.take(json.dumps(each).encode()) for each in (greeting, *answers)][-1]
+
+    [ready] = replies(None, {"id": "1:session/new", "result": {"sessionId": session}})
+    assert re.fullmatch(r"\w[\w.-]*", ready.conversation, re.ASCII)
+    [write] = replies(ready.conversation, {"id": "1:session/resume", "error": {"code": -32601}})
+    sent = json.loads(write.line)
+    assert (sent["method"], sent["params"]["sessionId"]) == ("session/load", session)
+
+
+def test_opencode_is_stopped_when_its_log_shows_that_it_retries_a_used_up_quota():
+    progress = follow("opencode")
+    for words in ("Overloaded", "You exceeded your current quota."):
+        assert progress.writes == []
+        line = f'level=ERROR message="stream error" small=false agent=build error.error="AI_APICallError: {words}"'
+        progress.take(Record(Kind.ERR, 0, line.encode()))
+    assert [json.loads(each.line)["method"] for each in progress.writes] == ["session/cancel"]
+    progress.take(Record(Kind.OUT, 0, json.dumps(answer(result={"stopReason": "cancelled"})).encode()))
+    assert judge(progress).reason == "quota_exhausted"

@@ -1,0 +1,60 @@
+"""Reading model calls and answers from the records that agents keep."""
+
+import contextlib
+import json
+import sqlite3
+
+from agyd.agents.registry import agent_named
+from agyd.agents.transcripts import RecordedReply
+
+
+def append(path, *records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        file.writelines(f"{json.dumps(each)}\n" for each in records)
+
+
+def test_gemini_clis_calls_and_its_subagents_count_once_and_in_their_own_turn(tmp_path):
+    def call(minute, total, **more):
+        tokens = {"total": total, "cached": 30, "output": 10, "thoughts": 5}
+        return {"timestamp": f"2020-01-01T00:0{minute}:00Z", "tokens": tokens, "model": "pro", **more}
+
+    chats = tmp_path / ".gemini/tmp/project/chats"
+    append(own := chats / "session-1-abcd.jsonl", call(1, 9000))
+    append(subagent := chats / "abcd/sub.jsonl", call(2, 9000))
+    transcript = agent_named("gemini").transcript("abcd", {"HOME": str(tmp_path)})
+    mark = transcript.mark()
+    append(own, call(3, 145), call(3, 145, toolCalls=[{}]))
+    append(subagent, call(4, 545))
+    calls = [(*each[1:6], each.context) for each in transcript.calls_since(mark)]
+    assert calls == [("pro", 100, 30, 0, 15, 145), ("pro", 500, 30, 0, 15, 0)]
+    assert transcript.calls_since(mark) == []
+
+
+def test_opencodes_calls_and_answer_come_from_its_database(tmp_path):
+    transcript = agent_named("opencode").transcript("own", {"XDG_DATA_HOME": str(tmp_path)})
+    assert (transcript.mark(), transcript.calls_since(0), transcript.reply_since(0)) == (0, [], None)
+    (tmp_path / "opencode").mkdir()
+    with contextlib.closing(sqlite3.connect(tmp_path / "opencode/opencode.db", isolation_level=None)) as database:
+        database.executescript("""
+            CREATE TABLE session (id, parent_id);
+            CREATE TABLE message (id, session_id, time_created, data);
+            CREATE TABLE part (id, message_id, data);
+            INSERT INTO session VALUES ('own', NULL), ('child', 'own'), ('other', NULL);
+        """)
+
+        def add_call(number, session):
+            tokens = {"input": number, "output": 10, "reasoning": 5, "cache": {"read": 30, "write": 7}}
+            data = json.dumps({"role": "assistant", "modelID": "m", "cost": 0.5, "tokens": tokens, "finish": "length"})
+            database.execute("INSERT INTO message VALUES (?, ?, ?, ?)", (f"m{number}", session, number, data))
+
+        add_call(1, "own")
+        mark = transcript.mark()
+        for number, session in enumerate(("own", "child", "other"), start=2):
+            add_call(number, session)
+        for number, (text, time) in enumerate((("Broken", {"start": 1}), ("Kept", {"start": 2, "end": 3}))):
+            part = json.dumps({"type": "text", "text": text, "time": time})
+            database.execute("INSERT INTO part VALUES (?, 'm2', ?)", (number, part))
+    calls = [(*each[1:6], each.cost_usd, each.context) for each in transcript.calls_since(mark)]
+    assert calls == [("m", 2, 30, 7, 15, 0.5, 54), ("m", 3, 30, 7, 15, 0.5, 0)]
+    assert transcript.reply_since(mark) == RecordedReply("Kept", is_cut_off=True)
