@@ -61,7 +61,7 @@ class Updates:
         return [facts.Text(remark[0], "")] if remark else []
 
     def finish(self) -> list[Fact]:
-        """Return the tool that an update is about, brought up to date, and the facts of its start if it is new."""
+        """End the last remark, or add an empty one if a tool came last: what precedes a tool is no answer."""
         return [facts.Text(next(self._numbers), "")] if self._ends_in_tool else self.end_remark()
 
     def _say(self, chunk: Update) -> list[Fact]:
