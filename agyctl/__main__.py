@@ -12,6 +12,7 @@ import typer
 from typer._click.exceptions import NoArgsIsHelpError
 
 from agyctl import daemon, entry, rehearse
+from agyctl.board_diff import diff_command
 from agyctl.help import with_our_help
 from agyctl.importers.commands import import_command
 from agyctl.install import commands as install
@@ -31,6 +32,7 @@ app = parsing.build_app(
 app.add_typer(screens.app)
 app.add_typer(transcript.app, name="transcript")
 board.app.command("import")(import_command)
+board.app.command("diff")(diff_command)
 governor.app.command("replay")(transcript.replay_command)
 app.add_typer(daemon.app, name="daemon")
 app.add_typer(mcp.app)

@@ -32,6 +32,7 @@ LOCAL = (
     "top",
     "transcript",
     "uninstall",
+    "board diff",
     "board import",
     "governor replay",
 )

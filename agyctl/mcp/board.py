@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from agyctl.mcp.tool import READS, REPLACES, STEERS, Seconds, Session, Tool, absolute, as_calls, bounded, said
-from agyd.cli import show_board
+from agyd.cli import show_board, show_task
 from agyd.cli.invocation import Screen
 from agyd.protocol import board as wire
 
@@ -65,6 +65,29 @@ class AnswerTask(Tool):
     async def run(self, session: Session) -> str:
         async with session.agyd() as agyd:
             return said(show_board.steered(await agyd.answer_task(self.task, self.text), Screen()))
+
+
+class ShowTask(Tool):
+    """A task's report, the files that it changed, the evidence for it, its reviews and its history."""
+
+    effect = READS
+    task: TaskId
+
+    async def run(self, session: Session) -> str:
+        async with session.agyd() as agyd:
+            return said(show_task.detail(await agyd.show_task(self.task), Screen()))
+
+
+class ReviseTask(Tool):
+    """Send a landed or parked task back to its author. The change is proven, and lands as a further commit."""
+
+    effect = STEERS
+    task: TaskId
+    text: str
+
+    async def run(self, session: Session) -> str:
+        async with session.agyd() as agyd:
+            return said(show_board.steered(await agyd.revise_task(self.task, self.text), Screen()))
 
 
 class RetryTask(Tool):

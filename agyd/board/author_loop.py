@@ -4,9 +4,10 @@ import secrets
 import time
 
 from agyd.board.context import BoardContext, BoardFault
-from agyd.board.model import launch_requests, prompts
+from agyd.board.model import launch_requests, prompts, replies
 from agyd.board.model.blame import blame_for, failure_of
 from agyd.board.model.events import authoring, resources, scheduling, steering
+from agyd.board.model.events.base import Event
 from agyd.board.model.states import Collecting, Preparing, Prompting, Reviewing, Working, Writing
 from agyd.board.model.task import Task, WorkerRef
 from agyd.board.review import Review
@@ -18,10 +19,12 @@ from agyd.board.workspace.remote import RemoteWorkspace
 from agyd.core.threads import in_thread
 from agyd.git.runner import GitError
 from agyd.protocol.errors import AgydError, BadInput, Conflict, StorageError
-from agyd.protocol.sites import FolderOptions, Preparation, WorkerStatus
+from agyd.protocol.sites import FolderOptions, Preparation
+from agyd.protocol.workers import Turn
 from agyd.text import clip, listed, one_line
 
 _NO_WORKER = WorkerRef(0, "")
+_REPORT_BYTES = 4000
 
 
 class AuthorLoop:
@@ -71,20 +74,28 @@ class AuthorLoop:
     async def _prepare_prompt(self) -> None:
         if not self._context.budgets.enforce(self._id):
             return
-        prepared = await self._prepare(launch_requests.folder_options(self._store.plan))
+        try:
+            prepared = await self._prepare(launch_requests.folder_options(self._store.plan))
+        except BoardFault:
+            if not self._task.briefing.resumes:
+                raise
+            self._store.apply(self._id, resources.ConversationLost())  # That may be the fault, so try without it.
+            return
         self._store.apply(self._id, resources.FolderPrepared(prepared.path, prepared.conflicts))
         author = prepared.status.worker
         if author.state == "gone":  # Someone has stopped it, so the next round launches another.
             await self._context.release_worker(self._id, "author")
             return
         dependencies = [self._store.tasks[id] for id in self._task.spec.after]
-        text = prompts.for_author(self._task, dependencies, author.conversation_id)
+        others = (task for task in self._store.tasks.active() if task.id != self._id)
+        beside = [task for task in others if isinstance(task.state, Working) or task.is_in_queue]
+        text = prompts.for_author(self._task, dependencies, beside, author.conversation_id)
         self._store.offer(self._id, authoring.Prompted(secrets.token_hex(16), text))
 
     async def _prepare(self, options: FolderOptions) -> Prepared:
         """Make the task's workspace ready, with an author that was launched as the plan now asks."""
         store = self._store
-        launch = launch_requests.for_author(store.row.name, store.plan, self._task.spec)
+        launch = launch_requests.for_author(store.row.name, store.plan, self._task)
         await self._context.ensure_worker(self._id, "author", launch, self._task.folder.host)
         task = self._task
         preparation = Preparation(
@@ -113,15 +124,23 @@ class AuthorLoop:
         if question := one_line(status.worker.question, 1000):
             self._store.offer(self._id, authoring.Asked(question, status.worker.conversation_id))
             return
-        if not _has_succeeded(status):
+        ending = replies.ending_of(status.outcome.reply if status.outcome else "")
+        if not (status.outcome and status.outcome.ok and ending.status == "done"):
             await self._workspace.collect()  # The task may park, or lose its author, with this work in it.
         if (turn := await follower.outcome_that_counts(status)) is None:
             return
-        if _has_succeeded(status):
-            report = clip(turn.reply.strip(), steering.REPORT_BYTES)
-            self._store.offer(self._id, authoring.TurnSucceeded(report, turn.conversation_id))
-        else:
-            self._store.offer(self._id, authoring.TurnFailed(failure_of(turn), self._store.plan.options.attempts))
+        self._store.offer(self._id, self._event_for(turn, ending))
+
+    def _event_for(self, turn: Turn, ending: replies.Ending) -> Event:
+        """Return what the end of the author's turn means for the task. Only one that says `done` goes on to land."""
+        if blame_for(turn) == "author":
+            return authoring.TurnFailed(failure_of(turn), self._store.plan.options.attempts)
+        report = clip(ending.report, _REPORT_BYTES)
+        if ending.status is None:
+            return authoring.StatusMissing(report, turn.conversation_id)
+        if ending.status != "done":
+            return authoring.LeftUnfinished(ending.status, report, turn.conversation_id)
+        return authoring.TurnSucceeded(report, turn.conversation_id, turn.agent)
 
     async def warm_up(self) -> None:
         """Start the task's agent ahead of time. Its folder is made again in the same place when the task starts."""
@@ -151,8 +170,8 @@ class AuthorLoop:
 
     async def await_answer(self) -> None:
         """Wait for the author's question to be answered by `agyctl send`, which does not go through the board."""
-        store, budgets = self._store, self._context.budgets
-        await self._context.pool.end_commands(self._task.workers.author or _NO_WORKER)
+        store, budgets, author = self._store, self._context.budgets, self._task.workers.author or _NO_WORKER
+        await self._context.pool.end_commands(author)
         seen = ""
         while self._task.cause == "question" and not self._task.cleanup.needs_interrupt:
             status = await self._workspace.watch(None, seen)
@@ -162,8 +181,9 @@ class AuthorLoop:
             if status.worker.state == "gone":
                 store.apply(self._id, steering.QuestionLapsed())
             elif not status.worker.question:
+                answer = clip(self._context.pool.latest_answer(author), _REPORT_BYTES)
                 with store.transaction():
-                    store.apply(self._id, steering.AnsweredDirectly(status.worker.turn))
+                    store.apply(self._id, steering.AnsweredDirectly(status.worker.turn, answer))
                     store.put_row(store.row.reopened(time.time()))
             elif status.is_busy and (budgets.is_task_over(self._task) or budgets.is_board_over()):
                 store.apply(self._id, steering.OverBudgetWhileAsking())
@@ -184,7 +204,3 @@ class AuthorLoop:
         except (GitError, OSError) as error:
             why_kept = f"git cannot tell what it holds ({one_line(str(error))})"
         self._store.apply(self._id, resources.CleanedUp(why_kept))
-
-
-def _has_succeeded(status: WorkerStatus) -> bool:
-    return status.outcome is not None and blame_for(status.outcome) == "nobody"

@@ -85,6 +85,10 @@ class BoardContext:
     def gate_worktree(self, number: int) -> GateWorktree:
         return GateWorktree(self.repository, self.path("gates", str(number)))
 
+    def spare_worktree(self, name: str) -> GateWorktree:
+        """Return a throwaway worktree apart from the merge queue's. Whoever uses it removes it."""
+        return GateWorktree(self.repository, self.path("gates", name))
+
     def gate_worktrees(self) -> list[GateWorktree]:
         """Return the merge queue's worktrees that are on disk, whole or in part."""
         return [self.gate_worktree(int(name)) for name in {path.stem for path in self._folder.glob("gates/[0-9]*")}]

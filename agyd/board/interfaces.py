@@ -36,6 +36,9 @@ class WorkerPool(Protocol):
     async def watch(self, worker: WorkerRef, turn: int | None, seen: str) -> WorkerStatus:
         """Return the worker's status as soon as its stamp is not `seen`."""
 
+    def latest_answer(self, worker: WorkerRef) -> str:
+        """Return the latest answer that was sent to one of the worker's questions."""
+
     async def interrupt(self, worker: WorkerRef) -> None:
         """End the worker's turns, running or queued, and return once it has none."""
 

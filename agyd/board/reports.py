@@ -5,13 +5,13 @@ import time
 
 from agyd.board.context import BoardContext
 from agyd.board.model import notices
-from agyd.board.model.evidence import Verification
 from agyd.board.model.states import Landed, Reviewing, Waiting, Working
 from agyd.board.model.task import Task
 from agyd.board.model.task_index import TaskIndex
 from agyd.board.runner import Runner
 from agyd.plans.model import Plan, waves
 from agyd.protocol import board as wire
+from agyd.protocol.board import Verification
 from agyd.text import listed
 
 
@@ -79,6 +79,8 @@ def task(context: BoardContext, task: Task) -> wire.BoardTask:
         seconds=(task.ended_at or time.time()) - task.started_at if task.started_at else 0,
         warnings=[*_warnings(task, verifications), *kept, *task.cleanup.kept_elsewhere, *unclosed],
         report=task.report,
+        commits=task.commits,
+        added=task.added,
     )
 
 
@@ -93,9 +95,11 @@ def reason(tasks: TaskIndex, task: Task) -> str:
 
 
 def _warnings(task: Task, verifications: list[Verification]) -> list[str]:
-    """Return the verifiers' warnings about the task's commit on the branch, or else about its latest one."""
-    relevant = [each for each in verifications if each.commit_id == task.commit] or verifications
-    return [each.summary for each in relevant[-1].evidence if each.is_warning] if relevant else []
+    """Return the verifiers' warnings about the task's commits on the branch, and about any that it is landing."""
+    relevant = [each for each in verifications if each.commit_id in task.commits]
+    if not (relevant and isinstance(task.state, Landed)):
+        relevant += verifications[-1:]
+    return list(dict.fromkeys(each.summary for judged in relevant for each in judged.evidence if each.is_warning))
 
 
 def _last_failed_log(task: Task, verifications: list[Verification]) -> str | None:

@@ -6,7 +6,7 @@ import secrets
 from msgspec.structs import replace
 
 from agyd.board.context import BoardContext, BoardFault
-from agyd.board.model import launch_requests, prompts
+from agyd.board.model import launch_requests, prompts, replies
 from agyd.board.model.blame import blame_for, failure_of
 from agyd.board.model.events.authoring import ReviewApproved, ReviewFailed, ReviewRejected, ReviewStarted
 from agyd.board.model.events.resources import WorkerSeen
@@ -58,7 +58,8 @@ class Review:
 
         latest = store.verifications(self._id)[-1:]
         warnings = [each.summary for verification in latest for each in verification.evidence if each.is_warning]
-        await self._prompt(reviewer, prompts.for_reviewer(store.plan, store.tasks[self._id], base, patch, warnings))
+        text = prompts.for_reviewer(store.plan, store.tasks[self._id], base, patch, warnings, store.history(self._id))
+        await self._prompt(reviewer, text)
 
     async def _prompt(self, reviewer: WorkerRef, text: str, *, is_reminder: bool = False) -> None:
         caller = await self._context.caller()
@@ -78,11 +79,11 @@ class Review:
 
     async def _act_on(self, reviewer: WorkerRef, turn: Turn, *, was_reminded: bool) -> None:
         store, review = self._store, clip(turn.reply, _REVIEW_BYTES)
-        verdict = prompts.approves(turn.reply) if turn.ok else None
+        verdict = replies.approves(turn.reply) if turn.ok else None
         if verdict is True:
             store.offer(self._id, ReviewApproved(review))
         elif verdict is False:
-            message = prompts.revise(store.tasks[self._id].spec, review)
+            message = prompts.review_rejected(store.tasks[self._id].spec, review)
             store.offer(self._id, ReviewRejected(review, message, store.plan.options.attempts))
         elif was_reminded or blame_for(turn) != "nobody":
             store.offer(self._id, ReviewFailed(failure_of(turn) if turn.reason else "its reviewer gave no verdict"))

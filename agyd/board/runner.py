@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from agyd.board.author_loop import AuthorLoop
 from agyd.board.context import BoardContext, BoardFault
+from agyd.board.finishing.sequence import LAST_STEPS
 from agyd.board.landing.merge_queue import MergeQueue
 from agyd.board.model import scheduling
 from agyd.board.model.events.scheduling import Blocked, BoardHalted, Started, WarmUpBegan, WarmUpEnded
@@ -52,6 +53,7 @@ class Runner:
         self._has_queue_failed = False
         self._has_gate_worktrees = bool(context.gate_worktrees())
         self._is_closing_workspaces = False
+        self._is_finishing = False
         self._scope = anyio.CancelScope()
         self._no_hosts_since = math.inf
         self._logged_trouble = ""
@@ -62,7 +64,12 @@ class Runner:
     @property
     def is_moving(self) -> bool:
         """Whether anything more will happen without a person."""
-        if self.store.row.state == "running" or self._is_queue_running or self._needs_merge_queue():
+        if (
+            self.store.row.state == "running"
+            or self._is_queue_running
+            or self._is_finishing
+            or self._needs_merge_queue()
+        ):
             return True
         jobs = [*(each.job for each in self._jobs.values()), *map(scheduling.job_for, self.store.tasks.active())]
         return any(map(scheduling.needs_no_person, jobs)) or bool(remote.closable(self.context))
@@ -108,6 +115,9 @@ class Runner:
         self._halt_after_reboot()
         if self.store.row.state == "running" and self.store.row.ready:
             self._start_tasks()
+        if self._is_at_its_end() and not self._is_finishing:
+            self._is_finishing = True
+            jobs.start_soon(self._finish)
         self._match_jobs_to_tasks(jobs)
         if not self._is_queue_running and self._needs_merge_queue():
             self._is_queue_running = True
@@ -121,7 +131,7 @@ class Runner:
             self.halt("held", _REBOOTED)
 
     def _start_tasks(self) -> None:
-        """Give out the free worker slots, and halt the board if nothing can move."""
+        """Give out the free worker slots, and hold the board if only its budget keeps it from moving."""
         store, options, is_over = self.store, self.store.plan.options, self.context.budgets.is_board_over()
         busy = {id for id, running in self._jobs.items() if running.job != "warm_up"}
         chosen = scheduling.to_start(store.tasks, options, busy, self.context.hosts_down(), over_budget=is_over)
@@ -129,12 +139,35 @@ class Runner:
             store.apply(id, Started(host))
         if not (is_over or options.hosts) and (next_task := scheduling.to_warm_up(store.tasks)):
             store.apply(next_task.id, WarmUpBegan())
-        if scheduling.can_move(store.tasks, options, over_budget=is_over):
-            return
-        if scheduling.can_move(store.tasks, options, over_budget=False):
+        if is_over and not scheduling.can_move(store.tasks, options, over_budget=True) and not self._is_at_its_end():
             self.halt("held", _OVER_BUDGET.format(options.budget))
-        else:
+
+    def _is_at_its_end(self) -> bool:
+        """Return whether the board is running, and no task could move even with more budget."""
+        store = self.store
+        is_running = store.row.state == "running" and store.row.ready
+        return is_running and not scheduling.can_move(store.tasks, store.plan.options, over_budget=False)
+
+    async def _finish(self) -> None:
+        """Take the board's last steps, and end it if they make no more work."""
+        plan, row = self.store.plan, self.store.row
+
+        def is_wanted() -> bool:
+            return self._is_at_its_end() and self.store.plan is plan and self.store.row.ran_at == row.ran_at
+
+        async def take_last_steps() -> None:
+            for step in LAST_STEPS:
+                await step(self.context)
+                if not is_wanted():
+                    return
             self.halt("ended")
+
+        def on_fault(reason: str) -> None:
+            self.halt("held", f"it cannot finish: {reason}")
+
+        await self._guarded(lambda: self.store.during(is_wanted, take_last_steps), on_fault)
+        self._is_finishing = False
+        self.store.notify()
 
     def _match_jobs_to_tasks(self, jobs: anyio.abc.TaskGroup) -> None:
         for id, running in self._jobs.items():

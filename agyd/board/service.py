@@ -9,14 +9,14 @@ import anyio
 import anyio.abc
 from msgspec.structs import replace
 
-from agyd.board import lookup, plan_loading, reports
+from agyd.board import details, lookup, plan_loading, reports
 from agyd.board.context import BoardContext
 from agyd.board.interfaces import OtherHosts, Tell, WorkerPool
 from agyd.board.model import replanning, scheduling
 from agyd.board.model.board import BoardRow, branch_of
 from agyd.board.model.events import steering
 from agyd.board.model.events.base import Event
-from agyd.board.model.states import Dropped, Landed, Queued, Waiting
+from agyd.board.model.states import Landed, Queued, Waiting
 from agyd.board.runner import Runner
 from agyd.board.store import BoardStore
 from agyd.core.calls import Call
@@ -190,11 +190,24 @@ class Boards:
         await self._until(runner, lambda: runner.store.row.state == "running" or not runner.is_moving)
         return reports.board(runner)
 
+    async def show(self, request: wire.ShowTask, call: Call) -> wire.TaskDetail:
+        runner, id = await self._find_task(request.task, call)
+        return await details.task_detail(runner.context, runner.store.tasks[id])
+
+    async def diff(self, request: wire.DiffBoard, call: Call) -> wire.Diff:
+        if request.task is None:
+            top = await self._top(call)
+            return await details.diff(
+                lookup.board_to_change(self._latest_first(), None, top).context, None, request.limit
+            )
+        runner, id = await self._find_task(request.task, call)
+        return await details.diff(runner.context, runner.store.tasks[id], request.limit)
+
     async def answer(self, request: wire.AnswerTask, call: Call) -> wire.BoardTask:
-        text = check_message(request.text)
-        if len(text.encode()) > _MAX_ANSWER_BYTES:
-            raise BadInput(f"the answer is over {_MAX_ANSWER_BYTES:,} bytes. Put it in a file, and name that.")
-        return await self._steer(request.task, call, steering.Answered(call.session, text))
+        return await self._steer(request.task, call, steering.Answered(call.session, _checked(request.text)))
+
+    async def revise(self, request: wire.ReviseTask, call: Call) -> wire.BoardTask:
+        return await self._steer(request.task, call, steering.Revised(call.session, _checked(request.text)))
 
     async def retry(self, request: wire.RetryTask, call: Call) -> wire.BoardTask:
         return await self._steer(request.task, call, steering.Retried())
@@ -211,29 +224,36 @@ class Boards:
     async def _steer(self, given: str, call: Call, event: Event) -> wire.BoardTask:
         """Apply a person's event to a task. A revert is waited for, and so is the end of a dropped task's worker."""
         self._refuse_boards_workers(call)
-        top = await self._top(call)
-        runner, id = lookup.task(self._latest_first(), given, top)
+        runner, id = await self._find_task(given, call)
         context, store = runner.context, runner.store
 
         def change() -> None:
             if isinstance(event, steering.RevertRequested):
                 _check_may_revert(store, id)
             store.apply(id, event)
-            if isinstance(store.tasks[id].state, Waiting | Queued) and not store.tasks[id].revert:
+            if isinstance(store.tasks[id].state, Waiting | Queued) and not store.tasks[id].is_reverting:
                 store.put_row(store.row.reopened(time.time()))
             runner.try_again()
 
         def is_over() -> bool:
             task = store.tasks[id]
-            return not task.revert and not (isinstance(task.state, Dropped) and scheduling.job_for(task))
+            return not task.is_reverting and not (
+                isinstance(event, steering.GivenUp | steering.RevertRequested) and scheduling.job_for(task)
+            )
 
         if not context.has_environment:
             context.take_environment(call.caller)
+        if isinstance(event, steering.Revised):  # A task that has just landed is still losing its old folder.
+            await self._until(runner, lambda: scheduling.job_for(store.tasks[id]) != "clean_up")
         await self._change_once(runner, call, change)
         await self._until(runner, lambda: is_over() or not runner.is_moving)
         described = reports.task(context, store.tasks[id])
         is_stalled = store.row.state in ("held", "stopped") and described.state in ("waiting", "queued")
         return replace(described, next_step=reports.board(runner).next_step) if is_stalled else described
+
+    async def _find_task(self, given: str, call: Call) -> tuple[Runner, str]:
+        top = await self._top(call)
+        return lookup.task(self._latest_first(), given, top)
 
     async def _change_once(self, runner: Runner, call: Call, change: Callable[[], None]) -> None:
         """Make the change unless an earlier try of this call has, and return once it is on disk."""
@@ -261,6 +281,13 @@ class Boards:
     async def _top(self, call: Call) -> str | None:
         """Return the repository that the caller is in."""
         return await in_thread(repository.top_of, call.caller.cwd, call.caller.env)
+
+
+def _checked(text: str) -> str:
+    """Return a text for an author, or raise `BadInput` if it is empty or too long."""
+    if len((text := check_message(text)).encode()) > _MAX_ANSWER_BYTES:
+        raise BadInput(f"the text is over {_MAX_ANSWER_BYTES:,} bytes. Put it in a file, and name that.")
+    return text
 
 
 def _check_may_start(old: Runner | None, name: str, start: repository.Start) -> None:

@@ -1,10 +1,11 @@
 """One board's records, in the ledger and in memory. Every change to them is made here."""
 
 import contextlib
+import itertools
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterator
-from typing import Any, Self
+from typing import Self
 
 import anyio
 import msgspec
@@ -14,24 +15,15 @@ from agyd.board.interfaces import Tell
 from agyd.board.model import notices, replanning, transitions
 from agyd.board.model.board import BoardRow
 from agyd.board.model.events.base import Event
-from agyd.board.model.evidence import Evidence, Verification
+from agyd.board.model.events.steering import Added
+from agyd.board.model.history import HistoryEntry
 from agyd.board.model.task import Task
 from agyd.board.model.task_index import TaskIndex
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.ledger import Ledger, as_json
-from agyd.plans.model import Plan
+from agyd.plans.model import Plan, TaskSpec
 from agyd.protocol.base import USER
-
-
-class HistoryEntry(msgspec.Struct, frozen=True):
-    """One event that was applied to a task."""
-
-    id: int
-    task_id: str
-    at: float
-    event: str  # The name of its class.
-    details: dict[str, Any]  # Its fields.
-    position: str  # Where it left the task, as `transitions.position_of` says.
+from agyd.protocol.board import Evidence, Verification
 
 
 class _StoredBoard(msgspec.Struct):
@@ -119,6 +111,16 @@ class BoardStore:
         """Apply the event if the task is still where it can happen. A person may have moved it on during a wait."""
         if transitions.allows(self.tasks[id], event):
             self.apply(id, event)
+
+    def add_task(self, spec: TaskSpec, reason: str) -> str:
+        """Add a task that the plan does not have, and return its id. That gets a number if the id is taken."""
+        taken = {id.lower() for id in self.tasks}
+        ids = itertools.chain([spec.id], (f"{spec.id}-{number}" for number in itertools.count(2)))
+        spec = replace(spec, id=next(id for id in ids if id.lower() not in taken))
+        with self.transaction():
+            self.tasks = TaskIndex([*self.tasks.values(), Task(spec)])
+            self.apply(spec.id, Added(reason))
+        return spec.id
 
     def history(self, id: str) -> list[HistoryEntry]:
         """Return all that has happened to the task, oldest first."""

@@ -7,6 +7,7 @@ import typer
 from agyd.cli import show_board as show
 from agyd.cli.invocation import File, Invocation, Json, text_source
 from agyd.cli.quantities import duration_option
+from agyd.cli.show_task import detail
 from agyd.protocol import board as wire
 from agyd.protocol.errors import BadUsage
 
@@ -94,6 +95,30 @@ def answer(
     return Invocation(wire.AnswerTask(task, given), show.steered, json, text_from=source)
 
 
+@app.command("show")
+def show_task(task: Task, json: Json = False) -> Invocation:
+    """Show a task's report, files, evidence, reviews and history.
+
+    agyctl board show parser
+    """
+    return Invocation(wire.ShowTask(task), detail, json)
+
+
+@app.command()
+def revise(
+    task: Task,
+    text: Annotated[str | None, typer.Argument(metavar="TEXT", help="What to change, or - for stdin.")] = None,
+    file: File = None,
+    json: Json = False,
+) -> Invocation:
+    """Send a landed or parked task back to its author. The change is proven, and lands as a further commit.
+
+    agyctl board revise parser 'Reject empty keys too'
+    """
+    given, source = text_source(text, file)
+    return Invocation(wire.ReviseTask(task, given), show.steered, json, text_from=source)
+
+
 @app.command()
 def retry(task: Task, json: Json = False) -> Invocation:
     """Give a parked or dropped task a new set of attempts.
@@ -123,7 +148,7 @@ def drop(task: Task, json: Json = False) -> Invocation:
 
 @app.command()
 def revert(task: Task, json: Json = False) -> Invocation:
-    """Undo a landed task, with a commit that must pass the gate. The exit code is 3 if it does not.
+    """Undo all that a task has landed, with a commit that must pass the gate. The exit code is 3 if it does not.
 
     agyctl board revert parser
     """

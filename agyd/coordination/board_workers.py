@@ -104,6 +104,9 @@ class BoardWorkers:
                 await wakeup.wait()
         return status
 
+    def latest_answer(self, worker: WorkerRef) -> str:
+        return self._mesh.questions.latest_answer_to(worker.name)
+
     async def interrupt(self, worker: WorkerRef) -> None:
         while self._live(worker) and self._records.open_turns(worker.id):
             await self._workers.commands.cancel(Cancel(worker.name, all=True), Origin.named(DAEMON))

@@ -47,10 +47,23 @@ class Checkout:
 class GateWorktree(Checkout):
     """A worktree in which the merge queue builds and tests one candidate."""
 
-    def build(self, parent: str, commit: str, message: str, *, revert: bool, task: str) -> Merged:
-        """Make one commit on `parent` that adds the task's work in `commit`, or that undoes `commit`."""
+    def build(self, parent: str, work: str, message: str, *, task: str) -> Merged:
+        """Make one commit on `parent` that adds the task's work."""
+        return self._apply(parent, self._repository.base_of(work, parent, task), work, message)
+
+    def build_revert(self, parent: str, commits: list[str], message: str) -> Merged:
+        """Make one commit on `parent` that undoes all of the commits, which are given oldest first."""
+        undone = parent
+        for commit in reversed(commits):
+            merged = self._apply(undone, commit, f"{commit}^", message)
+            if merged.conflicts:
+                return merged
+            undone = merged.commit or undone
+        return self._apply(parent, parent, undone, message)
+
+    def _apply(self, parent: str, base: str, changed: str, message: str) -> Merged:
+        """Make one commit on `parent` that has the change from `base` to `changed`."""
         repository = self._repository
-        base, changed = (commit, f"{commit}^") if revert else (repository.base_of(commit, parent, task), commit)
         tree = repository.merge_whole_files(base, parent, changed)
         if tree is None:
             # With `base` as its only parent, the change brings nothing else that is in its history.

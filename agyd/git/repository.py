@@ -276,6 +276,21 @@ class Repository:
         """List the paths that differ between two commits."""
         return list(map(readable, self.git().fields("diff-tree", "-r", "--name-only", "--no-renames", base, work)))
 
+    def line_counts(self, base: str, work: str) -> list[tuple[str, int, int]]:
+        """List each path that differs between two commits, with the lines added and removed. A binary file has none."""
+        git = self.git().configured("core.bigFileThreshold=1m")
+        entries = (
+            each.split("\t", 2) for each in git.fields("diff-tree", "-r", "--numstat", "--no-renames", base, work)
+        )
+        return [
+            (readable(path), int(added.replace("-", "0")), int(removed.replace("-", "0")))
+            for added, removed, path in entries
+        ]
+
+    def commits_after(self, start: str, tip: str) -> list[str]:
+        """List the commits by which the branch went from `start` to `tip`, oldest first."""
+        return self.git().commits([tip], [start], "--first-parent", "--reverse", "--ignore-missing")
+
     def patch_lines(self, base: str, work: str) -> Iterator[str]:
         """Yield the lines of a patch without their ends, in bounded memory.
 
@@ -289,11 +304,11 @@ class Repository:
                     yield piece.removesuffix(b"\n").decode(errors="backslashreplace")
                 starts_a_line = piece.endswith(b"\n")
 
-    def patch(self, base: str, work: str) -> str:
-        """Return a patch, or about its first megabyte."""
+    def patch(self, base: str, work: str, limit: int = _MOST_PATCH_BYTES) -> str:
+        """Return a patch, up to the line that takes it past `limit` bytes."""
         lines, size = [], 0
         for line in self.patch_lines(base, work):
-            if (size := size + len(line) + 1) > _MOST_PATCH_BYTES:
-                break
             lines.append(line)
+            if (size := size + len(line) + 1) > limit:
+                break
         return "\n".join(lines)

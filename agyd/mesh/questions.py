@@ -48,6 +48,11 @@ class Questions:
         text: bytes | None = self._ledger.value(f"{sql} WHERE asker = ? AND is_open", _SHOWN_CHARACTERS, asker)
         return (text or b"").decode(errors="replace")
 
+    def latest_answer_to(self, worker: str) -> str:
+        """Return the text of the latest message to the worker that answers one of its own."""
+        sql = "SELECT text FROM messages WHERE recipient = ? AND reply_to IS NOT NULL ORDER BY id DESC LIMIT 1"
+        return str(self._ledger.value(sql, worker) or "")
+
     def sent_to_user(self, sender: str, message: int, text: str, *, awaited: bool) -> None:
         if self._workers.launcher_of(sender) is None:
             return

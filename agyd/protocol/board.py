@@ -1,10 +1,10 @@
 """Requests and replies about boards, which turn a plan into commits that have passed its gate."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from agyd.protocol.base import Access, Reply, Request, Seconds
+from agyd.protocol.base import MAX_MESSAGE_BYTES, Access, Reply, Request, Seconds
 
 TaskState = Literal["waiting", "working", "queued", "landing", "landed", "parked", "dropped"]
 # `held` is a stop that the board made itself, for a fault that is no task's. `run` takes up all of them.
@@ -20,6 +20,7 @@ Cause = Literal[
     "protected",
     "question",
     "trouble",
+    "unfinished",
     "unreviewed",
 ]
 
@@ -57,12 +58,83 @@ class BoardTask(Reply, frozen=True):
     worker: str | None = None
     worktree: str | None = None  # Where its work is, for as long as that is kept.
     log: str | None = None  # The file with the whole output of the command that failed last.
-    commit: str | None = None
+    commit: str | None = None  # The latest that it has landed.
     attempts: int = 0
     tokens: int = 0
     seconds: float = 0  # From its first start until it landed or was parked, or until now.
     warnings: list[str] = []  # Flaky checks, and tests that it deleted or skipped.
     report: str = ""  # What its author said last.
+    commits: list[str] = []  # All that it has landed, oldest first. Each revision adds one.
+    added: bool = False  # The board added it, and the plan does not have it.
+
+
+class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One thing that the board's own code saw when it judged a commit. It is stored, so a new field needs a default."""
+
+    kind: str  # What was looked at, such as "gate" or "test edits".
+    summary: str  # A sentence for the report.
+    is_warning: bool = False  # The report shows it, although it did not stop the task.
+    is_failure: bool = False
+    command: str | None = None
+    log: str | None = None  # The file with the command's output.
+
+
+class Verification(msgspec.Struct, frozen=True):
+    """All the evidence from one time that a commit was judged for a task."""
+
+    commit_id: str
+    at: float
+    evidence: list[Evidence]
+
+
+class Span(msgspec.Struct, frozen=True):
+    """A change, as the two revisions that `git diff` takes."""
+
+    base: str
+    head: str
+
+
+class ChangedFile(msgspec.Struct, frozen=True):
+    """A file that a task changes, with its counts of lines. A binary file has none."""
+
+    path: str
+    added: int
+    removed: int
+
+
+class Happening(msgspec.Struct, frozen=True):
+    """One entry in a task's history."""
+
+    at: float
+    position: str  # The task's state afterwards or, while it is working, its step.
+    text: str  # Empty for the board's own bookkeeping.
+
+
+class TaskDetail(Reply, frozen=True):
+    """All that is known of one task."""
+
+    board: str
+    repository: str
+    task: BoardTask
+    text: str
+    check: str | None
+    description: str  # Its author's report on the whole change.
+    caveats: list[str]
+    spans: list[Span]  # Each commit that it has landed, and then any work that has not.
+    files: list[ChangedFile]
+    file_count: int  # More than `files` has, if that is cut short.
+    evidence: list[Verification]
+    reviews: list[str]
+    history: list[Happening]
+
+
+class Diff(Reply, frozen=True):
+    """The patch of a task or a board. `git diff` on the spans gives all of it."""
+
+    repository: str
+    spans: list[Span]
+    patch: str
+    is_cut_short: bool
 
 
 class Board(Reply, frozen=True):
@@ -143,6 +215,32 @@ class AnswerTask(Request[BoardTask], frozen=True):
     access = Access(confined="no")
 
 
+class ReviseTask(Request[BoardTask], frozen=True):
+    """Send a landed or parked task back to its author. What it changes is proven and lands as a further commit."""
+
+    task: str
+    text: str
+
+    access = Access(confined="no")
+
+
+class ShowTask(Request[TaskDetail], frozen=True):
+    """Describe one task, with its author's report, its files, its evidence, its reviews and its history."""
+
+    task: str
+
+    access = Access(confined="no")
+
+
+class DiffBoard(Request[Diff], frozen=True):
+    """Return the patch of a task or, without one, of all that this repository's latest board has added."""
+
+    task: str | None = None
+    limit: Annotated[int, msgspec.Meta(ge=0, le=MAX_MESSAGE_BYTES)] = MAX_MESSAGE_BYTES  # Bytes of the patch.
+
+    access = Access(confined="no")
+
+
 class RetryTask(Request[BoardTask], frozen=True):
     """Give a parked or dropped task a new set of attempts."""
 
@@ -168,7 +266,7 @@ class DropTask(Request[BoardTask], frozen=True):
 
 
 class RevertTask(Request[BoardTask], frozen=True):
-    """Undo a landed task with a commit that must pass the gate, and wait. It is `dropped` if that commit landed."""
+    """Undo all that a task has landed, with a commit that must pass the gate. It is `dropped` if that lands."""
 
     task: str
 

@@ -9,7 +9,7 @@ STATE_NAMED = {
     "working": Working(Writing(1)),
     "queued": Queued(Change(), 1),
     "landing": Landing(Change(), 1),
-    "landed": Landed("commit"),
+    "landed": Landed(),
     "parked": Parked("attempts", "it failed"),
     "dropped": Dropped("it was dropped"),
 }
@@ -17,4 +17,6 @@ STATE_NAMED = {
 
 def task(id="t", state="waiting", after=(), **facts):
     """`state` is a state, or the name of one."""
+    if state == "landed":
+        facts.setdefault("commits", ["commit"])
     return Task(TaskSpec(id, id, after=list(after)), STATE_NAMED[state] if isinstance(state, str) else state, **facts)

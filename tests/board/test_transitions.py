@@ -39,15 +39,16 @@ STEPS = [Preparing(), Prompting("0a", "Go."), Writing(1), Collecting(), Collecti
 STATES = [
     *(state for step in STEPS for state in (Waiting(step), Working(step), Dropped("why", step))),
     *(Parked(cause, "why", step) for step in STEPS for cause in ("question", "attempts")),
-    *(kind(request, 1) for kind in (Queued, Landing) for request in (Change(), Change(True), Revert("old"))),
+    *(kind(request, 1) for kind in (Queued, Landing) for request in (Change(), Change(True))),
     Landing(Change(), 1, "new"),
-    Landing(Revert("old"), 1, "new"),
-    Landed("old"),
-    Landed(None),
+    Landed(),
 ]
 HAS_WORK = {"folder": Folder(path="/work"), "briefing": Briefing(SPEC.text_hash)}
 SURROUNDINGS = [{}, HAS_WORK, {"removed": True}, {"spec": replace(SPEC, manual=True)}]
 TASKS = [replace(task(state=state), **facts) for state in STATES for facts in SURROUNDINGS]
+REVERTS = [Queued(Revert(), 1), Landing(Revert(), 1), Landing(Revert(), 1, "new")]
+TASKS += [task(state=state, commits=["old"]) for state in (*STATES, *REVERTS) if not isinstance(state, Dropped)]
+TASKS += [task(state=Working(Writing(1)), briefing=Briefing(was_asked_for_status=True))]
 EVENTS = [
     scheduling.WarmUpBegan(),
     scheduling.WarmUpEnded(),
@@ -66,6 +67,8 @@ EVENTS = [
     authoring.TurnSucceeded("Done.", "conversation"),
     *(authoring.TurnFailed("why", limit) for limit in (0, 9)),
     *(authoring.TurnCutShort("why", by_a_person) for by_a_person in (False, True)),
+    authoring.StatusMissing("Done?", "conversation"),
+    authoring.LeftUnfinished("blocked", "No key.", "conversation"),
     authoring.TurnAbandoned(),
     authoring.Collected("work"),
     authoring.ReviewStarted(4),
@@ -76,6 +79,8 @@ EVENTS = [
     landing.Requeued(),
     *(landing.SentBack("why", "Mend it.", limit) for limit in (0, 9)),
     landing.Referred("hold", "why"),
+    landing.Objected("trouble", "why", "Undo it."),
+    *(landing.BrokeEarlierWork(["u"], "why", "Mend it.", limit) for limit in (0, 9)),
     landing.ReviewWanted(),
     landing.FoundEmpty(),
     landing.BuildFailed("why"),
@@ -83,6 +88,8 @@ EVENTS = [
     landing.BranchMoved(),
     steering.Answered("user", "This one."),
     steering.AnsweredDirectly(5),
+    steering.Revised("user", "Change it."),
+    steering.Added("why"),
     steering.QuestionLapsed(),
     steering.OverBudgetWhileAsking(),
     steering.Retried(),
@@ -97,6 +104,7 @@ EVENTS = [
     resources.FolderPrepared("/work", ["a.py"]),
     resources.WorkFetched("work"),
     resources.RemoteWorkspaceClosed("k"),
+    resources.ConversationLost(),
     resources.CleanedUp(),
 ]
 
@@ -138,8 +146,11 @@ def test_a_person_may_steer_a_task_in_some_states_and_is_told_why_not_in_the_res
         "retry": steering.Retried(),
         "drop": steering.GivenUp("why"),
         "revert": steering.RevertRequested(),
+        "revise": steering.Revised("user", "Change it."),
     }
-    allowed = {"parked": "answer approve retry drop", "dropped": "retry drop", "landed": "revert"}.get(state, "drop")
+    allowed = {"parked": "answer approve retry drop revise", "dropped": "retry drop", "landed": "revert revise"}.get(
+        state, "drop"
+    )
     for name, event in commands.items():
         if name in allowed.split():
             expected = {"drop": "dropped", "revert": "queued"}.get(name, "waiting")
@@ -156,14 +167,11 @@ def test_only_the_merge_queue_takes_a_task_out_of_landing_once_its_commit_has_pa
         assert (outcome(given, event) or given).state == given.state, event
 
 
-def test_only_a_revert_or_a_moved_branch_changes_whether_a_task_is_on_the_branch():
+def test_only_the_merge_queue_changes_which_commits_a_task_has_and_one_that_has_any_is_never_dropped():
     for given, event in itertools.product(TASKS, EVENTS):
-        is_for_changes = isinstance(
-            event, landing.Referred | landing.ReviewWanted
-        )  # No verifier of a revert says these.
         changed = outcome(given, event) or given
-        if changed.is_on_branch != given.is_on_branch and not is_for_changes:
-            assert isinstance(event, landing.BranchMoved | landing.FoundEmpty), (given, event)
+        assert changed.commits == given.commits or isinstance(event, landing.BranchMoved | landing.FoundEmpty)
+        assert not (changed.commits and isinstance(changed.state, Dropped)), (given, event)
 
 
 @hypothesis.settings(max_examples=200)
@@ -181,7 +189,7 @@ def test_an_approval_or_a_review_never_covers_work_that_an_author_wrote_after_it
         )
         is_reviewed |= isinstance(event, authoring.ReviewApproved)
         given = changed
-        if given.is_in_queue and not given.revert:
+        if given.is_in_queue and not given.is_reverting:
             assert given.state.request.is_approved <= is_approved and given.state.request.is_reviewed <= is_reviewed
 
 
@@ -203,7 +211,21 @@ def test_work_that_was_approved_and_then_sent_back_needs_a_new_approval():
     ]
     approved = after(task(state="parked", **HAS_WORK), *approving)
     rewritten = after(approved, landing.LandingBegan(), landing.SentBack("why", "Mend it.", 9), *WRITE)
-    assert (approved.state.request, rewritten.state.request) == (Change(is_approved=True), Change())
+    assert (approved.state.request, rewritten.state.request) == (Change(True, ["attempts"]), Change())
+
+
+def test_an_objection_sends_the_author_back_once_and_an_approval_waives_only_those_that_were_seen():
+    def objecting(cause):
+        return [landing.LandingBegan(), landing.Objected(cause, "why", "Undo it.")]
+
+    approving = [steering.Approved(), scheduling.Interrupted(), scheduling.Started("here"), authoring.Collected("work")]
+    sent_back = after(task(**HAS_WORK), *WRITE, *objecting("budget"))
+    parked = after(sent_back, *WRITE, *objecting("budget"))
+    parked_again = after(parked, *approving, *objecting("trouble"))
+    assert (sent_back.state.name, parked.cause, parked_again.cause) == ("waiting", "budget", "trouble")
+    assert after(parked, *approving).state.request.waived == ["budget"]
+    assert after(parked_again, *approving).state.request.waived == ["budget", "trouble"]
+    assert after(parked_again, steering.Retried(), *WRITE).state.request == Change()
 
 
 def test_an_approval_does_not_outlive_the_text_that_it_was_for():

@@ -27,7 +27,7 @@ def machines(fleet, **env):
 
 
 def sites(box):
-    return list(box.paths.state.glob("sites/*/*/tasks/*"))
+    return [path for path in box.paths.state.glob("sites/*/*/tasks/*") if path.is_dir()]
 
 
 def test_tasks_are_written_there_and_land_here(fleet):

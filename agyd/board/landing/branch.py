@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from agyd.board.context import BoardContext, BoardFault
 from agyd.board.model import notices
-from agyd.board.verify.commands import test_commit
+from agyd.board.verify.commands import gate_commands, test_commit
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
 
@@ -58,7 +58,8 @@ class BoardBranch:
 
     async def require_pass(self, commit: str, worktree: GateWorktree, called: str) -> None:
         """Run the gate on a commit with no task's change in it, and raise `BoardFault` if it fails."""
-        result = await test_commit(self._context, worktree, commit, None, f"base-{commit[:10]}")
+        commands = gate_commands(self._store.plan.options)
+        result = await test_commit(self._context, worktree, commit, commands, f"base-{commit[:10]}")
         if result.failure:
             self._store.put_row(replace(self._store.row, ready=False, passed_gate_hash=""))
             raise BoardFault(notices.red_base(called, commit, result.failure))
@@ -66,7 +67,7 @@ class BoardBranch:
             self._store.warn(f"On {called} at {commit[:10]}, {notices.flaky(result.flake)}")
 
     async def _warn_of_missing_commits(self, tip: str) -> None:
-        commits = {task.id: task.commit for task in self._store.tasks.values() if task.commit}
-        if commits and (missing := await in_thread(self._repository.outside, commits.values(), tip)):
-            ids = [id for id, commit in commits.items() if commit in missing]
+        commits = {commit: task.id for task in self._store.tasks.values() for commit in task.commits}
+        if commits and (missing := await in_thread(self._repository.outside, commits, tip)):
+            ids = list(dict.fromkeys(id for commit, id in commits.items() if commit in missing))
             self._store.warn(notices.not_on_branch(self._store.row, ids))

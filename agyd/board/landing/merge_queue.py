@@ -17,14 +17,14 @@ from agyd.board.landing.candidates import Candidate
 from agyd.board.model import prompts, scheduling
 from agyd.board.model.events import landing
 from agyd.board.model.events.base import Event
-from agyd.board.model.evidence import Evidence
 from agyd.board.model.states import Change, Landing, Queued, Revert
 from agyd.board.model.task import Task
 from agyd.board.verify import contents, readers, sequence
-from agyd.board.verify.interface import AskPerson, AskReviewer, Pass, Revise, Submission, Verdict
+from agyd.board.verify.interface import AskPerson, AskReviewer, Objection, Pass, Revise, Submission, Verdict
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
 from agyd.git.runner import GitError
+from agyd.protocol.board import Evidence
 from agyd.text import listed, one_line
 
 _MOST_BYPRODUCTS = 200
@@ -133,7 +133,7 @@ class MergeQueue:
         queued = {
             task.id: task.state.queued_at
             for task in self._store.tasks.active()
-            if isinstance(task.state, Queued) and (takes_changes or task.revert)
+            if isinstance(task.state, Queued) and (takes_changes or task.is_reverting)
         }
         return self._store.tasks[min(queued, key=queued.__getitem__)] if queued else None
 
@@ -167,12 +167,14 @@ class MergeQueue:
 
     async def _build(self, task: Task, request: Change | Revert, parent: str, worktree: GateWorktree) -> str | Event:
         """Return the commit that carries out the request on `parent`, or the event that says why there is none."""
-        is_revert = isinstance(request, Revert)
-        if (source := task.commit if is_revert else task.work) is None:  # A manual task has no work.
-            return parent
         message = prompts.commit_message(self._store.row.name, task)
         try:
-            commit, conflicts = await in_thread(worktree.build, parent, source, message, revert=is_revert, task=task.id)
+            if isinstance(request, Revert):
+                commit, conflicts = await in_thread(worktree.build_revert, parent, task.commits, message)
+            elif task.work is None:  # A manual task has no work.
+                return parent
+            else:
+                commit, conflicts = await in_thread(worktree.build, parent, task.work, message, task=task.id)
         except GitError as error:
             return landing.BuildFailed(f"git cannot merge it: {one_line(str(error), 500)}")
         if conflicts:
@@ -200,6 +202,8 @@ class MergeQueue:
         match verdict:
             case Revise(reason, message):
                 return landing.SentBack(reason, message, submission.options.attempts)
+            case Objection(cause, reason, message):
+                return landing.Objected(cause, reason, message)
             case AskPerson(cause, reason, message):
                 return landing.Referred(cause, reason, message)
             case AskReviewer():

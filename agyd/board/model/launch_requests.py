@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from agyd.board.model import prompts
+from agyd.board.model.task import Task
 from agyd.plans.model import Plan, TaskSpec, digest
 from agyd.protocol.sites import FolderOptions
 from agyd.protocol.workers import Launch
@@ -11,13 +12,16 @@ REVIEW = "`review`"
 _LONGEST_NAME = 60  # It leaves room for a number.
 
 
-def for_author(board: str, plan: Plan, spec: TaskSpec) -> Launch:
+def for_author(board: str, plan: Plan, task: Task) -> Launch:
     """Return the launch of a task's author. Its workspace fills in the folder."""
+    spec, briefing = task.spec, task.briefing
     agent, model = plan.agent_for(spec)
+    resumes = briefing.resumes and briefing.agent == agent.partition(",")[0].strip()
     return Launch(
         f"{board}-{spec.id}"[:_LONGEST_NAME],
         ".",
         model,
+        conversation=briefing.conversation if resumes else None,
         with_=agent,
         brief=prompts.brief(plan),
         turn_timeout=plan.options.turn_timeout,
@@ -49,7 +53,7 @@ def samples(plan: Plan) -> dict[str, Launch]:
             kinds.setdefault((plan.agent_for(spec), bool(spec.budget)), spec)
     # The board enforces budgets itself. They are given here because only an agent that counts tokens can have one.
     found = {
-        f"task {spec.id}": replace(for_author("board", plan, spec), budget=spec.budget or plan.options.budget)
+        f"task {spec.id}": replace(for_author("board", plan, Task(spec)), budget=spec.budget or plan.options.budget)
         for spec in kinds.values()
     }
     if agent := plan.options.review:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from agyd.board.model.board import BoardRow
-from agyd.board.model.evidence import CommandFailure
+from agyd.board.model.command_failure import CommandFailure
 from agyd.board.model.task import Task
 from agyd.protocol.board import Cause
 from agyd.text import listed, one_line
@@ -21,6 +21,7 @@ _NEXT_STEPS: dict[Cause, str] = {
     "protected": "Allow that with `{board} approve {task}`, or `retry` to have it undone.",
     "question": "Reply with `{board} answer {task} TEXT`.",
     "trouble": "Put that right, then `{board} retry {task}`.",
+    "unfinished": "Advise it with `{board} answer {task} TEXT`, or `approve` what it has done, or `drop` it.",
     "unreviewed": "Have it reviewed again with `{board} retry {task}`, or `approve` it yourself.",
 }
 

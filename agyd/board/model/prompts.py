@@ -1,22 +1,38 @@
-"""All that the board says to authors and reviewers, and the one line that it reads in an answer."""
+"""All that the board says to authors and reviewers, and the messages of its commits."""
 
-import re
 import textwrap
 from collections.abc import Sequence
 
-from agyd.board.model.evidence import CommandFailure
+from agyd.board.model import history, replies
+from agyd.board.model.command_failure import CommandFailure
+from agyd.board.model.history import HistoryEntry
 from agyd.board.model.task import Task
 from agyd.plans.model import Plan, TaskSpec
 from agyd.protocol.base import USER
 from agyd.protocol.hub import HERE
-from agyd.text import clip, listed, printable
+from agyd.text import clip, listed, one_line, printable
 
 _REPORTS_SHOWN = 20
 _PATCH_BYTES = 60_000
-_VERDICT = re.compile(r"[\s*_`]*verdict[*_`]*:[\s*_`]*(approve|revise)[\s*_`.]*", re.IGNORECASE)
+_REPORT_BYTES = 2000
+_REVIEWS_SHOWN = 3
+_CONTEXT_BYTES = 16_000
+_LONGEST_SUBJECT = 120
 
-UNCHANGED = "You changed no file, so there is nothing to land. Make the change that the task asks for."
+UNCHANGED = (
+    "You changed no file, so there is nothing to land. Make the change that the task asks for, or end with "
+    "`STATUS: blocked` and the reason."
+)
 REVERTED = "Your work on this task landed, and the user has reverted it. Think it through again."
+_STATUS_WANTED = (
+    "End every reply with one of these lines: `STATUS: done` if the whole task is done, `STATUS: partial` if only some "
+    "of it is, or `STATUS: blocked` if it cannot be done as asked. Only `done` is merged."
+)
+ASK_FOR_STATUS = f"Your reply had no status line. Change nothing more, and give only that line. {_STATUS_WANTED}"
+_HOW_TO_END = (
+    "Then report on the whole change, and not only on this last step. If it cannot be done honestly, stopping with "
+    "`STATUS: blocked` and the reason is better than forcing a pass."
+)
 _VERDICT_WANTED = "End your reply with a line that is exactly `VERDICT: approve` or `VERDICT: revise`."
 ASK_FOR_VERDICT = f"Your review had no verdict. Give it again, with any changes that you ask for. {_VERDICT_WANTED}"
 
@@ -43,7 +59,10 @@ def brief(plan: Plan) -> str:
         options.protect and f"Do not change these paths: {', '.join(options.protect)}.",
         "Nobody is watching, so make sensible choices yourself. If you cannot go on without the user, run "
         "`agyctl send user 'your question?'` and end your turn. Send the user nothing else.",
-        "End with a short report of what you did, for the authors of the tasks that build on yours.",
+        "Your last reply is your report. It becomes the commit message, and authors who build on your task read it. "
+        "Begin it with a line `SUBJECT: ...` that follows the style of this project's `git log`. Then say briefly what "
+        "changed and why. Give anything that you doubt, or did not test, a line `CAVEAT: ...` of its own.",
+        _STATUS_WANTED,
     ]
     return joined("\n".join(f"- {rule}" for rule in rules if rule), plan.brief)
 
@@ -52,8 +71,11 @@ def _task(spec: TaskSpec) -> str:
     return joined(f"Task {spec.id}: {spec.title}", spec.body, spec.check and f"It must pass `{spec.check}`.")
 
 
-def for_author(task: Task, before: Sequence[Task], conversation: str | None) -> str:
-    """Return the author's next prompt. The task is told again only if its text or the conversation has changed."""
+def for_author(task: Task, before: Sequence[Task], beside: Sequence[Task], conversation: str | None) -> str:
+    """Return the author's next prompt. The task is told again only if its text or the conversation has changed.
+
+    `before` are the tasks that it builds on, and `beside` those that others are writing now.
+    """
     briefing = task.briefing
     parts: list[str | None] = []
     is_same_conversation = conversation is not None and conversation == briefing.conversation
@@ -61,8 +83,12 @@ def for_author(task: Task, before: Sequence[Task], conversation: str | None) -> 
         edited = briefing.prompted_text_hash not in ("", task.spec.text_hash)
         parts += ["The user has rewritten your task." if edited else None, _task(task.spec)]
         for each in before[-_REPORTS_SHOWN:]:
-            said = f", and its author reported:\n{_quoted(each.report)}" if each.report else "."
+            report = clip(each.description or each.report, _REPORT_BYTES)
+            said = f", and its author reported:\n{_quoted(report)}" if report else "."
             parts.append(f"It builds on {each.id} ({each.spec.title}), which is done{said}")
+        if beside:
+            others = listed([f"{each.id} ({each.spec.title})" for each in beside], _REPORTS_SHOWN)
+            parts.append(f"Others are working beside you, so leave their parts to them: {others}.")
         if task.attempts.made and not briefing.was_cut_short:
             parts.append("Any work done on it so far is in the worktree.")
     if briefing.was_cut_short:
@@ -78,7 +104,7 @@ def for_author(task: Task, before: Sequence[Task], conversation: str | None) -> 
 
 def sent_back(spec: TaskSpec, why: str) -> str:
     """Return the message that sends a task back to its author for this reason."""
-    return f"Task {spec.id} has not landed. {why}\n\nPut that right, then give your report on the whole task again."
+    return f"Task {spec.id} has not landed. {why}\n\nPut that right. {_HOW_TO_END}"
 
 
 def failed(task: Task, failure: CommandFailure) -> str:
@@ -96,39 +122,61 @@ def conflicted(spec: TaskSpec, paths: list[str]) -> str:
     return sent_back(spec, f"It conflicts with work that landed first, in: {listed(paths, 50)}.")
 
 
-def revise(spec: TaskSpec, review: str) -> str:
+def review_rejected(spec: TaskSpec, review: str) -> str:
     return sent_back(spec, f"A reviewer asks for changes:\n{_quoted(clip(review, 8000))}")
 
 
 def answer(session: str, text: str) -> str:
     """Pass an answer on to an author, and say whether it comes from the user."""
-    return f"{'The user' if session == USER else f'{session}, an agent,'} answers:\n\n{text}"
+    return f"{_speaker(session)} answers:\n\n{text}"
 
 
-def for_reviewer(plan: Plan, task: Task, base: str, patch: str, warnings: list[str]) -> str:
+def revision(session: str, task: Task, text: str) -> str:
+    """Pass a request for changes on to an author, and say whether it comes from the user."""
+    where = " It has landed, and your worktree now has the board's branch." if task.is_on_branch else ""
+    return f"{_speaker(session)} asks for changes to task {task.id}.{where}\n\n{text}\n\n{_HOW_TO_END}"
+
+
+def _speaker(session: str) -> str:
+    return "The user" if session == USER else f"{session}, an agent,"
+
+
+def broke_earlier_work(task: Task, failures: Sequence[tuple[Task, CommandFailure]]) -> str:
+    """Tell the author of a landed task which tasks' checks fail on the branch because of it."""
+    parts = [
+        f"The check of {owner.id} ({owner.spec.title}), `{failure.command}`, fails:\n{_quoted(failure.result.tail)}"
+        for owner, failure in failures[:_REPORTS_SHOWN]
+    ]
+    opening = f"Task {task.id} has landed, but the branch does not pass every check. Your worktree has the branch now."
+    return joined(opening, *parts, f"Make the checks pass without weakening them. {_HOW_TO_END}")
+
+
+def for_reviewer(plan: Plan, task: Task, base: str, patch: str, warnings: list[str], past: list[HistoryEntry]) -> str:
     """Return the prompt that asks for a review of the patch. `warnings` are what the verifiers noticed in it."""
     shown = clip(patch, _PATCH_BYTES)
+    decisions = clip("\n".join(history.decisions_in(past)[-_REPORTS_SHOWN:]), _CONTEXT_BYTES)
+    reviews = clip("\n\n".join(history.reviews_in(past)[-_REVIEWS_SHOWN:]), _CONTEXT_BYTES)
     return joined(
         f"Review task {task.id}. Another agent wrote the change below, and this folder is a copy of the result. "
         "Change nothing. It has passed the tests, so judge whether it does all that the task asks and nothing else, "
         "whether it is correct, and whether it weakens a test. Ask for changes only for what matters, and be specific.",
         plan.brief and f"The brief:\n{_quoted(plan.brief)}",
         f"The task:\n{_quoted(_task(task.spec))}",
+        decisions and f"What was decided since then, which overrules the task:\n{_quoted(decisions)}",
+        task.description and f"The author's report, which you need not believe:\n{_quoted(task.description)}",
+        reviews and f"Earlier reviews of this task:\n{_quoted(reviews)}",
         f"Noticed already: {'; '.join(warnings)}." if warnings else None,
         f"The change{'' if shown == patch else ', cut short'} (`git diff {base} HEAD`):\n{_quoted(shown)}",
         _VERDICT_WANTED,
     )
 
 
-def approves(reply: str) -> bool | None:
-    """Return the review's verdict, or None. Only a whole last line counts, so a quotation or a denial is no verdict."""
-    found = _VERDICT.fullmatch(reply.strip().rpartition("\n")[2][:200])
-    return found[1].lower() == "approve" if found else None
-
-
 def commit_message(board: str, task: Task) -> str:
     """Return the message of the commit that lands the task, or that reverts it."""
     spec = task.spec
-    if task.revert:
-        return joined(f"Revert {spec.id}: {spec.title}", f"This reverts commit {task.commit}.") + "\n"
-    return printable(joined(f"{spec.id}: {spec.title}", task.report, f"Agyd-Task: {board}/{spec.id}")) + "\n"
+    if task.is_reverting:
+        undone = "\n".join(f"This reverts commit {commit}." for commit in reversed(task.commits))
+        return joined(f"Revert {spec.id}: {spec.title}", undone) + "\n"
+    subject, body = replies.subject_and_body(task.description or task.report)
+    subject = one_line(subject, _LONGEST_SUBJECT) or f"{spec.id}: {spec.title}{' (revised)' if task.commits else ''}"
+    return printable(joined(subject, body, f"Agyd-Task: {board}/{spec.id}")) + "\n"

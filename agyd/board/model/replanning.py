@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agyd.board.model.board import BoardRow
 from agyd.board.model.events.base import Event
 from agyd.board.model.events.steering import Edited, Removed, Retried
-from agyd.board.model.states import Dropped, Parked
+from agyd.board.model.states import Dropped, Landed, Parked
 from agyd.board.model.task import Task
 from agyd.git.repository import Start
 from agyd.plans.model import Plan, TaskSpec
@@ -35,7 +35,8 @@ def events_for(new: Plan, old: Plan, tasks: Tasks) -> Iterator[tuple[str, Event]
     specs = {spec.id: spec for spec in new.tasks}
     for id, task in tasks.items():
         if (spec := specs.get(id)) is None:
-            yield id, Removed()
+            if not task.added:
+                yield id, Removed()
             continue
         yield id, Edited(spec)
         is_edited = task.spec != spec or old.agent_for(task.spec) != new.agent_for(spec)
@@ -61,7 +62,7 @@ def check_no_work_is_hidden(plan: Plan, tasks: Tasks) -> None:
     A landed task's text may be corrected while the board has other work. A new title makes it another task.
     """
     edited = _edited_after_landing(plan, tasks)
-    is_all_landed = all(spec.id in tasks and tasks[spec.id].is_on_branch for spec in plan.tasks)
+    is_all_landed = all(spec.id in tasks and isinstance(tasks[spec.id].state, Landed) for spec in plan.tasks)
     hidden = [spec.id for spec in edited if is_all_landed or spec.title.lower() != tasks[spec.id].spec.title.lower()]
     if hidden:
         raise Conflict(
@@ -74,8 +75,8 @@ def row_for_run(plan: Plan, row: BoardRow, tasks: Tasks, start: Start, now: floa
     """Return the board's record once the plan is run. The branch takes in HEAD if it would only move forwards."""
     head = start.head if start.head_is == "ahead" else None
     row = replace(row, ran_at=now, warnings=_warnings(plan, tasks, start))
-    if all(task.is_finished for task in tasks.values()):
-        return row if row.state == "running" else replace(row, state="ended", reason="")
+    if row.state in ("running", "ended") and all(task.is_finished for task in tasks.values()):
+        return row
     has_same_gate = row.passed_gate_hash == plan.options.gate_hash
     is_undisturbed = row.state == "running" and row.ready and head is None and has_same_gate
     return replace(row, state="running", reason="", since=row.since or now, ready=is_undisturbed, start=head)

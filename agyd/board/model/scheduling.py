@@ -59,8 +59,9 @@ def to_start(
             chosen[task.id] = HERE
             continue
         has_author = task.workers.author is not None and task.folder.host in free
+        can_resume = task.briefing.resumes and task.folder.host in up
         # An author's conversation is on its host, so a task waits for that host.
-        host = task.folder.host if has_author else max(up, key=free.__getitem__, default="")
+        host = task.folder.host if has_author or can_resume else max(up, key=free.__getitem__, default="")
         is_affordable = not (over_budget and _spends_tokens(task))
         if not task.started_at and (room <= 0 or not is_affordable or not any(free[each] > 0 for each in up)):
             break  # The same holds for every new task after it.
@@ -98,7 +99,7 @@ def needs_a_host(tasks: TaskIndex) -> bool:
 
 def has_landing_to_do(row: BoardRow, tasks: TaskIndex) -> bool:
     """Return whether the merge queue should run. A revert goes through it even when the board is not running."""
-    return row.state == "running" or any(task.revert for task in tasks.active())
+    return row.state == "running" or any(task.is_reverting for task in tasks.active())
 
 
 def built_on(task: Task, tasks: TaskIndex) -> list[str]:
@@ -111,5 +112,7 @@ def built_on(task: Task, tasks: TaskIndex) -> list[str]:
         above = [each for each in tasks.values() if each.id not in below and not below.isdisjoint(each.spec.after)]
         without_commit = {each.id for each in above if isinstance(each.state, Landed) and not each.commit}
         if not without_commit:
-            return [each.id for each in above if isinstance(each.state, Working | Landed) or each.is_in_queue]
+            return [
+                each.id for each in above if isinstance(each.state, Working) or each.is_on_branch or each.is_in_queue
+            ]
         below |= without_commit

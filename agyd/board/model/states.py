@@ -38,6 +38,7 @@ class Collecting(_Stored, frozen=True):
     """What the author left in its folder is to be committed and queued."""
 
     is_approved: bool = False  # A person has said that it will do as it stands.
+    waived: list[Cause] = []  # The objections that the person has seen, and set aside.
 
 
 class Reviewing(_Stored, frozen=True):
@@ -53,14 +54,13 @@ Step = Preparing | Prompting | Writing | Collecting | Reviewing
 class Change(_Stored, frozen=True):
     """A request to the merge queue to add the task's work to the branch."""
 
-    is_approved: bool = False  # A person has said that it will do, so it needs only to pass the plan's commands.
+    is_approved: bool = False  # A person has said that it will do, despite `protect`, `hold` and `review`.
+    waived: list[Cause] = []  # The objections that the person has seen, and set aside.
     is_reviewed: bool = False
 
 
 class Revert(_Stored, frozen=True):
-    """A request to the merge queue to undo what the task landed."""
-
-    commit: str
+    """A request to the merge queue to undo all that the task has landed."""
 
 
 class Waiting(_Stored, frozen=True):
@@ -101,8 +101,7 @@ class Landed(_Stored, frozen=True):
     """The task's work is on the board's branch."""
 
     name: ClassVar[TaskState] = "landed"
-    commit: str | None = None  # None if it needed no commit.
-    reason: str = ""  # Why a revert failed, if one did.
+    reason: str = ""  # Why a revert or a revision came to nothing, if one did.
 
 
 class Parked(_Stored, frozen=True):
@@ -112,6 +111,7 @@ class Parked(_Stored, frozen=True):
     cause: Cause
     reason: str
     step: Step = Preparing()
+    waived: list[Cause] = []  # The objections to this same work that a person has set aside already.
 
 
 class Dropped(_Stored, frozen=True):

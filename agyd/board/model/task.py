@@ -55,6 +55,7 @@ class Attempts(msgspec.Struct, frozen=True, omit_defaults=True):
     before_retry: int = 0  # Those made before a person last helped the task. They do not count against its limit.
     is_open: bool = False  # The next prompt goes on with an attempt that has been counted.
     interrupted_turns: int = 0  # Turns in a row that were cut short through no fault of the author.
+    objections: list[Cause] = []  # Those for which its author has been sent back, which happens once for each.
 
 
 class Briefing(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -62,9 +63,12 @@ class Briefing(msgspec.Struct, frozen=True, omit_defaults=True):
 
     prompted_text_hash: str = ""  # Which text of the task it has read.
     conversation: str | None = None  # The conversation in which it read that.
+    agent: str = ""  # The agent that has that conversation.
+    resumes: bool = False  # Its next worker is to take up that conversation.
     message: str = ""  # Why it was sent back, or an answer. This is kept until a turn has been through it.
     conflicts: list[str] = []  # The paths that conflicted when what had landed was merged into its folder.
     was_cut_short: bool = False
+    was_asked_for_status: bool = False
 
 
 class Folder(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -93,6 +97,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     spec: TaskSpec
     state: State = Waiting()
     removed: bool = False  # The plan no longer has it.
+    added: bool = False  # The board added it, and the plan never had it.
     started_at: float | None = None
     ended_at: float | None = None
     attempts: Attempts = Attempts()
@@ -101,7 +106,10 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     folder: Folder = Folder()
     cleanup: Cleanup = Cleanup()
     report: str = ""  # What its author said last.
+    description: str = ""  # What its author has said of the whole change, for the commit message.
     work: str | None = None  # The commit that held all of its author's files when they were last collected.
+    commits: list[str] = []  # Those that it has on the branch, oldest first.
+    must_keep: list[str] = []  # The ids of the tasks whose checks it broke. It must pass those too.
 
     @property
     def id(self) -> str:
@@ -129,23 +137,19 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
         return isinstance(self.state, Landed | Dropped)
 
     @property
-    def revert(self) -> Revert | None:
-        """The revert of it that is in the merge queue, if there is one."""
-        if isinstance(self.state, Queued | Landing) and isinstance(self.state.request, Revert):
-            return self.state.request
-        return None
+    def is_reverting(self) -> bool:
+        """Whether a revert of it is in the merge queue."""
+        return isinstance(self.state, Queued | Landing) and isinstance(self.state.request, Revert)
 
     @property
     def is_on_branch(self) -> bool:
-        """Whether its work has landed and has not been undone. That holds while a revert is only queued."""
-        return isinstance(self.state, Landed) or self.revert is not None
+        """Whether it has landed and has not been undone. That holds during a revision, and while a revert is queued."""
+        return isinstance(self.state, Landed) or bool(self.commits)
 
     @property
     def commit(self) -> str | None:
-        """The commit with which it is on the branch."""
-        if revert := self.revert:
-            return revert.commit
-        return self.state.commit if isinstance(self.state, Landed) else None
+        """The latest commit that it has landed."""
+        return self.commits[-1] if self.commits else None
 
     @property
     def passed_commit(self) -> str | None:

@@ -8,9 +8,10 @@ more step, and is then queued again.
 
 A task that needs a person is parked, and one that is given up is dropped. Only a person or an edit to the plan ends
 either. A revert takes a landed task through the queue again: to dropped if it passes, and back to landed if not.
+A revision takes it through all the steps again, to land one more commit. If that is given up, it is landed as before.
 
 What holds throughout:
-- A task becomes landed only from landing, and a landed task changes state only by a revert.
+- A task's commits change only when the merge queue says what the branch holds.
 - Once a commit has passed, nothing takes its task out of landing but the merge queue, which asks git what happened.
 - An approval belongs to one collecting step and the queue entry that follows, so it never covers later work.
 """
@@ -53,6 +54,7 @@ def _stays_or(sources: Iterable[Position], *targets: Position) -> Moves:
 
 
 _STAYS = _stays_or(POSITIONS)
+_UNFINISHED = [each for each in POSITIONS if each not in ("landed", "dropped")]
 
 # For each event: the positions in which it may happen, and the positions that it may lead to from each.
 TABLE: Mapping[type[Event], Moves] = {
@@ -69,6 +71,8 @@ TABLE: Mapping[type[Event], Moves] = {
     authoring.TurnStarted: {"prompting": ("writing",)},
     authoring.Asked: {"writing": ("parked",)},
     authoring.TurnSucceeded: {"writing": ("collecting",)},
+    authoring.StatusMissing: {"writing": ("preparing", "parked")},
+    authoring.LeftUnfinished: {"writing": ("parked",)},
     authoring.TurnFailed: {"writing": ("waiting", "parked")},
     authoring.TurnCutShort: {"writing": ("preparing", "parked"), "reviewing": ("reviewing", "parked")},
     authoring.TurnAbandoned: {"writing": ("preparing",), "reviewing": ("reviewing",)},
@@ -81,28 +85,33 @@ TABLE: Mapping[type[Event], Moves] = {
     landing.Requeued: {"landing": ("queued", "dropped")},
     landing.SentBack: {"landing": ("waiting", "parked", "landed")},
     landing.Referred: {"landing": ("parked",)},
+    landing.Objected: {"landing": ("waiting", "parked", "landed")},
+    landing.BrokeEarlierWork: {"landed": ("waiting", "parked")},
     landing.ReviewWanted: {"landing": ("waiting",)},
     landing.FoundEmpty: {"landing": ("parked", "dropped")},
     landing.BuildFailed: {"landing": ("parked", "landed")},
     landing.Passed: {"landing": ("landing",)},
     landing.BranchMoved: {"landing": ("landed", "dropped")},
     steering.Answered: {"parked": ("waiting", "queued")},
+    steering.Revised: _from_each(["parked", "landed"], "waiting"),
     steering.AnsweredDirectly: {"parked": ("waiting",)},
     steering.QuestionLapsed: {"parked": ("parked",)},
     steering.OverBudgetWhileAsking: {"parked": ("parked",)},
     steering.Retried: _from_each(["parked", "dropped"], "waiting"),
     steering.Approved: {"parked": ("waiting", "queued")},
-    steering.GivenUp: _from_each([each for each in POSITIONS if each != "landed"], "dropped"),
+    steering.GivenUp: _from_each(_UNFINISHED, "dropped", "landed") | _stays_or(["dropped"]),
     steering.RevertRequested: {"landed": ("queued",)},
     steering.Edited: _STAYS
     | _stays_or([*STEPS, "queued", "landing"], "waiting")
     | _stays_or(["collecting"], "waiting", "preparing"),
-    steering.Removed: _from_each(POSITIONS, "dropped")
-    | _stays_or(["queued", "landing"], "dropped")
-    | _stays_or(["landed"]),
+    steering.Added: {"waiting": ("waiting",)},
+    steering.Removed: _STAYS
+    | _from_each(_UNFINISHED, "dropped", "landed")
+    | _stays_or(["queued", "landing"], "dropped", "landed"),
     resources.WorkerAssigned: _STAYS,
     resources.WorkerSeen: _STAYS,
     resources.WorkerReleased: _STAYS,
+    resources.ConversationLost: _STAYS,
     resources.FolderPrepared: _STAYS,
     resources.WorkFetched: _STAYS,
     resources.RemoteWorkspaceClosed: _STAYS,

@@ -4,12 +4,16 @@ from typing import NamedTuple
 
 from agyd.board.context import BoardContext
 from agyd.board.model import notices, prompts
-from agyd.board.model.evidence import CommandFailure, Evidence
+from agyd.board.model.command_failure import CommandFailure
 from agyd.board.model.states import Revert
 from agyd.board.verify.interface import Pass, Revise, Submission, Verdict
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
+from agyd.plans.model import Options
+from agyd.protocol.board import Evidence
 from agyd.text import one_line
+
+Commands = list[tuple[str, str | None]]  # Each has a name for the report. One that the plan does not give is None.
 
 
 class CommandsResult(NamedTuple):
@@ -20,17 +24,30 @@ class CommandsResult(NamedTuple):
     flake: CommandFailure | None = None  # A failure that did not happen again.
 
 
+def gate_commands(options: Options) -> Commands:
+    """Return the commands that every commit must pass."""
+    return [("set-up", options.setup), ("gate", options.gate)]
+
+
 async def run_plans_commands(submission: Submission) -> Verdict:
     """Send back a commit on which the set-up, the gate or the task's check fails."""
     task, commit = submission.task, submission.commit
-    check = None if isinstance(submission.request, Revert) else task.spec.check
+    tasks, options = submission.context.store.tasks, submission.options
+    commands = gate_commands(options)
+    if not isinstance(submission.request, Revert):
+        commands.append(("check", task.spec.check))
+        commands += [(f"check of {id}", tasks[id].spec.check) for id in task.must_keep if tasks[id].is_on_branch]
     label, is_fresh = f"{task.id}-{commit[:10]}", submission.is_checked_out
-    result = await test_commit(submission.context, submission.worktree, commit, check, label, is_checked_out=is_fresh)
+    result = await test_commit(
+        submission.context, submission.worktree, commit, commands, label, is_checked_out=is_fresh
+    )
     submission.evidence += result.evidence
     if result.flake:
         submission.evidence.append(Evidence("flake", notices.flaky(result.flake), is_warning=True))
     if failure := result.failure:
-        return Revise(failure.summary, prompts.failed(task, failure), may_be_the_base=failure.name != "check")
+        return Revise(
+            failure.summary, prompts.failed(task, failure), may_be_the_base=failure.name in ("set-up", "gate")
+        )
     return Pass()
 
 
@@ -38,7 +55,7 @@ async def test_commit(
     context: BoardContext,
     worktree: GateWorktree,
     commit: str,
-    check: str | None,
+    commands: Commands,
     label: str,
     *,
     is_checked_out: bool = False,
@@ -46,30 +63,30 @@ async def test_commit(
     """Run the commands in a fresh clone of the commit, and again if one fails. `label` begins their logs' names."""
     if not is_checked_out:
         await in_thread(worktree.replace_with, commit)
-    first = await _run_once(context, worktree, commit, check, label)
+    first = await run_commands(context, worktree, commit, commands, label)
     if first.failure is None:
         return first
     await in_thread(worktree.replace_with, commit)
-    second = await _run_once(context, worktree, commit, check, f"{label}-again")
+    second = await run_commands(context, worktree, commit, commands, f"{label}-again")
     evidence = first.evidence + second.evidence
     return CommandsResult(evidence, second.failure) if second.failure else CommandsResult(evidence, flake=first.failure)
 
 
-async def _run_once(
-    context: BoardContext, worktree: GateWorktree, commit: str, check: str | None, label: str
+async def run_commands(
+    context: BoardContext, worktree: GateWorktree, commit: str, commands: Commands, label: str
 ) -> CommandsResult:
-    options, evidence = context.store.plan.options, list[Evidence]()
-    for name, command in (("set-up", options.setup), ("gate", options.gate), ("check", check)):
+    """Run the commands in order until one fails, in a worktree that has the commit. Their edits to it are undone."""
+    evidence: list[Evidence] = []
+    for name, command in commands:
         if not command:
             continue
         if evidence:
             await in_thread(worktree.undo_edits, commit)
-        log = context.path("logs", f"{label}-{name}.log")
-        result = await context.commands.run(command, worktree.path, str(log), options.check_timeout)
+        log = str(context.path("logs", f"{label}-{name.replace(' ', '-')}.log"))
+        result = await context.commands.run(command, worktree.path, log, context.store.plan.options.check_timeout)
         if result.failure:
             failure = CommandFailure(name, command, result)
-            return CommandsResult(
-                [*evidence, Evidence(name, failure.summary, is_failure=True, log=result.log)], failure
-            )
-        evidence.append(Evidence(name, f"the {name} `{one_line(command)}` passed", log=result.log))
+            evidence.append(Evidence(name, failure.summary, is_failure=True, command=command, log=log))
+            return CommandsResult(evidence, failure)
+        evidence.append(Evidence(name, f"the {name} `{one_line(command)}` passed", command=command, log=log))
     return CommandsResult(evidence)

@@ -1,7 +1,6 @@
 """The verifiers that read what a commit changes, and run none of it."""
 
 from agyd.board.model import prompts
-from agyd.board.model.evidence import Evidence
 from agyd.board.model.states import Change
 from agyd.board.verify import diffs
 from agyd.board.verify.interface import AskPerson, Pass, Revise, Submission, Verdict
@@ -9,6 +8,7 @@ from agyd.core.threads import in_thread
 from agyd.git.obstacles import Kind, Obstacle
 from agyd.git.runner import GitError
 from agyd.plans.protection import protected
+from agyd.protocol.board import Evidence
 from agyd.text import listed, one_line
 
 # For each kind of obstacle, what the report says, and what the author is told.

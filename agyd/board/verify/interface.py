@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 
 from agyd.board.context import BoardContext
-from agyd.board.model.evidence import Evidence
 from agyd.board.model.states import Change, Revert
 from agyd.board.model.task import Task
 from agyd.board.verify import diffs
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
 from agyd.plans.model import Options
-from agyd.protocol.board import Cause
+from agyd.protocol.board import Cause, Evidence
 
 
 @dataclasses.dataclass
@@ -64,9 +63,21 @@ class AskPerson:
 
 
 @dataclasses.dataclass(frozen=True)
+class Objection:
+    """The commit does something that never lands unasked.
+
+    The author is sent back once. If it does the same again, the task parks, and `approve` sets this objection aside.
+    """
+
+    cause: Cause
+    reason: str  # For the report.
+    message: str  # For the author.
+
+
+@dataclasses.dataclass(frozen=True)
 class AskReviewer:
     """A reviewer must read the work before it can land."""
 
 
-Verdict = Pass | Revise | AskPerson | AskReviewer
+Verdict = Pass | Revise | Objection | AskPerson | AskReviewer
 Verifier = Callable[[Submission], Awaitable[Verdict]]

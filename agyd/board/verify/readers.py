@@ -1,9 +1,19 @@
 """The verifiers that have someone read the work before it lands: a reviewing agent, or the user."""
 
+from agyd.board.model import replies
 from agyd.board.model.states import Change, Revert
 from agyd.board.model.task import Task
 from agyd.board.verify.interface import AskPerson, AskReviewer, Pass, Submission, Verdict
 from agyd.plans.model import Options
+from agyd.protocol.board import Evidence
+from agyd.text import one_line
+
+
+async def note_caveats(submission: Submission) -> Verdict:
+    """Warn of whatever the author says that it doubts or did not test."""
+    for caveat in replies.caveats_in(submission.task.description):
+        submission.evidence.append(Evidence("caveat", f"its author warns: {one_line(caveat, 500)}", is_warning=True))
+    return Pass()
 
 
 async def ask_for_review(submission: Submission) -> Verdict:

@@ -2,19 +2,21 @@
 
 from agyd.board.model.states import Revert
 from agyd.board.verify import commands, contents, readers
-from agyd.board.verify.interface import Pass, Submission, Verdict, Verifier
+from agyd.board.verify.interface import Objection, Pass, Submission, Verdict, Verifier
+from agyd.protocol.board import Evidence
 
 FOR_CHANGES: list[Verifier] = [
     contents.refuse_half_done_work,
     contents.check_out_afresh,
     contents.guard_protected_paths,
     contents.note_edits_to_tests,
+    readers.note_caveats,
     commands.run_plans_commands,
     readers.ask_for_review,
     readers.hold_for_user,
 ]
-# A person's approval sets these aside. It does not excuse a commit from the rest.
-WAIVED_BY_APPROVAL: set[Verifier] = {
+# A person's approval sets these aside. Of the rest, it waives only an `Objection` that the person has seen.
+SKIPPED_ON_APPROVAL: set[Verifier] = {
     contents.guard_protected_paths,
     readers.ask_for_review,
     readers.hold_for_user,
@@ -24,12 +26,16 @@ FOR_REVERTS: list[Verifier] = [commands.run_plans_commands]
 
 async def verify(submission: Submission) -> Verdict:
     """Run the verifiers in order, and return the first verdict that is not a pass."""
-    if isinstance(submission.request, Revert):
-        verifiers = FOR_REVERTS
+    request = submission.request
+    if isinstance(request, Revert):
+        verifiers, waived = FOR_REVERTS, []
     else:
-        waived = WAIVED_BY_APPROVAL if submission.request.is_approved else set()
-        verifiers = [verifier for verifier in FOR_CHANGES if verifier not in waived]
+        skipped = SKIPPED_ON_APPROVAL if request.is_approved else set()
+        verifiers, waived = [verifier for verifier in FOR_CHANGES if verifier not in skipped], request.waived
     for verifier in verifiers:
-        if not isinstance(verdict := await verifier(submission), Pass):
+        verdict = await verifier(submission)
+        if isinstance(verdict, Objection) and verdict.cause in waived:
+            submission.evidence.append(Evidence(verdict.cause, f"approved, although {verdict.reason}", is_warning=True))
+        elif not isinstance(verdict, Pass):
             return verdict
     return Pass()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import anyio
 
-from agyd.board.model.evidence import CommandFailure
+from agyd.board.model.command_failure import CommandFailure
 from agyd.core.commands import CommandRunner
 from agyd.core.threads import in_thread
 from agyd.git.repository import Repository

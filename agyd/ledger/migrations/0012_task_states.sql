@@ -60,7 +60,7 @@ UPDATE board_tasks SET record = json_set(
         ELSE '{"is": "preparing"}'
     END),
     '$.request', json(CASE
-        WHEN json_extract(record, '$.reverting') THEN json_object('is', 'revert', 'commit', json_extract(record, '$.commit'))
+        WHEN json_extract(record, '$.reverting') THEN '{"is": "revert"}'
         WHEN json_extract(record, '$.approved') OR json_extract(record, '$.spec.manual')
             THEN '{"is": "change", "is_approved": true}'
         ELSE '{"is": "change", "is_reviewed": true}'  -- Any review came before the queue.
@@ -80,8 +80,7 @@ UPDATE board_tasks SET record = json_patch('{}', json_object(
         'is_warming', json(json_type(record, '$.warming')),
         'request', json_extract(record, '$.request'),
         'queued_at', coalesce(json_extract(record, '$.queued_at'), 0),
-        'passed_commit', json_extract(record, '$.candidate'),
-        'commit', json_extract(record, '$.commit')
+        'passed_commit', json_extract(record, '$.candidate')
     ),
     'removed', json(json_type(record, '$.removed')),
     'started_at', json_extract(record, '$.started_at'),
@@ -119,6 +118,8 @@ UPDATE board_tasks SET record = json_patch('{}', json_object(
         'kept_elsewhere', json_extract(record, '$.remarks')
     ),
     'report', json_extract(record, '$.report'),
-    'work', json_extract(record, '$.work')
+    'description', json_extract(record, '$.report'),
+    'work', json_extract(record, '$.work'),
+    'commits', json(CASE WHEN json_type(record, '$.commit') = 'text' THEN json_array(json_extract(record, '$.commit')) END)
 ))
 WHERE json_valid(record);

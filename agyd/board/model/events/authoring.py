@@ -2,12 +2,15 @@
 
 from msgspec.structs import replace
 
-from agyd.board.model.events.base import Event, cut_short, go_to, owe_interrupt, park, send_back
+from agyd.board.model import prompts, replies
+from agyd.board.model.events.base import Event, cut_short, end_attempt, go_to, owe_interrupt, park, send_back
 from agyd.board.model.states import Change, Collecting, Preparing, Prompting, Queued, Reviewing, Working, Writing
 from agyd.board.model.task import Task
-from agyd.text import one_line
+from agyd.text import clip, one_line
 
 MAX_INTERRUPTED_TURNS = 10
+_SHOWN_CHARACTERS = 1000
+_DESCRIPTION_BYTES = 6000
 
 
 class Prompted(Event, frozen=True):
@@ -17,7 +20,7 @@ class Prompted(Event, frozen=True):
     text: str
 
     def effect(self, task: Task, now: float) -> Task:
-        briefing, attempts, author = task.briefing, task.attempts, task.workers.author
+        briefing, attempts, author = replace(task.briefing, resumes=False), task.attempts, task.workers.author
         if briefing.prompted_text_hash != task.spec.text_hash:
             briefing = replace(briefing, prompted_text_hash=task.spec.text_hash, conversation=None)
         if not attempts.is_open:
@@ -46,14 +49,45 @@ class Asked(Event, frozen=True):
 
 
 class TurnSucceeded(Event, frozen=True):
-    """The author has finished, with this report."""
+    """The author says that it is done, with this report."""
+
+    report: str
+    conversation: str | None
+    agent: str = ""
+
+    def effect(self, task: Task, now: float) -> Task:
+        task = _note_report(_note_prompt_read(task, self.conversation), self.report)
+        return go_to(replace(task, briefing=replace(task.briefing, agent=self.agent)), Collecting())
+
+
+class StatusMissing(Event, frozen=True):
+    """The author's reply does not say whether it is done. It is asked once, at no cost in attempts, and then parks."""
 
     report: str
     conversation: str | None
 
     def effect(self, task: Task, now: float) -> Task:
-        task = _note_prompt_read(task, self.conversation)
-        return go_to(replace(task, report=self.report or task.report), Collecting())
+        was_asked = task.briefing.was_asked_for_status
+        task = go_to(_note_report(_note_prompt_read(task, self.conversation), self.report), Preparing())
+        if was_asked:
+            said = one_line(task.description, _SHOWN_CHARACTERS)
+            return park(task, "unfinished", f"its author did not say that it is done, and wrote: {said}", now)
+        briefing = replace(task.briefing, message=prompts.ASK_FOR_STATUS, was_asked_for_status=True)
+        return replace(task, briefing=briefing)
+
+
+class LeftUnfinished(Event, frozen=True):
+    """The author says that it is blocked, or has done only part of the task."""
+
+    status: str
+    report: str
+    conversation: str | None
+
+    def effect(self, task: Task, now: float) -> Task:
+        task = go_to(_note_prompt_read(task, self.conversation), Preparing())
+        report = self.report or task.report
+        reason = f"its author stopped, {self.status}: {one_line(report, _SHOWN_CHARACTERS) or 'it did not say why'}"
+        return park(end_attempt(replace(task, report=report), ""), "unfinished", reason, now)
 
 
 class TurnFailed(Event, frozen=True):
@@ -96,9 +130,10 @@ class Collected(Event, frozen=True):
 
     def effect(self, task: Task, now: float) -> Task:
         task = replace(task, work=self.work)
-        is_approved = task.step == Collecting(is_approved=True)
-        if is_approved or task.briefing.prompted_text_hash == task.spec.text_hash:
-            return replace(task, state=Queued(Change(is_approved), now))
+        step = task.step
+        assert isinstance(step, Collecting)
+        if step.is_approved or task.briefing.prompted_text_hash == task.spec.text_hash:
+            return replace(task, state=Queued(Change(step.is_approved, step.waived), now))
         return go_to(task, Preparing())
 
 
@@ -146,5 +181,13 @@ class ReviewFailed(Event, frozen=True):
 
 def _note_prompt_read(task: Task, conversation: str | None) -> Task:
     """Record that the author has read its prompt, so that none of that is told again."""
-    briefing = replace(task.briefing, conversation=conversation, message="", conflicts=[], was_cut_short=False)
+    briefing = replace(task.briefing, conversation=conversation, message="", conflicts=[])
+    briefing = replace(briefing, was_cut_short=False, was_asked_for_status=False)
     return replace(task, briefing=briefing, attempts=replace(task.attempts, interrupted_turns=0))
+
+
+def _note_report(task: Task, report: str) -> Task:
+    """Keep a report. One with a subject describes the whole change anew, and any other adds to what was said before."""
+    subject, _ = replies.subject_and_body(report)
+    description = report if subject or report == task.description else prompts.joined(task.description, report)
+    return replace(task, report=report or task.report, description=clip(description, _DESCRIPTION_BYTES))

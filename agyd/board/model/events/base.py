@@ -62,7 +62,7 @@ def end_attempt(task: Task, message: str) -> Task:
 
 def send_back(task: Task, reason: str, message: str, limit: int, now: float) -> Task:
     """Fail the task's attempt. It goes back to its author, or parks if it has had `limit` attempts."""
-    if task.revert:
+    if task.is_reverting:
         return give_up_revert(task, reason)
     if task.spec.manual:
         return park(task, "manual", reason, now)
@@ -73,9 +73,23 @@ def send_back(task: Task, reason: str, message: str, limit: int, now: float) -> 
     return task
 
 
+def reopen(task: Task) -> Task:
+    """Have a landed task's author start again from the tip of the branch, in its old conversation if it can."""
+    return replace(
+        task,
+        state=Waiting(),
+        work=None,
+        description="",
+        briefing=replace(task.briefing, resumes=task.briefing.conversation is not None),
+        attempts=replace(task.attempts, objections=[]),
+        folder=replace(task.folder, needs_merge=True),
+        cleanup=replace(task.cleanup, why_kept=""),
+    )
+
+
 def give_up_revert(task: Task, reason: str) -> Task:
     """Take a revert out of the merge queue, which leaves its task landed."""
-    return replace(task, state=Landed(task.commit, f"it was not reverted: {reason}"))
+    return replace(task, state=Landed(f"it was not reverted: {reason}"))
 
 
 def give_up_remote_author(task: Task) -> Task:

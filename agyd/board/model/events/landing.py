@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from agyd.board.model import prompts
-from agyd.board.model.events.base import Event, end_attempt, give_up_revert, park, send_back
-from agyd.board.model.states import Collecting, Dropped, Landed, Landing, Queued, Reviewing, Waiting
+from agyd.board.model.events.base import Event, end_attempt, give_up_revert, park, reopen, send_back
+from agyd.board.model.states import Change, Collecting, Dropped, Landed, Landing, Parked, Queued, Reviewing, Waiting
 from agyd.board.model.task import Task
 from agyd.protocol.board import Cause
 from agyd.text import one_line
@@ -25,7 +25,7 @@ class Requeued(Event, frozen=True):
 
     def effect(self, task: Task, now: float) -> Task:
         assert isinstance(task.state, Landing)
-        if task.removed and not task.revert:
+        if task.removed and not task.commits:
             return replace(task, state=Dropped(REMOVED, Collecting()))
         return replace(task, state=Queued(task.state.request, task.state.queued_at))
 
@@ -52,6 +52,38 @@ class Referred(Event, frozen=True):
         return park(end_attempt(task, self.message), self.cause, self.reason, now)
 
 
+class Objected(Event, frozen=True):
+    """The work does something that never lands unasked. Its author is sent back once, and then a person must decide."""
+
+    cause: Cause
+    reason: str
+    message: str
+
+    def effect(self, task: Task, now: float) -> Task:
+        assert isinstance(task.state, Landing)
+        request = task.state.request
+        if not isinstance(request, Change):
+            return give_up_revert(task, self.reason)
+        task = replace(end_attempt(task, self.message), folder=replace(task.folder, needs_merge=True))
+        if request.is_approved or self.cause in task.attempts.objections:
+            return replace(task, state=Parked(self.cause, self.reason, waived=request.waived), ended_at=now)
+        attempts = replace(task.attempts, objections=[*task.attempts.objections, self.cause])
+        return replace(task, state=Waiting(reason=self.reason), attempts=attempts)
+
+
+class BrokeEarlierWork(Event, frozen=True):
+    """The task has landed, and the checks of these tasks fail because of it. That costs an attempt."""
+
+    owners: list[str]
+    reason: str
+    message: str
+    limit: int
+
+    def effect(self, task: Task, now: float) -> Task:
+        task = replace(reopen(task), must_keep=sorted({*task.must_keep, *self.owners} - {task.id}))
+        return send_back(task, self.reason, self.message, self.limit, now)
+
+
 class ReviewWanted(Event, frozen=True):
     """The work has passed so far, and is to be reviewed before it lands."""
 
@@ -63,8 +95,8 @@ class FoundEmpty(Event, frozen=True):
     """The task's commit would change nothing."""
 
     def effect(self, task: Task, now: float) -> Task:
-        if task.revert:
-            return replace(task, state=Dropped("its change was already undone"))
+        if task.is_reverting:
+            return replace(task, state=Dropped("its change was already undone"), commits=[], description="")
         said = f", and said: {one_line(task.report, 500)}" if task.report else ""
         return park(end_attempt(task, prompts.UNCHANGED), "no_change", f"it changed nothing{said}", now)
 
@@ -75,7 +107,7 @@ class BuildFailed(Event, frozen=True):
     reason: str
 
     def effect(self, task: Task, now: float) -> Task:
-        if task.revert:
+        if task.is_reverting:
             return give_up_revert(task, self.reason)
         return park(replace(task, state=Waiting(Collecting())), "trouble", self.reason, now)
 
@@ -96,6 +128,7 @@ class BranchMoved(Event, frozen=True):
 
     def effect(self, task: Task, now: float) -> Task:
         commit = task.passed_commit
-        if task.revert and commit:
-            return replace(end_attempt(task, prompts.REVERTED), state=Dropped(f"it was reverted in {commit[:10]}"))
-        return replace(task, state=Landed(commit), ended_at=now)
+        if task.is_reverting and commit:
+            state = Dropped(f"it was reverted in {commit[:10]}")
+            return replace(end_attempt(task, prompts.REVERTED), state=state, commits=[], description="")
+        return replace(task, state=Landed(), commits=[*task.commits, commit] if commit else task.commits, ended_at=now)

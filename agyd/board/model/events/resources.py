@@ -42,6 +42,13 @@ class WorkerReleased(Event, frozen=True):
         return replace(task, workers=workers)
 
 
+class ConversationLost(Event, frozen=True):
+    """The author's old conversation cannot be taken up, so its next worker begins a new one."""
+
+    def effect(self, task: Task, now: float) -> Task:
+        return replace(task, briefing=replace(task.briefing, resumes=False))
+
+
 class FolderPrepared(Event, frozen=True):
     """The task's folder is ready for its author. Merging in what had landed left conflicts in these paths."""
 

@@ -83,7 +83,7 @@ class BoardHalted(Event, frozen=True):
     reason: str
 
     def effect(self, task: Task, now: float) -> Task:
-        if task.revert and not task.passed_commit:
+        if task.is_reverting and not task.passed_commit:
             return give_up_revert(task, self.reason)
         if isinstance(task.state, Waiting) and task.cleanup.needs_removal and not task.started_at:  # It was warmed up.
             return owe_interrupt(replace(task, state=Waiting()))
@@ -107,7 +107,7 @@ class HostLost(Event, frozen=True):
     def effect(self, task: Task, now: float) -> Task:
         if task.folder.has_unfetched_work:
             task = replace(task, folder=replace(task.folder, needs_merge=True))
-            if task.step == Collecting():  # Its author finished, but the result never arrived.
+            if isinstance(task.step, Collecting) and not task.step.is_approved:  # The result never arrived.
                 task = go_to(task, Preparing())
         task = give_up_remote_author(pause(cut_short(task)))
         return replace(task, cleanup=replace(task.cleanup, needs_interrupt=False))

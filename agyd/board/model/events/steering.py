@@ -3,12 +3,13 @@
 from msgspec.structs import replace
 
 from agyd.board.model import prompts
-from agyd.board.model.events.base import Event, cut_short, end_attempt, go_to, owe_interrupt, pause
+from agyd.board.model.events.base import Event, cut_short, end_attempt, go_to, owe_interrupt, pause, reopen
 from agyd.board.model.events.landing import REMOVED
 from agyd.board.model.states import (
     Change,
     Collecting,
     Dropped,
+    Landed,
     Parked,
     Preparing,
     Queued,
@@ -41,10 +42,33 @@ class Answered(Event, frozen=True):
         return _only(task, "a parked task can be answered")
 
 
+class Revised(Event, frozen=True):
+    """A session asks for changes to a task that has landed or is parked. Its author gets a new set of attempts."""
+
+    session: str
+    text: str
+
+    def effect(self, task: Task, now: float) -> Task:
+        if task.spec.manual:
+            raise Conflict(f"{task.id} is manual, so it has no author to ask. Make the change yourself, or add a task.")
+        message = prompts.revision(self.session, task, self.text)
+        if isinstance(task.state, Landed):
+            task = end_attempt(reopen(task), message)
+        else:
+            task = replace(
+                task, briefing=replace(task.briefing, message=prompts.joined(task.briefing.message, message))
+            )
+        return go_to(_unpark(task), Preparing())
+
+    def refusal(self, task: Task) -> str:
+        return _only(task, "a landed or parked task can be revised")
+
+
 class AnsweredDirectly(Event, frozen=True):
     """The author's question was answered by a message to its worker, which is at this turn now."""
 
     turn: int | None
+    text: str = ""
 
     def effect(self, task: Task, now: float) -> Task:
         task = _unpark(task)
@@ -74,6 +98,7 @@ class Retried(Event, frozen=True):
         if isinstance(task.state, Dropped) and task.folder.path is None:  # Nothing is left of an earlier try.
             task = go_to(end_attempt(task, ""), Preparing())
             task = replace(task, work=None, briefing=replace(task.briefing, was_cut_short=False, conflicts=[]))
+            task = replace(task, description="", attempts=replace(task.attempts, objections=[]))
         if task.cause == "question":
             task = go_to(task, Preparing())
         retried = _unpark(task)
@@ -91,19 +116,22 @@ class Approved(Event, frozen=True):
             return _done_by_hand(task, "", now)
         if task.folder.path is None:
             raise Conflict(f"{task.id} has no work to approve. Use `agyctl board retry {task.id}`.")
-        return owe_interrupt(go_to(_unpark(task), Collecting(is_approved=True)))
+        parked = task.state
+        assert isinstance(parked, Parked)
+        step = Collecting(is_approved=True, waived=[*parked.waived, parked.cause])
+        return owe_interrupt(go_to(_unpark(task), step))
 
     def refusal(self, task: Task) -> str:
         return _only(task, "a parked task can be approved")
 
 
 class GivenUp(Event, frozen=True):
-    """A person has dropped the task. Its work is kept."""
+    """A person has dropped the task, or its revision if it has landed before. Its work is kept."""
 
     reason: str
 
     def effect(self, task: Task, now: float) -> Task:
-        if task.revert:
+        if task.is_reverting:
             raise Conflict(self.refusal(task))
         if task.passed_commit:
             raise Conflict(f"{task.id} has passed, and may be on the branch already. Run the plan again to find out.")
@@ -114,12 +142,12 @@ class GivenUp(Event, frozen=True):
 
 
 class RevertRequested(Event, frozen=True):
-    """A person wants the task's commit undone, by another that goes through the merge queue."""
+    """A person wants the task's commits undone, by one more that goes through the merge queue."""
 
     def effect(self, task: Task, now: float) -> Task:
         if task.commit is None:
             raise Conflict(f"{task.id} landed with no commit, so there is none to revert. Undo it by hand.")
-        return replace(task, state=Queued(Revert(task.commit), now))
+        return replace(task, state=Queued(Revert(), now))
 
     def refusal(self, task: Task) -> str:
         return _only(task, "a landed task can be reverted")
@@ -133,7 +161,8 @@ class Edited(Event, frozen=True):
     def effect(self, task: Task, now: float) -> Task:
         old, new = task.spec, self.spec
         if task.is_on_branch:
-            return replace(task, spec=replace(old, after=new.after), removed=False)
+            spec = replace(old, after=new.after, check=new.check, budget=new.budget)
+            return replace(task, spec=spec, removed=False, added=False)
         is_rewritten = old.text_hash != new.text_hash
         waits_for_more = not set(new.after) <= set(old.after)
         if waits_for_more and task.folder.path:  # Its author is to get their work, and their reports.
@@ -146,7 +175,16 @@ class Edited(Event, frozen=True):
         is_outdated = is_rewritten or waits_for_more or old.manual != new.manual
         if is_outdated and task.is_in_queue and not task.passed_commit:
             task = replace(task, state=Waiting(Collecting()))
-        return replace(task, spec=new, removed=False)
+        return replace(task, spec=new, removed=False, added=False)
+
+
+class Added(Event, frozen=True):
+    """The board itself has added the task, for this reason. It stays when the plan is run again."""
+
+    reason: str
+
+    def effect(self, task: Task, now: float) -> Task:
+        return replace(task, added=True)
 
 
 class Removed(Event, frozen=True):
@@ -154,11 +192,15 @@ class Removed(Event, frozen=True):
 
     def effect(self, task: Task, now: float) -> Task:
         task = replace(task, removed=True, spec=replace(task.spec, after=[]))
-        return task if task.is_on_branch or task.passed_commit else _drop(task, REMOVED, now)
+        return (
+            task
+            if isinstance(task.state, Landed) or task.is_reverting or task.passed_commit
+            else _drop(task, REMOVED, now)
+        )
 
 
 def _unpark(task: Task) -> Task:
-    """Let a parked or dropped task wait for a slot again, with a new set of attempts."""
+    """Let the task wait for a slot again, with a new set of attempts."""
     if task.removed:
         raise Conflict(f"the plan no longer has {task.id}. Put it back, and run the plan again.")
     finished_attempts = task.attempts.made - task.attempts.is_open
@@ -179,6 +221,8 @@ def _done_by_hand(task: Task, report: str, now: float) -> Task:
 def _drop(task: Task, reason: str, now: float) -> Task:
     if isinstance(task.state, Dropped):
         return task
+    if task.commits:
+        return replace(task, state=Landed(f"its revision was given up: {reason}"), work=None, ended_at=now)
     return replace(task, state=Dropped(reason, cut_short(task).step or Collecting()), ended_at=now)
 
 

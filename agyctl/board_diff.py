@@ -1,0 +1,33 @@
+"""`agyctl board diff`, which runs in the user's own process so that git can use their pager and colours."""
+
+import os
+import subprocess
+from typing import Annotated
+
+import typer
+
+from agyd.cli.invocation import Json, json_line
+from agyd.system.environment import without_redirection
+
+Task = Annotated[str | None, typer.Argument(metavar="TASK", help="Its id, or BOARD/ID. Default: the whole board.")]
+
+
+def diff_command(task: Task = None, json: Json = False) -> int:
+    """Show the patch of a task, landed or not, or of all that the board has added.
+
+    agyctl board diff parser
+    agyctl board diff
+    """
+    from agyctl.client import Client
+
+    with Client() as agyd:
+        if json:
+            print(json_line(agyd.diff_board(task)))
+            return 0
+        found = agyd.diff_board(task, limit=0)
+    # Without these two options, a .gitattributes that an author wrote could choose a program of the user's to run.
+    git = ["git", "-C", found.repository, "diff", "--no-ext-diff", "--no-textconv", "--stat", "--patch"]
+    for span in found.spans:
+        if code := subprocess.call([*git, span.base, span.head, "--"], env=without_redirection(os.environ)):
+            return max(code, 0)  # Git dies of SIGPIPE when the reader quits its pager.
+    return 0

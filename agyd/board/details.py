@@ -1,0 +1,62 @@
+"""All that is known of one task, and the patches of tasks and boards, as clients see them."""
+
+from agyd.board import reports
+from agyd.board.context import BoardContext
+from agyd.board.model import history, replies
+from agyd.board.model.task import Task
+from agyd.core.threads import in_thread
+from agyd.protocol import board as wire
+from agyd.protocol.errors import Conflict
+from agyd.text import clip
+
+_MOST_FILES = 5000
+_LONGEST_HISTORY = 1000
+
+
+async def task_detail(context: BoardContext, task: Task) -> wire.TaskDetail:
+    """Describe a task in full: its text, its author's report, its files, its evidence, its reviews and its history."""
+    store = context.store
+    files: dict[str, wire.ChangedFile] = {}
+    for span in (spans := await _spans_of(context, task)):
+        for path, added, removed in await in_thread(context.repository.line_counts, span.base, span.head):
+            before = files.get(path, wire.ChangedFile(path, 0, 0))
+            files[path] = wire.ChangedFile(path, before.added + added, before.removed + removed)
+    entries = store.history(task.id)
+    return wire.TaskDetail(
+        board=store.row.name,
+        repository=store.row.repository,
+        task=reports.task(context, task),
+        text=task.spec.body,
+        check=task.spec.check,
+        description=task.description or task.report,
+        caveats=replies.caveats_in(task.description),
+        spans=spans,
+        files=list(files.values())[:_MOST_FILES],
+        file_count=len(files),
+        evidence=store.verifications(task.id),
+        reviews=history.reviews_in(entries),
+        history=[wire.Happening(each.at, each.position, each.sentence) for each in entries[-_LONGEST_HISTORY:]],
+    )
+
+
+async def diff(context: BoardContext, task: Task | None, limit: int) -> wire.Diff:
+    """Return the patch of a task or, without one, of all that the board has added. It is cut at `limit` bytes."""
+    row = context.store.row
+    spans = await _spans_of(context, task) if task else [wire.Span(row.base, row.tip)]
+    if task and not spans:
+        raise Conflict(f"{task.id} has no change to show. `agyctl board show {task.id}` says how far it has got.")
+    patch = ""
+    for span in spans if limit else ():
+        patch += await in_thread(context.repository.patch, span.base, span.head, limit + 1) + "\n"
+    shown = clip(patch, limit) if limit else ""
+    return wire.Diff(row.repository, spans, shown, is_cut_short=shown != patch)
+
+
+async def _spans_of(context: BoardContext, task: Task) -> list[wire.Span]:
+    """Return each commit that the task has landed, and then any work of its that has not."""
+    repository, tip = context.repository, context.store.row.tip
+    spans = [wire.Span(f"{commit}^", commit) for commit in task.commits]
+    if task.state.name != "landed" and not task.is_reverting and (work := await in_thread(repository.kept, task.id)):
+        base = await in_thread(repository.base_of, work, tip, task.id)
+        spans += [wire.Span(base, work)] if base != work else []
+    return spans

@@ -1,0 +1,106 @@
+"""Seeing that every landed task's check still passes on the tip, and finding the task that broke one.
+
+Each check runs once here, and a few more times only if it fails. So the runs grow in step with the number of tasks.
+"""
+
+from collections import defaultdict
+
+import anyio
+
+from agyd.board.context import BoardContext
+from agyd.board.model import prompts
+from agyd.board.model.command_failure import CommandFailure
+from agyd.board.model.events.landing import BrokeEarlierWork
+from agyd.board.model.states import Landed
+from agyd.board.model.task import Task
+from agyd.board.verify.commands import CommandsResult, run_commands, test_commit
+from agyd.core.threads import in_thread
+from agyd.git.checkouts import GateWorktree
+from agyd.text import listed
+
+
+async def check_landed_tasks_again(context: BoardContext) -> None:
+    """Run on the tip each check that has not passed there, and send back the tasks that broke any."""
+    tip, tasks_by_check = context.store.row.tip, defaultdict[str, list[Task]](list)
+    for task in context.store.tasks.values():
+        if isinstance(task.state, Landed) and task.spec.check and not task.removed:
+            tasks_by_check[task.spec.check].append(task)
+    due = {check: tasks for check, tasks in tasks_by_check.items() if not _has_passed_on(context, tasks, tip)}
+    if not due:
+        return
+    worktree = context.spare_worktree("last-checks")
+    try:
+        await _EarlierChecks(context, worktree, tip).run(due)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await in_thread(worktree.remove)
+
+
+def _has_passed_on(context: BoardContext, tasks: list[Task], commit: str) -> bool:
+    """Return whether the check that these tasks share has passed on the commit."""
+    verifications = (
+        each for task in tasks for each in context.store.verifications(task.id) if each.commit_id == commit
+    )
+    evidence = (each for verification in verifications for each in verification.evidence)
+    return any(each.command == tasks[0].spec.check and not each.is_failure for each in evidence)
+
+
+class _EarlierChecks:
+    """One run of the landed tasks' checks on one tip."""
+
+    def __init__(self, context: BoardContext, worktree: GateWorktree, tip: str) -> None:
+        self._context = context
+        self._store = context.store
+        self._worktree = worktree
+        self._tip = tip
+
+    async def run(self, due: dict[str, list[Task]]) -> None:
+        # The checks share one clone and one set-up. One that fails is then tried by itself before anyone is blamed.
+        await in_thread(self._worktree.replace_with, self._tip)
+        await run_commands(self._context, self._worktree, self._tip, self._set_up(), f"last-{self._tip[:10]}")
+        results = {}
+        for check, tasks in due.items():
+            await in_thread(self._worktree.undo_edits, self._tip)
+            label = f"{tasks[0].id}-last-{self._tip[:10]}"
+            results[check] = await run_commands(self._context, self._worktree, self._tip, [("check", check)], label)
+
+        broken: defaultdict[str, list[tuple[Task, CommandFailure]]] = defaultdict(list)
+        for check, tasks in due.items():
+            result = await self._try(tasks[0], self._tip) if results[check].failure else results[check]
+            for task in tasks:
+                self._store.add_evidence(task.id, self._tip, result.evidence)
+            if result.failure:
+                broken[await self._culprit(tasks[-1])].append((tasks[-1], result.failure))
+        with self._store.transaction():
+            for id, failures in broken.items():
+                self._send_back(self._store.tasks[id], failures)
+
+    def _set_up(self) -> list[tuple[str, str | None]]:
+        return [("set-up", self._store.plan.options.setup)]
+
+    async def _try(self, task: Task, commit: str) -> CommandsResult:
+        commands = [*self._set_up(), ("check", task.spec.check)]
+        return await test_commit(self._context, self._worktree, commit, commands, f"{task.id}-last-{commit[:10]}-alone")
+
+    async def _culprit(self, owner: Task) -> str:
+        """Return the id of the task whose commit broke the owner's check. If there is none, the owner must mend it."""
+        passed = [each for each in self._store.verifications(owner.id) if not any(e.is_failure for e in each.evidence)]
+        good = passed[-1].commit_id if passed else owner.commit or self._store.row.base
+        later = await in_thread(self._context.repository.commits_after, good, self._tip)
+        while len(later) > 1:  # The last of them is known to fail.
+            middle = (len(later) - 1) // 2
+            later = later[: middle + 1] if (await self._try(owner, later[middle])).failure else later[middle + 1 :]
+        authors = (task for task in self._store.tasks.values() if not set(later).isdisjoint(task.commits))
+        culprit = next((task for task in authors if isinstance(task.state, Landed) and not task.removed), None)
+        if culprit is None or (await self._try(owner, good)).failure:  # Then the check or the world has changed.
+            return owner.id
+        return culprit.id
+
+    def _send_back(self, culprit: Task, failures: list[tuple[Task, CommandFailure]]) -> None:
+        owners = [owner.id for owner, _ in failures]
+        if owners == [culprit.id]:
+            reason = f"its check no longer passes on the branch: {failures[0][1].summary}"
+        else:
+            reason = f"it broke what had landed in {listed(owners)}: {failures[0][1].summary}"
+        message = prompts.broke_earlier_work(culprit, failures)
+        self._store.offer(culprit.id, BrokeEarlierWork(owners, reason, message, self._store.plan.options.attempts))

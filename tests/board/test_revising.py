@@ -1,0 +1,66 @@
+"""Reading what a task did, sending it back after it has landed, and keeping earlier work true."""
+
+from tests.board.driving import BRANCH, task
+
+
+def test_a_landed_task_is_revised_in_its_own_conversation_and_reverted_whole(world, board):
+    board.rules({"Shout it": ["run cat b.txt > seen; echo HELLO > a.txt", "say Louder."], "Break it": ["write bug x"]})
+    board.plan(task("a", "!write a.txt hello", "!say Greets."), task("b"), gate="test ! -e bug", workers=1, attempts=1)
+    board.run()
+    board("revise", "a", "Shout it.")
+    commits = board.wait().a["commits"]
+    first, _, revision = world.agy_records("prompt")
+    assert revision["conversation"] == first["conversation"] and "The user asks for changes" in revision["text"]
+    assert (board.landed(), len(commits), board.file("seen").strip()) == (["a", "b", "a"], 2, "b")
+
+    shown = board("show", "a")
+    assert [(each["path"], each["added"], each["removed"]) for each in shown["files"]] == [
+        ("a.txt", 2, 1),
+        ("seen", 1, 0),
+    ]
+    assert [each["commit_id"] for each in shown["evidence"]] == commits
+    text = world.out("board", "show", "a")
+    assert all(
+        each in text for each in ("Louder.", "the gate `test ! -e bug` passed", "user asked for changes: Shout it.")
+    )
+    patch, whole = world.out("board", "diff", "a"), world.out("board", "diff")
+    assert "+hello" in patch and "+HELLO" in patch and "b.txt" not in patch
+    assert "+hello" not in whole and "b.txt" in whole and "+HELLO" in world.client().diff_board().patch
+
+    board("revise", "a", "Break it.")
+    assert board.wait(code=3).a["cause"] == "attempts" and "b/bug" in world.out("board", "diff", "a")
+    assert board("drop", "a")["state"] == "landed" and board("revert", "a")["state"] == "dropped"
+    assert board.files() == ["b.txt"] and all(each in world.git("log", "-1", BRANCH) for each in commits)
+
+
+def test_a_revision_whose_conversation_is_lost_begins_a_new_one_that_is_told_the_task(world, board):
+    board.rules({"Add more": ["write more x"], "Task a": ["write a.txt a"]})
+    board.plan(task("a", "Write a.txt."), attempts=1)
+    board.run()
+    world.run(["sh", "-c", "rm -r ~/.gemini/antigravity-cli/brain/* ~/.gemini/antigravity-cli/conversations/*"])
+    board("revise", "a", "Add more."), board.wait()
+    first, *_, last = world.agy_records("prompt")
+    assert last["conversation"] != first["conversation"] and "Write a.txt." in last["text"] and "more" in board.files()
+
+
+def test_the_task_that_broke_an_earlier_check_is_found_and_must_mend_it(world, board):
+    runs = world.root / "runs"
+    board.rules(
+        {
+            "has not landed": ["run git checkout $(git log -1 --format=%H --grep=^a:) -- a.txt"],
+            "does not pass every": ["write beside x"],
+        }
+    )
+    harmless = [task(id, check=f"echo >> {runs} # {id}", after=after) for id, after in ("ba", "dc")]
+    board.plan(
+        task("a", check="grep -qx a a.txt"),
+        harmless[0],
+        task("c", "!write a.txt broken", after="b"),
+        *harmless[1:],
+        workers=1,
+    )
+    report = board.run()
+    assert board.landed() == ["a", "b", "c", "d", "c"] and board.file("a.txt").strip() == "a"
+    assert [each["attempts"] for each in report["tasks"]] == [1, 1, 3, 1]
+    assert len(runs.read_text()) == 5  # Each as it landed and on both last tips, but d had passed on the first.
+    assert "it broke what had landed in a" in world.out("board", "show", "c")
