@@ -18,9 +18,9 @@ class Project:
         self.sh(r"git init -q; mkdir src; echo one | tee a.txt src/b.txt; printf '.env\nnode_modules\n' > .gitignore")
         self.sh("git add -A; git commit -qm Start")
 
-    def sh(self, script, folder=None):
+    def sh(self, script, folder=None, env=None):
         done = subprocess.run(
-            ["sh", "-ec", script], cwd=folder or self.root, env=self.env, capture_output=True, text=True
+            ["sh", "-ec", script], cwd=folder or self.root, env=env or self.env, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
