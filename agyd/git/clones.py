@@ -61,19 +61,33 @@ class Clone:
         The folder itself stays, so that an agent which was started in it can go on there.
         """
         self.path.mkdir(exist_ok=True)
-        self._let_go()
+        self._let_go(is_made_again=True)
         _empty(self.path, self.git)
         self._start(self.git, self.path / ".git", self.source, commit)
         self._check_out(self.git, self.source, commit, "--force", *(("-B", branch) if branch else ("--detach",)))
         if self.update_submodules():
             self.record_submodule_commits()
 
+    def reuse_for(self, commit: str) -> bool:
+        """Switch a clone in which nothing has run to a commit that the caller keeps a ref to, if that is enough."""
+        gitmodules = self.path / ".gitmodules"
+        is_whole = records.is_clone(self.path) and (self.path / ".git/index").exists()
+        if not is_whole or self.record.set_up or gitmodules.exists():
+            return False
+        try:
+            self._check_out(self.git, self.source, commit, "--force", "--detach")
+            self.git("clean", "-ffdxq")
+        except GitRefused:
+            return False
+        return not gitmodules.exists()
+
     def _start(self, git: WorkerGit, git_dir: Path, source: Source, commit: str) -> None:
         """Make the git folder of the clone or of one of its submodules."""
         refs, record = source.refs(), self.record
         if source is self.source:
             checkout = records.load(source.checkout).checkout or str(source.checkout)  # It may be a lead's clone.
-            record = structs.replace(record, checkout=checkout, refs={name: ref.target for name, ref in refs.items()})
+            given = {name: ref.target for name, ref in refs.items()}
+            record = structs.replace(record, checkout=checkout, may_push=self._may_push, refs=given)
         is_first = str(source.git_dir) not in record.lenders
         self.save(structs.replace(record, lenders=[*record.lenders, str(source.git_dir)]))
         source.pin(self.label, [commit, *(ref.commit for ref in refs.values())], is_first=is_first)
@@ -209,10 +223,11 @@ class Clone:
         self._let_go()
         delete_folder(aside, self.git)
 
-    def _let_go(self) -> None:
-        """Remove all that is kept about the clone outside its folder."""
-        for lender in dict.fromkeys(records.load(self.path).lenders):
-            self.source.unpin(self.label, Path(lender))
+    def _let_go(self, *, is_made_again: bool = False) -> None:
+        """Remove all that is kept about the clone outside its folder. A new clone's pin replaces the old one's."""
+        for lender in {*map(Path, records.load(self.path).lenders), self.source.git_dir}:
+            if not (is_made_again and lender == self.source.git_dir):
+                self.source.unpin(self.label, lender)
         linked_worktrees.unregister(self.path, self.source.git_dir)
         records.file_of(self.path).unlink(missing_ok=True)
 

@@ -30,11 +30,12 @@ class Merging(msgspec.Struct, frozen=True):
     """A merge that agyd has begun in a clone. If it is found later, the merge was cut short."""
 
     work: str
-    incoming: str | None  # None once what the merge wrote has been cleared away.
+    paths: list[str]  # Those that it may have written, until they have been cleared away.
 
 
 class CloneRecord(msgspec.Struct, frozen=True):
     checkout: str = ""  # The user's checkout that it stands in for.
+    may_push: bool = True
     lenders: list[str] = []  # The git folders that hold a pin for it. The first is the user's repository.
     refs: dict[str, str] = {}  # The user's branches and tags, as they were given to it.
     baseline: Baseline = Baseline()
@@ -53,8 +54,17 @@ def clone_around(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents[:-1]) if is_clone(each)), None)
 
 
+def clones_in(folder: Path) -> list[Path]:
+    """List the clones that have a record in the folder, even those that have been deleted."""
+    return [_clone_of(file) for file in sorted(folder.glob(f".*{_SUFFIX}"))]
+
+
 def clones_below(folder: Path) -> list[Path]:
-    return [file.with_name(file.name[1:].removesuffix(_SUFFIX)) for file in sorted(folder.rglob(f".*{_SUFFIX}"))]
+    return [_clone_of(file) for file in sorted(folder.rglob(f".*{_SUFFIX}"))]
+
+
+def _clone_of(file: Path) -> Path:
+    return file.with_name(file.name[1:].removesuffix(_SUFFIX))
 
 
 def is_clone(folder: Path) -> bool:

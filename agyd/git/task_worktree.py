@@ -48,6 +48,8 @@ class TaskWorktree(Checkout):
         """Start the task from a commit of the board's branch, or from its own kept work."""
         if self._repository.kept(self._task) is None:
             self._repository.set_base(self._task, commit)
+            if self._open().reuse_for(commit):  # It was made ahead of time, for the agent to start in.
+                return
         super().replace_with(commit)
 
     def remove(self) -> None:
@@ -95,8 +97,10 @@ class TaskWorktree(Checkout):
         clone.share_refs(incoming)
         clone.source.download_files_of(incoming)
         arriving = index.differences(clone.git, "diff-tree", self._repository.base_of(work, incoming), incoming)
-        _check_nothing_is_overwritten(clone, arriving)
-        with _merging(clone, work, incoming):
+        differing = index.differences(clone.git, "diff-tree", work, incoming)
+        added = [path for path in differing.keys() & arriving.keys() if not differing[path].old.exists]
+        _check_nothing_is_overwritten(clone, added)
+        with _merging(clone, work, differing):
             _clear_set_up_away(clone)
             barring = index.falsely_modified(clone.git, index.status(clone.git)).keys() & arriving.keys()
             if barring:
@@ -116,9 +120,10 @@ class TaskWorktree(Checkout):
         clone = self._open()
         clone.share_refs(work)
         unmerged = index.status(clone.git).unmerged
-        with _merging(clone, sent, work):
+        differing = index.differences(clone.git, "diff-tree", sent, work)
+        with _merging(clone, sent, differing):
             clone.git("reset", "--quiet", "--hard", work)
-            _follow_submodules(clone, index.differences(clone.git, "diff-tree", sent, work))
+            _follow_submodules(clone, differing)
             index.mark_unmerged(clone.git, unmerged)  # The next commit finds which of them the author has changed.
         self._repository.keep(self._task, work)
 
@@ -233,15 +238,13 @@ def _clear_set_up_away(clone: Clone) -> None:
     index.write_files(clone.git, tracked)
 
 
-def _check_nothing_is_overwritten(clone: Clone, arriving: Mapping[str, Difference]) -> None:
-    """Raise if a merge would put a file in place of one that the author wrote and git ignores. git would not."""
-    added = [path for path, change in arriving.items() if not change.old.exists]
-    places = {str(each) for path in added for each in (PurePath(path), *PurePath(path).parents[:-1])}
-    in_the_way = {path for path in places if (clone.path / path).is_file() or path in added}
-    if not (in_the_way := {path for path in in_the_way if os.path.lexists(clone.path / path)}):
-        return
-    for own in clone.uncommitted_files():
-        if lost := [path for path in in_the_way if _overlap(own.path, path) and own.ignored]:
+def _check_nothing_is_overwritten(clone: Clone, added: Collection[str]) -> None:
+    """Raise if a merge that adds these paths would replace a file that the author wrote and git ignores."""
+    folders = {str(folder) for path in added for folder in PurePath(path).parents}
+    in_the_way = [path for path in added if os.path.lexists(clone.path / path)]
+    in_the_way += [path for path in folders if (clone.path / path).is_file()]
+    for own in clone.uncommitted_files() if in_the_way else ():
+        if own.ignored and (lost := [path for path in in_the_way if _overlap(own.path, path)]):
             raise GitError(
                 f"what has landed would overwrite {readable(lost[0])}, which git ignores in this worktree. "
                 "Move or delete it there"
@@ -253,9 +256,12 @@ def _overlap(one: str, other: str) -> bool:
 
 
 @contextlib.contextmanager
-def _merging(clone: Clone, work: str, incoming: str) -> Iterator[None]:
+def _merging(clone: Clone, work: str, differing: Mapping[str, Difference]) -> Iterator[None]:
     """Undo the block unless it ends, so that half of a merge never passes for the author's change."""
-    clone.save(replace(clone.record, merging=(merging := Merging(work, incoming))))
+    # A file that is there already, and that no commit holds, is not the merge's to clear away.
+    paths = [path for path, change in differing.items() if change.old.exists or not os.path.lexists(clone.path / path)]
+    merging = Merging(work, paths)
+    clone.save(replace(clone.record, merging=merging))
     try:
         yield
     except BaseException:
@@ -272,14 +278,12 @@ def _merging(clone: Clone, work: str, incoming: str) -> Iterator[None]:
 
 def _undo_merge(clone: Clone, merging: Merging) -> None:
     _remove_locks(clone)
-    if merging.incoming:
-        held_back = clone.record.set_up.blobs if clone.record.set_up else {}
-        for path in index.differences(clone.git, "diff-tree", merging.work, merging.incoming):
-            if path not in held_back and ((file := clone.path / path).is_file() or file.is_symlink()):
-                file.unlink()
-        clone.git("reset", "--quiet", merging.work)
-        # The rest can hang in a filter again, but overwrites nothing that a person edits before the next try.
-        clone.save(replace(clone.record, merging=Merging(merging.work, None)))
+    for path in merging.paths:
+        if (file := clone.path / path).is_file() or file.is_symlink():
+            file.unlink()
+    clone.git("reset", "--quiet", merging.work)
+    # The rest can hang in a filter again, but overwrites nothing that a person edits before the next try.
+    clone.save(replace(clone.record, merging=Merging(merging.work, [])))
     index.write_files(clone.git, clone.git.fields("ls-files", "--deleted"))
     clone.update_submodules()
     clone.save(replace(clone.record, merging=None))

@@ -106,7 +106,7 @@ def test_a_shallow_sparse_or_partial_checkout_stays_so(project, cloning):
     # The remote answers only in the user's repository, as if it needed their login.
     (project.home / "login").write_text('#!/bin/sh\ncase $PWD in ~/copy*) exec git upload-pack "$@";; esac; exit 1\n')
     project.sh("chmod +x ~/login; git config remote.origin.uploadpack ~/login")
-    project.sh("git sparse-checkout set src" if is_sparse else "true")
+    project.sh("git sparse-checkout init --cone; git sparse-checkout set src" if is_sparse else "true")
     far = project.sh("echo far | git hash-object --stdin")
     project.create(base="origin/next")
     assert project.work(f"{COMMIT}; cat src/b.txt") == "2" and (project.path / "far").exists() != is_sparse

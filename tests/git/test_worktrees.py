@@ -147,8 +147,12 @@ def test_a_worktree_made_by_the_first_release_is_retired(project):
     project.worktree = Worktree(str(project.root), str(project.path), "agyd/w")
     project.work(COMMIT)
     assert not project.retire().removed
-    project.sh("git merge -q agyd/w")
-    assert project.retire().removed and project.is_cleared()
+    project.sh("git merge -q agyd/w; git worktree lock ../tree")
+    assert "a lock" in project.retire().note
+    project.sh("git worktree unlock ../tree; echo x > ../tree/a.txt")
+    assert "change: a.txt" in project.retire().note
+    project.work("git stash -q")
+    assert project.retire().removed and project.is_cleared() and project.sh("git stash list")
 
 
 def test_a_worktree_outlasts_the_one_that_it_was_launched_from(project):
