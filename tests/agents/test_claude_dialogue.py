@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agyd.agents.claude.dialogue import ClaudeDialogue
-from agyd.agents.dialogue import Ended, Options, PromptContext, Text, Unknown
+from agyd.agents.dialogue import Ended, Options, PromptContext, Text, ToolBegan, Unknown
 from agyd.agents.usage import QuotaReport, Usage, Window
 
 
@@ -122,3 +122,8 @@ def test_windows_overage_cost_and_a_subagents_call_are_reported():
     assert usage == Usage("m", "haiku", 1, 2, 30, 4, cache_write_1h=5, shows_context=False)
     [total] = ended.totals_by_model
     assert (ended.total_cost_usd, total.model, total.output, total.cost_usd) == (0.5, "haiku", 4, 0.5)
+
+
+def test_a_subagents_tool_call_is_shown_and_its_words_are_not():
+    blocks = {"type": "text", "text": "Mine."}, {"type": "tool_use", "id": "u", "name": "Bash"}
+    assert said(assistant(*blocks, parent_tool_use_id="t"))[1] == [ToolBegan(0, "Bash", None, {"subagent": True})]

@@ -11,6 +11,7 @@ from agyd.agents.dialogue import Options, PromptContext
 from agyd.agents.registry import agent_named
 from agyd.agents.tool_hooks import Runs, Writes
 from agyd.agents.usage import QuotaReport, Window
+from agyd.core.native_client import hook_command
 from agyd.workers.journal import Kind, Record
 from agyd.workers.outcome import judge, tokens_used
 from agyd.workers.progress import Progress
@@ -257,3 +258,34 @@ def test_opencode_is_stopped_when_its_log_shows_that_it_retries_a_used_up_quota(
     assert [json.loads(each.line)["method"] for each in progress.writes] == ["session/cancel"]
     progress.take(Record(Kind.OUT, 0, json.dumps(answer(result={"stopReason": "cancelled"})).encode()))
     assert judge(progress).reason == "quota_exhausted"
+
+
+def started(agent, *lines, conversation=None, **options):
+    """Return a dialogue with a new process, and its facts from the last of the lines."""
+    dialogue = agent_named(agent).dialogue(PromptContext("7.0", Options("/w", **options), conversation, cold=True))
+    dialogue.prompted = True
+    return dialogue, [dialogue.take(json.dumps(each).encode()) for each in lines][-1]
+
+
+def test_codex_runs_with_no_sandbox_and_trusts_agyds_hooks_alone():
+    ours = {
+        "key": "ours",
+        "currentHash": "1",
+        "source": "sessionFlags",
+        "command": hook_command(tool_hooks.BEFORE_TOOL),
+    }
+    theirs = ours | {"key": "theirs", "source": "project"}
+    _, [write] = started("codex", {"id": "7.0:hooks/list", "result": {"data": [{"hooks": [ours, theirs]}]}})
+    sent = json.loads(write.line)["params"]
+    assert (sent["sandbox"], sent["approvalPolicy"]) == ("danger-full-access", "never")
+    assert list(sent["config"]["hooks.state"]) == ["ours"]
+
+
+@pytest.mark.parametrize(("skips", "reason"), [(False, "blocked"), (True, None)])
+def test_codex_is_granted_nothing_and_is_blocked_by_that_only_if_prompts_are_not_skipped(skips, reason):
+    opened = {"id": "7.0:thread/start", "result": {"thread": {"id": "S"}}}
+    request = {"id": 1, "method": "item/commandExecution/requestApproval", "params": {"command": "rm x"}}
+    dialogue, [write] = started("codex", opened, STARTED, request, skips_permissions=skips)
+    dialogue.take(json.dumps(completed()).encode())
+    failure = dialogue.failure([])
+    assert (json.loads(write.line)["result"], failure and failure.reason) == ({"decision": "decline"}, reason)

@@ -3,6 +3,9 @@
 import contextlib
 import json
 import sqlite3
+import subprocess
+
+import pytest
 
 from agyd.agents.registry import agent_named
 from agyd.agents.transcripts import RecordedReply
@@ -58,3 +61,18 @@ def test_opencodes_calls_and_answer_come_from_its_database(tmp_path):
     calls = [(*each[1:6], each.cost_usd, each.context) for each in transcript.calls_since(mark)]
     assert calls == [("m", 2, 30, 7, 15, 0.5, 54), ("m", 3, 30, 7, 15, 0.5, 0)]
     assert transcript.reply_since(mark) == RecordedReply("Kept", is_cut_off=True)
+
+
+@pytest.mark.parametrize(
+    ("agent", "path"),
+    [
+        ("claude", ".claude/projects/p/abcd.jsonl"),
+        ("codex", ".codex/sessions/2027/01/01/rollout-1-abcd.jsonl"),
+        ("gemini", ".gemini/tmp/p/chats/session-1-abcd.jsonl"),
+    ],
+)
+def test_the_search_command_finds_a_word_in_that_conversation_alone(tmp_path, agent, path):
+    append(tmp_path / path, "nine herons")
+    append(tmp_path / path.replace("abcd", "other"), "ten herons")
+    command = agent_named(agent).how_to_search("abcd", {"HOME": str(tmp_path)}).replace("WORD", "heron")
+    assert subprocess.check_output(command, shell=True, text=True) == '"nine herons"\n'
