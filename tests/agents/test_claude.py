@@ -17,7 +17,7 @@ def users_settings(world, **settings):
     (world.home / ".claude/settings.json").write_text(json.dumps(settings))
 
 
-def tool(name, **arguments):
+def tool(name, /, **arguments):
     return f"!tool {name} {json.dumps(arguments)}"
 
 

@@ -88,3 +88,9 @@ def test_opencode_speaks_the_protocol_whether_or_not_the_settings_say_so(start, 
 )
 def test_handoff_prints_the_command_in_the_manual(agent, words):
     assert agent_named(agent).resume_command([agent], "ID") == f"{agent} {words} ID"
+
+
+def test_claude_code_and_an_added_agent_get_their_options(start):
+    argv = headless(start(model="m", effort="low", persona="poet", add_dirs=["/more"]), as_root=False).argv
+    assert {"--model=m", "--effort=low", "--agent=poet", "--add-dir=/more"} <= set(argv)
+    assert agent_named("added").command(start(extra=["--fast"])).argv == ["agent", "--fast"]

@@ -82,6 +82,7 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
 
 
 def test_a_turn_outlives_the_daemon_and_runs_once(rig, world, agent):
+    rig.allow_tools(agent)
     rig.launch(agent)
     gate, (step, command) = rig.gate(), long_command(world)
     world.ctl("send", "w", f"{gate.step}\n!run echo once >> log\n{step}\n!run touch unwatched\n!say Finished.")

@@ -17,6 +17,7 @@ from agyd.agents import provider_errors
 from agyd.agents.acp import access
 from agyd.agents.acp.agent import AcpAgent
 from agyd.agents.acp.dialogue import AcpDialogue
+from agyd.agents.acp.messages import Update
 from agyd.agents.base import Command, Env, Start
 from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext
 from agyd.agents.transcripts import RecordedReply, Transcript
@@ -67,11 +68,13 @@ class OpenCode(AcpAgent):
 class OpenCodeDialogue(AcpDialogue):
     """Also follows OpenCode's log, because it retries a failed model call without a word over the protocol."""
 
-    has_transcript = True
-
     def __init__(self, prompt_context: PromptContext) -> None:
         super().__init__(prompt_context)
         self._used_up_quota: Failure | None = None
+
+    def follow(self, update: Update) -> list[Fact]:
+        """Leave out its report of usage, which comes only at the end of a turn and omits subagents."""
+        return self.updates.take(update)
 
     def take_stderr(self, line: str) -> list[Fact]:
         if not (self.prompted and (found := _MODEL_ERROR.search(line))):

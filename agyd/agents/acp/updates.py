@@ -71,9 +71,7 @@ class Updates:
         return [*earlier, facts.Text(self._remark[0], text_in(chunk.content), done=False)]
 
     def describe(self, call: Update) -> tuple[Tool, list[Fact]]:
-        """Return the tool that an update is about, with what the update adds to it, and the facts of its start if it is
-        new.
-        """
+        """Return the tool that an update is about, brought up to date, and the facts of its start if it is new."""
         is_new = call.tool_call_id not in self._running
         if is_new:
             self._running[call.tool_call_id], self._ends_in_tool = Tool(next(self._numbers)), True
