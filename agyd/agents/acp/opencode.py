@@ -20,6 +20,7 @@ from agyd.agents.acp.dialogue import AcpDialogue
 from agyd.agents.acp.messages import Update
 from agyd.agents.base import Command, Env, Start
 from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext
+from agyd.agents.rpc import Error
 from agyd.agents.transcripts import RecordedReply, Transcript
 from agyd.agents.usage import Usage
 from agyd.core.paths import home_of
@@ -75,6 +76,11 @@ class OpenCodeDialogue(AcpDialogue):
     def follow(self, update: Update) -> list[Fact]:
         """Leave out its report of usage, which comes only at the end of a turn and omits subagents."""
         return self.updates.take(update)
+
+    def on_error(self, method: str, error: Error) -> list[Fact]:
+        if method == "session/load" and error.data == {"service": "session"}:  # All that it says of an unknown one.
+            return [facts.UnknownConversation()]
+        return super().on_error(method, error)
 
     def take_stderr(self, line: str) -> list[Fact]:
         if not (self.prompted and (found := _MODEL_ERROR.search(line))):
