@@ -108,7 +108,7 @@ class Guest:
 async def test_a_guest_moves_files_repeats_calls_harmlessly_and_is_kept_to_its_own_business(fleet, tmp_path):
     desk = fleet.add("desk", allow_workers=True)
     own = Invitation.in_token(desk.client().invite_host("guest").token)
-    (sent := tmp_path / "sent").write_bytes(random.Random(1).randbytes(3 * 480 * 1024))
+    (sent := tmp_path / "sent").write_bytes(random.Random(1).randbytes(4 * 480 * 1024))
     with contextlib.closing(Ledger(tmp_path / "ledger")) as ledger:
         async with anyio.create_task_group() as tasks:
             guest = Guest(ledger, own, tasks)
