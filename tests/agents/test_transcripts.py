@@ -1,7 +1,9 @@
 """Reading model calls and answers from the records that agents keep."""
 
 import contextlib
+import fcntl
 import json
+import os
 import sqlite3
 import subprocess
 
@@ -9,6 +11,7 @@ import pytest
 
 from agyd.agents.registry import agent_named
 from agyd.agents.transcripts import RecordedReply
+from agyd.system import os_api
 
 
 def append(path, *records):
@@ -76,3 +79,19 @@ def test_the_search_command_finds_a_word_in_that_conversation_alone(tmp_path, ag
     append(tmp_path / path.replace("abcd", "other"), "ten herons")
     command = agent_named(agent).how_to_search("abcd", {"HOME": str(tmp_path)}).replace("WORD", "heron")
     assert subprocess.check_output(command, shell=True, text=True) == '"nine herons"\n'
+
+
+def test_a_conversation_is_open_only_while_a_process_has_it(tmp_path):
+    def open_in(conversation):
+        return [
+            name for name in ("claude", "codex") if agent_named(name).is_open(conversation, {"HOME": str(tmp_path)})
+        ]
+
+    session = {"pid": os.getpid(), "procStart": os_api.start_stamp(os_api.process(os.getpid())), "sessionId": "abcd"}
+    append(tmp_path / ".claude/sessions/1.json", session)
+    append(tmp_path / ".claude/sessions/2.json", session | {"sessionId": "stale", "procStart": "0"})
+    append(lock := tmp_path / ".codex/thread-writer-locks/abcd.lock")
+    assert (open_in("abcd"), open_in("stale")) == (["claude"], [])
+    with lock.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert open_in("abcd") == ["claude", "codex"]
