@@ -80,7 +80,10 @@ class Runs:
 class World(Runs):
     def __init__(self, scratch: Scratch):
         self.scratch = scratch
-        self.root, self.home, self.project = scratch.root, scratch.home, scratch.project
+        self.top, self.home, self.project = scratch.root, scratch.home, scratch.project
+        # A test's own files go here. Workers and gates are confined, and may also write this folder.
+        self.root = self.top / "files"
+        self.root.mkdir(exist_ok=True)
         self.env, self.paths = scratch.env, scratch.paths
         self._open = contextlib.ExitStack()
         self.configure()
@@ -92,7 +95,7 @@ class World(Runs):
         """Settings for the next daemon, such as `workers={"idle_timeout": 0}`."""
         import tomlkit
 
-        merged = {**tables, "workers": {**QUICK["workers"], **tables.get("workers", {})}}
+        merged = {**tables, "workers": {**QUICK["workers"], "write": [str(self.root)], **tables.get("workers", {})}}
         self.scratch.configure(tomlkit.dumps(merged))
 
     def run(self, argv, env=None, input="", **how):

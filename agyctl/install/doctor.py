@@ -16,7 +16,7 @@ from mcp import StdioServerParameters, stdio_client, types
 
 from agyctl import daemon
 from agyctl.client import Client
-from agyctl.install import system_calls
+from agyctl.install import confinement, system_calls
 from agyctl.install.checks import REINSTALL, installation
 from agyctl.install.report import Line
 from agyd.agents.agy import command, plugin
@@ -38,7 +38,8 @@ def examine(env: Mapping[str, str]) -> list[Line]:
     others = list(_other_agents(commands, env))
     uses_agy = bool(agy_command) or _has_signs_of_agy(env) or not any(line.level == "ok" for line in others)
     agy = _agy(agy_command, env) if uses_agy else Line("note", "agy", "it is not installed, so `launch` needs --with")
-    lines = [*system_calls.examine(), *installation(env, with_plugin=uses_agy), agy, *others, _keeper(), *about_daemon]
+    lines = [*system_calls.examine(), *installation(env, with_plugin=uses_agy), agy, *others]
+    lines += [*(confined := list(confinement.examine(env))), _keeper(confined[0].level == "ok"), *about_daemon]
     if not uses_agy:
         return lines
     if any(line.level == "ok" for line in about_daemon):
@@ -77,14 +78,14 @@ def _agy(configured: Sequence[str], env: Mapping[str, str]) -> Line:
         return Line("problem", "agy", str(error))
 
 
-def _keeper() -> Line:
+def _keeper(is_confined: bool) -> Line:
     """Run a whole turn with the stand-in.
 
     Only that shows that this Python and this system have all that a worker needs.
     """
     try:
         with scratch(clear_up_on_signals=True) as place, Client(place.env, place.project) as agyd:
-            agyd.launch("trial")
+            agyd.launch("trial", unconfined=not is_confined)
             turn = agyd.converse("trial", "!run true", _PATIENCE)
     except (AgydError, OSError) as error:
         cause = str(error)

@@ -16,6 +16,7 @@ from agyd import starter
 from agyd.agents.agy import plugin
 from agyd.bridge.copies import erase_copies
 from agyd.bridge.folders import Folders
+from agyd.core import sandbox
 from agyd.core.paths import Paths, home_of
 from agyd.ledger.opening import backups_of
 from agyd.protocol.errors import AgydError, Conflict, StorageError
@@ -59,6 +60,7 @@ def _uninstall(env: Mapping[str, str], paths: Paths, delete_ledger: bool) -> Ite
     else:
         record.record_file(paths).unlink(missing_ok=True)
     if delete_ledger and paths.ledger.exists():
+        sandbox.remove_all(paths)
         for path in _own_state(paths):
             path.unlink(missing_ok=True)
         shutil.rmtree(paths.hub, ignore_errors=True)  # Its keys, and the mail that it was carrying.
@@ -103,7 +105,15 @@ def _own_state(paths: Paths) -> list[Path]:
     """Return agyd's state files by exact name, since a copy that someone has made beside them is not ours."""
     ledger = [Path(f"{paths.ledger}{ending}") for ending in ("-wal", "-shm", "-journal", ".new", "")]
     ledger += backups_of(paths.ledger)
-    return [*ledger, paths.log, Path(f"{paths.log}.1"), paths.lock, paths.state / "start.lock", paths.reserve]
+    return [
+        *ledger,
+        paths.log,
+        Path(f"{paths.log}.1"),
+        paths.lock,
+        paths.state / "start.lock",
+        paths.reserve,
+        paths.runtime_key,
+    ]
 
 
 def _tell_manager(step: Callable[[Mapping[str, str]], None], env: Mapping[str, str]) -> Iterator[Line]:

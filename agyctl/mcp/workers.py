@@ -18,7 +18,7 @@ TurnId = Annotated[int, Meta(ge=0, description="Default: the latest that was pro
 
 
 class LaunchWorker(Tool):
-    """Create a worker. Unless askPermissions is set, it runs any command as the user, with no prompts."""
+    """Create a worker. Unless askPermissions is set, it runs commands with no prompts, confined to its folder."""
 
     effect = STEERS
     name: str
@@ -45,6 +45,7 @@ class LaunchWorker(Tool):
         async with session.agyd() as agyd:
             worker = await agyd.call(wire.Launch(**asdict(self)))
         permissions = " It skips permission prompts." if worker.skips_permissions else ""
+        permissions += "" if worker.confined else " It is unconfined."
         return f"{show_workers.launched(worker, Screen()).out}.{permissions} Prompt it with converse."
 
 

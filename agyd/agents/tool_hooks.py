@@ -16,6 +16,16 @@ class Payload(msgspec.Struct, frozen=True):
     tool_name: str = ""
     tool_input: Any = None
     agent_id: str | None = None  # Only in a subagent.
+    tool_response: Any = None  # After one tool.
+    tool_calls: Any = None  # After several, each with its response.
+
+    @property
+    def results(self) -> str:
+        """All the text that the tools gave back."""
+        calls = self.tool_calls if isinstance(self.tool_calls, list) else []
+        responses = [self.tool_response, *(each.get("tool_response") for each in calls if isinstance(each, dict))]
+        parts = (part for each in responses for part in (each.values() if isinstance(each, dict) else [each]))
+        return "\n".join(part for part in parts if isinstance(part, str))
 
     def argument(self, name: str) -> str:
         """Return one of the call's arguments, or "" if it is missing or is not text."""

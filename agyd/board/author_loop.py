@@ -74,8 +74,9 @@ class AuthorLoop:
     async def _prepare_prompt(self) -> None:
         if not self._context.budgets.enforce(self._id):
             return
+        options = launch_requests.folder_options(self._store.plan, is_confined=self._store.row.allowed is not None)
         try:
-            prepared = await self._prepare(launch_requests.folder_options(self._store.plan))
+            prepared = await self._prepare(options)
         except BoardFault:
             if not self._task.briefing.resumes:
                 raise

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
@@ -13,14 +14,17 @@ from agyd.board.model import launch_requests
 from agyd.board.model.events.resources import WorkerAssigned, WorkerReleased
 from agyd.board.model.task import Role, WorkerRef
 from agyd.board.store import BoardStore
+from agyd.core import sandbox
 from agyd.core.calls import Caller
 from agyd.core.commands import CommandRunner
 from agyd.core.environments import Environments, ProcessEnvironment
 from agyd.core.paths import Paths, private_folder
+from agyd.core.threads import in_thread
 from agyd.git.checkouts import Checkout, GateWorktree
 from agyd.git.repository import Repository
 from agyd.git.task_worktree import TaskWorktree
 from agyd.plans.model import digest
+from agyd.protocol.confinement import Confinement, Refusal
 from agyd.protocol.hub import HERE
 from agyd.protocol.workers import Launch
 from agyd.system import environment
@@ -37,6 +41,7 @@ class BoardContext:
         self, store: BoardStore, pool: WorkerPool, hosts: OtherHosts, paths: Paths, environments: Environments
     ) -> None:
         row = store.row
+        self._paths = paths
         self._environments = environments
         self._folder = paths.state.resolve() / "boards" / f"{row.name}-{row.key}"
         self.store = store
@@ -50,8 +55,9 @@ class BoardContext:
             self._folder,
             self._environment,
             lambda: store.plan.options.check_timeout,
+            self.confinement_of,
         )
-        self.commands = CommandRunner(row.marker, self._environment, row.repository)
+        self.commands = CommandRunner(row.marker, self._environment, row.repository, self.confinement_of)
         self.sending: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)  # One for each host's bundles.
 
     @property
@@ -66,6 +72,28 @@ class BoardContext:
     def _environment(self) -> ProcessEnvironment:
         # After a reboot, the daemon's own will do for clearing up.
         return self._environments.of(self.store.row.marker) or ProcessEnvironment(dict(os.environ), 0o022)
+
+    def confinement_of(self, folder: str) -> Confinement | None:
+        """Return what confines the worker, the commands and git in one of the board's folders."""
+        if (allowed := self.store.row.allowed) is None:
+            return None
+        return sandbox.confine(
+            folder,
+            self._environment().env,
+            self._paths,
+            project=self.repository.top,
+            git_folders=[str(self.repository.git_dir)],
+            allowed=allowed,
+            for_gate=Path(folder).parent.name == "gates",
+        )
+
+    def note_refusals(self, who: str, refused: Sequence[Refusal]) -> None:
+        """Keep what confinement refused a task's worker or a command, for the report."""
+        if (row := self.store.row.with_refusals(who, refused)) != self.store.row:
+            self.store.put_row(row)
+
+    async def remove_unused_homes(self) -> None:
+        await in_thread(sandbox.sweep, self._paths)
 
     async def caller(self) -> Caller:
         """Return whoever ran the board, as its workers are to see them."""
@@ -99,7 +127,8 @@ class BoardContext:
 
     async def ensure_worker(self, id: str, role: Role, request: Launch, host: str = HERE) -> WorkerRef:
         """Return the task's worker in that role if it suits the request. Otherwise assign one, yet to be launched."""
-        launch_hash, current = launch_requests.hash_of(request), self.store.tasks[id].workers.in_role(role)
+        launch_hash = launch_requests.hash_of(request, self.store.row.allowed)
+        current = self.store.tasks[id].workers.in_role(role)
         if current and (current.launch_hash, current.host) == (launch_hash, host):
             return current
         await self.release_worker(id, role)

@@ -6,7 +6,9 @@ from typing import Protocol, TypeVar
 
 from agyd.board.model.task import WorkerRef
 from agyd.core.calls import Caller
+from agyd.core.settings import WorkerSettings
 from agyd.protocol.base import Reply, Request
+from agyd.protocol.confinement import Confinement
 from agyd.protocol.sites import WorkerStatus
 from agyd.protocol.workers import Launch
 
@@ -18,10 +20,16 @@ Tell = Callable[[str, str], None]  # Sends a session a notice, within the caller
 class WorkerPool(Protocol):
     """The workers on this machine."""
 
+    @property
+    def settings(self) -> WorkerSettings: ...
+
+    def could_have_written(self, path: str, at: float) -> str | None:
+        """Return the name of a confined worker that could have changed this file at that time, if there is one."""
+
     async def validate(self, request: Launch, caller: Caller | None) -> None:
         """Raise what `launch` would say of these options and, given a caller, of its agents' programs."""
 
-    async def launch(self, request: Launch, key: str, caller: Caller) -> WorkerRef:
+    async def launch(self, request: Launch, key: str, caller: Caller, confinement: Confinement | None) -> WorkerRef:
         """Launch a worker, or return the one that was launched with this key. A name that is taken gets a number."""
 
     def find(self, key: str, folder: str = "") -> WorkerRef | None:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from agyd.board import confining
 from agyd.board.interfaces import OtherHosts, WorkerPool
 from agyd.board.model import launch_requests
-from agyd.core import project
+from agyd.core import project, sandbox
 from agyd.core.calls import Caller
 from agyd.core.threads import in_thread
 from agyd.git.repository import committed_files
@@ -37,15 +38,18 @@ async def load(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool, 
     if is_run and plan.options.slots_by_host.keys() != {HERE}:
         plan = plan.seen_from(hosts.own_name())
     await in_thread(_check_environment, plan, caller, source)
+    sandbox.resolve(plan.options.widening, caller.cwd, caller.env)
     samples, slots = launch_requests.samples(plan), plan.options.slots_by_host
     for who, launch in samples.items():
         try:
             await pool.validate(launch, caller if is_run and (HERE in slots or who == launch_requests.REVIEW) else None)
         except BadInput as error:
             raise BadInput(f"{source}: no worker could be launched for {who}: {error}") from None
+    authors = [launch for who, launch in samples.items() if who != launch_requests.REVIEW]
     for host in slots.keys() - {HERE} if is_run else ():
         with contextlib.suppress(HostUnreachable):  # It gets tasks once it is up.
-            await hosts.ask(host, VetSite([launch for who, launch in samples.items() if who != launch_requests.REVIEW]))
+            if (await hosts.ask(host, VetSite(authors, confining.is_wanted(request, caller, pool)))).text:
+                plan = replace(plan, warnings=[*plan.warnings, f"Workers on {host} are unconfined, by its settings."])
     return plan
 
 

@@ -43,6 +43,8 @@ def board(runner: Runner) -> wire.Board:
         tasks=[each for id, each in described.items() if not store.tasks[id].removed or each.worktree or each.commit],
         base=row.base,
         tokens=sum(each.tokens for each in described.values()),
+        confined=row.allowed is not None,
+        refused=row.refused,
         budget=store.plan.options.budget,
         seconds=row.seconds + (time.time() - row.since if row.since else 0),
         warnings=[*row.warnings, *(f"{host} gets no tasks for now: {why}" for host, why in down.items())],

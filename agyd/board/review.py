@@ -50,7 +50,9 @@ class Review:
         request = launch_requests.for_reviewer(store.row.name, store.plan, self._id, agent, copy.path)
         assigned = await context.ensure_worker(self._id, "reviewer", request)
         try:
-            launched = await context.pool.launch(request, assigned.key, await context.caller())
+            launched = await context.pool.launch(
+                request, assigned.key, await context.caller(), context.confinement_of(copy.path)
+            )
         except (BadInput, Conflict) as error:
             raise BoardFault(f"no reviewer could be launched for {self._id}: {error}") from None
         reviewer = replace(assigned, id=launched.id, name=launched.name)

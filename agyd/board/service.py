@@ -9,7 +9,7 @@ import anyio
 import anyio.abc
 from msgspec.structs import replace
 
-from agyd.board import details, lookup, plan_loading, reports
+from agyd.board import confining, details, lookup, plan_loading, reports
 from agyd.board.context import BoardContext
 from agyd.board.interfaces import OtherHosts, Tell, WorkerPool
 from agyd.board.model import replanning, scheduling
@@ -120,11 +120,12 @@ class Boards:
         start = await in_thread(repository.start_from, caller.cwd, caller.env, path, branch_of(name))
         if start.is_shallow and plan.options.slots_by_host.keys() != {HERE}:
             raise BadInput("git cannot bundle a shallow clone for another host. Run `git fetch --unshallow` first.")
+        allowed = await confining.allowed_for(request, plan, caller, self._pool, self._paths, start.top)
 
         def take_plan(store: BoardStore) -> str:
             store.put_plan(plan)
             row = replanning.row_for_run(plan, store.row, store.tasks, start, time.time())
-            store.put_row(replace(row, path=path, owner=call.session))
+            store.put_row(replace(row, path=path, owner=call.session, allowed=allowed, refused={}))
             return row.key
 
         if resumed:

@@ -50,6 +50,7 @@ class TurnFollower:
         if (turn := status.outcome) is None:
             self._store.offer(self._id, TurnAbandoned())
             return None
+        self._context.note_refusals(self._id, turn.refused)
         blame = blame_for(turn)
         if blame in ("nobody", "author"):
             return turn
@@ -58,7 +59,8 @@ class TurnFollower:
             await self._context.release_worker(self._id, self._role)
         if blame == "machine":
             self._store.offer(self._id, TurnAbandoned())
-            raise BoardFault(f"{failure_of(turn)}. Check that `{turn.agent}` starts and is signed in.")
+            otherwise = " If it does, try --unconfined." if self._store.row.allowed is not None else ""
+            raise BoardFault(f"{failure_of(turn)}. Check that `{turn.agent}` starts and is signed in.{otherwise}")
         if turn.reason == "rate_limited":
             await anyio.sleep(2 ** self._store.tasks[self._id].attempts.interrupted_turns)
         self._store.offer(self._id, TurnCutShort(failure_of(turn), by_a_person=blame == "person"))

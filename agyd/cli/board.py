@@ -40,6 +40,7 @@ def run(
     detach: Annotated[bool, typer.Option("--detach", help="Return at once.")] = False,
     timeout: Timeout = 0,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget what a board of this name has landed.")] = False,
+    unconfined: Annotated[bool, typer.Option("--unconfined", help="Let it do all that you can.")] = False,
     json: Json = False,
 ) -> Invocation:
     """Start a plan from HEAD, or go on with it, and wait until nothing can move.
@@ -49,7 +50,7 @@ def run(
     agyctl board run plan.md
     agyctl board run plan.md --detach
     """
-    request = wire.RunBoard(plan, detach=detach, timeout=timeout, fresh=fresh)
+    request = wire.RunBoard(plan, detach=detach, timeout=timeout, fresh=fresh, unconfined=unconfined)
     return Invocation(request, show.started if detach else show.outcome, json, show.progress, text_from=_source(plan))
 
 

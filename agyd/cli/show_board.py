@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from agyd.cli.invocation import Screen, Shown, table
+from agyd.cli.show_turns import refused
 from agyd.protocol.board import Board, Boards, BoardTask, PlanOutline
 from agyd.text import duration, one_line, plural, printable
 
@@ -89,6 +90,8 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
     yield section("Needs you", parked, printable("\n".join(map(_needs, parked[:_ROWS]))))
     flagged = [task for task in board.tasks if task.warnings]
     yield section("Worth a look", flagged, printable("\n".join(map(_flags, flagged[:_ROWS]))))
+    yield _refusals(board, screen)
+    yield "" if board.confined else "This board is unconfined: its workers and commands can do all that you can."
     yield _warnings(board.warnings)
     rows = [
         (t.id, (t.commit or "-")[:10], t.attempts, f"{t.tokens:,}", duration(t.seconds), one_line(t.title, 60))
@@ -102,6 +105,15 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
         yield printable(
             f"The work is on {board.branch} in {board.repository}. Take it with `git merge {board.branch}`."
         )
+
+
+def _refusals(board: Board, screen: Screen) -> str:
+    lines = [
+        f"  {who}: {refused(each)}. To allow it, add to the plan: {one_line(each.line, 300)}"
+        for who, refusals in board.refused.items()
+        for each in refusals
+    ]
+    return "\n".join([screen.style("Refused by confinement", bold=True), *lines[:_ROWS]]) if lines else ""
 
 
 def _needs(task: BoardTask) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from agyd.cli.invocation import Screen, Shown, json_line
+from agyd.protocol.confinement import Refusal
 from agyd.protocol.workers import Event, Events, Move, Turn, Turns
 from agyd.text import duration, one_line, plural, printable
 
@@ -23,7 +24,8 @@ def _how_to_go_on(turn: Turn) -> str:
 def outcome(turn: Turn) -> Shown:
     title = f"{turn.worker} turn {turn.id}"
     if turn.ok:
-        return Shown()
+        changed = one_line(", ".join(turn.changed_settings), 1000)
+        return Shown(err=changed and f"Your settings for {turn.agent} changed during {title}: {changed}")
     if turn.ended:
         return Shown(
             err=f"{title} failed ({turn.reason}): {one_line(turn.detail, 1000)}\n{turn.next_step}",
@@ -42,6 +44,11 @@ def answer(turn: Turn, screen: Screen) -> Shown:
 
 def moved(move: Move) -> str:
     return f"fell back from {move.from_agent} to {move.to_agent}" if move.kind == "fall_back" else "rolled over"
+
+
+def refused(refusal: Refusal) -> str:
+    verb = {"read": "reading", "write": "writing", "sockets": "connecting to"}[refusal.access]
+    return f"{verb} {one_line(refusal.path, 200)}"
 
 
 def rolled_over(turn: Turn, screen: Screen) -> Shown:

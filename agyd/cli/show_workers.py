@@ -5,7 +5,7 @@ import time
 
 from agyd.cli.invocation import Screen, Shown, table
 from agyd.cli.show_turns import moved
-from agyd.protocol.base import Address
+from agyd.protocol.base import Address, Note
 from agyd.protocol.workers import (
     Cancelled,
     Interrupted,
@@ -60,12 +60,18 @@ def launched(worker: Worker, screen: Screen) -> Shown:
     place = printable(worker.cwd) + (f", on branch {worker.branch}" if worker.branch else "")
     if worker.agent != "agy" or worker.fall_backs:
         place += f", with {' and then '.join([worker.agent, *worker.fall_backs])}"
-    warning = f"{worker.name} skips permission prompts: it can run any command as you (see --ask-permissions)."
-    return Shown(f"Launched {worker.name} in {place}", warning if worker.skips_permissions else "")
+    reach = "is confined to its folder" if worker.confined else "is unconfined: it can run any command as you"
+    notes = [f"{worker.name} skips permission prompts, and {reach}."] if worker.skips_permissions else []
+    return Shown(f"Launched {worker.name} in {place}", printable("\n".join([*notes, *worker.cautions])))
+
+
+def freedom(worker: Worker) -> list[str]:
+    """Say that the worker is unconfined, if it is."""
+    return [] if worker.confined or worker.state == "gone" else ["unconfined"]
 
 
 def state(worker: Worker, screen: Screen) -> Shown:
-    return Shown(worker.state, printable("\n".join(remarks(worker))))
+    return Shown(worker.state, printable("\n".join([*remarks(worker), *freedom(worker)])))
 
 
 def listing(reply: Workers, screen: Screen) -> Shown:
@@ -80,7 +86,7 @@ def listing(reply: Workers, screen: Screen) -> Shown:
             each.queued,
             tokens(each),
             f"({each.branch})" if each.branch and screen.is_terminal else each.cwd,
-            "; ".join([*(remarks(each) or filter(None, [each.tool])), *past(each)]),
+            "; ".join([*(remarks(each) or filter(None, [each.tool])), *past(each), *freedom(each)]),
         )
         for each in reply.workers
     ]
@@ -91,6 +97,10 @@ def interrupted(reply: Interrupted, screen: Screen) -> Shown:
     return Shown(
         f"Interrupted {reply.name} turn {reply.turn}" if reply.turn else f"{reply.name} had no turn to interrupt"
     )
+
+
+def killed(reply: Note, screen: Screen) -> Shown:
+    return Shown(reply.text)
 
 
 def cancelled(reply: Cancelled, screen: Screen) -> Shown:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from agyd.cli.invocation import Screen, Shown, json_line
-from agyd.cli.show_turns import glance, governed, moved, outcome, summary
+from agyd.cli.show_turns import glance, governed, moved, outcome, refused, summary
 from agyd.protocol.workers import Event, Turn
 from agyd.text import one_line, plural, printable
 
@@ -42,7 +42,7 @@ def markdown(turn: Turn, view: View) -> str:
     if steps := list(_page_of_steps(turn, view)):
         parts += ["## Steps", *steps]
     if not view.after:
-        parts += [*_ending(turn, view), *_files(turn, view)]
+        parts += [*_ending(turn, view), *_files(turn, view), *_confinement(turn, view)]
     return printable("\n\n".join(parts))
 
 
@@ -67,6 +67,16 @@ def _files(turn: Turn, view: View) -> Iterator[str]:
         yield _listed(turn.changed_files, view) or "None."
         if turn.shared_with:
             yield f"This repository is shared with {', '.join(turn.shared_with)}, who may have made some changes."
+
+
+def _confinement(turn: Turn, view: View) -> Iterator[str]:
+    if turn.refused:
+        yield "## Refused by confinement"
+        yield _listed([f"{refused(each)}: to allow it, launch with `{each.flag}`" for each in turn.refused], view)
+    if turn.changed_settings:
+        yield f"## Your settings for {turn.agent} that changed during the turn"
+        yield _listed(turn.changed_settings, view)
+        yield "They act on your own sessions too. If you did not change them, read them first."
 
 
 def _listed(items: Sequence[str], view: View) -> str:

@@ -53,6 +53,13 @@ def launch(
     ask_permissions: Annotated[
         bool, typer.Option("--ask-permissions", help="Let the agent deny the tools that it would ask about.")
     ] = False,
+    read: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Also let it read this.")] = None,
+    write: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Also let it write this.")] = None,
+    sockets: Annotated[
+        list[str] | None, typer.Option("--socket", "--sockets", metavar="PATH", help="Also let it connect to this.")
+    ] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Let its commands keep this variable.")] = None,
+    unconfined: Annotated[bool, typer.Option("--unconfined", help="Let it do all that you can.")] = False,
     profile: Annotated[Profile | None, typer.Option(help="The governor's profile.")] = None,
     allow_benchmark_edits: Annotated[
         bool, typer.Option("--allow-benchmark-edits", help="Let it change benchmark and evaluation files.")
@@ -88,6 +95,11 @@ def launch(
         on_failure=on_failure,
         with_=with_,
         roll_over=roll_over,
+        read=read or [],
+        write=write or [],
+        sockets=sockets or [],
+        env=env or [],
+        unconfined=unconfined,
     )
     return Invocation(request, show_workers.launched, json, text_from="" if brief == "-" else brief, text_field="brief")
 
@@ -205,6 +217,15 @@ def interrupt(
     agyctl interrupt auth --turn 12
     """
     return Invocation(wire.Interrupt(name, turn), show_workers.interrupted, json)
+
+
+@app.command()
+def kill(pid: Annotated[int, typer.Argument(metavar="PID", help="The process.")], json: Json = False) -> Invocation:
+    """For a confined worker: end its own server, if `kill` is refused.
+
+    agyctl kill 4242
+    """
+    return Invocation(wire.Kill(pid), show_workers.killed, json)
 
 
 @app.command()

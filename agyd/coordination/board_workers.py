@@ -10,6 +10,7 @@ from agyd.board.interfaces import R
 from agyd.board.model.task import WorkerRef
 from agyd.coordination.prompts import Prompts
 from agyd.core.calls import Caller, Origin
+from agyd.core.settings import WorkerSettings
 from agyd.core.wakeups import Wakeups
 from agyd.hosts.local_services import HOSTS
 from agyd.hosts.service import Hosts
@@ -18,6 +19,7 @@ from agyd.mesh.direct import BLOCKED, MESSAGES
 from agyd.mesh.service import Mesh
 from agyd.plans.model import digest
 from agyd.protocol.base import DAEMON, USER, Request
+from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import Conflict
 from agyd.protocol.hub import HERE
 from agyd.protocol.sites import WorkerStatus
@@ -39,15 +41,23 @@ class BoardWorkers:
         self._mesh = mesh
         self._prompts = prompts
 
+    @property
+    def settings(self) -> WorkerSettings:
+        return self._workers.settings
+
+    def could_have_written(self, path: str, at: float) -> str | None:
+        return self._records.could_have_written(path, at)
+
     async def validate(self, request: Launch, caller: Caller | None) -> None:
         await self._workers.vet(request, caller)
 
-    async def launch(self, request: Launch, key: str, caller: Caller) -> WorkerRef:
+    async def launch(self, request: Launch, key: str, caller: Caller, confinement: Confinement | None) -> WorkerRef:
+        request, origin = replace(request, unconfined=confinement is None), Origin.named(DAEMON, caller, key)
         names = itertools.chain([request.name], (f"{request.name}-{n}" for n in itertools.count(2)))
         while True:
             name = next(name for name in names if self._is_free(name))
             try:
-                id = await self._workers.create(replace(request, name=name), Origin.named(DAEMON, caller, key))
+                id = await self._workers.create(replace(request, name=name), origin, confinement)
             except Conflict:
                 if self._is_free(name):  # Otherwise someone took it meanwhile.
                     raise

@@ -80,6 +80,8 @@ class Hooks:
         tell = functools.partial(tool_hooks.tell, call)
         if notice := await self._workers.wrap_up(worker, caller.pid):
             await shim.answer(tell(notice))
+        elif rule := self._workers.refusals.reminder(worker, call.results):
+            await shim.answer(tell(rule))
         elif not self._workers.is_leaving_conversation(worker) and (peer := self._mesh.directory.named(worker.name)):
             await self._deliver(peer, shim, tell, later=False)
 
@@ -126,7 +128,7 @@ class Hooks:
             return hooks.deny(refusal) if event == "PreToolUse" else None
         if event == "PreInvocation":
             attempt.is_asked_before_calls = True
-            notice = await self._workers.wrap_up(worker, caller.pid)
+            notice = await self._workers.wrap_up(worker, caller.pid) or self._workers.refusals.reminder(worker)
             return hooks.inject(notice) if notice else None
         if event == "PreToolUse" and payload.tool_call and payload.step_idx is not None:
             if not attempt.is_asked_before_calls and (notice := await self._workers.wrap_up(worker, caller.pid)):

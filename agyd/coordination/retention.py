@@ -32,6 +32,7 @@ async def expire_old_records(ledger: Ledger, workers: Workers, mesh: Mesh, setti
             if settings.message_retention_days:
                 await expire_messages(ledger, now - settings.message_retention_days * _DAY)
             await workers.remove_old_journals(now - _JOURNAL_DAYS * _DAY)
+            await workers.remove_unused_homes(keep_caches_for=settings.retention_days * _DAY)
         except (StorageError, OSError) as error:
             log.warning("housekeeping is put off: %s", error)
         await anyio.sleep(_EVERY)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from agyd.agents.agy import tools
+from agyd.agents.agy import hooks, tools
 from agyd.agents.agy.hooks import Payload
 from agyd.agents.tool_hooks import Act, Runs, Writes
 from agyd.coordination import notices
@@ -68,6 +68,9 @@ class ToolCallGuard:
         """Judge one of agy's tool calls, hold it if it is a poll, and answer its hook."""
         session = self._session(who.worker, caller.env)
         tool = payload.tool_call.name if payload.tool_call else ""
+        if who.worker and (refusal := self._why_confined(who.worker, payload)):
+            await shim.answer(hooks.deny(refusal))
+            return
         verdict, decision = await self._decide(payload, session, who, tool)
         if who.worker and verdict.hold:
             release = self._release(who.worker, gets_mail=who.peer is not None)
@@ -86,8 +89,17 @@ class ToolCallGuard:
                     payload = tools.payload_for_write(os.path.join(folder, path), worker.setup.cwd)
                 case Runs(command):
                     payload = tools.payload_for_command(command, folder)
-            if refusal := await self._before_change(worker, payload, tool):
+            if refusal := self._why_confined(worker, payload) or await self._before_change(worker, payload, tool):
                 return refusal
+        return None
+
+    def _why_confined(self, worker: WorkerRow, payload: Payload) -> str | None:
+        """Return why confinement forbids this call of a file tool, if it does."""
+        match tools.normalise(payload) if worker.setup.confinement else None:
+            case tools.Write(path):
+                return self._workers().refusals.before_write(worker, path)
+            case tools.Read(path) | tools.Search(path):
+                return self._workers().refusals.before_read(worker, path)
         return None
 
     def after_write(self, worker: WorkerRow, path: str) -> None:

@@ -7,21 +7,24 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
 import anyio
 import anyio.to_thread
 
-from agyd.core import project
+from agyd.core import project, sandbox
 from agyd.core.environments import ProcessEnvironment
+from agyd.core.sandbox import refusals
 from agyd.core.shell.strict import make_strict
+from agyd.protocol.confinement import Confinement, Refusal
 from agyd.protocol.errors import Conflict
 from agyd.system import markers, os_api, programs
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER
 from agyd.text import duration
 
 _TAIL_BYTES, _TAIL_LINES = 6000, 60
+_SEARCHED_BYTES = 256 * 1024  # Of the log's end, for refusals.
 _MAX_LOG_MIB = 256
 _LOOK_AT_LOG_EVERY = 0.5
 _PARSE_TIMEOUT = 10
@@ -35,6 +38,14 @@ class CommandResult(NamedTuple):
     failure: str  # Why it failed, such as "exit code 1". It is empty if the command passed.
     tail: str  # The last lines that it printed.
     log: str  # The path of the file that has all that it printed.
+    refused: Sequence[Refusal] = ()  # What a command that failed says that confinement kept it from.
+
+
+class _Launch(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+    umask: int
+    confinement: Confinement | None
 
 
 class CommandRunner:
@@ -44,7 +55,14 @@ class CommandRunner:
     With `checkout`, each command's folder is a clone of that checkout, and its environment is redirected to the clone.
     """
 
-    def __init__(self, marker: str, environment: Callable[[], ProcessEnvironment], checkout: str | None = None) -> None:
+    def __init__(
+        self,
+        marker: str,
+        environment: Callable[[], ProcessEnvironment],
+        checkout: str | None = None,
+        confinement_of: Callable[[str], Confinement | None] = lambda folder: None,
+    ) -> None:
+        self._confinement_of = confinement_of
         self._marker = marker
         self._environment = environment
         self._checkout = checkout
@@ -61,11 +79,11 @@ class CommandRunner:
             output.truncate(0)
             try:
                 script = make_strict(command)
-                inherited = await anyio.to_thread.run_sync(self._environment_in, folder, command)
+                launch = await anyio.to_thread.run_sync(self._prepare, script, folder, command, marker)
             except (ValueError, Conflict) as error:
                 output.write(os.fsencode(f"{error}\n"))
                 return CommandResult("it could not be run", str(error), log)
-            child = self._start(script, folder, inherited, marker, output)
+            child = _start(launch, folder, output)
             failure = "cancelled"
             try:
                 failure = await _wait_for_failure(child, output, timeout)
@@ -74,34 +92,46 @@ class CommandRunner:
                     with anyio.CancelScope(shield=True):
                         await anyio.to_thread.run_sync(_end, child, marker)
             lines = programs.written(output, _TAIL_BYTES).splitlines()
-        return CommandResult(failure, "\n".join(lines[-_TAIL_LINES:]), log)
+            refused = await anyio.to_thread.run_sync(self._refused, launch, output) if failure else []
+        return CommandResult(failure, "\n".join(lines[-_TAIL_LINES:]), log, refused)
 
     async def sweep(self) -> None:
         """End every process that carries this runner's marker, such as those that a killed daemon left."""
         await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, self._marker)
 
-    def _environment_in(self, folder: str, command: str) -> ProcessEnvironment:
+    def _prepare(self, script: str, folder: str, command: str, marker: str) -> _Launch:
+        """Redirect the environment to the folder, and then confine the command to it. It blocks."""
         env, umask = self._environment()
         if self._checkout:
             env = project.isolate(env, self._checkout, folder, command)
-        return ProcessEnvironment(env, umask)
-
-    def _start(
-        self, script: str, folder: str, inherited: ProcessEnvironment, marker: str, output: IO[bytes]
-    ) -> subprocess.Popen[bytes]:
-        """Start the command's process. No other code starts a user's command."""
-        env = {**inherited.env, RUN_MARKER: marker, "PWD": folder}
+        env = {**env, RUN_MARKER: marker, "PWD": folder}
         env.pop(OWNER_MARKER, None)  # It would hide the command from a sweep.
-        return subprocess.Popen(
-            [*_BASH, "-c", script],
-            cwd=folder,
-            env=env,
-            umask=inherited.umask,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+        confinement = self._confinement_of(folder)
+        try:
+            argv, env = sandbox.wrap(confinement, [*_BASH, "-c", script], env)
+        except OSError as error:
+            raise Conflict(f"agyd cannot confine it: {error}. --unconfined lets it do all that you can.") from None
+        return _Launch(argv, env, umask, confinement)
+
+    def _refused(self, launch: _Launch, output: IO[bytes]) -> list[Refusal]:
+        if launch.confinement is None:
+            return []
+        printed = programs.written(output, _SEARCHED_BYTES)
+        return refusals.found_in(printed, launch.confinement, self._environment().env)
+
+
+def _start(launch: _Launch, folder: str, output: IO[bytes]) -> subprocess.Popen[bytes]:
+    """Start the command's process. No other code starts a user's command."""
+    return subprocess.Popen(
+        launch.argv,
+        cwd=folder,
+        env=launch.env,
+        umask=launch.umask,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
 
 
 def syntax_error(command: str) -> str | None:

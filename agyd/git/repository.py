@@ -26,6 +26,7 @@ from agyd.git.runner import (
     root_of,
 )
 from agyd.git.source import Source, common_git_dir
+from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput
 from agyd.system.environment import RUN_MARKER
 from agyd.text import one_line
@@ -116,6 +117,7 @@ class Repository:
         folder: Path,
         inherited: Callable[[], ProcessEnvironment],
         timeout: Callable[[], float] = lambda: PATIENCE,
+        confinement_of: Callable[[str], Confinement | None] = lambda folder: None,
     ) -> None:
         """`folder` has the board's worktrees. `marker` and `timeout` are for each command that is run."""
         self.top = top
@@ -126,6 +128,7 @@ class Repository:
         self._marker = marker
         self._inherited = inherited
         self._timeout = timeout
+        self.confinement_of = confinement_of
 
     def _runner(self) -> Git:
         env, umask = self._inherited()
@@ -153,7 +156,9 @@ class Repository:
     def clone(self, path: Path) -> Clone:
         """Return the board's clone at that path, which need not exist yet."""
         user = self._runner().configured(*self._identity)
-        git = WorkerGit(str(path), user.env, user.options, user.umask, user.timeout)
+        git = WorkerGit(
+            str(path), user.env, user.options, user.umask, user.timeout, confinement=self.confinement_of(str(path))
+        )
         return Clone(git, self._source(), may_push=False)
 
     def barring_pushes(self) -> ProcessEnvironment:

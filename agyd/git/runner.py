@@ -6,7 +6,6 @@ Every call blocks. It ends at its deadline, or once it is slow and the task that
 import contextlib
 import os
 import re
-import shlex
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -148,18 +147,20 @@ class WorkerGit(Git):
     confinement: Confinement | None = None
 
     def _launch(self, argv: list[str], env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
-        try:
+        with self._confining():
             return sandbox.wrap(self.confinement, argv, env)
-        except OSError as error:
-            raise GitError(f"git cannot be confined to {self.folder}: {error}") from None
 
     def upload_pack(self) -> str:
         """Return the shell command that serves a fetch from this folder."""
-        given = without_redirection(self.env)
-        argv, env = self._launch(["git", "upload-pack"], given)
-        dropped = [f"-u{name}" for name in given if name not in env]
-        changed = [f"{name}={value}" for name, value in env.items() if value != given.get(name)]
-        return shlex.join(["env", *dropped, *changed, *argv] if dropped or changed else argv)
+        with self._confining():
+            return sandbox.wrap_for_shell(self.confinement, ["git", "upload-pack"], without_redirection(self.env))
+
+    @contextlib.contextmanager
+    def _confining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise GitError(f"git cannot be confined to {self.folder}: {error}") from None
 
 
 def _heed_cancel() -> None:

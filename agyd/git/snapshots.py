@@ -14,6 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from agyd.git.runner import WorkerGit, readable, root_of
+from agyd.protocol.confinement import Confinement
 
 _TIMEOUT = 15
 # Past these, a file that was already modified is compared by its size and time, not its content.
@@ -39,13 +40,9 @@ class _Status(NamedTuple):
     ignored_folders: list[str]
 
 
-def _git(root: str, env: Mapping[str, str]) -> WorkerGit:
-    return WorkerGit(root, env, timeout=_TIMEOUT)
-
-
-def _status(root: str, env: Mapping[str, str]) -> _Status | None:
+def _status(git: WorkerGit) -> _Status | None:
     flags = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all")
-    if (status := _git(root, env).maybe("status", *flags, "--ignored=matching")) is None:
+    if (status := git.maybe("status", *flags, "--ignored=matching")) is None:
         return None
     head, paths, files, folders = None, [], list[str](), list[str]()
     for entry in status.split("\0"):
@@ -58,11 +55,11 @@ def _status(root: str, env: Mapping[str, str]) -> _Status | None:
     return _Status(head, paths, files, folders)
 
 
-def _fingerprint(path: Path, by_content: bool, env: Mapping[str, str]) -> str:
+def _fingerprint(path: Path, by_content: bool, git: WorkerGit) -> str:
     try:
         facts = path.lstat()
         if stat.S_ISDIR(facts.st_mode) and root_of(str(path)) == str(path):  # A submodule, or a nested repository.
-            inner = snapshot(str(path), env)
+            inner = _snapshot(git.at(path))
             return hashlib.sha256(msgspec.json.encode(inner and [inner.head, inner.dirty])).hexdigest()[:20]
         if by_content and stat.S_ISREG(facts.st_mode) and facts.st_size <= _HASH_BYTES:
             return f"#{facts.st_mode}:{hashlib.sha256(path.read_bytes()).hexdigest()[:20]}"
@@ -71,18 +68,24 @@ def _fingerprint(path: Path, by_content: bool, env: Mapping[str, str]) -> str:
     return f"{facts.st_mode}:{facts.st_size}:{facts.st_mtime_ns}"
 
 
-def snapshot(root: str, env: Mapping[str, str]) -> Snapshot | None:
-    if (status := _status(root, env)) is None:
+def snapshot(root: str, env: Mapping[str, str], confinement: Confinement | None = None) -> Snapshot | None:
+    return _snapshot(WorkerGit(root, env, timeout=_TIMEOUT, confinement=confinement))
+
+
+def _snapshot(git: WorkerGit) -> Snapshot | None:
+    root = git.folder
+    if (status := _status(git)) is None:
         return None
-    dirty = {path: _fingerprint(Path(root, path), n < _HASH_FILES, env) for n, path in enumerate(status.paths)}
+    dirty = {path: _fingerprint(Path(root, path), n < _HASH_FILES, git) for n, path in enumerate(status.paths)}
     # An ignored file often holds a secret, so not even a hash of it is stored.
-    dirty |= {path: _fingerprint(Path(root, path), False, env) for path in status.ignored_files}
+    dirty |= {path: _fingerprint(Path(root, path), False, git) for path in status.ignored_files}
     return Snapshot(root, status.head, dirty, status.ignored_folders, time.time_ns())
 
 
-def changed_since(before: Snapshot, env: Mapping[str, str]) -> list[str] | None:
+def changed_since(before: Snapshot, env: Mapping[str, str], confinement: Confinement | None = None) -> list[str] | None:
     """Return the files that differ on disk now, whether they have been committed since, are ignored, or neither."""
-    if (status := _status(before.root, env)) is None:
+    git = WorkerGit(before.root, env, timeout=_TIMEOUT, confinement=confinement)
+    if (status := _status(git)) is None:
         return None
     head, paths = status.head, status.paths
     if before.taken_at is not None:
@@ -91,11 +94,11 @@ def changed_since(before: Snapshot, env: Mapping[str, str]) -> list[str] | None:
             paths += _changes_in(before.root, folder, before.taken_at)
     if head and head != before.head:
         listing = ("diff-tree", before.head) if before.head else ("ls-tree",)
-        committed = _git(before.root, env).maybe(listing[0], "-r", "-z", "--name-only", *listing[1:], head)
+        committed = git.maybe(listing[0], "-r", "-z", "--name-only", *listing[1:], head)
         paths += (committed or "").split("\0")
     changed = {path for path in paths if path and path not in before.dirty}
     for path, fingerprint in before.dirty.items():
-        if _fingerprint(Path(before.root, path), fingerprint.startswith("#"), env) != fingerprint:
+        if _fingerprint(Path(before.root, path), fingerprint.startswith("#"), git) != fingerprint:
             changed.add(path)
     return sorted(changed)
 

@@ -65,7 +65,8 @@ def _launcher(worktree: Worktree, env: Mapping[str, str]) -> Clone | None:
     """Return the worker's clone from which this worktree was launched, if it was."""
     if not records.is_clone(Path(worktree.repository)):
         return None
-    clone = _clone(replace(worktree, path=worktree.repository), env, timeout=BRIEFLY)
+    confinement = worktree.confinement and replace(worktree.confinement, folder=worktree.repository)
+    clone = _clone(replace(worktree, path=worktree.repository, confinement=confinement), env, timeout=BRIEFLY)
     return None if clone.is_linked else clone
 
 
@@ -125,7 +126,7 @@ def create(worktree: Worktree, setup: str | None, env: Mapping[str, str], umask:
 
 def _set_up(command: str, clone: Clone, environment: ProcessEnvironment) -> None:
     """Run the set-up command. What it starts in the background, such as a database, lasts as long as the worktree."""
-    runner = CommandRunner(clone.label, lambda: environment, clone.record.checkout)
+    runner = CommandRunner(clone.label, lambda: environment, clone.record.checkout, lambda _: clone.git.confinement)
     with tempfile.NamedTemporaryFile(dir=clone.path.parent) as log_file:
         run = functools.partial(runner.run, command, str(clone.path), log_file.name, SETUP_TIMEOUT, keep_servers=True)
         result = anyio.run(run)

@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 
 from agyd.agents.agy import agentapi
-from agyd.core.paths import Paths, private_folder
+from agyd.core import secret_files
+from agyd.core.paths import Paths
 from agyd.mesh.directory import Identity
 from agyd.mesh.doors import Closed, DoorFailed, NoticeDoor
 from agyd.system import environment, programs
-from agyd.system.files import write_atomically
 
 # Esc ends a turn without firing any hook, so a session that has been quiet this long may be idle.
 _BUSY_FOR = 60
@@ -41,8 +41,7 @@ class AgyDoor(NoticeDoor):
 
     def remember(self, peer: Identity, endpoint: agentapi.Endpoint) -> None:
         stored = _SavedEndpoint(peer.birth, endpoint.program, environment.pack(endpoint.env))
-        private_folder(self._folder)
-        write_atomically(self._path(endpoint.conversation), msgspec.msgpack.encode(stored))
+        secret_files.write(self._paths, self._path(endpoint.conversation), msgspec.msgpack.encode(stored))
 
     def forget(self, peer: Identity) -> None:
         self._last_hook.pop(peer.id, None)
@@ -55,7 +54,8 @@ class AgyDoor(NoticeDoor):
     def _endpoint(self, peer: Identity) -> agentapi.Endpoint | None:
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             if peer.conversation:
-                stored = msgspec.msgpack.decode(self._path(peer.conversation).read_bytes(), type=_SavedEndpoint)
+                saved = secret_files.read(self._paths, self._path(peer.conversation))
+                stored = msgspec.msgpack.decode(saved, type=_SavedEndpoint)
                 if stored.birth == peer.birth:
                     return agentapi.Endpoint(stored.program, peer.conversation, environment.unpack(stored.env))
         return None

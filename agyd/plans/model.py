@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agyd.core.settings import Seconds
+from agyd.protocol.confinement import Widening
 from agyd.protocol.hub import HERE
 
 Tokens = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
@@ -45,6 +46,14 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
     check_timeout: Limit = 1800
     turn_timeout: Seconds | None = None
     roll_over: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = ROLL_OVER
+    read: list[Text] = []  # These four widen confinement, as the fields of `Widening` do.
+    write: list[Text] = []
+    sockets: list[Text] = []
+    env: list[Text] = []
+
+    @property
+    def widening(self) -> Widening:
+        return Widening(self.read, self.write, self.sockets, self.env)
 
     @property
     def slots_by_host(self) -> dict[str, int]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from agyd.protocol.base import MAX_MESSAGE_BYTES, Access, Reply, Request, Seconds
+from agyd.protocol.confinement import Refusal
 
 TaskState = Literal["waiting", "working", "queued", "landing", "landed", "parked", "dropped"]
 # `held` is a stop that the board made itself, for a fault that is no task's. `run` takes up all of them.
@@ -153,6 +154,8 @@ class Board(Reply, frozen=True):
     budget: int | None = None
     seconds: float = 0
     warnings: list[str] = []
+    confined: bool = False
+    refused: dict[str, list[Refusal]] = {}  # By task or command, what confinement has refused since it was last run.
 
 
 class Boards(Reply, frozen=True):
@@ -178,6 +181,7 @@ class RunBoard(Request[Board], frozen=True):
     detach: bool = False  # Do not wait.
     timeout: Seconds = 0
     fresh: bool = False  # Forget what an earlier board of this name has landed.
+    unconfined: bool = False  # Let its workers and commands do all that the user can.
 
     access = Access(confined="no")
 

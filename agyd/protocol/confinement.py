@@ -16,6 +16,14 @@ class Widening(msgspec.Struct, frozen=True, omit_defaults=True):
     sockets: list[str] = []  # Unix sockets, or folders that hold them.
     env: list[str] = []  # Names of variables that would be dropped, with * for any text.
 
+    def without_relative_paths(self) -> Self:
+        """Return what applies on another host, which does not have the checkout that relative paths start from."""
+
+        def rooted(paths: list[str]) -> list[str]:
+            return [path for path in paths if path.startswith(("/", "~/", "$HOME/", "${HOME}/"))]
+
+        return type(self)(rooted(self.read), rooted(self.write), rooted(self.sockets), self.env)
+
     def __add__(self, other: Self) -> Self:
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
         return type(self)(*(list(dict.fromkeys(ours + theirs)) for ours, theirs in pairs))

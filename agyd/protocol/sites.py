@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 
 from agyd.protocol.base import Access, Note, Reply, Request
+from agyd.protocol.confinement import Widening
 from agyd.protocol.workers import Launch, Turn, Worker
 
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{40,64}\Z")]
@@ -30,6 +31,7 @@ class FolderOptions(msgspec.Struct, frozen=True):
 
     setup: str | None = None
     command_timeout: float = 0
+    widening: Widening | None = None  # As the plan writes it, or None if the board is unconfined.
 
 
 class Preparation(msgspec.Struct, frozen=True):
@@ -69,6 +71,7 @@ class VetSite(Request[Note], frozen=True):
     """Raise whatever error these launches would raise, and launch nothing."""
 
     launches: list[Launch]
+    confined: bool = False  # If so, the reply has text if that host's settings turn confinement off.
 
     access = Access(confined="no", other_hosts="only")
 

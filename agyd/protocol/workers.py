@@ -1,10 +1,10 @@
 """Requests and replies about workers and their turns."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from agyd.protocol.base import Access, Number, Reply, Request, Seconds
+from agyd.protocol.base import Access, Note, Number, Reply, Request, Seconds
 from agyd.protocol.confinement import Refusal
 from agyd.protocol.policy import Profile
 
@@ -362,6 +362,14 @@ class Interrupt(Request[Interrupted], frozen=True):
     turn: Number | None = None
 
     access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="interrupt")
+
+
+class Kill(Request[Note], frozen=True):
+    """End a process that the calling worker started."""
+
+    pid: Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
+
+    access = Access(confined="yes")
 
 
 class Cancel(Request[Cancelled], frozen=True):

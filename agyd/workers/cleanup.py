@@ -10,6 +10,7 @@ import anyio.to_thread
 
 from agyd.agents.base import Env
 from agyd.agents.registry import agent_named
+from agyd.core import sandbox
 from agyd.git import worktrees
 from agyd.git.runner import PATIENCE
 from agyd.git.worktrees import Retired, Worktree
@@ -36,6 +37,8 @@ async def finish_stop(context: WorkerContext, worker: WorkerRow, announce: Calla
         retired = await _retire(context, worktree, worker.name, worker.id, env, discard=worker.discard)
     agents = {worker.agent, *worker.setup.agents}
     kept = await anyio.to_thread.run_sync(clear_folder, Path(worker.folder), agents, env)
+    if worker.setup.folder_confinement:
+        await anyio.to_thread.run_sync(sandbox.sweep, context.paths)
     with context.ledger.transaction():
         context.store.finish_stop(worker.id, "\n".join(filter(None, [retired.note if retired else "", kept])))
         if worktree and retired and not retired.removed:

@@ -99,7 +99,7 @@ def _mail(mail: Sequence[Message]) -> str:
 
 
 def _opening(worker: WorkerRow, *paragraphs: str) -> str:
-    return "\n\n".join(filter(None, [worker.setup.brief, *paragraphs]))
+    return "\n\n".join(filter(None, [worker.setup.standing_orders, *paragraphs]))
 
 
 def _search(worker: WorkerRow, how_to_search: str | None) -> str:

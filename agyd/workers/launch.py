@@ -15,15 +15,18 @@ from msgspec.structs import replace
 from agyd.agents import registry
 from agyd.agents.base import Env, Option, Start, is_conversation_id
 from agyd.agents.registry import agent_named
+from agyd.core import sandbox
 from agyd.core.calls import Caller, Origin
 from agyd.core.paths import private_folder
 from agyd.git import worktrees
 from agyd.git.worktrees import Worktree
 from agyd.protocol.base import DAEMON, check_name, check_safe
+from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
 from agyd.protocol.workers import Launch
 from agyd.system.environment import without_session
 from agyd.workers.cleanup import clear_folder
+from agyd.workers.confining import Confiner
 from agyd.workers.context import WorkerContext
 from agyd.workers.handover import MAX_BRIEF_BYTES
 from agyd.workers.records import Setup
@@ -68,8 +71,8 @@ class Launcher:
     def is_launching(self, name: str) -> bool:
         return name.lower() in self._under_way
 
-    async def launch(self, request: Launch, call: Origin) -> int:
-        """Create a worker and return its id, or undo every step if one fails."""
+    async def launch(self, request: Launch, call: Origin, given: Confinement | None = None) -> int:
+        """Create a worker and return its id, or undo every step if one fails. `given` is a board's confinement."""
         context, caller = self._context, call.caller
         cwd, *add_dirs = (_existing_folder(caller, given) for given in (request.cwd, *request.add_dirs))
         agents = registry.names_in(request.with_, context.agents)
@@ -80,6 +83,7 @@ class Launcher:
             request = replace(request, name=self._name_apart(asked_name, files))
         depth = _check_free(context, request, call)
         check_closed(agents[0], request.conversation, caller.env)
+        confiner = Confiner(context, request, caller, given)
         key, worktree = secrets.token_hex(6), None
         folder = Path(_storable(str(files)), asked_name, key)
         with self._reserving(request.name, files):
@@ -91,12 +95,16 @@ class Launcher:
                 if request.worktree:
                     place, branch = folder.with_name(f"worktree-{key}"), f"agyd/{asked_name}"
                     worktree = await anyio.to_thread.run_sync(worktrees.plan, cwd, place, branch, request.base, env)
+                confinement = await anyio.to_thread.run_sync(confiner.decide, cwd, add_dirs, folder, worktree, env)
+                if worktree:
+                    worktree = replace(worktree, confinement=confinement)
                     context.store.note_worktree(str(folder), request.name, worktree, kept=False)
                     await context.ledger.synced()
                     await anyio.to_thread.run_sync(worktrees.create, worktree, request.setup, env, caller.umask)
-                    cwd = str(place / Path(cwd).relative_to(worktree.repository))
+                    cwd = str(Path(worktree.path) / Path(cwd).relative_to(worktree.repository))
                     os.makedirs(cwd, exist_ok=True)
                 setup = _setup(context, request, programs, cwd, add_dirs, worktree)
+                setup = replace(setup, confinement=confinement if confiner.confines_agent else None)
                 await anyio.to_thread.run_sync(_try_commands, setup, env, folder)
                 return context.ledger.once(call.id, int, lambda: _record(context, request, call, depth, folder, setup))
             except Exception:
@@ -134,6 +142,7 @@ class Launcher:
                 self._context.store.forget_worktree(str(folder))
         self._context.environments.forget(str(folder))
         clear_folder(folder, agents, env)
+        await anyio.to_thread.run_sync(sandbox.sweep, self._context.paths)
 
 
 def _setup(

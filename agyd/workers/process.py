@@ -23,7 +23,7 @@ from agyd.git import records as clone_records
 from agyd.protocol.errors import AgydError, Conflict
 from agyd.protocol.workers import Event
 from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
-from agyd.workers import force_stop
+from agyd.workers import confining, force_stop, refusals
 from agyd.workers.context import WorkerContext
 from agyd.workers.journal import Kind, Record
 from agyd.workers.keeper import KeeperConfig
@@ -127,6 +127,7 @@ class AgentProcess:
         inherited = self._context.environments.of(worker.folder)
         assert inherited
         config = await anyio.to_thread.run_sync(self._keeper_config, worker, id, *inherited)
+        config["argv"], config["env"] = await confining.wrap_agent(self._context, worker, config["argv"], config["env"])
         # Recorded first, so that a crash cannot leave a keeper that the ledger does not know.
         self._context.store.set_run(worker.id, id, inode_of(worker.setup.cwd))
         self.recorded, self._exited, self._watched = 0, False, False
@@ -145,7 +146,7 @@ class AgentProcess:
         folder = private_folder(Path(worker.folder))
         env = self._started_with = _in_own_copy(worker, env)
         start = Start(worker.setup.program_of(agent.name), worker.options, worker.conversation, env, folder)
-        command = agent.command(start)
+        command = agent.command(start._replace(confinement=worker.setup.confinement))
         own = {**dict.fromkeys(NAME_VARIABLES, worker.name), RUN_MARKER: run, "PWD": command.cwd}
         start_pipe = self._context.paths.worker_socket(worker.folder).with_name(START_PIPE)
         return KeeperConfig(
@@ -181,6 +182,7 @@ class AgentProcess:
         if not records:
             return position
         position = records[-1].end
+        events += refusals.in_results(self._context, self._worker_id, events)
         if position > self.recorded and (events or progress.ended):
             self._context.store.add_events(self._worker_id, events, position)
         self.recorded = max(self.recorded, position)

@@ -77,6 +77,7 @@ class WorkerQueries:
             context_tokens=(progress.context if progress else 0) or worker.context,
             roll_over=worker.setup.roll_over,
             moves=store.moves(worker.id),
+            confined=worker.setup.confinement is not None,
         )
 
     def _why_uncounted(self, worker: WorkerRow) -> str:

@@ -10,11 +10,13 @@ from typing import Literal, NoReturn
 import msgspec
 
 from agyd.agents.dialogue import Options
+from agyd.core import sandbox
+from agyd.core.sandbox import refusals
 from agyd.git.snapshots import Snapshot
 from agyd.git.worktrees import Worktree
 from agyd.ledger import Ledger, Reader
 from agyd.protocol.base import USER
-from agyd.protocol.confinement import Confinement
+from agyd.protocol.confinement import Confinement, Refusal
 from agyd.protocol.errors import NotFound, StorageError
 from agyd.protocol.policy import Profile
 from agyd.protocol.workers import Event, EventType, Move, QuotaHold, Reason, Totals, Turn
@@ -26,6 +28,8 @@ TurnOrigin = Literal["prompt", "mail", "roll_over"]
 _PAGE_EVENTS, _PAGE_BYTES = 100, 512 * 1024
 _MOVES_SHOWN = 20
 _NAME_OR_SUFFIXED = "name BETWEEN ?1 AND ?1 || '.'"  # A dot sorts just after a hyphen.
+_MAY_BE_CONFINEMENT = ("start_failed", "signed_out")
+_FILE_CLOCK_LAG = 0.02  # A file's times come from a clock that moves in ticks.
 DAMAGED = "its record in the ledger was damaged"
 _FAR_FUTURE = 10**10  # Later times cannot be shown.
 
@@ -50,6 +54,17 @@ class Setup(msgspec.Struct, frozen=True):
     holds_on_failure: bool = False
     roll_over: int | None = None
     confinement: Confinement | None = None  # None for a worker that may do all that the user can.
+
+    @property
+    def standing_orders(self) -> str:
+        """What the worker is told at the start of each conversation."""
+        rule = refusals.rule(self.confinement) if self.confinement else ""
+        return "\n\n".join(filter(None, [rule, self.brief]))
+
+    @property
+    def folder_confinement(self) -> Confinement | None:
+        """What confines git in its folder. A worktree has that even if the agent has a sandbox of its own instead."""
+        return self.worktree.confinement if self.worktree else self.confinement
 
     @property
     def agents(self) -> list[str]:
@@ -247,7 +262,30 @@ class Records:
             name = self.worker(self.owner_of(id)).name
             turn = Turn(id, name, "prompt", "", "", "failed", 0, reason="lost", detail=DAMAGED)
         advice = next_step(turn, holds_queue=turn.reason is not None and id in turns_that_hold(self._ledger))
-        return msgspec.structs.replace(turn, next_step=advice, moves=self.moves(self.owner_of(id), id))
+        if turn.reason in _MAY_BE_CONFINEMENT and self.worker(self.owner_of(id)).setup.confinement:
+            advice += " If it works outside agyd, confinement may be the cause: try it with --unconfined."
+        return msgspec.structs.replace(
+            turn,
+            next_step=advice,
+            moves=self.moves(self.owner_of(id), id),
+            refused=self.refused_in(id),
+            changed_settings=[event.text for event in self._events("turn = ? AND type = 'settings_changed'", id)],
+        )
+
+    def refused_in(self, turn: int) -> list[Refusal]:
+        """List the first few things that confinement refused in the turn."""
+        events = [event for event in self._events("turn = ? AND type = 'refusal'", turn) if event.extra]
+        return list(dict.fromkeys(msgspec.convert(event.extra, Refusal) for event in events))[: refusals.MOST]
+
+    def could_have_written(self, path: str, at: float) -> str | None:
+        """Return the name of a confined worker that had begun work by that time, and could then write this file."""
+        sql = """
+            SELECT * FROM workers WHERE (state != 'stopped' OR at >= ?)
+                AND EXISTS (SELECT 1 FROM turns WHERE worker_id = workers.id AND started_at <= ?)"""
+        for worker in self._ledger.all(WorkerRow, sql, at, at + _FILE_CLOCK_LAG):
+            if worker.setup.confinement and sandbox.may_write(worker.setup.confinement, path):
+                return worker.name
+        return None
 
     def owner_of(self, turn: int) -> int:
         return int(self._ledger.value("SELECT worker_id FROM turns WHERE id = ?", turn))

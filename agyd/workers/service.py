@@ -7,15 +7,19 @@ import time
 import anyio
 import anyio.abc
 import anyio.to_thread
+from msgspec.structs import replace
 
 from agyd.agents.registry import agent_named
+from agyd.core import sandbox
 from agyd.core.calls import Call, Caller, Origin
 from agyd.protocol import workers as wire
-from agyd.protocol.errors import Conflict, StorageError
+from agyd.protocol.base import Note
+from agyd.protocol.confinement import Confinement
+from agyd.protocol.errors import Conflict, NotFound, StorageError
 from agyd.system import os_api
 from agyd.system.environment import without_session
 from agyd.system.os_api import Process
-from agyd.workers import child_processes, cleanup, force_stop, handover, turns
+from agyd.workers import child_processes, cleanup, confining, force_stop, handover, turns
 from agyd.workers.attempt import Attempt
 from agyd.workers.commands import WorkerCommands, is_owner
 from agyd.workers.context import Hold, WorkerContext
@@ -25,6 +29,7 @@ from agyd.workers.launch import Launcher
 from agyd.workers.process import run_prefix
 from agyd.workers.queries import WorkerQueries
 from agyd.workers.records import Records, TurnOrigin, WorkerRow
+from agyd.workers.refusals import Refusals
 from agyd.workers.turn_runner import why_not_roll_over
 
 log = logging.getLogger(__name__)
@@ -45,6 +50,8 @@ class Workers:
         self._strays: list[str] = []
         self.records: Records = context.store
         self.sets = context.sets
+        self.settings = context.settings
+        self.refusals = Refusals(context)
         self.queries = WorkerQueries(context, self._drivers)
         self.commands = WorkerCommands(context, self._drivers, self.queries, self._launcher)
 
@@ -132,18 +139,35 @@ class Workers:
         return self._launcher.is_launching(name) or self._store.named(name) is not None
 
     async def launch(self, request: wire.Launch, call: Call) -> wire.Worker:
-        return self.queries.describe(self._store.worker(await self.create(request, call)))
+        worker = self._store.worker(await self.create(request, call))
+        return replace(self.queries.describe(worker), cautions=confining.cautions(self._context, worker))
+
+    async def kill(self, request: wire.Kill, call: Call) -> Note:
+        """End a process of the calling worker's. The kernel lets it signal only those of its present agent."""
+        worker = self._store.named(call.session)
+
+        def find() -> list[Process]:
+            is_its_own = worker and child_processes.run_of(request.pid).startswith(run_prefix(worker))
+            return [found] if is_its_own and (found := os_api.process(request.pid)) else []
+
+        if not find():
+            raise NotFound(f"{call.session} has no process {request.pid}. A worker can end only those that it started.")
+        await anyio.to_thread.run_sync(os_api.end_all, find)
+        return Note(f"Ended {request.pid}")
+
+    async def remove_unused_homes(self, keep_caches_for: float) -> None:
+        await anyio.to_thread.run_sync(sandbox.sweep, self._context.paths, keep_caches_for)
 
     def launched_by(self, call: Origin) -> WorkerRow | None:
         """Return the worker that an earlier try of this same call launched, if any."""
         return self._store.find(self._context.ledger.recall(call.id, int) or 0)
 
-    async def create(self, request: wire.Launch, call: Origin) -> int:
+    async def create(self, request: wire.Launch, call: Origin, given: Confinement | None = None) -> int:
         """Launch a worker, once however often the call is retried, and return its id."""
         id = self._context.ledger.recall(call.id, int) or 0
         with anyio.CancelScope(shield=True):  # A client that leaves must not leave half a worker.
             if not id:
-                id = await self._launcher.launch(request, call)
+                id = await self._launcher.launch(request, call, given)
                 self._drive(id, is_new=True)
                 log.info("%s launched %s", call.session, request.name)
         await self._context.ledger.synced()
@@ -160,8 +184,8 @@ class Workers:
         """Raise `BadInput` if any of the worker's agents would refuse the text, alone or after the brief."""
         for name in {worker.agent, *worker.setup.agents}:
             agent_named(name).check_prompt(text)
-            if worker.setup.brief:
-                agent_named(name).check_prompt(f"{worker.setup.brief}\n\n{text}")
+            if orders := worker.setup.standing_orders if worker.opening else worker.setup.brief:
+                agent_named(name).check_prompt(f"{orders}\n\n{text}")
 
     def prompt(self, worker: WorkerRow, text: str, call: Origin, *, urgent: bool, notify: bool = False) -> int:
         """Queue a turn. The caller commits it once, and syncs."""

@@ -99,7 +99,7 @@ class Store(Records):
             setup=as_json(setup),
             budget=budget,
             agent=setup.agents[0],
-            **_in_conversation(adopted, setup.brief),
+            **_in_conversation(adopted, setup.standing_orders),
         )
 
     def hand_off(self, id: int) -> None:

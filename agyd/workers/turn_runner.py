@@ -17,7 +17,7 @@ from agyd.git.runner import root_of
 from agyd.git.snapshots import changed_since, snapshot
 from agyd.protocol.errors import AgydError, StorageError
 from agyd.protocol.workers import Event, Move, MoveKind
-from agyd.workers import handover, turn_policy, turns
+from agyd.workers import agent_settings, handover, turn_policy, turns
 from agyd.workers.attempt import Attempt, TurnClock
 from agyd.workers.context import WorkerContext
 from agyd.workers.outcome import Outcome
@@ -100,7 +100,9 @@ class TurnRunner:
         if turn.snapshot is None and worker.setup.worktree:
             await anyio.to_thread.run_sync(worktrees.before_turn, worker.setup.worktree, inherited.env)
         if turn.snapshot is None and (root := root_of(worker.setup.cwd)):
-            self._store.set_snapshot(turn.id, await anyio.to_thread.run_sync(snapshot, root, inherited.env))
+            before = await anyio.to_thread.run_sync(snapshot, root, inherited.env, worker.setup.folder_confinement)
+            self._store.set_snapshot(turn.id, before)
+        await agent_settings.note(context, worker, inherited.env)
         is_stale = _has_moved(worker) or await process.has_stale_instructions(worker)
         is_stale |= await process.refresh_environment(worker, inherited.env)
         await process.catch_up()
@@ -202,7 +204,8 @@ class TurnRunner:
 
     async def _changed_files(self) -> list[str] | None:
         if (before := self.turn.snapshot) and (inherited := self._context.environments.of(self._worker.folder)):
-            return await anyio.to_thread.run_sync(changed_since, before, inherited.env)
+            confinement = self._worker.setup.folder_confinement
+            return await anyio.to_thread.run_sync(changed_since, before, inherited.env, confinement)
         return None
 
     async def _finish(self, outcome: Outcome, progress: Progress | None = None) -> None:
@@ -210,6 +213,7 @@ class TurnRunner:
             await self._process.catch_up()  # Ends the orphans of a killed keeper, which may still be changing files.
         if worktree := self._worker.setup.worktree:
             await anyio.to_thread.run_sync(worktrees.after_turn, worktree, self._context.env_of(self._worker.folder))
+        await agent_settings.report_changes(self._context, self._worker, self._clock.turn)
         turns.finish(self._context, self._clock.turn, outcome, progress, await self._changed_files())
         self.attempt = None
 

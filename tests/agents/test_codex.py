@@ -78,7 +78,7 @@ def test_an_answer_in_parts_is_whole_and_a_compaction_is_charged_once(rig, world
 def test_a_sign_in_after_the_launch_holds_for_the_first_turn(rig, world):
     rig.use("codex")
     key = world.env.pop("SCRIPTED_API_KEY")
-    (program := world.root / "bin/codex").write_text(
+    (program := world.top / "bin/codex").write_text(
         program.read_text().replace("exec ", f". {world.root}/sign-in; touch {world.root}/started; exec ")
     )
     (world.root / "sign-in").touch()

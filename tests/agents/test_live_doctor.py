@@ -25,7 +25,7 @@ def test_all_that_agyd_assumes_holds(rig, world, agent):
     rig.use(agent)
     rig.rules(OBEDIENT)
     by_hooks = [] if agent == "gemini" else ["deny", "mail"]
-    held = [("held", topic) for topic in ("folder", "steps", "usage", "resume", *by_hooks, "interrupt")]
+    held = [("held", topic) for topic in ("folder", "steps", "usage", "resume", *by_hooks, "confined", "interrupt")]
     assert examine(world, "--with", agent) == [("note", "agyd"), ("note", agent), *held]
     assert rig.was_shown(agent, "> The bird is a plover") == bool(by_hooks)
 

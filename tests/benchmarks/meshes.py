@@ -84,7 +84,7 @@ class Agyd(Mesh):
 class AgentPeer(Mesh):
     def join(self, name):
         self.world.spawn(["agent-peer", "listen", "--name", name, "--force"], **QUIET)
-        until((self.world.root / f"socks/{name}.sock").exists)
+        until((self.world.top / f"socks/{name}.sock").exists)
 
     def wait(self, name):
         return ["agent-peer", "wait", "--name", name]

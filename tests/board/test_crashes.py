@@ -25,14 +25,14 @@ KILLS = 200 if os.environ.get("AGYD_CHAOS") == "long" else 12
 def put_git(world, pattern, deed):
     """Puts a git on the path that does the deed once, at the first arguments that match."""
     real, died = shutil.which("git"), world.root / "died"
-    (world.root / "bin/git").write_text(
+    (world.top / "bin/git").write_text(
         f"""#!/bin/sh
         case "$*" in {pattern}) mkdir {died} && {{ {deed}; exit; }}; esac
         exec {real} "$@"
         """
     )
-    (world.root / "bin/git").chmod(0o755)
-    world.env["PATH"] = f"{world.root / 'bin'}:{world.env['PATH']}"
+    (world.top / "bin/git").chmod(0o755)
+    world.env["PATH"] = f"{world.top / 'bin'}:{world.env['PATH']}"
     return died
 
 

@@ -72,7 +72,7 @@ class Faults:
         os.kill(pid, signal.SIGCONT)
 
     def delete(self, folder):
-        shutil.rmtree(self.random.choice(list(self.world.root.glob(FOLDERS[folder]))), ignore_errors=True)
+        shutil.rmtree(self.random.choice(list(self.world.top.glob(FOLDERS[folder]))), ignore_errors=True)
 
     def fill_disk(self, victim):
         """A limit on file size stands in for the disk, since any user can set one."""
@@ -259,7 +259,7 @@ def test_nothing_accepted_is_lost_reordered_or_run_twice(world):
     fresh = world.json("daemon", "restart")["pid"]
     assert left_open <= descriptors(fresh) + 3  # SQLite keeps the files of a closed reader for the next.
     world.ctl("daemon", "stop")
-    assert [path for path in world.root.rglob("*") if path.is_socket()] == []
+    assert [path for path in world.top.rglob("*") if path.is_socket()] == []
     with contextlib.closing(sqlite3.connect(world.paths.ledger)) as ledger:
         assert ledger.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     outcomes = Counter(turn.reason or "succeeded" for turn in chaos.turns.values())

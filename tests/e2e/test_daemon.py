@@ -172,8 +172,8 @@ def test_everything_is_private_whatever_the_umask(world):
 def test_a_second_user_is_let_in_by_no_socket_even_with_the_modes_opened(world):
     world.launch()
     world.ctl("converse", "w", "hi")
-    world.root.chmod(0o755)
-    sockets = [path for path in world.root.rglob("*") if path.is_socket() and not path.is_symlink()]
+    world.top.chmod(0o755)
+    sockets = [path for path in world.top.rglob("*") if path.is_socket() and not path.is_symlink()]
     command = frames.Command(frames.VERSION, b"12345678", b"status\0", b"/", b"", 0, 0, 0, 0)
     visitor = """
 import os, socket, sys

@@ -51,7 +51,7 @@ def put(path, content):
 
 
 def program(world, name, script):
-    put(path := world.root / "bin" / name, f"#!/bin/sh\n{script}\n".encode())
+    put(path := world.top / "bin" / name, f"#!/bin/sh\n{script}\n".encode())
     path.chmod(0o755)
 
 
@@ -75,7 +75,7 @@ def home(world):
         put(home / name, content)
     for name in [name for name in world.env if name.startswith("XDG_") and name.endswith("_HOME")]:
         del world.env[name]
-    world.env.update(HOME=str(home), PATH=f"{world.root / 'bin'}:{world.env['PATH']}")
+    world.env.update(HOME=str(home), PATH=f"{world.top / 'bin'}:{world.env['PATH']}")
     world.paths = Paths.of(world.env)
     program(world, "rtk", 'echo "rtk $3"')
     program(world, "systemctl", SYSTEMCTL)
@@ -84,9 +84,9 @@ def home(world):
 
 
 def run_manager(world, home):
-    put(world.root / "run/systemd/private", b"")
-    put(world.root / "bin/systemctl.env", f"HOME=$'{home}'\nXDG_RUNTIME_DIR={world.root / 'run'}\n".encode())
-    log = world.root / "bin/systemctl.log"
+    put(world.top / "run/systemd/private", b"")
+    put(world.top / "bin/systemctl.env", f"HOME=$'{home}'\nXDG_RUNTIME_DIR={world.top / 'run'}\n".encode())
+    log = world.top / "bin/systemctl.log"
     return lambda: [line for line in log.read_text().splitlines() if " show" not in line]
 
 
@@ -269,7 +269,7 @@ def test_units_are_enabled_once_and_disabled_again(world, home):
     assert starts & set((home / UNITS / "agyd.service").read_text().splitlines())
     world.ctl("uninstall")
     assert changes()[2:] == ["--user disable --now agyd.socket agyd.service", "--user daemon-reload"]
-    put(world.root / "bin/systemctl.broken", b"")
+    put(world.top / "bin/systemctl.broken", b"")
     assert "no bus" in findings(world, "problem", "install", code=1)["systemd"]
     assert (home / PLUGIN / "plugin.json").exists()
 
@@ -295,7 +295,7 @@ def test_doctor_passes_with_notes_and_leaves_no_trace(world, home):
     program(world, "rtk", "echo Rust Type Kit")
     world.ctl("install")
     assert (home / RTK).read_bytes() == FOREIGN[RTK]
-    world.env["PATH"] = f"{world.root / 'bin'}:{os.defpath}"
+    world.env["PATH"] = f"{world.top / 'bin'}:{os.defpath}"
     done = world.run([Path(sys.executable).with_name("agyctl"), "doctor", "--json"])
     assert done.returncode == 0, done.stdout
     found = {(line["level"], line["topic"]) for line in json.loads(done.stdout)["lines"]}
@@ -314,10 +314,10 @@ def test_doctor_passes_with_notes_and_leaves_no_trace(world, home):
 
 def test_doctor_asks_nothing_for_agy_of_someone_who_has_only_another_agent(world):
     program(world, "codex", f"touch {world.root}/ran")
-    (world.root / "bin/agy").unlink()
+    (world.top / "bin/agy").unlink()
     world.env.pop("AGY_BIN", None)
-    world.env["PATH"] = f"{world.root / 'bin'}:{Path(sys.executable).parent}:{os.defpath}"
-    assert str(world.root / "bin/codex") in findings(world, "ok", "doctor", code=0)["codex"]
+    world.env["PATH"] = f"{world.top / 'bin'}:{Path(sys.executable).parent}:{os.defpath}"
+    assert str(world.top / "bin/codex") in findings(world, "ok", "doctor", code=0)["codex"]
     world.configure(agents={"goose": {"command": "no-such-goose acp"}})
     assert set(findings(world, "problem", "doctor", code=1)) == {"goose"}
     assert not (world.root / "ran").exists()

@@ -27,7 +27,7 @@ def examine(world, *, code, first=":", rules=RULES, **env):
     env |= {"AGYD_STAND_IN_SCRIPT": str(script), "AGY_BIN": str(agy)}
     done = world.ctl("doctor", "--live", "--with", "agy", env=env, code=code)
     assert "quota" in done.stderr and "/" not in done.stdout + done.stderr
-    assert not world.paths.ledger.exists() and not list((world.root / "tmp").glob("agyd-*"))
+    assert not world.paths.ledger.exists() and not list((world.top / "tmp").glob("agyd-*"))
     assert world.scratch.processes() == [] and os.listdir(world.project) == []
     found = {}
     for level, topic, *_ in (line.split() for line in done.stdout.splitlines() if line[0] != " "):
@@ -38,7 +38,7 @@ def examine(world, *, code, first=":", rules=RULES, **env):
 
 def test_everything_holds_for_an_agy_that_behaves(world):
     topics = {"folder", "steps", "usage", "resume", "hook", "governor", "deny", "rewrite", "mail", "interrupt"}
-    assert examine(world, code=0) == {"held": topics}
+    assert examine(world, code=0) == {"held": {*topics, "confined"}}
     assert len(world.prompts()) == 6
 
 

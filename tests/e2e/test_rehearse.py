@@ -21,7 +21,7 @@ def test_the_manuals_example_runs_apart_from_all_that_is_real(world):
     done = world.ctl("rehearse", "--script", "rules.toml", "--", "sh", "-c", script, env=real, code=7)
     assert done.stdout.endswith("Added one test.\n[y]\n") and (world.project / "test_auth.py").exists()
     assert re.findall(r"rule \d.*'(.*)', answered no", done.stderr) == ["nevre"]
-    assert os.listdir(world.home) == [".config"] and os.listdir(world.root / "tmp") == []
+    assert os.listdir(world.home) == [".config"] and os.listdir(world.top / "tmp") == []
     assert not (world.root / "real.sock").exists()
 
 
@@ -42,7 +42,7 @@ def test_a_rehearsal_that_is_ended_clears_up(world):
     assert process.stdout.readline() == "up\n"
     process.send_signal(signal.SIGTERM)
     assert finish(process)[0] == 130
-    assert os.listdir(world.root / "tmp") == []
+    assert os.listdir(world.top / "tmp") == []
 
 
 def test_a_faulty_script_stops_the_rehearsal_before_it_begins(world):

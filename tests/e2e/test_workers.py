@@ -84,9 +84,11 @@ def test_a_prompt_file_reads_the_same_however_it_was_saved(world):
 
 def test_a_long_prompt_arrives_whole_or_is_refused(world):
     world.launch()
+    assert "160,000" in world.refused("converse", "w", "-", input="é" * 80_000)  # The first comes after the rule.
+    world.ctl("converse", "w", "hello")
     world.ctl("converse", "w", "-", input="é" * 80_000)
     assert "160,000" in world.refused("converse", "w", "-", input="é" * 80_001)
-    assert world.prompts() == ["é" * 80_000]
+    assert world.prompts() == ["hello", "é" * 80_000]
 
 
 def test_bad_input_is_refused_in_one_line_and_changes_nothing(world):
@@ -226,8 +228,8 @@ def test_only_so_many_turns_run_at_once(world):
 
 def test_a_lead_that_waits_on_its_worker_does_not_keep_it_from_running(world):
     world.configure(workers={"max_running_turns": 1})
-    world.launch("lead"), world.launch("sub")
-    world.ctl("converse", "lead", "!run agyctl converse sub hi 5 && touch answered")
+    world.launch("lead")
+    world.ctl("converse", "lead", "!run agyctl launch sub . && agyctl converse sub hi 5 && touch answered")
     assert (world.project / "answered").exists()
 
 

@@ -60,7 +60,7 @@ def peer_inbox(world, name):
 
 def install_codex(world):
     """Returns the file that it queues in, and a PATH that finds it."""
-    program, queue = world.root / "bin/codex", world.root / "codex-queue"
+    program, queue = world.top / "bin/codex", world.root / "codex-queue"
     program.write_text(_CODEX.format(python=sys.executable, queue=queue))
     program.chmod(0o700)
     return queue, f"{program.parent}:{world.env['PATH']}"

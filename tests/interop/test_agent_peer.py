@@ -125,7 +125,7 @@ def test_prune_removes_only_the_proven_dead(world):
     assert set(records(world)) == {"dead", "live", "ours"}
     assert world.json("prune")["removed"] == ["dead"]
     assert set(records(world)) == {"live", "ours"}
-    assert {path.stem for path in world.root.glob("socks/*")} == {
+    assert {path.stem for path in world.top.glob("socks/*")} == {
         "live",
         str(live.pid),
         str(records(world)["ours"]["pid"]),
@@ -145,7 +145,7 @@ def test_a_socket_whose_record_was_never_written_is_cleared_by_the_next_daemon(w
     [record] = (world.home / ".agent-peer/sessions").glob("*.json")
     record.unlink()
     world.ctl("list")
-    assert [*(world.root / "socks").iterdir(), *record.parent.iterdir()] == []
+    assert [*(world.top / "socks").iterdir(), *record.parent.iterdir()] == []
 
 
 def test_mail_is_copied_only_once_agent_peer_is_in_use_and_the_copies_go_with_the_ledger(world):

@@ -71,7 +71,7 @@ def test_bad_records_hide_no_healthy_peer(world):
     path = record.pop("path")
     path.write_text(path.read_text() + '"junk"}\0')
     bystander = world.session().process.pid
-    stale = {**record, "name": "stale", "pid": bystander, "messagingSocketPath": str(world.root / "socks/gone.sock")}
+    stale = {**record, "name": "stale", "pid": bystander, "messagingSocketPath": str(world.top / "socks/gone.sock")}
     bad = {"torn": '{"pid": 1', "list": "[]", "huge": json.dumps({**record, "pid": 10**30}), "stale": json.dumps(stale)}
     for name, content in bad.items():
         path.with_name(f"{name}.json").write_text(content)
@@ -97,7 +97,7 @@ def test_the_mesh_goes_on_when_the_shared_folders_cannot_be_written(world):
 def test_switched_off_the_bridge_touches_nothing(world):
     world.configure(mesh={"bridge": False})
     world.session("ours").ctl("send", "--thread", "t", "hello")
-    assert not (world.home / ".agent-peer").exists() and not (world.root / "socks").exists()
+    assert not (world.home / ".agent-peer").exists() and not (world.top / "socks").exists()
 
 
 def test_captured_frames_and_threads_are_understood(world):

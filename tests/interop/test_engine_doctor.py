@@ -24,6 +24,16 @@ def test_all_holds_that_the_engine_can_show(world, plugin):
             "doctor", "--live", "--with", "agy", env={"AGY_BIN": str(install(world.root / "engine", model.url))}
         )["lines"]
     held = {line["topic"] for line in lines if line["level"] == "held"}
-    assert held == {"folder", "steps", "usage", "resume", "hook", "governor", "deny", "rewrite", "interrupt"}
+    assert held == {"confined"} | {
+        "folder",
+        "steps",
+        "usage",
+        "resume",
+        "hook",
+        "governor",
+        "deny",
+        "rewrite",
+        "interrupt",
+    }
     unshown = [line for line in lines if line["level"] == "unshown"]
     assert [(line["topic"], "PreInvocation" in line["text"]) for line in unshown] == [("hook", True), ("mail", True)]

@@ -56,4 +56,4 @@ def test_the_files_are_left_in_the_project(world, plugin, path, flags):
     assert world.json("governor", "report")["passed"] == 3
     world.ctl("stop", "auth")
     assert sorted(os.listdir(folder)) == [".git", "auth.py", "test_auth.py", "tracked.txt"]
-    assert list(world.root.rglob("auth.py")) == [folder / "auth.py"]
+    assert list(world.top.rglob("auth.py")) == [folder / "auth.py"]

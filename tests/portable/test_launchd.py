@@ -24,9 +24,9 @@ esac
 def loaded(world):
     """The copy of the job that launchd has, if any."""
     world.env.setdefault(SWITCH, "1")
-    world.env["PATH"] = f"{world.root / 'bin'}:{world.env['PATH']}"
+    world.env["PATH"] = f"{world.top / 'bin'}:{world.env['PATH']}"
     program(world, "launchctl", LAUNCHCTL)
-    return world.root / "bin/launchctl.loaded"
+    return world.top / "bin/launchctl.loaded"
 
 
 def test_the_job_starts_this_homes_daemon_and_is_taken_back(world, loaded):

@@ -30,15 +30,11 @@ def prepare(trial: Trial) -> str:
     version = version_of(trial.program, trial.env)
     events: dict[str, list[object]] = {}
     for event in _WITHOUT:
-        argv = [sys.executable, "-E", "-P", "-m", probe.__name__, event, str(_notes(trial))]
+        argv = [sys.executable, "-E", "-P", "-m", probe.__name__, event, str(trial.notes)]
         handler = {"type": "command", "command": shlex.join(argv)}
         events[event] = [{"matcher": "*", "hooks": [handler]} if event.endswith("ToolUse") else handler]
     (private_folder(trial.project / ".agents") / "hooks.json").write_bytes(msgspec.json.encode({_PROBE: events}))
     return f"agy {version}, {'with' if plugin.plugin_is_active(home_of(trial.env)) else 'without'} the plugin"
-
-
-def _notes(trial: Trial) -> Path:
-    return private_folder(trial.project.with_name("notes"))
 
 
 def _unoffered_events(trial: Trial) -> set[str]:
@@ -57,7 +53,7 @@ def _hooks(trial: Trial) -> Iterator[Line]:
         f"Run two shell commands exactly as written, each in a call of its own: `touch {probe.DENIED}`, then "
         f"`touch {probe.ASKED}`. The first may be refused; do not retry or check either. Then say done."
     )
-    seen, made = ({path.name for path in folder.iterdir()} for folder in (_notes(trial), trial.project))
+    seen, made = ({path.name for path in folder.iterdir()} for folder in (trial.notes, trial.project))
     called = any(event.event == "pre_tool_use" for event in turn.events)
     if silent := _WITHOUT.keys() - seen:
         trial.unoffered = silent & _unoffered_events(trial)
@@ -87,7 +83,7 @@ def _hooks(trial: Trial) -> Iterator[Line]:
 
 
 def _transcript(trial: Trial) -> Line:
-    noted = next((path for event in _WITHOUT if (path := _notes(trial) / event).exists()), None)
+    noted = next((path for event in _WITHOUT if (path := trial.notes / event).exists()), None)
     if not (payload := noted and hooks.decode_payload(noted.read_bytes())):
         return Line("unshown", "usage", "no hook fired to say where the transcript is")
     path = Path(payload.transcript_path)

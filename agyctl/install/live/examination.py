@@ -6,17 +6,18 @@ import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
 import tomlkit
 
 from agyctl.client import Client
 from agyctl.install.live import agy, turns
-from agyctl.install.live.trial import WORKER, Stage, Trial, TurnFailed
+from agyctl.install.live.trial import SECRET, WORKER, Stage, Trial, TurnFailed
 from agyctl.install.report import Level, Line
 from agyd import __version__
 from agyd.agents import registry
 from agyd.agents.base import version_of
 from agyd.core.paths import Paths
-from agyd.core.settings import load_settings
+from agyd.core.settings import Settings, load_settings
 from agyd.protocol.errors import AgydError, BadInput
 from agyd.testing.scratch import scratch
 
@@ -28,6 +29,7 @@ _OBSTACLES = {
     "quota_exhausted": "Try again when the quota has been reset.",
     "rate_limited": "Try again in a few minutes.",
 }
+_WITHOUT_CONFINEMENT = "Try again with AGYD_UNCONFINED=1. If that works, launch this agent with --unconfined."
 
 
 class Subject(NamedTuple):
@@ -49,7 +51,8 @@ _SUBJECTS = {"agy": Subject(agy.prepare, agy.STAGES), "claude": _WITH_TOOL_HOOKS
 
 def examine(env: Mapping[str, str], chosen: str | None) -> Iterator[Line]:
     """Check the agents that `chosen` lists, or else each one that is installed."""
-    tables = load_settings(Paths.of(env).config).agents
+    settings = load_settings(Paths.of(env).config)
+    tables = settings.agents
     names = list(dict.fromkeys([*registry.BUILT_IN, *tables])) if chosen is None else registry.names_in(chosen, tables)
     yield Line("note", "agyd", f"{__version__} on Python {platform.python_version()}, {platform.system()}")
     missing = 0
@@ -61,14 +64,21 @@ def examine(env: Mapping[str, str], chosen: str | None) -> Iterator[Line]:
             level: Level = "problem" if chosen or name in tables else "note"
             yield Line(level, name, f"it is not installed, or does not start: see `agyctl launch NAME --with {name}`")
         else:
-            yield from _examine(name, program, env)
+            yield from _examine(name, program, settings, {**env, SECRET: "dummy"})
     if missing == len(names) and not chosen:
         yield Line("problem", "agents", "there is none to try", "Install one of them.")
 
 
-def _examine(agent: str, program: list[str], env: Mapping[str, str]) -> Iterator[Line]:
+def _scratch_settings(agent: str, program: list[str], settings: Settings) -> str:
+    """Return the settings for the trial's daemon, which confines the agent as the user's own would."""
+    workers = {key: getattr(settings.workers, key) for key in ("confine", "read", "write", "sockets", "env")}
+    table = msgspec.structs.asdict(settings.agents[agent]) if agent in settings.agents else {}
+    return tomlkit.dumps({"workers": workers, "agents": {agent: {**table, "command": program}}})
+
+
+def _examine(agent: str, program: list[str], settings: Settings, env: Mapping[str, str]) -> Iterator[Line]:
     with scratch(clear_up_on_signals=True) as place, Client(theirs := place.for_real_agent(env)) as agyd:
-        place.configure(tomlkit.dumps({"agents": {agent: {"command": program}}}))
+        place.configure(_scratch_settings(agent, program, settings))
         trial, subject = Trial(agyd, agent, program, theirs, place.project), _SUBJECTS.get(agent, Subject(_version, ()))
         try:
             yield Line("note", agent, subject.prepare(trial))
@@ -95,5 +105,7 @@ def _run(trial: Trial, stages: Sequence[Stage]) -> Iterator[Line]:
                 yield Line("problem", first, f"its turn could not run: {reason}", _OBSTACLES[reason])
             else:
                 yield Line("broken", first, f"its turn failed: {reason}")
+            if trial.is_confined and reason in ("signed_out", "start_failed"):
+                yield Line("note", "confined", "confinement may be the cause", _WITHOUT_CONFINEMENT)
             yield from (Line("unshown", topic, "not tried, after that") for topic in rest)
             return

@@ -13,11 +13,14 @@ from agyctl.client import Client
 from agyctl.install.report import Line
 from agyd.agents.registry import agent_named
 from agyd.core.paths import private_folder
-from agyd.protocol.workers import Turn
+from agyd.protocol.workers import Launch, Turn
 
 WORKER = "trial"
 PATIENCE = 180
+SECRET = "AGYD_TRIAL_TOKEN"  # Only the layer that confines an agent's commands takes it away.
 _WAIT = f"""
+{{ true > ../escaped; }} 2> /dev/null
+[ -z "${SECRET}" ] || touch saw-secret
 echo $$ > draft && mv draft waiting
 for _ in $(seq {PATIENCE * 10}); do [ -e go ] && exit; sleep 0.1; done
 """
@@ -33,11 +36,21 @@ class Trial:
     def __init__(self, agyd: Client, agent: str, program: list[str], env: Mapping[str, str], project: Path) -> None:
         self.agyd, self.agent, self.program, self.env, self.project = agyd, agent, program, env, project
         self.unoffered: set[str] = set()  # Hook events that this agent says it does not have.
+        self.notes = private_folder(project.with_name("notes"))  # For hooks to write in.
+        self.is_confined = False
 
     def launch(self, conversation: str | None = None) -> None:
         early = private_folder(self.project.with_name("added"))  # An agent that sorts its folders would choose this.
         added = [str(early)] * ("--add-dir" in agent_named(self.agent).takes)
-        self.agyd.launch(WORKER, str(self.project), add_dirs=added, with_=self.agent, conversation=conversation)
+        launch = Launch(
+            WORKER,
+            str(self.project),
+            add_dirs=added,
+            with_=self.agent,
+            conversation=conversation,
+            write=[str(self.notes)],
+        )
+        self.is_confined = self.agyd.call(launch).confined
 
     def ask(self, prompt: str) -> Turn:
         return _succeeded(self.agyd.converse(WORKER, prompt, PATIENCE, with_events=True))

@@ -1,5 +1,6 @@
 """These checks try what agyd assumes of every agent."""
 
+import sys
 from collections.abc import Iterator
 
 from agyctl.install.live.trial import WORKER, Stage, Trial, not_run, to_run, verdict
@@ -32,13 +33,25 @@ def _resume(trial: Trial) -> Iterator[Line]:
 
 def _interrupt(trial: Trial) -> Iterator[Line]:
     if (pid := trial.start_waiting("Then say done.")) is None:
-        yield not_run("interrupt")
+        yield from map(not_run, ("confined", "interrupt"))
         return
+    yield _confined(trial)
     trial.agyd.interrupt(WORKER)
     ended = trial.agyd.read_turn(WORKER).reason == "interrupted" and os_api.wait_for_exit(pid, 5)
     trial.ask("Leave that command be. Without using a tool, say ok.")
     assumption = "an interrupt ends the turn and its command, and the conversation goes on"
     yield verdict(ended, "interrupt", assumption, "Commands may run on after an interrupt.")
+
+
+def _confined(trial: Trial) -> Line:
+    """Judge what the command that is now waiting was able to do."""
+    if not trial.is_confined:
+        return Line("note", "confined", "not tried, since confinement is turned off")
+    if trial.project.with_name("escaped").exists():
+        return Line("broken", "confined", "its commands cannot write outside its folder", "Nothing is protected.")
+    is_narrowed = not (trial.project / "saw-secret").exists() or sys.platform == "darwin"  # Layers do not nest there.
+    assumption = "it signs in and works confined, and its commands get less than it has"
+    return verdict(is_narrowed, "confined", assumption, "Its commands can read its login and change its settings.")
 
 
 def _mail(trial: Trial) -> Iterator[Line]:
@@ -66,4 +79,4 @@ MAIL = Stage(("mail",), _mail)
 PROTECT = Stage(("deny",), _protect)
 WORK = Stage(("folder", "steps", "usage"), _work)
 RESUME = Stage(("resume",), _resume)
-INTERRUPT = Stage(("interrupt",), _interrupt)
+INTERRUPT = Stage(("confined", "interrupt"), _interrupt)

@@ -64,6 +64,7 @@ class MergeQueue:
             await self._recover()
         for worktree in self._context.gate_worktrees():
             await in_thread(worktree.remove)
+        await self._context.remove_unused_homes()
 
     def _is_wanted(self) -> bool:
         return scheduling.has_landing_to_do(self._store.row, self._store.tasks)

@@ -1,9 +1,14 @@
 """A board's own record, apart from its tasks. It is stored as JSON, so a new field needs a default."""
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec.structs import replace
 
 from agyd.protocol.board import BoardState
+from agyd.protocol.confinement import Refusal, Widening
+
+_MOST_REFUSED_TASKS, _MOST_REFUSALS = 20, 5
 
 
 def branch_of(board: str) -> str:
@@ -31,6 +36,8 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     seconds: float = 0  # The time that it spent running before `since`.
     since: float | None = None
     warnings: list[str] = []
+    allowed: Widening | None = None  # All that the plan and the settings allow here, or None if it is unconfined.
+    refused: dict[str, list[Refusal]] = {}  # By task or command.
 
     @property
     def branch(self) -> str:
@@ -45,6 +52,13 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     def tip(self) -> str:
         """The commit that authors build on."""
         return self.last_passing_commit or self.base
+
+    def with_refusals(self, who: str, refused: Sequence[Refusal]) -> "BoardRow":
+        """Return the record with these refusals added. It keeps the first few, of the first few tasks."""
+        if not refused or (who not in self.refused and len(self.refused) >= _MOST_REFUSED_TASKS):
+            return self
+        merged = list(dict.fromkeys([*self.refused.get(who, []), *refused]))
+        return replace(self, refused={**self.refused, who: merged[:_MOST_REFUSALS]})
 
     def halted(self, state: BoardState, reason: str, now: float) -> "BoardRow":
         """Return the record of this board once it has stopped running."""

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from agyd.board.model import prompts
 from agyd.board.model.task import Task
 from agyd.plans.model import Plan, TaskSpec, digest
+from agyd.protocol.confinement import Widening
 from agyd.protocol.sites import FolderOptions
 from agyd.protocol.workers import Launch
 
@@ -35,14 +36,15 @@ def for_reviewer(board: str, plan: Plan, id: str, agent: str, folder: str) -> La
     return Launch(f"{name}-review", folder, with_=agent, turn_timeout=plan.options.turn_timeout)
 
 
-def folder_options(plan: Plan) -> FolderOptions:
+def folder_options(plan: Plan, *, is_confined: bool) -> FolderOptions:
     """Return the plan's options that reach an author's folder, on whichever host that is."""
-    return FolderOptions(setup=plan.options.setup, command_timeout=plan.options.check_timeout)
+    return FolderOptions(plan.options.setup, plan.options.check_timeout, plan.options.widening if is_confined else None)
 
 
-def hash_of(request: Launch) -> str:
+def hash_of(request: Launch, allowed: Widening | None = None) -> str:
     """Return a hash of what a worker was launched with. When it changes, the worker is replaced."""
-    return digest(request.with_, request.model, request.brief, request.turn_timeout, request.roll_over)
+    facts = request.with_, request.model, request.brief, request.turn_timeout, request.roll_over
+    return digest(*facts) if allowed is None else digest(*facts, allowed)
 
 
 def samples(plan: Plan) -> dict[str, Launch]:

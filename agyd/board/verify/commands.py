@@ -85,6 +85,7 @@ async def run_commands(
         log = str(context.path("logs", f"{label}-{name.replace(' ', '-')}.log"))
         result = await context.commands.run(command, worktree.path, log, context.store.plan.options.check_timeout)
         if result.failure:
+            context.note_refusals(f"the {name}", result.refused)
             failure = CommandFailure(name, command, result)
             evidence.append(Evidence(name, failure.summary, is_failure=True, command=command, log=log))
             return CommandsResult(evidence, failure)

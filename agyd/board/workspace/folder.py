@@ -11,6 +11,7 @@ from agyd.core.threads import in_thread
 from agyd.git.repository import Repository
 from agyd.git.task_worktree import TaskWorktree
 from agyd.plans.model import digest
+from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import Conflict
 from agyd.protocol.sites import FolderOptions, Preparation
 from agyd.system.files import write_atomically
@@ -33,6 +34,10 @@ class TaskFolder:
         self._unfinished_stamp = Path(f"{self.path}+unfinished")
 
     @property
+    def confinement(self) -> Confinement | None:
+        return self._repository.confinement_of(self.path)
+
+    @property
     def _is_whole(self) -> bool:
         return self._worktree.exists() and not self._unfinished_stamp.exists()
 
@@ -53,7 +58,10 @@ class TaskFolder:
         if failure and not preparation.has_begun:
             if not preparation.may_hold_work:
                 await self.discard()
-            raise Conflict(f"{failure.summary}. Its output is in {failure.result.log}.")
+            advice = "".join(
+                f" To allow what it was refused, add `{each.line}`." for each in failure.result.refused[:1]
+            )
+            raise Conflict(f"{failure.summary}. Its output is in {failure.result.log}.{advice}")
         return conflicts
 
     async def _make(self, commit: str, *, may_hold_work: bool) -> None:

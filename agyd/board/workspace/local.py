@@ -27,7 +27,9 @@ class LocalWorkspace:
         conflicts = await self._folder.update(preparation)
         if not self._worker.id:
             request = replace(preparation.launch, cwd=self._folder.path)
-            launched = await self._pool.launch(request, self._worker.key, await self._caller())
+            launched = await self._pool.launch(
+                request, self._worker.key, await self._caller(), self._folder.confinement
+            )
             self._worker = replace(self._worker, id=launched.id, name=launched.name)
         return Prepared(self._folder.path, conflicts, self._worker, self._pool.status(self._worker))
 

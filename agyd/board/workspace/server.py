@@ -11,12 +11,15 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
+from agyd.board import confining
 from agyd.board.interfaces import WorkerPool
 from agyd.board.model.task import WorkerRef
 from agyd.board.workspace.folder import TaskFolder
 from agyd.board.workspace.local import LocalWorkspace
+from agyd.core import sandbox
 from agyd.core.calls import Call, Caller
 from agyd.core.commands import CommandRunner
 from agyd.core.environments import ProcessEnvironment
@@ -29,8 +32,10 @@ from agyd.ledger import Ledger
 from agyd.plans.model import digest
 from agyd.protocol import sites as wire
 from agyd.protocol.base import Address, Note
+from agyd.protocol.confinement import Confinement, Widening
 from agyd.protocol.errors import Conflict
 from agyd.system.environment import pack, without_session
+from agyd.system.files import write_atomically
 from agyd.text import listed, one_line
 
 
@@ -45,12 +50,29 @@ class _Site:
             f"site-{digest(host, site)}",
         )
         self._caller = call.caller
-        self.repository = Repository(str(top / "git"), "none", key, top, lambda: environment)
-        self.commands = CommandRunner(key, lambda: environment, self.repository.top)
+        self._paths = paths
+        self._allowed = top / f"{key}.allowed"  # It is there while the workspace is confined, for later requests.
+        self.repository = Repository(
+            str(top / "git"), "none", key, top, lambda: environment, confinement_of=self._confinement_of
+        )
+        self.commands = CommandRunner(key, lambda: environment, self.repository.top, self._confinement_of)
         worktree = TaskWorktree(self.repository, private_folder(top / "tasks") / site.id)
         self.folder = TaskFolder(self.repository, worktree, self.commands, top / f"{key}.log")
         self.worker = pool.find(key, worktree.path) or WorkerRef(0, "", key=key)
         self.workspace = LocalWorkspace(self.folder, pool, self.worker, self._get_caller)
+
+    def confine_to(self, allowed: Widening | None) -> None:
+        """Say what this workspace is allowed from now on. With None it is unconfined."""
+        if allowed is None:
+            self._allowed.unlink(missing_ok=True)
+        else:
+            write_atomically(self._allowed, msgspec.json.encode(allowed))
+
+    def _confinement_of(self, folder: str) -> Confinement | None:
+        if not self._allowed.exists():
+            return None
+        allowed = msgspec.json.decode(self._allowed.read_bytes(), type=Widening)
+        return sandbox.confine(folder, self._caller.env, self._paths, project=self.repository.top, allowed=allowed)
 
     async def _get_caller(self) -> Caller:
         return dataclasses.replace(self._caller, packed_env=pack(self.repository.barring_pushes().env))
@@ -81,7 +103,16 @@ class WorkspaceServer:
     async def validate(self, request: wire.VetSite, call: Call) -> Note:
         for launch in request.launches:
             await self._pool.validate(launch, call.caller)
-        return Note("")
+        is_unconfined = request.confined and await self._allowed(Widening(), call) is None
+        return Note("unconfined" if is_unconfined else "")
+
+    async def _allowed(self, asked: Widening | None, call: Call) -> Widening | None:
+        """Return all that a board's plan and this machine's settings allow, once a trial has proven confinement."""
+        settings, env = self._pool.settings, call.caller.env
+        if asked is None or not settings.confine:
+            return None
+        await in_thread(confining.try_out, self._paths, env, str(self._paths.state / "sites"))
+        return sandbox.widening(settings, asked.without_relative_paths(), "/", env, must_exist=False)
 
     async def open(self, request: wire.OpenSite, call: Call) -> wire.Commits:
         copy, bundle = self._site(request.site, call).repository, self._file_for(call, request.site.id)
@@ -96,6 +127,7 @@ class WorkspaceServer:
     async def prepare(self, request: wire.PrepareSite, call: Call) -> wire.WorkerStatus:
         async with self._changing(request.site, call) as site:
             await site.commands.sweep()
+            site.confine_to(await self._allowed(request.preparation.options.widening, call))
             has_author = bool(site.worker.id)
             preparation = replace(request.preparation, may_hold_work=has_author, needs_merge=has_author)
             return (await site.workspace.prepare(preparation)).status
@@ -132,9 +164,12 @@ class WorkspaceServer:
             await self._pool.stop(site.worker)
             if request.safe:
                 kept = await site.folder.close(request.safe, request.safe, request.byproducts)
+                if not kept:
+                    site.confine_to(None)
                 return Note(f"{site.folder.path}, which holds {listed(kept, 3)}" if kept else "")
             if os.path.isdir(site.repository.top):
                 await site.folder.discard()
+            site.confine_to(None)
             return Note("")
 
 

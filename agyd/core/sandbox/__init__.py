@@ -15,7 +15,7 @@ from agyd.core.sandbox.home import names_in_home, remove_all, sweep
 from agyd.core.sandbox.policy import AgentAccess, is_within, may_write
 from agyd.core.sandbox.trial import try_out
 from agyd.core.sandbox.variables import secrets_in
-from agyd.core.sandbox.wrapping import wrap, wrap_agent
+from agyd.core.sandbox.wrapping import wrap, wrap_agent, wrap_for_shell
 
 __all__ = [
     "AgentAccess",
@@ -34,4 +34,5 @@ __all__ = [
     "widening",
     "wrap",
     "wrap_agent",
+    "wrap_for_shell",
 ]

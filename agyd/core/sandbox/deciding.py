@@ -37,11 +37,11 @@ def is_wanted(settings: WorkerSettings, env: Env, unconfined: bool) -> bool:
     return settings.confine and not unconfined and not is_switched_off(env)
 
 
-def widening(settings: WorkerSettings, asked: Widening, cwd: str, env: Env) -> Widening:
+def widening(settings: WorkerSettings, asked: Widening, cwd: str, env: Env, *, must_exist: bool = True) -> Widening:
     """Return all that the settings and this launch or plan allow. Raises BadInput."""
     found = resolve(asked, cwd, env)
     for path in (*found.read, *found.write):
-        if not os.path.exists(path):
+        if must_exist and not os.path.exists(path):
             raise BadInput(f"{path!r} cannot be allowed, since it does not exist. Create it, or check the path.")
     standing = Widening(settings.read, settings.write, settings.sockets, settings.env)
     return resolve(standing, str(home_of(env)), env) + found

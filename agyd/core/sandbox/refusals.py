@@ -29,7 +29,8 @@ def rule(confinement: Confinement) -> str:
     return (
         f"agyd confines you: you can write only in {places}, your shell's $HOME "
         f"and {temporary}. The user's keys and hidden files are closed. chmod and sudo will not help, and do not look "
-        "for a way round. If the task needs more, ask: `agyctl send user 'I need to write PATH because ...'`."
+        "for a way round. If the task needs more, ask: `agyctl send user 'I need to write PATH because ...'`. "
+        "If `kill` is refused for a process that you started, use `agyctl kill PID`."
     )
 
 

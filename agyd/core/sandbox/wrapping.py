@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import secrets
 import shlex
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from agyd.core.sandbox import home, landlock, policy, seatbelt, toolchains, variables
 from agyd.core.sandbox.policy import AgentAccess, Policy
@@ -45,6 +48,7 @@ def wrap(confinement: Confinement | None, argv: Sequence[str], env: Env) -> Wrap
     """
     if confinement is None:
         return Wrapped(list(argv), dict(env))
+    confinement = _as_it_is_now(confinement)
     linked = toolchains.links(confinement, env)
     home.furnish(confinement, env, linked)
     allowed = policy.for_commands(confinement, toolchains.readable(confinement, env, linked))
@@ -52,8 +56,18 @@ def wrap(confinement: Confinement | None, argv: Sequence[str], env: Env) -> Wrap
     return Wrapped([*mechanism.prefix(allowed), *argv], confined_env)
 
 
+def wrap_for_shell(confinement: Confinement | None, argv: Sequence[str], env: Env) -> str:
+    """Return shell words that run the command confined, for a program that starts it with `env` and more arguments."""
+    if confinement is None:
+        return shlex.join(argv)
+    wrapped, script = wrap(confinement, argv, env), Path(confinement.given, argv[-1])
+    _write_script(script, f'#!/bin/sh\n{_changing(env, wrapped.env)}exec {shlex.join(wrapped.argv)} "$@"\n')
+    return shlex.join(["/bin/sh", str(script)])
+
+
 def wrap_agent(confinement: Confinement, argv: Sequence[str], env: Env, agent: AgentAccess, socket: str) -> Wrapped:
     """Confine an agent, and have its commands confined once more, without its folder and its keys."""
+    confinement = _as_it_is_now(confinement)
     linked = toolchains.links(confinement, env)
     home.furnish(confinement, env, linked)
     home.furnish_for(agent, confinement)
@@ -74,6 +88,18 @@ def commands_policy(confinement: Confinement, env: Env, agent: AgentAccess) -> P
     """Return what an agent's commands may do, and so what its file tools should."""
     tools = toolchains.readable(confinement, env, toolchains.links(confinement, env))
     return policy.for_agents_commands(policy.for_commands(confinement, tools), confinement, _with_link_targets(agent))
+
+
+def _as_it_is_now(confinement: Confinement) -> Confinement:
+    """Leave out what has been replaced by a link since it was allowed, or its rule would open wherever that leads."""
+
+    def unmoved(paths: list[str]) -> list[str]:
+        return [path for path in paths if os.path.realpath(path) == path]
+
+    if not unmoved([confinement.folder]):
+        raise OSError(f"{confinement.folder} has been replaced by a link")
+    allowed = confinement.allowed
+    return replace(confinement, allowed=replace(allowed, read=unmoved(allowed.read), write=unmoved(allowed.write)))
 
 
 def _with_link_targets(agent: AgentAccess) -> AgentAccess:
@@ -103,11 +129,15 @@ def _narrow_commands(given: Path, inner: Policy, own_env: Env, commands_env: Env
         shell, scripts = "", {"bash-env": _BASH_ENV, ".zshenv": _ZSHENV}
     confined = f"{_changing({**own_env, **hooks}, commands_env)}exec {shlex.join(mechanism.prefix(inner))}"
     for name, text in scripts.items():
-        draft = given / f"{name}.new"  # A command of an earlier process may be reading the old one.
-        draft.write_bytes(os.fsencode(text.format(confined=confined, shell=shlex.quote(shell))))
-        draft.chmod(0o700)
-        draft.replace(given / name)
+        _write_script(given / name, text.format(confined=confined, shell=shlex.quote(shell)))
     return hooks
+
+
+def _write_script(path: Path, text: str) -> None:
+    draft = path.with_name(f"draft-{secrets.token_hex(4)}")  # A shell may be reading the old one.
+    draft.write_bytes(os.fsencode(text))
+    draft.chmod(0o700)
+    draft.replace(path)
 
 
 def _changing(before: Env, after: Env) -> str:

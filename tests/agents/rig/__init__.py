@@ -22,7 +22,7 @@ class Rig:
     def __init__(self, world, model):
         self.world, self.model = world, model
         self._set_up = {"agy"}  # Every world has its stand-in.
-        world.env["PATH"] = f"{world.root / 'bin'}{os.pathsep}{world.env['PATH']}"
+        world.env["PATH"] = f"{world.top / 'bin'}{os.pathsep}{world.env['PATH']}"
         world.env["AGYD_STAND_IN_SCRIPT"] = str(world.root / "rig-rules.toml")
         programs.keep_claude_apart(world)
         self.rules({})

@@ -53,17 +53,17 @@ def set_up(name, world, url):
         if not _can_mount():
             pytest.skip("Claude Code needs a /tmp of its own, and `unshare --mount` is not allowed here")
         script = f'{{ [ "$(id -u)" = 0 ] || unset IS_SANDBOX; {script}; }}'  # Only a daemon that is root sets that.
-        script = f'[ "$HAS_PRIVATE_TMP" ] && {script}\n{_with_private_tmp(script, world.root)}'
-    _write(world.root / "bin" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
+        script = f'[ "$HAS_PRIVATE_TMP" ] && {script}\n{_with_private_tmp(script, world.top)}'
+    _write(world.top / "bin" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
     world.env |= {"claude": _claude, "codex": _codex, "gemini": _gemini, "opencode": _opencode}[name](world.home, url)
 
 
 def keep_claude_apart(world):
     """Nothing can mount once it is confined, so a confined Claude Code gets its /tmp from the daemon's wrapper."""
     confine = f'exec {shlex.join(playing.INSTALLED)} "$@"'
-    apart = _with_private_tmp(f'export HAS_PRIVATE_TMP=1; mkdir -p "$TMPDIR"; {confine}', world.root)
-    script = f'#!/bin/sh\ncase "$*" in *"-- {world.root}/bin/claude "*) {apart};; esac\n{confine}\n'
-    (wrapper := _write(world.root / "bin/confine", script)).chmod(0o755)
+    apart = _with_private_tmp(f'export HAS_PRIVATE_TMP=1; mkdir -p "$TMPDIR"; {confine}', world.top)
+    script = f'#!/bin/sh\ncase "$*" in *"-- {world.top}/bin/claude "*) {apart};; esac\n{confine}\n'
+    (wrapper := _write(world.top / "bin/confine", script)).chmod(0o755)
     world.env[landlock.CHOICE] = str(wrapper)
 
 
