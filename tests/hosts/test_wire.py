@@ -157,15 +157,17 @@ async def test_mail_and_the_governors_decisions_stay_on_their_machine(fleet, tmp
     assert bool(view.workers) is allow_workers
 
 
+async def refusal(client, what):
+    await asyncio.to_thread(until, lambda: what.lower() in str(client.last_error).lower(), f"a refusal of {what}")
+
+
 async def test_a_host_can_neither_overhear_others_nor_say_who_belongs(fleet):
     desk = fleet.add("desk")
     own = Invitation.in_token(desk.client().invite_host("odd").token)
     async with broker.connection(own.access, broker.user_of("odd"), own.password) as client:
         for subject in ("mail.desk.*", "live.desk.*", f"{broker.inbox_of(broker.user_of('desk'))}.>"):
             await client.subscribe(subject)
-            await client.flush()
-            assert f'subscription to "{subject}"'.lower() in str(client.last_error).lower()
+            await refusal(client, f'subscription to "{subject}"')
         for subject in (broker.MEMBERS, broker.consumer_api("MSG.NEXT", "desk")):
             await client.publish(subject, b"")
-            await client.flush()
-            assert f'publish to "{subject}"'.lower() in str(client.last_error).lower()
+            await refusal(client, f'publish to "{subject}"')
