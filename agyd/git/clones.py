@@ -101,7 +101,7 @@ class Clone:
         replace(git, env={**git.env, "GIT_DEFAULT_REF_FORMAT": "files"})("init", *options)
         inheritance.borrow_objects(source, git_dir)
         inheritance.copy_settings(source, git_dir, may_push=self._may_push)
-        inheritance.copy_refs(refs, git_dir)
+        inheritance.copy_refs(source, refs, git_dir)
         inheritance.copy_tag_objects(refs, git, git_dir)
 
     def _check_out(self, git: WorkerGit, source: Source, commit: str, *options: str) -> None:

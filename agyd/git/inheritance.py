@@ -74,10 +74,14 @@ def borrow_objects(source: Source, git_dir: Path) -> None:
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(source.git_dir / "objects") + b"\n")
 
 
-def copy_refs(refs: Mapping[str, Ref], git_dir: Path) -> None:
+def copy_refs(source: Source, refs: Mapping[str, Ref], git_dir: Path) -> None:
     """Give a new clone its refs in one file, which takes no longer for thousands than for one."""
     lines = "".join(f"{ref.target} {name}\n" for name, ref in refs.items())
     (git_dir / "packed-refs").write_bytes(os.fsencode(lines))
+    for default_branch in source.git_dir.glob("refs/remotes/*/HEAD"):
+        copy = git_dir / default_branch.relative_to(source.git_dir)
+        copy.parent.mkdir(parents=True)
+        shutil.copyfile(default_branch, copy)
 
 
 def copy_tag_objects(refs: Mapping[str, Ref], clone: WorkerGit, git_dir: Path) -> None:

@@ -70,13 +70,13 @@ class Source:
 
     def refs(self) -> dict[str, Ref]:
         """Return its branches, remote branches and tags."""
-        columns = "%(refname) %(objectname) %(objecttype) %(*objectname) %(*objecttype)"
+        columns = "%(refname) %(objectname) %(objecttype) %(*objectname) %(*objecttype) %(symref)"
         listing = self.git.read("for-each-ref", f"--format={columns}", "refs/heads", "refs/remotes", "refs/tags")
         rows = (os.fsdecode(line).split(" ") for line in listing.splitlines())
         return {
             name: Ref(target, tagged or target)
-            for name, target, kind, tagged, tagged_kind in rows
-            if "commit" in (kind, tagged_kind)
+            for name, target, kind, tagged, tagged_kind, stands_for in rows
+            if "commit" in (kind, tagged_kind) and not stands_for
         }
 
     def submodule(self, name: str, path: str) -> "Source | None":

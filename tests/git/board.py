@@ -47,7 +47,7 @@ class Board:
     def land(self, task):
         """Returns why it did not land, or None."""
         parent, work = self.tip, self.worktree(task).collect()
-        commit, conflicts = self.gate.build(parent, work, task, revert=False, task=task)
+        commit, conflicts = self.gate.build(parent, work, task, task=task)
         if commit is None:
             return ("conflict", conflicts) if conflicts else ("empty", [])
         if obstacle := self.worktree(task).obstacle(parent, commit):

@@ -110,6 +110,7 @@ def test_a_shallow_sparse_or_partial_checkout_stays_so(project, cloning):
     far = project.sh("echo far | git hash-object --stdin")
     project.create(base="origin/next")
     assert project.work(f"{COMMIT}; cat src/b.txt") == "2" and (project.path / "far").exists() != is_sparse
+    assert project.work("git symbolic-ref refs/remotes/origin/HEAD") == "refs/remotes/origin/main"
     project.sh("git reset -q --hard agyd/w")
     assert project.retire().removed
 

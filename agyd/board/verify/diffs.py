@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from agyd.text import listed, one_line, plural
 
 _LONGEST_LINE = 500  # Anything longer is generated.
-_ROOM_FOR_LINES = 8 << 20  # Bytes of memory.
+_ROOM_FOR_LINES = 4 << 20  # Bytes of memory.
 _TEST_FILE = re.compile(r"(^|[/_.-])(tests?|specs?|conftest)([/_.-]|$)|\w(Tests?|Spec)\.\w+$|\.rs$")
 _TEST = re.compile(
     r"""\b(?:def|func|fn|void)\s+([Tt]est\w*)
