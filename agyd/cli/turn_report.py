@@ -64,7 +64,10 @@ def _ending(turn: Turn, view: View) -> Iterator[str]:
 def _files(turn: Turn, view: View) -> Iterator[str]:
     if turn.changed_files is not None:
         yield "## Files changed on disk"
-        yield _listed(turn.changed_files, view) or "None."
+        yield _listed(turn.changed_files, view) or "None in its repository."
+        if turn.changed_files_left_out:
+            listed = len(turn.changed_files)
+            yield f"In all, {listed + turn.changed_files_left_out:,} files changed. The first {listed:,} are recorded."
         if turn.shared_with:
             yield f"This repository is shared with {', '.join(turn.shared_with)}, who may have made some changes."
 

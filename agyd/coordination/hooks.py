@@ -124,7 +124,7 @@ class Hooks:
         is_own = (worker.conversation or "").lower() == payload.conversation_id.lower()
         if not (attempt := self._workers.attempt_of(worker)) or not (is_own or worker.conversation is None):
             return None
-        if refusal := attempt.hear_hook(payload.cwd, payload.model_name):
+        if refusal := attempt.note_hook(payload.cwd, payload.model_name):
             return hooks.deny(refusal) if event == "PreToolUse" else None
         if event == "PreInvocation":
             attempt.is_asked_before_calls = True
@@ -133,7 +133,7 @@ class Hooks:
         if event == "PreToolUse" and payload.tool_call and payload.step_idx is not None:
             if not attempt.is_asked_before_calls and (notice := await self._workers.wrap_up(worker, caller.pid)):
                 return hooks.deny(notice)
-            attempt.hear_of_tool(payload.step_idx, payload.tool_call.name, payload.tool_call.args or {})
+            attempt.note_tool_call(payload.step_idx, payload.tool_call.name, payload.tool_call.args or {})
         return None
 
     def _identify(self, payload: Payload, caller: Caller) -> HookCaller:

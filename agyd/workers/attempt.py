@@ -139,7 +139,7 @@ class Attempt:
         may_be_spending = self._transcript and self._transcript.has_silent_subagents and self.progress.open_tools
         return self._read_at + _SUBAGENT_CHECK if may_be_spending else math.inf
 
-    def hear_hook(self, cwd: str, model: str) -> str | None:
+    def note_hook(self, cwd: str, model: str) -> str | None:
         """Record what a hook of the worker's own conversation shows, and return why no tool may run, if none may."""
         self.progress.model = model or self.progress.model
         self._note_model(model)
@@ -151,7 +151,7 @@ class Attempt:
             return self._detail
         return None
 
-    def hear_of_tool(self, step: int, tool: str, arguments: dict[str, Any]) -> None:
+    def note_tool_call(self, step: int, tool: str, arguments: dict[str, Any]) -> None:
         """Record a tool call that a hook reports before the agent's output does.
 
         While a background command's step is open, the agent may hold every later step back.

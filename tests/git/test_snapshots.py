@@ -35,4 +35,4 @@ def test_more_files_than_are_listed_are_still_counted(world):
     world.launch()
     turn = world.client().converse("w", "!run touch $(seq 1500)")
     assert (len(turn.changed_files), turn.changed_files_left_out) == (1000, 500)
-    assert " 1,500 " in world.out("turns")
+    assert " 1,500 " in world.out("turns") and "1,500 files changed" in world.out("read-turn", "w")
