@@ -68,7 +68,8 @@ def test_a_worker_works_and_neither_its_shell_nor_its_file_tools_get_out(rig, wo
     assert rig.was_shown(agent, f"agyd confines you: you can write only in {worker['cwd']}")
     first = world.json("turns", "w")["turns"][0]["id"]
     report = world.out("read-turn", "w", "--turn", first)
-    assert f"writing {notes}: to allow it, launch with `--write {notes}`" in report and f"`--read {key}`" in report
+    assert f"writing {notes}: to allow it, launch with `--write {notes}`" in report, report
+    assert f"reading {key}: to allow it, launch with `--read {key}`" in report
 
 
 @pytest.mark.parametrize("agent", ["agy", real("claude"), real("codex")])

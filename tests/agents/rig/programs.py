@@ -69,7 +69,7 @@ def keep_claude_apart(world):
 
 def _with_private_tmp(script, root):
     """Claude Code keeps sockets in /tmp, where it would meet the user's own sessions."""
-    private = root / "private-tmp"
+    private = root / "run/private-tmp"  # In a closed folder, or a rule for it would open all that is mounted below.
     private.mkdir(exist_ok=True)
     needed = {root, Path(__file__).parents[3], Path(sys.prefix), Path(sys.base_prefix), FOLDER.resolve()}
     steps = []
