@@ -95,3 +95,11 @@ def test_a_conversation_is_open_only_while_a_process_has_it(tmp_path):
     with lock.open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         assert open_in("abcd") == ["claude", "codex"]
+
+
+def test_codexs_calls_are_read_from_its_transcript(tmp_path):
+    counts = {"total_tokens": 1000, "cached_input_tokens": 300, "cache_write_input_tokens": 50, "output_tokens": 20}
+    record = {"type": "token_usage_record", "payload": {"usage": counts}}
+    append(tmp_path / ".codex/sessions/2027/01/01/rollout-1-abcd.jsonl", {"type": "other"}, record)
+    [call] = agent_named("codex").transcript("abcd", {"HOME": str(tmp_path)}).calls_since(0)
+    assert (call.input, call.cached_input, call.cache_write, call.output) == (630, 300, 50, 20)

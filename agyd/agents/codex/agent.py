@@ -27,7 +27,7 @@ _SET_BY_AGYD = re.compile(r"--listen(=|$)|(-c|--config=)?\s*hooks(\.P\w+ToolUse)
 _ABOUT_PERMISSIONS = re.compile(r"(-c|--config=)?\s*(sandbox_mode|approval_policy|default_permissions)\s*=")
 
 
-class _Tokens(Tokens, rename=None):
+class _Tokens(msgspec.Struct):
     """The same counts as in the app server's messages, which a transcript spells in snake case."""
 
     total_tokens: int = 0
@@ -92,7 +92,8 @@ class Codex(Agent):
 
 
 def _usage_in(line: bytes, name: str) -> Usage:
-    return msgspec.json.decode(line, type=_Record).payload.usage.as_usage(name)
+    counts = msgspec.json.decode(line, type=_Record).payload.usage
+    return Tokens(**msgspec.structs.asdict(counts)).as_usage(name)
 
 
 def _check_arguments(arguments: Sequence[str], options: Options) -> None:
