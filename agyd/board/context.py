@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agyd.board.budgets import Budgets
 from agyd.board.interfaces import OtherHosts, WorkerPool
 from agyd.board.model import launch_requests
-from agyd.board.model.events.resources import WorkerAssigned, WorkerReleased
+from agyd.board.model.events.resources import WorkerAssigned, WorkerReleased, WorkerSeen
 from agyd.board.model.task import Role, WorkerRef
 from agyd.board.store import BoardStore
 from agyd.core import sandbox
@@ -138,6 +138,14 @@ class BoardContext:
             worker = replace(worker, name=f"{request.name}@{host}")
         self.store.apply(id, WorkerAssigned(role, worker))
         return worker
+
+    def adopt_migrated_authors(self) -> None:
+        """Count each author that has no launch hash as suiting the present plan, so that it keeps its conversation."""
+        row, plan = self.store.row, self.store.plan
+        for task in self.store.tasks.active():
+            if (author := task.workers.author) and not author.launch_hash:
+                launch_hash = launch_requests.hash_of(launch_requests.for_author(row.name, plan, task), row.allowed)
+                self.store.apply(task.id, WorkerSeen("author", replace(author, launch_hash=launch_hash)))
 
     async def release_worker(self, id: str, role: Role) -> None:
         """Stop the task's worker in that role, if it has one. One on another host is stopped when that can be done."""

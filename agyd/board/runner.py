@@ -57,8 +57,9 @@ class Runner:
         self._scope = anyio.CancelScope()
         self._no_hosts_since = math.inf
         self._logged_trouble = ""
-        # This is done at once, before a request can supply another environment. If it fails, `_decide` does it.
+        # This is done at once, before a request can supply another environment or plan.
         with contextlib.suppress(StorageError):
+            context.adopt_migrated_authors()
             self._halt_after_reboot()
 
     @property

@@ -1,52 +1,12 @@
 """An upgrade in place from the last release, under everything that it had installed or left running."""
 
 import json
-import shutil
-import subprocess
-import sysconfig
-import venv
-from pathlib import Path
 
 import pytest
 
 from tests.harness import finish, until
 from tests.interop.partners import peer_cli, records
-
-CHECKOUT = Path(__file__).parents[2]
-RELEASE = "31f625b"  # 0.2.0
-
-
-class Installation:
-    """A virtual environment that borrows the tests' libraries, and is filled as a wheel would fill it."""
-
-    def __init__(self, folder):
-        venv.create(folder, symlinks=True)
-        self.bin, self.python = folder / "bin", folder / "bin/python"
-        [self.packages] = folder.glob("lib/python*/site-packages")
-        (self.packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-        for command, package in {"agyd": "agyd", "agyctl-local": "agyctl"}.items():
-            (self.bin / command).write_text(f"#!{self.python}\nfrom {package}.__main__ import main\nmain()\n")
-            (self.bin / command).chmod(0o755)
-
-    def install(self, source):
-        for package in ("agyd", "agyctl"):
-            shutil.rmtree(self.packages / package, ignore_errors=True)
-            shutil.copytree(source / package, self.packages / package)
-        for data in ("hooks", "systemd"):
-            shutil.copytree(source / data, self.packages / "agyd/data" / data)
-        entry, native = source / "agyctl/entry.py", source / "agyd/agyctl-native"
-        for command, program in {"agyctl-python": entry, "agyctl": native if native.exists() else entry}.items():
-            (self.bin / command).unlink(missing_ok=True)
-            Path(shutil.copy(program, self.bin / command)).chmod(0o755)
-
-
-@pytest.fixture
-def released(tmp_path):
-    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASE], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"the commit {RELEASE} is not in this checkout")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-    return tmp_path
+from tests.promises.released import install_release, upgrade
 
 
 def injected(world):
@@ -55,12 +15,8 @@ def injected(world):
 
 @pytest.mark.thorough
 @pytest.mark.linux
-def test_an_upgrade_under_a_running_turn_loses_nothing(world, released):
-    installation = Installation(world.root / "venv")
-    installation.install(released)
-    world.env["PATH"] = f"{installation.bin}:{world.env['PATH']}"
-    rehearsal = "from agyd.testing.stand_in import *; print(install(Path.home() / 'bin'))"
-    world.run([installation.python, "-c", rehearsal])
+def test_an_upgrade_under_a_running_turn_loses_nothing(world):
+    installation = install_release(world)
     world.ctl("install")
     bob, before = world.session("bob"), world.gate("before")
     world.ctl("send", "bob", "sent by the release")
@@ -72,7 +28,7 @@ def test_an_upgrade_under_a_running_turn_loses_nothing(world, released):
     old_daemon = world.daemon_pid
     until(lambda: "bob" in records(world), "a holder")
 
-    installation.install(CHECKOUT)
+    upgrade(world, installation)
 
     old_holder = records(world)["bob"]["pid"]
 

@@ -92,7 +92,7 @@ UPDATE board_tasks SET record = json_patch('{}', json_object(
         'interrupted_turns', json_extract(record, '$.setbacks')
     ),
     'workers', json_object(
-        'author', json_extract(record, '$.author'),
+        'author', json_remove(json_extract(record, '$.author'), '$.terms'),  -- It hashed the wording of the old brief.
         'reviewer', json_extract(record, '$.reviewer'),
         'launches', json_extract(record, '$.hires'),
         'past_tokens', json_extract(record, '$.tokens')
