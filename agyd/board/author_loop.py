@@ -3,6 +3,8 @@
 import secrets
 import time
 
+import anyio
+
 from agyd.board.context import BoardContext, BoardFault
 from agyd.board.model import launch_requests, prompts, replies
 from agyd.board.model.blame import blame_for, failure_of
@@ -24,6 +26,7 @@ from agyd.protocol.workers import Turn
 from agyd.text import clip, listed, one_line
 
 _NO_WORKER = WorkerRef(0, "")
+_PATIENCE_AFTER_STOP = 10  # Seconds.
 _REPORT_BYTES = 4000
 
 
@@ -200,8 +203,30 @@ class AuthorLoop:
             if task.folder.path is None:
                 await self._folder.discard()
             landed = task.work if task.is_on_branch else None
-            unlanded = await self._folder.close(landed, self._store.row.tip, task.folder.byproducts)
-            why_kept = f"it holds what has not landed: {listed(unlanded, 3)}" if unlanded else ""
+            why_kept = await self._close_folder(landed, task.folder.byproducts)
         except (GitError, OSError) as error:
-            why_kept = f"git cannot tell what it holds ({one_line(str(error))})"
+            why_kept = _unreadable(error)
         self._store.apply(self._id, resources.CleanedUp(why_kept))
+
+    async def _close_folder(self, landed: str | None, byproducts: list[str]) -> str:
+        """Remove the task's folder, or say why it is kept. A stop waits for this, so a hung git is then given up."""
+        why_kept = "the board was stopped before git could tell what it holds"
+
+        async def give_up_after_a_stop() -> None:
+            await self._store.until(lambda: self._store.row.state == "stopped")
+            await anyio.sleep(_PATIENCE_AFTER_STOP)
+            group.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(give_up_after_a_stop)
+            try:
+                unlanded = await self._folder.close(landed, self._store.row.tip, byproducts)
+                why_kept = f"it holds what has not landed: {listed(unlanded, 3)}" if unlanded else ""
+            except (GitError, OSError) as error:
+                why_kept = _unreadable(error)
+            group.cancel_scope.cancel()
+        return why_kept
+
+
+def _unreadable(error: Exception) -> str:
+    return f"git cannot tell what it holds ({one_line(str(error))})"

@@ -85,9 +85,10 @@ class Clone:
         """Make the git folder of the clone or of one of its submodules."""
         refs, record = source.refs(), self.record
         if source is self.source:
-            checkout = records.load(source.checkout).checkout or str(source.checkout)  # It may be a lead's clone.
+            lead = records.load(source.checkout)  # The checkout may itself be a worker's clone.
+            checkout, may_push = lead.checkout or str(source.checkout), self._may_push and lead.may_push
             given = {name: ref.target for name, ref in refs.items()}
-            record = structs.replace(record, checkout=checkout, may_push=self._may_push, refs=given)
+            record = structs.replace(record, checkout=checkout, may_push=may_push, refs=given)
         is_first = str(source.git_dir) not in record.lenders
         self.save(structs.replace(record, lenders=[*record.lenders, str(source.git_dir)]))
         source.pin(self.label, [commit, *(ref.commit for ref in refs.values())], is_first=is_first)
@@ -100,7 +101,7 @@ class Clone:
             options.append(f"--separate-git-dir={git_dir}")
         replace(git, env={**git.env, "GIT_DEFAULT_REF_FORMAT": "files"})("init", *options)
         inheritance.borrow_objects(source, git_dir)
-        inheritance.copy_settings(source, git_dir, may_push=self._may_push)
+        inheritance.copy_settings(source, git_dir, may_push=record.may_push)
         inheritance.copy_refs(source, refs, git_dir)
         inheritance.copy_tag_objects(refs, git, git_dir)
 

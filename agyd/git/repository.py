@@ -3,6 +3,7 @@
 Everything here raises `GitError`, and is safe to repeat after a kill.
 """
 
+import contextlib
 import functools
 import os
 import tempfile
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from agyd.core.environments import ProcessEnvironment
-from agyd.git import inheritance
+from agyd.git import inheritance, records
 from agyd.git.clones import Clone
 from agyd.git.runner import (
     ANONYMOUS,
@@ -161,6 +162,17 @@ class Repository:
         )
         return Clone(git, self._source(), may_push=False)
 
+    def clear_folder(self) -> None:
+        """Remove the folder of a board that is gone, apart from worktrees that were kept and are still there."""
+        for kind in self.folder.glob("*/"):
+            with contextlib.suppress(GitError, OSError):
+                for path in records.clones_in(kind):
+                    if not path.exists():
+                        self.clone(path).remove()
+                kind.rmdir()
+        with contextlib.suppress(OSError):
+            self.folder.rmdir()
+
     def barring_pushes(self) -> ProcessEnvironment:
         """Return the environment for a worker, in which not even a submodule that it fetches can push."""
         env, umask = self._inherited()
@@ -223,7 +235,7 @@ class Repository:
         ref, known = self.work_ref(task), [each for each in without if self.git().commit(each)]
         if has_any := bool(self.git().commits([ref], known, "--max-count=1")):
             Path(f"{file}.lock").unlink(missing_ok=True)
-            self.git()("bundle", "create", "--quiet", str(file), ref, *(f"^{each}" for each in known))
+            self.git()("bundle", "create", "--quiet", str(file), ref, *(f"^{each}" for each in known), "--")
         return has_any
 
     def unbundle(self, file: Path) -> None:

@@ -1,7 +1,9 @@
 """Running the plan's set-up, gate and check on one commit."""
 
+from pathlib import Path
 from typing import NamedTuple
 
+from agyd.board import logs
 from agyd.board.context import BoardContext
 from agyd.board.model import notices, prompts
 from agyd.board.model.command_failure import CommandFailure
@@ -84,6 +86,7 @@ async def run_commands(
             await in_thread(worktree.undo_edits, commit)
         log = str(context.path("logs", f"{label}-{name.replace(' ', '-')}.log"))
         result = await context.commands.run(command, worktree.path, log, context.store.plan.options.check_timeout)
+        await in_thread(logs.keep_within_limits, Path(log))
         if result.failure:
             context.note_refusals(f"the {name}", result.refused)
             failure = CommandFailure(name, command, result)

@@ -1,20 +1,25 @@
 """A task's folder on this machine: making it, setting it up, collecting from it and removing it."""
 
+import contextlib
 from collections.abc import Collection
 from pathlib import Path
 
 import anyio
 
+from agyd.board import logs
 from agyd.board.model.command_failure import CommandFailure
 from agyd.core.commands import CommandRunner
 from agyd.core.threads import in_thread
 from agyd.git.repository import Repository
+from agyd.git.runner import GitError
 from agyd.git.task_worktree import TaskWorktree
 from agyd.plans.model import digest
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import Conflict
 from agyd.protocol.sites import FolderOptions, Preparation
 from agyd.system.files import write_atomically
+
+_GRACE_AFTER_STOP = 10  # Seconds.
 
 
 class TaskFolder:
@@ -87,9 +92,13 @@ class TaskFolder:
         await in_thread(self._worktree.begin_set_up)
         try:
             result = await self._commands.run(options.setup, self.path, str(self._log), options.command_timeout)
-        finally:
-            with anyio.CancelScope(shield=True):  # Or what a person then edits would pass for the set-up's doing.
+        except anyio.get_cancelled_exc_class():
+            # Or what a person edits after a stop would pass for the set-up's doing.
+            with anyio.move_on_after(_GRACE_AFTER_STOP, shield=True), contextlib.suppress(GitError):
                 await in_thread(self._worktree.end_set_up)
+            raise
+        await in_thread(self._worktree.end_set_up)
+        await in_thread(logs.keep_within_limits, self._log)
         if result.failure:
             return CommandFailure("set-up", options.setup, result)
         self._set_up_stamp.write_bytes(stamp)

@@ -57,7 +57,8 @@ class _Site:
         )
         self.commands = CommandRunner(key, lambda: environment, self.repository.top, self._confinement_of)
         worktree = TaskWorktree(self.repository, private_folder(top / "tasks") / site.id)
-        self.folder = TaskFolder(self.repository, worktree, self.commands, top / f"{key}.log")
+        self.log = top / f"{key}.log"
+        self.folder = TaskFolder(self.repository, worktree, self.commands, self.log)
         self.worker = pool.find(key, worktree.path) or WorkerRef(0, "", key=key)
         self.workspace = LocalWorkspace(self.folder, pool, self.worker, self._get_caller)
 
@@ -163,6 +164,7 @@ class WorkspaceServer:
             self._file_for(call, request.site.id).unlink(missing_ok=True)
             await self._pool.stop(site.worker)
             if request.safe:
+                site.log.unlink(missing_ok=True)
                 kept = await site.folder.close(request.safe, request.safe, request.byproducts)
                 if not kept:
                     site.confine_to(None)

@@ -1,0 +1,34 @@
+"""The limits on the logs of a board's commands."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+MOST_FOR_ONE = 8 << 20  # Bytes.
+MOST_FOR_A_BOARD = 256 << 20
+_CUT = b"[agyd has cut the middle out of this log]\n"
+
+
+def keep_within_limits(log: Path) -> None:
+    """Cut a log that has just been written down to size, and delete the oldest beside it to make room."""
+    if (size := log.stat().st_size) > MOST_FOR_ONE:
+        head, tail = MOST_FOR_ONE // 4, MOST_FOR_ONE * 3 // 4 - len(_CUT)
+        with log.open("r+b") as file:
+            end = os.pread(file.fileno(), tail, size - tail)
+            file.truncate(file.seek(head))
+            file.write(_CUT + end)
+    found = []
+    for each in log.parent.glob("*.log"):
+        with contextlib.suppress(FileNotFoundError):  # Another command has just ended too.
+            facts = each.stat()
+            found.append((facts.st_mtime_ns, min(facts.st_size, MOST_FOR_ONE), each))
+    total = 0
+    for _, size, each in sorted(found, reverse=True):
+        if (total := total + size) > MOST_FOR_A_BOARD:
+            each.unlink(missing_ok=True)
+
+
+def delete_all(board_folder: Path) -> None:
+    """Delete the logs of a board that is gone."""
+    shutil.rmtree(board_folder / "logs", ignore_errors=True)
