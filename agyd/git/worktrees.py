@@ -70,13 +70,23 @@ def _launcher(worktree: Worktree, env: Mapping[str, str]) -> Clone | None:
     return None if clone.is_linked else clone
 
 
-def plan(folder: str, path: str | os.PathLike[str], branch: str, base: str | None, env: Mapping[str, str]) -> Worktree:
-    """Check that a worktree can be made, and describe it. Nothing is changed."""
+def plan(
+    folder: str,
+    path: str | os.PathLike[str],
+    branch: str,
+    base: str | None,
+    env: Mapping[str, str],
+    owner: Confinement | None = None,
+) -> Worktree:
+    """Check that a worktree can be made, and describe it. Nothing is changed.
+
+    `owner` is the confinement of the worker who can write `folder`'s repository, and so may have changed its settings.
+    """
     root = root_of(folder)
     if root is None:
         raise BadInput(f"{folder} is not in a git repository. Run `git init` there, or leave out --worktree.")
     require_recent_git(env)
-    checkout, lenders = Git(root, env), records.load(Path(root)).lenders
+    checkout, lenders = WorkerGit(root, env, confinement=owner), records.load(Path(root)).lenders
     try:
         git_dir = Path(lenders[0]) if lenders else common_git_dir(checkout)
     except GitError as error:
@@ -90,7 +100,7 @@ def plan(folder: str, path: str | os.PathLike[str], branch: str, base: str | Non
         raise BadInput(f"--base {base!r} is no branch, tag or commit in {root}. Check the spelling, or fetch it first.")
     if checkout.maybe("check-ref-format", f"refs/heads/{branch}") is None:
         raise BadInput(f"git does not allow a branch named {branch}. Choose another name.")
-    if checkout.inside(git_dir).commit(f"refs/heads/{branch}"):
+    if Git(root, env).inside(git_dir).commit(f"refs/heads/{branch}"):
         raise Conflict(
             f"the branch {branch} exists in {root}. Choose another name, or merge it and delete it: "
             "`agyctl prune` deletes a stopped worker's branch once it is merged."

@@ -62,10 +62,14 @@ class Confiner:
         sandbox.try_out(replace(confinement, folder=os.path.realpath(own)) if worktree else confinement, env)
         return confinement
 
+    def owner_of(self, folder: str | None) -> Confinement | None:
+        """Return the confinement of the worker whose own folder this is, if there is one."""
+        known = (worker.setup.confinement for worker in self._others)
+        return next((each for each in known if each and each.folder == folder), None)
+
     def _project_of(self, root: str) -> tuple[str, list[str]]:
         """Return the user's checkout and repository. No file says where they are, since a worker could change it."""
-        known = (worker.setup.confinement for worker in self._others)
-        if host := self._lead or next((each for each in known if each and each.folder == root), None):
+        if host := self._lead or self.owner_of(root):
             return host.project, host.git_folders
         return root, []
 

@@ -19,6 +19,7 @@ from agyd.core import sandbox
 from agyd.core.calls import Caller, Origin
 from agyd.core.paths import private_folder
 from agyd.git import worktrees
+from agyd.git.runner import root_of
 from agyd.git.worktrees import Worktree
 from agyd.protocol.base import DAEMON, check_name, check_safe
 from agyd.protocol.confinement import Confinement
@@ -94,7 +95,9 @@ class Launcher:
                 env = context.env_of(str(folder))
                 if request.worktree:
                     place, branch = folder.with_name(f"worktree-{key}"), f"agyd/{asked_name}"
-                    worktree = await anyio.to_thread.run_sync(worktrees.plan, cwd, place, branch, request.base, env)
+                    worktree = await anyio.to_thread.run_sync(
+                        worktrees.plan, cwd, place, branch, request.base, env, confiner.owner_of(root_of(cwd))
+                    )
                 confinement = await anyio.to_thread.run_sync(confiner.decide, cwd, add_dirs, folder, worktree, env)
                 if worktree:
                     worktree = replace(worktree, confinement=confinement)
