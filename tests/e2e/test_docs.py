@@ -60,7 +60,7 @@ def test_every_method_and_error_of_the_client_is_listed():
 def test_the_python_examples_run(world):
     world.make_repository()
     (world.project / "plan.md").write_text("## a: Write\ncheck: test -e a.txt\n\n!write a.txt a\n")
-    done = world.run([sys.executable, "-W", "error", "-c", "\n".join(blocks("python.md", "python"))], cwd=world.root)
+    done = world.run([sys.executable, "-W", "error", "-c", "\n".join(blocks("python.md", "python"))], cwd=world.top)
     assert (done.stderr, done.stdout.count("You said")) == ("", 3)
     assert done.stdout.endswith("All landed on agyd-board/plan\n")
 
