@@ -42,7 +42,7 @@ class Rig:
         """Claude Code otherwise runs as a plain user, as most people's does."""
         if os.getuid():
             pytest.skip("needs root")
-        (self.world.root / programs.AS_ROOT).touch()
+        (self.world.top / programs.AS_ROOT).touch()
 
     def allow_tools(self, agent):
         """OpenCode's settings have it ask before each call. This gives it its default, which is not to."""
