@@ -19,6 +19,7 @@ _DENIAL = re.compile(r"permission denied|EACCES|operation not permitted|read-onl
 # A path in any quotes, or else a bare one that is absolute or climbs out of the folder.
 _PATH = re.compile(r"""['"`‘“]((?:\.\./|/)[^'"`’”]+)['"`’”]|(?<![\w/.:-])((?:\.\./|/)[^\s'"`’”:,;()]+)""")  # noqa: RUF001
 _OF_WRITING = re.compile(r"creat|writ|touch|mkdir|remove|unlink|rename|move|lock|truncat", re.IGNORECASE)
+_FULL_LINE = re.compile(r"^(.{78}(?:\S |.\S))\n", re.MULTILINE)
 _LONGEST_LINE, _LINES_TRIED = 2000, 50
 
 
@@ -36,7 +37,12 @@ def rule(confinement: Confinement) -> str:
 
 def mentions_one(text: str) -> bool:
     """Return whether the text may tell of a refusal. It is quick, and does no I/O."""
-    return _DENIAL.search(text) is not None
+    return _DENIAL.search(_unwrapped(text)) is not None
+
+
+def _unwrapped(text: str) -> str:
+    """Join the lines that a terminal has broken, as Gemini CLI's does at 80 columns."""
+    return _FULL_LINE.sub(r"\1", text)
 
 
 def found_in(output: str, confinement: Confinement, env: Mapping[str, str]) -> list[Refusal]:
@@ -44,7 +50,7 @@ def found_in(output: str, confinement: Confinement, env: Mapping[str, str]) -> l
     if not mentions_one(output):
         return []
     allowed = wrapping.commands_policy(confinement, env, AgentAccess())
-    lines = [line[:_LONGEST_LINE] for line in output.splitlines() if mentions_one(line)][:_LINES_TRIED]
+    lines = [line[:_LONGEST_LINE] for line in _unwrapped(output).splitlines() if _DENIAL.search(line)][:_LINES_TRIED]
     found = (next(_refusals_in(line, confinement, allowed), None) for line in lines)
     return list(dict.fromkeys(filter(None, found)))[:MOST]
 
