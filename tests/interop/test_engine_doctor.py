@@ -11,7 +11,8 @@ from tests.engine.model import text_of
 def obey(request):
     roles = [message["role"] for message in request.messages]
     asked = max(at for at, message in enumerate(request.messages) if "<USER_REQUEST>" in text_of(message))
-    commands = re.findall("`(.+?)`", text_of(request.messages[asked]))[roles[asked:].count("tool") :]
+    prompt = re.sub("agyd confines you.*", "", text_of(request.messages[asked]))
+    commands = re.findall("`(.+?)`", prompt)[roles[asked:].count("tool") :]
     return run(commands[0]) if commands else re.search(r"Remember the word (\w+)", request.text)[1]
 
 
