@@ -6,6 +6,7 @@ Read it in this order:
 2. `store.py` applies those changes and keeps them in the ledger. `service.py` turns requests into them.
 3. `runner.py` watches the store, and starts whatever work it calls for.
 4. `author_loop.py` has a task written, in a `workspace/` on this machine or on another.
-5. `landing/` builds each task's commit, has `verify/` judge it, and moves the branch.
+5. `landing/` builds each task's commit, has `verify/` judge it, and moves the branch. `suite/` reads the
+   project's own tests for that.
 6. `finishing/` looks at the branch as a whole once no task can move.
 """

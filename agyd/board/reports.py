@@ -2,9 +2,10 @@
 
 import os
 import time
+from typing import Literal
 
 from agyd.board.context import BoardContext
-from agyd.board.model import notices
+from agyd.board.model import concerns, notices
 from agyd.board.model.states import Landed, Reviewing, Waiting, Working
 from agyd.board.model.task import Task
 from agyd.board.model.task_index import TaskIndex
@@ -64,6 +65,9 @@ def task(context: BoardContext, task: Task) -> wire.BoardTask:
     ]
     worker = (task.workers.reviewer if isinstance(task.step, Reviewing) else None) or task.workers.author
     verifications = context.store.verifications(task.id)
+    evidence = _evidence(task, verifications)
+    warnings = concerns.gravest_first(evidence)
+    counted = next((each for each in reversed(evidence) if each.kind in ("tests", "no tests")), None)
     return wire.BoardTask(
         id=task.id,
         title=task.spec.title,
@@ -79,10 +83,16 @@ def task(context: BoardContext, task: Task) -> wire.BoardTask:
         attempts=task.attempts.made,
         tokens=context.budgets.tokens_of(task),
         seconds=(task.ended_at or time.time()) - task.started_at if task.started_at else 0,
-        warnings=[*_warnings(task, verifications), *kept, *task.cleanup.kept_elsewhere, *unclosed],
+        warnings=[*(each.summary for each in warnings), *kept, *task.cleanup.kept_elsewhere, *unclosed],
         report=task.report,
         commits=task.commits,
         added=task.added,
+        attention=concerns.attention(warnings),
+        concerns=list(dict.fromkeys(each.kind for each in warnings)),
+        proof=_proof(evidence),
+        tests=counted.tests if counted else None,
+        base_tests=counted.base_tests if counted else None,
+        diffstat=next((each.diffstat for each in reversed(evidence) if each.diffstat), None),
     )
 
 
@@ -96,12 +106,17 @@ def reason(tasks: TaskIndex, task: Task) -> str:
     return task.reason or ("in review" if is_in_review else "")
 
 
-def _warnings(task: Task, verifications: list[Verification]) -> list[str]:
-    """Return the verifiers' warnings about the task's commits on the branch, and about any that it is landing."""
+def _evidence(task: Task, verifications: list[Verification]) -> list[wire.Evidence]:
+    """Return the evidence about the task's commits on the branch, and about any that it is landing."""
     relevant = [each for each in verifications if each.commit_id in task.commits]
     if not (relevant and isinstance(task.state, Landed)):
         relevant += verifications[-1:]
-    return list(dict.fromkeys(each.summary for judged in relevant for each in judged.evidence if each.is_warning))
+    return [each for judged in relevant for each in judged.evidence]
+
+
+def _proof(evidence: list[wire.Evidence]) -> Literal["proven", "unproven"] | None:
+    kinds = {each.kind for each in evidence}
+    return "proven" if "proven" in kinds else "unproven" if "unproven" in kinds else None
 
 
 def _last_failed_log(task: Task, verifications: list[Verification]) -> str | None:

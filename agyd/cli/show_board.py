@@ -88,16 +88,15 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
     )
     parked, landed = among("parked"), among("landed")
     yield section("Needs you", parked, printable("\n".join(map(_needs, parked[:_ROWS]))))
-    flagged = [task for task in board.tasks if task.warnings]
+    flagged = sorted((task for task in board.tasks if task.warnings), key=lambda task: -task.attention)
     yield section("Worth a look", flagged, printable("\n".join(map(_flags, flagged[:_ROWS]))))
     yield _refusals(board, screen)
     yield "" if board.confined else "This board is unconfined: its workers and commands can do all that you can."
     yield _warnings(board.warnings)
-    rows = [
-        (t.id, (t.commit or "-")[:10], t.attempts, f"{t.tokens:,}", duration(t.seconds), one_line(t.title, 60))
-        for t in landed[:_ROWS]
-    ]
-    yield section("Landed", landed, table(("TASK", "COMMIT", "ATTEMPTS", "TOKENS", "TIME", "TITLE"), rows, screen))
+    heads = ("TASK", "COMMIT", "PROOF", "TESTS", "DIFF", "ATTEMPTS", "TOKENS", "TIME", "TITLE")
+    yield section("Landed", landed, table(heads, list(map(_landed_row, landed[:_ROWS])), screen))
+    if any(task.commit for task in landed) and not any(task.tests for task in landed):
+        yield "The gate ran no test that agyd could count."
     rest = [*among("working", "queued", "landing"), *among("dropped"), *among("waiting")]
     notes = [(task.id, task.state, _note(task)) for task in rest[:_ROWS]]
     yield section("Not landed", rest, table(("TASK", "STATE", "NOTE"), notes, screen))
@@ -114,6 +113,26 @@ def _refusals(board: Board, screen: Screen) -> str:
         for each in refusals
     ]
     return "\n".join([screen.style("Refused by confinement", bold=True), *lines[:_ROWS]]) if lines else ""
+
+
+def _landed_row(task: BoardTask) -> tuple[object, ...]:
+    diff = f"+{task.diffstat.added:,} -{task.diffstat.removed:,}" if task.diffstat else "-"
+    evidence = task.proof or "-", _tests(task), diff
+    cost = task.attempts, f"{task.tokens:,}", duration(task.seconds)
+    return task.id, (task.commit or "-")[:10], *evidence, *cost, one_line(task.title, 60)
+
+
+def _tests(task: BoardTask) -> str:
+    """Say how many tests passed and were skipped, and how that has changed, as in `41 (+2), 3 skipped`."""
+    if not (now := task.tests):
+        return "-"
+    before = task.base_tests or now
+    passed = _with_change(now.passed, before.passed)
+    return f"{passed}, {_with_change(now.skipped, before.skipped)} skipped" if now.skipped else passed
+
+
+def _with_change(now: int, before: int) -> str:
+    return f"{now:,}" if now == before else f"{now:,} ({now - before:+,})"
 
 
 def _needs(task: BoardTask) -> str:

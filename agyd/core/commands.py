@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
 
 import anyio
@@ -23,6 +23,7 @@ from agyd.system import markers, os_api, programs
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER
 from agyd.text import duration
 
+TIMED_OUT = "no end within"  # How the failure of a command that ran out of time begins.
 _TAIL_BYTES, _TAIL_LINES = 6000, 60
 _SEARCHED_BYTES = 256 * 1024  # Of the log's end, for refusals.
 _MAX_LOG_MIB = 256
@@ -68,18 +69,28 @@ class CommandRunner:
         self._checkout = checkout
 
     async def run(
-        self, command: str, folder: str, log: str, timeout: float, *, keep_servers: bool = False
+        self,
+        command: str,
+        folder: str,
+        log: str,
+        timeout: float,
+        *,
+        keep_servers: bool = False,
+        added_options: Mapping[str, str] | None = None,
     ) -> CommandResult:
         """Run the command in `folder` for at most `timeout` seconds, and write its output to the file `log`.
 
         With `keep_servers`, what a command that passes has started in the background goes on running.
+        `added_options` maps variables such as NODE_OPTIONS to words that are put after any that they have.
         """
         marker = f"{self._marker}-{secrets.token_hex(4)}"
         with open(log, "a+b") as output:
             output.truncate(0)
             try:
                 script = make_strict(command)
-                launch = await anyio.to_thread.run_sync(self._prepare, script, folder, command, marker)
+                launch = await anyio.to_thread.run_sync(
+                    self._prepare, script, folder, command, marker, added_options or {}
+                )
             except (ValueError, Conflict) as error:
                 output.write(os.fsencode(f"{error}\n"))
                 return CommandResult("it could not be run", str(error), log)
@@ -99,12 +110,15 @@ class CommandRunner:
         """End every process that carries this runner's marker, such as those that a killed daemon left."""
         await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, self._marker)
 
-    def _prepare(self, script: str, folder: str, command: str, marker: str) -> _Launch:
+    def _prepare(
+        self, script: str, folder: str, command: str, marker: str, added_options: Mapping[str, str]
+    ) -> _Launch:
         """Redirect the environment to the folder, and then confine the command to it. It blocks."""
         env, umask = self._environment()
         if self._checkout:
             env = project.isolate(env, self._checkout, folder, command)
         env = {**env, RUN_MARKER: marker, "PWD": folder}
+        env |= {name: f"{env.get(name, '')} {words}".lstrip() for name, words in added_options.items()}
         env.pop(OWNER_MARKER, None)  # It would hide the command from a sweep.
         confinement = self._confinement_of(folder)
         try:
@@ -156,7 +170,7 @@ async def _wait_for_failure(child: subprocess.Popen[bytes], output: IO[bytes], t
     with os_api.exit_descriptor(child.pid) as ended:
         while (code := child.poll()) is None:
             if (left := deadline - time.monotonic()) <= 0:
-                return f"no end within {duration(timeout)}"
+                return f"{TIMED_OUT} {duration(timeout)}"
             if os.fstat(output.fileno()).st_size > _MAX_LOG_MIB << 20:
                 return f"over {_MAX_LOG_MIB} MiB of output"
             with anyio.move_on_after(min(left, _LOOK_AT_LOG_EVERY)):

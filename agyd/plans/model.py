@@ -80,6 +80,7 @@ class TaskSpec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_":
     budget: Tokens | None = None
     manual: bool = False
     hold: bool = False
+    changes_tests: bool = False  # It may remove or skip tests, and loosen the scripts of checks.
 
     @property
     def text_hash(self) -> str:

@@ -16,6 +16,7 @@ Cause = Literal[
     "budget",
     "hold",
     "interrupted",
+    "lost_tests",
     "manual",
     "no_change",
     "protected",
@@ -23,6 +24,8 @@ Cause = Literal[
     "trouble",
     "unfinished",
     "unreviewed",
+    "unsteady",
+    "weakened_check",
 ]
 
 
@@ -48,6 +51,22 @@ class PlanOutline(Reply, frozen=True):
     protect: dict[str, int] = {}  # How many committed files each pattern matches. It is empty outside a repository.
 
 
+class Counts(msgspec.Struct, frozen=True):
+    """How many tests ended each way in one run of the gate."""
+
+    passed: int
+    failed: int
+    skipped: int
+
+
+class Diffstat(msgspec.Struct, frozen=True):
+    """How many files a change touches, and how many lines it adds and removes."""
+
+    files: int
+    added: int
+    removed: int
+
+
 class BoardTask(Reply, frozen=True):
     id: str
     title: str
@@ -63,10 +82,16 @@ class BoardTask(Reply, frozen=True):
     attempts: int = 0
     tokens: int = 0
     seconds: float = 0  # From its first start until it landed or was parked, or until now.
-    warnings: list[str] = []  # Flaky checks, and tests that it deleted or skipped.
+    warnings: list[str] = []  # Why it is worth a look, gravest first.
     report: str = ""  # What its author said last.
     commits: list[str] = []  # All that it has landed, oldest first. Each revision adds one.
     added: bool = False  # The board added it, and the plan does not have it.
+    attention: int = 0  # How much it needs a reader. Read the highest first; 0 means that nothing stands out.
+    concerns: list[str] = []  # The kinds of evidence behind that, gravest first, such as "unproven" or "caveat".
+    proof: Literal["proven", "unproven"] | None = None  # Whether its check or its tests fail without its change.
+    tests: Counts | None = None  # The gate's, on its latest commit. None if the gate ran no test that can be counted.
+    base_tests: Counts | None = None  # The same, on the commit before.
+    diffstat: Diffstat | None = None
 
 
 class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -78,6 +103,10 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
     is_failure: bool = False
     command: str | None = None
     log: str | None = None  # The file with the command's output.
+    tests: Counts | None = None
+    base_tests: Counts | None = None
+    names: list[str] = []  # The tests that it is about.
+    diffstat: Diffstat | None = None
 
 
 class Verification(msgspec.Struct, frozen=True):

@@ -30,17 +30,12 @@ def test_a_gate_that_turns_red_by_itself_blames_no_author(world, board):
     assert board.run().a["attempts"] == 1 and len(world.prompts()) == 1
 
 
-def test_a_flake_lands_and_is_reported_beside_what_was_done_to_the_tests(world, board):
-    tests, tried = "def test_one():\n    assert 1\n\ndef test_two():\n    assert 2\n", world.root / "tried"
-    board.commit({"tests/test_it.py": tests, "Makefile": "test:\n\tpytest\n"})
-    skip = r"!run printf '@pytest.mark.skip\ndef test_one():\n    assert 1\n' > tests/test_it.py"
-    flaky = f"test -e {tried} || {{ touch {tried}; echo under load; false; }}"
-    board.plan(task("a", check=flaky), task("b", skip, "!write Makefile test:"))
+def test_one_failure_among_many_passes_lands_and_is_reported(world, board):
+    tried = world.root / "tried"
+    board.plan(task("a", check=f"test -e {tried} || {{ touch {tried}; echo under load; false; }}"))
     report = board.run()
-    [flake] = report.a["warnings"]
-    assert flake.startswith("flaky") and Path(flake.split()[-1]).read_text() == "under load\n"
-    text = world.out("board", "status")
-    assert all(each in text for each in ("deleted 1 test: `test_two`", "added 1 skip", "runs the checks: Makefile"))
+    [flake] = [each for each in report.a["warnings"] if each.startswith("flaky")]
+    assert "1 of 6 runs" in flake and Path(flake.split()[-1]).read_text() == "under load\n"
     assert report.a["attempts"] == 1
 
 

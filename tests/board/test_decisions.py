@@ -135,16 +135,12 @@ def flags(path, old, new, *commands):
 @pytest.mark.parametrize(
     ("path", "old", "new", "flag"),
     [
-        ("tests/test_a.py", "async def test_x():", "", "deleted 1 test: `test_x`"),
-        ("tests/test_a.py", "def test_x():", "# def test_x():", "deleted 1 test"),
-        ("tests/test_a.py", "def test_x():", "def check_x():", "deleted 1 test"),
         ("tests/test_a.py", "", "    pytest.skip('later')", "added 1 skip"),
         ("tests/test_a.py", "", "@unittest.expectedFailure", "added 1 skip"),
         ("tests/test_a.py", "    assert x == 1", "    assert x", "removed or changed 1 assertion"),
-        ("src/a.test.ts", "it('adds', () => {", "", "deleted 1 test: `adds`"),
         ("src/a.test.ts", "it('adds', () => {", "it.skip('adds', () => {", "added 1 skip"),
-        ("a_test.go", "func TestX(t *testing.T) {", "", "deleted 1 test"),
         ("a_test.go", "", '\tt.Skip("later")', "added 1 skip"),
+        ("tests/test_a.py", "    (1, 2),", "", "took out or changed 1 table row"),
         ("src/lib.rs", "", "#[ignore]", "added 1 skip"),
         ("src/ATest.java", "", "  @Disabled", "added 1 skip"),
         ("package.json", '  "test": "jest"', '  "test": "true"', "runs the checks: package.json"),

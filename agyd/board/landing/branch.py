@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from agyd.board.context import BoardContext, BoardFault
 from agyd.board.model import notices
-from agyd.board.verify.commands import gate_commands, test_commit
+from agyd.board.verify import flakes
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
 
@@ -57,14 +57,10 @@ class BoardBranch:
         return tip
 
     async def require_pass(self, commit: str, worktree: GateWorktree, called: str) -> None:
-        """Run the gate on a commit with no task's change in it, and raise `BoardFault` if it fails."""
-        commands = gate_commands(self._store.plan.options)
-        result = await test_commit(self._context, worktree, commit, commands, f"base-{commit[:10]}")
-        if result.failure:
+        """Run the gate on a commit with no task's change in it, and raise `BoardFault` if it never passes."""
+        if failure := await flakes.test_base(self._context, worktree, commit):
             self._store.put_row(replace(self._store.row, ready=False, passed_gate_hash=""))
-            raise BoardFault(notices.red_base(called, commit, result.failure))
-        if result.flake:
-            self._store.warn(f"On {called} at {commit[:10]}, {notices.flaky(result.flake)}")
+            raise BoardFault(notices.red_base(called, commit, failure))
 
     async def _warn_of_missing_commits(self, tip: str) -> None:
         commits = {commit: task.id for task in self._store.tasks.values() for commit in task.commits}

@@ -22,7 +22,7 @@ def source_of(task: Task) -> object:
     """Return all that a task's candidate is built from and judged by, or None if the task is not landing."""
     if not isinstance(task.state, Landing):
         return None
-    return task.work, task.spec.check, task.spec.hold, task.state.request, task.state.queued_at
+    return task.work, task.spec.check, task.spec.hold, task.spec.changes_tests, task.state.request, task.state.queued_at
 
 
 def next_parent(line: Sequence[Candidate], tip: str) -> str:

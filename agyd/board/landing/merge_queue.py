@@ -21,6 +21,7 @@ from agyd.board.model.states import Change, Landing, Queued, Revert
 from agyd.board.model.task import Task
 from agyd.board.verify import contents, readers, sequence
 from agyd.board.verify.interface import AskPerson, AskReviewer, Objection, Pass, Revise, Submission, Verdict
+from agyd.board.verify.memory import Memory
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
 from agyd.git.runner import GitError
@@ -219,7 +220,10 @@ class MergeQueue:
         store, candidate = self._store, run.candidate
         if run.may_be_the_base:  # A gate can turn red with no change at all, as when a service or a disk fails.
             await store.until(self._has_free_gate)
+            habits = await Memory(self._context).habits()
             await self._branch.require_pass(tip, self._context.gate_worktree(self._free_worktree()), store.row.branch)
+            if await Memory(self._context).habits() != habits:  # The base has proved flaky, so the task is tried again.
+                return None
         if not (run.outcome and candidates.still_valid([candidate], tip, store.tasks)):
             return None
         with store.transaction():

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from agyd.core.commands import CommandResult
+from agyd.core.commands import TIMED_OUT, CommandResult
 from agyd.text import one_line
 
 
@@ -12,6 +12,15 @@ class CommandFailure(NamedTuple):
     name: str  # "set-up", "gate" or "check".
     command: str
     result: CommandResult
+
+    @property
+    def is_gates(self) -> bool:
+        """Whether the command is one that every commit must pass, and not a task's check."""
+        return self.name in ("set-up", "gate")
+
+    @property
+    def has_timed_out(self) -> bool:
+        return self.result.failure.startswith(TIMED_OUT)
 
     @property
     def summary(self) -> str:

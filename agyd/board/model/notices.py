@@ -16,6 +16,7 @@ _NEXT_STEPS: dict[Cause, str] = {
     "budget": "Raise its `budget` in the plan and run that again, or `{board} drop {task}`.",
     "hold": "Look it over, then `{board} approve {task}`, or `answer` with what to change.",
     "interrupted": "Let it go on with `{board} retry {task}`.",
+    "lost_tests": "Allow that with `{board} approve {task}`, or `answer` with what to keep.",
     "manual": "When it is done, say so with `{board} answer {task} TEXT`.",
     "no_change": "Advise it with `{board} answer {task} TEXT`, or `approve` it if no change is needed.",
     "protected": "Allow that with `{board} approve {task}`, or `retry` to have it undone.",
@@ -23,6 +24,8 @@ _NEXT_STEPS: dict[Cause, str] = {
     "trouble": "Put that right, then `{board} retry {task}`.",
     "unfinished": "Advise it with `{board} answer {task} TEXT`, or `approve` what it has done, or `drop` it.",
     "unreviewed": "Have it reviewed again with `{board} retry {task}`, or `approve` it yourself.",
+    "unsteady": "Advise it with `{board} answer {task} TEXT`, or `approve` it as it is.",
+    "weakened_check": "Allow that with `{board} approve {task}`, or `retry` to have it undone.",
 }
 
 
@@ -38,8 +41,15 @@ def how_to_go_on(row: BoardRow) -> str:
     return f"`agyctl board run {shlex.quote(row.path)}` goes on from where it stood."
 
 
-def flaky(failure: CommandFailure) -> str:
-    return f"flaky: {failure.summary}, then passed. Its output is in {failure.result.log}"
+def flaky(failure: CommandFailure, *, failures: int, runs: int) -> str:
+    return f"flaky: {failure.summary} in {failures} of {runs} runs. Its output is in {failure.result.log}"
+
+
+def flaky_base(commit: str, failure: CommandFailure) -> str:
+    return (
+        f"The {failure.name} is flaky with no task's change in it, so no author is blamed for that. On {commit[:10]}, "
+        f"{failure.summary}, and also passed. Its output is in {failure.result.log}"
+    )
 
 
 def red_base(called: str, commit: str, failure: CommandFailure) -> str:

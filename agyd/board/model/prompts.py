@@ -19,6 +19,7 @@ _REVIEWS_SHOWN = 3
 _CONTEXT_BYTES = 16_000
 _LONGEST_SUBJECT = 120
 
+_IF_IT_IS_NEEDED = "If the task cannot be done otherwise, leave it so and say why, and the user will decide."
 UNCHANGED = (
     "You changed no file, so there is nothing to land. Make the change that the task asks for, or end with "
     "`STATUS: blocked` and the reason."
@@ -55,7 +56,7 @@ def brief(plan: Plan) -> str:
         "When your turn ends, every file that git does not ignore is committed for you, tested and merged. "
         "So leave no scratch files, and do not push, open a pull request, or create or switch branches.",
         options.gate and f"Every change must pass `{options.gate}`.",
-        "Do not delete, skip or weaken a test to get it to pass. The user is shown any that you do.",
+        "Do not delete, skip or weaken a test or a check to get it to pass. Work that does so waits for the user.",
         options.protect and f"Do not change these paths: {', '.join(options.protect)}.",
         "Nobody is watching, so make sensible choices yourself. If you cannot go on without the user, run "
         "`agyctl send user 'your question?'` and end your turn. Send the user nothing else.",
@@ -116,6 +117,25 @@ def failed(task: Task, failure: CommandFailure) -> str:
         f"that has landed. Your worktree has that merge now. The output ends as below; {rest}."
     )
     return sent_back(task.spec, joined(why, _quoted(result.tail)))
+
+
+def unsteady(task: Task, failure: CommandFailure, failures: int, runs: int) -> str:
+    """Tell an author that a command fails on its work only now and then, with the end of the output."""
+    why = (
+        f"The {failure.name} `{failure.command}` failed in {failures} of {runs} runs on your work, and is steady "
+        "without it. Look for a race, or for a reliance on time, chance or order. One failure ended like this:"
+    )
+    return sent_back(task.spec, joined(why, _quoted(failure.result.tail)))
+
+
+def lost_tests(spec: TaskSpec, tests: list[str]) -> str:
+    why = f"These tests ran before your change, and no longer do: {listed(tests, 50)}. They must run and pass again."
+    return sent_back(spec, f"{why} {_IF_IT_IS_NEEDED}")
+
+
+def weakened(spec: TaskSpec, paths: list[str]) -> str:
+    why = f"As you have changed it, {listed(paths, 50)} passes without the work. Undo that, and make the work pass."
+    return sent_back(spec, f"{why} {_IF_IT_IS_NEEDED}")
 
 
 def conflicted(spec: TaskSpec, paths: list[str]) -> str:

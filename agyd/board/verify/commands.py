@@ -1,14 +1,16 @@
 """Running the plan's set-up, gate and check on one commit."""
 
+import math
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from agyd.board import logs
 from agyd.board.context import BoardContext
-from agyd.board.model import notices, prompts
 from agyd.board.model.command_failure import CommandFailure
-from agyd.board.model.states import Revert
-from agyd.board.verify.interface import Pass, Revise, Submission, Verdict
+from agyd.board.suite.capture import capturing
+from agyd.board.suite.results import Results
+from agyd.core.commands import CommandResult
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
 from agyd.plans.model import Options
@@ -23,7 +25,8 @@ class CommandsResult(NamedTuple):
 
     evidence: list[Evidence]  # One entry for each command that ran.
     failure: CommandFailure | None = None
-    flake: CommandFailure | None = None  # A failure that did not happen again.
+    tests: Results | None = None  # Those of the gate, if it gave any sign of tests.
+    seconds: float = 0
 
 
 def gate_commands(options: Options) -> Commands:
@@ -31,66 +34,71 @@ def gate_commands(options: Options) -> Commands:
     return [("set-up", options.setup), ("gate", options.gate)]
 
 
-async def run_plans_commands(submission: Submission) -> Verdict:
-    """Send back a commit on which the set-up, the gate or the task's check fails."""
-    task, commit = submission.task, submission.commit
-    tasks, options = submission.context.store.tasks, submission.options
-    commands = gate_commands(options)
-    if not isinstance(submission.request, Revert):
-        commands.append(("check", task.spec.check))
-        commands += [(f"check of {id}", tasks[id].spec.check) for id in task.must_keep if tasks[id].is_on_branch]
-    label, is_fresh = f"{task.id}-{commit[:10]}", submission.is_checked_out
-    result = await test_commit(
-        submission.context, submission.worktree, commit, commands, label, is_checked_out=is_fresh
-    )
-    submission.evidence += result.evidence
-    if result.flake:
-        submission.evidence.append(Evidence("flake", notices.flaky(result.flake), is_warning=True))
-    if failure := result.failure:
-        return Revise(
-            failure.summary, prompts.failed(task, failure), may_be_the_base=failure.name in ("set-up", "gate")
-        )
-    return Pass()
-
-
 async def test_commit(
+    context: BoardContext, worktree: GateWorktree, commit: str, commands: Commands, label: str
+) -> CommandsResult:
+    """Run the commands in a fresh clone of the commit, and again if one fails. `label` begins their logs' names."""
+    first = await run_afresh(context, worktree, commit, commands, label)
+    if first.failure is None:
+        return first
+    second = await run_afresh(context, worktree, commit, commands, f"{label}-again")
+    return second._replace(evidence=first.evidence + second.evidence)
+
+
+async def run_afresh(
     context: BoardContext,
     worktree: GateWorktree,
     commit: str,
     commands: Commands,
     label: str,
     *,
-    is_checked_out: bool = False,
+    asks_for_reports: bool = False,
 ) -> CommandsResult:
-    """Run the commands in a fresh clone of the commit, and again if one fails. `label` begins their logs' names."""
-    if not is_checked_out:
-        await in_thread(worktree.replace_with, commit)
-    first = await run_commands(context, worktree, commit, commands, label)
-    if first.failure is None:
-        return first
+    """Run the commands once, in a fresh clone of the commit."""
     await in_thread(worktree.replace_with, commit)
-    second = await run_commands(context, worktree, commit, commands, f"{label}-again")
-    evidence = first.evidence + second.evidence
-    return CommandsResult(evidence, second.failure) if second.failure else CommandsResult(evidence, flake=first.failure)
+    return await run_commands(context, worktree, commit, commands, label, asks_for_reports=asks_for_reports)
 
 
 async def run_commands(
-    context: BoardContext, worktree: GateWorktree, commit: str, commands: Commands, label: str
+    context: BoardContext,
+    worktree: GateWorktree,
+    commit: str,
+    commands: Commands,
+    label: str,
+    *,
+    asks_for_reports: bool = False,
+    timeout: float = math.inf,
 ) -> CommandsResult:
-    """Run the commands in order until one fails, in a worktree that has the commit. Their edits to it are undone."""
-    evidence: list[Evidence] = []
+    """Run the commands in order until one fails, in a worktree that has the commit. Their edits to it are undone.
+
+    With `asks_for_reports`, the gate's test runners are asked to name each test. `timeout` can shorten the plan's.
+    """
+    evidence, tests, began = list[Evidence](), None, time.monotonic()
+    timeout = min(timeout, context.store.plan.options.check_timeout)
     for name, command in commands:
         if not command:
             continue
         if evidence:
             await in_thread(worktree.undo_edits, commit)
         log = str(context.path("logs", f"{label}-{name.replace(' ', '-')}.log"))
-        result = await context.commands.run(command, worktree.path, log, context.store.plan.options.check_timeout)
+        if name == "gate":
+            result, tests = await _run_gate(context, command, worktree.path, log, timeout, asks_for_reports)
+        else:
+            result = await context.commands.run(command, worktree.path, log, timeout)
         await in_thread(logs.keep_within_limits, Path(log))
         if result.failure:
             context.note_refusals(f"the {name}", result.refused)
             failure = CommandFailure(name, command, result)
             evidence.append(Evidence(name, failure.summary, is_failure=True, command=command, log=log))
-            return CommandsResult(evidence, failure)
+            return CommandsResult(evidence, failure, tests, time.monotonic() - began)
         evidence.append(Evidence(name, f"the {name} `{one_line(command)}` passed", command=command, log=log))
-    return CommandsResult(evidence)
+    return CommandsResult(evidence, None, tests, time.monotonic() - began)
+
+
+async def _run_gate(
+    context: BoardContext, command: str, folder: str, log: str, timeout: float, asks_for_reports: bool
+) -> tuple[CommandResult, Results | None]:
+    async with capturing(folder) as capture:
+        options = capture.options if asks_for_reports else {}
+        result = await context.commands.run(command, folder, log, timeout, added_options=options)
+    return result, await in_thread(capture.results, log)

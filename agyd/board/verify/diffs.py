@@ -7,17 +7,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from agyd.board.suite import sources
 from agyd.text import listed, one_line, plural
 
 _LONGEST_LINE = 500  # Anything longer is generated.
 _ROOM_FOR_LINES = 4 << 20  # Bytes of memory.
-_TEST_FILE = re.compile(r"(^|[/_.-])(tests?|specs?|conftest)([/_.-]|$)|\w(Tests?|Spec)\.\w+$|\.rs$")
-_TEST = re.compile(
-    r"""\b(?:def|func|fn|void)\s+([Tt]est\w*)
-      | \b(?:it|test|specify)(?:\.\w+)?[\s(]+["'`]([^"'`]+)
-      | ^\s*(\#\[(?:\w+::)?test\b|@Test\b|\[(?:Test|Fact|Theory)\b)""",
-    re.VERBOSE,
-)
 _SKIP = re.compile(
     r"""\b(mark|pytest|unittest)\.(skip|xfail|expectedFailure) | @skip | \bskipTest\( | \bcollect_ignore
       | \b(it|test|describe)\.(skip|only|todo)\b | \bx(it|test|describe)[\s(] | \b[tb]\.Skip(f|Now)?\(
@@ -25,6 +19,8 @@ _SKIP = re.compile(
     re.VERBOSE,
 )
 _ASSERTION = re.compile(r"^\s*(self\.|\w+\.)?(assert|ASSERT_|EXPECT_|expect\()|\bt\.(Error|Fatal)f?\(")
+_ROW = re.compile(r"^[(\[{].*,.*[)\]}],$")
+_SELECTS_TESTS = re.compile(r"--deselect\b|\s-[km]\s*\\?[\"']?not\b|--test-(name|skip)-pattern|testNamePattern")
 _SETS_UP_CHECKS = re.compile(
     r"(GNU)?[Mm]akefile|[Jj]ustfile|conftest\.py|noxfile\.py|(pytest|tox)\.ini|(jest|vitest)\.config\.\w+"
 )
@@ -55,7 +51,7 @@ def changes_in(patch: Iterable[str]) -> list[FileChange]:
             changes.append(FileChange())
             in_header = True
         elif line.startswith("@@"):
-            in_header, is_test = False, bool(_TEST_FILE.search(change.path))
+            in_header, is_test = False, _has_tests(change.path)
         elif in_header and line.startswith("new file mode "):
             change.is_new = True
         elif in_header and line.startswith(("--- ", "+++ ")) and line[4:] != "/dev/null":
@@ -71,13 +67,13 @@ def changes_in(patch: Iterable[str]) -> list[FileChange]:
 
 def edits_to_tests(changes: list[FileChange], commands: Iterable[str]) -> list[str]:
     """Describe what the patch does to the tests, and to what the commands run. Moved lines are left out."""
-    tests = [change for change in changes if _TEST_FILE.search(change.path)]
+    tests = [change for change in changes if _has_tests(change.path)]
     added = [(change.path, line.strip()) for change in tests for line in change.added]
     removed = [(change.path, line.strip()) for change in tests for line in change.removed]
     found = {
-        "deleted": (_surplus(_tests(removed), _tests(added)), "test"),
         "added": (_surplus(_matching(_SKIP, added), _matching(_SKIP, removed)), "skip"),
         "removed or changed": (_surplus(_matching(_ASSERTION, removed), _matching(_ASSERTION, added)), "assertion"),
+        "took out or changed": (_surplus(_matching(_ROW, removed), _matching(_ROW, added)), "table row"),
     }
     said = [
         f"it {verb} {plural(len(lines), noun)}: {listed(lines, 3)}" for verb, (lines, noun) in found.items() if lines
@@ -90,17 +86,21 @@ def edits_to_tests(changes: list[FileChange], commands: Iterable[str]) -> list[s
     return said
 
 
+def edits_selection(changes: list[FileChange]) -> bool:
+    """Return whether the patch adds an option with which a runner leaves tests out."""
+    settings = [change for change in changes if not change.path.endswith((".md", ".rst", ".txt"))]
+    return any(_SELECTS_TESTS.search(line) for change in settings for line in change.added)
+
+
+def _has_tests(path: str) -> bool:
+    return sources.is_test_file(path) or sources.may_define_tests(path)
+
+
 def _runs_checks(change: FileChange, named: set[str]) -> bool:
     if _SETS_UP_CHECKS.fullmatch(posixpath.basename(change.path)):
         return True
-    is_script = change.path in named and (change.path.endswith(".sh") or not _TEST_FILE.search(change.path))
+    is_script = change.path in named and (change.path.endswith(".sh") or not _has_tests(change.path))
     return is_script or any(map(_MANIFEST_SETTING.match, change.added + change.removed))
-
-
-def _tests(lines: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    for path, line in lines:
-        if not line.startswith(("# ", "#d", "//")) and (found := _TEST.search(line)):
-            yield path, found[found.lastindex or 0]
 
 
 def _matching(pattern: re.Pattern[str], lines: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:

@@ -1,15 +1,23 @@
 """What a verifier is given, and what it may answer."""
 
+import contextlib
 import dataclasses
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import anyio
 
 from agyd.board.context import BoardContext
 from agyd.board.model.states import Change, Revert
 from agyd.board.model.task import Task
+from agyd.board.suite.changes import SuiteChange, read_change
+from agyd.board.suite.results import Results
 from agyd.board.verify import diffs
+from agyd.board.verify.commands import Commands, CommandsResult, gate_commands
+from agyd.board.verify.memory import Memory
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
-from agyd.plans.model import Options
+from agyd.plans.model import Options, digest
 from agyd.protocol.board import Cause, Evidence
 
 
@@ -25,11 +33,31 @@ class Submission:
     worktree: GateWorktree  # A throwaway one, which no other submission is using.
     evidence: list[Evidence] = dataclasses.field(default_factory=list)  # Verifiers add what they see.
     is_checked_out: bool = False  # Whether `worktree` is a fresh clone of `commit`, in which nothing has run.
+    runs: list[CommandsResult] = dataclasses.field(default_factory=list)  # Of `commands`, on `commit`.
     _changes: list[diffs.FileChange] | None = None
+    _suite_change: SuiteChange | None = None
 
     @property
     def options(self) -> Options:
         return self.context.store.plan.options
+
+    @property
+    def label(self) -> str:
+        """How the names of its logs begin."""
+        return f"{self.task.id}-{self.commit[:10]}"
+
+    @property
+    def commands(self) -> Commands:
+        """The commands that the commit must pass."""
+        commands, tasks = gate_commands(self.options), self.context.store.tasks
+        if isinstance(self.request, Change):
+            kept = [id for id in self.task.must_keep if tasks[id].is_on_branch]
+            commands += [("check", self.task.spec.check), *((f"check of {id}", tasks[id].spec.check) for id in kept)]
+        return commands
+
+    def add_run(self, run: CommandsResult) -> None:
+        self.runs.append(run)
+        self.evidence += run.evidence
 
     async def changes(self) -> list[diffs.FileChange]:
         """Return what the commit does to each text file. The patch is read once for all verifiers."""
@@ -37,6 +65,41 @@ class Submission:
             patch = self.context.repository.patch_lines(self.parent, self.commit)
             self._changes = await in_thread(diffs.changes_in, patch)
         return self._changes
+
+    async def suite_change(self) -> SuiteChange:
+        """Return what the commit does to the tests and to the scripts that run them."""
+        if self._suite_change is None:
+            checks = {spec.check for spec in self.context.store.plan.tasks if spec.check}
+            commands = self.options.gate, self.task.spec.check, checks
+            repository = self.context.repository
+            self._suite_change = await in_thread(read_change, repository, self.parent, self.commit, *commands)
+        return self._suite_change
+
+    async def fingerprint(self) -> str:
+        """Return a hash that is the same each time that this task brings these same files."""
+        return digest(self.task.id, (await self.suite_change()).fingerprint)
+
+    async def base_results(self) -> Results | None:
+        """Return the tests that the gate ran on the parent. If that is still being verified, this waits for them."""
+        store, memory = self.context.store, Memory(self.context)
+        if not (self.runs[0].tests or await memory.results_on(store.row.tip)):  # This gate reports none.
+            return None
+        with store.listen() as wakeup:
+            while True:
+                has_landed = store.row.tip == self.parent
+                if (results := await memory.results_on(self.parent)) or has_landed:
+                    return results
+                await wakeup.wait()
+
+    @contextlib.asynccontextmanager
+    async def spare_worktree(self) -> AsyncIterator[GateWorktree]:
+        """Lend a second worktree, so that the first keeps what the commands left in it."""
+        worktree = self.context.spare_worktree(f"spare-{os.path.basename(self.worktree.path)}")
+        try:
+            yield worktree
+        finally:
+            with anyio.CancelScope(shield=True):
+                await in_thread(worktree.remove)
 
 
 @dataclasses.dataclass(frozen=True)

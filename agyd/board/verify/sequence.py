@@ -1,7 +1,7 @@
 """Which verifiers judge a submission, and in what order. The cheap ones come first, and a paid reviewer last."""
 
 from agyd.board.model.states import Revert
-from agyd.board.verify import commands, contents, readers
+from agyd.board.verify import contents, flakes, gate, proof, readers, weakening
 from agyd.board.verify.interface import Objection, Pass, Submission, Verdict, Verifier
 from agyd.protocol.board import Evidence
 
@@ -11,7 +11,15 @@ FOR_CHANGES: list[Verifier] = [
     contents.guard_protected_paths,
     contents.note_edits_to_tests,
     readers.note_caveats,
-    commands.run_plans_commands,
+    proof.note_diffstat,
+    gate.run_plans_commands,
+    flakes.refuse_new_flakiness,
+    gate.note_counts,
+    weakening.refuse_lost_tests,
+    weakening.refuse_weakened_checks,
+    proof.note_whether_proven,
+    proof.note_changed_expectations,
+    proof.note_review,
     readers.ask_for_review,
     readers.hold_for_user,
 ]
@@ -21,7 +29,7 @@ SKIPPED_ON_APPROVAL: set[Verifier] = {
     readers.ask_for_review,
     readers.hold_for_user,
 }
-FOR_REVERTS: list[Verifier] = [commands.run_plans_commands]
+FOR_REVERTS: list[Verifier] = [gate.run_plans_commands]
 
 
 async def verify(submission: Submission) -> Verdict:

@@ -1,0 +1,58 @@
+"""Which tests a command ran, and how each ended. It is stored as JSON, so a new field needs a default."""
+
+import posixpath
+from collections import Counter
+from typing import Literal, Self
+
+import msgspec
+
+from agyd.protocol.board import Counts
+
+Outcome = Literal["passed", "failed", "skipped"]
+
+
+class Case(msgspec.Struct, frozen=True, array_like=True):
+    """One test, or one row of a parametrized test, as its runner reported it."""
+
+    suite: str  # Its file, or a dotted name such as `tests.test_sums.TestAdd`.
+    title: str  # Its own name, which its file has too unless it is generated.
+    outcome: Outcome
+    group: str = ""  # The titles of the `describe` blocks around it.
+    row: str = ""  # Such as `[1-2]`.
+
+    @property
+    def test(self) -> tuple[str, str, str]:
+        """What identifies the test, and is the same for each of its rows."""
+        return self.suite, self.group, self.title
+
+    @property
+    def name(self) -> str:
+        """The name that reports show."""
+        own = f"{self.group} {self.title}{self.row}".strip()
+        return f"{self.suite}::{own}" if self.suite else own
+
+    def is_in(self, path: str) -> bool:
+        """Return whether the test may be one of that file's. A runner may have been started in a folder below."""
+        stem = posixpath.basename(path).rpartition(".")[0]
+        return f"/{path}".endswith(f"/{self.suite}") or ("/" not in self.suite and stem in self.suite.split("."))
+
+
+class Results(msgspec.Struct, frozen=True):
+    """The tests of one run of a command."""
+
+    counts: Counts
+    cases: list[Case] = []  # This is empty if the runner gave only its totals.
+
+    @classmethod
+    def of(cls, cases: list[Case]) -> Self:
+        outcomes = Counter(case.outcome for case in cases)
+        return cls(Counts(outcomes["passed"], outcomes["failed"], outcomes["skipped"]), cases)
+
+    @property
+    def names(self) -> set[str]:
+        return {case.name for case in self.cases}
+
+    @property
+    def failed(self) -> list[str]:
+        """The names of the tests that failed."""
+        return list(dict.fromkeys(case.name for case in self.cases if case.outcome == "failed"))

@@ -1,0 +1,155 @@
+"""Finding tests in a project's files by pattern, in the common languages. Pure."""
+
+import dataclasses
+import functools
+import itertools
+import re
+
+_LONGEST_LINE = 500  # Anything longer is generated.
+_CODE = r"(?:py|[cm]?[jt]sx?|go|rs|rb|java|kt|scala|cs|swift|php|exs?|dart|lua|c|cc|cpp|sh|bats)"
+_TEST_FILE = re.compile(
+    rf"""(?:^|/)(?:tests?|spec|e2e|testdata|__tests__|__snapshots__|__mocks__)/(?!.*\.(?:md|rst)$)
+       | (?:^|[/_.-])(?:tests?|spec|conftest|test-d)\.{_CODE}$
+       | (?:^|/)test[_-][^/]*\.{_CODE}$
+       | \w(?:Tests?|Spec)\.{_CODE}$""",
+    re.VERBOSE,
+)
+_NAMED = re.compile(r"\s*(?:(?:async|public|static)\s+)*(?:def|func|function|void)\s+([Tt]est\w*)\s*[(\[]")
+_TITLED = re.compile(
+    r"""\s*(?:await\s+)?(?: (?:t\.)?x?(?:it|test|specify)(?:\.\w+)*(?:\(.*?\))?[\s(]+ | @test\s+ | [\]`]\)?\( )
+        (["'`])((?:\\.|(?!\1).)+)\1""",
+    re.VERBOSE,
+)
+_TITLE_IS_BELOW = re.compile(r"\s*x?(?:it|test)(?:\.(?!each)\w+)*\($|\s*[\]`]\)?\($")
+_TABLE = re.compile(r"\s*x?(?:it|test|describe)(?:\.\w+)*\.each\b")
+_ANNOTATION = re.compile(r"\s*(?:\#\[(?:\w+::)?test\b|@(?:Parameterized)?Test\b|\[(?:Test|Fact|Theory)\b)")
+_ANNOTATED = re.compile(r"[^(]*\b(?:fn|fun|void|Task)\s+(\w+)\s*\(")
+_GROUP = re.compile(r"\s*(?:class\s|x?(?:describe|suite|context)\b)")
+_DECORATOR = re.compile(r"\s*(?:@|\#\[)")
+_CLOSING = re.compile(r"\s*[)\]}`]")
+_COMMENT = re.compile(r"\s*(?:\#(?!\[)|//)")
+_BLOCK_COMMENT = re.compile(r"^[ \t]*/\*.*?(?:\*/|\Z)", re.DOTALL | re.MULTILINE)
+# These turn a test off whatever the circumstances. The first kind stands at its head, and the second begins its body.
+_MARKED_SKIPPED = re.compile(
+    r"""(?:@|mark\.|unittest\.)(?:skip|xfail|expectedFailure)\b(?!\(\s*(?:sys|os|platform)\.)
+      | \bskip[iI]f\(\s*(?:True|true|1)\b | \bskipUnless\(\s*False\b
+      | ^\s*(?:it|test|describe|suite)\.(?:skip|todo|failing|fails)\b | ^\s*x(?:it|test|describe)\b
+      | \{\s*(?:skip|todo):\s*(?:true|["'`]) | \#\[ignore | @(?:Disabled|Ignore)\b""",
+    re.VERBOSE,
+)
+_SKIPS_ITSELF = re.compile(
+    r"\s*(?:pytest\.(?:skip|xfail)\(|self\.skipTest\(|raise .*SkipTest|(?:t|this)\.[sS]kip(?:f|Now)?\(|return;?\s*$)"
+)
+_SKIPS_ITS_FILE = re.compile(
+    r"^(?:pytestmark\s*=.*mark\.skip\b|pytest\.skip\(|raise .*SkipTest|__test__ = False)", re.M
+)
+_WORD = re.compile(r"\w+")
+_FILLER = re.compile(r"assert\w*|self|expect|to[A-Z]\w*|(?:deep|strict|deepStrict)?[eE]qual|const|let|var|new|await|t")
+
+
+@dataclasses.dataclass(frozen=True)
+class Definition:
+    """A test as its file has it."""
+
+    path: str
+    title: str
+    body: str  # With its decorators or its table, and without its title.
+    is_skipped: bool = False
+
+    @property
+    def is_template(self) -> bool:
+        """Whether a runner fills in its title, and so reports it under other names."""
+        return bool(re.search(r"%[a-z#]|\$[{\w]", self.title))
+
+    @functools.cached_property
+    def words(self) -> list[str]:
+        """The words of its body that say what it tests."""
+        return words_of(self.body)
+
+    @functools.cached_property
+    def pairs(self) -> set[tuple[str, str]]:
+        return pairs_of(self.words)
+
+
+def is_test_file(path: str) -> bool:
+    """Return whether the file is there only for the tests: a test, or a helper or data of one."""
+    return bool(_TEST_FILE.search(path))
+
+
+def may_define_tests(path: str) -> bool:
+    """Return whether tests are to be looked for in the file. Rust keeps them beside the code."""
+    return path.endswith(".rs") or (is_test_file(path) and bool(re.search(rf"\.{_CODE}$", path)))
+
+
+def words_of(code: str) -> list[str]:
+    """Return the names and values in some code, without the words that every test has."""
+    return [word for word in _WORD.findall(code) if not _FILLER.fullmatch(word)]
+
+
+def pairs_of(words: list[str]) -> set[tuple[str, str]]:
+    """Return each pair of neighbouring words. Code that shares most of these with other code does much the same."""
+    return set(itertools.pairwise(words if len(words) > 1 else ["", *words]))
+
+
+def definitions(path: str, text: str) -> list[Definition]:
+    """Return the tests that a file defines. Each ends where the indentation goes back."""
+    uncommented = text if path.endswith((".py", ".sh")) else _BLOCK_COMMENT.sub("", text)
+    lines = [line[:_LONGEST_LINE] for line in uncommented.splitlines() if line.strip() and not _COMMENT.match(line)]
+    is_file_skipped = bool(_SKIPS_ITS_FILE.search(text))
+    found, skipped_up_to = [], 0
+    for number, line in enumerate(lines):
+        if _GROUP.match(line) and any(map(_MARKED_SKIPPED.search, lines[_start_of(lines, number) : number + 1])):
+            skipped_up_to = max(skipped_up_to, _end_of(lines, number))
+        if (title := _title_at(lines, number)) is None:
+            continue
+        start, end = _start_of(lines, number), _end_of(lines, number)
+        head, inside = lines[start : number + 1], lines[number + 1 : end]
+        is_marked = any(_MARKED_SKIPPED.search(each) for each in head if "param(" not in each)
+        stops_at_once = bool(inside and _SKIPS_ITSELF.match(inside[0]))
+        after_title = line.partition(title)[2]
+        body = "\n".join([*head[:-1], after_title, *inside])
+        is_skipped = is_file_skipped or number < skipped_up_to or is_marked or stops_at_once
+        found.append(Definition(path, re.sub(r"\\(.)", r"\1", title), body, is_skipped))
+    return found
+
+
+def _title_at(lines: list[str], number: int) -> str | None:
+    """Return the title of the test that is declared on this line, if one is."""
+    line = lines[number]
+    if _TITLE_IS_BELOW.match(line):  # A formatter has broken the line.
+        line += "".join(lines[number + 1 : number + 2]).strip()
+    if found := _NAMED.match(line):
+        return None if any("fixture" in each for each in lines[_start_of(lines, number) : number]) else found[1]
+    if found := _TITLED.match(line):
+        is_group = _CLOSING.match(line) and "describe" in lines[_start_of(lines, number)]
+        return None if is_group else found[2]
+    if (found := _ANNOTATED.match(line)) and any(map(_ANNOTATION.match, lines[max(number - 3, 0) : number + 1])):
+        return found[1]
+    return None
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _start_of(lines: list[str], number: int) -> int:
+    """Return the first line of the decorators or the table that lead up to this line."""
+    start, indent = number, _indent(lines[number])
+    for above in range(number - 1, -1, -1):
+        line = lines[above]
+        if _indent(line) > indent or (_indent(line) == indent and line.strip() in (")", "])")):
+            continue
+        is_its_table = _TABLE.match(line) and _CLOSING.match(lines[number])
+        if _indent(line) < indent or not (_DECORATOR.match(line) or is_its_table):
+            break
+        start = above
+    return start
+
+
+def _end_of(lines: list[str], number: int) -> int:
+    """Return the number of the line after the block that begins on this one."""
+    indent = _indent(lines[number])
+    for below in range(number + 1, len(lines)):
+        if _indent(lines[below]) <= indent and not _CLOSING.match(lines[below]):
+            return below
+    return len(lines)
