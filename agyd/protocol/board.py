@@ -167,6 +167,16 @@ class Diff(Reply, frozen=True):
     is_cut_short: bool
 
 
+class Criterion(msgspec.Struct, frozen=True):
+    """One of a plan's criteria, with its latest verdict. It is stored, so a new field needs a default."""
+
+    number: int  # From 1.
+    text: str
+    verdict: Literal["pending", "met", "unmet", "untried"] = "pending"  # `untried`: the acceptor could not try it.
+    evidence: str = ""  # What the acceptor ran and saw, in its own words.
+    tasks: list[str] = []  # The ids of the tasks that are to meet it, repairs included.
+
+
 class Board(Reply, frozen=True):
     name: str
     repository: str
@@ -185,6 +195,7 @@ class Board(Reply, frozen=True):
     warnings: list[str] = []
     confined: bool = False
     refused: dict[str, list[Refusal]] = {}  # By task or command, what confinement has refused since it was last run.
+    criteria: list[Criterion] = []  # Empty unless the plan has `accept`.
 
 
 class Boards(Reply, frozen=True):
