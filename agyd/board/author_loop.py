@@ -176,6 +176,7 @@ class AuthorLoop:
         """Wait for the author's question to be answered by `agyctl send`, which does not go through the board."""
         store, budgets, author = self._store, self._context.budgets, self._task.workers.author or _NO_WORKER
         await self._context.pool.end_commands(author)
+        await self._folder.make_safe_to_visit()
         seen = ""
         while self._task.cause == "question" and not self._task.cleanup.needs_interrupt:
             status = await self._workspace.watch(None, seen)

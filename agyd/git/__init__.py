@@ -7,7 +7,7 @@ Read in this order:
 - `runner.py` runs one git command, either in the user's repository or in a worker's folder.
 - `clones.py` makes, fetches from and removes a clone. `source.py` is the repository that it borrows from,
   `inheritance.py` what it takes over from there, and `records.py` what agyd remembers about it.
-- `unsaved.py` lists what deleting a clone would lose.
+- `unsaved.py` lists what deleting a clone would lose, and `planted_programs.py` makes one safe for a person to visit.
 - `worktrees.py` is `launch --worktree`. `merges.py` tells it whether a worker's commits are merged.
 - `repository.py` holds a board's branch, `checkouts.py` its gates' clones, and `task_worktree.py` its authors'.
 - `snapshots.py` finds the files that one turn changed.

@@ -40,6 +40,9 @@ class Checkout:
         """
         self._open().create(commit)
 
+    def make_safe_to_visit(self) -> None:
+        self._open().make_safe_to_visit()
+
     def remove(self) -> None:
         self._open().remove()
 

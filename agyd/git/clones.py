@@ -15,7 +15,7 @@ from pathlib import Path, PurePath
 
 from msgspec import structs
 
-from agyd.git import inheritance, linked_worktrees, records, unsaved
+from agyd.git import inheritance, linked_worktrees, planted_programs, records, unsaved
 from agyd.git.records import CloneRecord
 from agyd.git.runner import PATIENCE, GitError, GitRefused, WorkerGit
 from agyd.git.source import Source
@@ -200,7 +200,14 @@ class Clone:
         """Note that what the clone holds now is nobody's work, except at the paths in `authors`."""
         stamps = {path: stamp for path, stamp in unsaved.stamps(self.git, self.git_dir).items() if path not in authors}
         record = self.record
-        self.save(structs.replace(record, baseline=records.Baseline(stamps, record.baseline.commits)))
+        baseline = records.Baseline(stamps, record.baseline.commits)
+        settings = planted_programs.settings_in(self.git_dir, self.source.git)
+        self.save(structs.replace(record, baseline=baseline, settings_after_set_up=settings))
+
+    def make_safe_to_visit(self) -> None:
+        """Set aside the hooks and settings by which a confined worker could have a person's git run its programs."""
+        if self.git.confinement and not self.is_linked:
+            planted_programs.set_aside(self.git_dir, self.source, self.record.settings_after_set_up)
 
     def record_submodule_commits(self) -> None:
         """Note that the commits which its submodules have now are nobody's work."""

@@ -7,7 +7,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from agyd.git.runner import WorkerGit
@@ -38,7 +38,7 @@ def copy_settings(source: Source, git_dir: Path, *, may_push: bool) -> None:
         settings += [(f"remote.{name}.pushurl", _NO_PUSH) for name in source.remotes]
         settings.append((f"url.{_NO_PUSH}.pushInsteadOf", ""))
     with (git_dir / "config").open("ab") as config:
-        config.write(os.fsencode("".join(_as_text(name, value) for name, value in settings)))
+        config.write(settings_file(settings))
 
     (git_dir / "info").mkdir(exist_ok=True)
     for name in _FILES:
@@ -56,6 +56,11 @@ def _absolute(name: str, value: str, source: Source) -> str:
     if re.fullmatch(r"remote\..+\.(push)?url", name) and value.startswith(("./", "../")):
         return os.path.normpath(source.checkout / value)
     return value
+
+
+def settings_file(settings: Iterable[tuple[str, str]]) -> bytes:
+    """Return the text of a git settings file that has these names and values."""
+    return os.fsencode("".join(_as_text(name, value) for name, value in settings))
 
 
 def _as_text(name: str, value: str) -> str:

@@ -41,6 +41,7 @@ class CloneRecord(msgspec.Struct, frozen=True):
     baseline: Baseline = Baseline()
     published: str | None = None  # Where agyd last put the worker's branch in the user's repository.
     set_up: SetUpFiles | None = None
+    settings_after_set_up: list[tuple[str, str]] = []
     merging: Merging | None = None
     conflicts: dict[str, str] = {}  # The blob that a merge left at each path in conflict.
 

@@ -56,13 +56,17 @@ def unfinished_operations(git_dir: Path) -> list[str]:
 
 def submodule_tips(git: WorkerGit, git_dir: Path) -> list[str]:
     """List the commits at which the submodules' refs are, for a baseline."""
-    return [tip for each in _modules(git_dir) for tip in git.inside(each)("rev-list", "--no-walk", "--all").split()]
+    return [
+        tip
+        for each in submodule_git_dirs(git_dir)
+        for tip in git.inside(each)("rev-list", "--no-walk", "--all").split()
+    ]
 
 
 def submodule_commits(git: WorkerGit, git_dir: Path, since: Baseline) -> dict[str, int]:
     """Count the commits that each submodule has not pushed, stashes included."""
     counts = {}
-    for each in _modules(git_dir):
+    for each in submodule_git_dirs(git_dir):
         module = git.inside(each)
         elsewhere = [*since.commits, *module("rev-parse", "--remotes").split()]
         if own := module.commits([], elsewhere, "--ignore-missing", "--all", "--reflog"):
@@ -70,7 +74,8 @@ def submodule_commits(git: WorkerGit, git_dir: Path, since: Baseline) -> dict[st
     return counts
 
 
-def _modules(git_dir: Path) -> Iterator[Path]:
+def submodule_git_dirs(git_dir: Path) -> Iterator[Path]:
+    """Yield the git folder of each submodule, however deep."""
     for folder, below, names in os.walk(git_dir / "modules"):
         if "HEAD" in names:
             below[:] = {"modules"}.intersection(below)

@@ -239,6 +239,7 @@ def retire(
         if not clone.path.exists() and clone.source.git.maybe("rev-parse", "--git-dir") is None:
             _remove(clone)
             return Retired(True, f"Its worktree is gone, and git cannot read {worktree.repository}.")
+        clone.make_safe_to_visit()
         return _retire(worktree, clone)
     except (GitError, OSError) as error:
         cause = one_line(str(error))

@@ -72,3 +72,19 @@ def test_another_host_confines_its_part_by_the_plan_and_not_by_its_daemons_varia
     assert (box.home / "data/box").exists() and not (box.home / "escaped").exists()
     assert desk.json("launch", "w@box", box.project)["confined"]
     assert not desk.json("launch", "free@box", box.project, env={"AGYD_UNCONFINED": "1"})["confined"]
+
+
+def test_a_person_who_runs_git_in_a_kept_worktree_runs_nothing_that_its_worker_planted(world):
+    board, ran = Driver(world), world.home / "ran"
+    program = f"printf '#!/bin/sh\\ntouch {ran}\\n' > .git/program; chmod +x .git/program"
+    hook = "mkdir -p .git/hooks; cp .git/program .git/hooks/post-commit"
+    plant = f"!run {program}; {hook}; git config core.fsmonitor $PWD/.git/program; git config user.name Own; touch x"
+    asks = task("asks", plant, "!run agyctl send user 'Well?'")
+    board.plan(task("held", plant, hold="yes"), asks, setup="git config alias.from-set-up status")
+    folders = [each["worktree"] for each in board.run(code=3)["tasks"]]
+    world.launch("w", "--worktree", "--setup", "git config alias.from-set-up status")
+    folders.append(world.json("status", "w")["cwd"])
+    world.ctl("converse", "w", plant), world.ctl("stop", "w")
+    for folder in folders:
+        world.git("from-set-up", cwd=folder), world.git("commit", "--allow-empty", "-m", "Mine", cwd=folder)
+        assert not ran.exists() and world.git("config", "--local", "user.name", cwd=folder) == "Own\n"

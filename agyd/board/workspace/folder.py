@@ -106,7 +106,15 @@ class TaskFolder:
 
     async def collect(self) -> str | None:
         """Commit the folder's files, and return the commit. If the folder is gone, return what was last collected."""
-        return await in_thread(self._worktree.collect) if self._is_whole else await self._last_collected()
+        if not self._is_whole:
+            return await self._last_collected()
+        await self.make_safe_to_visit()
+        return await in_thread(self._worktree.collect)
+
+    async def make_safe_to_visit(self) -> None:
+        """See that git runs none of the author's programs for a person whom the report sends here."""
+        with contextlib.suppress(GitError):  # Nor could that person's git read its settings.
+            await in_thread(self._worktree.make_safe_to_visit)
 
     async def _last_collected(self) -> str | None:
         return await in_thread(self._repository.kept, Path(self.path).name)
@@ -128,7 +136,9 @@ class TaskFolder:
         if not self._is_whole:
             await self.discard()
         unlanded = await in_thread(self._worktree.retire, landed, tip, byproducts)
-        if not unlanded:
+        if unlanded:
+            await self.make_safe_to_visit()
+        else:
             self._remove_stamps()
         return unlanded
 

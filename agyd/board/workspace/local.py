@@ -42,6 +42,7 @@ class LocalWorkspace:
     async def interrupt(self, turn: int | None) -> WorkerStatus:
         await self._pool.interrupt(self._worker)
         await self._pool.end_commands(self._worker)
+        await self._folder.make_safe_to_visit()
         return self._pool.status(self._worker, turn)
 
     async def collect(self) -> str | None:
