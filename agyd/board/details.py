@@ -35,7 +35,7 @@ async def task_detail(context: BoardContext, task: Task) -> wire.TaskDetail:
         file_count=len(files),
         evidence=store.verifications(task.id),
         reviews=history.reviews_in(entries),
-        history=[wire.Happening(each.at, each.position, each.sentence) for each in entries[-_LONGEST_HISTORY:]],
+        history=history.happenings_in(entries)[-_LONGEST_HISTORY:],
     )
 
 

@@ -17,13 +17,13 @@ def exact_board(runners: list[Runner], name: str, top: str | None) -> Runner | N
 
 
 def board_to_report(runners: list[Runner], given: str | None, top: str | None) -> Runner:
-    """Find a board by its name, its branch or its plan's path. This repository's come first, and then any other's."""
+    """Find a board by its key, name, branch or plan's path. This repository's come first, and then any other's."""
     if not runners:
         raise NotFound("no board has been run. Start one with `agyctl board run PLAN`.")
     if given is None:
         return (_within(runners, top) or runners)[0]
     names = {given.removeprefix("agyd-board/").lower(), board_name(given).lower() if "." in given else ""}
-    if named := [each for each in runners if each.store.row.name.lower() in names]:
+    if named := [each for each in runners if each.store.row.name.lower() in names or each.store.row.key == given]:
         return _only(_within(named, top) or named, given)
     known = [each.store.row.name for each in runners]
     offer = did_you_mean(given, known) or f" There are {one_line(', '.join(known))}."

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agyd.board import confining, details, logs, lookup, plan_loading, reports
 from agyd.board.context import BoardContext
 from agyd.board.interfaces import OtherHosts, Tell, WorkerPool
-from agyd.board.model import replanning, scheduling
+from agyd.board.model import replanning, scheduling, timeline
 from agyd.board.model.board import BoardRow, branch_of
 from agyd.board.model.events import steering
 from agyd.board.model.events.base import Event
@@ -26,7 +26,7 @@ from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeups
 from agyd.git import repository
 from agyd.ledger import Ledger
-from agyd.plans.model import Plan, board_name
+from agyd.plans.model import Plan, board_name, digest
 from agyd.protocol import board as wire
 from agyd.protocol.base import check_message
 from agyd.protocol.errors import BadInput, Conflict, StorageError
@@ -185,6 +185,20 @@ class Boards:
         finally:
             store.watchers[call.session] -= 1
 
+    async def watch(self, request: wire.WatchBoard, call: Call) -> wire.BoardStamp:
+        top = await self._top(call)
+        runner = lookup.board_to_report(self._latest_first(), request.board, top)
+        with runner.store.listen() as wakeup:
+            while (stamp := _stamp_of(runner)) == request.seen and call.time_left(request.timeout) > 0:
+                await wakeup.wait(call.time_left(request.timeout))
+        others = [_name_of(each) for each in self._latest_first() if each is not runner]
+        return wire.BoardStamp(_name_of(runner), stamp, others)
+
+    async def read_timeline(self, request: wire.ReadTimeline, call: Call) -> wire.Timeline:
+        top = await self._top(call)
+        store = lookup.board_to_report(self._latest_first(), request.board, top).store
+        return wire.Timeline(timeline.phases_of(await store.moves()))
+
     async def stop(self, request: wire.StopBoard, call: Call) -> wire.Board:
         self._refuse_boards_workers(call)
         top = await self._top(call)
@@ -285,6 +299,15 @@ class Boards:
     async def _top(self, call: Call) -> str | None:
         """Return the repository that the caller is in."""
         return await in_thread(repository.top_of, call.caller.cwd, call.caller.env)
+
+
+def _stamp_of(runner: Runner) -> str:
+    return digest(runner.store.last_entry(), runner.store.row, runner.is_moving, runner.trouble)
+
+
+def _name_of(runner: Runner) -> wire.BoardName:
+    row = runner.store.row
+    return wire.BoardName(row.key, row.name, row.repository)
 
 
 def _checked(text: str) -> str:

@@ -19,6 +19,7 @@ from agyd.board.model.events.steering import Added
 from agyd.board.model.history import HistoryEntry
 from agyd.board.model.task import Task
 from agyd.board.model.task_index import TaskIndex
+from agyd.board.model.timeline import Move
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.ledger import Ledger, as_json
 from agyd.plans.model import Plan, TaskSpec
@@ -126,6 +127,11 @@ class BoardStore:
         """Return all that has happened to the task, oldest first."""
         query = "SELECT * FROM board_events WHERE board_id = ? AND task_id = ? ORDER BY id"
         return self._ledger.all(HistoryEntry, query, self._id, id)
+
+    async def moves(self) -> list[Move]:
+        """Return where each event left its task, oldest first. It is a long read, so it is made in a thread."""
+        query = "SELECT task_id, at, position FROM board_events WHERE board_id = ? ORDER BY id"
+        return await self._ledger.scan(lambda reader: reader.all(Move, query, self._id))
 
     def changed_after(self, entry: int) -> list[Task]:
         """Return the tasks that have changed since the history entry with that id, in the order of their changes."""

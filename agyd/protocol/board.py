@@ -10,6 +10,7 @@ from agyd.protocol.confinement import Refusal
 TaskState = Literal["waiting", "working", "queued", "landing", "landed", "parked", "dropped"]
 # `held` is a stop that the board made itself, for a fault that is no task's. `run` takes up all of them.
 BoardState = Literal["running", "ended", "held", "stopped"]
+Activity = Literal["writing", "reviewing", "testing", "waiting", "parked", "finished"]
 # Why a task is parked.
 Cause = Literal[
     "attempts",
@@ -138,6 +139,8 @@ class Happening(msgspec.Struct, frozen=True):
     at: float
     position: str  # The task's state afterwards or, while it is working, its step.
     text: str  # Empty for the board's own bookkeeping.
+    worker: str | None = None  # If its author took a turn, `ReadTurn` with these two gives it.
+    turn: int | None = None
 
 
 class TaskDetail(Reply, frozen=True):
@@ -204,6 +207,35 @@ class Boards(Reply, frozen=True):
     boards: list[Board]
 
 
+class Phase(msgspec.Struct, frozen=True, array_like=True):
+    """What a task was doing from this time until its next phase. It is `finished` once landed or dropped."""
+
+    activity: Activity
+    since: float
+
+
+class Timeline(Reply, frozen=True):
+    """The phases of each task that has started, oldest first, by its id."""
+
+    phases: dict[str, list[Phase]]
+
+
+class BoardName(msgspec.Struct, frozen=True):
+    """Names one board. Wherever a request takes a board's name, its key does too, and is never ambiguous."""
+
+    key: str
+    name: str
+    repository: str
+
+
+class BoardStamp(Reply, frozen=True):
+    """Says which board was watched, and whether it has changed."""
+
+    board: BoardName
+    stamp: str  # It changes when the board or any of its tasks does.
+    others: list[BoardName]  # The one that was run last comes first.
+
+
 class CheckPlan(Request[PlanOutline], frozen=True):
     """Read a plan without running it. The error names every mistake, with its line."""
 
@@ -232,6 +264,24 @@ class ReadBoard(Request[Board], frozen=True):
     board: str | None = None
     wait: bool = False  # Until nothing can move or the time is up.
     timeout: Seconds = 0
+
+    access = Access(confined="no")
+
+
+class WatchBoard(Request[BoardStamp], frozen=True):
+    """Return a board's stamp as soon as that is not `seen`, or when the time is up."""
+
+    board: str | None = None
+    seen: str = ""
+    timeout: Seconds = 0
+
+    access = Access(confined="no")
+
+
+class ReadTimeline(Request[Timeline], frozen=True):
+    """Say when each of a board's tasks was written, tested and kept waiting."""
+
+    board: str | None = None
 
     access = Access(confined="no")
 

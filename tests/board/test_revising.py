@@ -1,5 +1,6 @@
 """Reading what a task did, sending it back after it has landed, and keeping earlier work true."""
 
+from agyd.protocol.board import ReadTimeline, WatchBoard
 from tests.board.driving import BRANCH, task
 
 
@@ -64,3 +65,18 @@ def test_the_task_that_broke_an_earlier_check_is_found_and_must_mend_it(world, b
     assert [each["attempts"] for each in report["tasks"]] == [1, 1, 3, 1]
     assert len(runs.read_text()) == 5  # Each as it landed and on both last tips, but d had passed on the first.
     assert "it broke what had landed in a" in world.out("board", "show", "c")
+
+
+def test_a_watcher_hears_of_a_change_and_can_read_the_timeline_and_the_turns_of_a_worker_that_has_gone(world, board):
+    board.plan(task("a"), task("b", after="never"), task("never", "By hand.", manual="true"))
+    board.run(code=3)
+    client = world.client()
+    before = client.call(WatchBoard())
+    assert client.call(WatchBoard(before.board.key, before.stamp, timeout=0.05)) == before
+    phases = client.call(ReadTimeline()).phases
+    assert [each.activity for each in phases["a"]] == ["writing", "waiting", "testing", "finished"]
+    assert "b" not in phases
+    [turn] = [each for each in client.show_task(f"{before.board.key}/a").history if each.turn]
+    assert "Did a." in client.read_turn(turn.worker, turn.turn).reply
+    board("drop", "b")
+    assert client.call(WatchBoard(seen=before.stamp, timeout=30)).stamp != before.stamp

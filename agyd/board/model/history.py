@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from agyd.protocol.board import Happening
+
 # What is said of each event that a person would care about, with its fields filled in.
 _SENTENCES = {
     "Started": "It started on {host}.",
@@ -59,6 +61,17 @@ class HistoryEntry(msgspec.Struct, frozen=True):
     def sentence(self) -> str:
         """What happened, in words. It is empty for the board's own bookkeeping."""
         return _SENTENCES.get(self.event, "").format_map(defaultdict(str, self.details))
+
+
+def happenings_in(history: list[HistoryEntry]) -> list[Happening]:
+    """Return the history as clients see it. Each of the author's turns names the worker that took it."""
+    told, author = [], None
+    for entry in history:
+        if entry.details.get("role") == "author" and "worker" in entry.details:
+            author = entry.details["worker"]["name"]
+        turn = entry.details["turn"] if entry.event == "TurnStarted" and author else None
+        told.append(Happening(entry.at, entry.position, entry.sentence, author if turn else None, turn))
+    return told
 
 
 def decisions_in(history: list[HistoryEntry]) -> list[str]:
