@@ -36,6 +36,7 @@ def test_an_upgrade_under_a_running_turn_loses_nothing(world):
 
     # The new daemon, with the old keeper, the old client and the old plugin.
     assert world.json("status", "w")["pid"] == agy
+    assert "unconfined" in world.ctl("status", "w").stderr
     world.ctl("send", "w", "for the new daemon's hook", "--sender", "alice")
     before.open()
     assert finish(caller)[:2] == (0, "Finished.\n")

@@ -6,7 +6,8 @@ real home and the session bus, and reads all of ~/.gemini. Only its commands get
 
 from pathlib import Path
 
-from agyd.core.paths import home_of
+from agyd.agents.agy import workspaces
+from agyd.core.paths import Paths, home_of
 from agyd.core.sandbox import AgentAccess
 from agyd.system.environment import Env
 
@@ -21,6 +22,8 @@ def needs(env: Env, folder: Path) -> AgentAccess:
         write=[str(data), str(gemini / "antigravity/bin")],  # It unpacks a program of its own into the second.
         shown=[str(hooks), *(str(gemini / name) for name in shown)],
         made=[str(data / "brain")],
+        # To resume a conversation, it makes again each workspace that an earlier worker gave it and that has gone.
+        new_folders=[str(each) for each in (Paths.of(env).state, folder.parents[1], *workspaces.link_places(env))],
         notes=[str(data / "brain"), str(data / "scratch")],
         logins=[f"{place}/*{word}*" for place in (gemini, data) for word in ("token", "oauth", "cred")],
         watched=[str(data / "settings.json")],

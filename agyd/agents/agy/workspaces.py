@@ -30,7 +30,7 @@ def arrange(project: str, others: Sequence[str], env: Mapping[str, str]) -> list
     early = [folder for folder in others if not sorts_after(folder, project)]
     if not early:
         return [project, *others]
-    in_state, in_temporary = _places(env)
+    in_state, in_temporary = link_places(env)
     for place in (in_state, in_temporary):
         if sorts_after(place, project) and not place.is_relative_to(project):
             with contextlib.suppress(OSError, StorageError):
@@ -47,7 +47,7 @@ def arrange(project: str, others: Sequence[str], env: Mapping[str, str]) -> list
 
 def remove_links(own: Path, hooks: Path, env: Mapping[str, str]) -> None:
     """Remove the links to a worker's hooks folder, and any that an earlier release made for that worker alone."""
-    in_state, in_temporary = _places(env)
+    in_state, in_temporary = link_places(env)
     links = [_link_path(place, _LATER, str(hooks)) for place in (in_state, in_temporary)]
     old_places = own / "links", in_temporary / own.name
     for link in [*links, *(link for place in old_places for link in place.glob("*/*"))]:
@@ -60,7 +60,7 @@ def remove_links(own: Path, hooks: Path, env: Mapping[str, str]) -> None:
             place.rmdir()
 
 
-def _places(env: Mapping[str, str]) -> tuple[Path, Path]:
+def link_places(env: Mapping[str, str]) -> tuple[Path, Path]:
     """Return the folders that may hold links. The second has a `~` in its name, which sorts after every letter."""
     temporary = Path("/", env.get("TMPDIR") or "/tmp")
     return Paths.of(env).state / "links", temporary / f"~agyd-{os.getuid()}"

@@ -17,7 +17,7 @@ HAS_LAYERS = True  # A confined process can be confined further, and can be give
 _MOVES, _TRUNCATION, _DEVICE_CONTROL, _SCOPES, _SOCKET_FILES = 2, 3, 5, 6, 9
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _LIST = 1, 2, 4, 8
-_MAKE_DEVICES = 1 << 6 | 1 << 11
+_MAKE_FOLDER, _MAKE_DEVICES = 1 << 7, 1 << 6 | 1 << 11
 _TRUNCATE, _CONTROL_DEVICE, _CONNECT = 1 << 14, 1 << 15, 1 << 16
 _READ = _EXECUTE | _READ_FILE | _LIST
 _WRITE = (_CONNECT - 1) & ~_MAKE_DEVICES
@@ -94,6 +94,7 @@ def _rules(policy: Policy) -> dict[str, int]:
         (_WRITE, [*policy.write, *_devices(), *_OUTPUTS]),
         (_CONNECT, [*policy.sockets, *_NAME_SERVICES]),
         (_WRITE_FILE | _TRUNCATE, policy.pipes),
+        (_MAKE_FOLDER, policy.new_folders),
     ]
     rules: dict[str, int] = {}
     for rights, paths in granted:

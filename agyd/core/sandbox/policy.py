@@ -15,6 +15,7 @@ class Policy(NamedTuple):
     write: Sequence[str]
     sockets: Sequence[str]
     pipes: Sequence[str] = ()  # Folders whose files can be written, but neither made nor removed.
+    new_folders: Sequence[str] = ()  # Where it may make empty folders, and do nothing else.
     abstract_sockets: bool = False  # Whether it may connect to those that have no file and were made outside.
     is_inner: bool = False  # Whether it narrows another layer.
 
@@ -26,6 +27,7 @@ class AgentAccess(NamedTuple):
     write: Sequence[str] = ()  # Folders, since a login is renewed by a rename. They are made if they are missing.
     shown: Sequence[str] = ()  # What its commands may read there, such as skills and transcripts.
     made: Sequence[str] = ()  # Those of the shown folders that must be there from the start, to be given a rule.
+    new_folders: Sequence[str] = ()  # Where it may make empty folders.
     notes: Sequence[str] = ()  # Where its file tools may write there.
     logins: Sequence[str] = ()  # Patterns for what its file tools must not read there.
     watched: Sequence[str] = ()  # The settings, hooks and instructions there, which act on the user's own sessions.
@@ -83,6 +85,7 @@ def for_agent(commands: Policy, confinement: Confinement, agent: AgentAccess, bu
         read=[*commands.read, *agent.read, *agent.shown],
         write=[*commands.write, *agent.write, confinement.agent_folder],
         sockets=[*commands.sockets, *([bus] if agent.keeps_session and not is_abstract else [])],
+        new_folders=agent.new_folders,
         abstract_sockets=agent.keeps_session and is_abstract,
     )
 

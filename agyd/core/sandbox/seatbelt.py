@@ -38,6 +38,7 @@ def profile(policy: Policy) -> str:
     reading = [*(("deny", path) for path in policy.closed), *(("allow", path) for path in policy.read)]
     reading.sort(key=lambda rule: len(rule[1]))  # A rule for a path must follow those for the folders above it.
     sockets = (f"(remote unix-socket {each})" for each in _subpaths([*policy.sockets, *_NAME_SERVICES]))
+    new_folders = (f"(require-all {each} (vnode-type DIRECTORY))" for each in _subpaths(policy.new_folders))
     rules = [
         "(version 1)",
         "(allow default)",
@@ -46,6 +47,7 @@ def profile(policy: Policy) -> str:
         "(deny file-write*)",
         f"(allow file-read-data file-write* {_DEVICES} {' '.join(_subpaths(policy.write))})",
         *(f"(allow file-write-data {each})" for each in _subpaths(policy.pipes)),
+        *(f"(allow file-write-create {each})" for each in new_folders),
         "(deny network-outbound (remote unix-socket))",
         f"(allow network-outbound {' '.join(sockets)})",
         "(deny signal)",
