@@ -50,6 +50,7 @@ class PlanOutline(Reply, frozen=True):
     tasks: list[PlannedTask]
     warnings: list[str]
     protect: dict[str, int] = {}  # How many committed files each pattern matches. It is empty outside a repository.
+    budget_usd: float | None = None
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -93,6 +94,8 @@ class BoardTask(Reply, frozen=True):
     tests: Counts | None = None  # The gate's, on its latest commit. None if the gate ran no test that can be counted.
     base_tests: Counts | None = None  # The same, on the commit before.
     diffstat: Diffstat | None = None
+    cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
+    known_cost_usd: float = 0  # The part that is known.
 
 
 class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -199,6 +202,9 @@ class Board(Reply, frozen=True):
     confined: bool = False
     refused: dict[str, list[Refusal]] = {}  # By task or command, what confinement has refused since it was last run.
     criteria: list[Criterion] = []  # Empty unless the plan has `accept`.
+    cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
+    known_cost_usd: float = 0  # The part that is known.
+    budget_usd: float | None = None
 
 
 class Boards(Reply, frozen=True):

@@ -7,6 +7,7 @@ import msgspec
 from agyd.protocol.base import Access, Note, Number, Reply, Request, Seconds
 from agyd.protocol.confinement import Refusal
 from agyd.protocol.policy import Profile
+from agyd.protocol.spending import Unit
 
 DEFAULT_WAIT = 600.0
 
@@ -120,6 +121,8 @@ class Turn(Reply, frozen=True):
     refused: list[Refusal] = []  # What confinement kept it from, as far as that is known.
     changed_settings: list[str] = []  # Files of the user's for this agent that changed while it ran.
     changed_files_left_out: int = 0  # How many more there are than `changed_files` lists.
+    cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
+    known_cost_usd: float = 0  # The part that is known.
 
     @property
     def ended(self) -> bool:
@@ -145,6 +148,8 @@ class Totals(msgspec.Struct, frozen=True):
     open: int = 0  # Queued or running.
     tokens: int = 0
     seconds: float = 0
+    cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
+    known_cost_usd: float = 0  # The part that is known.
 
 
 class History(Reply, frozen=True):
@@ -187,6 +192,10 @@ class Worker(Reply, frozen=True):
     moves: list[Move] = []  # The latest few.
     confined: bool = False
     cautions: list[str] = []  # What its launcher should know. Only `Launch` gives them.
+    cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
+    known_cost_usd: float = 0  # The part that is known.
+    budget_usd: float | None = None
+    uncounted: dict[Unit, str] = {}  # Why a budget in that unit could not be kept.
 
 
 class Workers(Reply, frozen=True):
