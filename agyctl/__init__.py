@@ -1,4 +1,4 @@
-"""This package is the user's side of agyd. The names below are its whole public surface; see docs/python.md.
+"""This package is the user's side of agyd. The names below are its whole public surface; see docs/reference/python.md.
 
 Read it in this order:
 - `entry.py` is the `agyctl` command, which passes its arguments to the daemon. `native/` is the same in C.

@@ -1,4 +1,4 @@
-"""This module reads the optional config.toml. docs/configuration.md explains each key."""
+"""This module reads the optional config.toml. docs/reference/settings.md explains each key."""
 
 import shlex
 import tomllib

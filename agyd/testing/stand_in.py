@@ -1,4 +1,4 @@
-"""This module installs the scripted stand-in for agy, and reads what it was asked. docs/rehearsal.md is its manual.
+"""This module installs the scripted stand-in for agy, and reads what it was asked. See docs/reference/stand-in.md.
 
 The stand-in shares no code with `agyd.agents.agy`, so that each is a check on the other.
 """

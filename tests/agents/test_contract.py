@@ -304,7 +304,7 @@ def test_a_worker_rolls_over_in_mid_turn(rig, world, agent):
 
 
 def test_the_manual_says_which_options_each_agent_takes():
-    page = (Path(__file__).parents[2] / "docs/agents.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/agents.md").read_text()
     agents = [agent_named(name) for name in (*BUILT_IN, "any-other")]
     for option in set(get_args(Option)) - {"--"}:
         cells = re.search(rf"^\| `{option}` \| (.*) \|$", page, re.M)[1].split(" | ")

@@ -23,7 +23,7 @@ def blocks(page, language):
 
 
 def test_the_settings_shown_are_the_defaults(tmp_path):
-    (tmp_path / "config.toml").write_text(shown := blocks("configuration.md", "toml")[1])
+    (tmp_path / "config.toml").write_text(shown := blocks("reference/settings.md", "toml")[1])
     defaults = Settings()
     assert load_settings(tmp_path / "config.toml") == defaults
     assert [
@@ -32,19 +32,19 @@ def test_the_settings_shown_are_the_defaults(tmp_path):
 
 
 def test_every_example_of_settings_loads(tmp_path):
-    for block in blocks("configuration.md", "toml"):
+    for block in blocks("reference/settings.md", "toml"):
         (tmp_path / "config.toml").write_text(block)
         load_settings(tmp_path / "config.toml")
 
 
 def test_every_mcp_tool_is_listed_with_its_arguments():
-    rows = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", (TOP / "docs/mcp.md").read_text(), re.M))
+    rows = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", (TOP / "docs/reference/mcp.md").read_text(), re.M))
     listed = {name: set(re.findall(r"`(\w+)`", arguments)) for name, arguments in rows.items()}
     assert listed == {name: set(schema_of(tool)["properties"]) for name, tool in TOOLS.items()}
 
 
 def test_every_state_reason_and_event_is_listed():
-    page = (TOP / "docs/workers.md").read_text()
+    page = (TOP / "docs/reference/workers.md").read_text()
     states = [STANDINGS[each] for each in typing.get_args(Standing)]
     assert [
         word for word in (*states, *typing.get_args(Reason), *typing.get_args(EventType)) if f"`{word}`" not in page
@@ -52,7 +52,7 @@ def test_every_state_reason_and_event_is_listed():
 
 
 def test_every_method_and_error_of_the_client_is_listed():
-    named = set(re.findall(r"`(\w+)", (TOP / "docs/python.md").read_text()))
+    named = set(re.findall(r"`(\w+)", (TOP / "docs/reference/python.md").read_text()))
     errors = [word for kind in AgydError.__subclasses__() for word in (kind.__name__, kind.code)]
     assert {name for name in (*vars(Methods), *errors) if not name.startswith("_")} - named == set()
 
@@ -60,7 +60,9 @@ def test_every_method_and_error_of_the_client_is_listed():
 def test_the_python_examples_run(world):
     world.make_repository()
     (world.project / "plan.md").write_text("## a: Write\ncheck: test -e a.txt\n\n!write a.txt a\n")
-    done = world.run([sys.executable, "-W", "error", "-c", "\n".join(blocks("python.md", "python"))], cwd=world.top)
+    done = world.run(
+        [sys.executable, "-W", "error", "-c", "\n".join(blocks("reference/python.md", "python"))], cwd=world.top
+    )
     assert (done.stderr, done.stdout.count("You said")) == ("", 3)
     assert done.stdout.endswith("All landed on agyd-board/plan\n")
 
@@ -70,7 +72,7 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", sorted([*TOP.glob("*.md"), *TOP.glob("docs/*.md")]), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted([*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")]), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -1,4 +1,4 @@
-"""The blocks of docs/recipes.md, run as they stand against the stand-in."""
+"""The blocks of docs/guides/scripts.md, run as they stand against the stand-in."""
 
 import re
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tomlkit
 
-PAGE = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/scripts.md").read_text()
 RECIPES = dict(re.findall(r"^## ([^\n]+)\n.*?^```sh\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
 PARTS = ("api", "cli", "web")
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import finish
 
-MANUAL = (Path(__file__).parents[2] / "docs/rehearsal.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/stand-in.md").read_text()
 
 
 def test_the_manuals_example_runs_apart_from_all_that_is_real(world):

@@ -11,6 +11,7 @@ import typer
 from agyctl.__main__ import app
 from agyctl.help import examples_of, with_our_help
 from agyd.cli import parsing
+from tests import command_reference
 
 gc.enable()  # agyctl.__main__ leaves that to its main().
 AGYCTL = with_our_help(typer.main.get_command(app))
@@ -48,6 +49,10 @@ def test_the_first_page_begins_with_the_everyday_commands_and_omits_none(capsys)
     listed = [line.split()[0] for line in help_of("", capsys).splitlines() if line[:2] == "  " and line[2].isalpha()]
     assert listed[:3] == ["board", "launch", "converse"]
     assert sorted(listed) == sorted({path.split()[0] for path in COMMANDS})
+
+
+def test_the_manuals_reference_is_the_help():
+    assert command_reference.PAGE.read_text() == command_reference.written(), "run `python -m tests.command_reference`"
 
 
 def test_help_loads_nothing_heavy():

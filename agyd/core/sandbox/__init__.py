@@ -1,4 +1,4 @@
-"""This package confines workers, and the commands that are run for them. docs/security.md is its manual.
+"""This package confines workers, and the commands that are run for them. docs/reference/security.md is its manual.
 
 Read it in this order:
 1. `deciding.py` decides once what a worker or a gate is confined to, and gives the record that is stored.
