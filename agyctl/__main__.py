@@ -9,11 +9,11 @@ import sys
 from typing import Annotated
 
 import typer
-from typer._click.exceptions import NoArgsIsHelpError
+from typer._click.exceptions import NoArgsIsHelpError, UsageError
 
 from agyctl import daemon, entry, rehearse
 from agyctl.board_diff import diff_command
-from agyctl.help import with_our_help
+from agyctl.help import advice_on, with_our_help
 from agyctl.importers.commands import import_command
 from agyctl.install import commands as install
 from agyctl.mcp import commands as mcp
@@ -64,6 +64,17 @@ def demo(real: Annotated[bool, typer.Option("--real", help="Use agy itself, not 
     tour(real=real)
 
 
+@app.command("help")
+def help_command(
+    command: Annotated[list[str] | None, typer.Argument(metavar="COMMAND...", help="Default: list them all.")] = None,
+) -> list[str]:
+    """Show a command's options and examples.
+
+    agyctl help board run
+    """
+    return [*(command or []), "--help"]
+
+
 def run(argv: list[str]) -> int:
     command = with_our_help(typer.main.get_command(app))
     match command(parsing.prepare(argv), prog_name="agyctl", standalone_mode=False):
@@ -99,8 +110,9 @@ def main() -> None:
         print(error.message)
         sys.exit(error.exit_code)
     except typer.TyperException as error:
-        error.show()  # type: ignore[attr-defined]
-        _print_json(parsing.show_error(BadUsage(error.format_message()), argv).out)
+        advice = advice_on(error, argv)
+        (UsageError(advice, error.ctx) if advice else error).show()  # type: ignore[attr-defined]
+        _print_json(parsing.show_error(BadUsage(advice or error.format_message()), argv).out)
         sys.exit(error.exit_code)
     except typer.Abort:
         sys.exit(130)

@@ -122,7 +122,7 @@ def salvage(file: Path, json: Json = False) -> None:
 
 @app.command()
 def merge(file: Path, json: Json = False) -> None:
-    """Add what a lost ledger or a backup holds to the ledger in use. The daemon restarts, and running turns go on.
+    """Add the records of a lost ledger or a backup to the ledger in use. The daemon restarts, and running turns go on.
 
     agyctl daemon merge ledger.sqlite3.corrupt-1798353079
     """

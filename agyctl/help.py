@@ -1,5 +1,6 @@
 """This module writes what `--help` prints: plain text, with the everyday commands first and an example for each."""
 
+import re
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -11,11 +12,13 @@ SECTIONS = {
     "Every day": "board launch converse send wait-for-turn status top turns read-turn stop",
     "Steering workers": "interrupt cancel resume roll-over budget handoff reclaim quota read-events prune",
     "Mail and threads": "list wait inbox thread join logs watch listen",
-    "Setting up": "demo install doctor rehearse hub daemon uninstall",
+    "Setting up": "demo install doctor rehearse hub daemon uninstall help",
 }
 _FIRST, _REST = next(iter(SECTIONS)), "More"
 _STANDS_FOR = {"board": "run"}
 _WIDEST_MARGIN = 26
+_TEXTS = ("TEXT", "GOAL", "COMMAND")
+_STRAY_WORD = re.compile(r"Got unexpected extra argument|Invalid value for '\[?TIMEOUT]?': '[^\d.-]")
 
 
 class _Context(typer.Context):
@@ -41,6 +44,21 @@ def examples_of(command: Any) -> list[str]:
     """Return the `agyctl ...` lines that end a command's docstring. The first is the commonest use."""
     last_paragraph: str = (command.help or "").rpartition("\n\n")[2]
     return last_paragraph.splitlines() if _is_example(last_paragraph) else []
+
+
+def advice_on(error: Any, argv: list[str]) -> str:
+    """Return what would mend a wrong command line, where typer's own message misleads; or else nothing."""
+    if (context := getattr(error, "ctx", None)) is None:
+        return ""
+    commands = getattr(context.command, "commands", {})
+    if context.parent is None and argv and argv[0] not in commands:
+        groups = [name for name, each in commands.items() if argv[0] in getattr(each, "commands", {})]
+        meant = " or ".join(f"`agyctl {group} {argv[0]}`" for group in groups)
+        return f"No such command {argv[0]!r}. Did you mean {meant}?" if meant else ""
+    takes_text = any(each.param_type_name == "argument" and each.metavar in _TEXTS for each in context.command.params)
+    if takes_text and _STRAY_WORD.match(error.format_message()):
+        return f"There are too many arguments. Put the text in quotes, as in: {examples_of(context.command)[0]}"
+    return ""
 
 
 def _is_example(paragraph: str) -> bool:

@@ -23,7 +23,8 @@ from agyd.text import printable
 
 # What would lead out of the rehearsal: to the real daemon, a real session or a paid model.
 _WITHHELD = re.compile(r"AGYD_SOCKET|AGY_WORKER_DIR|(AGENT_PEER|ANTHROPIC|ANTIGRAVITY|CLAUDE|CODEX).*|.*_API_KEY")
-_PATIENCE = 60
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "fish")
+_PROMPT = "(rehearsal) $ "
 
 
 def run(command: Sequence[str], env: Mapping[str, str], script: Path | None, config: Path | None) -> int:
@@ -39,11 +40,17 @@ def run(command: Sequence[str], env: Mapping[str, str], script: Path | None, con
             _configure(place, config)
         _lend_git_settings(place, env)
         inside = _environment(place, env) | {SCRIPT_VARIABLE: path}
+        is_shell = os.path.basename(command[0]) in _SHELLS and all(each.startswith("-") for each in command[1:])
+        if is_shell:
+            inside |= _mark_prompt(place)
+            _say("this shell is a rehearsal, with a stand-in for agy. Changes to files are real. `exit` ends it.")
         try:
             code = _wait_for(command, inside)
             _name_unused(rules, path, place)
         finally:
             _clear_worktrees_away(place, inside)
+    if is_shell:
+        _say("the rehearsal has ended. Workers are real again.")
     return code
 
 
@@ -58,6 +65,15 @@ def _lend_git_settings(place: Scratch, env: Mapping[str, str]) -> None:
     """Copy the user's git settings into the throwaway home, so that commits have an author."""
     theirs = (Paths.of(env).config.parents[1] / "git/config", home_of(env) / ".gitconfig")
     (place.home / ".gitconfig").write_bytes(b"\n".join(path.read_bytes() for path in theirs if path.is_file()))
+
+
+def _mark_prompt(place: Scratch) -> dict[str, str]:
+    """Have a shell's prompt say that it is in a rehearsal. Return the variables that this needs."""
+    for name in (".profile", ".bashrc", ".zshrc"):  # These come after the system's own files, which set a prompt too.
+        (place.home / name).write_text(f"PS1='{_PROMPT}'\n")
+    (fish := place.home / ".config/fish").mkdir(parents=True)
+    (fish / "config.fish").write_text(f"function fish_prompt; echo -n '{_PROMPT}'; end\n")
+    return {"PS1": _PROMPT, "ZDOTDIR": str(place.home)}
 
 
 def _environment(place: Scratch, env: Mapping[str, str]) -> dict[str, str]:
@@ -87,11 +103,17 @@ def _name_unused(rules: Sequence[Rule], path: str, place: Scratch) -> None:
 
 def _clear_worktrees_away(place: Scratch, env: Mapping[str, str]) -> None:
     """Remove the rehearsal's worktrees, so that the user's own repository keeps nothing for them but branches."""
-    if not any(place.paths.state.rglob(".git")):
+    if not (place.paths.state / "boards").exists() and not any(place.paths.state.rglob(".git")):
         return
+    branches = []
     with contextlib.suppress(AgydError), Client(env) as agyd:
+        for board in agyd.list_boards().boards:
+            branches.append(board.branch)
+            if board.moving:
+                with Client(env, board.repository) as there:
+                    there.stop_board(board.name)
         agyd.call(StopMany(all=True))
-    for branch in worktrees.abandon_all(place.paths.state, place.env):
+    for branch in branches + worktrees.abandon_all(place.paths.state, place.env):
         _say(f"the rehearsal left the branch {branch}. `git branch -D {branch}` deletes it.")
 
 

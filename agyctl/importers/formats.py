@@ -31,7 +31,7 @@ def read(path: Path, format: str | None = None, tag: str | None = None) -> TaskL
     """Read a file or a folder. With no `format`, it is recognised from the content."""
     if path.is_dir():
         if format not in (None, "backlog") or not (folder := backlog.folder_in(path)):
-            raise BadInput(f"{path} is a folder, and holds no backlog. {_WHAT_TO_GIVE}")
+            raise BadInput(f"{path} is a folder, and contains no backlog. {_WHAT_TO_GIVE}")
         _refuse(tag)
         return backlog.read_folder(folder)
     text = read_text(path)

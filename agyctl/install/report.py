@@ -24,7 +24,8 @@ def needs_attention(lines: Sequence[Line]) -> bool:
 def render(lines: Sequence[Line]) -> str:
     rows = []
     for line in lines:
-        rows.append(f"{line.level:<8}{line.topic:<10}{line.text}")
+        level = "ok" if line.level == "held" else line.level  # An assumption that held.
+        rows.append(f"{level:<8}{line.topic:<10}{line.text}")
         if line.fix:
             rows.append(f"{'':<18}{line.fix}")
     return printable("\n".join(rows))

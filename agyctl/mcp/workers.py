@@ -34,7 +34,7 @@ class LaunchWorker(Tool):
     base: Annotated[str, Meta(description="The git ref that its worktree starts from.")] | None = None
     setup: Annotated[str, Meta(description="A shell command to run in the new worktree.")] | None = None
     on_failure: Annotated[
-        Literal["continue", "hold"], Meta(description="With hold, the queue waits for resume_worker after a failure.")
+        Literal["continue", "hold"], Meta(description="`hold` pauses the queue after a failure, until resume_worker.")
     ] = "continue"
     roll_over: (
         Annotated[int, Meta(ge=0, description="Begin a new conversation at this many tokens of context.")] | None
@@ -154,7 +154,7 @@ class CancelTurns(Tool):
 
 
 class ResumeWorker(Tool):
-    """Let a worker's queue go on, which a failure or a reboot has held."""
+    """Let a worker's queue go on, which a failure or a reboot has paused."""
 
     effect = STEERS
     name: str

@@ -56,7 +56,7 @@ def row(name: str, entry: Entry, age: float) -> Row:
     return Row(
         name,
         "board",
-        board.state,
+        show_board.state_of(board),
         duration(board.seconds + age * board.moving),
         drawing.tokens(board.tokens, board.budget),
         "",
@@ -65,9 +65,9 @@ def row(name: str, entry: Entry, age: float) -> Row:
 
 
 def without_repeats(rows: list[Row], entries: dict[str, Entry]) -> list[Row]:
-    """Return the rows with each question shown once. It stays in its task's row, and the worker's row points there."""
-    asked = {task.worker: name for name, (_, task) in entries.items() if task and task.cause == "question"}
-    return [row._replace(now=f"see {asked[row.name]}") if row.name in asked else row for row in rows]
+    """Return the rows without those of the authors whose tasks have rows of their own."""
+    authors = {task.worker for _, task in entries.values() if task}
+    return [row for row in rows if row.name not in authors]
 
 
 def title(entry: Entry) -> str:
@@ -79,8 +79,7 @@ def body(entry: Entry) -> Table:
     board, task = entry
     if task:
         paths = [("·", f"{what}: {path}", GREY) for what, path in (("Work", task.worktree), ("Log", task.log)) if path]
-        keys = "Press p to answer it, r to retry it, or s to drop it."
-        return drawing.marked([("?", task.reason, YELLOW), *paths, ("·", task.next_step, GREY), ("·", keys, "")])
+        return drawing.marked([("?", task.reason, YELLOW), *paths, ("·", task.next_step, GREY)])
     tasks = sorted(board.tasks, key=lambda task: list(_MARKS).index(task.state))
     lines = [_line(task) for task in tasks[-_TASK_LINES:]]
     if len(tasks) > _TASK_LINES:

@@ -167,7 +167,8 @@ def _message(message: Message) -> Text:
 
 def _decision(each: Decision) -> Text:
     times = f" ×{each.times}" * (each.times > 1)  # noqa: RUF001
-    what = one_line(f"{each.decision} {each.tool}{times}: {each.reason or 'observed ' + ', '.join(each.observed)}", 300)
+    why = each.reason or f"observed {', '.join(each.observed)}"
+    what = one_line(f"{show_turns.word_for(each.decision)} {each.tool}{times}: {why}", 300)
     return Text.assemble(("governor", YELLOW), (" → ", GREY), name(each.session), " ", what)
 
 

@@ -22,6 +22,11 @@ from agyd.protocol.workers import Interrupt, Resume, Stop, Worker
 from agyd.text import one_line
 
 _LONGEST_NAME = 20
+_ACTIONS = {
+    "session": ("prompt", "interrupt", "resume", "stop"),
+    "task": ("answer_task", "retry_task", "drop_task"),
+    "board": ("run_board", "stop_board"),
+}
 
 
 class Roster(DataTable[Text]):
@@ -78,6 +83,11 @@ class Top(LiveApp):
         Binding("i", "interrupt", "Interrupt"),
         Binding("r", "resume", "Resume"),
         Binding("s", "stop", "Stop"),
+        Binding("p", "answer_task", "Answer"),
+        Binding("r", "retry_task", "Retry"),
+        Binding("s", "drop_task", "Drop"),
+        Binding("r", "run_board", "Run"),
+        Binding("s", "stop_board", "Stop"),
         Binding("q", "quit", "Quit"),
         Binding("ctrl+c", "quit", show=False),
     ]
@@ -158,18 +168,17 @@ class Top(LiveApp):
         pane.border_title, pane.border_subtitle = Text(title), Text(one_line(" · ".join(filter(None, facts))))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        """Return whether a key applies to the chosen row. None greys it out."""
-        if (entry := self._entry()) and action in ("prompt", "interrupt"):
-            return (action == "prompt" and entry.task is not None) or None
-        if action in ("interrupt", "resume", "stop") and not entry:
+        """Return whether a key applies to the chosen row. False hides it, and None greys it out."""
+        entry = self._entry()
+        chosen = "session" if entry is None else "task" if entry.task else "board"
+        if any(action in actions for kind, actions in _ACTIONS.items() if kind != chosen):
+            return False
+        if action in ("interrupt", "resume", "stop"):
             return self._worker() is not None or None
         return action != "prompt" or self._roster.chosen is not None or None
 
     def action_prompt(self) -> None:
         name = self._roster.chosen or ""
-        if entry := self._entry():
-            self.push_screen(Prompt(f"Answer {name}", lambda text: self._steer(entry, AnswerTask(entry.address, text))))
-            return
 
         async def send(text: str) -> bool:
             if receipt := await self.ask(Send(name, text)):
@@ -188,31 +197,47 @@ class Top(LiveApp):
 
     @work
     async def action_resume(self) -> None:
-        if (entry := self._entry()) and entry.task:
-            await self._steer(entry, RetryTask(entry.address))
-        elif entry:
-            if board := await self.ask(RunBoard(entry.board.plan, detach=True), entry.board.repository):
-                self.tell(show_board.headline(board))
-        elif (name := self._roster.chosen) and (reply := await self.ask(Resume(name))):
+        if (name := self._roster.chosen) and (reply := await self.ask(Resume(name))):
             shown = show_workers.resumed(reply, Screen())
             self.tell(shown.err or shown.out)
 
     @work
     async def action_stop(self) -> None:
         name = self._roster.chosen or ""
-        if entry := self._entry():
-            await self._stop_board_or_task(name, entry)
-            return
         consequence = "Its running and queued turns end. Its conversation and its work on disk are kept."
         if await self.push_screen_wait(Confirm(f"Stop {name}?", consequence)) and (reply := await self.ask(Stop(name))):
             shown = show_workers.stopped(reply, Screen())
             self.parting_notes.append(f"{shown.err}\n{shown.out}".strip())
             self.tell(f"Stopped {name}. {reply.note}")
 
-    async def _stop_board_or_task(self, name: str, entry: boards.Entry) -> None:
-        if entry.task:
-            if await self.push_screen_wait(Confirm(f"Drop {name}?", "Its work is kept, and its dependents wait.")):
-                await self._steer(entry, DropTask(entry.address))
+    def action_answer_task(self) -> None:
+        if entry := self._entry():
+            title = f"Answer {self._roster.chosen}"
+            self.push_screen(Prompt(title, lambda text: self._steer(entry, AnswerTask(entry.address, text))))
+
+    @work
+    async def action_retry_task(self) -> None:
+        if entry := self._entry():
+            await self._steer(entry, RetryTask(entry.address))
+
+    @work
+    async def action_drop_task(self) -> None:
+        if not (entry := self._entry()):
+            return
+        question = Confirm(f"Drop {self._roster.chosen}?", "Its work is kept, and its dependents wait.")
+        if await self.push_screen_wait(question):
+            await self._steer(entry, DropTask(entry.address))
+
+    @work
+    async def action_run_board(self) -> None:
+        if (entry := self._entry()) and (
+            board := await self.ask(RunBoard(entry.board.plan, detach=True), entry.board.repository)
+        ):
+            self.tell(show_board.headline(board))
+
+    @work
+    async def action_stop_board(self) -> None:
+        if not (entry := self._entry()):
             return
         question = Confirm(f"Stop the board {entry.board.name}?", "Its turns and checks end. Its work is kept.")
         if await self.push_screen_wait(question) and (

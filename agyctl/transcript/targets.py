@@ -25,7 +25,7 @@ def resolve(target: str | None, own: str | None, conversation_of: Callable[[str]
     if "/" not in target and path.suffix != ".jsonl" and (conversation := conversation_of(target)):
         return _log_of(conversation)
     if os.path.isdir(path):
-        raise NotFound(f"the folder {shown} holds no transcript. {_SEE_LIST}")
+        raise NotFound(f"the folder {shown} contains no transcript. {_SEE_LIST}")
     if os.path.exists(path):
         raise BadInput(f"{shown} is not a regular file. Save the transcript to one first.")
     raise NotFound(f"no file, folder, worker or peer with a conversation is called {shown}. {_SEE_LIST}")

@@ -211,7 +211,7 @@ class AuthorLoop:
 
     async def _close_folder(self, landed: str | None, byproducts: list[str]) -> str:
         """Remove the task's folder, or say why it is kept. A stop waits for this, so a hung git is then given up."""
-        why_kept = "the board was stopped before git could tell what it holds"
+        why_kept = "the board was stopped before git could tell what is in it"
 
         async def give_up_after_a_stop() -> None:
             await self._store.until(lambda: self._store.row.state == "stopped")
@@ -222,7 +222,7 @@ class AuthorLoop:
             group.start_soon(give_up_after_a_stop)
             try:
                 unlanded = await self._folder.close(landed, self._store.row.tip, byproducts)
-                why_kept = f"it holds what has not landed: {listed(unlanded, 3)}" if unlanded else ""
+                why_kept = f"it contains what has not landed: {listed(unlanded, 3)}" if unlanded else ""
             except (GitError, OSError) as error:
                 why_kept = _unreadable(error)
             group.cancel_scope.cancel()
@@ -230,4 +230,4 @@ class AuthorLoop:
 
 
 def _unreadable(error: Exception) -> str:
-    return f"git cannot tell what it holds ({one_line(str(error))})"
+    return f"git cannot tell what is in it ({one_line(str(error))})"

@@ -30,7 +30,7 @@ from agyd.text import one_line
 async def load(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool, hosts: OtherHosts) -> Plan:
     """Return the request's plan. To be checked, its agents must be known. To be run, they must be installed."""
     if "\0" in request.plan:
-        raise BadInput("the plan's path holds a NUL character. Remove it.")
+        raise BadInput("the plan's path contains a NUL character. Remove it.")
     source = one_line(request.plan, 300)
     text = await in_thread(_read, caller.path(request.plan), source) if request.text is None else request.text
     plan = await in_thread(parse, text, source)

@@ -163,7 +163,7 @@ class ClaudeMail:
             self._tell_sender(message, name, door)
 
     def _tell_sender(self, message: Message, name: str, fate: str) -> None:
-        notice = f"Message {message.id} to {name} is {fate}"
+        notice = f"Message {message.id} to {name} is {fate.replace(HELD, 'waiting: ')}"
         log.info("%s", notice)
         if message.sender != DAEMON:
             self._mesh.direct.tell(message.sender, notice)

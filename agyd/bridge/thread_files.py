@@ -159,7 +159,7 @@ def _locked(path: Path) -> Iterator[None]:
             break
         except FileExistsError:
             if time.monotonic() > deadline:
-                raise TimeoutError(f"{path} is held by a live process") from None
+                raise TimeoutError(f"{path} is locked by a live process") from None
             if not _remove_if_stale(path):
                 time.sleep(0.01)
     try:

@@ -131,7 +131,7 @@ def retry(task: Task, json: Json = False) -> Invocation:
 
 @app.command()
 def approve(task: Task, json: Json = False) -> Invocation:
-    """Queue a parked task's worktree as it stands, despite protect, hold and review. It must still pass.
+    """Queue a parked task's worktree as it stands, despite `protect`, `hold` and `review`. It must still pass.
 
     agyctl board approve parser
     """

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from agyd.cli.invocation import File, Invocation, Json, Screen, Shown, json_line, table, text_source
+from agyd.cli.show_turns import word_for
 from agyd.protocol import governor as wire
 from agyd.protocol.policy import Profile
 from agyd.text import duration, one_line, plural, printable
@@ -21,7 +22,7 @@ def report(
     last: Annotated[int, typer.Option(metavar="N", min=0, help="How many recent decisions to show.")] = 5,
     json: Json = False,
 ) -> Invocation:
-    """Show what was passed, rewritten, held and denied, and an estimate of the net saving.
+    """Show what was passed, rewritten, delayed and denied, and an estimate of the net saving.
 
     agyctl governor report auth
     """
@@ -60,16 +61,17 @@ def rules_of(each: wire.Tally | wire.Decision | wire.Explanation) -> str:
 
 
 def decision_of(each: wire.Tally | wire.Decision | wire.Explanation) -> str:
-    return f"{each.decision} (would {each.would})" if each.would else each.decision
+    decision = word_for(each.decision)
+    return f"{decision} (would {word_for(each.would)})" if each.would else decision
 
 
-def counts_of(tallies: list[wire.Tally], held_for: str = "") -> str:
+def counts_of(tallies: list[wire.Tally], delayed_for: str = "") -> str:
     def calls(*decisions: str) -> str:
         return f"{sum(each.calls for each in tallies if each.decision in decisions):,}"
 
     return (
         f"{calls('pass')} passed, {calls('rewrite')} rewritten, "
-        f"{calls('hold')} held{held_for}, {calls('deny', 'ask')} denied"
+        f"{calls('hold')} delayed{delayed_for}, {calls('deny', 'ask')} denied"
     )
 
 

@@ -104,7 +104,7 @@ def stop(json: Json = False) -> Invocation:
 
 @app.command()
 def config(json: Json = False) -> Invocation:
-    """Print what a NATS server of your own must include. It holds every member's password.
+    """Print what a NATS server of your own must include. It contains every member's password.
 
     agyctl hub config
     """

@@ -57,7 +57,9 @@ def list_peers(
 @app.command()
 def prune(
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this stopped worker's worktree.")] = None,
-    discard: Annotated[bool, typer.Option("--discard", help="Also delete worktrees that hold unmerged work.")] = False,
+    discard: Annotated[
+        bool, typer.Option("--discard", help="Also delete worktrees that contain unmerged work.")
+    ] = False,
     force: Force = False,
     json: Json = False,
 ) -> Invocation:

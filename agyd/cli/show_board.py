@@ -63,6 +63,10 @@ def report(board: Board, screen: Screen) -> Shown:
     return Shown("\n\n".join(filter(None, _sections(board, screen))))
 
 
+def state_of(board: Board) -> str:
+    return "paused" if board.state == "held" else board.state
+
+
 def tally(board: Board) -> str:
     counts = Counter(task.state for task in board.tasks)
     landed = f"{counts.pop('landed', 0):,} of {len(board.tasks):,} landed"
@@ -70,7 +74,7 @@ def tally(board: Board) -> str:
 
 
 def headline(board: Board) -> str:
-    return f"Board {board.name} {'has ended' if board.state == 'ended' else f'is {board.state}'}: {tally(board)}."
+    return f"Board {board.name} {'has ended' if board.state == 'ended' else f'is {state_of(board)}'}: {tally(board)}."
 
 
 def _sections(board: Board, screen: Screen) -> Iterator[str]:
@@ -156,7 +160,7 @@ def _note(task: BoardTask) -> str:
 def boards(reply: Boards, screen: Screen) -> Shown:
     if not reply.boards:
         return Shown(err="No board has been run. Start one with `agyctl board run PLAN`.")
-    rows = [(each.name, each.state, tally(each), f"{each.tokens:,}", each.repository) for each in reply.boards]
+    rows = [(each.name, state_of(each), tally(each), f"{each.tokens:,}", each.repository) for each in reply.boards]
     return Shown(table(("BOARD", "STATE", "TASKS", "TOKENS", "REPOSITORY"), rows, screen))
 
 

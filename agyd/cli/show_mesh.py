@@ -43,17 +43,23 @@ def pruned(reply: Pruned, screen: Screen) -> Shown:
     return Shown("\n".join(one_line(line, 4000) for line in lines) or "Nothing to prune", kept)
 
 
+def _fate(stored: str) -> str:
+    """Say what became of a message, without the tag that marks one that awaits approval."""
+    return stored.removeprefix("held: ")
+
+
 def receipt(reply: Receipt, screen: Screen) -> Shown:
     if isinstance(reply.answer, Turn):
         return show_turns.answer(reply.answer, screen)
     if reply.answer:
         return Shown(message_text.bundle([reply.answer]))
-    detail = one_line(reply.detail, 400)
+    detail = one_line(_fate(reply.detail), 400)
     if reply.turn and reply.answers:
         said = f"That answers {reply.to}'s message {reply.answers}, in turn {reply.turn}"
         return Shown(str(reply.turn), f"{said}: {detail}" if detail else f"{said}.")
     if reply.turn:
-        return Shown(str(reply.turn), f"{reply.to} turn {reply.turn} is queued: {detail}" if detail else "")
+        said = f"{reply.to} turn {reply.turn} is queued"
+        return Shown(str(reply.turn), f"{said}: {detail}" if detail else f"{said}." * screen.is_terminal)
     line = {
         "posted": f"posted #{reply.seq} in {reply.to} (message {reply.id}){f': {detail}' if detail else ''}",
         "delivered": f"message {reply.id} delivered to {reply.to} by {detail}",
@@ -94,7 +100,7 @@ def _entry(message: Message, screen: Screen, viewer: str | None = None) -> str:
     own = viewer is not None and viewer.lower() == message.sender.lower()
     facts = ["(you)"] * own
     if message.recipient:
-        facts.append(one_line(f"to {message.recipient}, {message.door or 'unread'}", 300))
+        facts.append(one_line(f"to {message.recipient}, {_fate(message.door or 'unread')}", 300))
     heading = screen.style(message_text.header(message), bold=True, fg="green" if own else "cyan")
     return f"{' '.join([heading, *facts])}\n{message_text.body(message, _LISTED_BYTES)}"
 

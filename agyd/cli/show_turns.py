@@ -121,12 +121,17 @@ def _main_argument(event: Event) -> str:
     return next((value for value in (event.tool_input or {}).values() if isinstance(value, str)), "")
 
 
+def word_for(decision: str) -> str:
+    """Return the manual's word for a decision of the governor's."""
+    return "delay" if decision == "hold" else decision
+
+
 def governed(event: Event) -> str:
     facts = event.extra or {}
     observed = f" Observing: {', '.join(facts['observed'])}." if facts.get("observed") else ""
     rules = f" ({', '.join(facts['rules'])})" if facts.get("rules") else ""
     changes = f" {json_line(facts['changes'])}" if facts.get("changes") else ""
-    return f"governor: {facts.get('decision')}{rules}{changes}. {event.text}{observed}".rstrip()
+    return f"governor: {word_for(facts.get('decision', ''))}{rules}{changes}. {event.text}{observed}".rstrip()
 
 
 def event_lines(reply: Events, screen: Screen) -> Shown:

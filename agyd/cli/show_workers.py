@@ -26,7 +26,7 @@ STANDINGS: dict[Standing, str] = {
     "asking": "asking",
     "failed": "failed",
     "handed_off": "by hand",
-    "held": "held",
+    "held": "paused",
     "over_budget": "over budget",
     "quota": "no quota",
     "reboot": "rebooted",
@@ -166,7 +166,7 @@ def budget(worker: Worker, screen: Screen) -> Shown:
 
 def _hold(hold: QuotaHold) -> str:
     until = f" until {time.strftime('%a %H:%M:%S', time.localtime(hold.until))}" if hold.until else ""
-    return f"Turns on {hold.models} models are held{until}. `agyctl quota --release` lets them go on."
+    return f"Turns on {hold.models} models are waiting{until}. `agyctl quota --release` lets them go on."
 
 
 def quota(reply: Quota, screen: Screen) -> Shown:
@@ -177,4 +177,4 @@ def quota(reply: Quota, screen: Screen) -> Shown:
 
 def released(reply: Quota, screen: Screen) -> Shown:
     lines = [f"Released the turns on {hold.models} models" for hold in reply.released]
-    return Shown("\n".join(lines) or "No turns were held")
+    return Shown("\n".join(lines) or "No turns were waiting for quota")

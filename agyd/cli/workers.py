@@ -19,6 +19,8 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The worker.")]
 TurnId = Annotated[int | None, typer.Option("--turn", metavar="ID", help="This turn, not the latest prompted.")]
 Everyone = Annotated[bool, typer.Option("--all", help="Every worker.")]
 _WAIT_HELP = "How long to wait; 0 for no limit. When it runs out the turn goes on, and the exit code is 124."
+Timeout = Annotated[float | None, duration_argument("TIMEOUT", f"{_WAIT_HELP} Default: 10m.")]
+TimeoutOption = Annotated[float | None, duration_option("--timeout", help="The same as TIMEOUT.")]
 
 
 @app.command()
@@ -28,7 +30,9 @@ def launch(
     with_: Annotated[
         str,
         typer.Option(
-            "--with", metavar="AGENT", help="agy, claude, codex or gemini. With a,b it moves to b when a has no quota."
+            "--with",
+            metavar="AGENT",
+            help="agy, claude, codex, gemini or opencode. With a,b it moves to b when a has no quota.",
         ),
     ] = "agy",
     brief: Annotated[
@@ -38,7 +42,7 @@ def launch(
     base: Annotated[str | None, typer.Option(metavar="REF", help="Start the worktree here, not at HEAD.")] = None,
     setup: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run this in the new worktree first.")] = None,
     on_failure: Annotated[
-        Literal["continue", "hold"], typer.Option(help="With hold, the queue waits for `resume` after a failed turn.")
+        Literal["continue", "hold"], typer.Option(help="`hold` pauses the queue after a failed turn.")
     ] = "continue",
     budget: Annotated[int | None, count_option(metavar="TOKENS", least=1, help="Halt it at this many.")] = None,
     roll_over: Annotated[
@@ -108,7 +112,8 @@ def launch(
 def converse(
     name: Name,
     text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The prompt, or - for stdin.")] = None,
-    timeout: Annotated[float | None, duration_argument("TIMEOUT", f"{_WAIT_HELP} Default: 10m.")] = None,
+    timeout: Timeout = None,
+    timeout_option: TimeoutOption = None,
     with_turn: Annotated[bool, typer.Option("--with-turn", help="Print the whole turn as Markdown.")] = False,
     file: File = None,
     json: Json = False,
@@ -123,15 +128,23 @@ def converse(
             raise BadUsage("give the prompt once: as an argument or with --file.")
         timeout, text = parse_duration(text), None
     prompt, source = text_source(text, file)
-    request = wire.Converse(name, prompt, wire.DEFAULT_WAIT if timeout is None else timeout, with_turn)
+    request = wire.Converse(name, prompt, _wait(timeout, timeout_option), with_turn)
     show = turn_report.with_outcome if with_turn else show_turns.answer
     return Invocation(request, show, json, show_turns.progress, source)
+
+
+def _wait(argument: float | None, option: float | None) -> float:
+    given = [each for each in (argument, option) if each is not None]
+    if len(given) > 1:
+        raise BadUsage("give the timeout once: as an argument or with --timeout.")
+    return given[0] if given else wire.DEFAULT_WAIT
 
 
 @app.command()
 def wait_for_turn(
     names: Annotated[str, typer.Argument(metavar="NAME", help="A worker, or several as a,b,c.")],
-    timeout: Annotated[float, duration_argument("TIMEOUT", _WAIT_HELP)] = wire.DEFAULT_WAIT,
+    timeout: Timeout = None,
+    timeout_option: TimeoutOption = None,
     turn: TurnId = None,
     first: Annotated[bool, typer.Option("--any", help="Wait for the first to end, not for all.")] = False,
     json: Json = False,
@@ -142,7 +155,9 @@ def wait_for_turn(
     agyctl wait-for-turn auth,docs --any
     """
     show = show_turns.first_ended if first else show_turns.all_ended
-    return Invocation(wire.WaitForTurn(names, timeout, turn, first), show, json, show_turns.progress)
+    return Invocation(
+        wire.WaitForTurn(names, _wait(timeout, timeout_option), turn, first), show, json, show_turns.progress
+    )
 
 
 @app.command()
@@ -251,7 +266,7 @@ def resume(
     everyone: Everyone = False,
     json: Json = False,
 ) -> Invocation:
-    """Let a queue go on that a failure or a reboot has held.
+    """Let a queue go on that a failure or a reboot has paused.
 
     agyctl resume auth
     agyctl resume --all
@@ -265,7 +280,7 @@ def stop(
     names: Annotated[str | None, typer.Argument(metavar="NAME", help="A worker, or several as a,b,c.")] = None,
     everyone: Everyone = False,
     discard: Annotated[
-        bool, typer.Option("--discard", help="Delete its worktree and branch, even if they hold work.")
+        bool, typer.Option("--discard", help="Delete its worktree and branch, even if they contain work.")
     ] = False,
     json: Json = False,
 ) -> Invocation:
@@ -290,14 +305,17 @@ def _one_or_all(name: str | None, everyone: bool) -> None:
 @app.command()
 def roll_over(
     name: Name,
-    timeout: Annotated[float, duration_argument("TIMEOUT", _WAIT_HELP)] = wire.DEFAULT_WAIT,
+    timeout: Timeout = None,
+    timeout_option: TimeoutOption = None,
     json: Json = False,
 ) -> Invocation:
     """Have a worker write a hand-over note, and go on from it in a new, small conversation.
 
     agyctl roll-over auth
     """
-    return Invocation(wire.RollOver(name, timeout), show_turns.rolled_over, json, show_turns.progress)
+    return Invocation(
+        wire.RollOver(name, _wait(timeout, timeout_option)), show_turns.rolled_over, json, show_turns.progress
+    )
 
 
 @app.command()

@@ -158,7 +158,7 @@ def _launch_within(request: Launch, caller: Caller, lead: WorkerRow, confinement
             option = _OPTION_FOR.get(field, "--" + field.replace("_", "-"))
             raise Conflict(f"{refusal}. Leave out {option}. {ASK_THE_USER}")
     if any("\0" in given for given in (request.cwd, *request.add_dirs)):
-        raise BadInput("a folder's name holds a NUL character. Remove it.")
+        raise BadInput("a folder's name contains a NUL character. Remove it.")
     cwd, *add_dirs = folders = [str(caller.path(given)) for given in (request.cwd, *request.add_dirs)]
     for folder in folders:
         if not sandbox.may_write(confinement, folder):

@@ -151,7 +151,7 @@ def _start(launch: _Launch, folder: str, output: IO[bytes]) -> subprocess.Popen[
 def syntax_error(command: str) -> str | None:
     """Return the shell's complaint if it cannot parse the command, and None if it can. Nothing is run."""
     if "\0" in command:
-        return "it holds a NUL character"
+        return "it contains a NUL character"
     patterns = ["-O", "extglob"] if "extglob" in command else []  # The command turns them on only when it runs.
     parsed = programs.run_blocking([*_BASH, *patterns, "-n"], {}, _PARSE_TIMEOUT, input=command)
     # bash reports some errors, such as those inside `[[ ]]`, and still exits with 0.

@@ -325,7 +325,7 @@ def _retire(worktree: Worktree, clone: Clone) -> Retired:
     if merged := " and ".join(sorted({status.into for status in statuses.values() if status.into})):
         verdict = f"Its commits are in {merged}."
     else:
-        verdict = "It held nothing new." if was_there else "It had no new commits."
+        verdict = "It contained nothing new." if was_there else "It had no new commits."
     return Retired(True, f"{removed}. {verdict}{branch.about_what_is_left()}{saved}")
 
 

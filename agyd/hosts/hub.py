@@ -243,7 +243,9 @@ class HubService:
             raise Conflict(f"{host} is this machine. Name the one that is to join.")
         urls = [membership.url_for(hub.listen, from_afar=True)] if hub.program else known.own.access.urls
         urls = urls if request.url is None else membership.check_urls(request.url)
-        notes = [f"On {host}, give it to `agyctl hub join`. Keep it secret: it holds until `agyctl hub revoke {host}`."]
+        notes = [
+            f"On {host}, give it to `agyctl hub join`. Keep it secret: it is valid until `agyctl hub revoke {host}`."
+        ]
         if all(map(broker.is_loopback, urls)):
             notes.append(
                 "The hub is on loopback: another machine needs a tunnel, or `hub start --listen 0.0.0.0:4222`."

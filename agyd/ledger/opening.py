@@ -163,7 +163,7 @@ def kept_aside(path: Path) -> list[str]:
     """Return what to tell the user about each lost ledger that is kept beside this one."""
     found = []
     for aside in _earlier_ledgers(path):
-        remedy = "`agyctl daemon merge FILE` brings back what it holds"
+        remedy = "`agyctl daemon merge FILE` brings back what is in it"
         if ".deleted-" in aside.name:
             cause = "a ledger that was deleted while in use"
         elif aside.stat().st_size:

@@ -71,13 +71,13 @@ def objection(record: type[Options | TaskSpec], key: str, value: Any) -> str | N
         return f"`{key}` cannot be {value!r}: {cause}. Correct it, or leave it out."
     if value and (OPTIONS if record is Options else TASK_KEYS)[key] == "command":
         if found := _CONTROL_CHARACTER.search(value):
-            return f"`{key}` holds the control character {found[0]!r}. Keep a backslash by using 'single quotes'."
+            return f"`{key}` contains the control character {found[0]!r}. Keep a backslash by using 'single quotes'."
         if all(line.lstrip().startswith("#") for line in value.strip().split("\n")):
             return f"`{key}` is only a comment, so it would always pass. Give it a command."
         if problem := _syntax_error(value):
             return f"bash cannot parse `{key}`: {problem.rstrip('.')}. Give the command alone, as you would type it."
     if key == "protect" and any(".." in pattern.split("/") for pattern in value):
-        return "a protected path cannot hold `..`. Give it from the top folder."
+        return "a protected path cannot contain `..`. Give it from the top folder."
     if key == "hosts" and (wrong := [host for host in value if not re.fullmatch(HOST_NAME, host.lower())]):
         return f"{wrong[0]!r} cannot be a host. Write them as `hosts = {{here = 2, box = 6}}`."
     return None

@@ -130,7 +130,7 @@ def decode_text(data: bytes, file: str | None, max_bytes: int = 2 * MAX_MESSAGE_
     except UnicodeDecodeError as error:
         raise BadInput(f"{source} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
     if "\0" in text:
-        raise BadInput(f"{source} holds NUL bytes, as binary and UTF-16 files do. Save it as UTF-8 text.")
+        raise BadInput(f"{source} contains NUL bytes, as binary and UTF-16 files do. Save it as UTF-8 text.")
     return text
 
 

@@ -216,7 +216,7 @@ class Attempt:
         if cancel and outcome.reason == cancel:
             return outcome._replace(detail=self._detail)
         if outcome.reason == "lost" and (said := run.keeper_stderr()):
-            words = f"its keeper failed: {' '.join(said.splitlines()[-3:])}"
+            words = f"the process that watched it failed: {' '.join(said.splitlines()[-3:])}"
             return outcome._replace(reason="lost" if self.progress.taken else "start_failed", detail=words)
         return outcome
 

@@ -103,12 +103,14 @@ class WorkerContext:
             why = f"{worker.agent} reports no tokens, so no budget can be kept; remove it with `agyctl budget {name} 0`"
             return Hold("over_budget", why)
         if worker.held_by:
-            return Hold("held", f"held since turn {worker.held_by} failed; `agyctl resume {name}` lets it go on")
+            return Hold("held", f"paused since turn {worker.held_by} failed; `agyctl resume {name}` lets it go on")
         if (own := self.quota_hold(worker, worker.agent, now)) and not self.fall_back_for(worker, now):
             holds = filter(None, (self.quota_hold(worker, each, now) for each in worker.setup.agents))
             hold = min([own, *holds], key=lambda each: each.until or float("inf"))
-            until = time.strftime("%a %H:%M:%S", time.localtime(hold.until)) if hold.until else "it is lifted"
-            why = f"held until {until}, as the {hold.models} quota is used up; `agyctl quota --release` lifts it"
+            until = time.strftime("%a %H:%M:%S", time.localtime(hold.until)) if hold.until else "you release it"
+            why = (
+                f"waiting until {until}, as the {hold.models} quota is used up; `agyctl quota --release` ends the wait"
+            )
             return Hold("quota", why, hold.until)
         if self.environments.of(worker.folder) is None:
             return Hold("reboot", f"its environment was lost in a reboot; `agyctl resume {name}` supplies it")

@@ -218,7 +218,7 @@ def _check_options(request: Launch, agents: Sequence[str]) -> None:
         check_safe(request.conversation, "conversation id")
     words = (request.model, request.effort, request.agent, request.base, request.setup, *request.agy_args)
     if any("\0" in (each or "") for each in words):
-        raise BadInput("an option holds a NUL character, which no program can be given. Remove it.")
+        raise BadInput("an option contains a NUL character, which no program can be given. Remove it.")
     if not request.worktree and (request.base is not None or request.setup is not None):
         raise BadUsage("--base and --setup are for a new worktree. Add --worktree, or leave them out.")
     if len(request.brief.encode()) > MAX_BRIEF_BYTES:
@@ -247,7 +247,7 @@ def _check_free(context: WorkerContext, request: Launch, call: Origin) -> int:
     if taken := context.store.named(request.name):
         raise Conflict(f"the name {taken.name} is taken by a worker. Choose another, or `agyctl stop {taken.name}`.")
     if request.conversation and (holder := context.store.holding(request.conversation)):
-        raise Conflict(f"{holder.name} already holds that conversation. Prompt it, or `agyctl stop {holder.name}`.")
+        raise Conflict(f"{holder.name} already has that conversation. Prompt it, or `agyctl stop {holder.name}`.")
     context.observer.check_free(request.name, request.conversation)
     parent = context.store.named(launcher := call.session)
     depth = (parent.depth if parent else call.caller.depth) + 1

@@ -36,7 +36,7 @@ def judge(progress: Progress, cancel: Reason | None = None) -> Outcome:
     if cancel and (ended is None or progress.asked_to_end or cancel in ("wrong_folder", "lost")):
         return Outcome(cancel, "", partial)
     if ended is None and progress.exit_status is None:
-        return Outcome("lost", "its keeper ended without a word, as in a reboot", partial)
+        return Outcome("lost", "the process that watched it ended without a word, as in a reboot", partial)
     failure = progress.dialogue.failure(progress.stderr)
     if ended is None:
         failure = failure or Failure("crashed", "\n".join(list(progress.stderr)[-3:]))
@@ -106,4 +106,4 @@ def next_step(turn: Turn, *, holds_queue: bool) -> str:
         return ""
     name, read = turn.worker, f"`agyctl read-turn {turn.worker} --turn {turn.id}`"
     advice = _NEXT_STEPS[turn.reason].format(name=name, agent=turn.agent, read=read, id=turn.conversation_id or "ID")
-    return advice + f" Its queue is held, new prompts too, until `agyctl resume {name}`." * holds_queue
+    return advice + f" Its queue is paused, new prompts too, until `agyctl resume {name}`." * holds_queue

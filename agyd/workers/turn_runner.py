@@ -130,7 +130,7 @@ class TurnRunner:
     async def _run_segment(self, turn: TurnRow) -> None:
         process = self._process
         if process.run is None or process.run.id != turn.run:
-            lost = Outcome("lost", "its keeper ended without a word, as in a reboot")
+            lost = Outcome("lost", "the process that watched it ended without a word, as in a reboot")
             return await self._finish(Outcome(turn.cancel) if turn.cancel else lost)
         await self._context.ledger.synced()  # Not even a power cut may forget that the prompt could have been given.
         self.attempt = Attempt(self._context, self._worker, turn, process, self._wakeup, self._clock)

@@ -13,7 +13,9 @@ def test_a_red_base_holds_the_board_before_a_token_is_spent(world, board):
     board.plan(task("a"), gate="./run-tests")
     report = board.run(code=3)
     assert (report["state"], report.states, world.agy_records("start")) == ("held", {"a": "waiting"}, [])
-    assert "already red" in report["reason"] and "exit code 127" in report["reason"] and "is held" in board.notices()[0]
+    assert (
+        "already red" in report["reason"] and "exit code 127" in report["reason"] and "is paused" in board.notices()[0]
+    )
     assert world.git("branch") == "* main\n" and board.worktrees() == []
 
     (world.project / "run-tests").touch(0o755), board.commit({"run-tests": "true"})

@@ -176,7 +176,7 @@ def test_explain_judges_by_the_ledger_and_leaves_it_as_it_was(world):
 
 def test_the_report_is_net_of_what_the_governor_caused_for_everyone_or_for_one(world):
     world.configure(governor={"rules": {"reads": "on", "sleep": "on"}})
-    assert world.out("governor", "report").startswith("0 passed, 0 rewritten, 0 held")
+    assert world.out("governor", "report").startswith("0 passed, 0 rewritten, 0 delayed")
     path = write_lines(world.project / "big.py", 3000)
     one, other, patient = Agent(world), Agent(world), Agent(world)
     one.call("view_file", AbsolutePath=str(path))

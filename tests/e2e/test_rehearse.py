@@ -36,6 +36,14 @@ def test_the_users_repository_is_left_with_no_worktree_and_told_of_each_branch(w
     assert "git branch -D agyd/busy" in done.stderr
 
 
+def test_a_shell_says_that_it_is_a_rehearsal_and_a_boards_branch_is_named(world):
+    world.make_repository()
+    (world.project / "plan.md").write_text("## a: Write\ncheck: test -e a\n\n!write a a\n")
+    said = world.ctl("rehearse", "--", "bash", "-i", input="agyctl board run plan.md\n", start_new_session=True).stderr
+    assert "this shell is a rehearsal" in said and "(rehearsal) $ " in said and "the rehearsal has ended" in said
+    assert "git branch -D agyd-board/plan" in said and world.git("for-each-ref", "refs/agyd/pins") == ""
+
+
 @pytest.mark.thorough
 def test_a_rehearsal_that_is_ended_clears_up(world):
     process = world.start("rehearse", "--", "sh", "-c", "agyctl list >/dev/null; echo up; exec sleep 600")

@@ -83,7 +83,7 @@ def test_a_held_queue_can_be_seen_thinned_and_resumed_and_its_history_outlives_t
         world.ctl("send", "w", prompt)
     gate.open()
     assert "agyctl resume w" in world.out("wait")
-    assert re.search(r"^w +held .*resume w", world.out("status"), re.M) and world.out("status", "w") == "idle"
+    assert re.search(r"^w +paused .*resume w", world.out("status"), re.M) and world.out("status", "w") == "idle"
     assert outcomes(world) == [(1, "crashed"), (2, "queued"), (3, "queued")]
     assert world.out("cancel", "w", 2) == "Cancelled w turn 2"
     assert world.json("read-turn", "w")["id"] == 1

@@ -94,7 +94,7 @@ async def test_top_answers_a_question_resumes_a_queue_and_counts_stopped_workers
         agyd.send("ada", f"{gate.step}\n!fail crash")
         agyd.send("ada", "!say Went on.")
         gate.open()
-        await person.sees("ada", "◆ held", "1 queued")
+        await person.sees("ada", "◆ paused", "1 queued")
         await person.press("r")
         await person.sees("✓ Went on.")
         await person.sees("4 turns (1 failed)")

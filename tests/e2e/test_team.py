@@ -117,7 +117,7 @@ def test_a_used_up_quota_holds_the_turns_that_would_fail_the_same_way(world):
     waiting = world.start("converse", "b", "held")
     assert "quota is used up" in waiting.stderr.readline()
     world.kill_daemon()
-    assert "quota is used up" in world.out("status") and "are held until" in world.out("quota")
+    assert "quota is used up" in world.out("status") and "are waiting until" in world.out("quota")
     world.ctl("converse", "claude", "another limit")
     world.ctl("quota", "--release")
     assert finish(waiting)[:2] == (0, "You said: held\n")

@@ -270,7 +270,7 @@ def test_stop_removes_the_worker_and_another_can_adopt_its_conversation(world):
     world.launch()
     world.ctl("converse", "w", "one")
     conversation = world.json("status", "w")["conversation_id"]
-    assert "already holds" in world.refused("launch", "twin", "--conversation", conversation.upper())
+    assert "already has" in world.refused("launch", "twin", "--conversation", conversation.upper())
     assert world.out("stop", "w") == f"agy --conversation {conversation}"
     assert world.out("status", "w") == "gone"
     world.launch("heir", "--conversation", conversation)

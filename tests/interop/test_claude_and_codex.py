@@ -57,10 +57,10 @@ def test_two_claudes_of_one_name_are_both_reached_and_can_await_each_other(world
 def test_a_held_message_that_expires_ends_the_wait_for_its_answer(world):
     claude, ours = Claude(world, "claude", holds=True), world.session("ours")
     asking = world.start("send", "claude", "hello", "--sender", "ours", "--await-reply")
-    assert "is held" in ours.out("wait")
+    assert "waits for its user" in ours.out("wait")
     claude.ask("receipt", claude.received()[0], "expired")
     code, out, err = finish(asking)
-    assert code == 1 and "held: " in out + err
+    assert code == 1 and "waits for its user" in out + err
     for said in (err, ours.out("wait"), world.out("logs", "-q", "hello")):
         assert "expired" in said and "crossSessionInbound" in said
 

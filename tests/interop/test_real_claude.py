@@ -163,7 +163,7 @@ def test_a_claude_that_bypasses_permissions_holds_mail_and_the_sender_learns_its
 
     def ask(text):
         asking = world.start("send", "claude", text, "--sender", "one", "--await-reply")
-        assert "is held" in mail(one)[0][1]
+        assert "waits for its user" in mail(one)[0][1]
         until(lambda: claude.has_shown(text) and claude.has_shown("Deliver this message"), "the question")
         return asking
 

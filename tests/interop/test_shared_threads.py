@@ -97,7 +97,7 @@ def test_a_post_is_kept_while_the_file_is_locked_and_mirrored_after_a_crash(worl
     post(world, "first")
     file_of(world, "lock").write_text(str(os.getpid()))
     assert world.json("send", "--thread", "t", "second")["seq"] == 2
-    until(lambda: "t.lock is held" in "".join(world.json("daemon", "status")["problems"]))
+    until(lambda: "t.lock is locked" in "".join(world.json("daemon", "status")["problems"]))
     world.kill_daemon()
     assert theirs(world) == ["first"]
     file_of(world, "lock").write_text("not a pid")

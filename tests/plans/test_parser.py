@@ -102,7 +102,7 @@ def test_a_plan_as_people_save_it_reads_the_same(old, new):
         ('"5m"', "0", 6, "`check_timeout` cannot be 0"),
         ('"pytest -q"', '" "', 2, "it is empty"),
         ('"pytest -q"', "“pytest -q”", 2, "straight quotes"),
-        (".github/**", "../x", 7, "cannot hold `..`"),
+        (".github/**", "../x", 7, "cannot contain `..`"),
         ("]\n+++", "]", 1, "never closed"),
         ("after: lexer\n", "after: lexr\n", 23, "no task lexr. Did you mean lexer?"),
         ("after: lexer\n", "Afer: lexer\n", 23, "Did you mean `after`?"),

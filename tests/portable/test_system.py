@@ -34,7 +34,7 @@ def test_doctor_tries_each_call_and_names_one_that_fails(monkeypatch):
     first, *lines = system_calls.examine()
     assert ("portable" in first.text) == PORTABLE and len(lines) > 10
     assert [line.text for line in lines if line.level != "ok"] == [
-        "cannot tell who holds a lock: the answer is wrong",
+        "cannot tell who has a lock: the answer is wrong",
         f"cannot write a ledger and sync it: OSError [Errno {errno.ENOSYS}] no such call",
     ]
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 import typer
 
-from agyctl.__main__ import app
-from agyctl.help import examples_of, with_our_help
+from agyctl.__main__ import app, run
+from agyctl.help import advice_on, examples_of, with_our_help
 from agyd.cli import parsing
 from tests import command_reference
 
@@ -51,13 +51,39 @@ def test_the_first_page_begins_with_the_everyday_commands_and_omits_none(capsys)
     assert sorted(listed) == sorted({path.split()[0] for path in COMMANDS})
 
 
+def test_help_is_a_command_too(capsys):
+    for path in ("", "board run"):
+        expected = help_of(path, capsys)
+        assert run(["help", *path.split()]) == 0 and capsys.readouterr().out == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("run plan.md", "Did you mean `agyctl board run`?"),
+        ("converse auth fix it", "in quotes, as in: agyctl converse"),
+        ("converse auth fix the bug", "in quotes"),
+        ("send auth fix it", "in quotes, as in: agyctl send"),
+        ("board answer parser the second", "in quotes"),
+        ("converse auth fix 5x", None),
+        ("lanuch auth", None),
+        ("stop a b", None),
+    ],
+)
+def test_a_common_slip_is_named(line, advice):
+    with pytest.raises(typer.TyperException) as caught:
+        run(line.split())
+    given = advice_on(caught.value, line.split())
+    assert advice in given if advice else given == ""
+
+
 def test_the_manuals_reference_is_the_help():
     assert command_reference.PAGE.read_text() == command_reference.written(), "run `python -m tests.command_reference`"
 
 
 def test_help_loads_nothing_heavy():
-    run = [sys.executable, "-X", "importtime", "-m", "agyctl", "--help"]
-    loaded = {line.split()[-1] for line in subprocess.run(run, capture_output=True, text=True).stderr.splitlines()}
+    argv = [sys.executable, "-X", "importtime", "-m", "agyctl", "--help"]
+    loaded = {line.split()[-1] for line in subprocess.run(argv, capture_output=True, text=True).stderr.splitlines()}
     assert "typer" in loaded and not loaded & {
         "rich",
         "textual",

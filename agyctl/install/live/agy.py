@@ -89,7 +89,7 @@ def _transcript(trial: Trial) -> Line:
     path = Path(payload.transcript_path)
     counts = path.is_file() and re.search(rb'"input_tokens": ?[1-9]', path.read_bytes())
     assumption = "the transcript has each model call's tokens"
-    return verdict(counts, "usage", assumption, "A budget will not hold while a background command runs.")
+    return verdict(counts, "usage", assumption, "A budget will not be enforced while a background command runs.")
 
 
 def _mail(trial: Trial) -> Iterator[Line]:

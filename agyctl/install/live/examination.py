@@ -22,7 +22,7 @@ from agyd.protocol.errors import AgydError, BadInput
 from agyd.testing.scratch import scratch
 
 NOTICE = """This spends a little of your quota: up to six tiny turns for each agent, with permission prompts skipped.
-What follows holds no personal data, and can be pasted into a bug report."""
+What follows has no personal data, and can be pasted into a bug report."""
 # Reasons that say nothing about the agent's behaviour, and the remedy for each.
 _OBSTACLES = {
     "signed_out": "Run the agent yourself, and sign in.",

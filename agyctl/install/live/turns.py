@@ -20,7 +20,7 @@ def _work(trial: Trial) -> Iterator[Line]:
         yield verdict(shown, "steps", "tool calls are reported", "`status` and `read-turn` will show none.")
     else:
         yield from map(not_run, ("folder", "steps"))
-    yield verdict(turn.tokens > 0, "usage", "a turn reports its tokens", "Budgets will not hold.")
+    yield verdict(turn.tokens > 0, "usage", "a turn reports its tokens", "Budgets will not be enforced.")
 
 
 def _resume(trial: Trial) -> Iterator[Line]:

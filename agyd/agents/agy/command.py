@@ -25,7 +25,10 @@ def find(env: Mapping[str, str], cwd: str, wanted: str = "agy") -> str:
     wanted = env.get("AGY_BIN") or wanted
     if found := locate(wanted, env, cwd, also_in=[str(home_of(env) / ".gemini/bin")]):  # The desktop app's place.
         return found
-    raise BadInput(f"cannot find the program {wanted!r}. Install the Antigravity CLI, or name it in AGY_BIN.")
+    raise BadInput(
+        f"cannot find the program {wanted!r}. Install the Antigravity CLI, or name it in AGY_BIN. "
+        'For another agent, add `--with claude` or the like; in a plan, `with = "claude"`.'
+    )
 
 
 def checked_version(program: str, env: Mapping[str, str], arguments: Sequence[str] = ()) -> str:

@@ -41,7 +41,7 @@ def arrange(project: str, others: Sequence[str], env: Mapping[str, str]) -> list
     except OSError as error:
         raise BadInput(
             f"agy would work in {early[0]}, which sorts before {project}, and no link can be made to change that "
-            f"({error}). Leave that folder out, or set XDG_STATE_HOME to a folder that can hold links."
+            f"({error}). Leave that folder out, or set XDG_STATE_HOME to a folder that can have links."
         ) from None
 
 

@@ -82,5 +82,5 @@ def halted(row: BoardRow, tasks: Iterable[Task]) -> str:
     counts = Counter(task.state.name for task in tasks if not task.removed)
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
     if row.state == "held":
-        return f"Board {row.name} is held ({tally}): {row.reason}\n{how_to_go_on(row)}"
+        return f"Board {row.name} is paused ({tally}): {row.reason}\n{how_to_go_on(row)}"
     return f"Board {row.name} has ended: {tally}.\nThe report: agyctl board status {row.name}"

@@ -23,7 +23,7 @@ async def ask_for_review(submission: Submission) -> Verdict:
 
 async def hold_for_user(submission: Submission) -> Verdict:
     """Park a task that the plan holds for the user to look over."""
-    return AskPerson("hold", "the plan holds it for you to look over") if submission.task.spec.hold else Pass()
+    return AskPerson("hold", "the plan asks you to look it over") if submission.task.spec.hold else Pass()
 
 
 def awaits_a_reader(task: Task, request: Change | Revert, options: Options) -> bool:

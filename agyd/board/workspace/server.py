@@ -168,7 +168,7 @@ class WorkspaceServer:
                 kept = await site.folder.close(request.safe, request.safe, request.byproducts)
                 if not kept:
                     site.confine_to(None)
-                return Note(f"{site.folder.path}, which holds {listed(kept, 3)}" if kept else "")
+                return Note(f"{site.folder.path}, which contains {listed(kept, 3)}" if kept else "")
             if os.path.isdir(site.repository.top):
                 await site.folder.discard()
             site.confine_to(None)

@@ -132,7 +132,7 @@ def _check_protects(folder: str, user_home: str, agyds: Sequence[str]) -> None:
     held = held or next((f"agyd's own {path}" for path in agyds if is_within(path, folder)), None)
     if held:
         raise BadInput(
-            f"a worker cannot be confined to {folder}, which holds {held}. "
+            f"a worker cannot be confined to {folder}, which contains {held}. "
             "Choose a project's folder or, to let it do all that you can, add --unconfined."
         )
 

@@ -83,7 +83,7 @@ def polling(case: Case) -> Finding | None:
         wait = math.ceil(due - case.now)
         if case.session.worker:
             hold = Hold(task, due, pace=max(case.now - curve.last_at, _FASTEST_PACE))
-            return Finding("hold", f"Held until {task} ends, for at most {wait} s.", hold=hold, spared_requests=1)
+            return Finding("hold", f"Delayed until {task} ends, for at most {wait} s.", hold=hold, spared_requests=1)
         return Finding(
             "deny",
             f"Too soon to check on {task}. End your turn and wait: agy wakes you when it finishes. "

@@ -127,7 +127,9 @@ def test_the_command_starts_no_daemon_and_says_what_is_wrong_with_a_file(world):
     looked, shown = read("/gone/a.py", 600, 40_000)
     write(logs_folder(world.home), [prompt(0, "Go"), looked | {"step_index": 1}, shown | {"step_index": 2}])
     out = world.out("governor", "replay", CONVERSATION, "empty.jsonl", "--profile", "strict", "--roll-over", "60k")
-    assert out.startswith("2 transcripts: 0 passed, 0 rewritten, 0 held, 1 denied") and "0 roll-overs at 60,000" in out
+    assert (
+        out.startswith("2 transcripts: 0 passed, 0 rewritten, 0 delayed, 1 denied") and "0 roll-overs at 60,000" in out
+    )
     assert json.loads(world.out("governor", "replay", "empty.jsonl", "--json"))["recorded"]["bytes"] == 0
     (world.project / "notes.jsonl").write_text("words\n")
     assert "not an agy transcript" in world.refused("governor", "replay", "notes.jsonl")
@@ -143,7 +145,7 @@ def test_every_call_is_judged_or_counted_with_the_reason(replayed, tmp_path):
     records = [prompt(0, "Go"), *judged, run(3), denial, run(5), b"{torn\n", b"{torn\n", result(8, ""), *rewound]
     found = replay([write(logs_folder(tmp_path), records)], None, None, worker=False)
     assert render_replay(found, 1).splitlines()[:4] == [
-        "1 transcript: 1 passed, 0 rewritten, 0 held, 0 denied",
+        "1 transcript: 1 passed, 0 rewritten, 0 delayed, 0 denied",
         "",
         "4 more calls could not be judged: 1 denied by a hook at the time, 1 with no readable result, "
         "1 of which only the result can be read, 1 in steps that were rewound or written again.",

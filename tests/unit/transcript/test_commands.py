@@ -195,7 +195,7 @@ def test_a_spilled_result_is_read_only_from_its_own_conversation(own, home):
         ("query --start-step 3 --end-step 1", "Swap them"),
         pytest.param("query -q " + "a" * 1_001, "1,000 characters", id="long"),
         ("read ./missing", "no file, folder"),
-        ("read ./", "holds no transcript"),
+        ("read ./", "contains no transcript"),
         ("read " + "f" * 32, "has no transcript"),
     ],
 )
