@@ -21,7 +21,7 @@ from agyd.board.workspace.remote import RemoteWorkspace
 from agyd.core.threads import in_thread
 from agyd.git.runner import GitError
 from agyd.protocol.errors import AgydError, BadInput, Conflict, StorageError
-from agyd.protocol.sites import FolderOptions, Preparation
+from agyd.protocol.sites import FolderOptions, Preparation, WorkerStatus
 from agyd.protocol.workers import Turn
 from agyd.text import clip, listed, one_line
 
@@ -125,6 +125,7 @@ class AuthorLoop:
         follower = TurnFollower(self._context, self._id, "author")
         if (status := await follower.wait(self._workspace.watch, turn_id)) is None:
             return
+        self._note_denied_edits(status)
         if question := one_line(status.worker.question, 1000):
             self._store.offer(self._id, authoring.Asked(question, status.worker.conversation_id))
             return
@@ -134,6 +135,10 @@ class AuthorLoop:
         if (turn := await follower.outcome_that_counts(status)) is None:
             return
         self._store.offer(self._id, self._event_for(turn, ending))
+
+    def _note_denied_edits(self, status: WorkerStatus) -> None:
+        if status.outcome and status.outcome.denied_edits:
+            self._store.offer(self._id, authoring.EditsDenied(status.outcome.denied_edits))
 
     def _event_for(self, turn: Turn, ending: replies.Ending) -> Event:
         """Return what the end of the author's turn means for the task. Only one that says `done` goes on to land."""
@@ -165,6 +170,7 @@ class AuthorLoop:
                 raise
             self._store.apply(self._id, scheduling.HostLost())  # Closing its workspace will say what is left there.
             return
+        self._note_denied_edits(status)
         if isinstance(step, Reviewing):
             status = self._context.pool.status(reviewer or _NO_WORKER, turn)
         if not self._task.attempts.made:  # It was only warmed up, and the next run's environment should reach it.

@@ -4,6 +4,7 @@ from agyd.board import reports
 from agyd.board.context import BoardContext
 from agyd.board.model import history, replies
 from agyd.board.model.task import Task
+from agyd.core import credentials
 from agyd.core.threads import in_thread
 from agyd.protocol import board as wire
 from agyd.protocol.errors import Conflict
@@ -48,6 +49,8 @@ async def diff(context: BoardContext, task: Task | None, limit: int) -> wire.Dif
     patch = ""
     for span in spans if limit else ():
         patch += await in_thread(context.repository.patch, span.base, span.head, limit + 1) + "\n"
+    if task and task.state.name != "landed" and (task.cause == "secret" or "secret" in task.attempts.objections):
+        patch = credentials.hidden(patch, credentials.passwords_in(patch.replace("\n+", "\n")))
     shown = clip(patch, limit) if limit else ""
     return wire.Diff(row.repository, spans, shown, is_cut_short=shown != patch)
 

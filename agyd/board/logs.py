@@ -1,13 +1,24 @@
-"""The limits on the logs of a board's commands."""
+"""The logs of a board's commands: their limits, and keeping secrets out of them."""
 
 import contextlib
 import os
 import shutil
 from pathlib import Path
 
+from agyd.core import credentials
+
 MOST_FOR_ONE = 8 << 20  # Bytes.
 MOST_FOR_A_BOARD = 256 << 20
 _CUT = b"[agyd has cut the middle out of this log]\n"
+
+
+def tidy(log: Path) -> None:
+    """Keep a log that has just been written within the limits, and hide the keys and tokens in it."""
+    keep_within_limits(log)
+    with contextlib.suppress(FileNotFoundError):  # It was deleted to make room.
+        text = log.read_bytes().decode("latin-1")
+        if (hidden := credentials.hidden(text)) != text:
+            log.write_bytes(hidden.encode("latin-1"))
 
 
 def keep_within_limits(log: Path) -> None:

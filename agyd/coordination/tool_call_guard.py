@@ -128,6 +128,7 @@ class ToolCallGuard:
         """
         turn = self._workers().records.running_turn(worker.id)
         facts = {"decision": verdict.decision, "rules": verdict.rules, "observed": verdict.observed}
+        denial = {"denied_edit": verdict.guarded_file} if verdict.guarded_file else {}
         event = Event(
             time.time(),
             "governor",
@@ -135,7 +136,7 @@ class ToolCallGuard:
             step=step,
             tool=tool,
             text=verdict.reason,
-            extra={**facts, "changes": verdict.changes},
+            extra={**facts, **denial, "changes": verdict.changes},
         )
         self._workers().record(worker, event)
         if verdict.tell_launcher and self._told_launcher.get(worker.id) != (turn, verdict.rules[-1]):

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 import anyio
 import anyio.to_thread
 
-from agyd.core import project, sandbox
+from agyd.core import credentials, project, sandbox
 from agyd.core.environments import ProcessEnvironment
 from agyd.core.sandbox import refusals
 from agyd.core.shell.strict import make_strict
@@ -37,7 +37,7 @@ class CommandResult(NamedTuple):
     """Says how a command ended."""
 
     failure: str  # Why it failed, such as "exit code 1". It is empty if the command passed.
-    tail: str  # The last lines that it printed.
+    tail: str  # The last lines that it printed, with keys and tokens hidden.
     log: str  # The path of the file that has all that it printed.
     refused: Sequence[Refusal] = ()  # What a command that failed says that confinement kept it from.
 
@@ -102,7 +102,8 @@ class CommandRunner:
                 if failure or not keep_servers:
                     with anyio.CancelScope(shield=True):
                         await anyio.to_thread.run_sync(_end, child, marker)
-            lines = programs.written(output, _TAIL_BYTES).splitlines()
+            printed = credentials.hidden(programs.written(output, _TAIL_BYTES + credentials.LONGEST))
+            lines = printed[-_TAIL_BYTES:].splitlines()
             refused = await anyio.to_thread.run_sync(self._refused, launch, output) if failure else []
         return CommandResult(failure, "\n".join(lines[-_TAIL_LINES:]), log, refused)
 

@@ -151,6 +151,13 @@ class Repository:
     def git_dir(self) -> Path:
         return common_git_dir(self.git())
 
+    def hooks_folder(self) -> Path:
+        """Return the folder from which the user's own git runs hooks."""
+        named = self.git().maybe("config", "-z", "--show-scope", "--type=path", "--get-all", "core.hooksPath") or ""
+        fields = named.split("\0")[:-1]
+        own = [path for scope, path in zip(fields[::2], fields[1::2], strict=True) if scope != "command"]
+        return Path(os.path.normpath(Path(self.top, own[-1]))) if own else self.git_dir / "hooks"
+
     def _source(self) -> Source:
         return Source(self._runner(), self.git_dir, Path(self.top))
 

@@ -58,3 +58,4 @@ class Finding:
     saved_bytes: int = 0  # Of the call's result.
     spared_requests: int = 0
     cut: bool = False  # A part of a file was kept from the model.
+    guarded_file: str = ""  # The project's file that the call may not change unasked.

@@ -85,6 +85,7 @@ def _consult_rules(case: Case) -> tuple[Verdict, list[Finding]]:
         saving=replace(saving, requests=0) if case.hold else saving,
         would=ObservedVerdict(*_combine([*observed.values()])) if observed else None,
         edits=edits,
+        guarded_file=next((each.guarded_file for each in found.values()), ""),
     )
     return verdict, [*found.values()]
 

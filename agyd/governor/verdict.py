@@ -75,6 +75,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     saving: Saving = Saving()
     would: ObservedVerdict | None = None
     edits: tuple[str, ...] = ()  # The files that the call changes, if it goes ahead.
+    guarded_file: str = ""  # The project's file on whose account the call was stopped.
     tell_launcher: bool = False  # A worker has no user to ask, so it was denied.
 
     def answer(self) -> bytes:

@@ -43,6 +43,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
     attempts: Few = 3
     budget: Tokens | None = None
     protect: list[Text] = []
+    hooks: bool = True  # Whether the repository's pre-commit hook judges each task.
     check_timeout: Limit = 1800
     turn_timeout: Seconds | None = None
     roll_over: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = ROLL_OVER

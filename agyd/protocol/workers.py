@@ -123,6 +123,7 @@ class Turn(Reply, frozen=True):
     changed_files_left_out: int = 0  # How many more there are than `changed_files` lists.
     cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
     known_cost_usd: float = 0  # The part that is known.
+    denied_edits: list[str] = []  # The first few files of the project that the governor kept it from changing.
 
     @property
     def ended(self) -> bool:

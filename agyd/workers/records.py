@@ -269,6 +269,7 @@ class Records:
             next_step=advice,
             moves=self.moves(self.owner_of(id), id),
             refused=self.refused_in(id),
+            denied_edits=self._denied_edits_in(id),
             changed_settings=[event.text for event in self._events("turn = ? AND type = 'settings_changed'", id)],
         )
 
@@ -276,6 +277,11 @@ class Records:
         """List the first few things that confinement refused in the turn."""
         events = [event for event in self._events("turn = ? AND type = 'refusal'", turn) if event.extra]
         return list(dict.fromkeys(msgspec.convert(event.extra, Refusal) for event in events))[: refusals.MOST]
+
+    def _denied_edits_in(self, turn: int) -> list[str]:
+        events = self._events("turn = ? AND type = 'governor' AND instr(event, 'denied_edit')", turn)
+        paths = (event.extra.get("denied_edit") for event in events if event.extra)
+        return list(dict.fromkeys(filter(None, paths)))[: refusals.MOST]
 
     def could_have_written(self, path: str, at: float) -> str | None:
         """Return the name of a confined worker that had begun work by that time, and could then write this file."""

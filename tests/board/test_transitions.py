@@ -69,6 +69,7 @@ EVENTS = [
     *(authoring.TurnCutShort("why", by_a_person) for by_a_person in (False, True)),
     authoring.StatusMissing("Done?", "conversation"),
     authoring.LeftUnfinished("blocked", "No key.", "conversation"),
+    authoring.EditsDenied(["benchmarks/run.py"]),
     authoring.TurnAbandoned(),
     authoring.Collected("work"),
     authoring.ReviewStarted(4),

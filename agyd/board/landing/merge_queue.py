@@ -20,7 +20,7 @@ from agyd.board.model.events.base import Event
 from agyd.board.model.states import Change, Landing, Queued, Revert
 from agyd.board.model.task import Task
 from agyd.board.verify import contents, readers, sequence
-from agyd.board.verify.interface import AskPerson, AskReviewer, Objection, Pass, Revise, Submission, Verdict
+from agyd.board.verify.interface import Amend, AskPerson, AskReviewer, Objection, Pass, Revise, Submission, Verdict
 from agyd.board.verify.memory import Memory
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
@@ -73,7 +73,7 @@ class MergeQueue:
     def _conditions(self) -> object:
         """Return all that the verdicts in the line depend on, apart from the tasks and the branch."""
         options, row = self._store.plan.options, self._store.row
-        return options.gate_hash, options.protect, options.review, row.state == "running", row.start
+        return options.gate_hash, options.protect, options.hooks, options.review, row.state == "running", row.start
 
     async def _land_while_conditions_hold(self) -> None:
         conditions = self._conditions()
@@ -189,7 +189,9 @@ class MergeQueue:
     async def _verify(self, run: GateRun, submission: Submission, worktree_number: int) -> None:
         with run.scope:
             try:
-                verdict = await sequence.verify(submission)
+                while isinstance(verdict := await sequence.verify(submission), Amend):
+                    submission, run.candidate.commit = submission.amended(verdict), verdict.commit
+                    self._store.notify()  # Whatever is built on the old commit must be built again.
                 outcome = await self._event_for(verdict, submission)
             except GitError as error:  # The rest of the board goes on, unless git fails without this change too.
                 verdict = contents.unusable(submission, error)

@@ -16,6 +16,7 @@ _SENTENCES = {
     "HostLost": "Its host was lost.",
     "TurnStarted": "Its author took turn {turn}.",
     "Asked": "Its author asked: {question}",
+    "EditsDenied": "The governor denied its author an edit.",
     "TurnSucceeded": "Its author finished: {report}",
     "StatusMissing": "Its author did not say whether it had finished: {report}",
     "LeftUnfinished": "Its author stopped, {status}: {report}",

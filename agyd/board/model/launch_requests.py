@@ -27,6 +27,7 @@ def for_author(board: str, plan: Plan, task: Task) -> Launch:
         brief=prompts.brief(plan),
         turn_timeout=plan.options.turn_timeout,
         roll_over=plan.options.roll_over,
+        allow_benchmark_edits=task.may_edit_benchmarks,
     )
 
 
@@ -44,7 +45,8 @@ def folder_options(plan: Plan, *, is_confined: bool) -> FolderOptions:
 def hash_of(request: Launch, allowed: Widening | None = None) -> str:
     """Return a hash of what a worker was launched with. When it changes, the worker is replaced."""
     facts = request.with_, request.model, request.brief, request.turn_timeout, request.roll_over
-    return digest(*facts) if allowed is None else digest(*facts, allowed)
+    rights = [*([] if allowed is None else [allowed]), *(["benchmarks"] if request.allow_benchmark_edits else [])]
+    return digest(*facts, *rights)
 
 
 def samples(plan: Plan) -> dict[str, Launch]:

@@ -14,24 +14,32 @@ _LINES_SHOWN = 8
 _NEXT_STEPS: dict[Cause, str] = {
     "attempts": "Advise it with `{board} answer {task} TEXT`, or `retry` or `drop` it.",
     "budget": "Raise its `budget` in the plan and run that again, or `{board} drop {task}`.",
+    "denied_edit": "If it is whole without that edit, `{board} approve {task}`.",
     "hold": "Look it over, then `{board} approve {task}`, or `answer` with what to change.",
+    "hook": "Advise it with `{board} answer {task} TEXT`, or `approve` it despite the hook.",
     "interrupted": "Let it go on with `{board} retry {task}`.",
     "lost_tests": "Allow that with `{board} approve {task}`, or `answer` with what to keep.",
     "manual": "When it is done, say so with `{board} answer {task} TEXT`.",
     "no_change": "Advise it with `{board} answer {task} TEXT`, or `approve` it if no change is needed.",
+    "not_source": "Allow that with `{board} approve {task}`, or `retry` to have it taken out.",
     "protected": "Allow that with `{board} approve {task}`, or `retry` to have it undone.",
     "question": "Reply with `{board} answer {task} TEXT`.",
+    "secret": "Have it taken out with `{board} retry {task}`, or `approve` it if it is no secret.",
     "trouble": "Put that right, then `{board} retry {task}`.",
     "unfinished": "Advise it with `{board} answer {task} TEXT`, or `approve` what it has done, or `drop` it.",
     "unreviewed": "Have it reviewed again with `{board} retry {task}`, or `approve` it yourself.",
     "unsteady": "Advise it with `{board} answer {task} TEXT`, or `approve` it as it is.",
     "weakened_check": "Allow that with `{board} approve {task}`, or `retry` to have it undone.",
 }
+_AFTER_A_DENIAL = " The governor denied its edit to {paths}. Your `{board} answer {task} TEXT` lets it edit benchmarks."
 
 
 def next_step(row: BoardRow, task: Task) -> str:
     """Return what a person can do about a parked task, or nothing for any other."""
-    return _NEXT_STEPS[task.cause].format(board="agyctl board", task=f"{row.name}/{task.id}") if task.cause else ""
+    if not task.cause:
+        return ""
+    advice = _NEXT_STEPS[task.cause] + (_AFTER_A_DENIAL if task.denied_edits else "")
+    return advice.format(board="agyctl board", task=f"{row.name}/{task.id}", paths=listed(task.denied_edits, 3))
 
 
 def how_to_go_on(row: BoardRow) -> str:

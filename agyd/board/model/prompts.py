@@ -151,6 +151,10 @@ def answer(session: str, text: str) -> str:
     return f"{_speaker(session)} answers:\n\n{text}"
 
 
+def edits_allowed(paths: list[str]) -> str:
+    return f"The governor will no longer deny your edit to {listed(paths)}. Make it only if the answer below agrees."
+
+
 def revision(session: str, task: Task, text: str) -> str:
     """Pass a request for changes on to an author, and say whether it comes from the user."""
     where = " It has landed, and your worktree now has the board's branch." if task.is_on_branch else ""

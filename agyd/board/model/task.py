@@ -110,6 +110,8 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     work: str | None = None  # The commit that held all of its author's files when they were last collected.
     commits: list[str] = []  # Those that it has on the branch, oldest first.
     must_keep: list[str] = []  # The ids of the tasks whose checks it broke. It must pass those too.
+    denied_edits: list[str] = []  # The files that the governor has kept its author from changing.
+    may_edit_benchmarks: bool = False  # The user has answered such a denial.
 
     @property
     def id(self) -> str:

@@ -70,6 +70,7 @@ TABLE: Mapping[type[Event], Moves] = {
     authoring.Prompted: {"preparing": ("prompting",)},
     authoring.TurnStarted: {"prompting": ("writing",)},
     authoring.Asked: {"writing": ("parked",)},
+    authoring.EditsDenied: _stays_or(["writing", "waiting", "parked", "dropped"]),
     authoring.TurnSucceeded: {"writing": ("collecting",)},
     authoring.StatusMissing: {"writing": ("preparing", "parked")},
     authoring.LeftUnfinished: {"writing": ("parked",)},

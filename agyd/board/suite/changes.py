@@ -25,11 +25,10 @@ class SuiteChange:
 
 
 def read_change(
-    repository: Repository, parent: str, commit: str, gate: str | None, check: str | None, all_checks: Collection[str]
+    repository: Repository, files: list[Difference], gate: str | None, check: str | None, all_checks: Collection[str]
 ) -> SuiteChange:
-    """Read what `commit` changes. `check` is its own task's, and `all_checks` are the plan's. It blocks."""
+    """Read the files that a commit changes. `check` is its own task's, and `all_checks` are the plan's. It blocks."""
     own = [command for command in (gate, check) if command]
-    files = trees.differences(repository, parent, commit)
     edited = [file for file in files if file.old.is_file and file.new.is_file]
     suspects = [file for file in edited if scripts.may_be_script(file.path, [*own, *all_checks])]
     with_tests = [file for file in files if sources.may_define_tests(file.path)]

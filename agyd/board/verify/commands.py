@@ -85,7 +85,7 @@ async def run_commands(
             result, tests = await _run_gate(context, command, worktree.path, log, timeout, asks_for_reports)
         else:
             result = await context.commands.run(command, worktree.path, log, timeout)
-        await in_thread(logs.keep_within_limits, Path(log))
+        await in_thread(logs.tidy, Path(log))
         if result.failure:
             context.note_refusals(f"the {name}", result.refused)
             failure = CommandFailure(name, command, result)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 
 import anyio
 
@@ -16,6 +17,7 @@ from agyd.board.verify import diffs
 from agyd.board.verify.commands import Commands, CommandsResult, gate_commands
 from agyd.board.verify.memory import Memory
 from agyd.core.threads import in_thread
+from agyd.git.changed_files import ChangedFiles
 from agyd.git.checkouts import GateWorktree
 from agyd.plans.model import Options, digest
 from agyd.protocol.board import Cause, Evidence
@@ -34,6 +36,8 @@ class Submission:
     evidence: list[Evidence] = dataclasses.field(default_factory=list)  # Verifiers add what they see.
     is_checked_out: bool = False  # Whether `worktree` is a fresh clone of `commit`, in which nothing has run.
     runs: list[CommandsResult] = dataclasses.field(default_factory=list)  # Of `commands`, on `commit`.
+    is_amended: bool = False  # Whether a verifier made `commit`, in place of the one that was built.
+    _files: ChangedFiles | None = None
     _changes: list[diffs.FileChange] | None = None
     _suite_change: SuiteChange | None = None
 
@@ -59,6 +63,18 @@ class Submission:
         self.runs.append(run)
         self.evidence += run.evidence
 
+    def amended(self, verdict: "Amend") -> "Submission":
+        """Return the submission of the commit that takes this one's place."""
+        facts = self.context, self.task, self.request, self.parent, verdict.commit, self.worktree
+        return Submission(*facts, evidence=[verdict.evidence], is_amended=True)
+
+    async def files(self) -> ChangedFiles:
+        """Return the files that the commit changes. They are listed once for all verifiers."""
+        if self._files is None:
+            repository, clone = self.context.repository, Path(self.worktree.path)
+            self._files = await in_thread(ChangedFiles, repository, self.parent, self.commit, clone)
+        return self._files
+
     async def changes(self) -> list[diffs.FileChange]:
         """Return what the commit does to each text file. The patch is read once for all verifiers."""
         if self._changes is None:
@@ -71,8 +87,8 @@ class Submission:
         if self._suite_change is None:
             checks = {spec.check for spec in self.context.store.plan.tasks if spec.check}
             commands = self.options.gate, self.task.spec.check, checks
-            repository = self.context.repository
-            self._suite_change = await in_thread(read_change, repository, self.parent, self.commit, *commands)
+            files = (await self.files()).differences
+            self._suite_change = await in_thread(read_change, self.context.repository, files, *commands)
         return self._suite_change
 
     async def fingerprint(self) -> str:
@@ -142,5 +158,13 @@ class AskReviewer:
     """A reviewer must read the work before it can land."""
 
 
-Verdict = Pass | Revise | Objection | AskPerson | AskReviewer
+@dataclasses.dataclass(frozen=True)
+class Amend:
+    """This commit is to land in place of the one that was submitted, and is judged from the start."""
+
+    commit: str
+    evidence: Evidence  # It says why.
+
+
+Verdict = Pass | Amend | Revise | Objection | AskPerson | AskReviewer
 Verifier = Callable[[Submission], Awaitable[Verdict]]

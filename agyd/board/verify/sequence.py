@@ -1,14 +1,29 @@
 """Which verifiers judge a submission, and in what order. The cheap ones come first, and a paid reviewer last."""
 
 from agyd.board.model.states import Revert
-from agyd.board.verify import contents, flakes, gate, proof, readers, weakening
+from agyd.board.verify import (
+    commit_hook,
+    contents,
+    denied_edits,
+    flakes,
+    gate,
+    junk,
+    proof,
+    readers,
+    secrets,
+    weakening,
+)
 from agyd.board.verify.interface import Objection, Pass, Submission, Verdict, Verifier
 from agyd.protocol.board import Evidence
 
 FOR_CHANGES: list[Verifier] = [
     contents.refuse_half_done_work,
     contents.check_out_afresh,
+    junk.refuse_junk,
+    secrets.refuse_secrets,  # Before anything that could quote the commit, or print it into a log.
     contents.guard_protected_paths,
+    denied_edits.refuse_after_denied_edit,
+    commit_hook.run_commit_hook,
     contents.note_edits_to_tests,
     readers.note_caveats,
     proof.note_diffstat,

@@ -98,7 +98,7 @@ class TaskFolder:
                 await in_thread(self._worktree.end_set_up)
             raise
         await in_thread(self._worktree.end_set_up)
-        await in_thread(logs.keep_within_limits, self._log)
+        await in_thread(logs.tidy, self._log)
         if result.failure:
             return CommandFailure("set-up", options.setup, result)
         self._set_up_stamp.write_bytes(stamp)

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 from agyd.board.interfaces import WorkerPool
 from agyd.board.model.task import WorkerRef
 from agyd.board.workspace.folder import TaskFolder
+from agyd.board.workspace.hiding import without_secrets
 from agyd.board.workspace.interface import Prepared
 from agyd.core.calls import Caller
+from agyd.core.threads import in_thread
 from agyd.protocol.sites import Preparation, WorkerStatus
 
 
@@ -37,7 +39,9 @@ class LocalWorkspace:
         return self._pool.prompt(self._worker, key, text, await self._caller())
 
     async def watch(self, turn: int | None, seen: str) -> WorkerStatus:
-        return await self._pool.watch(self._worker, turn, seen)
+        status = await self._pool.watch(self._worker, turn, seen)
+        has_words = status.outcome or status.worker.question
+        return await in_thread(without_secrets, status, self._folder.path) if has_words else status
 
     async def interrupt(self, turn: int | None) -> WorkerStatus:
         await self._pool.interrupt(self._worker)

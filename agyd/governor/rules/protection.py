@@ -70,10 +70,12 @@ def benchmarks(case: Case) -> Finding | None:
         for changed in case.changed:
             for path, is_folder in _affected_paths(case, changed, root, patterns.bases):
                 if patterns.protect(path, is_folder):
+                    shown = one_line(path.removeprefix(f"{root}/"))
                     return Finding(
                         "ask",
-                        f"This would change or remove {one_line(path.removeprefix(f'{root}/'))}, which belongs to a "
-                        "benchmark or evaluation. That needs the user's approval.",
+                        f"This would change or remove {shown}, which belongs to a benchmark or evaluation. "
+                        "That needs the user's approval.",
+                        guarded_file=shown,
                     )
     return None
 

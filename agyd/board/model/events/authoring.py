@@ -23,6 +23,7 @@ class Prompted(Event, frozen=True):
         briefing, attempts, author = replace(task.briefing, resumes=False), task.attempts, task.workers.author
         if briefing.prompted_text_hash != task.spec.text_hash:
             briefing = replace(briefing, prompted_text_hash=task.spec.text_hash, conversation=None)
+            task = replace(task, denied_edits=[])  # The task as it is now may not need them.
         if not attempts.is_open:
             attempts = replace(attempts, made=attempts.made + 1, is_open=True)
         folder = replace(task.folder, has_unfetched_work=bool(author and author.is_remote))
@@ -46,6 +47,15 @@ class Asked(Event, frozen=True):
 
     def effect(self, task: Task, now: float) -> Task:
         return park(_note_prompt_read(task, self.conversation), "question", f"it asks: {self.question}", now)
+
+
+class EditsDenied(Event, frozen=True):
+    """The governor has kept the author from changing these files, so the task may be half done."""
+
+    paths: list[str]
+
+    def effect(self, task: Task, now: float) -> Task:
+        return replace(task, denied_edits=sorted({*task.denied_edits, *self.paths}))
 
 
 class TurnSucceeded(Event, frozen=True):

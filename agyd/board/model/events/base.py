@@ -80,6 +80,8 @@ def reopen(task: Task) -> Task:
         state=Waiting(),
         work=None,
         description="",
+        denied_edits=[],
+        may_edit_benchmarks=False,
         briefing=replace(task.briefing, resumes=task.briefing.conversation is not None),
         attempts=replace(task.attempts, objections=[]),
         folder=replace(task.folder, needs_merge=True),

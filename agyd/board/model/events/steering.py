@@ -20,6 +20,7 @@ from agyd.board.model.states import (
 )
 from agyd.board.model.task import Task
 from agyd.plans.model import TaskSpec
+from agyd.protocol.base import USER
 from agyd.protocol.errors import Conflict
 from agyd.text import clip
 
@@ -35,6 +36,8 @@ class Answered(Event, frozen=True):
     def effect(self, task: Task, now: float) -> Task:
         if task.spec.manual:
             return _done_by_hand(task, self.text, now)
+        if task.denied_edits and self.session == USER:
+            task = _allow_denied_edits(task)
         message = prompts.joined(task.briefing.message, prompts.answer(self.session, self.text))
         return go_to(_unpark(replace(task, briefing=replace(task.briefing, message=message))), Preparing())
 
@@ -98,6 +101,7 @@ class Retried(Event, frozen=True):
         if isinstance(task.state, Dropped) and task.folder.path is None:  # Nothing is left of an earlier try.
             task = go_to(end_attempt(task, ""), Preparing())
             task = replace(task, work=None, briefing=replace(task.briefing, was_cut_short=False, conflicts=[]))
+            task = replace(task, denied_edits=[], may_edit_benchmarks=False)
             task = replace(task, description="", attempts=replace(task.attempts, objections=[]))
         if task.cause == "question":
             task = go_to(task, Preparing())
@@ -118,7 +122,10 @@ class Approved(Event, frozen=True):
             raise Conflict(f"{task.id} has no work to approve. Use `agyctl board retry {task.id}`.")
         parked = task.state
         assert isinstance(parked, Parked)
-        step = Collecting(is_approved=True, waived=[*parked.waived, parked.cause])
+        waived = [*parked.waived, parked.cause]
+        if task.denied_edits and "denied_edit" not in waived:  # Whatever parked it, the person was told of these too.
+            waived.append("denied_edit")
+        step = Collecting(is_approved=True, waived=waived)
         return owe_interrupt(go_to(_unpark(task), step))
 
     def refusal(self, task: Task) -> str:
@@ -210,6 +217,14 @@ def _unpark(task: Task) -> Task:
         attempts=replace(task.attempts, before_retry=finished_attempts, interrupted_turns=0),
         cleanup=replace(task.cleanup, why_kept=""),
     )
+
+
+def _allow_denied_edits(task: Task) -> Task:
+    """Have the author launched again, in its conversation, with the governor's rule on benchmarks lifted."""
+    earlier = "" if task.cause == "denied_edit" else task.briefing.message
+    message = prompts.joined(earlier, prompts.edits_allowed(task.denied_edits))
+    briefing = replace(task.briefing, message=message, resumes=task.briefing.conversation is not None)
+    return replace(task, briefing=briefing, denied_edits=[], may_edit_benchmarks=True)
 
 
 def _done_by_hand(task: Task, report: str, now: float) -> Task:

@@ -1,0 +1,110 @@
+"""Which files count as secrets, and as not being source. Keys are put together here, so that no scanner finds one."""
+
+import base64
+import hashlib
+import json
+import os
+import subprocess
+
+import pytest
+
+from agyd.board.verify.junk import junk_added
+from agyd.board.verify.secrets import secrets_added
+from agyd.core import credentials
+from agyd.core.environments import ProcessEnvironment
+from agyd.git.changed_files import ChangedFiles
+from agyd.git.repository import Repository
+
+
+def noise(length, seed=""):
+    return base64.b64encode(hashlib.shake_128(seed.encode()).digest(length), b"ab").decode()[:length]
+
+
+def private_key(seed=""):
+    lines = "\n".join(noise(64, f"{seed}{number}") for number in range(6))
+    return "-----BEGIN RSA PRIVATE" + f" KEY-----\n{lines}\n-----END RSA PRIVATE KEY-----\n"
+
+
+TOKEN = f"sk-ant-api03-{noise(90)}"
+
+
+@pytest.fixture
+def change(tmp_path):
+    """Return a function that commits two sets of files in turn, and gives what the second one changes."""
+    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+
+    def git(*arguments):
+        command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *arguments]
+        return subprocess.run(command, cwd=tmp_path, env=env, check=True, capture_output=True, text=True).stdout
+
+    def commit(files):
+        for name, content in files.items():
+            (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            if content is None:
+                path.unlink()
+            else:
+                path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        git("add", "-Af"), git("commit", "-qm", "Change")
+        return git("rev-parse", "HEAD").strip()
+
+    git("init", "-q")
+    repository = Repository(str(tmp_path), "none", "test", tmp_path, lambda: ProcessEnvironment(env, 0o022))
+    return lambda base, work: ChangedFiles(repository, commit(base), commit(work), tmp_path)
+
+
+def test_which_files_add_a_secret(change):
+    secrets = {
+        "settings.py": f'KEY = "{TOKEN}"',
+        "tests/test_api.py": f'KEY = "ghp_{noise(36)}"',
+        "README.md": f"export KEY=xoxb-8302957-{noise(24)}",
+        "deploy/id_rsa": private_key(),
+        "account.json": json.dumps({"private_key": private_key("json")}),
+        "wide.txt": f"hf_{noise(34)}".encode("utf-16"),
+        "long.min.js": f"{';' * ((1 << 20) - 9)}'{TOKEN}'",
+        "aws.ini": f"aws_secret_access_key = {noise(40)}",
+        ".env": "PORT=8080",
+        "api/.env.development": "DATABASE_URL=postgres://me:s3cr3t-pw@db/app",
+        ".env.example": f"SESSION_SECRET={noise(32)}",
+    }
+    harmless = {
+        "copy.py": f'KEY = "ghp_{noise(36, "old")}"',
+        "moved/.env": "PASSWORD=already-there",
+        "old/.env": None,
+        "tests/test_login.py": f'KEY = "sk-ant-api03-{"DUMMY" * 6}"',
+        "docs/keys.md": f"sk-{'x' * 40} AKIA{'IOSFODNN7EXAMPLE'}",
+        "pem.py": 'START = "-----BEGIN RSA PRIVATE' + ' KEY-----"',
+        "lock.json": f'"sha512-{noise(88)}" task-{noise(32)}',
+        "web/.env.example": "API_KEY=\nPASSWORD=changeme\nPORT=8080",
+        "web/.env.development": "PORT=8080\nPUBLIC_KEY=abcdefgh",
+        "web/.env": "# Fill this in.\nAPI_KEY=",
+    }
+    fixtures = {"tests/server.key": private_key("test"), "spec/fixtures/reply.json": f"ghp_{noise(36, 'fixture')}"}
+    base = {"old.py": f"ghp_{noise(36, 'old')}", "old/.env": "PASSWORD=already-there"}
+    found = secrets_added(change(base, secrets | harmless | fixtures))
+    assert {each.path for each in found if not each.is_fixture} == secrets.keys()
+    assert {each.path for each in found if each.is_fixture} == fixtures.keys()
+
+
+def test_hiding_leaves_no_line_of_a_key_and_spares_plain_words():
+    known = credentials.passwords_in("DB_PASSWORD=postgres\nexport API_KEY='h4rd2guess' # Mine.\nPORT=8080")
+    text = f"postgres on 8080 takes h4rd2guess, {TOKEN} or\n{private_key()}"
+    assert credentials.hidden(text, known) == (
+        "postgres on 8080 takes [secret], [secret] or\n[secret] RSA PRIVATE KEY-----\n"
+    )
+
+
+def test_which_files_are_not_source(change):
+    large = bytes(5_100_000)
+    base = {"web/node_modules/a.js": "a", "data/old.csv": large, "icons/a.svg": "a"}
+    harmless = {"web/node_modules/b.js": "b", "data/new.csv": large + b",", "logo.png": large + b"png", "core": "text"}
+    harmless |= {"tests/node_modules/fake/index.js": "", **{f"icons/{n}.svg": "" for n in range(200)}}
+    junk = {"node_modules/x/a.js": "", "env/pyvenv.cfg": "", "env/bin/python": "", "src/core.12": b"\x7fELF\0"}
+    junk |= {"profile.bin": large + b"bin", "a.py.orig": "", **{f"out/{n}.html": "" for n in range(200)}}
+    assert junk_added(change(base, harmless | junk)) == [
+        "env/ (2 files)",
+        "node_modules/ (1 file)",
+        "a.py.orig (left by a tool)",
+        "profile.bin (5 MB)",
+        "src/core.12 (a dump)",
+        "206 new files in out/, the top folder, src/ and 1 more",
+    ]
