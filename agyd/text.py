@@ -13,6 +13,7 @@ _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _SPAN = re.compile(rf"{_NUMBER} ?(ms|s|m|h|d) ?")
 _DURATION = re.compile(rf"{_NUMBER}(e[+-]?\d\d?)?|(?:{_SPAN.pattern}){{1,5}}")
 _COUNT = re.compile(rf"{_NUMBER} ?([km]?)")
+_DOLLARS = re.compile(r"\$(?=.*[1-9])\d{1,9}(\.\d{1,6})?", re.ASCII)
 
 
 def printable(text: str) -> str:
@@ -78,6 +79,15 @@ def parse_count(text: str) -> int:
         if not rest:
             return int(count)
     raise ValueError(f"{text[:40]!r} is not a count. Write it as 1500, 500k or 2M.")
+
+
+def parse_budget(text: str) -> int | str:
+    """Return the tokens in `500k`, or the amount in `$20` as text. Anything else is a ValueError."""
+    amount = re.sub(r"(?<=\d),(?=\d{3})", "", text.strip())
+    try:
+        return amount if _DOLLARS.fullmatch(amount) else parse_count(text)
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is not a count or an amount. Write it as 500k, 2M or '$20'.") from None
 
 
 def did_you_mean(wanted: str, known: Iterable[str]) -> str:

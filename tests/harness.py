@@ -21,6 +21,8 @@ from agyd.testing.scratch import Scratch
 
 PATIENCE = 30
 QUICK = {"workers": {"start_gap": 0}}
+# A dollar for a million tokens. With it, no daemon spends half a second on loading the list of prices.
+PRICES = {"gemini-stand-in": {"input": 1, "output": 1}}
 
 # Runs the commands that it is sent, so that they have a long-lived ancestor of their own.
 _SESSION = """
@@ -96,7 +98,7 @@ class World(Runs):
         import tomlkit
 
         merged = {**tables, "workers": {**QUICK["workers"], "write": [str(self.root)], **tables.get("workers", {})}}
-        self.scratch.configure(tomlkit.dumps(merged))
+        self.scratch.configure(tomlkit.dumps({"prices": PRICES, **merged}))
 
     def run(self, argv, env=None, input="", **how):
         how = {"cwd": self.project, "text": isinstance(input, str), "timeout": 2 * PATIENCE, **how}

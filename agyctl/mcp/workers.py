@@ -11,6 +11,7 @@ from agyd.cli import show_history, show_turns, show_workers, turn_report
 from agyd.cli.invocation import Screen
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import AgydError, BadInput
+from agyd.protocol.spending import Dollars
 from agyd.protocol.workers import Turn
 from agyd.text import one_line, printable
 
@@ -25,7 +26,10 @@ class LaunchWorker(Tool):
     cwd: Annotated[str, Meta(description="The absolute path of the folder that it works in.")]
     model: str | None = None
     worktree: Annotated[bool, Meta(description="Give it a git worktree and branch of its own.")] = False
-    budget: Annotated[int, Meta(ge=1, description="Halt it at this many tokens.")] | None = None
+    budget: (
+        Annotated[Annotated[int, Meta(ge=1)] | Dollars, Meta(description='Halt it at this many tokens, or at "$5".')]
+        | None
+    ) = None
     ask_permissions: Annotated[bool, Meta(description="Let its agent deny whatever it would ask about.")] = False
     with_: Annotated[str, Meta(description="agy, claude, codex or gemini; a,b falls back to b on no quota.")] = field(
         default="agy", name="with"

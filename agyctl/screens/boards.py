@@ -9,6 +9,7 @@ from agyctl.screens import drawing
 from agyctl.screens.drawing import BLUE, GREEN, GREY, RED, YELLOW, Row
 from agyd.cli import show_board
 from agyd.protocol.board import Board, BoardTask, TaskState
+from agyd.protocol.spending import cost, cost_of_budget
 from agyd.text import duration, one_line
 
 _PARKED_ROWS, _TASK_LINES = 10, 100
@@ -52,13 +53,14 @@ def row(name: str, entry: Entry, age: float) -> Row:
     board, task = entry
     if task:
         state = "asking" if task.cause == "question" else task.state
-        return Row(name, "task", state, "", drawing.tokens(task.tokens), "", task.reason)
+        return Row(name, "task", state, "", drawing.tokens(task.tokens), cost(task), "", task.reason)
     return Row(
         name,
         "board",
         show_board.state_of(board),
         duration(board.seconds + age * board.moving),
         drawing.tokens(board.tokens, board.budget),
+        cost_of_budget(board, board.budget_usd),
         "",
         " · ".join(filter(None, [show_board.tally(board), board.reason])),
     )

@@ -17,6 +17,7 @@ from agyd.protocol.base import DAEMON
 from agyd.protocol.daemon import Overview
 from agyd.protocol.governor import Decision
 from agyd.protocol.mesh import Message, Peer
+from agyd.protocol.spending import at_api_prices, cost_of_budget
 from agyd.protocol.workers import Event, Turn, Worker
 from agyd.text import duration, one_line, plural, printable
 
@@ -43,6 +44,7 @@ class Row(NamedTuple):
     state: str
     time: str
     tokens: str
+    cost: str
     mail: str
     now: str
 
@@ -52,7 +54,7 @@ def rows(team: Overview, now: float) -> list[Row]:
     peers = {peer.name: peer for peer in team.peers}
     found = [_worker_row(each, peers.pop(each.name, None), now) for each in team.workers]
     return found + [
-        Row(peer.name, peer.kind, peer.status, "", "", str(peer.unread or ""), "")
+        Row(peer.name, peer.kind, peer.status, "", "", "", str(peer.unread or ""), "")
         for peer in peers.values()
         if peer.alive or peer.unread
     ]
@@ -68,6 +70,7 @@ def _worker_row(worker: Worker, peer: Peer | None, now: float) -> Row:
         show_workers.condition(worker),
         duration(now - worker.turn_started_at) if worker.turn_started_at else "",
         tokens(worker.tokens, worker.budget),
+        cost_of_budget(worker, worker.budget_usd),
         str(peer.unread or "") if peer else "",
         " · ".join(filter(None, [queue, doing, *remarks, *show_workers.past(worker)])),
     )
@@ -90,7 +93,7 @@ def cells(row: Row) -> list[Text]:
         _cell(row.name, "bold"),
         _cell(row.kind, GREY),
         _cell(f"{mark} {row.state}", colour),
-        *(Text(figure, justify="right") for figure in (row.time, row.tokens)),
+        *(Text(figure, justify="right") for figure in (row.time, row.tokens, row.cost)),
         Text(row.mail, YELLOW, justify="right"),
         _cell(row.now, colour if colour in (YELLOW, RED) else ""),
     ]
@@ -107,6 +110,7 @@ def headline(team: Overview) -> Text:
         *(Text(f"{states.count(each)} {each}", colour) for each, (_, colour) in _STATES.items() if each in states),
         Text(plural(team.totals.turns, "turn") + f" ({team.totals.failed:,} failed)" * bool(team.totals.failed)),
         Text(f"{_count(team.totals.tokens)} tokens"),
+        Text(at_api_prices(team.totals)),
         *([Text(f"{team.unread_for_user} unread", YELLOW)] if team.unread_for_user else []),
     ]
     return Text.assemble(("agyd  ", "bold"), Text(" · ").join(facts))

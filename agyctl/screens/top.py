@@ -57,7 +57,7 @@ class Roster(DataTable[Text]):
             place, top = names.index(self.chosen) if self.chosen in names else self.cursor_row, self.scroll_y
             self.clear(columns=True)
             for field, width in zip(Row._fields, widths, strict=True):
-                figure = field in ("time", "tokens", "mail")
+                figure = field in ("time", "tokens", "cost", "mail")
                 self.add_column(Text(field.upper(), justify="right" if figure else "left"), width=width, key=field)
             for row in rows:
                 self.add_row(*drawing.cells(row), key=row.name)
@@ -69,7 +69,7 @@ class Roster(DataTable[Text]):
         name = min(max([4, *(len(row.name) for row in rows)]), _LONGEST_NAME)
         kind, tokens = max([6, *(len(row.kind) for row in rows)]), max([6, *(len(row.tokens) for row in rows)])
         state = max([7, *(len(row.state) for row in rows)]) + len("● ")
-        widths = [name, kind, state, 6, tokens, 4]
+        widths = [name, kind, state, 6, tokens, max([4, *(len(row.cost) for row in rows)]), 4]
         padding_and_scrollbar = 2 * len(Row._fields) + 1
         return [*widths, max(self.app.size.width - sum(widths) - padding_and_scrollbar, 3)]
 

@@ -51,6 +51,7 @@ class Agent(abc.ABC):
 
     takes: ClassVar[frozenset[Option]]
     starts_for_free = False  # Known to spend no quota before its first prompt, so it may be started early.
+    reports_cost = False  # It gives a cost at the end of each turn, whatever the model.
 
     def __init__(self, name: str) -> None:
         self.name = name

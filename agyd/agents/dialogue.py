@@ -114,6 +114,12 @@ class ContextSize(NamedTuple):
     tokens: int
 
 
+class TotalCost(NamedTuple):
+    """The whole conversation has cost this much so far, by the agent's own figure."""
+
+    usd: float
+
+
 class Waiting(NamedTuple):
     """The model has answered, and the turn stays open for a background command or a subagent."""
 
@@ -132,8 +138,6 @@ class Ended(NamedTuple):
     total: int = 0  # The tokens of the whole conversation so far, if the agent counts them.
     error: str = ""  # For `PromptContext.past_errors`. Its stderr is then given a moment to catch up.
     extra: Extra = None
-    total_cost_usd: float | None = None  # The cost of the whole conversation so far, if the agent gives it.
-    totals_by_model: Sequence[Usage] = ()  # The same span, with one record for each model.
 
 
 Fact = (
@@ -148,6 +152,7 @@ Fact = (
     | Step
     | Usage
     | ContextSize
+    | TotalCost
     | QuotaReport
     | Waiting
     | Unknown

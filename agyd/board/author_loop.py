@@ -90,6 +90,7 @@ class AuthorLoop:
         if author.state == "gone":  # Someone has stopped it, so the next round launches another.
             await self._context.release_worker(self._id, "author")
             return
+        self._context.check_counted(self._id, author)
         dependencies = [self._store.tasks[id] for id in self._task.spec.after]
         others = (task for task in self._store.tasks.active() if task.id != self._id)
         beside = [task for task in others if isinstance(task.state, Working) or task.is_in_queue]
@@ -135,6 +136,7 @@ class AuthorLoop:
         if (turn := await follower.outcome_that_counts(status)) is None:
             return
         self._store.offer(self._id, self._event_for(turn, ending))
+        self._context.check_counted(self._id, status.worker)
 
     def _note_denied_edits(self, status: WorkerStatus) -> None:
         if status.outcome and status.outcome.denied_edits:

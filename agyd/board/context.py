@@ -26,7 +26,8 @@ from agyd.git.task_worktree import TaskWorktree
 from agyd.plans.model import digest
 from agyd.protocol.confinement import Confinement, Refusal
 from agyd.protocol.hub import HERE
-from agyd.protocol.workers import Launch
+from agyd.protocol.spending import NOTHING, Spend
+from agyd.protocol.workers import Launch, Worker
 from agyd.system import environment
 
 
@@ -92,6 +93,11 @@ class BoardContext:
         if (row := self.store.row.with_refusals(who, refused)) != self.store.row:
             self.store.put_row(row)
 
+    def check_counted(self, id: str, worker: Worker) -> None:
+        """Raise `BoardFault` if the task's worker would spend beyond the reach of a budget that covers it."""
+        if why := self.budgets.why_uncounted(worker, self.store.tasks[id]):
+            raise BoardFault(why)
+
     async def remove_unused_homes(self) -> None:
         await in_thread(sandbox.sweep, self._paths)
 
@@ -151,8 +157,8 @@ class BoardContext:
         """Stop the task's worker in that role, if it has one. One on another host is stopped when that can be done."""
         if (worker := self.store.tasks[id].workers.in_role(role)) is None:
             return
-        tokens = 0
+        spent = NOTHING
         if not worker.is_remote and (launched := worker if worker.id else self.pool.find(worker.key)):
             await self.pool.stop(launched)
-            tokens = self.pool.status(launched).worker.tokens
-        self.store.apply(id, WorkerReleased(role, tokens))
+            spent = Spend.of(self.pool.status(launched).worker)
+        self.store.apply(id, WorkerReleased(role, spent))

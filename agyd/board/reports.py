@@ -13,6 +13,7 @@ from agyd.board.runner import Runner
 from agyd.plans.model import Plan, waves
 from agyd.protocol import board as wire
 from agyd.protocol.board import Verification
+from agyd.protocol.spending import budget_fields
 from agyd.text import listed
 
 
@@ -22,7 +23,16 @@ def outline(name: str, plan: Plan, protected: dict[str, int]) -> wire.PlanOutlin
     tasks = [wire.PlannedTask(t.id, t.title, wave[t.id], t.after, t.check, t.manual) for t in plan.tasks]
     tasks.sort(key=lambda task: task.wave)
     workers = sum(options.slots_by_host.values())
-    return wire.PlanOutline(name, options.gate, options.setup, workers, options.budget, tasks, plan.warnings, protected)
+    return wire.PlanOutline(
+        name,
+        options.gate,
+        options.setup,
+        workers,
+        tasks=tasks,
+        warnings=plan.warnings,
+        protect=protected,
+        **budget_fields(options.budget),
+    )
 
 
 def board(runner: Runner) -> wire.Board:
@@ -43,10 +53,10 @@ def board(runner: Runner) -> wire.Board:
         all_landed=all(isinstance(each.state, Landed) for each in store.tasks.values() if not each.removed),
         tasks=[each for id, each in described.items() if not store.tasks[id].removed or each.worktree or each.commit],
         base=row.base,
-        tokens=sum(each.tokens for each in described.values()),
+        **context.budgets.of_board().as_fields(),
         confined=row.allowed is not None,
         refused=row.refused,
-        budget=store.plan.options.budget,
+        **budget_fields(store.plan.options.budget),
         seconds=row.seconds + (time.time() - row.since if row.since else 0),
         warnings=[*row.warnings, *(f"{host} gets no tasks for now: {why}" for host, why in down.items())],
     )
@@ -81,7 +91,7 @@ def task(context: BoardContext, task: Task) -> wire.BoardTask:
         log=_last_failed_log(task, verifications),
         commit=task.commit,
         attempts=task.attempts.made,
-        tokens=context.budgets.tokens_of(task),
+        **context.budgets.of_task(task).as_fields(),
         seconds=(task.ended_at or time.time()) - task.started_at if task.started_at else 0,
         warnings=[*(each.summary for each in warnings), *kept, *task.cleanup.kept_elsewhere, *unclosed],
         report=task.report,

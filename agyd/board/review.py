@@ -78,6 +78,7 @@ class Review:
             self._store.offer(self._id, ReviewFailed(f"its reviewer gave no verdict, and asks: {question}"))
         elif turn := await follower.outcome_that_counts(status):
             await self._act_on(reviewer, turn, was_reminded=was_reminded)
+            self._context.check_counted(self._id, status.worker)
 
     async def _act_on(self, reviewer: WorkerRef, turn: Turn, *, was_reminded: bool) -> None:
         store, review = self._store, clip(turn.reply, _REVIEW_BYTES)

@@ -24,13 +24,14 @@ from agyd.core.threads import in_thread
 from agyd.git.runner import GitError
 from agyd.protocol.board import BoardState
 from agyd.protocol.errors import AgydError, StorageError, first_of
+from agyd.protocol.spending import in_words
 from agyd.text import one_line
 
 log = logging.getLogger(__name__)
 
 _RETRY_AFTER = 2
 _REBOOTED = "the machine restarted, and the environment that the board ran with is gone."
-_OVER_BUDGET = "its budget of {:,} tokens is used up. Raise `budget` in the plan."
+_OVER_BUDGET = "its budget of {} is used up. Raise `budget` in the plan."
 
 
 class _RunningJob(NamedTuple):
@@ -141,7 +142,7 @@ class Runner:
         if not (is_over or options.hosts) and (next_task := scheduling.to_warm_up(store.tasks)):
             store.apply(next_task.id, WarmUpBegan())
         if is_over and not scheduling.can_move(store.tasks, options, over_budget=True) and not self._is_at_its_end():
-            self.halt("held", _OVER_BUDGET.format(options.budget))
+            self.halt("held", _OVER_BUDGET.format(in_words(options.budget)))
 
     def _is_at_its_end(self) -> bool:
         """Return whether the board is running, and no task could move even with more budget."""

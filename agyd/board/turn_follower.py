@@ -36,6 +36,7 @@ class TurnFollower:
             worker, seen = status.worker, status.stamp
             if not status.is_busy or (worker.question and status.is_blocked):
                 return status
+            self._context.check_counted(self._id, worker)
             if worker.standing == "quota" and worker.held_until is None:
                 raise BoardFault(f"{worker.name} is {worker.note}.")
             if worker.standing in _NEED_A_PERSON:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from agyd.cli.invocation import Screen, Shown, table
 from agyd.cli.show_turns import refused
 from agyd.protocol.board import Board, Boards, BoardTask, PlanOutline
+from agyd.protocol.spending import at_api_prices, cost, dollars, tokens_and_cost
 from agyd.text import duration, one_line, plural, printable
 
 _ROWS = 50
@@ -17,6 +18,7 @@ _COLOURS = {"landed": "green", "parked": "yellow", "dropped": "red"}
 def outline(plan: PlanOutline, screen: Screen) -> Shown:
     limits = [plural(len(plan.tasks), "task"), plural(plan.workers, "worker")]
     limits += [f"a budget of {plan.budget:,} tokens"] if plan.budget else []
+    limits += [f"a budget of {dollars(plan.budget_usd)}"] if plan.budget_usd else []
     commands = [_command(name, text) for name, text in (("Set-up", plan.setup), ("Gate", plan.gate)) if text]
     patterns = [printable(f"Protect: {text} ({plural(count, 'file')})") for text, count in plan.protect.items()]
     checks = [_command(f"Check of {task.id}", task.check) for task in plan.tasks if task.check]
@@ -86,7 +88,8 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
         return f"{screen.style(title, bold=True)}\n{textwrap.indent(body + more, '  ')}" if tasks else ""
 
     of_budget = f" of {board.budget:,}" if board.budget else ""
-    yield f"{headline(board)} {board.tokens:,}{of_budget} tokens, {duration(board.seconds)}."
+    spent = f"{board.tokens:,}{of_budget} tokens, {at_api_prices(board, board.budget_usd)}"
+    yield f"{headline(board)} {spent}, {duration(board.seconds)}."
     yield printable(
         "\n".join(filter(None, [f"Why: {board.reason}" if board.next_step else board.reason, board.next_step]))
     )
@@ -97,7 +100,7 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
     yield _refusals(board, screen)
     yield "" if board.confined else "This board is unconfined: its workers and commands can do all that you can."
     yield _warnings(board.warnings)
-    heads = ("TASK", "COMMIT", "PROOF", "TESTS", "DIFF", "ATTEMPTS", "TOKENS", "TIME", "TITLE")
+    heads = ("TASK", "COMMIT", "PROOF", "TESTS", "DIFF", "ATTEMPTS", "TOKENS", "COST", "TIME", "TITLE")
     yield section("Landed", landed, table(heads, list(map(_landed_row, landed[:_ROWS])), screen))
     if any(task.commit for task in landed) and not any(task.tests for task in landed):
         yield "The gate ran no test that agyd could count."
@@ -122,8 +125,8 @@ def _refusals(board: Board, screen: Screen) -> str:
 def _landed_row(task: BoardTask) -> tuple[object, ...]:
     diff = f"+{task.diffstat.added:,} -{task.diffstat.removed:,}" if task.diffstat else "-"
     evidence = task.proof or "-", _tests(task), diff
-    cost = task.attempts, f"{task.tokens:,}", duration(task.seconds)
-    return task.id, (task.commit or "-")[:10], *evidence, *cost, one_line(task.title, 60)
+    effort = task.attempts, f"{task.tokens:,}", cost(task), duration(task.seconds)
+    return task.id, (task.commit or "-")[:10], *evidence, *effort, one_line(task.title, 60)
 
 
 def _tests(task: BoardTask) -> str:
@@ -150,7 +153,7 @@ def _flags(task: BoardTask) -> str:
 
 def _note(task: BoardTask) -> str:
     if task.state == "working":
-        doing = f"{task.worker or 'setting up'}, attempt {max(task.attempts, 1)}, {task.tokens:,} tokens"
+        doing = f"{task.worker or 'setting up'}, attempt {max(task.attempts, 1)}, {tokens_and_cost(task)}"
         return f"{doing}: {task.reason}" if task.reason else doing
     return (
         f"{task.reason}; its work is in {task.worktree}" if task.state == "dropped" and task.worktree else task.reason
@@ -160,8 +163,11 @@ def _note(task: BoardTask) -> str:
 def boards(reply: Boards, screen: Screen) -> Shown:
     if not reply.boards:
         return Shown(err="No board has been run. Start one with `agyctl board run PLAN`.")
-    rows = [(each.name, state_of(each), tally(each), f"{each.tokens:,}", each.repository) for each in reply.boards]
-    return Shown(table(("BOARD", "STATE", "TASKS", "TOKENS", "REPOSITORY"), rows, screen))
+    rows = [
+        (each.name, state_of(each), tally(each), f"{each.tokens:,}", cost(each), each.repository)
+        for each in reply.boards
+    ]
+    return Shown(table(("BOARD", "STATE", "TASKS", "TOKENS", "COST", "REPOSITORY"), rows, screen))
 
 
 def steered(task: BoardTask, screen: Screen) -> Shown:

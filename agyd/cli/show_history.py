@@ -2,6 +2,7 @@
 
 from agyd.cli.invocation import Screen, Shown, table
 from agyd.cli.show_turns import moved
+from agyd.protocol.spending import at_api_prices, cost
 from agyd.protocol.workers import History, Totals, Turn
 from agyd.text import clock, duration, one_line, plural
 
@@ -9,7 +10,8 @@ from agyd.text import clock, duration, one_line, plural
 def totals(all: Totals) -> str:
     counts = {"succeeded": all.succeeded, "failed": all.failed, "queued or running": all.open}
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
-    return f"{plural(all.turns, 'turn')}: {outcomes}; {plural(all.tokens, 'token')} in {duration(all.seconds)}"
+    spent = f"{plural(all.tokens, 'token')} in {duration(all.seconds)}; {at_api_prices(all)}"
+    return f"{plural(all.turns, 'turn')}: {outcomes}; {spent}"
 
 
 def _row(turn: Turn) -> tuple[object, ...]:
@@ -23,6 +25,7 @@ def _row(turn: Turn) -> tuple[object, ...]:
         duration(turn.ended_at - turn.started_at) if turn.started_at and turn.ended_at else "-",
         f"failed ({turn.reason})" if turn.reason else turn.state,
         f"{turn.tokens:,}",
+        cost(turn),
         "-" if turn.changed_files is None else f"{len(turn.changed_files) + turn.changed_files_left_out:,}",
         moves + one_line(prompt, 60),
     )
@@ -31,7 +34,7 @@ def _row(turn: Turn) -> tuple[object, ...]:
 def listing(reply: History, screen: Screen, option: str = "--last") -> Shown:
     if not reply.totals.turns:
         return Shown(err="No such turns.")
-    headings = ("TURN", "WORKER", "AGENT", "TIME", "TOOK", "OUTCOME", "TOKENS", "FILES", "PROMPT")
+    headings = ("TURN", "WORKER", "AGENT", "TIME", "TOOK", "OUTCOME", "TOKENS", "COST", "FILES", "PROMPT")
     rows = table(headings, [_row(turn) for turn in reply.turns], screen)
     rest = f"Not shown: {plural(reply.left_out, 'older turn')}. Raise {option}, up to 1000, or name a worker."
     return Shown(f"{rows}\n{totals(reply.totals)}", rest if reply.left_out else "")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from agyd.cli.invocation import Screen, Shown
 from agyd.protocol.board import TaskDetail, Verification
+from agyd.protocol.spending import tokens_and_cost
 from agyd.text import duration, one_line, plural, printable
 
 _MOST_FILES = 50
@@ -16,7 +17,7 @@ _LONGEST_TEXT = 4000
 def detail(shown: TaskDetail, screen: Screen) -> Shown:
     """Show a task with its report, files, evidence, reviews and history. Empty sections are left out."""
     task = shown.task
-    facts = [plural(task.attempts, "attempt"), f"{task.tokens:,} tokens", duration(task.seconds)]
+    facts = [plural(task.attempts, "attempt"), tokens_and_cost(task), duration(task.seconds)]
     state = f"{task.state}: {task.reason}" if task.reason else task.state
     heading = [f"{shown.board}/{task.id}: {task.title}", f"It is {state}", task.next_step, ", ".join(facts)]
     if task.commits:

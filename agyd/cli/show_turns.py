@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from agyd.cli.invocation import Screen, Shown, json_line
 from agyd.protocol.confinement import Refusal
+from agyd.protocol.spending import tokens_and_cost
 from agyd.protocol.workers import Event, Events, Move, Turn, Turns
-from agyd.text import duration, one_line, plural, printable
+from agyd.text import duration, one_line, printable
 
 FAILED, STILL_RUNNING = 3, 124
 
@@ -63,7 +64,7 @@ def rolled_over(turn: Turn, screen: Screen) -> Shown:
 def summary(turn: Turn) -> str:
     facts = [f"failed ({turn.reason})" if turn.reason else turn.state]
     if turn.started_at and turn.ended_at:
-        facts += [duration(turn.ended_at - turn.started_at), plural(turn.tokens, "token")]
+        facts += [duration(turn.ended_at - turn.started_at), tokens_and_cost(turn)]
     facts += dict.fromkeys(map(moved, turn.moves))
     return f"{turn.worker} turn {turn.id}: {', '.join(facts)}"
 

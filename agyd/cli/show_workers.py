@@ -6,6 +6,7 @@ import time
 from agyd.cli.invocation import Screen, Shown, table
 from agyd.cli.show_turns import moved
 from agyd.protocol.base import Address, Note
+from agyd.protocol.spending import cost, cost_of_budget, dollars
 from agyd.protocol.workers import (
     Cancelled,
     Interrupted,
@@ -85,12 +86,13 @@ def listing(reply: Workers, screen: Screen) -> Shown:
             each.turn or "-",
             each.queued,
             tokens(each),
+            cost_of_budget(each, each.budget_usd),
             f"({each.branch})" if each.branch and screen.is_terminal else each.cwd,
             "; ".join([*(remarks(each) or filter(None, [each.tool])), *past(each), *freedom(each)]),
         )
         for each in reply.workers
     ]
-    return Shown(table(("NAME", "STATE", "AGENT", "TURN", "QUEUED", "TOKENS", "FOLDER", "NOW"), rows, screen))
+    return Shown(table(("NAME", "STATE", "AGENT", "TURN", "QUEUED", "TOKENS", "COST", "FOLDER", "NOW"), rows, screen))
 
 
 def interrupted(reply: Interrupted, screen: Screen) -> Shown:
@@ -161,7 +163,10 @@ def reclaimed(worker: Worker, screen: Screen) -> Shown:
 
 def budget(worker: Worker, screen: Screen) -> Shown:
     limit = f"of its budget of {worker.budget:,}" if worker.budget else "and has no budget"
-    return Shown(f"{worker.name} has used {plural(worker.tokens, 'token')} {limit}", printable(worker.note))
+    used = plural(worker.tokens, "token")
+    if worker.budget_usd:
+        used, limit = cost(worker), f"of its budget of {dollars(worker.budget_usd)}"
+    return Shown(f"{worker.name} has used {used} {limit}", printable(worker.note))
 
 
 def _hold(hold: QuotaHold) -> str:

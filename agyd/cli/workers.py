@@ -1,13 +1,13 @@
 """The commands for workers."""
 
 import functools
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from agyd.cli import show_history, show_turns, show_workers, turn_report
 from agyd.cli.invocation import File, Invocation, Json, text_source
-from agyd.cli.quantities import count_argument, count_option, duration_argument, duration_option
+from agyd.cli.quantities import budget_argument, budget_option, count_option, duration_argument, duration_option
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import BadUsage
 from agyd.protocol.policy import Profile
@@ -44,7 +44,7 @@ def launch(
     on_failure: Annotated[
         Literal["continue", "hold"], typer.Option(help="`hold` pauses the queue after a failed turn.")
     ] = "continue",
-    budget: Annotated[int | None, count_option(metavar="TOKENS", least=1, help="Halt it at this many.")] = None,
+    budget: Annotated[Any, budget_option()] = None,
     roll_over: Annotated[
         int | None, count_option(metavar="TOKENS", help="Go on in a new conversation when its context is this large.")
     ] = None,
@@ -339,14 +339,15 @@ def reclaim(name: Name, json: Json = False) -> Invocation:
 @app.command()
 def budget(
     name: Name,
-    tokens: Annotated[int, count_argument("TOKENS", "The new total; 0 for no budget.")],
+    limit: Annotated[Any, budget_argument("The new total, in tokens or as '$20'; 0 for no budget.")],
     json: Json = False,
 ) -> Invocation:
     """Change a worker's budget.
 
     agyctl budget auth 2M
+    agyctl budget auth '$20'
     """
-    return Invocation(wire.SetBudget(name, tokens), show_workers.budget, json)
+    return Invocation(wire.SetBudget(name, limit), show_workers.budget, json)
 
 
 @app.command()

@@ -23,6 +23,7 @@ from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import Conflict
 from agyd.protocol.hub import HERE
 from agyd.protocol.sites import WorkerStatus
+from agyd.protocol.spending import NOTHING, Spend
 from agyd.protocol.workers import Cancel, Interrupt, Launch, Stop, Turn, Worker
 from agyd.workers.records import WorkerRow
 from agyd.workers.service import Workers
@@ -91,10 +92,11 @@ class BoardWorkers:
             now = replace(self._workers.queries.describe(row), draft="")
         else:
             stopped = self._records.find(worker.id)
-            now = Worker(worker.name, "gone", tokens=stopped.tokens if stopped else 0)
+            now = Worker(worker.name, "gone", **(Spend.of(stopped) if stopped else NOTHING).as_fields())
         status = WorkerStatus(now, is_blocked=row is not None and self._mesh.direct.is_blocked(worker.name))
+        spending = Spend.of(now), now.uncounted
         stamp = digest(
-            status.is_busy, status.is_blocked, now.state, now.standing, now.held_until, now.question, now.tokens
+            status.is_busy, status.is_blocked, now.state, now.standing, now.held_until, now.question, spending
         )
         return replace(
             status, stamp=stamp, outcome=self._outcome(worker, turn) if turn and not status.is_busy else None

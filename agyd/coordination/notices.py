@@ -1,6 +1,7 @@
 """These functions word what agyd itself tells a session, and choose whom it tells. They do no I/O."""
 
 from agyd.protocol.base import DAEMON
+from agyd.protocol.spending import tokens_and_cost
 from agyd.protocol.workers import Turn
 from agyd.text import clip, duration, one_line
 from agyd.workers.context import Ending
@@ -23,9 +24,9 @@ def who_hears_of(worker: WorkerRow, ending: Ending) -> list[str]:
 def turn_ended(worker: WorkerRow, turn: Turn) -> str:
     took = duration((turn.ended_at or 0) - (turn.started_at or turn.ended_at or 0))
     outcome = "succeeded" if turn.ok else f"failed ({turn.reason}): {one_line(turn.detail)}"
-    lines = [f"{turn.worker} turn {turn.id} {outcome} [{took}, {turn.tokens:,} tokens]", turn.next_step]
+    lines = [f"{turn.worker} turn {turn.id} {outcome} [{took}, {tokens_and_cost(turn)}]", turn.next_step]
     if worker.is_over_budget() and turn.reason != "budget_exceeded":
-        lines.append(f"Its budget is used up. Raise it with `agyctl budget {worker.name} TOKENS`.")
+        lines.append(f"Its budget is used up. Raise it with `agyctl budget {worker.name} LIMIT`.")
     if start := clip(turn.reply, _REPLY_BYTES):
         lines.append(f"It said: {start}{'…' if start != turn.reply else ''}")
     lines.append(f"All of it: agyctl read-turn {turn.worker} --turn {turn.id}")

@@ -14,6 +14,7 @@ from agyd.ledger import Ledger
 from agyd.mesh.service import Mesh
 from agyd.protocol.board import Board
 from agyd.protocol.daemon import Overview, WatchTeam
+from agyd.protocol.spending import Spend
 from agyd.protocol.workers import Totals, Turn, Worker
 from agyd.workers.records import WorkerRow
 from agyd.workers.service import Workers
@@ -70,11 +71,11 @@ class Overviews:
     def _totals(self, workers: list[WorkerRow], described: list[Worker]) -> Totals:
         """Return the totals of all turns. Summing reads every turn, so it is redone only after a change."""
         ends = self._ledger.column("SELECT min(id) FROM turns UNION ALL SELECT max(id) FROM turns")
-        state = ends, [each.tokens for each in workers], [(each.turn, each.queued) for each in described]
+        state = ends, list(map(Spend.of, workers)), [(each.turn, each.queued) for each in described]
         if state != self._summed[0]:
             self._summed = state, self._workers.records.totals()
-        uncharged = sum(each.tokens for each in described) - sum(each.tokens for each in workers)
-        return replace(self._summed[1], tokens=self._summed[1].tokens + uncharged)
+        running = (attempt.spend for attempt in map(self._workers.attempt_of, workers) if attempt)
+        return replace(self._summed[1], **sum(running, Spend.of(self._summed[1])).as_fields())
 
     def _turn(self, name: str) -> Turn | None:
         records = self._workers.records

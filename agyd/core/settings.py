@@ -10,13 +10,14 @@ from msgspec import inspect
 
 from agyd.protocol.errors import BadInput
 from agyd.protocol.policy import GovernorSettings
-from agyd.text import did_you_mean, parse_count, parse_duration
+from agyd.text import did_you_mean, parse_budget, parse_count, parse_duration
 
 T = TypeVar("T")
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=365 * 86_400)]
 AgentName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][\w.-]{0,63}$")]  # It goes into lists and commands.
 Count = Annotated[int, msgspec.Meta(ge=1)]
+Rate = Annotated[float, msgspec.Meta(ge=0, le=10**6, extra={"rate": True})]  # With `extra`, text is no duration.
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -61,6 +62,15 @@ class AgentSettings(_Table, frozen=True):
     write: list[str] = []
 
 
+class Price(_Table, frozen=True):
+    """Holds one `[prices.MODEL]` table, in dollars for a million tokens."""
+
+    input: Rate
+    output: Rate
+    cached_input: Rate | None = None  # These two cost as much as `input`, unless they are given.
+    cache_write: Rate | None = None
+
+
 class Settings(_Table, frozen=True):
     """Holds the whole file."""
 
@@ -71,6 +81,7 @@ class Settings(_Table, frozen=True):
     mesh: MeshSettings = msgspec.field(default_factory=MeshSettings)
     governor: GovernorSettings = msgspec.field(default_factory=GovernorSettings)
     agents: dict[AgentName, AgentSettings] = {}
+    prices: dict[str, Price] = {}
 
 
 def convert_table(table: dict[str, Any], kind: type[T]) -> T:
@@ -117,6 +128,8 @@ def _from_text(text: str, kind: inspect.Type, key: str) -> Any:
             return parse_duration(text)
         case inspect.IntType():
             return parse_count(text)
+        case inspect.UnionType(types=(_, inspect.Metadata(extra={"dollars": True}), *_)):
+            return parse_budget(text)
         case inspect.ListType() if key.endswith(".command"):
             return shlex.split(text)
     return text

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from agyd.core.settings import Seconds
 from agyd.protocol.confinement import Widening
 from agyd.protocol.hub import HERE
+from agyd.protocol.spending import Dollars
 
 Tokens = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 Few = Annotated[int, msgspec.Meta(ge=1, le=100)]
@@ -41,7 +42,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
     model: Text | None = None
     review: Text | None = None
     attempts: Few = 3
-    budget: Tokens | None = None
+    budget: Tokens | Dollars | None = None
     protect: list[Text] = []
     hooks: bool = True  # Whether the repository's pre-commit hook judges each task.
     check_timeout: Limit = 1800
@@ -78,7 +79,7 @@ class TaskSpec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_":
     check: Command | None = None
     with_: Text | None = None
     model: Text | None = None
-    budget: Tokens | None = None
+    budget: Tokens | Dollars | None = None
     manual: bool = False
     hold: bool = False
     changes_tests: bool = False  # It may remove or skip tests, and loosen the scripts of checks.

@@ -1,6 +1,6 @@
 """What workers have spent, in tokens and in money, and the budgets that limit it."""
 
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import msgspec
 
@@ -40,6 +40,10 @@ class Spend(msgspec.Struct, frozen=True, omit_defaults=True):
         """The whole cost, or None if some of it is unknown."""
         return None if self.unpriced else round(self.known_cost_usd, 9)
 
+    def as_fields(self) -> dict[str, Any]:
+        """Return the fields by which a `Spender` says this."""
+        return {"tokens": self.tokens, "cost_usd": self.cost_usd, "known_cost_usd": round(self.known_cost_usd, 9)}
+
     def __add__(self, other: "Spend") -> "Spend":
         known = self.known_cost_usd + other.known_cost_usd
         return Spend(self.tokens + other.tokens, known, self.unpriced + other.unpriced)
@@ -54,12 +58,16 @@ class Spend(msgspec.Struct, frozen=True, omit_defaults=True):
         return isinstance(budget, int) and self.tokens >= budget
 
 
+NOTHING = Spend()
+
+
+def budget_fields(budget: Budget | None) -> dict[str, Any]:
+    """Return the two fields by which a reply gives a budget."""
+    return {"budget": budget if isinstance(budget, int) else None, "budget_usd": dollars_in(budget)}
+
+
 def unit_of(budget: Budget) -> Unit:
     return "tokens" if isinstance(budget, int) else "money"
-
-
-def tokens_in(budget: Budget | None) -> int | None:
-    return budget if isinstance(budget, int) else None
 
 
 def dollars_in(budget: Budget | None) -> float | None:
@@ -81,6 +89,18 @@ def cost(spender: Spender) -> str:
     if spender.cost_usd is not None:
         return dollars(spender.cost_usd)
     return f"{dollars(spender.known_cost_usd)}+" if spender.known_cost_usd else "unknown"
+
+
+def cost_of_budget(spender: Spender, budget_usd: float | None, between: str = "/") -> str:
+    """Write a cost beside any budget in money, as in `$1.20/$20.00`."""
+    return cost(spender) + (f"{between}{dollars(budget_usd)}" if budget_usd else "")
+
+
+def at_api_prices(spender: Spender, budget_usd: float | None = None) -> str:
+    """Write a total, and say that it is what the API would charge, which a subscriber does not pay."""
+    if cost(spender) == "unknown":
+        return "cost unknown"
+    return f"{cost_of_budget(spender, budget_usd, ' of ')} at API prices"
 
 
 def tokens_and_cost(spender: Spender) -> str:

@@ -7,7 +7,7 @@ import msgspec
 from agyd.protocol.base import Access, Note, Number, Reply, Request, Seconds
 from agyd.protocol.confinement import Refusal
 from agyd.protocol.policy import Profile
-from agyd.protocol.spending import Unit
+from agyd.protocol.spending import Budget, Unit
 
 DEFAULT_WAIT = 600.0
 
@@ -94,6 +94,18 @@ class Move(msgspec.Struct, frozen=True):
     command: str | None  # Resumes that one.
 
 
+class ModelCall(msgspec.Struct, frozen=True):
+    """Gives the usage of one model call. The four counts do not overlap."""
+
+    model: str | None
+    input: int
+    cached_input: int
+    cache_write: int
+    output: int
+    reported_cost_usd: float | None  # The agent's own figure for this call.
+    cost_usd: float | None
+
+
 class Turn(Reply, frozen=True):
     """Describes one prompt to a worker, and what came of it."""
 
@@ -124,6 +136,7 @@ class Turn(Reply, frozen=True):
     cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
     known_cost_usd: float = 0  # The part that is known.
     denied_edits: list[str] = []  # The first few files of the project that the governor kept it from changing.
+    calls: list[ModelCall] = []  # The first 1,000. Only `ReadTurn` gives them, once the turn has ended.
 
     @property
     def ended(self) -> bool:
@@ -279,7 +292,7 @@ class Launch(Request[Worker], frozen=True):
     profile: Profile | None = None
     allow_benchmark_edits: bool = False
     worktree: bool = False
-    budget: Number | None = None
+    budget: Budget | None = None
     agy_args: list[str] = []  # For the first agent's command line, whichever agent it is.
     brief: str = ""  # Standing instructions, which go with the first prompt of each conversation.
     base: str | None = None  # What the worktree starts from; by default HEAD.
@@ -445,10 +458,10 @@ class RollOver(Request[Turn], frozen=True):
 
 
 class SetBudget(Request[Worker], frozen=True):
-    """Set how many tokens a worker may use in all."""
+    """Set how many tokens a worker may use in all or, as "$5", how much money."""
 
     name: str
-    tokens: Number  # 0 removes the budget.
+    tokens: Budget  # 0 removes the budget.
 
     access = Access(confined="own_workers", other_hosts="if_allowed", host_field="name", command="budget")
 

@@ -13,6 +13,7 @@ import anyio
 import anyio.abc
 
 from agyd import __version__
+from agyd.agents.prices import Prices
 from agyd.board.service import Boards
 from agyd.board.workspace.server import WorkspaceServer
 from agyd.bridge.service import Bridge
@@ -120,7 +121,8 @@ class Daemon:
         guard = ToolCallGuard(lambda: self._workers, mesh, governor, settings.mesh.collision_window)
         self._worker_sockets = WorkerSockets(paths, self._serve_worker, tasks)
         observer = MeshObserver(mesh, on_change=self._worker_sockets.follow)
-        context = WorkerContext(ledger, wakeups, paths, settings.workers, settings.agents, observer, guard)
+        prices = Prices(settings.prices)
+        context = WorkerContext(ledger, wakeups, paths, settings.workers, settings.agents, observer, guard, prices)
         self._workers: Workers = Workers(context, tasks)
         workers = self._workers
         self._worker_door = WorkerDoor(ledger, workers)

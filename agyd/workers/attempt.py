@@ -7,14 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import anyio.lowlevel
+from msgspec.structs import replace
 
 from agyd.agents.dialogue import Asks, PromptContext
 from agyd.agents.registry import agent_named
 from agyd.agents.transcripts import Transcript
 from agyd.core.wakeups import Wakeup
+from agyd.protocol.spending import NOTHING, Spend
 from agyd.protocol.workers import Event, Reason
 from agyd.text import clip
-from agyd.workers import handover, turn_policy
+from agyd.workers import billing, handover, turn_policy
 from agyd.workers.context import WorkerContext
 from agyd.workers.keeper_connection import KeeperConnection
 from agyd.workers.outcome import Outcome, judge
@@ -75,6 +77,8 @@ class Attempt:
         self._interrupted = False
         self._transcript: Transcript | None = None
         self._detail = ""
+        self._spend = NOTHING
+        self._priced: object = None  # What `_spend` was worked out from.
         self.is_asked_before_calls = False  # Whether a hook comes before each model call, and can add to it.
         self._shown_early: dict[int, str] = {}  # By step, the tools that a hook told of before the stream did.
         # A replay must see what the first fold saw, though a new conversation's id may be known by now.
@@ -95,6 +99,19 @@ class Attempt:
         """The name of the tool that the agent is running now, if any."""
         tools = {**self.progress.open_tools, **self._shown_early}
         return tools[max(tools)] if tools else None
+
+    @property
+    def spend(self) -> Spend:
+        """What the segment has spent so far."""
+        return replace(self._spend, tokens=self.progress.tokens)
+
+    async def _price_calls(self) -> None:
+        """Bring the cost up to date, if the agent has reported more."""
+        progress, context = self.progress, self._context
+        if (reported := (progress.tokens, progress.total_cost_usd, progress.model, progress.ended)) != self._priced:
+            await context.prices.load_for(call.model for call in billing.calls_of(progress, self._worker))
+            self._priced, self._spend = reported, context.bill_for(progress, self._worker).spend
+            context.store.notify_watchers(self._worker.id)
 
     def catch_up(self) -> bool:
         """Read the journal's next records, and return whether there were any."""
@@ -179,6 +196,7 @@ class Attempt:
             gone = not run.connected
             news = self.catch_up()
             announce()
+            await self._price_calls()
             if not self.progress.ended and run.has_lost_its_files:
                 self._end("lost", f"its folder {self._worker.folder} was deleted in mid-turn")
             if gone and not news:
@@ -197,6 +215,7 @@ class Attempt:
             else:
                 await self._wakeup.wait(min(at for at in (*self._deadlines(), math.inf) if at > now) - now)
         self._read_transcript()
+        await self._price_calls()
         if self._transcript and self.progress.ended:
             self.progress.recorded_reply = self._transcript.reply_since(self._mark or 0)
         return self._verdict(run)
@@ -242,8 +261,11 @@ class Attempt:
             run.offer(progress.key, line)
 
     def _must_end(self, now: float) -> bool:
-        if self._context.store.worker(self._worker.id).is_over_budget(self.progress.tokens):
+        worker = self._context.store.worker(self._worker.id)
+        if worker.is_over_budget(self.spend):
             self._end("budget_exceeded")
+        elif self._spend.unpriced and (why := self._context.why_uncounted(worker, worker.budget)):
+            self._end("budget_exceeded", why)
         elif not self.progress.ready and now >= self._give_up_at():
             self._end("start_failed")
         elif now >= self._clock.deadline:

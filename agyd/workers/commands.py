@@ -246,8 +246,9 @@ class WorkerCommands:
         worker = self._sets.require(request.name, call)
         if call.session.lower() == worker.name.lower():
             raise Conflict(f"a worker cannot change its own budget. Ask {worker.launcher} to.")
-        if request.tokens and self._context.reports_no_tokens(worker):
-            raise Conflict(f"{worker.agent} reports no tokens, so no budget can be kept. Use --turn-timeout instead.")
+        if why := self._context.why_uncounted(worker, request.tokens):
+            raise Conflict(f"{why}.")
+        await self._context.check_budget(request.tokens, worker.agent, worker.options.model)
         self._store.set_budget(worker.id, request.tokens or None)
         return await self._changed(worker.id)
 

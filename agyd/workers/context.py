@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from agyd.agents.prices import Prices, how_to_price, is_chosen_later
 from agyd.agents.registry import agent_named
 from agyd.agents.tool_hooks import Act
 from agyd.core.environments import Environments
@@ -14,9 +15,14 @@ from agyd.core.paths import Paths
 from agyd.core.settings import AgentSettings, WorkerSettings
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
+from agyd.protocol.errors import BadInput
 from agyd.protocol.mesh import Message
+from agyd.protocol.spending import Budget, Unit, unit_of
 from agyd.protocol.workers import QuotaHold, Standing, Turn
 from agyd.system import os_api
+from agyd.workers import billing
+from agyd.workers.billing import Bill
+from agyd.workers.progress import Progress
 from agyd.workers.records import TurnRow, WorkerRow
 from agyd.workers.sets import WorkerSets
 from agyd.workers.store import Store
@@ -80,6 +86,7 @@ class WorkerContext:
     agents: dict[str, AgentSettings]
     observer: Observer
     guard: Guard
+    prices: Prices
 
     def __post_init__(self) -> None:
         self.store = Store(self.ledger, self.wakeups)
@@ -88,6 +95,8 @@ class WorkerContext:
         self.limiter = TurnLimiter(self.settings.max_running_turns, self.settings.start_gap, self.wakeups)
         self.awaited: Counter[int] = Counter()
         self.started_early: set[int] = set()  # The workers whose process still waits for its first turn.
+        # Why each worker's latest calls had no price. A new daemon may have other prices, so this is not stored.
+        self.unpriced: dict[int, str] = {}
 
     def env_of(self, folder: str) -> dict[str, str]:
         """Return a worker's environment. After a reboot it is the daemon's, which will do for clearing up."""
@@ -98,10 +107,9 @@ class WorkerContext:
         """Return why the worker may not start a turn, or None if it may."""
         name = worker.name
         if worker.is_over_budget():
-            return Hold("over_budget", f"its budget is used up; raise it with `agyctl budget {name} TOKENS`")
-        if worker.budget and self.reports_no_tokens(worker):
-            why = f"{worker.agent} reports no tokens, so no budget can be kept; remove it with `agyctl budget {name} 0`"
-            return Hold("over_budget", why)
+            return Hold("over_budget", f"its budget is used up; raise it with `agyctl budget {name} LIMIT`")
+        if why := self.why_uncounted(worker, worker.budget):
+            return Hold("over_budget", f"{why}; `agyctl budget {name} 0` removes the budget")
         if worker.held_by:
             return Hold("held", f"paused since turn {worker.held_by} failed; `agyctl resume {name}` lets it go on")
         if (own := self.quota_hold(worker, worker.agent, now)) and not self.fall_back_for(worker, now):
@@ -133,10 +141,32 @@ class WorkerContext:
         own = (hold for hold in holds if hold.models in groups)
         return max(own, key=lambda hold: hold.until or float("inf"), default=None)
 
-    def reports_no_tokens(self, worker: WorkerRow) -> bool:
-        """Return whether the worker's agent has finished a turn without ever reporting a token."""
-        latest = [] if worker.tokens or worker.unproven else self.store.finished_turns(worker.id, 1)
-        return any(turn.state == "succeeded" and not turn.moves for turn in latest)
+    def bill_for(self, progress: Progress, worker: WorkerRow) -> Bill:
+        """Return what the segment has spent so far, and note whether its calls can be priced."""
+        bill = billing.bill_for(progress, worker, self.prices)
+        if bill.unpriced and not agent_named(worker.agent).reports_cost:
+            self.unpriced[worker.id] = how_to_price(bill.unpriced.model)
+        elif bill.calls:
+            self.unpriced.pop(worker.id, None)
+        return bill
+
+    def uncounted(self, agent: str, worker: int = 0) -> dict[Unit, str]:
+        """Map each unit in which no budget could be kept for the agent, or for that worker on it, to the reason."""
+        silent = f"{agent} reports no tokens, so no budget can be kept. Limit its turns by time instead"
+        unpriced: dict[Unit, str] = {"money": self.unpriced[worker]} if worker in self.unpriced else {}
+        return unpriced | dict.fromkeys(self.store.never_reports(agent), silent)
+
+    def why_uncounted(self, worker: WorkerRow, budget: Budget | None) -> str:
+        """Say why the worker could not be kept to this budget, or nothing if it could."""
+        return self.uncounted(worker.agent, worker.id).get(unit_of(budget), "") if budget else ""
+
+    async def check_budget(self, budget: Budget | None, agent: str, model: str | None) -> None:
+        """Raise `BadInput` if it is known already that this agent and model could not be kept to the budget."""
+        if budget and (why := self.uncounted(agent).get(unit_of(budget))):
+            raise BadInput(f"{why}.")
+        needs_price = isinstance(budget, str) and not (agent_named(agent).reports_cost or is_chosen_later(model))
+        if model and needs_price and not await self.prices.has_price(model):
+            raise BadInput(f"{how_to_price(model)}.")
 
     def fall_back_for(self, worker: WorkerRow, now: float) -> str | None:
         """Return the worker's next agent that still has quota, if any."""

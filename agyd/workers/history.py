@@ -13,7 +13,7 @@ _MOST_TURNS = 1000
 _ROWS = """
     SELECT turns.id, name AS worker, origin, sender, substr(prompt, 1, 200) AS prompt, turns.state, queued_at,
         started_at, ended_at, substr(reply, 1, 200) AS reply, reason, substr(detail, 1, 500) AS detail, turns.tokens,
-        changed_files, changed_files_left_out, shared_with,
+        turns.cost_usd, turns.known_cost_usd, changed_files, changed_files_left_out, shared_with,
         iif(ended_at, turns.agent, workers.agent) AS agent, conversation_id
     FROM turns JOIN workers ON workers.id = worker_id
 """

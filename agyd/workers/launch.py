@@ -65,9 +65,16 @@ class Launcher:
 
     async def vet(self, request: Launch, caller: Caller | None) -> None:
         """Raise if a launch that is yet to come would be refused. Without a caller, programs are not looked for."""
-        _check_options(request, agents := registry.names_in(request.with_, self._context.agents))
+        agents = await self._checked_agents(request)
         if caller:
             await self.find_programs(agents, caller)
+
+    async def _checked_agents(self, request: Launch) -> list[str]:
+        """Return the agents that the request names, or raise if one could not honour its options."""
+        _check_options(request, agents := registry.names_in(request.with_, self._context.agents))
+        for name in agents:
+            await self._context.check_budget(request.budget, name, request.model if name == agents[0] else None)
+        return agents
 
     def is_launching(self, name: str) -> bool:
         return name.lower() in self._under_way
@@ -76,8 +83,7 @@ class Launcher:
         """Create a worker and return its id, or undo every step if one fails. `given` is a board's confinement."""
         context, caller = self._context, call.caller
         cwd, *add_dirs = (_existing_folder(caller, given) for given in (request.cwd, *request.add_dirs))
-        agents = registry.names_in(request.with_, context.agents)
-        _check_options(request, agents)
+        agents = await self._checked_agents(request)
         await self._recovered.wait()
         asked_name, files = request.name, context.sets.folder_of(caller)
         if call.session != DAEMON:  # A board chooses free names itself.

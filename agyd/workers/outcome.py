@@ -80,7 +80,7 @@ def reset_time(failure: Failure, now: float) -> float | None:
 _NEXT_STEPS: dict[Reason, str] = {
     "agy_error": "See {read}, then prompt again.",
     "blocked": "Allow the tool in {agent}'s settings, or launch without --ask-permissions.",
-    "budget_exceeded": "Raise the budget with `agyctl budget {name} TOKENS`, then prompt again.",
+    "budget_exceeded": "Change the budget with `agyctl budget {name} LIMIT`, then prompt again.",
     "cancelled": "Send it again if it is still wanted.",
     "conversation_lost": "Check the id and HOME, or start afresh: `agyctl stop {name}`, then launch it again.",
     "crashed": "Check the files with {read}, then prompt again.",

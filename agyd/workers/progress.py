@@ -45,6 +45,7 @@ class Progress:
     # Either source may lag behind the other or lack some calls, so the one with more tokens is believed.
     in_stream: UsageTally = dataclasses.field(default_factory=UsageTally)
     in_transcript: UsageTally = dataclasses.field(default_factory=UsageTally)
+    total_cost_usd: float | None = None  # Of the whole conversation, by the agent's own figure.
     quota_reports: list[QuotaReport] = dataclasses.field(default_factory=list)
     recorded_reply: RecordedReply | None = None
     context: int = 0
@@ -181,6 +182,8 @@ class Progress:
                 self._note_streamed_context(fact.context)
             case facts.ContextSize():
                 self._note_streamed_context(fact.tokens)
+            case facts.TotalCost():
+                self.total_cost_usd = fact.usd
             case QuotaReport():
                 self.quota_reports.append(fact)
             case facts.Ended() if self.taken or not self.ready:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from agyd.core.calls import Call
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import NotFound
+from agyd.protocol.spending import NOTHING, Spend, budget_fields
 from agyd.text import plural
 from agyd.workers import history
 from agyd.workers.context import Hold, WorkerContext, fall_back_order
@@ -60,8 +61,9 @@ class WorkerQueries:
             skips_permissions=worker.setup.skips_permissions,
             handed_off=worker.state == "handed_off",
             branch=worker.setup.worktree.branch if worker.setup.worktree else None,
-            tokens=worker.tokens + (progress.tokens if progress else 0),
-            budget=worker.budget,
+            **(Spend.of(worker) + (attempt.spend if attempt else NOTHING)).as_fields(),
+            **budget_fields(worker.budget),
+            uncounted=self._context.uncounted(worker.agent, worker.id),
             queued=len(open_turns) - bool(running),
             turn=running,
             turn_started_at=store.started_at(running),
@@ -126,12 +128,11 @@ class WorkerQueries:
         if request.name is not None:
             request = replace(request, name=self._sets.require_any(request.name, call).name)
         found = await self._context.ledger.scan(lambda reader: history.read(request, reader))
-        running = {each.attempt.progress.turn: each.attempt.progress for each in self._drivers.values() if each.attempt}
-        so_far = {turn.id: running[turn.id].tokens for turn in found.turns if turn.id in running and not turn.ended}
-        turns = [replace(turn, tokens=turn.tokens + so_far.get(turn.id, 0)) for turn in found.turns]
-        return replace(
-            found, turns=turns, totals=replace(found.totals, tokens=found.totals.tokens + sum(so_far.values()))
-        )
+        running = {each.attempt.progress.turn: each.attempt.spend for each in self._drivers.values() if each.attempt}
+        so_far = {turn.id: running[turn.id] for turn in found.turns if turn.id in running and not turn.ended}
+        turns = [replace(turn, **(Spend.of(turn) + so_far.get(turn.id, NOTHING)).as_fields()) for turn in found.turns]
+        totals = replace(found.totals, **sum(so_far.values(), Spend.of(found.totals)).as_fields())
+        return replace(found, turns=turns, totals=totals)
 
     async def until(self, id: int, reached: Callable[[WorkerRow], bool]) -> WorkerRow:
         """Wait until `reached` is true of the worker, and return it."""
@@ -221,7 +222,7 @@ class WorkerQueries:
         id = self._store.pick_turn(self._sets.require_any(request.name, call), request.turn, started=True)
         turn = self._as_it_stands(id, self._store.owner_of(id))
         self._store.note_reported([id] if turn.reason else [])
-        return await self.with_events(turn, request.after)
+        return await self.with_events(replace(turn, calls=self._store.calls_in(id)), request.after)
 
     async def read_events(self, request: wire.ReadEvents, call: Call) -> None:
         id, seen = self._sets.require_any(request.name, call).id, call.bookmark

@@ -5,7 +5,7 @@ import functools
 import os
 import time
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import Literal, NoReturn, get_args
 
 import msgspec
 
@@ -19,7 +19,8 @@ from agyd.protocol.base import USER
 from agyd.protocol.confinement import Confinement, Refusal
 from agyd.protocol.errors import NotFound, StorageError
 from agyd.protocol.policy import Profile
-from agyd.protocol.workers import Event, EventType, Move, QuotaHold, Reason, Totals, Turn
+from agyd.protocol.spending import NOTHING, Budget, Spend, Unit
+from agyd.protocol.workers import Event, EventType, ModelCall, Move, QuotaHold, Reason, Totals, Turn
 from agyd.text import did_you_mean, one_line
 from agyd.workers.outcome import next_step
 from agyd.workers.states import Phase, TurnState, WorkerState
@@ -27,6 +28,7 @@ from agyd.workers.states import Phase, TurnState, WorkerState
 TurnOrigin = Literal["prompt", "mail", "roll_over"]
 _PAGE_EVENTS, _PAGE_BYTES = 100, 512 * 1024
 _MOVES_SHOWN = 20
+_CALLS_SHOWN = 1000
 _NAME_OR_SUFFIXED = "name BETWEEN ?1 AND ?1 || '.'"  # A dot sorts just after a hyphen.
 _MAY_BE_CONFINEMENT = ("start_failed", "signed_out")
 _FILE_CLOCK_LAG = 0.02  # A file's times come from a clock that moves in ticks.
@@ -97,7 +99,10 @@ class WorkerRow(msgspec.Struct, frozen=True):
     conversation: str | None
     tokens: int
     agy_total: int | None
-    budget: int | None
+    cost_usd: float | None
+    known_cost_usd: float
+    reported_cost_usd: float | None
+    budget: Budget | None
     run: str | None
     position: int
     parting_note: str
@@ -116,8 +121,8 @@ class WorkerRow(msgspec.Struct, frozen=True):
     def options(self) -> Options:
         return self.setup.options_of(self.agent)
 
-    def is_over_budget(self, running_tokens: int = 0) -> bool:
-        return self.budget is not None and self.tokens + running_tokens >= self.budget
+    def is_over_budget(self, running: Spend = NOTHING) -> bool:
+        return self.budget is not None and (Spend.of(self) + running).reaches(self.budget)
 
 
 class TurnRow(msgspec.Struct, frozen=True):
@@ -139,6 +144,8 @@ class TurnRow(msgspec.Struct, frozen=True):
     snapshot: Snapshot | None
     prompt: str
     tokens: int
+    cost_usd: float | None
+    known_cost_usd: float
     segment: int = msgspec.field(name="leg")  # Counted from 0.
     phase: Phase
     begun: bool
@@ -272,6 +279,15 @@ class Records:
             denied_edits=self._denied_edits_in(id),
             changed_settings=[event.text for event in self._events("turn = ? AND type = 'settings_changed'", id)],
         )
+
+    def calls_in(self, turn: int) -> list[ModelCall]:
+        sql = "SELECT * FROM model_calls WHERE turn = ? ORDER BY leg, number LIMIT ?"
+        return self._ledger.all(ModelCall, sql, turn, _CALLS_SHOWN)
+
+    def never_reports(self, agent: str) -> list[Unit]:
+        """Return the units in which the agent has never given a figure, though it has answered."""
+        found = self._ledger.one(dict[str, int], "SELECT tokens, money FROM reporting WHERE agent = ?", agent) or {}
+        return [unit for unit in get_args(Unit) if found.get(unit) == 0]
 
     def refused_in(self, turn: int) -> list[Refusal]:
         """List the first few things that confinement refused in the turn."""
@@ -423,6 +439,8 @@ def turns_that_hold(reader: Reader) -> list[int]:
 def totals_of(reader: Reader, condition: str, *values: object) -> Totals:
     sql = f"""
         SELECT count(*) AS turns, total(state = 'succeeded') AS succeeded, total(state = 'failed') AS failed,
-            total(ended_at IS NULL) AS open, total(tokens) AS tokens, total(ended_at - started_at) AS seconds
+            total(ended_at IS NULL) AS open, total(tokens) AS tokens, total(ended_at - started_at) AS seconds,
+            iif(count(cost_usd) = count(*), round(total(cost_usd), 9), NULL) AS cost_usd,
+            round(total(known_cost_usd), 9) AS known_cost_usd
         FROM turns WHERE {condition}"""
     return reader.one(Totals, sql, *values) or Totals()

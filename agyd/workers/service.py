@@ -16,6 +16,7 @@ from agyd.protocol import workers as wire
 from agyd.protocol.base import Note
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import Conflict, NotFound, StorageError
+from agyd.protocol.spending import cost, in_words
 from agyd.system import os_api
 from agyd.system.environment import without_session
 from agyd.system.os_api import Process
@@ -76,6 +77,7 @@ class Workers:
         async def serve(driver: Driver) -> None:
             await driver.serve()
             del self._drivers[id]
+            self._context.unpriced.pop(id, None)
 
         if id not in self._drivers:
             self._drivers[id] = Driver(self._context, id, is_new=is_new)
@@ -195,9 +197,10 @@ class Workers:
 
     def _make_ready(self, worker: WorkerRow, call: Origin) -> None:
         if worker.state == "active" and worker.is_over_budget():
+            used = f"{worker.tokens:,}" if isinstance(worker.budget, int) else cost(worker)
             raise Conflict(
-                f"{worker.name} has used {worker.tokens:,} of its budget of {worker.budget:,} tokens. "
-                f"Raise it with `agyctl budget {worker.name} TOKENS`."
+                f"{worker.name} has used {used} of its budget of {in_words(worker.budget)}. "
+                f"Raise it with `agyctl budget {worker.name} LIMIT`."
             )
         self.commands.supply_environment(worker, call)
 

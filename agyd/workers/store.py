@@ -12,8 +12,11 @@ from agyd.git.worktrees import Worktree
 from agyd.ledger import Ledger, as_json
 from agyd.protocol.base import USER
 from agyd.protocol.errors import Conflict, StorageError
+from agyd.protocol.spending import Budget, Spend
 from agyd.protocol.workers import Event, Move, Reason, Turn
+from agyd.text import clip
 from agyd.workers import states
+from agyd.workers.billing import Bill
 from agyd.workers.outcome import Outcome
 from agyd.workers.records import DAMAGED, Records, Setup, TurnOrigin, TurnRow, WorkerRow
 from agyd.workers.states import Phase, TurnEvent, WorkerEvent
@@ -21,7 +24,9 @@ from agyd.workers.states import Phase, TurnEvent, WorkerEvent
 _EVENT_BYTES = 512 * 1024
 _ERRORS_KEPT = 10
 _FILES_KEPT = 1000
-_COUNTS = {"tokens", "agy_total", "context", "first_context", "errors", "reported_model"}  # As an agent reported them.
+_UNKNOWN_PAST: dict[str, object] = {"agy_total": None, "reported_cost_usd": None, "errors": None}
+_COSTS = {"cost_usd", "known_cost_usd", "reported_cost_usd"}
+_COUNTS = {"tokens", "agy_total", "context", "first_context", "errors", "reported_model", *_COSTS}  # From an agent.
 
 
 class Store(Records):
@@ -86,7 +91,14 @@ class Store(Records):
     # A worker's life
 
     def add_worker(
-        self, name: str, launcher: str, depth: int, folder: str, setup: Setup, adopted: str | None, budget: int | None
+        self,
+        name: str,
+        launcher: str,
+        depth: int,
+        folder: str,
+        setup: Setup,
+        adopted: str | None,
+        budget: Budget | None,
     ) -> int:
         self.forget_worktree(folder)
         self.launcher_of.cache_clear()
@@ -98,6 +110,7 @@ class Store(Records):
             folder=folder,
             setup=as_json(setup),
             budget=budget,
+            cost_usd=0,
             agent=setup.agents[0],
             **_in_conversation(adopted, setup.standing_orders),
         )
@@ -110,7 +123,7 @@ class Store(Records):
 
         The agent's running total is forgotten, or the next turn would be charged for what the person used meanwhile.
         """
-        self._change_worker(id, "reclaim", setup=as_json(setup), agy_total=None, errors=None, unproven=False)
+        self._change_worker(id, "reclaim", setup=as_json(setup), **_UNKNOWN_PAST, unproven=False)
 
     def begin_stop(self, id: int, *, discard: bool) -> None:
         self._change_worker(id, "stop", discard=discard or self.worker(id).discard)
@@ -124,8 +137,8 @@ class Store(Records):
         self._change_worker(id, "move", agent=move.to_agent, reported_model=None, **_in_conversation(None, opening))
         self._ledger.insert("moves", worker_id=id, **msgspec.structs.asdict(move))
 
-    def set_budget(self, id: int, tokens: int | None) -> None:
-        self._ledger.update("workers", id, budget=tokens)
+    def set_budget(self, id: int, budget: Budget | None) -> None:
+        self._ledger.update("workers", id, budget=budget)
         self.wake(id)
 
     def hold_queue(self, id: int, failed_turn: int | None) -> None:
@@ -165,19 +178,30 @@ class Store(Records):
         """Record the size of the conversation's first model call, and of its latest."""
         self._ledger.update("workers", id, first_context=first, context=latest)
 
-    def charge(self, turn: TurnRow, tokens: int, total: int | None, error: str, *, spoke: bool) -> None:
-        """Record the tokens that a segment used, and what it showed of the conversation."""
+    def charge(self, turn: TurnRow, bill: Bill, error: str, *, spoke: bool) -> None:
+        """Record what a segment spent, and what it showed of the conversation."""
         worker = self.worker(turn.worker_id)
         errors = [*(each for each in worker.errors or [] if each != error), *filter(None, [error])][-_ERRORS_KEPT:]
         self._ledger.update(
             "workers",
             worker.id,
-            tokens=worker.tokens + tokens,
-            agy_total=total,
+            **(Spend.of(worker) + bill.spend).as_fields(),
+            agy_total=bill.total_tokens,
+            reported_cost_usd=bill.total_cost_usd,
             errors=as_json(errors if spoke or worker.errors is not None else None),
             **({"opening": None, "unproven": False} if spoke else {}),
         )
-        self._ledger.write("UPDATE turns SET tokens = tokens + ? WHERE id = ?", tokens, turn.id)
+        self._ledger.update("turns", turn.id, **(Spend.of(self.turn_row(turn.id)) + bill.spend).as_fields())
+        for number, (call, cost) in enumerate(bill.calls):
+            model, counts = call.model and clip(call.model, 200), (call.input, call.cached_input, call.cache_write)
+            values = turn.id, turn.segment, number, model, *counts, call.output, call.cost_usd, cost
+            self._ledger.write("REPLACE INTO model_calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
+
+    def note_reporting(self, agent: str, spend: Spend) -> None:
+        """Record whether the agent gave any figures with an answer. Tokens are enough for money, given a price."""
+        sql = "INSERT INTO reporting VALUES (?1, ?2, ?3) ON CONFLICT (agent) DO UPDATE"
+        sql += " SET tokens = tokens OR ?2, money = money OR ?3"
+        self._ledger.write(sql, agent, bool(spend.tokens), bool(spend.tokens or spend.known_cost_usd))
 
     # A turn's life
 
@@ -192,6 +216,7 @@ class Store(Records):
             urgent=urgent,
             notify=notify,
             queued_at=time.time(),
+            cost_usd=0,
             agent=self.worker(id).agent,
         )
 
@@ -305,8 +330,8 @@ def _in_conversation(adopted: str | None, opening: str) -> dict[str, object]:
 
     An adopted one has a past that is unknown.
     """
-    unknown: dict[str, object] = {"agy_total": None, "errors": None, "first_context": 0}
-    past = unknown if adopted else {"agy_total": 0, "errors": "[]", "first_context": None}
+    empty = {"agy_total": 0, "reported_cost_usd": 0, "errors": "[]", "first_context": None}
+    past = {**_UNKNOWN_PAST, "first_context": 0} if adopted else empty
     return {"conversation": adopted, "opening": opening, "unproven": not adopted, "context": 0, **past}
 
 

@@ -184,6 +184,7 @@ class TurnRunner:
             opening = self._after_fall_back(changed, search)
         move = Move(kind, now, turn.id, worker.agent, to_agent, old, resume_command(worker))
         facts = {"from_agent": worker.agent, "to_agent": to_agent, "conversation_id": old}
+        self._context.unpriced.pop(worker.id, None)
         with self._context.ledger.transaction():
             self._store.move(worker.id, move, opening)
             self._store.add_events(worker.id, [Event(now, kind, turn=turn.id, extra=facts)])

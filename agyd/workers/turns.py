@@ -5,9 +5,10 @@ import time
 
 from agyd.git.runner import root_of
 from agyd.protocol.errors import Conflict
+from agyd.protocol.spending import in_words
 from agyd.protocol.workers import Event, Reason
 from agyd.workers.context import Ending, WorkerContext
-from agyd.workers.outcome import Outcome, reset_time, tokens_used
+from agyd.workers.outcome import Outcome, reset_time
 from agyd.workers.progress import Progress
 from agyd.workers.records import TurnOrigin, TurnRow, WorkerRow
 from agyd.workers.turn_policy import starting_context
@@ -52,12 +53,14 @@ def cancel_queued(context: WorkerContext, turn: int, reason: Reason, by: str) ->
 
 
 def close_segment(context: WorkerContext, turn: TurnRow, outcome: Outcome, progress: Progress) -> None:
-    """Record a segment's tokens, open tools and quota failure, in the transaction that ends the turn or moves it on."""
+    """Record a segment's spending, open tools and quota, in the transaction that ends the turn or moves it on."""
     now, worker = time.time(), context.store.worker(turn.worker_id)
-    tokens, total = tokens_used(progress, worker.agy_total)
+    bill = context.bill_for(progress, worker)
     error, spoke = progress.ended.error if progress.ended else "", progress.spoke or outcome.reason is None
     context.store.add_events(worker.id, progress.close_tools(now, failed=outcome.reason is not None))
-    context.store.charge(turn, tokens, total, error, spoke=spoke)
+    context.store.charge(turn, bill, error, spoke=spoke)
+    if outcome.reason is None or bill.spend.tokens:
+        context.store.note_reporting(worker.agent, bill.spend)
     if progress.context:
         context.store.set_context(worker.id, starting_context(worker, progress), progress.context)
     if outcome.failure and outcome.failure.holds:
@@ -114,7 +117,7 @@ def _cancellation(turn: TurnRow, worker: WorkerRow, reason: Reason | None) -> st
         case "timeout":
             return f"it ran past the limit of {worker.setup.turn_timeout:g} s"
         case "budget_exceeded":
-            return f"it reached the budget of {worker.budget or 0:,} tokens"
+            return f"it reached the budget of {in_words(worker.budget)}"
         case "start_failed":
             return f"{worker.agent} said nothing before the start-up deadline"
         case "wrong_folder":

@@ -51,6 +51,8 @@ def play(id, script):
             case "until":
                 while not os.path.exists(rest):
                     time.sleep(0.02)
+            case "cost":
+                update("usage_update", used=100, size=1000, cost={"amount": float(rest), "currency": "USD"})
             case "noise":
                 sys.stdout.buffer.write(b'Loading\xff\n[]\n{"id": 7, "result": {}}\n{"method": "session/update"}\n')
                 send(id="r", method="fs/read_text_file", params={"path": "half \ud83d"})

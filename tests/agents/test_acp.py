@@ -36,8 +36,17 @@ def test_noise_and_unknown_requests_do_not_stop_a_turn(world, odd):
     world.ctl("budget", "w", 0)
     assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "Unmetered."
     assert "no budget can be kept" in world.refused("budget", "w", 1000)
+    for budget in (1000, "$5"):
+        assert "odd reports no tokens" in world.refused("launch", "x", "--with", "agy,odd", "--budget", budget)
     assert "no command that resumes" in world.refused("handoff", "w")
     assert "odd cannot take --model" in world.refused("launch", "x", "--with", "odd", "--model", "m")
+
+
+def test_its_own_running_cost_is_believed_and_ends_a_turn_at_the_budget(world, odd):
+    odd("w", "--budget", "$2")
+    assert world.json("converse", "w", "cost 0.75\nsay Done.")["cost_usd"] == 0.75
+    turn = world.json("converse", "w", f"cost 2.25\nuntil {world.root}/never", code=3)
+    assert (turn["reason"], turn["cost_usd"]) == ("budget_exceeded", 1.5)
 
 
 def test_a_request_is_answered_once_across_a_restart_and_never_with_always(world, odd):

@@ -117,11 +117,12 @@ def test_windows_overage_cost_and_a_subagents_call_are_reported():
     call["message"]["model"] = "haiku"
     totals = {"total_cost_usd": 0.5, "modelUsage": {"haiku": {"outputTokens": 4, "costUSD": 0.5}}}
     event = {"type": "rate_limit_event", "rate_limit_info": limit}
-    report, usage, ended = said(event, call, {"type": "result", "is_error": False, "result": "Done.", **totals})[1]
+    report, usage, cost, ended = said(event, call, {"type": "result", "is_error": False, "result": "Done.", **totals})[
+        1
+    ]
     assert report == QuotaReport([Window("five_hour", 0.4, 9)], is_using_overage=True)
     assert usage == Usage("m", "haiku", 1, 2, 30, 4, cache_write_1h=5, shows_context=False)
-    [total] = ended.totals_by_model
-    assert (ended.total_cost_usd, total.model, total.output, total.cost_usd) == (0.5, "haiku", 4, 0.5)
+    assert (cost.usd, ended.total) == (0.5, 4)
 
 
 def test_a_subagents_tool_call_is_shown_and_its_words_are_not():

@@ -31,6 +31,7 @@ from agyd.board.model.task import Briefing, Folder, Task, WorkerRef
 from agyd.board.model.transitions import POSITIONS, TABLE, apply, position_of
 from agyd.plans.model import TaskSpec
 from agyd.protocol.errors import Conflict
+from agyd.protocol.spending import Spend
 from tests.board.diagram import diagram
 from tests.board.samples import STATE_NAMED, task
 
@@ -101,7 +102,7 @@ EVENTS = [
     steering.Removed(),
     resources.WorkerAssigned("author", WorkerRef(0, "w@box", host="box", key="k")),
     resources.WorkerSeen("author", WorkerRef(1, "w")),
-    resources.WorkerReleased("author", 10),
+    resources.WorkerReleased("author", Spend(10)),
     resources.FolderPrepared("/work", ["a.py"]),
     resources.WorkFetched("work"),
     resources.RemoteWorkspaceClosed("k"),

@@ -96,7 +96,7 @@ class AcpDialogue(RpcDialogue):
 
     def _end(self, failure: Failure | None) -> list[Fact]:
         self._failure = failure
-        return [*self.updates.finish(), facts.Ended(total_cost_usd=self.counts.total_cost_usd)]
+        return [*self.updates.finish(), facts.Ended()]
 
     def _blocked(self) -> Failure | None:
         subjects = ", ".join(dict.fromkeys(self._denied))

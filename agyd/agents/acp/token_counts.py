@@ -3,7 +3,7 @@
 import itertools
 
 from agyd.agents.acp.messages import Tokens, Update
-from agyd.agents.dialogue import ContextSize, Fact
+from agyd.agents.dialogue import ContextSize, Fact, TotalCost
 from agyd.agents.rpc import read
 from agyd.agents.usage import Usage
 
@@ -17,7 +17,6 @@ class TokenCounts:
     """
 
     def __init__(self, context: int, *, estimates: bool) -> None:
-        self.total_cost_usd: float | None = None
         self._context = context
         self._estimates = estimates
         self._estimate = Usage(_WHOLE_TURN, shows_context=False)
@@ -33,13 +32,12 @@ class TokenCounts:
             return [*self._drop_estimate(), usage]
         if update.session_update != "usage_update":
             return []
-        if update.cost and update.cost.currency == "USD":
-            self.total_cost_usd = update.cost.amount
+        cost = [TotalCost(update.cost.amount or 0)] if update.cost and update.cost.currency == "USD" else []
         gained, self._context = max(update.used - self._context, 0), update.used
         if self._reports_each_call or not self._estimates:
-            return [ContextSize(update.used)]
+            return [*cost, ContextSize(update.used)]
         self._estimate = self._estimate._replace(input=self._estimate.input + gained)
-        return [self._estimate, ContextSize(update.used)]
+        return [*cost, self._estimate, ContextSize(update.used)]
 
     def finish(self, counts: Tokens) -> list[Fact]:
         """Return the record that the answer's counts make, if they say more than is known."""

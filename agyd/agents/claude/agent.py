@@ -32,6 +32,7 @@ class _Session(msgspec.Struct, rename="camel"):
 class Claude(Agent):
     takes = frozenset(get_args(Option)) - {"--profile"}
     starts_for_free = True
+    reports_cost = True
 
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
         program = find_program(self.name, configured, env, cwd)

@@ -169,14 +169,13 @@ class ClaudeDialogue(Dialogue):
             found.append(facts.Text(next(self._steps), msgspec.json.encode(result.structured_output).decode()))
         elif not (result.result or "").strip():  # Or an earlier remark would pass for the answer.
             found.append(facts.Text(next(self._steps), ""))
-        totals = [_total_of(model, counts) for model, counts in result.model_usage.items()]
+        if result.total_cost_usd is not None:
+            found.append(facts.TotalCost(result.total_cost_usd))
         ended = facts.Ended(
             result.session_id,
             "" if result.is_error else result.result or "",
-            total=sum(each.tokens for each in totals),
+            total=sum(each.tokens for each in result.model_usage.values()),
             extra={"conversation_cost_usd": result.total_cost_usd},
-            total_cost_usd=result.total_cost_usd,
-            totals_by_model=totals,
         )
         return [*found, ended]
 
@@ -188,20 +187,6 @@ class ClaudeDialogue(Dialogue):
 
     def failure(self, stderr: Sequence[str]) -> Failure | None:
         return self._failure
-
-
-def _total_of(model: str, counts: stream.ModelUsage) -> Usage:
-    return Usage(
-        model,
-        model,
-        input=counts.input_tokens,
-        cached_input=counts.cache_read_input_tokens,
-        cache_write=counts.cache_creation_input_tokens,
-        cache_write_1h=counts.cache_write_1h,
-        output=counts.output_tokens,
-        cost_usd=counts.cost_usd,
-        shows_context=False,
-    )
 
 
 def _quota_report(limit: stream.Limit) -> QuotaReport:

@@ -28,9 +28,10 @@ class ModelUsage(msgspec.Struct, frozen=True, rename="camel"):
     input_tokens: int = 0
     output_tokens: int = 0
     cache_creation_input_tokens: int = 0
-    cache_read_input_tokens: int = 0
-    cache_write_1h: int = msgspec.field(default=0, name="cacheCreationEphemeral1hInputTokens")
-    cost_usd: float | None = msgspec.field(default=None, name="costUSD")
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.cache_creation_input_tokens + self.output_tokens
 
 
 class Block(msgspec.Struct, frozen=True):

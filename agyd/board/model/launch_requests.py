@@ -7,6 +7,7 @@ from agyd.board.model.task import Task
 from agyd.plans.model import Plan, TaskSpec, digest
 from agyd.protocol.confinement import Widening
 from agyd.protocol.sites import FolderOptions
+from agyd.protocol.spending import Budget
 from agyd.protocol.workers import Launch
 
 REVIEW = "`review`"
@@ -54,12 +55,20 @@ def samples(plan: Plan) -> dict[str, Launch]:
     kinds: dict[object, TaskSpec] = {}
     for spec in plan.tasks:
         if not spec.manual:
-            kinds.setdefault((plan.agent_for(spec), bool(spec.budget)), spec)
-    # The board enforces budgets itself. They are given here because only an agent that counts tokens can have one.
+            kinds.setdefault((plan.agent_for(spec), type(spec.budget)), spec)
     found = {
-        f"task {spec.id}": replace(for_author("board", plan, Task(spec)), budget=spec.budget or plan.options.budget)
+        f"task {spec.id}": _with_budget(for_author("board", plan, Task(spec)), spec.budget, plan.options.budget)
         for spec in kinds.values()
     }
     if agent := plan.options.review:
-        found[REVIEW] = replace(for_reviewer("board", plan, "any", agent, "."), budget=plan.options.budget)
+        budgets = plan.options.budget, *(spec.budget for spec in kinds.values())
+        found[REVIEW] = _with_budget(for_reviewer("board", plan, "any", agent, "."), *budgets)
     return found
+
+
+def _with_budget(sample: Launch, *budgets: Budget | None) -> Launch:
+    """Give a sample the budget that is hardest to keep, so that it is refused if that cannot be done.
+
+    Real launches have none, since the board enforces budgets itself.
+    """
+    return replace(sample, budget=max(filter(None, budgets), key=lambda each: isinstance(each, str), default=None))

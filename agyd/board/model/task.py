@@ -11,6 +11,7 @@ from agyd.board.model.states import Dropped, Landed, Landing, Parked, Queued, Re
 from agyd.plans.model import TaskSpec
 from agyd.protocol.board import Cause
 from agyd.protocol.hub import HERE
+from agyd.protocol.spending import NOTHING, Spend
 
 Role = Literal["author", "reviewer"]
 
@@ -25,7 +26,7 @@ class WorkerRef(msgspec.Struct, frozen=True, omit_defaults=True):
     key: str = msgspec.field(default="", name="site")  # Launching twice with one key gives one worker.
     # The rest is only for a worker on another host.
     last_fetched_commit: str | None = msgspec.field(default=None, name="safe")
-    tokens: int = 0  # As its host last reported them.
+    spent: Spend = NOTHING  # As its host last reported it.
 
     @property
     def is_remote(self) -> bool:
@@ -33,12 +34,12 @@ class WorkerRef(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Workers(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The workers that a task has now, and what its earlier ones used."""
+    """The workers that a task has now, and what its earlier ones spent."""
 
     author: WorkerRef | None = None
     reviewer: WorkerRef | None = None
     launches: int = 0
-    past_tokens: int = 0
+    past: Spend = NOTHING
 
     def in_role(self, role: Role) -> WorkerRef | None:
         return self.author if role == "author" else self.reviewer

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from agyd.board.model.states import Landed, Waiting
 from agyd.board.model.task import Task
+from agyd.protocol.spending import NOTHING
 
 
 class TaskIndex(Mapping[str, Task]):
@@ -17,7 +18,7 @@ class TaskIndex(Mapping[str, Task]):
         self._dependents: defaultdict[str, list[str]] = defaultdict(list)
         self._active: set[str] = set()
         self._ready: list[tuple[bool, int, str]] = []
-        self.past_tokens = sum(task.workers.past_tokens for task in self._tasks.values())
+        self.past_spend = sum((task.workers.past for task in self._tasks.values()), NOTHING)
         for task in self._tasks.values():
             for id in task.spec.after:
                 self._dependents[id].append(task.id)
@@ -35,7 +36,7 @@ class TaskIndex(Mapping[str, Task]):
     def put(self, task: Task) -> None:
         """Replace a task's record. After a change to any task's `after`, make a new index."""
         old, self._tasks[task.id] = self._tasks[task.id], task
-        self.past_tokens += task.workers.past_tokens - old.workers.past_tokens
+        self.past_spend += task.workers.past - old.workers.past
         self._classify(task)
         if isinstance(old.state, Landed) != isinstance(task.state, Landed):
             for id in self._dependents[task.id]:

@@ -26,6 +26,7 @@ from agyd.protocol import sites as wire
 from agyd.protocol.base import Reply, Request
 from agyd.protocol.errors import AgydError, BadInput, Conflict, HostUnreachable, NotFound
 from agyd.protocol.sites import FolderOptions, Preparation, WorkerStatus
+from agyd.protocol.spending import Spend
 from agyd.protocol.workers import Worker
 from agyd.text import one_line
 
@@ -112,9 +113,10 @@ class RemoteWorkspace:
         self._store.apply(self._id, WorkFetched(found.work))
 
     def _record(self, status: WorkerStatus) -> WorkerStatus:
-        """Store the name and the tokens that the host reports, so that they are known while it is away."""
+        """Store the name and the spending that the host reports, so that they are known while it is away."""
         seen, known = status.worker, self._worker
-        self._worker = replace(known, name=seen.name or known.name, tokens=max(seen.tokens, known.tokens))
+        is_behind = seen.tokens < known.spent.tokens or not seen.name  # As when its host has lost the worker.
+        self._worker = replace(known, name=seen.name or known.name, spent=known.spent if is_behind else Spend.of(seen))
         self._store.apply(self._id, WorkerSeen("author", self._worker))
         return status
 

@@ -101,7 +101,7 @@ def give_up_remote_author(task: Task) -> Task:
         return task
     return replace(
         task,
-        workers=replace(task.workers, author=None, past_tokens=task.workers.past_tokens + author.tokens),
+        workers=replace(task.workers, author=None, past=task.workers.past + author.spent),
         folder=replace(task.folder, has_unfetched_work=False),
         cleanup=replace(task.cleanup, workspaces_to_close=[*task.cleanup.workspaces_to_close, author]),
     )

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from agyd.board.model.events.base import Event, give_up_remote_author
 from agyd.board.model.task import Role, Task, WorkerRef
+from agyd.protocol.spending import NOTHING, Spend
 
 _MOST_REMARKS = 3
 
@@ -30,15 +31,15 @@ class WorkerSeen(Event, frozen=True):
 
 
 class WorkerReleased(Event, frozen=True):
-    """The task no longer has that worker. One on this machine has been stopped, and had used these tokens."""
+    """The task no longer has that worker. One on this machine has been stopped, and had spent this much."""
 
     role: Role
-    tokens: int = 0
+    spent: Spend = NOTHING
 
     def effect(self, task: Task, now: float) -> Task:
         if (worker := task.workers.in_role(self.role)) and worker.is_remote:
             return give_up_remote_author(task)
-        workers = replace(task.workers, past_tokens=task.workers.past_tokens + self.tokens, **{self.role: None})
+        workers = replace(task.workers, past=task.workers.past + self.spent, **{self.role: None})
         return replace(task, workers=workers)
 
 
