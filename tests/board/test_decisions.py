@@ -208,8 +208,8 @@ def test_a_task_for_another_agent_does_not_get_the_plans_model():
 
 
 def test_the_manual_has_a_plan_that_runs_and_names_every_option_state_and_cause():
-    page = (Path(__file__).parents[2] / "docs/reference/board.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/plan-file.md").read_text()
     assert [each.id for each in parse(page.split("```markdown\n")[1].split("```")[0]).tasks] == ["lexer", "parser"]
-    page += (Path(__file__).parents[2] / "docs/reference/plan-file.md").read_text()
+    page += (Path(__file__).parents[2] / "docs/reference/board.md").read_text()
     words = [*(each.encode_name for each in fields(Options)), *typing.get_args(Cause)]
     assert [word for word in words if f"`{word}`" not in page] + [each for each in STATES if each not in page] == []
