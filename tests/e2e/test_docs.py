@@ -67,12 +67,19 @@ def test_the_python_examples_run(world):
     assert done.stdout.endswith("All landed on agyd-board/plan\n")
 
 
+def test_the_guides_can_be_read_in_an_hour():
+    pages = [TOP / "docs/install.md", TOP / "docs/tutorial.md", *TOP.glob("docs/guides/*.md")]
+    assert sum(len(page.read_text().split()) for page in pages) <= 12_000
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", sorted([*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")]), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", sorted([*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")]), ids=lambda page: str(page.relative_to(TOP))
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

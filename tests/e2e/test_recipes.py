@@ -30,6 +30,10 @@ def cook(world):
     return cook
 
 
+def test_the_first_block_rehearses(world):
+    assert "You said: Hello" in world.run(["sh", "-ec", PAGE.split("```sh\n")[1].split("```")[0]]).stdout
+
+
 def test_every_block_on_the_page_has_a_test_here():
     assert list(RECIPES) == [
         "Delegate",
@@ -39,7 +43,7 @@ def test_every_block_on_the_page_has_a_test_here():
         "Review in a thread",
         "Hand off",
     ]
-    assert PAGE.count("```") == 2 * len(RECIPES)
+    assert PAGE.count("```") == 2 * (1 + len(RECIPES))
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")

@@ -1,9 +1,11 @@
 """Every command explains itself, with an example that agyctl accepts."""
 
 import gc
+import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
@@ -49,6 +51,24 @@ def test_the_first_page_begins_with_the_everyday_commands_and_omits_none(capsys)
     listed = [line.split()[0] for line in help_of("", capsys).splitlines() if line[:2] == "  " and line[2].isalpha()]
     assert listed[:3] == ["board", "launch", "converse"]
     assert sorted(listed) == sorted({path.split()[0] for path in COMMANDS})
+
+
+def test_every_command_and_option_that_the_manual_names_exists():
+    top = Path(__file__).parents[2]
+    for page in (top / "README.md", *top.glob("docs/**/*.md")):
+        for first, second, rest in re.findall(r"\bagyctl ([a-z][a-z-]*) ?([a-z-]*)([^`|&;\n]*)", code_in(page)):
+            command = COMMANDS.get(f"{first} {second}") or AGYCTL.commands.get(first)
+            assert command, f"{page.name}: agyctl {first}"
+            given = set(re.findall(r" (--[a-z-]+)", re.split(" -- |['\"]", f" {second}{rest}")[0]))
+            known = {"--help", *(name for each in command.params for name in each.opts)}
+            assert given <= known, f"{page.name}: agyctl {first} {second}{rest}"
+
+
+def code_in(page):
+    blocks_and_spans = re.findall(r"^```(\w*)\n(.*?)^```|`([^`]+)`", page.read_text(), re.M | re.S)
+    return "\n".join(
+        span or block for language, block, span in blocks_and_spans if span or language in ("sh", "console")
+    )
 
 
 def test_help_is_a_command_too(capsys):

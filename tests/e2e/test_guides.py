@@ -1,0 +1,79 @@
+"""The guides' commands, run as they stand. The stand-in takes the place of every agent."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import tomlkit
+
+from tests.hosts.fleet import Fleet, nats_server
+
+DOCS = Path(__file__).parents[2] / "docs"
+pytestmark = pytest.mark.thorough
+
+
+def commands_of(page):
+    return "".join(re.findall(r"^```sh\n(.*?)^```", (DOCS / "guides" / page).read_text(), re.M | re.S))
+
+
+def typed(world, commands):
+    done = world.run(["bash", "-eo", "pipefail", "-c", commands], timeout=110)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def project(world):
+    world.make_repository()
+    world.git("config", "user.name", "t")
+    world.git("config", "user.email", "t@example.com")
+    return world
+
+
+def follow(world, rules):
+    """Has the stand-in take these steps for the prompts that match."""
+    script = world.root / "rules.toml"
+    script.write_text(tomlkit.dumps({"rule": [{"when": when, "steps": steps} for when, steps in rules.items()]}))
+    world.env["AGYD_STAND_IN_SCRIPT"] = str(script)
+
+
+def test_driving_workers_merges_a_worktrees_commit(project):
+    follow(project, {"health check": ["write health.py ok", "run git add . && git commit -qm Health"]})
+    assert "2 turns: 2 succeeded" in typed(project, commands_of("workers.md"))
+    assert (project.project / "health.py").exists() and project.git("branch") == "* main\n"
+
+
+def test_choosing_an_agent(project):
+    commands = re.sub(r"(--with \S*)claude", r"\1agy", commands_of("agents.md"))
+    assert "You said: Review the last commit." in typed(project, commands)
+
+
+def test_agents_talk_directly_and_in_a_thread(project):
+    ask = 'run agyctl send critic "Is one table enough?" --await-reply 5m'
+    follow(project, {"Ask critic": [ask], "one table enough": ["say One will do."], "or two": ["say One."]})
+    out = typed(project, commands_of("mesh.md"))
+    assert "Is one table enough?" in out and "> One." in out
+    assert "One will do." in project.out("read-turn", "author", "--turn", 1)
+
+
+def test_spending_fewer_tokens(project):
+    out = typed(project, commands_of("tokens.md"))
+    assert all(said in out for said in ("roll-overs at 60,000", "decision: deny", "HEALTHY"))
+
+
+def test_staying_safe_troubleshooting_and_moving(project):
+    project.ctl("install")
+    out = typed(project, "".join(map(commands_of, ("safety.md", "troubleshooting.md", "migrating.md"))))
+    assert "Launched deploy" in out and project.json("wait-for-turn", "reviewer")["turns"][0]["state"] == "succeeded"
+
+
+@pytest.mark.skipif(not nats_server(), reason="nats-server is not installed")
+def test_a_worker_runs_on_a_second_machine():
+    with Fleet() as fleet:
+        desk, box = fleet.machine(), fleet.machine()
+        (box.home / "project").mkdir()
+        on_box = shlex.join(["env", "-i", *(f"{name}={value}" for name, value in box.env.items())])
+        commands = commands_of("hosts.md").replace("ssh box", on_box).replace("0.0.0.0:4222", "127.0.0.1:0")
+        assert "You said: Make the release build pass." in typed(desk, commands)
+        assert box.prompts() == ["Make the release build pass."]
