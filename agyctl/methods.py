@@ -122,6 +122,8 @@ class Methods:
     read_board = _Method(board.ReadBoard)
     list_boards = _Method(board.ListBoards)
     stop_board = _Method(board.StopBoard)
+    sync_board = _Method(board.SyncBoard)
+    merge_board = _Method(board.MergeBoard)
     answer_task = _Method(board.AnswerTask)
     show_task = _Method(board.ShowTask)
     diff_board = _Method(board.DiffBoard)

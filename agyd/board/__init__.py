@@ -9,4 +9,5 @@ Read it in this order:
 5. `landing/` builds each task's commit, has `verify/` judge it, and moves the branch. `suite/` reads the
    project's own tests for that.
 6. `finishing/` looks at the branch as a whole once no task can move.
+7. `delivery.py` gets the work into the user's branch.
 """

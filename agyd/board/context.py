@@ -12,7 +12,7 @@ from agyd.board.budgets import Budgets
 from agyd.board.interfaces import OtherHosts, WorkerPool
 from agyd.board.model import launch_requests
 from agyd.board.model.events.resources import WorkerAssigned, WorkerReleased, WorkerSeen
-from agyd.board.model.task import Role, WorkerRef
+from agyd.board.model.task import Role, Task, WorkerRef
 from agyd.board.store import BoardStore
 from agyd.core import sandbox
 from agyd.core.calls import Caller
@@ -126,6 +126,14 @@ class BoardContext:
     def gate_worktrees(self) -> list[GateWorktree]:
         """Return the merge queue's worktrees that are on disk, whole or in part."""
         return [self.gate_worktree(int(name)) for name in {path.stem for path in self._folder.glob("gates/[0-9]*")}]
+
+    async def start_of(self, task: Task, work: str) -> str:
+        """Return the commit from which its author's own change is measured, in work that has not landed."""
+        start = await in_thread(self.repository.base_of, work, self.store.row.tip, task.id)
+        if task.merge is None or task.commits:
+            return start
+        has_taken_no_more = await in_thread(self.repository.contains, start, task.merge.start)
+        return task.merge.start if has_taken_no_more else start
 
     def hosts_down(self) -> dict[str, str]:
         """Map each of the plan's hosts that is down to the reason why."""

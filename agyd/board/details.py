@@ -57,9 +57,9 @@ async def diff(context: BoardContext, task: Task | None, limit: int) -> wire.Dif
 
 async def _spans_of(context: BoardContext, task: Task) -> list[wire.Span]:
     """Return each commit that the task has landed, and then any work of its that has not."""
-    repository, tip = context.repository, context.store.row.tip
+    repository = context.repository
     spans = [wire.Span(f"{commit}^", commit) for commit in task.commits]
     if task.state.name != "landed" and not task.is_reverting and (work := await in_thread(repository.kept, task.id)):
-        base = await in_thread(repository.base_of, work, tip, task.id)
+        base = await context.start_of(task, work)
         spans += [wire.Span(base, work)] if base != work else []
     return spans

@@ -44,7 +44,7 @@ class Review:
         copy, work = context.review_copy(self._id), store.tasks[self._id].work or store.row.tip
         await context.release_worker(self._id, "reviewer")
         await in_thread(copy.replace_with, work)
-        base = await in_thread(context.repository.base_of, work, store.row.tip, self._id)
+        base = await context.start_of(store.tasks[self._id], work)
         patch = await in_thread(context.repository.patch, base, work)
 
         request = launch_requests.for_reviewer(store.row.name, store.plan, self._id, agent, copy.path)

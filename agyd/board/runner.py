@@ -15,7 +15,7 @@ from agyd.board.author_loop import AuthorLoop
 from agyd.board.context import BoardContext, BoardFault
 from agyd.board.finishing.sequence import LAST_STEPS
 from agyd.board.landing.merge_queue import MergeQueue
-from agyd.board.model import scheduling
+from agyd.board.model import base_texts, scheduling
 from agyd.board.model.events.scheduling import Blocked, BoardHalted, Started, WarmUpBegan, WarmUpEnded
 from agyd.board.model.scheduling import Job
 from agyd.board.model.states import Landing
@@ -83,6 +83,8 @@ class Runner:
             if state != "ended":
                 for task in store.tasks.active():
                     store.apply(task.id, BoardHalted(reason))
+                if store.row.sync_wanted_at is not None:
+                    store.put_row(replace(store.row, sync_wanted_at=None, base_problem=base_texts.cut_short(reason)))
             if store.row.state == "running":
                 store.put_row(store.row.halted(state, reason, time.time()))
 
@@ -158,7 +160,7 @@ class Runner:
             return self._is_at_its_end() and self.store.plan is plan and self.store.row.ran_at == row.ran_at
 
         async def take_last_steps() -> None:
-            for step in LAST_STEPS:
+            for step in [] if self.store.tasks.fixes else LAST_STEPS:  # They have nothing to learn from a red branch.
                 await step(self.context)
                 if not is_wanted():
                     return

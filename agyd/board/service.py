@@ -9,7 +9,7 @@ import anyio
 import anyio.abc
 from msgspec.structs import replace
 
-from agyd.board import confining, details, logs, lookup, plan_loading, reports
+from agyd.board import confining, delivery, details, logs, lookup, plan_loading, reports
 from agyd.board.context import BoardContext
 from agyd.board.interfaces import OtherHosts, Tell, WorkerPool
 from agyd.board.model import replanning, scheduling, timeline
@@ -117,7 +117,9 @@ class Boards:
         old = lookup.exact_board(self._latest_first(), board_name(request.plan), await self._top(call))
         resumed = None if request.fresh else old
         name = resumed.store.row.name if resumed else board_name(request.plan)
-        start = await in_thread(repository.start_from, caller.cwd, caller.env, path, branch_of(name))
+        start = await in_thread(
+            repository.start_from, caller.cwd, caller.env, path, branch_of(name), plan.options.base, bool(resumed)
+        )
         if start.is_shallow and plan.options.slots_by_host.keys() != {HERE}:
             raise BadInput("git cannot bundle a shallow clone for another host. Run `git fetch --unshallow` first.")
         allowed = await confining.allowed_for(request, plan, caller, self._pool, self._paths, start.top)
@@ -132,6 +134,7 @@ class Boards:
             plan = replanning.keep_id_case(plan, resumed.store.tasks)
             _check_may_resume(resumed, path, plan)
             resumed.context.take_environment(caller)
+            await delivery.follow_if_none(resumed, start.head_branch)
             with resumed.store.transaction():
                 key = self._ledger.once(call.id, str, lambda: take_plan(resumed.store))
             resumed.try_again()
@@ -207,6 +210,23 @@ class Boards:
         await self._change_once(runner, call, lambda: runner.halt("stopped", f"{call.session} stopped it."))
         await self._until(runner, lambda: runner.store.row.state == "running" or not runner.is_moving)
         return reports.board(runner)
+
+    async def sync(self, request: wire.SyncBoard, call: Call) -> wire.Board:
+        runner = await self._board_with_base(request.board, call)
+        await delivery.sync(runner)
+        return reports.board(runner)
+
+    async def merge(self, request: wire.MergeBoard, call: Call) -> wire.Merged:
+        return await delivery.merge(await self._board_with_base(request.board, call), call.caller)
+
+    async def _board_with_base(self, given: str | None, call: Call) -> Runner:
+        self._refuse_boards_workers(call)
+        top = await self._top(call)
+        runner = lookup.board_to_change(self._latest_first(), given, top)
+        if not runner.context.has_environment:
+            runner.context.take_environment(call.caller)
+        await delivery.require_base(runner, call.caller, is_in_repository=top is not None)
+        return runner
 
     async def show(self, request: wire.ShowTask, call: Call) -> wire.TaskDetail:
         runner, id = await self._find_task(request.task, call)

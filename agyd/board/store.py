@@ -17,7 +17,7 @@ from agyd.board.model.board import BoardRow
 from agyd.board.model.events.base import Event
 from agyd.board.model.events.steering import Added
 from agyd.board.model.history import HistoryEntry
-from agyd.board.model.task import Task
+from agyd.board.model.task import BaseMerge, Task
 from agyd.board.model.task_index import TaskIndex
 from agyd.board.model.timeline import Move
 from agyd.core.wakeups import Wakeup, Wakeups
@@ -113,14 +113,18 @@ class BoardStore:
         if transitions.allows(self.tasks[id], event):
             self.apply(id, event)
 
-    def add_task(self, spec: TaskSpec, reason: str) -> str:
-        """Add a task that the plan does not have, and return its id. That gets a number if the id is taken."""
+    def free_id(self, wanted: str) -> str:
+        """Return that id for a new task, with a number if it is taken."""
         taken = {id.lower() for id in self.tasks}
-        ids = itertools.chain([spec.id], (f"{spec.id}-{number}" for number in itertools.count(2)))
-        spec = replace(spec, id=next(id for id in ids if id.lower() not in taken))
+        ids = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
+        return next(id for id in ids if id.lower() not in taken)
+
+    def add_task(self, spec: TaskSpec, reason: str, merge: BaseMerge | None = None) -> str:
+        """Add a task that the plan does not have, and return its id. That gets a number if the id is taken."""
+        spec = replace(spec, id=self.free_id(spec.id))
         with self.transaction():
             self.tasks = TaskIndex([*self.tasks.values(), Task(spec)])
-            self.apply(spec.id, Added(reason))
+            self.apply(spec.id, Added(reason, merge))
         return spec.id
 
     def history(self, id: str) -> list[HistoryEntry]:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from agyd.cli import show_board as show
+from agyd.cli import show_delivery
 from agyd.cli.invocation import File, Invocation, Json, text_source
 from agyd.cli.quantities import duration_option
 from agyd.cli.show_task import detail
@@ -154,6 +155,24 @@ def revert(task: Task, json: Json = False) -> Invocation:
     agyctl board revert parser
     """
     return Invocation(wire.RevertTask(task), show.reverted, json)
+
+
+@app.command()
+def sync(board: Board = None, json: Json = False) -> Invocation:
+    """Bring the base's new commits into the board's branch, through the gate. The exit code is 3 if that fails.
+
+    agyctl board sync
+    """
+    return Invocation(wire.SyncBoard(board), show_delivery.synced, json)
+
+
+@app.command()
+def merge(board: Board = None, json: Json = False) -> Invocation:
+    """Sync, then fast-forward your branch to the commit that passed. Your uncommitted work is kept.
+
+    agyctl board merge
+    """
+    return Invocation(wire.MergeBoard(board), show_delivery.merged, json)
 
 
 @app.command()

@@ -93,6 +93,7 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
     yield printable(
         "\n".join(filter(None, [f"Why: {board.reason}" if board.next_step else board.reason, board.next_step]))
     )
+    yield printable(board.base_problem)
     parked, landed = among("parked"), among("landed")
     yield section("Needs you", parked, printable("\n".join(map(_needs, parked[:_ROWS]))))
     flagged = sorted((task for task in board.tasks if task.warnings), key=lambda task: -task.attention)
@@ -108,9 +109,13 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
     notes = [(task.id, task.state, _note(task)) for task in rest[:_ROWS]]
     yield section("Not landed", rest, table(("TASK", "STATE", "NOTE"), notes, screen))
     if any(task.commit for task in landed):
-        yield printable(
-            f"The work is on {board.branch} in {board.repository}. Take it with `git merge {board.branch}`."
-        )
+        yield printable(_where_the_work_is(board))
+
+
+def _where_the_work_is(board: Board) -> str:
+    if board.follows and board.tip == board.base and not board.base_problem:
+        return f"{board.follows} has all of the work."
+    return f"The work is on {board.branch} in {board.repository}. Take it with `agyctl board merge {board.name}`."
 
 
 def _refusals(board: Board, screen: Screen) -> str:

@@ -12,6 +12,8 @@ from agyd.git.clones import Clone
 from agyd.git.repository import Repository
 from agyd.git.runner import GitRefused, WorkerGit, readable
 
+MERGE = ("merge", "--quiet", "--no-ff", "--no-commit", "--no-verify-signatures", "--no-autostash", "--strategy=ort")
+
 
 class Merged(NamedTuple):
     commit: str | None  # None if there are conflicts, or nothing would change.
@@ -50,9 +52,29 @@ class Checkout:
 class GateWorktree(Checkout):
     """A worktree in which the merge queue builds and tests one candidate."""
 
-    def build(self, parent: str, work: str, message: str, *, task: str) -> Merged:
-        """Make one commit on `parent` that adds the task's work."""
-        return self._apply(parent, self._repository.base_of(work, parent, task), work, message)
+    def build(self, parent: str, work: str, message: str, *, task: str, merges: str | None = None) -> Merged:
+        """Make one commit on `parent` that adds the task's work. If that `merges` a commit, it is the second parent."""
+        built = self._apply(parent, self._repository.base_of(work, parent, task), work, message)
+        if built.conflicts or merges is None:
+            return built
+        return Merged(self._repository.commit(f"{built.commit or parent}^{{tree}}", [parent, merges], message), [])
+
+    def merge(self, ours: str, theirs: str, message: str) -> tuple[str, list[str]]:
+        """Return git's own merge of two commits, and the paths in conflict, which it has with their markers."""
+        clone = self._clone_for_merging(ours, theirs)
+        if conflicts := run_merge(clone.git, *MERGE, theirs):
+            paths = "".join(f"{path}\0" for path in conflicts)
+            clone.git("update-index", "--add", "--remove", "-z", "--stdin", input=paths)
+        clone.export([tree := clone.git("write-tree")])
+        return self._repository.commit(tree, [ours, theirs], message), list(map(readable, conflicts))
+
+    def _clone_for_merging(self, ours: str, theirs: str) -> Clone:
+        clone = self._open()
+        clone.create(ours)
+        clone.source.download_files_of(theirs)
+        for path in index.falsely_modified(clone.git, index.status(clone.git)):
+            Path(self.path, path).unlink()  # It could bar the merge, which a missing file does not.
+        return clone
 
     def build_revert(self, parent: str, commits: list[str], message: str) -> Merged:
         """Make one commit on `parent` that undoes all of the commits, which are given oldest first."""
@@ -71,11 +93,7 @@ class GateWorktree(Checkout):
         if tree is None:
             # With `base` as its only parent, the change brings nothing else that is in its history.
             change = repository.commit(f"{changed}^{{tree}}", [base], message)
-            clone = self._open()
-            clone.create(parent)
-            clone.source.download_files_of(change)
-            for path in index.falsely_modified(clone.git, index.status(clone.git)):
-                Path(self.path, path).unlink()  # It could bar the merge, which a missing file does not.
+            clone = self._clone_for_merging(parent, change)
             if conflicts := run_merge(clone.git, "cherry-pick", "--no-commit", change):
                 return Merged(None, list(map(readable, conflicts)))
             clone.export([tree := clone.git("write-tree")])

@@ -39,7 +39,7 @@ def status_of(repository: Git, tip: str, base: str | None, refs: list[str]) -> M
     if not repository.commits([tip], start, "--ignore-missing", "--max-count=1"):
         return MergeStatus()
     if unmerged := repository.commits([tip], [*start, *refs], "--ignore-missing"):
-        into = next((ref for ref in refs[:_COMPARED] if _has_changes_of(repository, ref, tip)), None)
+        into = next((ref for ref in refs[:_COMPARED] if has_changes_of(repository, ref, tip)), None)
         if into is None:
             return MergeStatus(len(unmerged))
     else:
@@ -48,13 +48,16 @@ def status_of(repository: Git, tip: str, base: str | None, refs: list[str]) -> M
     return MergeStatus(into=into and into.split("/", 2)[-1])
 
 
-def _has_changes_of(repository: Git, ref: str, tip: str) -> bool:
+def has_changes_of(repository: Git, ref: str, tip: str) -> bool:
+    """Return whether `ref` has a rebase or a squash of the commits that lead up to `tip`."""
     fork = repository.maybe("merge-base", ref, tip)
     if fork is None or fork == repository.commit(ref):
         return False
     if repository.maybe("merge-tree", "--write-tree", ref, tip) == repository("rev-parse", f"{ref}^{{tree}}"):
         return True  # Merging would change nothing.
-    # The same lines may have changed again since, so look for the patches: one by one, then as a whole.
+    # The same lines may have changed again since, so look for the files, and for the patches: one by one, then whole.
+    if repository("rev-parse", f"{tip}^{{tree}}") in repository.commits([ref], [tip], "--format=%T"):
+        return True
     if not repository.commits([], [], "--cherry-pick", "--right-only", f"{ref}...{tip}"):
         return True
     anonymous = repository.configured(*ANONYMOUS)

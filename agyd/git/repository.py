@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from agyd.core.environments import ProcessEnvironment
-from agyd.git import inheritance, records
+from agyd.git import bases, inheritance, merges, records
+from agyd.git.bases import BaseBranch
 from agyd.git.clones import Clone
 from agyd.git.runner import (
     ANONYMOUS,
@@ -58,10 +59,12 @@ class Start(NamedTuple):
     """The state of the user's checkout when a board is run from it."""
 
     top: str
-    head: str
+    head: str  # The user's HEAD or, if the plan names a base, where that is.
     is_shallow: bool
     has_edits: bool  # To tracked files, apart from the plan.
     head_is: Literal["ahead", "level", "behind", "apart"]  # Of the board's branch. With no branch, it is ahead.
+    head_branch: BaseBranch | None  # The branch that `head` is the tip of.
+    has_branch: bool  # Whether the board's branch exists.
 
 
 def top_of(folder: str, env: Mapping[str, str]) -> str | None:
@@ -78,8 +81,11 @@ def committed_files(folder: str, env: Mapping[str, str]) -> list[str] | None:
     return None if listing is None else listing.split("\0")[:-1]
 
 
-def start_from(folder: str, env: Mapping[str, str], plan: str, branch: str) -> Start:
-    """Describe the checkout that a board is run from, or raise an error that says why none can be."""
+def start_from(folder: str, env: Mapping[str, str], plan: str, branch: str, base: str | None, resumes: bool) -> Start:
+    """Describe the checkout that a board is run from, or raise an error that says why none can be.
+
+    `base` is the plan's. If the board `resumes` on its branch, the merge queue looks at that base, and this does not.
+    """
     require_recent_git(env)
     here = Git(folder, env)
     try:
@@ -97,10 +103,28 @@ def start_from(folder: str, env: Mapping[str, str], plan: str, branch: str) -> S
     edits = here.at(root).maybe("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no") or ""
     has_edits = any(os.path.join(root, entry[3:]) != plan for entry in edits.split("\0")[:-1])
     top = top_of(folder, env) or root
-    has_more, lacks = not (tip and here.contains(head, tip)), tip and not here.contains(tip, head)
+    head_branch = bases.named(here, base) if base else bases.checked_out(here)
+    if head_branch == BaseBranch(branch):
+        if base:
+            raise BadInput(f"`base` cannot be the board's own branch, {branch}. Name the branch that gets its work.")
+        head_branch = None
+    if base and head_branch:
+        head = tip if resumes and tip else _first_look(here, head_branch)
+    has_more, lacks = not (tip and here.contains(head, tip)), tip and not _has_work_of(here, tip, head)
     if has_more:
-        return Start(top, head, is_shallow, has_edits, "apart" if lacks else "ahead")
-    return Start(top, head, is_shallow, has_edits, "behind" if lacks else "level")
+        return Start(top, head, is_shallow, has_edits, "apart" if lacks else "ahead", head_branch, bool(tip))
+    return Start(top, head, is_shallow, has_edits, "behind" if lacks else "level", head_branch, bool(tip))
+
+
+def _first_look(git: Git, base: BaseBranch) -> str:
+    try:
+        return bases.latest(git, base)
+    except bases.BaseMissing as error:
+        raise BadInput(f"the plan's base, {base.name}, {error}. Put that right, or correct `base`.") from None
+
+
+def _has_work_of(git: Git, tip: str, other: str) -> bool:
+    return git.contains(tip, other) or merges.has_changes_of(git, other, tip)
 
 
 class Repository:
@@ -108,6 +132,7 @@ class Repository:
 
     Beside the branch, each task that has not landed has two refs. Its work ref holds all that its author has done. Its
     base ref holds all of the branch that its author has been given, so that none of that passes for the author's own.
+    One more ref keeps the commits that reached the base by a rebase or a squash, which tasks' records still name.
     """
 
     def __init__(
@@ -126,6 +151,7 @@ class Repository:
         self._ref = f"refs/heads/{branch}"
         self._works = f"refs/agyd/boards/{folder.name}"
         self._bases = f"refs/agyd/bases/{folder.name}"
+        self._merged = f"refs/agyd/merged/{folder.name}"
         self._marker = marker
         self._inherited = inherited
         self._timeout = timeout
@@ -171,6 +197,7 @@ class Repository:
 
     def clear_folder(self) -> None:
         """Remove the folder of a board that is gone, apart from worktrees that were kept and are still there."""
+        self.git().maybe("update-ref", "-d", self._merged)
         for kind in self.folder.glob("*/"):
             with contextlib.suppress(GitError, OSError):
                 for path in records.clones_in(kind):
@@ -208,7 +235,8 @@ class Repository:
 
     def clear_locks(self) -> None:
         """Remove the locks that a power cut leaves on the board's refs. Call it only while none of its git runs."""
-        (self.git_dir / f"{self._ref}.lock").unlink(missing_ok=True)
+        for ref in (self._ref, self._merged):
+            (self.git_dir / f"{ref}.lock").unlink(missing_ok=True)
         for refs in (self._works, self._bases):
             for lock in (self.git_dir / refs).glob("*.lock"):
                 lock.unlink(missing_ok=True)
@@ -259,8 +287,19 @@ class Repository:
         return (tip := self.tip().commit) is not None and self.contains(commit, tip)
 
     def outside(self, commits: Collection[str], tip: str) -> set[str]:
-        """Return those of the commits that are not in the history of `tip`."""
-        return set(self.git().commits(commits, [tip], "--ignore-missing")).intersection(commits)
+        """Return those of the commits that are not in the history of `tip`, and were not rebased or squashed either."""
+        return set(self.git().commits(commits, [tip, self._merged], "--ignore-missing")).intersection(commits)
+
+    def has_work_of(self, tip: str, other: str) -> bool:
+        """Return whether all the work up to `tip` has reached the other commit, by a merge, a rebase or a squash."""
+        return _has_work_of(self.git(), tip, other)
+
+    def remember_merged(self, tip: str, successor: str) -> None:
+        """Keep the commits up to `tip`, before the branch moves to a `successor` that has only copies of them."""
+        if not self.contains(tip, successor):
+            if earlier := self.git().commit(self._merged):
+                tip = self.commit(f"{tip}^{{tree}}", [tip, earlier], "Keep what a board's base has copied\n")
+            self.git()("update-ref", self._merged, tip)
 
     def base_of(self, work: str, tip: str, task: str = "") -> str:
         """Return the commit from which a task's own change is measured."""

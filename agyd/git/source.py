@@ -14,7 +14,7 @@ from agyd.git.runner import ANONYMOUS, Git, GitError
 
 PINS = "refs/agyd/pins"
 _PARENTS_AT_ONCE = 2000  # So that a command line stays short enough.
-_ONLY_OBJECTS = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
+ONLY_OBJECTS = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
 _UNOBTRUSIVE = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.packedRefsTimeout=10000")
 
 
@@ -112,7 +112,7 @@ class Source:
         if self.git.commit(commit):
             return True
         if self.remotes:
-            self.git.maybe("fetch", *_ONLY_OBJECTS, "--refmap=", "--", self.remotes[0], commit)
+            self.git.maybe("fetch", *ONLY_OBJECTS, "--refmap=", "--", self.remotes[0], commit)
         return self.git.commit(commit) is not None
 
     def download_files_of(self, commit: str) -> None:
@@ -131,7 +131,7 @@ class Source:
         asked: set[str] = set()
         # A tree that arrives can name more that is missing.
         while missing := {line[1:] for line in self.git(*listing).split() if line.startswith("?")} - asked:
-            fetching("fetch", *_ONLY_OBJECTS, "--filter=blob:none", "--stdin", "--", remote, input="\n".join(missing))
+            fetching("fetch", *ONLY_OBJECTS, "--filter=blob:none", "--stdin", "--", remote, input="\n".join(missing))
             asked |= missing
 
     def download_lfs_files_of(self, commit: str) -> bool:
@@ -151,7 +151,7 @@ class Source:
         for file in (clone / ".git/lfs/objects").glob("??/??/*"):
             self._take_lfs_object(file)
         fetching = self.git.configured("protocol.version=2", "protocol.file.allow=always", "fetch.prune=false")
-        options = (*_ONLY_OBJECTS, "--no-write-commit-graph", f"--upload-pack={upload_pack}")
+        options = (*ONLY_OBJECTS, "--no-write-commit-graph", f"--upload-pack={upload_pack}")
         fetching("fetch", *options, "--stdin", "--", str(clone), input="\n".join(refspecs))
 
     def _take_lfs_object(self, file: Path) -> None:

@@ -13,13 +13,12 @@ from pathlib import Path, PurePath
 from msgspec.structs import replace
 
 from agyd.git import byproducts, index, obstacles, set_up_files
-from agyd.git.checkouts import Checkout, run_merge
+from agyd.git.checkouts import MERGE, Checkout, run_merge
 from agyd.git.clones import Clone, delete_folder
 from agyd.git.index import Difference, Entry
 from agyd.git.records import Merging, SetUpFiles
 from agyd.git.runner import GitError, WorkerGit, readable
 
-_MERGE = ("merge", "--quiet", "--no-ff", "--no-commit", "--no-verify-signatures", "--no-autostash", "--strategy=ort")
 _BYTECODE = "__pycache__"  # The one common cache that does not tell git to ignore it.
 
 
@@ -106,7 +105,7 @@ class TaskWorktree(Checkout):
             if barring:
                 clone.git("update-index", "-z", "--stdin", input="".join(f"{path}\0" for path in barring))
                 _commit(clone, is_agyds_merge=True)
-            conflicts = run_merge(clone.git, *_MERGE, *["-Xrenormalize"] * bool(barring), incoming)
+            conflicts = run_merge(clone.git, *MERGE, *["-Xrenormalize"] * bool(barring), incoming)
             _follow_submodules(clone, arriving)
             merged = _commit(clone, is_agyds_merge=True)
         clone.export([f"+{merged}:{self._repository.work_ref(self._task)}"])

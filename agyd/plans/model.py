@@ -34,6 +34,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
 
     gate: Command | None = None
     setup: Command | None = None
+    base: Text | None = None
     workers: Few = 2
     gates: Few = 1
     hosts: list[str] | dict[str, Few] = []
@@ -83,6 +84,7 @@ class TaskSpec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_":
     manual: bool = False
     hold: bool = False
     changes_tests: bool = False  # It may remove or skip tests, and loosen the scripts of checks.
+    fixes_gate: bool = False  # It may start while the gate fails, and every other task waits for it.
 
     @property
     def text_hash(self) -> str:

@@ -76,6 +76,7 @@ class _Reader:
         SectionReader(document, self._options, None, 0, brief_end).read()
         tasks = [self._task(document, section) for section in sections]
         self._find_cycles(tasks)
+        self._find_waiting_fixes(tasks)
         self._weigh_claims(document.claims, tasks)
         if not tasks and not self._findings.mistakes:
             self._refuse(0, "there is no task. Begin each with a heading such as `## lexer: Tokenise the file`.")
@@ -217,6 +218,13 @@ class _Reader:
             at = self._after_line[cycle[0]]
             self._refuse(at, f"these wait in a cycle, so take one out of an `after`: {' after '.join(cycle)}.")
             tasks = [replace(task, after=[]) if task.id in cycle else task for task in tasks]
+
+    def _find_waiting_fixes(self, tasks: list[TaskSpec]) -> None:
+        fixes = {task.id: task for task in tasks if task.fixes_gate}
+        for id, task in fixes.items():
+            if other := next((each for each in task.after if each not in fixes), None):
+                why = f"{other} waits for {id}, which has `fixes_gate`. Take it out of this `after`."
+                self._refuse(self._after_line[id], why)
 
     def _weigh_claims(self, claims: list[Claim], tasks: list[TaskSpec]) -> None:
         """Name prose that puts two tasks in an order, if the board would run them side by side."""

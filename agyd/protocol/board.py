@@ -197,7 +197,7 @@ class Board(Reply, frozen=True):
     moving: bool  # Whether anything more will happen without a person.
     all_landed: bool
     tasks: list[BoardTask]  # In the plan's order.
-    base: str  # The commit that it started from.
+    base: str  # The commit that it started from, or the latest of its base that it has taken since.
     next_step: str = ""  # For one that is held or stopped.
     tokens: int = 0
     budget: int | None = None
@@ -209,6 +209,19 @@ class Board(Reply, frozen=True):
     cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
     known_cost_usd: float = 0  # The part that is known.
     budget_usd: float | None = None
+    follows: str | None = None  # Its base, such as "main" or "origin/main".
+    base_problem: str = ""  # Why its branch does not have all of the base, with the remedy.
+    tip: str = ""  # The latest commit of its branch. It is `base` if the base has all of the work.
+
+
+class Merged(Reply, frozen=True):
+    """The user's branch has a board's work."""
+
+    board: str
+    branch: str
+    commit: str  # The one that passed the gate.
+    has_moved: bool  # False if the branch had that commit already.
+    left_out: list[str]  # The ids of the tasks that have not landed.
 
 
 class Boards(Reply, frozen=True):
@@ -304,6 +317,22 @@ class ListBoards(Request[Boards], frozen=True):
 
 class StopBoard(Request[Board], frozen=True):
     """End a board's turns and checks, and keep its work. Running its plan again goes on."""
+
+    board: str | None = None
+
+    access = Access(confined="no")
+
+
+class SyncBoard(Request[Board], frozen=True):
+    """Bring a board's base into its branch, through the gate. `base_problem` says why, if that was not done."""
+
+    board: str | None = None
+
+    access = Access(confined="no")
+
+
+class MergeBoard(Request[Merged], frozen=True):
+    """Sync a board, and fast-forward the user's branch to the commit that passed. Otherwise change nothing."""
 
     board: str | None = None
 

@@ -210,7 +210,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_board_running(world, bo
     assert board("status", "--timeout", "0.1", code=124).states == {"a": "landed", "b": "working"}
     gate.open()
     done = world.ctl("board", "status", "--wait")
-    assert done.stderr == "" and f"git merge {BRANCH}" in done.stdout
+    assert done.stderr == "" and "agyctl board merge plan" in done.stdout
 
 
 @pytest.mark.thorough

@@ -121,13 +121,12 @@ def test_the_commits_of_a_task_that_is_dropped_in_mid_turn_outlive_its_worktree(
 
 
 @pytest.mark.thorough
-def test_a_board_takes_in_the_users_commits_only_when_it_is_run_from_a_head_that_has_its_branch(world, board):
+def test_a_board_begins_anew_only_from_a_head_that_has_its_work(world, board):
     gate = world.gate()
     board.plan(task("a", gate.step, "!write a.txt a"), task("b", after="a"))
     board.start(), gate.reached(), board.commit({"later": "2"}), gate.open(), board.wait()
     board.plan(task("a"), task("b"), task("c"))
-    assert "merge the branch and run" in board.run()["warnings"][0]
-    assert board.files() == ["a.txt", "b.txt", "c.txt"]
+    assert board.run()["warnings"] == [] and board.files() == ["a.txt", "b.txt", "c.txt", "later"]
     assert "Merge it or delete it" in world.refused("board", "run", board.path, "--fresh")
 
     world.git("merge", "-q", "--no-edit", BRANCH)

@@ -8,7 +8,7 @@ from collections import defaultdict
 import anyio
 
 from agyd.board.context import BoardContext
-from agyd.board.model import prompts
+from agyd.board.model import base_texts, prompts
 from agyd.board.model.command_failure import CommandFailure
 from agyd.board.model.events.landing import BrokeEarlierWork
 from agyd.board.model.states import Landed
@@ -65,13 +65,23 @@ class _EarlierChecks:
             results[check] = await run_commands(self._context, self._worktree, self._tip, [("check", check)], label)
 
         broken: defaultdict[str, list[tuple[Task, CommandFailure]]] = defaultdict(list)
+        broken_by_base = []
         for check, tasks in due.items():
             result = await self._try(tasks[0], self._tip) if results[check].failure else results[check]
             for task in tasks:
                 self._store.add_evidence(task.id, self._tip, result.evidence)
-            if result.failure:
-                broken[await self._culprit(tasks[-1])].append((tasks[-1], result.failure))
+            if not result.failure:
+                continue
+            if culprit := await self._culprit(owner := tasks[-1]):
+                broken[culprit].append((owner, result.failure))
+            elif await self._base_has_work_of(owner):  # Then whoever changed the base had that work before them.
+                self._store.warn(base_texts.outdated_check(owner.id, result.failure))
+            else:
+                broken_by_base.append((owner, result.failure))
         with self._store.transaction():
+            for owner, failure in broken_by_base:
+                reason, message = base_texts.broke_check(failure), prompts.broke_earlier_work(owner, [(owner, failure)])
+                self._store.offer(owner.id, BrokeEarlierWork([], reason, message, limit=1, is_blameless=True))
             for id, failures in broken.items():
                 self._send_back(self._store.tasks[id], failures)
 
@@ -82,19 +92,34 @@ class _EarlierChecks:
         commands = [*self._set_up(), ("check", task.spec.check)]
         return await test_commit(self._context, self._worktree, commit, commands, f"{task.id}-last-{commit[:10]}-alone")
 
-    async def _culprit(self, owner: Task) -> str:
-        """Return the id of the task whose commit broke the owner's check. If there is none, the owner must mend it."""
+    async def _culprit(self, owner: Task) -> str | None:
+        """Return the id of the task whose commit broke the owner's check, or None if the base did. Else the owner's."""
         passed = [each for each in self._store.verifications(owner.id) if not any(e.is_failure for e in each.evidence)]
         good = passed[-1].commit_id if passed else owner.commit or self._store.row.base
+        if await self._base_has_work_of(owner):  # After a squash, `good` is not in the history.
+            good = self._store.row.base
+            if (await self._try(owner, good)).failure:
+                return None
         later = await in_thread(self._context.repository.commits_after, good, self._tip)
         while len(later) > 1:  # The last of them is known to fail.
             middle = (len(later) - 1) // 2
             later = later[: middle + 1] if (await self._try(owner, later[middle])).failure else later[middle + 1 :]
+        if later and await self._is_from_base(later[0]):
+            return None
         authors = (task for task in self._store.tasks.values() if not set(later).isdisjoint(task.commits))
         culprit = next((task for task in authors if isinstance(task.state, Landed) and not task.removed), None)
         if culprit is None or (await self._try(owner, good)).failure:  # Then the check or the world has changed.
             return owner.id
         return culprit.id
+
+    async def _is_from_base(self, commit: str) -> bool:
+        """Return whether the commit is the base's own, or a merge of the base."""
+        contains, base = self._context.repository.contains, self._store.row.base
+        return await in_thread(contains, commit, base) or await in_thread(contains, f"{commit}^2", base)
+
+    async def _base_has_work_of(self, task: Task) -> bool:
+        outside, base = self._context.repository.outside, self._store.row.base
+        return bool(task.commits) and not await in_thread(outside, task.commits, base)
 
     def _send_back(self, culprit: Task, failures: list[tuple[Task, CommandFailure]]) -> None:
         owners = [owner.id for owner, _ in failures]

@@ -35,26 +35,35 @@ class BoardBranch:
     async def make_ready(self, old: str | None) -> str | None:
         """Bring the branch from `old` to a tip that has passed, and let tasks start from there.
 
-        That tip is the user's HEAD if the board was run from one that has all of the branch. Returns the tip, or None
-        if the branch or the board has changed meanwhile.
+        That tip is the user's HEAD if the board was run from one that has all of the branch. It may fail if a task is
+        to fix the gate. Returns the tip, or None if the branch or the board has changed meanwhile.
         """
         store, row, gate_hash = self._store, self._store.row, self._store.plan.options.gate_hash
         start = row.start if row.state == "running" else None
-        if start and old and not await in_thread(self._repository.contains, old, start):
+        if start and old and not await in_thread(self._repository.has_work_of, old, start):
             start = None  # More has landed since.
         if (tip := start or old) is None:
             raise BoardFault(f"the branch {row.branch} was deleted. Its last tip was {row.tip[:10]}.")
+        worktree, is_red = self._context.gate_worktree(0), False
         if not self.has_passed(tip):
-            await self.require_pass(tip, self._context.gate_worktree(0), "HEAD" if start else row.branch)
+            if store.tasks.fixes:
+                is_red = await flakes.test_base(self._context, worktree, tip) is not None
+            else:
+                await self.require_pass(tip, worktree, self._name_of_start() if start else row.branch)
+        if start and old:
+            await in_thread(self._repository.remember_merged, old, start)
         if tip != old and not await in_thread(self._repository.move_branch, old, tip):
             return None
         if tip != row.last_passing_commit:
             await self._warn_of_missing_commits(tip)
         if (store.row.start, store.row.state, store.plan.options.gate_hash) != (row.start, row.state, gate_hash):
             return None
-        passed = replace(store.row, last_passing_commit=tip, passed_gate_hash=gate_hash)
+        passed = replace(store.row, last_passing_commit=tip, passed_gate_hash="" if is_red else gate_hash)
         store.put_row(replace(passed, ready=True, start=None, base=start or row.base))
         return tip
+
+    def _name_of_start(self) -> str:
+        return self._store.plan.options.base or "HEAD"
 
     async def require_pass(self, commit: str, worktree: GateWorktree, called: str) -> None:
         """Run the gate on a commit with no task's change in it, and raise `BoardFault` if it never passes."""

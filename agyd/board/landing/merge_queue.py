@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from agyd.board.context import BoardContext
 from agyd.board.landing import candidates
+from agyd.board.landing.base import BaseFollower
 from agyd.board.landing.branch import BoardBranch
 from agyd.board.landing.candidates import Candidate
 from agyd.board.model import prompts, scheduling
@@ -39,6 +40,7 @@ class GateRun:
     outcome: Event | None = None  # What is to happen to its task once it is first in line. None while it is running.
     evidence: list[Evidence] = dataclasses.field(default_factory=list)
     may_be_the_base: bool = False
+    gate_hash: str = ""  # Of the commands that it is verified with.
     scope: anyio.CancelScope = dataclasses.field(default_factory=anyio.CancelScope)
 
 
@@ -58,7 +60,7 @@ class MergeQueue:
         self._worktrees_in_use: set[int] = set()
 
     async def serve(self) -> None:
-        """Land tasks for as long as the board runs or a revert is queued."""
+        """Land tasks for as long as the board runs or a revert or a sync is wanted."""
         await self._recover()
         while self._is_wanted():
             await self._land_while_conditions_hold()
@@ -73,7 +75,8 @@ class MergeQueue:
     def _conditions(self) -> object:
         """Return all that the verdicts in the line depend on, apart from the tasks and the branch."""
         options, row = self._store.plan.options, self._store.row
-        return options.gate_hash, options.protect, options.hooks, options.review, row.state == "running", row.start
+        of_the_branch = row.start, row.follows, bool(self._store.tasks.fixes)
+        return options.gate_hash, options.protect, options.hooks, options.review, row.state == "running", of_the_branch
 
     async def _land_while_conditions_hold(self) -> None:
         conditions = self._conditions()
@@ -90,30 +93,42 @@ class MergeQueue:
             else:
                 self._store.offer(task.id, landing.Requeued())
 
-    def _record_landing(self, id: str, tip: str) -> None:
-        with self._store.transaction():
-            self._store.apply(id, landing.BranchMoved())
-            self._store.put_row(replace(self._store.row, last_passing_commit=tip))
+    def _record_landing(self, id: str, tip: str, gate_hash: str = "") -> None:
+        store, merged = self._store, self._store.tasks[id].merges
+        row = store.row.with_base(merged) if merged else store.row
+        with store.transaction():
+            store.apply(id, landing.BranchMoved())
+            store.put_row(replace(row, last_passing_commit=tip, passed_gate_hash=gate_hash or row.passed_gate_hash))
 
     async def _land(self) -> None:
-        """Land one task after another. Return only if the branch is not where it was, or is to be checked again."""
+        """Land one task after another. Return only if the branch or the base has moved, or is to be checked again."""
         tip = await self._branch.tip()
         if tip and not self._branch.has_passed(tip) and (revert := self._next_in_queue(reverts_only=True)):
             await self._land_on_unproven_tip(revert, tip)
             return
-        tip = await self._branch.make_ready(tip)
+        base = BaseFollower(self._context)
+        if tip and not (tip := await base.catch_up(tip)):
+            return
+        if tip := await self._branch.make_ready(tip):
+            base.end_sync()
+        may_look = False  # A task that has waited through one look lands before the next, however busy the base is.
         async with anyio.create_task_group() as runs:
             with self._store.listen() as wakeup:
                 while tip and self._store.row.ready:
                     self._cancel_invalid_runs(tip)
                     if self._line and self._line[0].outcome:
                         tip = await self._conclude(self._line.pop(0), tip)
-                    elif self._has_free_gate() and (task := self._next_in_queue()):
+                    elif base.is_due and not self._line:
+                        break
+                    elif not base.is_due and self._has_free_gate() and (task := self._next_in_queue()):
+                        if may_look and await base.has_moved():
+                            continue
                         if not self._line and await self._branch.tip() != tip:
                             break
                         await self._begin(task.id, tip, runs)
                     else:
                         await wakeup.wait()
+                    may_look = True
             runs.cancel_scope.cancel()
 
     async def _land_on_unproven_tip(self, revert: Task, tip: str) -> None:
@@ -136,6 +151,7 @@ class MergeQueue:
             task.id: task.state.queued_at
             for task in self._store.tasks.active()
             if isinstance(task.state, Queued) and (takes_changes or task.is_reverting)
+            if not self._store.tasks.awaits_a_fix(task)
         }
         return self._store.tasks[min(queued, key=queued.__getitem__)] if queued else None
 
@@ -163,7 +179,7 @@ class MergeQueue:
             return
         candidate.commit = built
         candidate.may_land = not readers.awaits_a_reader(task, request, self._store.plan.options)
-        self._line.append(run := GateRun(candidate))
+        self._line.append(run := GateRun(candidate, gate_hash=self._store.plan.options.gate_hash))
         self._worktrees_in_use.add(number)
         runs.start_soon(self._verify, run, Submission(self._context, task, request, parent, built, worktree), number)
 
@@ -176,7 +192,9 @@ class MergeQueue:
             elif task.work is None:  # A manual task has no work.
                 return parent
             else:
-                commit, conflicts = await in_thread(worktree.build, parent, task.work, message, task=task.id)
+                commit, conflicts = await in_thread(
+                    worktree.build, parent, task.work, message, task=task.id, merges=task.merges
+                )
         except GitError as error:
             return landing.BuildFailed(f"git cannot merge it: {one_line(str(error), 500)}")
         if conflicts:
@@ -220,7 +238,8 @@ class MergeQueue:
     async def _conclude(self, run: GateRun, tip: str) -> str | None:
         """Act on the outcome of the first in line. Return the branch's tip then, or None if it was moved."""
         store, candidate = self._store, run.candidate
-        if run.may_be_the_base:  # A gate can turn red with no change at all, as when a service or a disk fails.
+        # A gate can turn red with no change at all, as when a service or a disk fails.
+        if run.may_be_the_base and not store.tasks.fixes:
             await store.until(self._has_free_gate)
             habits = await Memory(self._context).habits()
             await self._branch.require_pass(tip, self._context.gate_worktree(self._free_worktree()), store.row.branch)
@@ -238,5 +257,5 @@ class MergeQueue:
             await store.synced()  # Or after a power cut, the task would be queued again with its commit on the branch.
             if not await in_thread(self._repository.move_branch, tip, candidate.commit):
                 return None
-        self._record_landing(candidate.id, candidate.commit)
+        self._record_landing(candidate.id, candidate.commit, run.gate_hash)
         return candidate.commit

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from agyd.git.bases import BaseBranch
 from agyd.protocol.board import BoardState
 from agyd.protocol.confinement import Refusal, Widening
 
@@ -24,7 +25,7 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     repository: str
     path: str  # The plan's file.
     owner: str  # The session that ran it last.
-    base: str
+    base: str  # The commit that it started from, or the latest of its base that it has taken since.
     state: BoardState = "stopped"
     reason: str = ""
     start: str | None = None  # A commit of the user's for the branch to move up to, once the gate has passed on it.
@@ -38,6 +39,12 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     warnings: list[str] = []
     allowed: Widening | None = None  # All that the plan and the settings allow here, or None if it is unconfined.
     refused: dict[str, list[Refusal]] = {}  # By task or command.
+    follows: BaseBranch | None = None  # Its base. A board that was started on a detached HEAD may have none.
+    taken: str = ""  # The same as `base`, once that is known to be a commit of the branch that it follows.
+    base_problem: str = ""  # Why it does not have all of the base, with the remedy.
+    red_base: tuple[str, str] | None = None  # A hash of the last test that the base failed, and what was said of it.
+    sync_wanted_at: float | None = None  # Someone waits for the merge queue to look at the base.
+    is_reopened_by_sync: bool = False  # It had ended, and runs again only for what the base has brought.
 
     @property
     def branch(self) -> str:
@@ -60,11 +67,24 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
         merged = list(dict.fromkeys([*self.refused.get(who, []), *refused]))
         return replace(self, refused={**self.refused, who: merged[:_MOST_REFUSALS]})
 
+    def with_base(self, commit: str) -> "BoardRow":
+        """Return the record once the branch has the base up to this commit."""
+        return replace(self, base=commit, taken=commit, base_problem="", red_base=None)
+
+    def following(self, base: BaseBranch | None) -> "BoardRow":
+        """Return the record of a board that follows this base from now on."""
+        return self if base == self.follows else replace(self, follows=base, taken="", base_problem="", red_base=None)
+
     def halted(self, state: BoardState, reason: str, now: float) -> "BoardRow":
         """Return the record of this board once it has stopped running."""
         seconds = self.seconds + now - (self.since or now)
-        return replace(self, state=state, reason=reason, seconds=seconds, since=None, told_of_no_hosts=False)
+        row = replace(self, state=state, reason=reason, seconds=seconds, since=None)
+        return replace(row, told_of_no_hosts=False, is_reopened_by_sync=False)
 
     def reopened(self, now: float) -> "BoardRow":
         """Return the record once a person has helped a task. A stopped or held board still waits to be run."""
         return replace(self, state="running", since=now, ready=False) if self.state == "ended" else self
+
+    def reopened_by_sync(self, now: float) -> "BoardRow":
+        """Return the record once the base has brought something that an ended board must look at."""
+        return replace(self.reopened(now), is_reopened_by_sync=True) if self.state == "ended" else self

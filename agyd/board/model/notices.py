@@ -66,7 +66,8 @@ def red_base(called: str, commit: str, failure: CommandFailure) -> str:
     remedy = "Fix that and commit it" if called == "HEAD" else "Fix what has broken"
     return (
         f"{called} is already red: {failure.summary} on {commit[:10]}, with no task's change in it. "
-        f"{remedy}, or correct the plan. The output is in {failure.result.log}{', and ends:' if last else '.'}{last}"
+        f"{remedy}, or correct the plan. If making it pass is a task's job, give that task `fixes_gate: yes`. "
+        f"The output is in {failure.result.log}{', and ends:' if last else '.'}{last}"
     )
 
 
@@ -91,4 +92,5 @@ def halted(row: BoardRow, tasks: Iterable[Task]) -> str:
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
     if row.state == "held":
         return f"Board {row.name} is paused ({tally}): {row.reason}\n{how_to_go_on(row)}"
-    return f"Board {row.name} has ended: {tally}.\nThe report: agyctl board status {row.name}"
+    problem = f"{row.base_problem}\n" if row.base_problem else ""
+    return f"Board {row.name} has ended: {tally}.\n{problem}The report: agyctl board status {row.name}"

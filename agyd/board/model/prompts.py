@@ -38,7 +38,7 @@ _VERDICT_WANTED = "End your reply with a line that is exactly `VERDICT: approve`
 ASK_FOR_VERDICT = f"Your review had no verdict. Give it again, with any changes that you ask for. {_VERDICT_WANTED}"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """Quote the text, so that no line of it passes for one of ours."""
     return textwrap.indent(printable(text).strip("\n"), "> ", lambda line: True)
 
@@ -85,7 +85,7 @@ def for_author(task: Task, before: Sequence[Task], beside: Sequence[Task], conve
         parts += ["The user has rewritten your task." if edited else None, _task(task.spec)]
         for each in before[-_REPORTS_SHOWN:]:
             report = clip(each.description or each.report, _REPORT_BYTES)
-            said = f", and its author reported:\n{_quoted(report)}" if report else "."
+            said = f", and its author reported:\n{quoted(report)}" if report else "."
             parts.append(f"It builds on {each.id} ({each.spec.title}), which is done{said}")
         if beside:
             others = listed([f"{each.id} ({each.spec.title})" for each in beside], _REPORTS_SHOWN)
@@ -116,7 +116,7 @@ def failed(task: Task, failure: CommandFailure) -> str:
         f"The {name} `{command}` failed ({result.failure}) in a clean checkout of your work, merged with all "
         f"that has landed. Your worktree has that merge now. The output ends as below; {rest}."
     )
-    return sent_back(task.spec, joined(why, _quoted(result.tail)))
+    return sent_back(task.spec, joined(why, quoted(result.tail)))
 
 
 def unsteady(task: Task, failure: CommandFailure, failures: int, runs: int) -> str:
@@ -125,7 +125,7 @@ def unsteady(task: Task, failure: CommandFailure, failures: int, runs: int) -> s
         f"The {failure.name} `{failure.command}` failed in {failures} of {runs} runs on your work, and is steady "
         "without it. Look for a race, or for a reliance on time, chance or order. One failure ended like this:"
     )
-    return sent_back(task.spec, joined(why, _quoted(failure.result.tail)))
+    return sent_back(task.spec, joined(why, quoted(failure.result.tail)))
 
 
 def lost_tests(spec: TaskSpec, tests: list[str]) -> str:
@@ -143,7 +143,7 @@ def conflicted(spec: TaskSpec, paths: list[str]) -> str:
 
 
 def review_rejected(spec: TaskSpec, review: str) -> str:
-    return sent_back(spec, f"A reviewer asks for changes:\n{_quoted(clip(review, 8000))}")
+    return sent_back(spec, f"A reviewer asks for changes:\n{quoted(clip(review, 8000))}")
 
 
 def answer(session: str, text: str) -> str:
@@ -168,7 +168,7 @@ def _speaker(session: str) -> str:
 def broke_earlier_work(task: Task, failures: Sequence[tuple[Task, CommandFailure]]) -> str:
     """Tell the author of a landed task which tasks' checks fail on the branch because of it."""
     parts = [
-        f"The check of {owner.id} ({owner.spec.title}), `{failure.command}`, fails:\n{_quoted(failure.result.tail)}"
+        f"The check of {owner.id} ({owner.spec.title}), `{failure.command}`, fails:\n{quoted(failure.result.tail)}"
         for owner, failure in failures[:_REPORTS_SHOWN]
     ]
     opening = f"Task {task.id} has landed, but the branch does not pass every check. Your worktree has the branch now."
@@ -184,13 +184,13 @@ def for_reviewer(plan: Plan, task: Task, base: str, patch: str, warnings: list[s
         f"Review task {task.id}. Another agent wrote the change below, and this folder is a copy of the result. "
         "Change nothing. It has passed the tests, so judge whether it does all that the task asks and nothing else, "
         "whether it is correct, and whether it weakens a test. Ask for changes only for what matters, and be specific.",
-        plan.brief and f"The brief:\n{_quoted(plan.brief)}",
-        f"The task:\n{_quoted(_task(task.spec))}",
-        decisions and f"What was decided since then, which overrules the task:\n{_quoted(decisions)}",
-        task.description and f"The author's report, which you need not believe:\n{_quoted(task.description)}",
-        reviews and f"Earlier reviews of this task:\n{_quoted(reviews)}",
+        plan.brief and f"The brief:\n{quoted(plan.brief)}",
+        f"The task:\n{quoted(_task(task.spec))}",
+        decisions and f"What was decided since then, which overrules the task:\n{quoted(decisions)}",
+        task.description and f"The author's report, which you need not believe:\n{quoted(task.description)}",
+        reviews and f"Earlier reviews of this task:\n{quoted(reviews)}",
         f"Noticed already: {'; '.join(warnings)}." if warnings else None,
-        f"The change{'' if shown == patch else ', cut short'} (`git diff {base} HEAD`):\n{_quoted(shown)}",
+        f"The change{'' if shown == patch else ', cut short'} (`git diff {base} HEAD`):\n{quoted(shown)}",
         _VERDICT_WANTED,
     )
 

@@ -16,8 +16,8 @@ from agyd.text import listed
 
 Tasks = Mapping[str, Task]
 
-_UNCOMMITTED = "The board starts from HEAD, so it does not have your uncommitted changes."
-_APART = "HEAD has commits that the board's branch lacks. To give it them, merge the branch and run the plan again."
+_UNCOMMITTED = "The board starts from a commit, so it does not have your uncommitted changes."
+_APART = "HEAD has commits that the board's branch lacks. For it to follow another branch, give the plan a `base`."
 
 
 def keep_id_case(plan: Plan, tasks: Tasks) -> Plan:
@@ -72,9 +72,19 @@ def check_no_work_is_hidden(plan: Plan, tasks: Tasks) -> None:
 
 
 def row_for_run(plan: Plan, row: BoardRow, tasks: Tasks, start: Start, now: float) -> BoardRow:
-    """Return the board's record once the plan is run. The branch takes in HEAD if it would only move forwards."""
-    head = start.head if start.head_is == "ahead" else None
-    row = replace(row, ran_at=now, warnings=_warnings(plan, tasks, start))
+    """Return the board's record once the plan is run.
+
+    The merge queue brings in the base. A HEAD that is elsewhere is taken in if the branch would only move forwards, and
+    its branch is then the base.
+    """
+    is_on_base = start.has_branch and row.follows is not None and row.follows == start.head_branch
+    head = start.head if start.head_is == "ahead" and not is_on_base else None
+    if plan.options.base or (head and start.head_branch):
+        row = row.following(start.head_branch)
+    if head and start.head_branch:
+        row = replace(row, taken=head)
+    row = replace(row, ran_at=now, warnings=_warnings(plan, row, tasks, start))
+    row = replace(row, red_base=None, is_reopened_by_sync=False)
     if row.state in ("running", "ended") and all(task.is_finished for task in tasks.values()):
         return row
     has_same_gate = row.passed_gate_hash == plan.options.gate_hash
@@ -87,11 +97,12 @@ def _edited_after_landing(plan: Plan, tasks: Tasks) -> list[TaskSpec]:
     return [spec for spec in plan.tasks if landed.get(spec.id, spec.text_hash) != spec.text_hash]
 
 
-def _warnings(plan: Plan, tasks: Tasks, start: Start) -> list[str]:
+def _warnings(plan: Plan, row: BoardRow, tasks: Tasks, start: Start) -> list[str]:
     found = list(plan.warnings)
     if start.has_edits and start.head_is in ("ahead", "level"):
         found.append(_UNCOMMITTED)
-    if start.head_is == "apart" and not all(task.is_finished for task in tasks.values()):
+    is_followed = row.follows is not None and row.follows == start.head_branch
+    if start.head_is == "apart" and not is_followed and not all(task.is_finished for task in tasks.values()):
         found.append(_APART)
     if edited := [spec.id for spec in _edited_after_landing(plan, tasks)]:
         found.append(f"Edited after landing, and not run again: {listed(edited)}. For new work, use a new id.")

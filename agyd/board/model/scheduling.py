@@ -85,7 +85,9 @@ def to_warm_up(tasks: TaskIndex) -> Task | None:
 
 def can_move(tasks: TaskIndex, options: Options, *, over_budget: bool) -> bool:
     """Return whether any task would get further without a person."""
-    is_under_way = any(task.is_in_queue or needs_no_person(job_for(task)) for task in tasks.active())
+    is_under_way = any(
+        (task.is_in_queue and not tasks.awaits_a_fix(task)) or needs_no_person(job_for(task)) for task in tasks.active()
+    )
     return is_under_way or bool(to_start(tasks, options, (), over_budget=over_budget))
 
 
@@ -98,8 +100,9 @@ def needs_a_host(tasks: TaskIndex) -> bool:
 
 
 def has_landing_to_do(row: BoardRow, tasks: TaskIndex) -> bool:
-    """Return whether the merge queue should run. A revert goes through it even when the board is not running."""
-    return row.state == "running" or any(task.is_reverting for task in tasks.active())
+    """Return whether the merge queue should run. It serves a revert or a sync even if the board is not running."""
+    is_syncing = row.sync_wanted_at is not None
+    return row.state == "running" or is_syncing or any(task.is_reverting for task in tasks.active())
 
 
 def built_on(task: Task, tasks: TaskIndex) -> list[str]:

@@ -92,6 +92,13 @@ class Cleanup(msgspec.Struct, frozen=True, omit_defaults=True):
     kept_elsewhere: list[str] = []  # What other hosts have kept, in words.
 
 
+class BaseMerge(msgspec.Struct, frozen=True):
+    """A merge of the board's base that needs an author."""
+
+    commit: str  # The base's.
+    start: str  # Git's own merge, with its conflicts, from which the author starts.
+
+
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that the board knows of one task."""
 
@@ -113,6 +120,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     must_keep: list[str] = []  # The ids of the tasks whose checks it broke. It must pass those too.
     denied_edits: list[str] = []  # The files that the governor has kept its author from changing.
     may_edit_benchmarks: bool = False  # The user has answered such a denial.
+    merge: BaseMerge | None = None  # The board added it to finish this merge.
 
     @property
     def id(self) -> str:
@@ -153,6 +161,16 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     def commit(self) -> str | None:
         """The latest commit that it has landed."""
         return self.commits[-1] if self.commits else None
+
+    @property
+    def merges(self) -> str | None:
+        """The commit of the base that its landing is to bring in. A revision of a merge is a change like any other."""
+        return self.merge.commit if self.merge and not self.commits else None
+
+    @property
+    def is_awaited_fix(self) -> bool:
+        """Whether it is to make the gate pass, so that the others wait for it."""
+        return self.spec.fixes_gate and not (self.is_finished or self.commits)
 
     @property
     def passed_commit(self) -> str | None:

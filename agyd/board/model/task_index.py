@@ -19,6 +19,7 @@ class TaskIndex(Mapping[str, Task]):
         self._active: set[str] = set()
         self._ready: list[tuple[bool, int, str]] = []
         self.past_spend = sum((task.workers.past for task in self._tasks.values()), NOTHING)
+        self.fixes = [id for id, task in self._tasks.items() if task.is_awaited_fix]
         for task in self._tasks.values():
             for id in task.spec.after:
                 self._dependents[id].append(task.id)
@@ -38,7 +39,11 @@ class TaskIndex(Mapping[str, Task]):
         old, self._tasks[task.id] = self._tasks[task.id], task
         self.past_spend += task.workers.past - old.workers.past
         self._classify(task)
-        if isinstance(old.state, Landed) != isinstance(task.state, Landed):
+        if old.is_awaited_fix != task.is_awaited_fix:
+            self.fixes = [id for id, each in self._tasks.items() if each.is_awaited_fix]
+            for each in self._tasks.values():
+                self._classify(each)
+        elif isinstance(old.state, Landed) != isinstance(task.state, Landed):
             for id in self._dependents[task.id]:
                 self._classify(self._tasks[id])
 
@@ -51,8 +56,13 @@ class TaskIndex(Mapping[str, Task]):
         return (self._tasks[id] for _, _, id in self._ready)
 
     def awaited_by(self, task: Task) -> list[Task]:
-        """Return the task's dependencies that have not landed."""
-        return [self._tasks[id] for id in task.spec.after if not isinstance(self._tasks[id].state, Landed)]
+        """Return the task's dependencies that have not landed. The fixes of the gate are among any other task's."""
+        ids = dict.fromkeys([*task.spec.after, *(self.fixes if self.awaits_a_fix(task) else ())])
+        return [self._tasks[id] for id in ids if not isinstance(self._tasks[id].state, Landed)]
+
+    def awaits_a_fix(self, task: Task) -> bool:
+        """Return whether the task may neither start nor land until the gate has been fixed."""
+        return bool(self.fixes) and not (task.spec.fixes_gate or task.is_reverting)
 
     def _classify(self, task: Task) -> None:
         is_new = isinstance(task.state, Waiting) and not task.started_at

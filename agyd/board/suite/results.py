@@ -48,6 +48,12 @@ class Results(msgspec.Struct, frozen=True):
         outcomes = Counter(case.outcome for case in cases)
         return cls(Counts(outcomes["passed"], outcomes["failed"], outcomes["skipped"]), cases)
 
+    def shared_with(self, other: "Results") -> "Results | None":
+        """Return the tests that ended alike in both runs, or None if no such test was named."""
+        theirs = set(other.cases)
+        shared = [case for case in self.cases if case in theirs]
+        return Results.of(shared) if shared else None
+
     @property
     def names(self) -> set[str]:
         return {case.name for case in self.cases}

@@ -78,7 +78,7 @@ async def _hook_that_works(submission: Submission) -> Hook | None:
 
 async def _failure_on_base(submission: Submission, hook: Hook) -> CommandFailure | None:
     """Return how the hook fails with no task's change. Some fail only for having nothing staged, so that is excused."""
-    base = submission.parent
+    base = submission.parents[0]
     if (await _run(submission, hook, base, base, f"base-{base[:10]}")).failure is None:
         return None
     return await _failure_on_samples(submission, hook)
@@ -86,7 +86,7 @@ async def _failure_on_base(submission: Submission, hook: Hook) -> CommandFailure
 
 async def _failure_on_samples(submission: Submission, hook: Hook) -> CommandFailure | None:
     """Return how the hook fails when some of the base's own files are staged as if they were new."""
-    base = submission.parent
+    base = submission.parents[0]
     without = await in_thread(_without_samples, submission.context.repository, base, await submission.files())
     return (await _run(submission, hook, without, base, f"base-{base[:10]}")).failure
 
@@ -141,7 +141,7 @@ async def _amend(submission: Submission, tree: str, evidence: Evidence) -> Verdi
     repository, parent = submission.context.repository, submission.parent
     if tree != await in_thread(repository.git(), "rev-parse", f"{parent}^{{tree}}"):
         message = prompts.commit_message(submission.context.store.row.name, submission.task)
-        return Amend(await in_thread(repository.commit, tree, [parent], message), evidence)
+        return Amend(await in_thread(repository.commit, tree, submission.parents, message), evidence)
     if isinstance(submission.request, Change) and submission.request.is_approved:
         return Amend(parent, evidence)
     return AskPerson("no_change", f"the {_NAME} undoes all of its change", prompts.UNCHANGED)

@@ -42,17 +42,18 @@ _WAIVED_BY_APPROVAL = ("unfinished", "unmerged", "markers", "links")
 async def refuse_half_done_work(submission: Submission) -> Verdict:
     """Send back a task whose worktree has an unresolved conflict, an unfinished rebase or work in a submodule."""
     worktree = submission.context.task_worktree(submission.task.id)
-    return _verdict_on(await in_thread(worktree.obstacle, submission.parent, submission.commit), submission)
+    return verdict_on(await in_thread(worktree.obstacle, submission.parent, submission.commit), submission)
 
 
 async def check_out_afresh(submission: Submission) -> Verdict:
     """Make a fresh clone of the commit, and send back one that has conflict markers or would be broken elsewhere."""
     await in_thread(submission.worktree.replace_with, submission.commit)
     submission.is_checked_out = True
-    return _verdict_on(await in_thread(submission.worktree.obstacle, submission.parent, submission.commit), submission)
+    return verdict_on(await in_thread(submission.worktree.obstacle, submission.parent, submission.commit), submission)
 
 
-def _verdict_on(obstacle: Obstacle | None, submission: Submission) -> Verdict:
+def verdict_on(obstacle: Obstacle | None, submission: Submission) -> Verdict:
+    """Return the verdict on a commit that has this obstacle, or none."""
     is_approved = isinstance(submission.request, Change) and submission.request.is_approved
     if obstacle is None or (is_approved and obstacle.kind in _WAIVED_BY_APPROVAL):
         return Pass()

@@ -88,6 +88,8 @@ async def _base_is_flaky_too(submission: Submission, failure: CommandFailure) ->
     context, options, memory = submission.context, submission.options, Memory(submission.context)
     if failure.is_gates and (await memory.habits()).is_flaky:
         return True
+    if failure.is_gates and not submission.has_parent_passed:
+        return False
     commands = gate_commands(options) if failure.is_gates else [("set-up", options.setup), ("check", failure.command)]
     outcomes = {"passed"} if failure.is_gates else set()
     async with submission.spare_worktree() as worktree:
@@ -120,6 +122,8 @@ async def test_base(context: BoardContext, worktree: GateWorktree, commit: str) 
         return None
     while failure := await run(asks=False):
         if len(runs) >= await _tries_for(failure, memory):
+            if runs[0].tests:  # A task that fixes the gate may not do so by losing these.
+                await memory.put(runs[0].tests, commit)
             return failure
     has_always_failed_when_asked = not habits.refuses_options and await run(asks=True) and await run(asks=True)
     if has_always_failed_when_asked and not runs[1].failure and not await run(asks=False):

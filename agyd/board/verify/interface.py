@@ -30,12 +30,15 @@ class Submission:
     context: BoardContext
     task: Task
     request: Change | Revert
-    parent: str  # What the branch will be at just before it.
+    parent: str  # What the branch will be at just before it. For a merge of the base, see `sides`.
     commit: str  # The parent itself, if the task needs no commit.
     worktree: GateWorktree  # A throwaway one, which no other submission is using.
     evidence: list[Evidence] = dataclasses.field(default_factory=list)  # Verifiers add what they see.
     is_checked_out: bool = False  # Whether `worktree` is a fresh clone of `commit`, in which nothing has run.
     runs: list[CommandsResult] = dataclasses.field(default_factory=list)  # Of `commands`, on `commit`.
+    # For a merge of the base, its two parents. `parent` is then git's own merge of them, in which `conflicts` conflict.
+    sides: list[str] = dataclasses.field(default_factory=list)
+    conflicts: list[str] = dataclasses.field(default_factory=list)
     is_amended: bool = False  # Whether a verifier made `commit`, in place of the one that was built.
     _files: ChangedFiles | None = None
     _changes: list[diffs.FileChange] | None = None
@@ -44,6 +47,16 @@ class Submission:
     @property
     def options(self) -> Options:
         return self.context.store.plan.options
+
+    @property
+    def parents(self) -> list[str]:
+        """The commit's parents in git. The first is the board's branch."""
+        return self.sides or [self.parent]
+
+    @property
+    def has_parent_passed(self) -> bool:
+        """Whether the gate is meant to pass on the parent, so that a failure there would be news."""
+        return not (self.task.merges or self.task.is_awaited_fix)
 
     @property
     def label(self) -> str:
@@ -65,7 +78,7 @@ class Submission:
 
     def amended(self, verdict: "Amend") -> "Submission":
         """Return the submission of the commit that takes this one's place."""
-        facts = self.context, self.task, self.request, self.parent, verdict.commit, self.worktree
+        facts = self.context, self.task, self.request, self.parents[0], verdict.commit, self.worktree
         return Submission(*facts, evidence=[verdict.evidence], is_amended=True)
 
     async def files(self) -> ChangedFiles:
@@ -98,6 +111,9 @@ class Submission:
     async def base_results(self) -> Results | None:
         """Return the tests that the gate ran on the parent. If that is still being verified, this waits for them."""
         store, memory = self.context.store, Memory(self.context)
+        if self.sides:  # Either side may have removed tests.
+            ours, theirs = [await memory.results_on(side) for side in self.sides]
+            return ours.shared_with(theirs) if ours and theirs else None
         if not (self.runs[0].tests or await memory.results_on(store.row.tip)):  # This gate reports none.
             return None
         with store.listen() as wakeup:

@@ -2,6 +2,7 @@
 
 from agyd.board.model.states import Revert
 from agyd.board.verify import (
+    base_merges,
     commit_hook,
     contents,
     denied_edits,
@@ -17,8 +18,10 @@ from agyd.board.verify.interface import Objection, Pass, Submission, Verdict, Ve
 from agyd.protocol.board import Evidence
 
 FOR_CHANGES: list[Verifier] = [
+    base_merges.measure_from_gits_merge,
     contents.refuse_half_done_work,
     contents.check_out_afresh,
+    base_merges.refuse_unresolved_conflicts,
     junk.refuse_junk,
     secrets.refuse_secrets,  # Before anything that could quote the commit, or print it into a log.
     contents.guard_protected_paths,

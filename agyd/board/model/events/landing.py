@@ -78,9 +78,12 @@ class BrokeEarlierWork(Event, frozen=True):
     reason: str
     message: str
     limit: int
+    is_blameless: bool = False  # It is the base that broke its check, so its author gets a new set of attempts.
 
     def effect(self, task: Task, now: float) -> Task:
         task = replace(reopen(task), must_keep=sorted({*task.must_keep, *self.owners} - {task.id}))
+        if self.is_blameless:
+            task = replace(task, attempts=replace(task.attempts, before_retry=task.attempts.made))
         return send_back(task, self.reason, self.message, self.limit, now)
 
 

@@ -18,7 +18,7 @@ from agyd.board.model.states import (
     Waiting,
     Writing,
 )
-from agyd.board.model.task import Task
+from agyd.board.model.task import BaseMerge, Task
 from agyd.plans.model import TaskSpec
 from agyd.protocol.base import USER
 from agyd.protocol.errors import Conflict
@@ -152,6 +152,8 @@ class RevertRequested(Event, frozen=True):
     """A person wants the task's commits undone, by one more that goes through the merge queue."""
 
     def effect(self, task: Task, now: float) -> Task:
+        if task.merge:
+            raise Conflict(f"{task.id} merged the base, and a revert would undo the base's own work. Use `revise`.")
         if task.commit is None:
             raise Conflict(f"{task.id} landed with no commit, so there is none to revert. Undo it by hand.")
         return replace(task, state=Queued(Revert(), now))
@@ -189,9 +191,10 @@ class Added(Event, frozen=True):
     """The board itself has added the task, for this reason. It stays when the plan is run again."""
 
     reason: str
+    merge: BaseMerge | None = None
 
     def effect(self, task: Task, now: float) -> Task:
-        return replace(task, added=True)
+        return replace(task, added=True, merge=self.merge)
 
 
 class Removed(Event, frozen=True):

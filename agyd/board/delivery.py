@@ -1,0 +1,84 @@
+"""Getting a board's work into the user's branch: `board sync` and `board merge`."""
+
+import time
+
+import anyio
+from msgspec.structs import replace
+
+from agyd.board.runner import Runner
+from agyd.board.store import BoardStore
+from agyd.core.calls import Caller
+from agyd.core.threads import in_thread
+from agyd.git import bases
+from agyd.git.runner import Git, GitError
+from agyd.protocol.board import Merged
+from agyd.protocol.errors import Conflict, StorageError
+from agyd.text import one_line
+
+
+async def follow_if_none(runner: Runner, branch: bases.BaseBranch | None) -> None:
+    """Give a board that follows no branch this one, if it is a branch of the user's with the board's start in it."""
+    store, repository = runner.store, runner.context.repository
+    if store.row.follows or branch is None or branch == bases.BaseBranch(store.row.branch):
+        return
+    if branch.remote is None and await in_thread(repository.contains, store.row.base, branch.ref):
+        store.put_row(store.row.following(branch))
+
+
+async def require_base(runner: Runner, caller: Caller, *, is_in_repository: bool) -> None:
+    """Raise `Conflict` unless the board follows a branch, or can follow the one that the caller has checked out."""
+    if is_in_repository and not runner.store.row.follows:
+        await follow_if_none(runner, await in_thread(bases.checked_out, Git(caller.cwd, caller.env)))
+    if not (row := runner.store.row).follows:
+        raise Conflict(
+            f"the board {row.name} follows no branch. Run this on the one that is to get its work, "
+            f"which must have {row.base[:10]}, or give its plan a `base`."
+        )
+
+
+async def sync(runner: Runner) -> None:
+    """Have the board take its base, and wait for that. Afterwards, `row.base_problem` says if it could not.
+
+    A board that had ended runs again if the base brings anything, and is waited for until it ends.
+    """
+    store = runner.store
+    if store.row.last_passing_commit is None:
+        raise Conflict(f"the board {store.row.name} has no branch yet. `agyctl board status` says why.")
+    store.put_row(replace(store.row, red_base=None, sync_wanted_at=time.time()))
+    runner.try_again()
+
+    def is_done() -> bool:
+        return store.row.sync_wanted_at is None and not store.row.is_reopened_by_sync
+
+    await store.until(lambda: is_done() or bool(runner.trouble))
+    if not is_done():
+        raise StorageError(f"the board cannot act on this yet: {runner.trouble}")
+    await store.synced()
+
+
+def proven_tip(store: BoardStore) -> str:
+    """Return the tip of a board that has just been synced, or raise `Conflict` if the gate has not passed there."""
+    row = store.row
+    if row.passed_gate_hash != store.plan.options.gate_hash:
+        raise Conflict(f"the gate has not passed on {row.branch}, so nothing was changed. See `agyctl board status`.")
+    return row.tip
+
+
+async def merge(runner: Runner, caller: Caller) -> Merged:
+    """Sync the board, and move the user's branch up to the commit that passed. Otherwise raise `Conflict`."""
+    await sync(runner)
+    row = runner.store.row
+    if row.base_problem:
+        raise Conflict(f"nothing was merged. {row.base_problem}")
+    commit = proven_tip(runner.store)
+    assert row.follows
+    git = Git(row.repository, caller.env, umask=caller.umask)  # It has no marker, so a restart lets it finish.
+    try:
+        local = await in_thread(bases.local_copy_of, git, row.follows)
+        with anyio.CancelScope(shield=True):  # A git that is ended half way would leave half a checkout.
+            has_moved = await in_thread(bases.fast_forward, git, local, commit)
+    except GitError as error:
+        raise Conflict(f"git failed: {one_line(str(error), 500)}. See `git status`.") from None
+    tasks = runner.store.tasks.values()
+    left_out = [task.id for task in tasks if task.state.name != "landed" and not task.removed]
+    return Merged(row.name, local.name, commit, has_moved, left_out)
