@@ -201,7 +201,7 @@ class Clone:
         stamps = {path: stamp for path, stamp in unsaved.stamps(self.git, self.git_dir).items() if path not in authors}
         record = self.record
         baseline = records.Baseline(stamps, record.baseline.commits)
-        settings = planted_programs.settings_in(self.git_dir, self.source.git)
+        settings = planted_programs.settings_in(self.git_dir, self.source)
         self.save(structs.replace(record, baseline=baseline, settings_after_set_up=settings))
 
     def make_safe_to_visit(self) -> None:

@@ -7,9 +7,10 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
+from agyd.core import git_settings
 from agyd.git.runner import WorkerGit
 from agyd.git.source import Ref, Source
 
@@ -38,7 +39,7 @@ def copy_settings(source: Source, git_dir: Path, *, may_push: bool) -> None:
         settings += [(f"remote.{name}.pushurl", _NO_PUSH) for name in source.remotes]
         settings.append((f"url.{_NO_PUSH}.pushInsteadOf", ""))
     with (git_dir / "config").open("ab") as config:
-        config.write(settings_file(settings))
+        config.write(git_settings.as_file(settings))
 
     (git_dir / "info").mkdir(exist_ok=True)
     for name in _FILES:
@@ -56,22 +57,6 @@ def _absolute(name: str, value: str, source: Source) -> str:
     if re.fullmatch(r"remote\..+\.(push)?url", name) and value.startswith(("./", "../")):
         return os.path.normpath(source.checkout / value)
     return value
-
-
-def settings_file(settings: Iterable[tuple[str, str]]) -> bytes:
-    """Return the text of a git settings file that has these names and values."""
-    return os.fsencode("".join(_as_text(name, value) for name, value in settings))
-
-
-def _as_text(name: str, value: str) -> str:
-    section, _, rest = name.partition(".")
-    subsection, has_subsection, key = rest.rpartition(".")
-    header = f"{section} {_quoted(subsection)}" if has_subsection else section
-    return f"[{header}]\n\t{key} = {_quoted(value)}\n"
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def borrow_objects(source: Source, git_dir: Path) -> None:

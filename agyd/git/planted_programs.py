@@ -8,8 +8,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from agyd.git import inheritance, unsaved
-from agyd.git.runner import Git
+from agyd.core import git_settings
+from agyd.git import unsaved
 from agyd.git.source import Source
 
 Setting = tuple[str, str]
@@ -26,21 +26,21 @@ _HARMLESS = re.compile(
 _SET_ASIDE = "by-worker"
 
 
-def settings_in(git_dir: Path, git: Git) -> list[Setting]:
+def settings_in(git_dir: Path, source: Source) -> list[Setting]:
     """Return the settings of a clone and of its submodules. Reading them runs nothing."""
-    return [setting for each in _git_dirs(git_dir) for setting in _read(each, git)]
+    return [setting for each in _git_dirs(git_dir) for setting in source.settings_in(each / "config")]
 
 
 def set_aside(git_dir: Path, source: Source, from_set_up: Collection[Setting]) -> None:
     """Keep only the settings and hooks that are harmless, the user's own, or the set-up's. The rest are renamed."""
     trusted = {*source.settings, *from_set_up}
     for each in _git_dirs(git_dir):
-        settings = _read(each, source.git)
+        settings = source.settings_in(each / "config")
         kept = [setting for setting in settings if setting in trusted or _is_harmless(setting, each != git_dir)]
         if kept != settings:
             draft = each / "config.kept"
             draft.unlink(missing_ok=True)
-            draft.write_bytes(inheritance.settings_file(kept))
+            draft.write_bytes(git_settings.as_file(kept))
             (each / f"config.{_SET_ASIDE}").unlink(missing_ok=True)
             (each / f"config.{_SET_ASIDE}").hardlink_to(each / "config")
             draft.replace(each / "config")
@@ -53,11 +53,6 @@ def _git_dirs(git_dir: Path) -> Iterator[Path]:
     for each in (git_dir, *unsaved.submodule_git_dirs(git_dir)):
         if each.resolve().is_relative_to(top) and (each / "config").is_file():
             yield each
-
-
-def _read(git_dir: Path, git: Git) -> list[Setting]:
-    entries = (entry.partition("\n") for entry in git.fields("config", "--list", "--file", str(git_dir / "config")))
-    return [(name, value if has_value else "true") for name, has_value, value in entries]
 
 
 def _is_harmless(setting: Setting, in_submodule: bool) -> bool:

@@ -155,6 +155,7 @@ class Repository:
         self._marker = marker
         self._inherited = inherited
         self._timeout = timeout
+        self._known_source: tuple[object, Source] | None = None
         self.confinement_of = confinement_of
 
     def _runner(self) -> Git:
@@ -185,7 +186,12 @@ class Repository:
         return Path(os.path.normpath(Path(self.top, own[-1]))) if own else self.git_dir / "hooks"
 
     def _source(self) -> Source:
-        return Source(self._runner(), self.git_dir, Path(self.top))
+        """Return the repository as a lender of objects. Its settings are read again only when they have changed."""
+        runner, files = self._runner(), (self.git_dir / name for name in ("config", "config.worktree"))
+        key = runner, [file.read_bytes() for file in files if file.exists()]
+        if self._known_source is None or self._known_source[0] != key:
+            self._known_source = key, Source(runner, self.git_dir, Path(self.top))
+        return self._known_source[1]
 
     def clone(self, path: Path) -> Clone:
         """Return the board's clone at that path, which need not exist yet."""

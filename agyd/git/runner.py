@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -16,6 +16,7 @@ import anyio
 import anyio.from_thread
 
 from agyd.core import sandbox
+from agyd.core.sandbox import Wrapped
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadUsage
 from agyd.system import os_api, programs
@@ -112,13 +113,14 @@ class Git:
         entries = (entry.partition("\t") for entry in self.fields("ls-files", "--stage") if entry.startswith("160000 "))
         return {path: facts.split()[1] for facts, _, path in entries}
 
-    def _launch(self, argv: list[str], env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
-        """Return the command line and the environment with which a git command is started."""
-        return argv, env
+    def _launch(self) -> Wrapped:
+        """Return the words and the environment with which git is started."""
+        return Wrapped(["git"], without_redirection(self.env))
 
     def _run(self, output: IO[Any], arguments: tuple[str, ...], input: str) -> None:
-        own = without_redirection(self.env) | ({"GIT_INDEX_FILE": str(self.index)} if self.index else {})
-        argv, env = self._launch(["git", "--no-optional-locks", *self.options, *arguments], own)
+        launch = self._launch()
+        argv = [*launch.argv, "--no-optional-locks", *self.options, *arguments]
+        env = launch.env | ({"GIT_INDEX_FILE": str(self.index)} if self.index else {})
         with os_api.memory_file() as errors:
             # A kill from outside, as when memory runs short, is neither git's "no" nor a fault in the repository.
             for _ in range(2):
@@ -145,10 +147,14 @@ class WorkerGit(Git):
     """
 
     confinement: Confinement | None = None
+    # Working out the rules takes longer than most git commands do. All copies of this object share the answers.
+    _launches: dict[object, Wrapped] = field(default_factory=dict, compare=False, repr=False)
 
-    def _launch(self, argv: list[str], env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
-        with self._confining():
-            return sandbox.wrap(self.confinement, argv, env)
+    def _launch(self) -> Wrapped:
+        if (key := (frozenset(self.env.items()), repr(self.confinement))) not in self._launches:
+            with self._confining():
+                self._launches[key] = sandbox.wrap(self.confinement, *super()._launch())
+        return self._launches[key]
 
     def upload_pack(self) -> str:
         """Return the shell command that serves a fetch from this folder."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from agyd.core import git_settings
 from agyd.git.records import is_clone
 from agyd.git.runner import ANONYMOUS, Git, GitError
 
@@ -31,6 +32,7 @@ class Source:
         self._runner = runner
         self.git_dir = git_dir
         self.checkout = checkout
+        self._last_read = "", list[tuple[str, str]]()
         self._has_checkout = (checkout / ".git").exists() and not is_clone(checkout)
         self.git = (runner.at(checkout) if self._has_checkout else runner.inside(git_dir)).configured(*_UNOBTRUSIVE)
 
@@ -40,10 +42,19 @@ class Source:
         fields = self.git.fields("config", "--list", "--show-scope")
         found: list[tuple[str, str]] = []
         for scope, entry in zip(fields[::2], fields[1::2], strict=True):
-            name, has_value, value = entry.partition("\n")
+            name, value = git_settings.parse_entry(entry)
             if scope in ("local", "worktree") or (scope != "command" and (found or name.startswith("includeif."))):
-                found.append((name, value if has_value else "true"))
+                found.append((name, value))
         return found
+
+    def settings_in(self, file: Path) -> list[tuple[str, str]]:
+        """Return what any git settings file says. Reading it runs nothing, and most clones have the same text."""
+        text, (known, settings) = os.fsdecode(file.read_bytes()), self._last_read
+        if text != known:
+            fields = os.fsdecode(self.git.read("config", "--list", "-z", "--file", "-", input=text)).split("\0")[:-1]
+            settings = list(map(git_settings.parse_entry, fields))
+            self._last_read = text, settings
+        return settings
 
     def _is_on(self, name: str) -> bool:
         return dict(self.settings).get(name, "").lower() in ("true", "yes", "on", "1")

@@ -6,7 +6,7 @@ import tomlkit
 
 from agyd.git.records import clones_below
 from agyd.testing.script import SCRIPT_VARIABLE
-from tests.harness import until
+from tests.harness import PATIENCE, until
 
 BRANCH = "agyd-board/plan"
 
@@ -109,10 +109,10 @@ class Pause:
         self._reached, self._open = world.root / f"{name}.reached", world.root / f"{name}.open"
         self.shell = f"{{ echo $$ >> {self._reached}; until [ -e {self._open} ]; do sleep 0.02; done; }}"
 
-    def reached(self, times=1):
+    def reached(self, times=1, patience=PATIENCE):
         """The pids of the shells that have reached it."""
         pids = lambda: self._reached.read_text().split() if self._reached.exists() else []  # noqa: E731
-        until(lambda: len(pids()) >= times, "a command to reach its pause")
+        until(lambda: len(pids()) >= times, "a command to reach its pause", patience)
         return list(map(int, pids()))
 
     def open(self):

@@ -88,7 +88,9 @@ class _Isolation:
     def _own_environment(self, overlay: Path | None) -> Path | None:
         """Return the Python environment that a set-up has made in the copy, if there is one."""
         copy = self._redirection.copy
-        for prefix in (copy / ".venv", copy / "venv", *sorted(copy.iterdir())):
+        with os.scandir(copy) as entries:
+            folders = sorted(entry.name for entry in entries if entry.is_dir())
+        for prefix in (copy / name for name in (".venv", "venv", *folders)):
             if not is_python_prefix(prefix) or not os.path.exists(prefix / "bin/python"):
                 continue
             if not prefix.resolve().is_relative_to(copy):
@@ -101,7 +103,7 @@ class _Isolation:
 
     def _redirect_linked_programs(self) -> None:
         folder = self._private.path / "bin"
-        for name, program in linked_programs(self._original):
+        for name, program in linked_programs(self._original, self._redirection.checkout):
             if twin := self._redirection.code(program) or self._twin_of_tool(program):
                 self._private.link(folder / name, twin)
         if folder.exists():

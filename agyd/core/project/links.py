@@ -8,14 +8,23 @@ from pathlib import Path
 from agyd.core.project.python import changed_at, search_folders
 
 
-def linked_programs(env: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
-    """Yield the name and the real file of each program that PATH finds as a link to another folder."""
-    earlier: list[Path] = []
-    for folder in search_folders(env):
-        for name, target in _links_in(folder, changed_at(folder)):
-            if not any(os.access(f"{each}/{name}", os.X_OK) for each in earlier):
+def linked_programs(env: Mapping[str, str], checkout: Path) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the real file of each program on PATH that is a link to the checkout or to a Python tool."""
+    folders = search_folders(env)
+    for number, folder in enumerate(folders):
+        for name, target in _links_to_code(folder, changed_at(folder), checkout):
+            if not any(os.access(f"{earlier}/{name}", os.X_OK) for earlier in folders[:number]):
                 yield name, target
-        earlier.append(folder)
+
+
+@functools.lru_cache(maxsize=256)
+def _links_to_code(folder: Path, changed_at: str, checkout: Path) -> list[tuple[str, Path]]:
+    """Leave out the hundreds of links that a system has, which would slow down every command."""
+    return [
+        (name, target)
+        for name, target in _links_in(folder, changed_at)
+        if target.is_relative_to(checkout) or os.path.exists(target.parent.parent / "pyvenv.cfg")
+    ]
 
 
 def linked_packages(node_modules: Path) -> Iterator[tuple[str, Path]]:

@@ -5,22 +5,20 @@ Python does not run their `.pth` files. It has a redirected twin of each of thos
 install leads into the copy. Installers write to the overlay, and leave alone what they find outside it.
 """
 
+import functools
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from agyd.core.project.private_folder import PrivateFolder
 from agyd.core.project.python import PythonEnvironment, changed_at, installed_copies, read
-from agyd.core.project.redirection import Redirection, is_python_prefix
+from agyd.core.project.python_programs import Program, programs_of
+from agyd.core.project.redirection import Redirection
 
 # Python reads `.pth` files in the order of their names, and what a set-up has installed must come first.
 _OURS = "zzz-agyd"
-_OWN_PROGRAMS = re.compile(r"(python|pypy)[\d.t]*|[Aa]ctivate.*|deactivate.*")
-# The second form is for an interpreter whose path is long, has a space, or is worked out from the script's.
-_SHEBANG = re.compile(rb"#!\s*(?P<interpreter>/\S*/(python|pypy)[\d.t]*)\s|#!/bin/sh\n'''exec' .*(python|pypy)")
 _SITE_OF_THE_PTH_FILE = "sys._getframe(1).f_locals['sitedir']"  # As setuptools writes it for namespace packages.
 
 
@@ -91,7 +89,7 @@ class Overlay:
 
     def _add_links(self, site: Path) -> None:
         """Shadow what `flit install --symlink` and `setup.py develop` leave in a package folder."""
-        for entry in site.glob("*"):
+        for entry in _links_in(site, changed_at(site)):
             if entry.is_symlink() and (moved := self._redirection.code(entry)):
                 self._private.link(self._site / entry.name, moved)
             elif entry.suffix == ".egg-link":
@@ -101,39 +99,28 @@ class Overlay:
                         self._private.write(self._site / metadata.name / file.name, read(file))
 
     def _add_programs(self, env: Mapping[str, str]) -> None:
-        for folder in dict.fromkeys(self._python.script_folders):
-            for program in Path(folder).glob("*"):
-                if _OWN_PROGRAMS.fullmatch(program.name) or os.path.lexists(self.bin / program.name):
-                    continue
-                if self._redirection.code(program) or not program.is_file():
-                    continue
-                if self._is_script(program):
-                    if not _is_shadowed(program, env):
-                        self._add_script(program)
-                elif (program.parents[1] / "pyvenv.cfg").exists() and not _is_shadowed(program, env):
-                    self._private.link(self.bin / program.name, program)  # `python -m ruff` looks for it here.
+        present = set(os.listdir(self.bin))
+        for program in programs_of(self._python, self._redirection.checkout, env):
+            if program.path.name in present:
+                continue
+            present.add(program.path.name)
+            if program.is_script:
+                self._add_script(program)
+            else:
+                self._private.link(self.bin / program.path.name, program.path)
 
-    def _is_script(self, program: Path) -> bool:
-        """Return whether the program is a script that names the user's interpreter, which it would start."""
-        if not os.access(program, os.R_OK | os.X_OK):
-            return False
-        with program.open("rb") as file:
-            shebang = _SHEBANG.match(file.read(1024))
-        if not shebang or not shebang["interpreter"]:
-            return bool(shebang)
-        interpreter = Path(os.fsdecode(shebang["interpreter"]))
-        prefix = interpreter.parents[1]
-        if is_python_prefix(prefix):
-            return prefix.resolve() == Path(self._python.prefix).resolve()
-        return os.path.realpath(interpreter) == self._python.base
-
-    def _add_script(self, script: Path) -> None:
-        source = read(script)
-        if (redirected := self._redirection.source(source)) != source:  # `setup.py develop` puts the path in it.
+    def _add_script(self, program: Program) -> None:
+        script = program.path
+        if program.names_checkout:
             script = self.prefix / "scripts" / script.name
-            self._private.write(script, redirected)
-        command = shlex.join([str(self.bin / "python"), str(script)])
+            self._private.write(script, self._redirection.source(read(program.path)))
+        command = shlex.join([f"{self.bin}/python", str(script)])
         self._private.write(self.bin / script.name, f'#!/bin/sh\nexec {command} "$@"\n', 0o700)
+
+
+@functools.lru_cache(maxsize=64)
+def _links_in(site: Path, _changed_at: str) -> list[Path]:
+    return [entry for entry in site.glob("*") if entry.is_symlink() or entry.suffix == ".egg-link"]
 
 
 def _import_roots(folder: Path) -> list[Path]:
@@ -142,9 +129,3 @@ def _import_roots(folder: Path) -> list[Path]:
         return [folder]
     links = [file for file in folder.rglob("*.py") if file.is_symlink()]
     return sorted({link.resolve().parents[len(link.relative_to(folder).parts) - 1] for link in links}) or [folder]
-
-
-def _is_shadowed(program: Path, env: Mapping[str, str]) -> bool:
-    """Return whether the user's PATH finds another program of that name. One of pyenv's shims leads to this one."""
-    found = shutil.which(program.name, path=env.get("PATH", ""))
-    return found is not None and Path(found).parent.name != "shims" and not os.path.samefile(found, program)

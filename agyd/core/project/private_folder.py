@@ -16,22 +16,23 @@ class PrivateFolder:
         if git.is_file():  # A linked worktree, as 0.2.0 made them.
             git = (copy / os.fsdecode(git.read_bytes()).removeprefix("gitdir: ").rstrip("\n")).resolve()
         self.path = git / NAME
+        self._checked: set[str] = set()  # The folders that have been seen to be no links.
 
     def write(self, path: Path, content: str, mode: int = 0o600) -> None:
-        self._make_room(path)
+        self.remove(path)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(os.fsencode(content))
 
     def link(self, path: Path, target: str | Path) -> None:
         if not path.is_symlink() or path.readlink() != Path(target):
-            self._make_room(path)
+            self.remove(path)
             path.symlink_to(target)
 
     def remove(self, path: Path) -> None:
-        if path.parent.resolve() != path.parent:
-            raise Conflict(f"{path.parent} has been replaced by a link. Remove {self.path}, and it is made again.")
+        """Make room for a file: its folder is there afterwards, and it is not."""
+        if (folder := os.path.dirname(path)) not in self._checked:
+            if os.path.realpath(folder) != folder:
+                raise Conflict(f"{folder} has been replaced by a link. Remove {self.path}, and it is made again.")
+            os.makedirs(folder, exist_ok=True)
+            self._checked.add(folder)
         path.unlink(missing_ok=True)
-
-    def _make_room(self, path: Path) -> None:
-        self.remove(path)
-        path.parent.mkdir(parents=True, exist_ok=True)

@@ -41,8 +41,8 @@ class PythonEnvironment(msgspec.Struct, frozen=True):
     base: str  # The real interpreter, outside any virtual environment.
     version: str
     library: str  # The name of its folder under lib/, such as python3.12.
-    sites: list[str]  # Its package folders, in the order in which it searches them.
-    script_folders: list[str]
+    sites: tuple[str, ...]  # Its package folders, in the order in which it searches them.
+    script_folders: tuple[str, ...]
 
     @property
     def is_virtual(self) -> bool:
@@ -137,9 +137,14 @@ def installed_copies(python: PythonEnvironment, checkout: Path) -> Iterator[Inst
 
 
 def _installed_from(site: Path, checkout: Path) -> Iterator[tuple[Path, Path, _Origin]]:
-    for file in site.glob("*.dist-info/direct_url.json"):
+    for file in _origin_files(site, changed_at(site)):
         with contextlib.suppress(msgspec.DecodeError):
             origin = msgspec.json.decode(read(file), type=_Origin)
             url = urlparse(origin.url)
             if url.scheme == "file" and is_checkout_code(path := Path(unquote(url.path)), checkout):
                 yield file.parent, path, origin
+
+
+@functools.lru_cache(maxsize=256)
+def _origin_files(site: Path, _changed_at: str) -> list[Path]:
+    return list(site.glob("*.dist-info/direct_url.json"))

@@ -19,12 +19,16 @@ def is_python_prefix(folder: Path) -> bool:
     return os.path.isfile(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
 
 
+def _place_in(checkout: Path, path: str | Path) -> Path | None:
+    """Return where in the checkout an absolute path leads, if it leads there."""
+    real, top = f"{os.path.realpath(path)}/", f"{checkout}/"
+    return Path(real.removeprefix(top)) if os.path.isabs(path) and real.startswith(top) else None
+
+
 def is_checkout_code(path: str | Path, checkout: Path) -> bool:
     """Return whether the path leads to the project's own files in the checkout, and not to a dependency kept there."""
-    real = Path(os.path.realpath(path))
-    if not os.path.isabs(path) or not real.is_relative_to(checkout):
+    if (inside := _place_in(checkout, path)) is None:
         return False
-    inside = real.relative_to(checkout)
     if not _DEPENDENCY_FOLDERS.isdisjoint(inside.parts):
         return False
     for folder in (inside, *inside.parents)[:-1]:
@@ -32,6 +36,11 @@ def is_checkout_code(path: str | Path, checkout: Path) -> bool:
         if is_hidden_folder or is_python_prefix(checkout / folder):
             return False
     return True
+
+
+def names_checkout_code(source: str, checkout: Path) -> bool:
+    """Return whether a Python source text quotes the path of any of the project's own files."""
+    return any(is_checkout_code(quoted[2], checkout) for quoted in _QUOTED_PATH.finditer(source))
 
 
 class Redirection:
@@ -45,10 +54,10 @@ class Redirection:
 
     def counterpart(self, path: str | Path) -> str | None:
         """Return the same path in the copy, whether or not it exists, if this one leads into the checkout."""
-        real = Path(os.path.realpath(path))
-        if not os.path.isabs(path) or not real.is_relative_to(self.checkout) or real.is_relative_to(self.copy):
+        inside = _place_in(self.checkout, path)
+        if inside is None or (self.checkout / inside).is_relative_to(self.copy):
             return None
-        moved = self.copy / real.relative_to(self.checkout)
+        moved = self.copy / inside
         return None if self._holds_home and not os.path.exists(moved) else str(moved)
 
     def code(self, path: str | Path) -> str | None:
@@ -57,11 +66,12 @@ class Redirection:
 
     def search_entries(self, entry: str) -> list[str]:
         """Return what replaces one entry of a search path. The checkout's dependencies stay, behind the copy's."""
-        if moved := self.code(entry):
+        if (moved := self.counterpart(entry)) is None:
+            return [entry]
+        if is_checkout_code(entry, self.checkout):
             return [moved]
         is_environment = any(map(is_python_prefix, Path(entry).parents))  # The overlay stands in for it.
-        moved = None if is_environment else self.counterpart(entry)
-        return [moved, entry] if moved else [entry]
+        return [entry] if is_environment else [moved, entry]
 
     def source(self, text: str) -> str:
         """Redirect each quoted path in a Python source text."""

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from agyd.core.paths import Paths, private_folder
-from agyd.core.sandbox import git_settings
+from agyd.core.sandbox import gitconfig
 from agyd.core.sandbox.policy import AgentAccess, is_within
 from agyd.core.sandbox.variables import SAVED_PATH
 from agyd.protocol.confinement import Confinement
@@ -40,7 +40,7 @@ def furnish(confinement: Confinement, env: Mapping[str, str], links: Mapping[str
         for name, target in {**links, **names_in_home(confinement, allowed)}.items():
             _link(caches if name.partition("/")[0] in _CACHES else home, name, target)
         if not os.path.lexists(f"{home}/.gitconfig"):
-            _create(home, ".gitconfig", git_settings.copy(confinement, env).encode())
+            _create(home, ".gitconfig", gitconfig.copy(confinement, env))
         _create(home, ".profile", _PROFILE.encode())
         with contextlib.suppress(OSError):
             _create(home, ".npmrc", _NPM_LOGIN.sub(b"", Path(confinement.user_home, ".npmrc").read_bytes()))

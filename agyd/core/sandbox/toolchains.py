@@ -62,10 +62,12 @@ def _tools(home: str, env: Env) -> Iterator[tuple[str, str]]:
     for pattern in _TOOLS:
         name = pattern.removesuffix("/*")
         source = _place_of(name, home, env)
-        if name != pattern:
-            yield from ((f"{name}/{entry}", f"{source}/{entry}") for entry in glob.glob("*", root_dir=source))
-        elif os.path.exists(source):
+        if not os.path.exists(source):
+            continue
+        if name == pattern:
             yield name, source
+        else:
+            yield from ((f"{name}/{entry}", f"{source}/{entry}") for entry in glob.glob("*", root_dir=source))
 
 
 def _place_of(name: str, home: str, env: Env) -> str:
@@ -77,17 +79,21 @@ def _place_of(name: str, home: str, env: Env) -> str:
 
 def readable(confinement: Confinement, env: Env, linked: Mapping[str, str], *programs: str) -> list[str]:
     """List the real paths to open for reading, so that the links, PATH, the programs and agyd itself all work."""
-    home = confinement.user_home
+
+    def is_closed(path: str) -> bool:
+        return any(is_within(path, each) for each in (confinement.user_home, *confinement.closed))
+
     # A visible link may lead to a hidden folder, which stays closed.
     found = [path for name, path in linked.items() if name.startswith(".") or not os.path.islink(path)]
     found += [path for name in _NAMING_PLACES for path in env.get(name, "").split(os.pathsep)]
     found += [sys.prefix, sys.base_prefix, str(Path(__file__).parents[3])]
     for folder in os.get_exec_path(env):
-        found += [folder, *_beside(folder)]
+        if is_closed(os.path.realpath(folder)):
+            found += [folder, *_beside(folder)]
     for program in programs:
         found += _installation_of(os.path.realpath(program))
     real = dict.fromkeys(os.path.realpath(path) for path in found if os.path.isabs(path) and os.path.exists(path))
-    return [path for path in real if any(is_within(path, each) for each in (home, *confinement.closed))]
+    return list(filter(is_closed, real))
 
 
 def _beside(programs: str) -> list[str]:

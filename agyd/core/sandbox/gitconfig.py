@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from agyd.core import git_settings
 from agyd.protocol.confinement import Confinement
 from agyd.system import programs
 
@@ -16,13 +17,13 @@ _LEFT_OUT = re.compile(
 _NAMING_FILES = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir")
 
 
-def copy(confinement: Confinement, env: Mapping[str, str]) -> str:
+def copy(confinement: Confinement, env: Mapping[str, str]) -> bytes:
     """Return the text of a .gitconfig. The files that it names are copied to where the process can read them."""
-    sections = []
-    for key, value in _global_settings(confinement, env):
-        if not _LEFT_OUT.match(key):
-            sections.append(_section(key, _copy_of(value, key, confinement) if key in _NAMING_FILES else value))
-    return "".join(sections)
+    return git_settings.as_file(
+        (key, _copy_of(value, key, confinement) if key in _NAMING_FILES else value)
+        for key, value in _global_settings(confinement, env)
+        if not _LEFT_OUT.match(key)
+    )
 
 
 def _global_settings(confinement: Confinement, env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -31,9 +32,8 @@ def _global_settings(confinement: Confinement, env: Mapping[str, str]) -> Iterat
     listed = programs.run_blocking(["git", "config", "--list", "--show-scope", "-z"], env, timeout=10, cwd=folder)
     fields = listed.stdout.split("\0")
     for scope, setting in zip(fields[::2], fields[1::2], strict=False):
-        key, has_value, value = setting.partition("\n")
         if scope == "global":
-            yield key, value if has_value else "true"
+            yield git_settings.parse_entry(setting)
 
 
 def _copy_of(path: str, name: str, confinement: Confinement) -> str:
@@ -46,14 +46,3 @@ def _copy_of(path: str, name: str, confinement: Confinement) -> str:
         else:
             target.write_bytes(source.read_bytes())
     return str(target)
-
-
-def _section(key: str, value: str) -> str:
-    section, _, rest = key.partition(".")
-    subsection, has_subsection, name = rest.rpartition(".")
-    header = f"{section} {_quoted(subsection)}" if has_subsection else section
-    return f"[{header}]\n\t{name} = {_quoted(value)}\n"
-
-
-def _quoted(text: str) -> str:
-    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
