@@ -19,6 +19,7 @@ from agyctl.install import commands as install
 from agyctl.mcp import commands as mcp
 from agyctl.screens import commands as screens
 from agyctl.transcript import commands as transcript
+from agyctl.web import commands as web
 from agyd import __version__
 from agyd.cli import board, governor, parsing
 from agyd.cli.invocation import Invocation
@@ -30,6 +31,7 @@ app = parsing.build_app(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(screens.app)
+app.add_typer(web.app)
 app.add_typer(transcript.app, name="transcript")
 board.app.command("import")(import_command)
 board.app.command("diff")(diff_command)

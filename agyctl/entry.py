@@ -32,6 +32,7 @@ LOCAL = (
     "top",
     "transcript",
     "uninstall",
+    "web",
     "board diff",
     "board import",
     "governor replay",

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 SECTIONS = {
-    "Every day": "board launch converse send wait-for-turn status top turns read-turn stop",
+    "Every day": "board web launch converse send wait-for-turn status top turns read-turn stop",
     "Steering workers": "interrupt cancel resume roll-over budget handoff reclaim quota read-events prune",
     "Mail and threads": "list wait inbox thread join logs watch listen",
     "Setting up": "demo install doctor rehearse hub daemon uninstall help",

@@ -64,6 +64,7 @@ def _uninstall(env: Mapping[str, str], paths: Paths, delete_ledger: bool) -> Ite
         for path in _own_state(paths):
             path.unlink(missing_ok=True)
         shutil.rmtree(paths.hub, ignore_errors=True)  # Its keys, and the mail that it was carrying.
+        shutil.rmtree(paths.reviews, ignore_errors=True)
         known.folders += [str(paths.state), str(paths.state / "workers")]
         yield Line("done", "ledger", f"delete {paths.ledger} with its backups, and the log")
     if delete_ledger and erase_copies(agent_peer := Folders.of(env).agent_peer):

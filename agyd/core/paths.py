@@ -83,6 +83,11 @@ class Paths(NamedTuple):
         return self.state / "sandbox"
 
     @property
+    def reviews(self) -> Path:
+        """This holds the drafts that the user writes on the review page, and the marks of what they have read."""
+        return self.state / "reviews"
+
+    @property
     def has_worker_socket(self) -> bool:
         """Whether these are the paths of a confined worker, which reaches the daemon through a socket of its own."""
         return self.named_socket is not None and self.named_socket.name == WORKER_SOCKET
