@@ -13,6 +13,7 @@ from typer._click.exceptions import NoArgsIsHelpError, UsageError
 
 from agyctl import daemon, entry, rehearse
 from agyctl.board_diff import diff_command
+from agyctl.board_plan import plan_command
 from agyctl.help import advice_on, with_our_help
 from agyctl.importers.commands import import_command
 from agyctl.install import commands as install
@@ -33,6 +34,7 @@ app = parsing.build_app(
 app.add_typer(screens.app)
 app.add_typer(web.app)
 app.add_typer(transcript.app, name="transcript")
+board.app.command("plan")(plan_command)
 board.app.command("import")(import_command)
 board.app.command("diff")(diff_command)
 governor.app.command("replay")(transcript.replay_command)

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from typing import Self, TypeVar, cast
 
 import anyio
@@ -102,7 +102,9 @@ class Client(_BaseClient, BlockingMethods):
         """Return the request's reply, or raise an `AgydError` if it is refused."""
         return list(self.stream(request))[-1]
 
-    def stream(self, request: Request[R]) -> Generator[R, None, None]:
+    def stream(
+        self, request: Request[R], on_progress: Callable[[Reply], None] = lambda news: None
+    ) -> Generator[R, None, None]:
         """Yield each reply as it comes. Mail counts as read only once the loop asks for what follows it."""
         exchange = Exchange(self._context, request)
         while not exchange.ended:
@@ -112,7 +114,9 @@ class Client(_BaseClient, BlockingMethods):
                 daemon.sendall(exchange.opening())
                 while not exchange.ended:
                     for item in exchange.feed(entry.receive_or_probe(daemon, _CHUNK, self._path, *exchange.timing)):
-                        if not item.interim:
+                        if item.interim:
+                            on_progress(item.reply)
+                        else:
                             yield cast(R, item.reply)
                         if item.confirm:
                             daemon.sendall(CONFIRM)

@@ -75,6 +75,8 @@ def _make_project(stage: _Stage) -> None:
 
 
 def _run_a_board(stage: _Stage, *, real: bool) -> None:
+    _say("Begin with a goal. A planner reads the project, and agyd tries its plan before any author starts.")
+    stage.run("agyctl", "board", "plan", demo_project.GOAL)
     _say("A plan is a Markdown file. A task lands only when the gate and its own check pass.")
     stage.run("cat", "plan.md")
     _say("Hand it over." + " The author of slug will claim success too soon, and be sent back." * (not real))
@@ -84,6 +86,7 @@ def _run_a_board(stage: _Stage, *, real: bool) -> None:
     if "licence" in asking:
         _say("A question held up only its own task. Answer it, and the board goes on.")
         stage.run("agyctl", "board", "answer", "licence", "MIT")
+        _say("When all has landed, a fresh agent tries each criterion. One that is unmet becomes a repair.")
         stage.run("agyctl", "board", "status", "--wait", allow=_NOT_ALL_LANDED)
     _say("Your checkout was never touched. Each commit on the board's branch has passed the gate.")
     stage.run("git", "merge", "--quiet", "agyd-board/plan")

@@ -1,27 +1,43 @@
-"""This module holds what the demo works on: a tiny repository, a plan for it, and the stand-in's script."""
+"""This module holds what the demo works on: a tiny repository, a goal for it, and the stand-in's script."""
+
+import json
 
 import tomlkit
 
-PLAN = """\
+GOAL = "Give each post a readable link made from its title, and add a licence. Ask me which one when you get to it."
+
+_PLAN = """\
 +++
 gate = "python3 -m unittest"
-protect = ["checks/**"]
 +++
 
+### Criteria
+
+1. The link to "Hello, World!" is /posts/hello-world.
+2. A title with accents gives a readable link.
+3. LICENSE names the licence that the user chose.
+
 ## slug: Turn a title into a slug
+meets: 2
+touches: slug.py
 check: python3 -m unittest checks.slug
 
 Write `slug(title)` in slug.py.
 
 ## link: Link to a post
 after: slug
+meets: 1
+touches: link.py
 check: python3 -m unittest checks.link
 
 Write `link(title)` in link.py, using `slug`.
 
 ## licence: Add a licence
+meets: 3
+touches: LICENSE
+check: test -s LICENSE
 
-Ask me which one, and name it in LICENSE.
+Ask the user which one, and name it in LICENSE.
 """
 
 
@@ -38,14 +54,42 @@ FILES = {
     "test_blog.py": _test("blog", "TITLE", "My blog"),
     "checks/slug.py": _test("slug", "slug('Hello, World!')", "hello-world"),
     "checks/link.py": _test("link", "link('Hello, World!')", "/posts/hello-world"),
-    "plan.md": PLAN,
 }
 
 # Left alone, agy would put this command in the background, and need one more model request to hear of its end.
 _RUN_TESTS = 'tool run_command {"CommandLine": "sleep 0.3; python3 -m unittest", "WaitMsBeforeAsync": 100}'
 _CONTEXT = "tokens 12000"
 
+_TRY_LINKS = """run python3 -c "from link import link; print(link('Hello, World!'), link('Café'))"; cat LICENSE"""
+_SLUG_WITH_ACCENTS = """\
+import re
+import unicodedata
+
+def slug(title):
+    plain = unicodedata.normalize('NFKD', title).encode('ascii', 'ignore').decode()
+    return '-'.join(re.findall('[a-z0-9]+', plain.lower()))"""
+_TEST_OF_ACCENTS = _test("slug", "slug('Café')", "cafe")
+
+
+def _verdicts(on_accents: str, link: str) -> str:
+    seen = [
+        ("met", "link('Hello, World!') gave /posts/hello-world."),
+        (on_accents, f"link('Café') gave {link}."),
+        ("met", "LICENSE says MIT."),
+    ]
+    entries = [{"criterion": n, "verdict": verdict, "evidence": text} for n, (verdict, text) in enumerate(seen, 1)]
+    return f"say <verdicts>{json.dumps(entries)}</verdicts>"
+
+
 _RULES = {
+    "Write a plan for the goal": ["read blog.py", f"say <plan>\n{_PLAN}</plan>"],
+    "An earlier try saw": [_TRY_LINKS, _verdicts("met", "/posts/cafe")],
+    "The criteria to try": [_TRY_LINKS, _verdicts("unmet", "/posts/caf")],
+    "Task repair-2:": [
+        f"write slug.py {_SLUG_WITH_ACCENTS}",
+        f"write test_slug.py {_TEST_OF_ACCENTS}",
+        "say SUBJECT: repair: Keep the letters of accents\nslug(title) now drops only the accent.",
+    ],
     "Task slug has not landed": [
         "write slug.py import re\n\ndef slug(title):\n    return '-'.join(re.findall('[a-z0-9]+', title.lower()))",
         _RUN_TESTS,

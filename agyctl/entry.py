@@ -35,6 +35,7 @@ LOCAL = (
     "web",
     "board diff",
     "board import",
+    "board plan",
     "governor replay",
 )
 QUIET, PATIENCE, LONGEST_SILENCE = 1.0, 7.0, 60.0  # Seconds; see `probe_timing`.

@@ -18,7 +18,7 @@ from typing import (
     overload,
 )
 
-from agyd.protocol import board, governor, hub, mesh, workers
+from agyd.protocol import board, governor, hub, mesh, planning, workers
 from agyd.protocol.base import Reply, Request, reply_to
 
 P = ParamSpec("P")
@@ -118,6 +118,7 @@ class Methods:
     stop_hub = _Method(hub.StopHub)
     governor_report = _Method(governor.ReportGovernor)
     check_plan = _Method(board.CheckPlan)
+    draft_plan = _Method(planning.DraftPlan)
     run_board = _Method(board.RunBoard)
     read_board = _Method(board.ReadBoard)
     list_boards = _Method(board.ListBoards)

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from agyctl.mcp.tool import READS, REPLACES, STEERS, Seconds, Session, Tool, absolute, as_calls, bounded, said
-from agyd.cli import show_board, show_task
+from agyd.cli import show_board, show_plan, show_task
 from agyd.cli.invocation import Screen
 from agyd.protocol import board as wire
 
@@ -25,7 +25,7 @@ class CheckPlan(Tool):
 
     async def run(self, session: Session) -> str:
         async with session.agyd(os.path.dirname(absolute(self.plan, "plan"))) as agyd:
-            return said(show_board.outline(await agyd.check_plan(self.plan), Screen()))
+            return said(show_plan.outline(await agyd.check_plan(self.plan), Screen()))
 
 
 class RunBoard(Tool):

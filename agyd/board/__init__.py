@@ -8,6 +8,7 @@ Read it in this order:
 4. `author_loop.py` has a task written, in a `workspace/` on this machine or on another.
 5. `landing/` builds each task's commit, has `verify/` judge it, and moves the branch. `suite/` reads the
    project's own tests for that.
-6. `finishing/` looks at the branch as a whole once no task can move.
+6. `finishing/` looks at the branch as a whole once no task can move, and has an acceptor try it.
 7. `delivery.py` gets the work into the user's branch.
+8. `planning/` comes before any board: it tries a plan's commands, and has a planner write a plan.
 """

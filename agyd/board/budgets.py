@@ -22,9 +22,10 @@ class Budgets:
 
     def of_board(self) -> Spend:
         """Return all that the board has spent."""
-        tasks = self._store.tasks
-        current = (worker for task in tasks.active() for worker in task.workers.current)
-        return sum(map(self._spent_by, current), tasks.past_spend)
+        tasks, acceptance = self._store.tasks, self._store.row.acceptance
+        current = [worker for task in tasks.active() for worker in task.workers.current]
+        current += [acceptance.visit.worker] if acceptance.visit else []
+        return sum(map(self._spent_by, current), tasks.past_spend + acceptance.past_spend)
 
     def _spent_by(self, worker: WorkerRef) -> Spend:
         return worker.spent if worker.is_remote else Spend.of(self._pool.status(worker).worker)

@@ -17,11 +17,11 @@ from agyd.system.environment import Env
 
 
 def is_wanted(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool) -> bool:
-    return sandbox.is_wanted(pool.settings, caller.env, isinstance(request, RunBoard) and request.unconfined)
+    return sandbox.is_wanted(pool.settings, caller.env, request.unconfined)
 
 
 async def allowed_for(
-    request: RunBoard, plan: Plan, caller: Caller, pool: WorkerPool, paths: Paths, top: str
+    request: CheckPlan | RunBoard, plan: Plan, caller: Caller, pool: WorkerPool, paths: Paths, top: str
 ) -> Widening | None:
     """Return all that the board is allowed on this machine, or None if it is unconfined. Paths start from `top`."""
     if not is_wanted(request, caller, pool):

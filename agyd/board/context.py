@@ -3,63 +3,57 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import anyio
 from msgspec.structs import replace
 
 from agyd.board.budgets import Budgets
+from agyd.board.clones import Clones
 from agyd.board.interfaces import OtherHosts, WorkerPool
 from agyd.board.model import launch_requests
 from agyd.board.model.events.resources import WorkerAssigned, WorkerReleased, WorkerSeen
 from agyd.board.model.task import Role, Task, WorkerRef
 from agyd.board.store import BoardStore
-from agyd.core import sandbox
 from agyd.core.calls import Caller
-from agyd.core.commands import CommandRunner
 from agyd.core.environments import Environments, ProcessEnvironment
-from agyd.core.paths import Paths, private_folder
+from agyd.core.paths import Paths
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import Checkout, GateWorktree
-from agyd.git.repository import Repository
 from agyd.git.task_worktree import TaskWorktree
-from agyd.plans.model import digest
-from agyd.protocol.confinement import Confinement, Refusal
+from agyd.plans.model import Options, digest
+from agyd.protocol.confinement import Refusal, Widening
 from agyd.protocol.hub import HERE
 from agyd.protocol.spending import NOTHING, Spend
 from agyd.protocol.workers import Launch, Worker
-from agyd.system import environment
 
 
 class BoardFault(Exception):
     """A fault that is no task's, so the whole board is held. The message has its cause and its remedy."""
 
 
-class BoardContext:
+class BoardContext(Clones):
     """Everything that the runner, the author loops and the merge queue of one board work with."""
 
     def __init__(
         self, store: BoardStore, pool: WorkerPool, hosts: OtherHosts, paths: Paths, environments: Environments
     ) -> None:
         row = store.row
-        self._paths = paths
+        folder = paths.state.resolve() / "boards" / f"{row.name}-{row.key}"
+        super().__init__(paths, folder, row.repository, row.branch, row.marker)
         self._environments = environments
-        self._folder = paths.state.resolve() / "boards" / f"{row.name}-{row.key}"
         self.store = store
         self.pool = pool
         self.hosts = hosts
         self.budgets = Budgets(store, pool)
-        self.repository = Repository(
-            row.repository,
-            row.branch,
-            row.marker,
-            self._folder,
-            self._environment,
-            lambda: store.plan.options.check_timeout,
-            self.confinement_of,
-        )
-        self.commands = CommandRunner(row.marker, self._environment, row.repository, self.confinement_of)
         self.sending: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)  # One for each host's bundles.
+
+    @property
+    def options(self) -> Options:
+        return self.store.plan.options
+
+    @property
+    def allowed(self) -> Widening | None:
+        return self.store.row.allowed
 
     @property
     def has_environment(self) -> bool:
@@ -74,20 +68,6 @@ class BoardContext:
         # After a reboot, the daemon's own will do for clearing up.
         return self._environments.of(self.store.row.marker) or ProcessEnvironment(dict(os.environ), 0o022)
 
-    def confinement_of(self, folder: str) -> Confinement | None:
-        """Return what confines the worker, the commands and git in one of the board's folders."""
-        if (allowed := self.store.row.allowed) is None:
-            return None
-        return sandbox.confine(
-            folder,
-            self._environment().env,
-            self._paths,
-            project=self.repository.top,
-            git_folders=[str(self.repository.git_dir)],
-            allowed=allowed,
-            for_gate=Path(folder).parent.name == "gates",
-        )
-
     def note_refusals(self, who: str, refused: Sequence[Refusal]) -> None:
         """Keep what confinement refused a task's worker or a command, for the report."""
         if (row := self.store.row.with_refusals(who, refused)) != self.store.row:
@@ -98,18 +78,6 @@ class BoardContext:
         if why := self.budgets.why_uncounted(worker, self.store.tasks[id]):
             raise BoardFault(why)
 
-    async def remove_unused_homes(self) -> None:
-        await in_thread(sandbox.sweep, self._paths)
-
-    async def caller(self) -> Caller:
-        """Return whoever ran the board, as its workers are to see them."""
-        env, umask = self.repository.barring_pushes()
-        return Caller(os.getpid(), self.repository.top, environment.pack(env), umask)
-
-    def path(self, kind: str, name: str) -> Path:
-        """Return a path within the board's own folder, under the subfolder for things of that kind."""
-        return private_folder(self._folder / kind) / name
-
     def task_worktree(self, id: str) -> TaskWorktree:
         return TaskWorktree(self.repository, self.path("tasks", id))
 
@@ -119,13 +87,14 @@ class BoardContext:
     def gate_worktree(self, number: int) -> GateWorktree:
         return GateWorktree(self.repository, self.path("gates", str(number)))
 
-    def spare_worktree(self, name: str) -> GateWorktree:
-        """Return a throwaway worktree apart from the merge queue's. Whoever uses it removes it."""
-        return GateWorktree(self.repository, self.path("gates", name))
+    def trial_worktree(self) -> GateWorktree:
+        """Return the worktree in which the gate is run on the base, and then the plan is tried."""
+        return self.spare_worktree("trial")
 
     def gate_worktrees(self) -> list[GateWorktree]:
         """Return the merge queue's worktrees that are on disk, whole or in part."""
-        return [self.gate_worktree(int(name)) for name in {path.stem for path in self._folder.glob("gates/[0-9]*")}]
+        paths = [*self._folder.glob("gates/[0-9]*"), *self._folder.glob("gates/trial*")]
+        return [self.spare_worktree(name) for name in {path.stem for path in paths}]
 
     async def start_of(self, task: Task, work: str) -> str:
         """Return the commit from which its author's own change is measured, in work that has not landed."""

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from agyd.board import confining
 from agyd.board.interfaces import OtherHosts, WorkerPool
 from agyd.board.model import launch_requests
+from agyd.board.model.launch_requests import ALWAYS_HERE
 from agyd.core import project, sandbox
 from agyd.core.calls import Caller
 from agyd.core.threads import in_thread
@@ -42,10 +43,10 @@ async def load(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool, 
     samples, slots = launch_requests.samples(plan), plan.options.slots_by_host
     for who, launch in samples.items():
         try:
-            await pool.validate(launch, caller if is_run and (HERE in slots or who == launch_requests.REVIEW) else None)
+            await pool.validate(launch, caller if is_run and (HERE in slots or who in ALWAYS_HERE) else None)
         except BadInput as error:
             raise BadInput(f"{source}: no worker could be launched for {who}: {error}") from None
-    authors = [launch for who, launch in samples.items() if who != launch_requests.REVIEW]
+    authors = [launch for who, launch in samples.items() if who not in ALWAYS_HERE]
     for host in slots.keys() - {HERE} if is_run else ():
         with contextlib.suppress(HostUnreachable):  # It gets tasks once it is up.
             if (await hosts.ask(host, VetSite(authors, confining.is_wanted(request, caller, pool)))).text:

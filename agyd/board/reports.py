@@ -5,7 +5,8 @@ import time
 from typing import Literal
 
 from agyd.board.context import BoardContext
-from agyd.board.model import concerns, notices
+from agyd.board.model import concerns, notices, trial
+from agyd.board.model.board import BoardRow
 from agyd.board.model.states import Landed, Reviewing, Waiting, Working
 from agyd.board.model.task import Task
 from agyd.board.model.task_index import TaskIndex
@@ -40,14 +41,13 @@ def board(runner: Runner) -> wire.Board:
     context, store, row = runner.context, runner.store, runner.store.row
     described = {each.id: task(context, each) for each in store.tasks.values()}
     down = context.hosts_down() if row.state == "running" else {}
-    is_checking_base = row.state == "running" and not row.ready
     return wire.Board(
         name=row.name,
         repository=row.repository,
         plan=row.path,
         branch=row.branch,
         state=row.state,
-        reason=runner.trouble or row.reason or ("checking its base" if is_checking_base else ""),
+        reason=runner.trouble or row.reason or _doing(row),
         next_step=notices.how_to_go_on(row) if row.state in ("held", "stopped") else "",
         moving=runner.is_moving,
         all_landed=all(isinstance(each.state, Landed) for each in store.tasks.values() if not each.removed),
@@ -60,9 +60,18 @@ def board(runner: Runner) -> wire.Board:
         confined=row.allowed is not None,
         refused=row.refused,
         **budget_fields(store.plan.options.budget),
+        criteria=row.acceptance.criteria(store.plan, store.tasks),
+        trial=trial.report(store.plan, row.trial) if row.trial else None,
         seconds=row.seconds + (time.time() - row.since if row.since else 0),
         warnings=[*row.warnings, *(f"{host} gets no tasks for now: {why}" for host, why in down.items())],
     )
+
+
+def _doing(row: BoardRow) -> str:
+    """Say what a running board is busy with, if that is no task."""
+    if row.state != "running":
+        return ""
+    return "checking its base" if not row.ready else "trying its criteria" if row.acceptance.visit else ""
 
 
 def task(context: BoardContext, task: Task) -> wire.BoardTask:

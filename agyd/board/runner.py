@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from agyd.board.author_loop import AuthorLoop
 from agyd.board.context import BoardContext, BoardFault
+from agyd.board.finishing import acceptor
 from agyd.board.finishing.sequence import LAST_STEPS
 from agyd.board.landing.merge_queue import MergeQueue
-from agyd.board.model import base_texts, scheduling
+from agyd.board.model import base_texts, notices, scheduling
 from agyd.board.model.events.scheduling import Blocked, BoardHalted, Started, WarmUpBegan, WarmUpEnded
 from agyd.board.model.scheduling import Job
 from agyd.board.model.states import Landing
@@ -24,14 +25,12 @@ from agyd.core.threads import in_thread
 from agyd.git.runner import GitError
 from agyd.protocol.board import BoardState
 from agyd.protocol.errors import AgydError, StorageError, first_of
-from agyd.protocol.spending import in_words
 from agyd.text import one_line
 
 log = logging.getLogger(__name__)
 
 _RETRY_AFTER = 2
 _REBOOTED = "the machine restarted, and the environment that the board ran with is gone."
-_OVER_BUDGET = "its budget of {} is used up. Raise `budget` in the plan."
 
 
 class _RunningJob(NamedTuple):
@@ -70,6 +69,7 @@ class Runner:
             self.store.row.state == "running"
             or self._is_queue_running
             or self._is_finishing
+            or self.store.row.acceptance.visit
             or self._needs_merge_queue()
         ):
             return True
@@ -122,6 +122,9 @@ class Runner:
         if self._is_at_its_end() and not self._is_finishing:
             self._is_finishing = True
             jobs.start_soon(self._finish)
+        elif self.store.row.acceptance.visit and not self._is_finishing:
+            self._is_finishing = True
+            jobs.start_soon(self._dismiss_acceptor)
         self._match_jobs_to_tasks(jobs)
         if not self._is_queue_running and self._needs_merge_queue():
             self._is_queue_running = True
@@ -144,7 +147,7 @@ class Runner:
         if not (is_over or options.hosts) and (next_task := scheduling.to_warm_up(store.tasks)):
             store.apply(next_task.id, WarmUpBegan())
         if is_over and not scheduling.can_move(store.tasks, options, over_budget=True) and not self._is_at_its_end():
-            self.halt("held", _OVER_BUDGET.format(in_words(options.budget)))
+            self.halt("held", notices.over_budget(options.budget))
 
     def _is_at_its_end(self) -> bool:
         """Return whether the board is running, and no task could move even with more budget."""
@@ -170,6 +173,12 @@ class Runner:
             self.halt("held", f"it cannot finish: {reason}")
 
         await self._guarded(lambda: self.store.during(is_wanted, take_last_steps), on_fault)
+        self._is_finishing = False
+        self.store.notify()
+
+    async def _dismiss_acceptor(self) -> None:
+        """Stop an acceptor whose last step was cancelled, since the board has halted or has other work."""
+        await self._guarded(lambda: acceptor.dismiss(self.context), _wait_and_try_again)
         self._is_finishing = False
         self.store.notify()
 
@@ -233,10 +242,7 @@ class Runner:
         self.store.notify()
 
     async def _close_remote_workspaces(self) -> None:
-        def on_fault(reason: str) -> None:
-            raise AgydError(reason)
-
-        await self._guarded(lambda: remote.close_workspaces(self.context), on_fault)
+        await self._guarded(lambda: remote.close_workspaces(self.context), _wait_and_try_again)
         self._is_closing_workspaces = False
         self.store.notify()
 
@@ -279,3 +285,7 @@ class Runner:
             await anyio.sleep(_RETRY_AFTER)
         finally:
             self.trouble = ""
+
+
+def _wait_and_try_again(reason: str) -> None:
+    raise AgydError(reason)

@@ -17,6 +17,7 @@ from agyd.board.model.board import BoardRow, branch_of
 from agyd.board.model.events import steering
 from agyd.board.model.events.base import Event
 from agyd.board.model.states import Landed, Queued, Waiting
+from agyd.board.news import BoardNews
 from agyd.board.runner import Runner
 from agyd.board.store import BoardStore
 from agyd.core.calls import Call
@@ -28,7 +29,7 @@ from agyd.git import repository
 from agyd.ledger import Ledger
 from agyd.plans.model import Plan, board_name, digest
 from agyd.protocol import board as wire
-from agyd.protocol.base import check_message
+from agyd.protocol.base import Note, check_message
 from agyd.protocol.errors import BadInput, Conflict, StorageError
 from agyd.protocol.hub import HERE
 from agyd.text import one_line
@@ -90,11 +91,6 @@ class Boards:
 
     def _latest_first(self) -> list[Runner]:
         return sorted(self._runners.values(), key=lambda runner: -runner.store.row.ran_at)
-
-    async def check(self, request: wire.CheckPlan, call: Call) -> wire.PlanOutline:
-        plan = await plan_loading.load(request, call.caller, self._pool, self._hosts)
-        plan, protected = await in_thread(plan_loading.with_protected_counts, plan, call.caller)
-        return reports.outline(board_name(request.plan), plan, protected)
 
     async def list_boards(self, request: wire.ListBoards, call: Call) -> wire.Boards:
         return wire.Boards([reports.board(runner) for runner in self._latest_first()])
@@ -167,6 +163,7 @@ class Boards:
         store = runner.store
         seen_entry = store.last_entry()
         told = {task.id: (task.state.name, reports.reason(store.tasks, task)) for task in store.tasks.values()}
+        news = BoardNews(store)
         store.watchers[call.session] += 1
         try:
             with store.listen() as wakeup:
@@ -179,6 +176,8 @@ class Boards:
                         if told.get(task.id) != standing:
                             told[task.id] = standing
                             await call.emit(reports.task(runner.context, task), interim=True)
+                    for text in news.latest():
+                        await call.emit(Note(text), interim=True)
                     if not runner.is_moving or call.time_left(timeout) <= 0:
                         break
                     await wakeup.wait(call.time_left(timeout))

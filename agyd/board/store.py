@@ -169,7 +169,7 @@ class BoardStore:
             old, self.row = self.row, row
             self.notify()
             if old.state == "running" and row.state in ("ended", "held"):
-                self._announce(notices.halted(row, self.tasks.values()))
+                self._announce(notices.halted(row, self.tasks.values(), row.acceptance.criteria(self.plan, self.tasks)))
 
     def put_plan(self, plan: Plan) -> None:
         """Replace the board's plan, and apply what that does to its tasks."""

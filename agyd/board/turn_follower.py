@@ -1,22 +1,42 @@
-"""Following an author's or a reviewer's turn to its end."""
+"""Following a worker's turn to its end."""
 
 from collections.abc import Awaitable, Callable
 
 import anyio
 
 from agyd.board.context import BoardContext, BoardFault
+from agyd.board.interfaces import WorkerPool
 from agyd.board.model.blame import blame_for, failure_of
 from agyd.board.model.events.authoring import TurnAbandoned, TurnCutShort
 from agyd.board.model.events.scheduling import Blocked, Delayed
-from agyd.board.model.task import Role
+from agyd.board.model.task import Role, WorkerRef
+from agyd.protocol.errors import Conflict
 from agyd.protocol.sites import WorkerStatus
-from agyd.protocol.workers import Turn
+from agyd.protocol.workers import Turn, Worker
+from agyd.text import one_line
 
 Watch = Callable[
     [int, str], Awaitable[WorkerStatus]
 ]  # Takes a turn and the stamp last seen, as `Workspace.watch` does.
 
 _NEED_A_PERSON = ("handed_off", "held", "over_budget", "reboot")
+
+
+async def outcome_of(
+    pool: WorkerPool, worker: WorkerRef, turn: int, on_change: Callable[[Worker], Awaitable[None]]
+) -> Turn:
+    """Return how the turn of a worker that has no task ends. Raise `Conflict` if it cannot end without a person."""
+    seen = ""
+    while (status := await pool.watch(worker, turn, seen)).is_busy:
+        now, seen = status.worker, status.stamp
+        if now.question and status.is_blocked:
+            raise Conflict(f"{now.name} waits for an answer, which nobody can give it: {one_line(now.question, 500)}")
+        if now.standing in _NEED_A_PERSON or (now.standing == "quota" and now.held_until is None):
+            raise Conflict(f"{now.name} cannot go on: {now.note}.")
+        await on_change(now)
+    if status.outcome is None:
+        raise Conflict(f"{worker.name} was stopped before it had answered.")
+    return status.outcome
 
 
 class TurnFollower:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from agyd.cli import show_board as show
-from agyd.cli import show_delivery
+from agyd.cli import show_delivery, show_plan
 from agyd.cli.invocation import File, Invocation, Json, text_source
 from agyd.cli.quantities import duration_option
 from agyd.cli.show_task import detail
@@ -27,12 +27,21 @@ def _source(plan: str) -> str:
 
 
 @app.command()
-def check(plan: PlanFile, json: Json = False) -> Invocation:
-    """Name a plan's mistakes, or show the order of its tasks. It spends nothing.
+def check(
+    plan: PlanFile,
+    trial: Annotated[bool, typer.Option("--try", help="Run its set-up, gate and checks on the base too.")] = False,
+    unconfined: Annotated[bool, typer.Option("--unconfined", help="Let those do all that you can.")] = False,
+    json: Json = False,
+) -> Invocation:
+    """Name a plan's mistakes, or show the order of its tasks. It spends no tokens.
+
+    With --try, the exit code is 3 if the set-up or the gate fails, or a check needs a program that is not installed.
 
     agyctl board check plan.md
+    agyctl board check plan.md --try
     """
-    return Invocation(wire.CheckPlan(plan), show.outline, json, text_from=_source(plan))
+    request = wire.CheckPlan(plan, trial=trial, unconfined=unconfined)
+    return Invocation(request, show_plan.outline, json, show_plan.progress, text_from=_source(plan))
 
 
 @app.command()
@@ -46,7 +55,8 @@ def run(
 ) -> Invocation:
     """Start a plan from HEAD, or go on with it, and wait until nothing can move.
 
-    The exit code is 0 if every task has landed, and otherwise 3. Ctrl-C leaves the board running.
+    The exit code is 0 if every task has landed and every criterion is met, and otherwise 3. Ctrl-C leaves the board
+    running.
 
     agyctl board run plan.md
     agyctl board run plan.md --detach

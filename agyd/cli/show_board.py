@@ -3,62 +3,49 @@
 import textwrap
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from agyd.cli.invocation import Screen, Shown, table
+from agyd.cli.show_plan import findings, timing, warnings
 from agyd.cli.show_turns import refused
-from agyd.protocol.board import Board, Boards, BoardTask, PlanOutline
-from agyd.protocol.spending import at_api_prices, cost, dollars, tokens_and_cost
-from agyd.text import duration, one_line, plural, printable
+from agyd.protocol.base import Note
+from agyd.protocol.board import Board, Boards, BoardTask
+from agyd.protocol.spending import at_api_prices, cost, tokens_and_cost
+from agyd.text import duration, one_line, printable
 
 _ROWS = 50
-_COLOURS = {"landed": "green", "parked": "yellow", "dropped": "red"}
-
-
-def outline(plan: PlanOutline, screen: Screen) -> Shown:
-    limits = [plural(len(plan.tasks), "task"), plural(plan.workers, "worker")]
-    limits += [f"a budget of {plan.budget:,} tokens"] if plan.budget else []
-    limits += [f"a budget of {dollars(plan.budget_usd)}"] if plan.budget_usd else []
-    commands = [_command(name, text) for name, text in (("Set-up", plan.setup), ("Gate", plan.gate)) if text]
-    patterns = [printable(f"Protect: {text} ({plural(count, 'file')})") for text, count in plan.protect.items()]
-    checks = [_command(f"Check of {task.id}", task.check) for task in plan.tasks if task.check]
-    rows = [
-        (t.wave, t.id, one_line(t.title, 50) + " (manual)" * t.manual, ", ".join(t.after) or "-") for t in plan.tasks
-    ]
-    heading = "\n".join([f"{plan.name} can run: {', '.join(limits)}.", *commands, *patterns])
-    order = table(("STEP", "TASK", "TITLE", "AFTER"), rows, screen)
-    return Shown("\n\n".join(filter(None, [heading, order, "\n".join(checks)])), _warnings(plan.warnings))
-
-
-def _command(name: str, command: str) -> str:
-    """Show a command whole and unchanged. One of several lines begins below its name."""
-    return printable(f"{name}:\n{command}" if "\n" in command else f"{name}: {command}")
-
-
-def _warnings(warnings: Sequence[str]) -> str:
-    return printable("\n".join(f"Warning: {each}" for each in warnings))
+_COLOURS = {
+    "landed": "green",
+    "parked": "yellow",
+    "dropped": "red",
+    "met": "green",
+    "unmet": "red",
+    "untried": "yellow",
+}
 
 
 def started(board: Board, screen: Screen) -> Shown:
     if not board.moving:
         return outcome(board, screen)
-    return Shown(f"{headline(board)}\nSee `agyctl board status {board.name}`.", _warnings(board.warnings))
+    return Shown(f"{headline(board)}\nSee `agyctl board status {board.name}`.", warnings(board.warnings))
 
 
-def progress(news: Board | BoardTask, screen: Screen) -> Shown:
+def progress(news: Board | BoardTask | Note, screen: Screen) -> Shown:
     if isinstance(news, Board):
         parting = f"The board goes on. See `agyctl board status {news.name}`, or end it with `agyctl board stop`."
-        opening = "\n".join(filter(None, [f"{headline(news)} Ctrl-C leaves it running.", _warnings(news.warnings)]))
+        opening = "\n".join(filter(None, [f"{headline(news)} Ctrl-C leaves it running.", warnings(news.warnings)]))
         return Shown(err=opening if screen.shows_progress else "", if_interrupted=parting)
     if not screen.shows_progress:
         return Shown()
+    if isinstance(news, Note):
+        return Shown(err=f"{time.strftime('%H:%M:%S')} {printable(news.text)}")
     detail = news.commit[:10] if news.commit and news.state == "landed" else one_line(news.reason, 160)
     state = screen.style(f"{news.state:8}", fg=_COLOURS.get(news.state))
     return Shown(err=f"{time.strftime('%H:%M:%S')} {state} {news.id}{': ' if detail else ''}{detail}")
 
 
 def outcome(board: Board, screen: Screen) -> Shown:
-    return report(board, screen)._replace(code=124 if board.moving else 0 if board.all_landed else 3)
+    return report(board, screen)._replace(code=124 if board.moving else 0 if board.is_done else 3)
 
 
 def report(board: Board, screen: Screen) -> Shown:
@@ -72,7 +59,8 @@ def state_of(board: Board) -> str:
 def tally(board: Board) -> str:
     counts = Counter(task.state for task in board.tasks)
     landed = f"{counts.pop('landed', 0):,} of {len(board.tasks):,} landed"
-    return ", ".join([landed, *(f"{count:,} {state}" for state, count in counts.items())])
+    met = [f"{sum(each.verdict == 'met' for each in board.criteria)} of {len(board.criteria)} criteria met"]
+    return ", ".join([landed, *(f"{count:,} {state}" for state, count in counts.items()), *met * bool(board.criteria)])
 
 
 def headline(board: Board) -> str:
@@ -96,11 +84,13 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
     yield printable(board.base_problem)
     parked, landed = among("parked"), among("landed")
     yield section("Needs you", parked, printable("\n".join(map(_needs, parked[:_ROWS]))))
+    yield _criteria(board, screen)
     flagged = sorted((task for task in board.tasks if task.warnings), key=lambda task: -task.attention)
     yield section("Worth a look", flagged, printable("\n".join(map(_flags, flagged[:_ROWS]))))
     yield _refusals(board, screen)
     yield "" if board.confined else "This board is unconfined: its workers and commands can do all that you can."
-    yield _warnings(board.warnings)
+    yield warnings(board.warnings)
+    yield _trial(board)
     heads = ("TASK", "COMMIT", "PROOF", "TESTS", "DIFF", "ATTEMPTS", "TOKENS", "COST", "TIME", "TITLE")
     yield section("Landed", landed, table(heads, list(map(_landed_row, landed[:_ROWS])), screen))
     if any(task.commit for task in landed) and not any(task.tests for task in landed):
@@ -116,6 +106,31 @@ def _where_the_work_is(board: Board) -> str:
     if board.follows and board.tip == board.base and not board.base_problem:
         return f"{board.follows} has all of the work."
     return f"The work is on {board.branch} in {board.repository}. Take it with `agyctl board merge {board.name}`."
+
+
+def _criteria(board: Board, screen: Screen) -> str:
+    lines = [screen.style("Criteria", bold=True)]
+    for each in board.criteria:
+        verdict = screen.style(each.verdict, fg=_COLOURS.get(each.verdict))
+        lines.append(f"  {each.number}. {verdict}: {one_line(each.text, 300)}")
+        lines += [f"     {printable(each.evidence)}"] if each.evidence else []
+    verdicts = {each.verdict for each in board.criteria if board.state == "ended" and board.all_landed}
+    if "unmet" in verdicts:
+        lines.append(
+            "  For another repair, raise `accept_rounds` and run the plan again, or use `agyctl board revise`."
+        )
+    if "untried" in verdicts:
+        lines.append("  Provide what was missing and run the plan again, or try it yourself.")
+    return "\n".join(lines) if board.criteria else ""
+
+
+def _trial(board: Board) -> str:
+    """Show the trial's findings. Once a task has landed, the report tells of the gate's tests from that."""
+    if board.trial is None:
+        return ""
+    has_commits = any(task.commit for task in board.tasks if task.state == "landed")
+    found = findings([each for each in board.trial.findings if not (has_commits and each.kind == "no_tests")])
+    return "\n".join(filter(None, [found, timing(board.trial) if board.moving else ""]))
 
 
 def _refusals(board: Board, screen: Screen) -> str:

@@ -20,6 +20,11 @@ class ProcessEnvironment(NamedTuple):
     umask: int
 
 
+def inherited_from(caller: Caller) -> ProcessEnvironment:
+    """Return the caller's environment, less what ties it to one session or one git repository."""
+    return ProcessEnvironment(without_redirection(environment.without_session(caller.env)), caller.umask)
+
+
 class Environments:
     """Stores environments in the runtime folder, each under a key. The last part of a key names its file."""
 
@@ -35,8 +40,8 @@ class Environments:
         return self._folder / Path(key).name
 
     def keep(self, key: str, caller: Caller) -> None:
-        """Store the caller's environment, less what ties it to one session or one git repository."""
-        inherited = ProcessEnvironment(without_redirection(environment.without_session(caller.env)), caller.umask)
+        """Store what processes are to inherit from the caller."""
+        inherited = inherited_from(caller)
         self._save(key, inherited)
         self._known[key] = inherited
 

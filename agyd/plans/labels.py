@@ -35,6 +35,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(("protected", "protected_paths", "protected_files"), "protect"),
     "agent": "with",
 }
+_ALSO_PROSE = ("accept", "meets", "touches")  # As in `Accept: text/html`. They are keys only as the manual writes them.
 _KEYS = {**OPTIONS, **TASK_KEYS}
 _MEANINGS = {**_OTHER_NAMES, **{key: key for key in _KEYS}}
 
@@ -62,7 +63,8 @@ class Label(NamedTuple):
     @property
     def key(self) -> str | None:
         """The option or task key that it names, is another word for, or misspells."""
-        return _MEANINGS.get(self.name) or _misspelt(self.name)
+        key = _MEANINGS.get(self.name) or _misspelt(self.name)
+        return None if key in _ALSO_PROSE and not self.is_plain else key
 
 
 @functools.lru_cache(maxsize=1024)

@@ -42,6 +42,8 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
     with_: Text = "agy"
     model: Text | None = None
     review: Text | None = None
+    accept: Text | None = None  # The agent that tries the result against the brief's criteria.
+    accept_rounds: Few = 2
     attempts: Few = 3
     budget: Tokens | Dollars | None = None
     protect: list[Text] = []
@@ -81,6 +83,8 @@ class TaskSpec(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_":
     with_: Text | None = None
     model: Text | None = None
     budget: Tokens | Dollars | None = None
+    meets: list[Few] = []  # The numbers of the criteria that it is for.
+    touches: list[Text] = []  # The files that it is expected to change.
     manual: bool = False
     hold: bool = False
     changes_tests: bool = False  # It may remove or skip tests, and loosen the scripts of checks.
@@ -124,6 +128,25 @@ def waves(tasks: Sequence[TaskSpec]) -> dict[str, int]:
     for id in graphlib.TopologicalSorter(after).static_order():
         found[id] = 1 + max((found[each] for each in after[id]), default=0)
     return found
+
+
+def ancestors(tasks: Sequence[TaskSpec]) -> dict[str, set[str]]:
+    """Map each id to itself and all that it waits for, directly or not."""
+    after = {task.id: task.after for task in tasks}
+    found: dict[str, set[str]] = {}
+    for id in graphlib.TopologicalSorter(after).static_order():
+        found[id] = {id}.union(*(found[each] for each in after[id]))
+    return found
+
+
+def longest_chain(tasks: Sequence[TaskSpec]) -> list[str]:
+    """Return the ids of the longest run of tasks in which each waits for the one before."""
+    after, wave = {task.id: task.after for task in tasks}, waves(tasks)
+    chain, choices = [], list(after)
+    while choices:
+        chain.append(max(choices, key=wave.__getitem__))
+        choices = after[chain[-1]]
+    return chain[::-1]
 
 
 def board_name(path: str) -> str:

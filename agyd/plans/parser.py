@@ -7,10 +7,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agyd.core.settings import convert_table
+from agyd.plans.criteria import MOST_CRITERIA, criteria_in
 from agyd.plans.fields import OPTIONS, Values
 from agyd.plans.findings import MOST_SHOWN, Findings
 from agyd.plans.labels import with_plain_spaces
-from agyd.plans.model import Options, Plan, TaskSpec, waves
+from agyd.plans.model import Options, Plan, TaskSpec, ancestors, waves
 from agyd.plans.option_blocks import names_in, read_block
 from agyd.plans.references import NUMBERED, Claim, TaskNames
 from agyd.plans.sections import OPTIONS_GO, Block, Document, SectionReader
@@ -83,9 +84,11 @@ class _Reader:
         self._findings.raise_mistakes()
         # Only now, since a gate or a check that was refused would be missed here too.
         options = convert_table(self._options.given, Options)
+        brief = document.prose(0, brief_end)
         self._find_unverified(options, tasks, sections)
+        self._find_missing_criteria(len(criteria_in(brief)), tasks, sections)
         self._findings.raise_mistakes()
-        return Plan(options, document.prose(0, brief_end), tasks, self._findings.warnings)
+        return Plan(options, brief, tasks, self._findings.warnings)
 
     def _take_options(self, start: int, end: int) -> None:
         """Read the options between these two lines. They are left blank, so that the rest keep their numbers."""
@@ -230,10 +233,7 @@ class _Reader:
         """Name prose that puts two tasks in an order, if the board would run them side by side."""
         if not claims or self._findings.mistakes:
             return
-        after, wave = {task.id: task.after for task in tasks}, waves(tasks)
-        earlier: dict[str, set[str]] = {}
-        for id in sorted(after, key=wave.__getitem__):
-            earlier[id] = {id}.union(*(earlier[each] for each in after[id]))
+        earlier = ancestors(tasks)
         for at, waiter, awaited, is_firm in claims:
             if awaited not in earlier[waiter] and waiter not in earlier[awaited]:
                 say = self._refuse if is_firm else self._findings.warn
@@ -248,6 +248,14 @@ class _Reader:
                     f"nothing would verify {task.id}. Give it a `check: COMMAND`, or give the plan a gate, as "
                     '`gate = "pytest -q"` between two `+++` lines at the top. `gate = "true"` lets any change land.',
                 )
+
+    def _find_missing_criteria(self, count: int, tasks: list[TaskSpec], sections: list[_Section]) -> None:
+        form = "List them before the first task, numbered from 1, below a heading `### Criteria`."
+        if (at := self._options.line_of.get("accept")) is not None and not 0 < count <= MOST_CRITERIA:
+            self._refuse(at, f"`accept` needs from 1 to {MOST_CRITERIA} criteria, and the plan has {count}. {form}")
+        for task, section in zip(tasks, sections, strict=True):
+            if (highest := max(task.meets, default=0)) > count:
+                self._refuse(section.at, f"{task.id} meets criterion {highest}, and the plan has {count}. {form}")
 
 
 def _is_unclosed(fence: str, lines: list[str]) -> bool:

@@ -43,6 +43,39 @@ class PlannedTask(msgspec.Struct, frozen=True):
     manual: bool
 
 
+class Counts(msgspec.Struct, frozen=True):
+    """How many tests ended each way in one run of the gate."""
+
+    passed: int
+    failed: int
+    skipped: int
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """One thing that a trial has shown about a plan."""
+
+    kind: str  # Such as "gate_fails" or "already_passes".
+    text: str
+    task: str = ""  # The one whose check it is about.
+    is_fault: bool = False  # The plan cannot succeed as it is.
+    log: str | None = None
+
+
+class PlanTrial(msgspec.Struct, frozen=True):
+    """What running a plan's commands on its base has shown."""
+
+    commit: str
+    findings: list[Finding]  # Faults come first.
+    gate_seconds: float  # The set-up included.
+    tests: Counts | None
+    chain: list[str]  # The longest run of tasks in which each waits for the one before.
+    least_seconds: float  # What the board would take if its authors took no time.
+
+    @property
+    def has_faults(self) -> bool:
+        return any(finding.is_fault for finding in self.findings)
+
+
 class PlanOutline(Reply, frozen=True):
     """A plan that can be run. Its tasks are in the order in which they could start."""
 
@@ -55,14 +88,7 @@ class PlanOutline(Reply, frozen=True):
     warnings: list[str]
     protect: dict[str, int] = {}  # How many committed files each pattern matches. It is empty outside a repository.
     budget_usd: float | None = None
-
-
-class Counts(msgspec.Struct, frozen=True):
-    """How many tests ended each way in one run of the gate."""
-
-    passed: int
-    failed: int
-    skipped: int
+    trial: PlanTrial | None = None  # If one was asked for.
 
 
 class Diffstat(msgspec.Struct, frozen=True):
@@ -212,6 +238,12 @@ class Board(Reply, frozen=True):
     follows: str | None = None  # Its base, such as "main" or "origin/main".
     base_problem: str = ""  # Why its branch does not have all of the base, with the remedy.
     tip: str = ""  # The latest commit of its branch. It is `base` if the base has all of the work.
+    trial: PlanTrial | None = None  # What is known so far, from the last time that the gate was run on the base.
+
+    @property
+    def is_done(self) -> bool:
+        """Whether every task has landed and every criterion is met."""
+        return self.all_landed and all(each.verdict == "met" for each in self.criteria)
 
 
 class Merged(Reply, frozen=True):
@@ -264,6 +296,8 @@ class CheckPlan(Request[PlanOutline], frozen=True):
 
     plan: str  # The path of its file.
     text: str | None = None  # Used in place of what the file holds.
+    trial: bool = False  # Run its set-up, gate and checks on the base too. That spends no tokens.
+    unconfined: bool = False  # Let those commands do all that the user can.
 
     access = Access(confined="no")
 

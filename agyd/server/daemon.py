@@ -14,6 +14,7 @@ import anyio.abc
 
 from agyd import __version__
 from agyd.agents.prices import Prices
+from agyd.board.planning.service import Planning
 from agyd.board.service import Boards
 from agyd.board.workspace.server import WorkspaceServer
 from agyd.bridge.service import Bridge
@@ -131,6 +132,7 @@ class Daemon:
         board_workers = BoardWorkers(ledger, wakeups, workers, mesh, prompts)
         board_hosts = BoardHosts(lambda: self._hosts)
         self._boards = boards = Boards(ledger, wakeups, paths, board_workers, board_hosts, mesh.direct.tell, tasks)
+        self._planning = Planning(ledger, paths, board_workers, board_hosts, tasks)
 
         routes = routes_of(
             self,
@@ -142,6 +144,7 @@ class Daemon:
             mesh.threads,
             mesh.history,
             boards,
+            self._planning,
             WorkspaceServer(ledger, paths, board_workers, lambda call, file: self._hosts.file_for(call, file)),
             Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None),
             Overviews(ledger, wakeups, workers, mesh, boards),
@@ -177,6 +180,7 @@ class Daemon:
             self._bridge.start()
         self._mesh.recover()
         self._boards.start()
+        self._planning.start()
         self._tasks.start_soon(expire_old_records, self._ledger, self._workers, self._mesh, self._settings)
         self._tasks.start_soon(self._mesh.notifier.follow, self._settings.notify)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from agyd.testing import planning
 from agyd.testing.stand_in import record
 
 SCRIPT_VARIABLE = "AGYD_STAND_IN_SCRIPT"
@@ -30,6 +31,8 @@ class Rule(NamedTuple):
 
 
 def steps_for_prompt(prompt: str) -> list[Step]:
+    if planning.is_asked_for(prompt):
+        return steps_by_rule(prompt) or [Step("say", planning.reply_to(prompt))]
     written = [Step.parse(line) for line in re.findall(r"^!([a-z][^\r\n]*)", prompt, re.MULTILINE)]
     return written or steps_by_rule(prompt)
 

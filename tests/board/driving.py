@@ -9,6 +9,7 @@ from agyd.testing.script import SCRIPT_VARIABLE
 from tests.harness import PATIENCE, until
 
 BRANCH = "agyd-board/plan"
+NOT_IN_TRIAL = "test ${PWD##*/} != trial"  # It keeps a check from doing anything when it is tried on the base.
 
 
 def task(id, *steps, **keys):
@@ -108,6 +109,7 @@ class Pause:
     def __init__(self, world, name):
         self._reached, self._open = world.root / f"{name}.reached", world.root / f"{name}.open"
         self.shell = f"{{ echo $$ >> {self._reached}; until [ -e {self._open} ]; do sleep 0.02; done; }}"
+        self.check = f"{NOT_IN_TRIAL} && {self.shell}"
 
     def reached(self, times=1, patience=PATIENCE):
         """The pids of the shells that have reached it."""

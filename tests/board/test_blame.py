@@ -117,7 +117,7 @@ def test_budgets_end_turns_that_are_running_and_what_is_written_still_lands(worl
 @pytest.mark.thorough
 def test_a_branch_that_is_checked_out_stays_still(world, board):
     pause = board.pause()
-    board.plan(task("a", check=pause.shell))
+    board.plan(task("a", check=pause.check))
     board.start(), pause.reached(), world.git("switch", "-q", BRANCH), pause.open()
     report = board.wait(code=3)
     assert (report.states, board.landed()) == ({"a": "queued"}, []) and "checked out" in report["reason"]
@@ -129,7 +129,7 @@ def test_a_branch_that_is_checked_out_stays_still(world, board):
 @pytest.mark.thorough
 def test_a_branch_that_moves_under_a_passing_candidate_costs_only_another_test(world, board):
     pause, seen = board.pause(), world.root / "seen"
-    board.plan(task("a", check=pause.shell), gate=f"git rev-parse HEAD >> {seen}")
+    board.plan(task("a", check=pause.check), gate=f"git rev-parse HEAD >> {seen}")
     board.start(), pause.reached(), board.commit_on_branch({"theirs": "x"}), pause.open(), board.wait()
     assert (board.landed(), len(pause.reached()), len(world.prompts())) == (["By hand", "a"], 2, 1)
     assert set(world.git("rev-list", BRANCH).split()) < set(seen.read_text().split())
@@ -139,7 +139,7 @@ def test_a_branch_that_moves_under_a_passing_candidate_costs_only_another_test(w
 def test_a_swap_that_git_refuses_keeps_the_queue_and_a_merge_that_fails_keeps_its_work(world, board):
     pause, gate, lock = board.pause(), world.gate(), world.project / f".git/refs/heads/{BRANCH}.lock"
     clash = task("clash", "!write a.txt mine", gate.step)
-    board.plan(task("a", check=pause.shell), task("b", gate.step, "!write b.txt b"), clash, workers=3, attempts=1)
+    board.plan(task("a", check=pause.check), task("b", gate.step, "!write b.txt b"), clash, workers=3, attempts=1)
     board.start(), pause.reached(), gate.open(), board.reaches("b", "queued"), board.reaches("clash", "queued")
     lock.touch(), pause.open()
     report = board.wait(code=3)

@@ -71,7 +71,7 @@ def test_a_git_that_is_killed_parks_no_task(world, board, verb):
 @pytest.mark.thorough
 def test_a_restart_hires_nobody_twice_ends_stray_checks_and_lands_nothing_that_was_dropped(world, board):
     gate, pause = world.gate(), board.pause()
-    board.plan(task("a", gate.step, "!write a.txt a"), task("b", check=pause.shell))
+    board.plan(task("a", gate.step, "!write a.txt a"), task("b", check=pause.check))
     run = world.start("board", "run", board.path)
     gate.reached(), pause.reached(), world.kill_daemon()
     stray, _ = pause.reached(2)
@@ -86,7 +86,7 @@ def test_after_a_reboot_it_waits_to_be_run_and_goes_on_from_where_it_stood(world
     board.plan(
         task("a"),
         task("b", "!run echo $SECRET | tr a-z A-Z >> b.txt", gate.step, after="a"),
-        task("c", check=pause.shell, after="a"),
+        task("c", check=pause.check, after="a"),
         attempts=1,
     )
     board.run("--detach", env={"SECRET": "hunter2"}), gate.reached(), pause.reached()

@@ -236,7 +236,7 @@ def test_the_next_tasks_agent_starts_early_and_still_works_from_the_tip(world, b
 @pytest.mark.thorough
 def test_running_a_board_again_disturbs_no_gate_unless_the_gate_has_changed(world, board):
     pause, gate = board.pause(), world.gate()
-    tasks = task("a", "!write mine a"), task("b", check=pause.shell, after="a"), task("c", gate.step, after="a")
+    tasks = task("a", "!write mine a"), task("b", check=pause.check, after="a"), task("c", gate.step, after="a")
     board.plan(*tasks)
     board.start()
     [check] = pause.reached()

@@ -81,10 +81,10 @@ def test_an_edited_plan_is_taken_up_and_nothing_that_landed_is_repeated(world, b
 
 def test_an_edit_reaches_a_task_that_is_about_to_land(world, board):
     pause = board.pause()
-    board.plan(task("a", check=pause.shell), task("b", check=pause.shell))
+    board.plan(task("a", check=pause.check), task("b", check=pause.check))
     board.start(), pause.reached()
     until(lambda: set(board("status").states.values()) == {"queued", "landing"}, "both to be in line")
-    board.plan(task("a", "!write a.txt new", check=pause.shell), task("b", check=pause.shell, hold="yes"))
+    board.plan(task("a", "!write a.txt new", check=pause.check), task("b", check=pause.check, hold="yes"))
     board.start(), pause.open()
     report = board.wait(code=3)
     assert (board.file("a.txt").strip(), report.a["attempts"], report.b["cause"]) == ("new", 1, "hold")
@@ -157,7 +157,7 @@ def test_a_revert_goes_through_the_gate(world, board):
 @pytest.mark.thorough
 def test_stop_ends_turns_and_checks_and_run_goes_on_at_no_cost_in_attempts(world, board):
     gate, pause = world.gate(), board.pause()
-    board.plan(task("a", "!run echo half >> a.txt", gate.step), task("b", check=pause.shell))
+    board.plan(task("a", "!run echo half >> a.txt", gate.step), task("b", check=pause.check))
     run = world.start("board", "run", board.path)
     agent, [check] = gate.reached()["pid"], pause.reached()
     report = board("stop")

@@ -110,7 +110,7 @@ def test_a_vanished_hosts_task_goes_to_another_and_its_late_result_never_lands(f
     late, pause = board.pause("late"), board.pause()
     steps = f"!run test $PLACE = desk || {late.shell}", "!run cat ready >> tracked.txt"
     options = {"hosts": {"box": 2, "here": 1}, "host_timeout": 1, "attempts": 1}
-    board.plan(task("a", *steps, check=pause.shell), setup="echo $PLACE > ready", **options)
+    board.plan(task("a", *steps, check=pause.check), setup="echo $PLACE > ready", **options)
     board.start(), late.reached(), box.ctl("daemon", "stop"), late.open()
     until(lambda: "box" in (sites(box)[0] / "tracked.txt").read_text(), "the late result")
     pause.reached()

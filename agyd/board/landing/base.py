@@ -154,7 +154,7 @@ class BaseFollower:
         return has_fix and await self._test(self._store.row.base) is not None
 
     async def _test(self, commit: str) -> CommandFailure | None:
-        return await flakes.test_base(self._context, self._worktree, commit)
+        return (await flakes.test_base(self._context, self._worktree, commit)).failure
 
     async def _move(self, old: str, new: str, commit: str, *, has_passed: bool) -> str | None:
         """Move the branch to `new`, which has the base's `commit`."""

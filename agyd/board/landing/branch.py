@@ -5,6 +5,8 @@ from msgspec.structs import replace
 from agyd.board.context import BoardContext, BoardFault
 from agyd.board.model import notices
 from agyd.board.verify import flakes
+from agyd.board.verify.base_trial import BaseTrial, try_beside_authors
+from agyd.board.verify.commands import CommandsResult
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
 
@@ -16,6 +18,7 @@ class BoardBranch:
         self._context = context
         self._store = context.store
         self._repository = context.repository
+        self._trial: BaseTrial | None = None
 
     async def tip(self) -> str | None:
         """Return where the branch is, or None if there is none. Raises `BoardFault` if it may not be moved."""
@@ -44,12 +47,14 @@ class BoardBranch:
             start = None  # More has landed since.
         if (tip := start or old) is None:
             raise BoardFault(f"the branch {row.branch} was deleted. Its last tip was {row.tip[:10]}.")
-        worktree, is_red = self._context.gate_worktree(0), False
+        worktree, is_red = self._context.trial_worktree(), False
         if not self.has_passed(tip):
+            self._trial = None
             if store.tasks.fixes:
-                is_red = await flakes.test_base(self._context, worktree, tip) is not None
+                run = await flakes.test_base(self._context, worktree, tip)
             else:
-                await self.require_pass(tip, worktree, self._name_of_start() if start else row.branch)
+                run = await self.require_pass(tip, worktree, self._name_of_start() if start else row.branch)
+            is_red, self._trial = run.failure is not None, BaseTrial(self._context, worktree, store.plan, tip, run)
         if start and old:
             await in_thread(self._repository.remember_merged, old, start)
         if tip != old and not await in_thread(self._repository.move_branch, old, tip):
@@ -65,11 +70,20 @@ class BoardBranch:
     def _name_of_start(self) -> str:
         return self._store.plan.options.base or "HEAD"
 
-    async def require_pass(self, commit: str, worktree: GateWorktree, called: str) -> None:
+    async def require_pass(self, commit: str, worktree: GateWorktree, called: str) -> CommandsResult:
         """Run the gate on a commit with no task's change in it, and raise `BoardFault` if it never passes."""
-        if failure := await flakes.test_base(self._context, worktree, commit):
+        run = await flakes.test_base(self._context, worktree, commit)
+        if failure := run.failure:
             self._store.put_row(replace(self._store.row, ready=False, passed_gate_hash=""))
             raise BoardFault(notices.red_base(called, commit, failure))
+        return run
+
+    async def try_plan(self) -> None:
+        """Try the plan's checks where `make_ready` has just run the gate, if it has, so that nothing is run twice."""
+        # It is kept until its end, since the merge queue may cancel this and begin again.
+        if self._trial and self._store.row.state == "running":
+            await try_beside_authors(self._context, self._trial)
+            self._trial = None
 
     async def _warn_of_missing_commits(self, tip: str) -> None:
         commits = {commit: task.id for task in self._store.tasks.values() for commit in task.commits}

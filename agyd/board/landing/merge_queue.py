@@ -113,6 +113,7 @@ class MergeQueue:
             base.end_sync()
         may_look = False  # A task that has waited through one look lands before the next, however busy the base is.
         async with anyio.create_task_group() as runs:
+            runs.start_soon(self._branch.try_plan)
             with self._store.listen() as wakeup:
                 while tip and self._store.row.ready:
                     self._cancel_invalid_runs(tip)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from agyd.board.model.acceptance import Acceptance
+from agyd.board.model.trial import Observations
 from agyd.git.bases import BaseBranch
 from agyd.protocol.board import BoardState
 from agyd.protocol.confinement import Refusal, Widening
@@ -45,6 +47,8 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     red_base: tuple[str, str] | None = None  # A hash of the last test that the base failed, and what was said of it.
     sync_wanted_at: float | None = None  # Someone waits for the merge queue to look at the base.
     is_reopened_by_sync: bool = False  # It had ended, and runs again only for what the base has brought.
+    trial: Observations | None = None  # From the last time that the gate was run on the base.
+    acceptance: Acceptance = Acceptance()
 
     @property
     def branch(self) -> str:

@@ -10,7 +10,8 @@ from agyd.protocol.sites import FolderOptions
 from agyd.protocol.spending import Budget
 from agyd.protocol.workers import Launch
 
-REVIEW = "`review`"
+REVIEW, ACCEPT = "`review`", "`accept`"
+ALWAYS_HERE = (REVIEW, ACCEPT)  # Only authors work on other hosts.
 _LONGEST_NAME = 60  # It leaves room for a number.
 
 
@@ -38,6 +39,12 @@ def for_reviewer(board: str, plan: Plan, id: str, agent: str, folder: str) -> La
     return Launch(f"{name}-review", folder, with_=agent, turn_timeout=plan.options.turn_timeout)
 
 
+def for_acceptor(board: str, plan: Plan, folder: str) -> Launch:
+    """Return the launch of the agent that tries the plan's criteria."""
+    agent = plan.options.accept or plan.options.with_
+    return Launch(f"{board}-acceptor", folder, with_=agent, turn_timeout=plan.options.turn_timeout)
+
+
 def folder_options(plan: Plan, *, is_confined: bool) -> FolderOptions:
     """Return the plan's options that reach an author's folder, on whichever host that is."""
     return FolderOptions(plan.options.setup, plan.options.check_timeout, plan.options.widening if is_confined else None)
@@ -63,6 +70,8 @@ def samples(plan: Plan) -> dict[str, Launch]:
     if agent := plan.options.review:
         budgets = plan.options.budget, *(spec.budget for spec in kinds.values())
         found[REVIEW] = _with_budget(for_reviewer("board", plan, "any", agent, "."), *budgets)
+    if plan.options.accept:
+        found[ACCEPT] = _with_budget(for_acceptor("board", plan, "."), plan.options.budget)
     return found
 
 

@@ -2,12 +2,13 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from agyd.board.model.board import BoardRow
 from agyd.board.model.command_failure import CommandFailure
 from agyd.board.model.task import Task
-from agyd.protocol.board import Cause
+from agyd.protocol.board import Cause, Criterion
+from agyd.protocol.spending import Budget, in_words
 from agyd.text import listed, one_line
 
 _LINES_SHOWN = 8
@@ -71,6 +72,10 @@ def red_base(called: str, commit: str, failure: CommandFailure) -> str:
     )
 
 
+def over_budget(budget: Budget | None) -> str:
+    return f"its budget of {in_words(budget)} is used up. Raise `budget` in the plan."
+
+
 def not_on_branch(row: BoardRow, ids: list[str]) -> str:
     return f"{row.branch} no longer has the commits of {listed(ids)}, which are not run again. --fresh forgets them."
 
@@ -86,10 +91,12 @@ def no_host_is_up(row: BoardRow, reasons: Iterable[str]) -> str:
     )
 
 
-def halted(row: BoardRow, tasks: Iterable[Task]) -> str:
+def halted(row: BoardRow, tasks: Iterable[Task], criteria: Sequence[Criterion]) -> str:
     """Return the notice that a board has ended or is held."""
     counts = Counter(task.state.name for task in tasks if not task.removed)
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
+    if criteria:
+        tally += f", {sum(each.verdict == 'met' for each in criteria)} of {len(criteria)} criteria met"
     if row.state == "held":
         return f"Board {row.name} is paused ({tally}): {row.reason}\n{how_to_go_on(row)}"
     problem = f"{row.base_problem}\n" if row.base_problem else ""

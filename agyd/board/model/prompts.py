@@ -69,7 +69,12 @@ def brief(plan: Plan) -> str:
 
 
 def _task(spec: TaskSpec) -> str:
-    return joined(f"Task {spec.id}: {spec.title}", spec.body, spec.check and f"It must pass `{spec.check}`.")
+    facts = [
+        spec.meets and f"It is to meet these of the plan's criteria: {', '.join(map(str, spec.meets))}.",
+        spec.touches and f"Keep to these files if you can, since other tasks have theirs: {', '.join(spec.touches)}.",
+        spec.check and f"It must pass `{spec.check}`.",
+    ]
+    return joined(f"Task {spec.id}: {spec.title}", spec.body, " ".join(fact for fact in facts if fact))
 
 
 def for_author(task: Task, before: Sequence[Task], beside: Sequence[Task], conversation: str | None) -> str:

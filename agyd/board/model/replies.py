@@ -61,3 +61,16 @@ def approves(reply: str) -> bool | None:
     """Return the review's verdict, or None. Only a whole last line counts, so a quotation or a denial is no verdict."""
     found = _VERDICT.fullmatch(reply.strip().rpartition("\n")[2][:200])
     return found[1].lower() == "approve" if found else None
+
+
+def tagged(reply: str, tag: str) -> str | None:
+    """Return the last text between `<tag>` and `</tag>`, without any code fence around it.
+
+    A tag that begins a line is preferred, since the text itself may mention the tag.
+    """
+    body, closing, _ = reply.rpartition(f"</{tag}>")
+    starts = list(re.finditer(rf"(?m)^<{tag}>", body)) or list(re.finditer(f"<{tag}>", body))
+    if not (closing and starts):
+        return None
+    text = body[starts[-1].end() :].strip()
+    return fenced[2].strip() if (fenced := re.fullmatch(r"(`{3,})\w*\n(.*)\n\1", text, re.DOTALL)) else text

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agyd.board import logs
-from agyd.board.context import BoardContext
+from agyd.board.clones import Clones
 from agyd.board.model.command_failure import CommandFailure
 from agyd.board.suite.capture import capturing
 from agyd.board.suite.results import Results
@@ -35,18 +35,18 @@ def gate_commands(options: Options) -> Commands:
 
 
 async def test_commit(
-    context: BoardContext, worktree: GateWorktree, commit: str, commands: Commands, label: str
+    clones: Clones, worktree: GateWorktree, commit: str, commands: Commands, label: str
 ) -> CommandsResult:
     """Run the commands in a fresh clone of the commit, and again if one fails. `label` begins their logs' names."""
-    first = await run_afresh(context, worktree, commit, commands, label)
+    first = await run_afresh(clones, worktree, commit, commands, label)
     if first.failure is None:
         return first
-    second = await run_afresh(context, worktree, commit, commands, f"{label}-again")
+    second = await run_afresh(clones, worktree, commit, commands, f"{label}-again")
     return second._replace(evidence=first.evidence + second.evidence)
 
 
 async def run_afresh(
-    context: BoardContext,
+    clones: Clones,
     worktree: GateWorktree,
     commit: str,
     commands: Commands,
@@ -56,11 +56,11 @@ async def run_afresh(
 ) -> CommandsResult:
     """Run the commands once, in a fresh clone of the commit."""
     await in_thread(worktree.replace_with, commit)
-    return await run_commands(context, worktree, commit, commands, label, asks_for_reports=asks_for_reports)
+    return await run_commands(clones, worktree, commit, commands, label, asks_for_reports=asks_for_reports)
 
 
 async def run_commands(
-    context: BoardContext,
+    clones: Clones,
     worktree: GateWorktree,
     commit: str,
     commands: Commands,
@@ -74,20 +74,20 @@ async def run_commands(
     With `asks_for_reports`, the gate's test runners are asked to name each test. `timeout` can shorten the plan's.
     """
     evidence, tests, began = list[Evidence](), None, time.monotonic()
-    timeout = min(timeout, context.store.plan.options.check_timeout)
+    timeout = min(timeout, clones.options.check_timeout)
     for name, command in commands:
         if not command:
             continue
         if evidence:
             await in_thread(worktree.undo_edits, commit)
-        log = str(context.path("logs", f"{label}-{name.replace(' ', '-')}.log"))
+        log = str(clones.path("logs", f"{label}-{name.replace(' ', '-')}.log"))
         if name == "gate":
-            result, tests = await _run_gate(context, command, worktree.path, log, timeout, asks_for_reports)
+            result, tests = await _run_gate(clones, command, worktree.path, log, timeout, asks_for_reports)
         else:
-            result = await context.commands.run(command, worktree.path, log, timeout)
+            result = await clones.commands.run(command, worktree.path, log, timeout)
         await in_thread(logs.tidy, Path(log))
         if result.failure:
-            context.note_refusals(f"the {name}", result.refused)
+            clones.note_refusals(f"the {name}", result.refused)
             failure = CommandFailure(name, command, result)
             evidence.append(Evidence(name, failure.summary, is_failure=True, command=command, log=log))
             return CommandsResult(evidence, failure, tests, time.monotonic() - began)
@@ -96,9 +96,9 @@ async def run_commands(
 
 
 async def _run_gate(
-    context: BoardContext, command: str, folder: str, log: str, timeout: float, asks_for_reports: bool
+    clones: Clones, command: str, folder: str, log: str, timeout: float, asks_for_reports: bool
 ) -> tuple[CommandResult, Results | None]:
     async with capturing(folder) as capture:
         options = capture.options if asks_for_reports else {}
-        result = await context.commands.run(command, folder, log, timeout, added_options=options)
+        result = await clones.commands.run(command, folder, log, timeout, added_options=options)
     return result, await in_thread(capture.results, log)

@@ -106,8 +106,8 @@ async def _base_is_flaky_too(submission: Submission, failure: CommandFailure) ->
     return len(outcomes) > 1
 
 
-async def test_base(context: BoardContext, worktree: GateWorktree, commit: str) -> CommandFailure | None:
-    """Run the gate on a commit with no task's change in it, and return its failure if it never passes."""
+async def test_base(context: BoardContext, worktree: GateWorktree, commit: str) -> CommandsResult:
+    """Run the gate on a commit with no task's change in it. Return a run that passed or, if none does, the last."""
     memory, runs = Memory(context), list[CommandsResult]()
     habits, commands = await memory.habits(), gate_commands(context.store.plan.options)
 
@@ -119,18 +119,19 @@ async def test_base(context: BoardContext, worktree: GateWorktree, commit: str) 
         return result.failure
 
     if not (first := await run(asks=not habits.refuses_options)):
-        return None
+        return runs[-1]
     while failure := await run(asks=False):
         if len(runs) >= await _tries_for(failure, memory):
             if runs[0].tests:  # A task that fixes the gate may not do so by losing these.
                 await memory.put(runs[0].tests, commit)
-            return failure
+            return runs[-1]
+    passing = runs[-1]
     has_always_failed_when_asked = not habits.refuses_options and await run(asks=True) and await run(asks=True)
     if has_always_failed_when_asked and not runs[1].failure and not await run(asks=False):
         await memory.put(replace(habits, refuses_options=True))
     else:
         await _remember_flake(context, commit, first)
-    return None
+    return passing
 
 
 async def _remember_flake(context: BoardContext, commit: str, failure: CommandFailure) -> None:
