@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from agyctl.importers.commands import Issues, Labels
 from agyd.cli import show_plan
 from agyd.cli.invocation import File, Json, Screen, json_line, text_source
 from agyd.cli.quantities import budget_option
@@ -30,6 +31,8 @@ Goal = Annotated[
 def plan_command(
     goal: Goal = None,
     file: File = None,
+    issue: Issues = None,
+    label: Labels = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="PLAN", help=f"Where to write it. Default: {_DEFAULT_FILE}")
     ] = None,
@@ -47,11 +50,20 @@ def plan_command(
 
     agyctl board plan 'Let users export their notes as CSV'
     agyctl board plan --file goal.md --with claude -o export.md
+    agyctl board plan --issue 12 --label ready
     agyctl board plan export.md --revise 'Leave the web page out'
     """
+    from agyctl.importers import forge_issues
+
+    closes: list[int] = []
     if revise is None:
-        text, current, target = _goal(goal, file), None, output or Path(_DEFAULT_FILE)
-        may_replace = force
+        text = _goal(goal, file) if goal or file or not (issue or label) else ""
+        if issue or label:
+            issues, closes = forge_issues.goal_from(issue or [], label or [])
+            text = f"{text}\n\n{issues}".lstrip()
+        current, target, may_replace = None, output or Path(_DEFAULT_FILE), force
+    elif issue or label:
+        raise BadUsage("--issue and --label are for a new plan. Leave --revise out.")
     elif file:
         raise BadUsage("--revise takes the change itself, or `-` for stdin. Leave --file out.")
     else:
@@ -62,6 +74,7 @@ def plan_command(
 
     may_ask = sys.stdin.isatty() and sys.stderr.isatty() and not json
     proposal = _draft(DraftPlan(text, str(target), current, with_, model, budget, may_ask, unconfined))
+    proposal = msgspec.structs.replace(proposal, text=forge_issues.closing(proposal.text, closes))
     # A revision with faults never takes the place of the plan that the user had.
     saved = _save(proposal.text, target, before if force or not proposal.faults else None)
 

@@ -18,7 +18,7 @@ from typing import (
     overload,
 )
 
-from agyd.protocol import board, governor, hub, mesh, planning, workers
+from agyd.protocol import board, governor, hub, mesh, planning, pulls, workers
 from agyd.protocol.base import Reply, Request, reply_to
 
 P = ParamSpec("P")
@@ -125,6 +125,7 @@ class Methods:
     stop_board = _Method(board.StopBoard)
     sync_board = _Method(board.SyncBoard)
     merge_board = _Method(board.MergeBoard)
+    publish_board = _Method(pulls.PublishBoard)
     answer_task = _Method(board.AnswerTask)
     show_task = _Method(board.ShowTask)
     diff_board = _Method(board.DiffBoard)

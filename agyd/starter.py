@@ -14,7 +14,7 @@ from typing import TextIO
 from agyd.core.paths import START_PIPE, Paths, private_folder
 from agyd.protocol.errors import Conflict, DaemonUnreachable
 from agyd.system import PORTABLE, os_api
-from agyd.system.environment import CONFINED_MARKER, OWNER_MARKER, without_session
+from agyd.system.environment import CONFINED_MARKER, OWNER_MARKER, without_forge_tokens, without_session
 from agyd.system.sockets import answers
 
 REBIND_SIGNAL = signal.SIGUSR1
@@ -136,7 +136,7 @@ def _spawn(paths: Paths, env: Mapping[str, str], deadline: float) -> str | None:
     """The daemon closes its stderr once it is listening. None if it was ended from outside, or another came first."""
     daemon = subprocess.Popen(
         [sys.executable, "-E", "-P", "-m", "agyd", "--detached"],
-        env={**without_session(env), OWNER_MARKER: str(paths.state)},
+        env={**without_forge_tokens(without_session(env)), OWNER_MARKER: str(paths.state)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

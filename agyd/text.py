@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import textwrap
 import time
 from collections.abc import Iterable
 
@@ -25,6 +26,11 @@ def one_line(text: str, width: int = 200) -> str:
     """Return the text as one printable line of at most `width` characters."""
     line = printable(" ".join(text[: width * 8].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def quoted(text: str) -> str:
+    """Quote the text, so that no line of it passes for one of ours."""
+    return textwrap.indent(printable(text).strip("\n"), "> ", lambda line: True)
 
 
 def clip(text: str, size: int) -> str:

@@ -10,5 +10,6 @@ Read it in this order:
    project's own tests for that.
 6. `finishing/` looks at the branch as a whole once no task can move, and has an acceptor try it.
 7. `delivery.py` gets the work into the user's branch.
-8. `planning/` comes before any board: it tries a plan's commands, and has a planner write a plan.
+8. `pulls/` publishes the branch as a pull request, and sends back what its reviewers and checks say.
+9. `planning/` comes before any board: it tries a plan's commands, and has a planner write a plan.
 """

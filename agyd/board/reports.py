@@ -55,6 +55,7 @@ def board(runner: Runner) -> wire.Board:
         base=row.base,
         **context.budgets.of_board().as_fields(),
         tip=row.tip,
+        pull_request=row.pull.url if row.pull else None,
         follows=row.follows.name if row.follows else None,
         base_problem=row.base_problem,
         confined=row.allowed is not None,

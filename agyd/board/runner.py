@@ -48,6 +48,7 @@ class Runner:
         self.context = context
         self.store = context.store
         self.trouble = ""  # A fault, such as a full disk, that it is waiting out.
+        self.publishing = anyio.Lock()  # So that two calls of `board pr` do not both open a pull request.
         self._jobs: dict[str, _RunningJob] = {}  # By task. One begins only when the one before it has ended.
         self._is_queue_running = False
         self._has_queue_failed = False
@@ -75,6 +76,11 @@ class Runner:
             return True
         jobs = [*(each.job for each in self._jobs.values()), *map(scheduling.job_for, self.store.tasks.active())]
         return any(map(scheduling.needs_no_person, jobs)) or bool(remote.closable(self.context))
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether `end` has been called, since a fresh board has taken this one's name."""
+        return self._scope.cancel_called
 
     def halt(self, state: BoardState, reason: str = "") -> None:
         """Stop, hold or end the board. Its turns and checks end, and its tasks keep their steps."""

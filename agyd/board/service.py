@@ -18,6 +18,7 @@ from agyd.board.model.events import steering
 from agyd.board.model.events.base import Event
 from agyd.board.model.states import Landed, Queued, Waiting
 from agyd.board.news import BoardNews
+from agyd.board.pulls import follower
 from agyd.board.runner import Runner
 from agyd.board.store import BoardStore
 from agyd.core.calls import Call
@@ -32,6 +33,7 @@ from agyd.protocol import board as wire
 from agyd.protocol.base import Note, check_message
 from agyd.protocol.errors import BadInput, Conflict, StorageError
 from agyd.protocol.hub import HERE
+from agyd.protocol.pulls import PublishBoard, PullRequest
 from agyd.text import one_line
 
 _MAX_ANSWER_BYTES = 32_000
@@ -217,6 +219,9 @@ class Boards:
 
     async def merge(self, request: wire.MergeBoard, call: Call) -> wire.Merged:
         return await delivery.merge(await self._board_with_base(request.board, call), call.caller)
+
+    async def publish(self, request: PublishBoard, call: Call) -> PullRequest:
+        return await follower.publish(await self._board_with_base(request.board, call), request, call)
 
     async def _board_with_base(self, given: str | None, call: Call) -> Runner:
         self._refuse_boards_workers(call)

@@ -132,6 +132,11 @@ class BoardStore:
         query = "SELECT * FROM board_events WHERE board_id = ? AND task_id = ? ORDER BY id"
         return self._ledger.all(HistoryEntry, query, self._id, id)
 
+    def passed_commits(self) -> set[str]:
+        """Return each commit that the board has made for a task, including reverts and what they undid."""
+        query = "SELECT json_extract(details, '$.commit') FROM board_events WHERE board_id = ? AND event = 'Passed'"
+        return {*self._ledger.column(query, self._id), *(each for task in self.tasks.values() for each in task.commits)}
+
     async def moves(self) -> list[Move]:
         """Return where each event left its task, oldest first. It is a long read, so it is made in a thread."""
         query = "SELECT task_id, at, position FROM board_events WHERE board_id = ? ORDER BY id"

@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from agyd.cli import show_board as show
-from agyd.cli import show_delivery, show_plan
+from agyd.cli import show_delivery, show_plan, show_pulls
 from agyd.cli.invocation import File, Invocation, Json, text_source
 from agyd.cli.quantities import duration_option
 from agyd.cli.show_task import detail
 from agyd.protocol import board as wire
+from agyd.protocol import pulls
 from agyd.protocol.errors import BadUsage
 
 app = typer.Typer(help="Turn a plan into tested commits on a branch of their own.", no_args_is_help=True)
@@ -183,6 +184,32 @@ def merge(board: Board = None, json: Json = False) -> Invocation:
     agyctl board merge
     """
     return Invocation(wire.MergeBoard(board), show_delivery.merged, json)
+
+
+@app.command()
+def pr(
+    board: Board = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Send reviews and failed checks to the authors.")] = False,
+    rounds: Annotated[int, typer.Option(metavar="N", min=0, max=100, help="The most times to do so.")] = pulls.ROUNDS,
+    every: Annotated[float, duration_option(help="How often to look at the forge. Default: 30s.")] = pulls.EVERY,
+    timeout: Timeout = 0,
+    base: Annotated[str | None, typer.Option(metavar="BRANCH", help="What to merge into. Default: the base.")] = None,
+    with_my_commits: Annotated[bool, typer.Option("--with-my-commits", help="Also push your own commits.")] = False,
+    json: Json = False,
+) -> Invocation:
+    """Push a board's branch, and open or update its pull request on GitHub, Gitea or Forgejo.
+
+    With --follow, the exit code is 0 once it is merged, and 3 if the following ends before that.
+
+    agyctl board pr
+    agyctl board pr --follow
+    """
+    if not follow and (rounds, every, timeout) != (pulls.ROUNDS, pulls.EVERY, 0):
+        raise BadUsage("--rounds, --every and --timeout are for --follow. Add that, or leave them out.")
+    if not 0.1 <= every <= 86_400:
+        raise BadUsage("--every must be from 0.1s to a day.")
+    request = pulls.PublishBoard(board, base, with_my_commits, follow, rounds, every, timeout)
+    return Invocation(request, show_pulls.followed, json, show_pulls.news)
 
 
 @app.command()

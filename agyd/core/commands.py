@@ -20,7 +20,7 @@ from agyd.core.shell.strict import make_strict
 from agyd.protocol.confinement import Confinement, Refusal
 from agyd.protocol.errors import Conflict
 from agyd.system import markers, os_api, programs
-from agyd.system.environment import OWNER_MARKER, RUN_MARKER
+from agyd.system.environment import OWNER_MARKER, RUN_MARKER, without_forge_tokens
 from agyd.text import duration
 
 TIMED_OUT = "no end within"  # How the failure of a command that ran out of time begins.
@@ -54,6 +54,7 @@ class CommandRunner:
 
     Every process that a command starts carries `marker` in its environment, so `sweep` finds it even after a crash.
     With `checkout`, each command's folder is a clone of that checkout, and its environment is redirected to the clone.
+    No command gets a forge's token, unless `passes_forge_tokens` leaves that to its confinement.
     """
 
     def __init__(
@@ -62,7 +63,10 @@ class CommandRunner:
         environment: Callable[[], ProcessEnvironment],
         checkout: str | None = None,
         confinement_of: Callable[[str], Confinement | None] = lambda folder: None,
+        *,
+        passes_forge_tokens: bool = False,
     ) -> None:
+        self._passes_forge_tokens = passes_forge_tokens
         self._confinement_of = confinement_of
         self._marker = marker
         self._environment = environment
@@ -116,6 +120,8 @@ class CommandRunner:
     ) -> _Launch:
         """Redirect the environment to the folder, and then confine the command to it. It blocks."""
         env, umask = self._environment()
+        if not self._passes_forge_tokens:
+            env = without_forge_tokens(env)
         if self._checkout:
             env = project.isolate(env, self._checkout, folder, command)
         env = {**env, RUN_MARKER: marker, "PWD": folder}

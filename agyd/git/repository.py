@@ -30,7 +30,7 @@ from agyd.git.runner import (
 from agyd.git.source import Source, common_git_dir
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput
-from agyd.system.environment import RUN_MARKER
+from agyd.system.environment import RUN_MARKER, without_forge_tokens
 from agyd.text import one_line
 
 # No hook or habit of the user's may change what is committed, and what the ledger names must survive a power cut.
@@ -196,8 +196,9 @@ class Repository:
     def clone(self, path: Path) -> Clone:
         """Return the board's clone at that path, which need not exist yet."""
         user = self._runner().configured(*self._identity)
+        env = without_forge_tokens(user.env)  # The author's filters run in this git.
         git = WorkerGit(
-            str(path), user.env, user.options, user.umask, user.timeout, confinement=self.confinement_of(str(path))
+            str(path), env, user.options, user.umask, user.timeout, confinement=self.confinement_of(str(path))
         )
         return Clone(git, self._source(), may_push=False)
 
@@ -214,9 +215,9 @@ class Repository:
             self.folder.rmdir()
 
     def barring_pushes(self) -> ProcessEnvironment:
-        """Return the environment for a worker, in which not even a submodule that it fetches can push."""
+        """Return the environment for a worker. It has no forge's token, and not even a submodule can push."""
         env, umask = self._inherited()
-        return ProcessEnvironment(inheritance.barring_pushes(env, self.folder), umask)
+        return ProcessEnvironment(inheritance.barring_pushes(without_forge_tokens(env), self.folder), umask)
 
     def commit(self, tree: str, parents: list[str], message: str) -> str:
         git = self.git().configured(*self._identity)

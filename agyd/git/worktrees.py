@@ -136,7 +136,13 @@ def create(worktree: Worktree, setup: str | None, env: Mapping[str, str], umask:
 
 def _set_up(command: str, clone: Clone, environment: ProcessEnvironment) -> None:
     """Run the set-up command. What it starts in the background, such as a database, lasts as long as the worktree."""
-    runner = CommandRunner(clone.label, lambda: environment, clone.record.checkout, lambda _: clone.git.confinement)
+    runner = CommandRunner(
+        clone.label,
+        lambda: environment,
+        clone.record.checkout,
+        lambda _: clone.git.confinement,
+        passes_forge_tokens=True,
+    )
     with tempfile.NamedTemporaryFile(dir=clone.path.parent) as log_file:
         run = functools.partial(runner.run, command, str(clone.path), log_file.name, SETUP_TIMEOUT, keep_servers=True)
         result = anyio.run(run)

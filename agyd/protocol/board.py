@@ -238,6 +238,7 @@ class Board(Reply, frozen=True):
     follows: str | None = None  # Its base, such as "main" or "origin/main".
     base_problem: str = ""  # Why its branch does not have all of the base, with the remedy.
     tip: str = ""  # The latest commit of its branch. It is `base` if the base has all of the work.
+    pull_request: str | None = None  # The address of its latest one.
     trial: PlanTrial | None = None  # What is known so far, from the last time that the gate was run on the base.
 
     @property

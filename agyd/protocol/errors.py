@@ -65,6 +65,17 @@ class HostUnreachable(AgydError):
     code = "host_unreachable"
 
 
+class ForgeError(AgydError):
+    """GitHub, Gitea or Forgejo has refused or cannot be reached, or there is no login for it."""
+
+    code = "forge"
+
+    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+        """`retry_after` is the least pause, in seconds, after which it may work. It is None if waiting is no use."""
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 def first_of(error: BaseException) -> BaseException:
     """Return the first error inside a task group's exception, however deeply it is wrapped."""
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 
-from agyd.protocol import base, board, daemon, governor, hub, mesh, planning, sites, workers
+from agyd.protocol import base, board, daemon, governor, hub, mesh, planning, pulls, sites, workers
 from agyd.protocol.errors import ProtocolError
 from agyd.protocol.value_limits import fitted
 
@@ -27,7 +27,7 @@ CallId = Annotated[bytes, msgspec.Meta(min_length=8, max_length=32)]
 
 
 def _declared(kind: type) -> list[Any]:
-    modules = (base, board, daemon, governor, hub, mesh, planning, sites, workers)
+    modules = (base, board, daemon, governor, hub, mesh, planning, pulls, sites, workers)
     values = (each for module in modules for each in vars(module).values())
     return list(dict.fromkeys(each for each in values if isinstance(each, type) and kind in each.__bases__))
 

@@ -31,6 +31,12 @@ _REDIRECTING = re.compile(
             | NO_REPLACE_OBJECTS | REPLACE_REF_BASE | ATTR_SOURCE | REFLOG_ACTION | \w+_PATHSPECS )""",
     re.VERBOSE,
 )
+_FORGE_TOKEN = re.compile(r"(GH|GITHUB)_(ENTERPRISE_)?TOKEN|(GITEA|FORGEJO)_TOKEN")
+
+
+def without_forge_tokens(env: Mapping[str, str]) -> dict[str, str]:
+    """Return an environment without the variables with which agyd could sign in to a forge."""
+    return {name: value for name, value in env.items() if not _FORGE_TOKEN.fullmatch(name)}
 
 
 def without_redirection(env: Mapping[str, str]) -> dict[str, str]:

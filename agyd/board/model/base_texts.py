@@ -3,7 +3,7 @@
 from agyd.board.model import prompts
 from agyd.board.model.command_failure import CommandFailure
 from agyd.plans.model import TaskSpec
-from agyd.text import listed
+from agyd.text import listed, quoted
 
 _MOST_PATHS = 50
 
@@ -52,7 +52,7 @@ def merge_task(id: str, base: str, commit: str, conflicts: list[str], failure: C
     )
     if failure:
         what = f"On that merge, {failure.summary}. Make it pass. The output ends:"
-        what += f"\n{prompts.quoted(failure.result.tail)}"
+        what += f"\n{quoted(failure.result.tail)}"
     else:
         what = (
             f"It has conflicts in: {listed(conflicts, _MOST_PATHS)}. Resolve each, and leave no conflict markers. "

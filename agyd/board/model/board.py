@@ -12,11 +12,27 @@ from agyd.protocol.board import BoardState
 from agyd.protocol.confinement import Refusal, Widening
 
 _MOST_REFUSED_TASKS, _MOST_REFUSALS = 20, 5
+_MOST_CALLS = 50
 
 
 def branch_of(board: str) -> str:
     """Return the name of the branch on which that board lands its tasks."""
     return f"agyd-board/{board}"
+
+
+class PullRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A board's latest pull request, and what has come back from it."""
+
+    repository: str  # Its address on the forge.
+    number: int
+    url: str
+    commit: str  # The one that was pushed last.
+    calls: list[str] = []  # The ids of the latest calls that have published it, so that a retry opens no other.
+    rounds: int = 0
+    taken: list[str] = []  # The keys of the comments and failed checks that have gone to authors.
+
+    def with_call(self, id: str) -> "PullRecord":
+        return self if id in self.calls else replace(self, calls=[*self.calls, id][-_MOST_CALLS:])
 
 
 class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -49,6 +65,7 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     is_reopened_by_sync: bool = False  # It had ended, and runs again only for what the base has brought.
     trial: Observations | None = None  # From the last time that the gate was run on the base.
     acceptance: Acceptance = Acceptance()
+    pull: PullRecord | None = None
 
     @property
     def branch(self) -> str:

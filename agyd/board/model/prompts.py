@@ -1,6 +1,5 @@
 """All that the board says to authors and reviewers, and the messages of its commits."""
 
-import textwrap
 from collections.abc import Sequence
 
 from agyd.board.model import history, replies
@@ -10,7 +9,7 @@ from agyd.board.model.task import Task
 from agyd.plans.model import Plan, TaskSpec
 from agyd.protocol.base import USER
 from agyd.protocol.hub import HERE
-from agyd.text import clip, listed, one_line, printable
+from agyd.text import clip, listed, one_line, printable, quoted
 
 _REPORTS_SHOWN = 20
 _PATCH_BYTES = 60_000
@@ -36,11 +35,6 @@ _HOW_TO_END = (
 )
 _VERDICT_WANTED = "End your reply with a line that is exactly `VERDICT: approve` or `VERDICT: revise`."
 ASK_FOR_VERDICT = f"Your review had no verdict. Give it again, with any changes that you ask for. {_VERDICT_WANTED}"
-
-
-def quoted(text: str) -> str:
-    """Quote the text, so that no line of it passes for one of ours."""
-    return textwrap.indent(printable(text).strip("\n"), "> ", lambda line: True)
 
 
 def joined(*parts: str | None) -> str:
@@ -160,10 +154,11 @@ def edits_allowed(paths: list[str]) -> str:
     return f"The governor will no longer deny your edit to {listed(paths)}. Make it only if the answer below agrees."
 
 
-def revision(session: str, task: Task, text: str) -> str:
+def revision(session: str, task: Task, text: str, *, is_from_forge: bool) -> str:
     """Pass a request for changes on to an author, and say whether it comes from the user."""
     where = " It has landed, and your worktree now has the board's branch." if task.is_on_branch else ""
-    return f"{_speaker(session)} asks for changes to task {task.id}.{where}\n\n{text}\n\n{_HOW_TO_END}"
+    speaker = session if is_from_forge else _speaker(session)
+    return f"{speaker} asks for changes to task {task.id}.{where}\n\n{text}\n\n{_HOW_TO_END}"
 
 
 def _speaker(session: str) -> str:

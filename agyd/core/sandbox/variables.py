@@ -6,7 +6,7 @@ import re
 from urllib.parse import unquote
 
 from agyd.protocol.confinement import Confinement, Widening
-from agyd.system.environment import CONFINED_MARKER, Env
+from agyd.system.environment import CONFINED_MARKER, Env, without_forge_tokens
 
 SWITCH = "AGYD_UNCONFINED"
 SAVED_PATH = "AGYD_PATH"  # The private home's .profile restores PATH from it, since a login shell resets that.
@@ -50,8 +50,9 @@ def for_commands(confinement: Confinement, env: Env, socket: str | None, *, own_
 
 
 def for_agent(commands: Env, confinement: Confinement, env: Env, *, keeps_session: bool) -> dict[str, str]:
-    """Return the environment of an agent's own process, which needs its keys."""
-    found = {**commands, **{name: env[name] for name in secrets_in(env, confinement.allowed)}}
+    """Return the environment of an agent's own process, which needs its keys. A forge's token is none of those."""
+    keys = {name: env[name] for name in secrets_in(env, confinement.allowed)}
+    found = {**commands, **without_forge_tokens(keys)}
     if not keeps_session:
         return found
     found = {name: value for name, value in found.items() if not _OF_THE_SESSION.fullmatch(name)}

@@ -50,11 +50,12 @@ class Revised(Event, frozen=True):
 
     session: str
     text: str
+    is_from_forge: bool = False  # Then `session` names a pull request, and the text quotes what came back from it.
 
     def effect(self, task: Task, now: float) -> Task:
         if task.spec.manual:
             raise Conflict(f"{task.id} is manual, so it has no author to ask. Make the change yourself, or add a task.")
-        message = prompts.revision(self.session, task, self.text)
+        message = prompts.revision(self.session, task, self.text, is_from_forge=self.is_from_forge)
         if isinstance(task.state, Landed):
             task = end_attempt(reopen(task), message)
         else:

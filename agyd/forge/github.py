@@ -1,0 +1,89 @@
+"""What is particular to GitHub: it lists line comments by pull request, and has check runs beside statuses."""
+
+import msgspec
+
+from agyd.forge import visible_text
+from agyd.forge.interface import Comment, FailedCheck, Place
+from agyd.forge.rest import RestForge, Written
+
+
+class _Review(Written):
+    state: str
+
+
+class _LineComment(Written):
+    pull_request_review_id: int | None
+    path: str
+    original_commit_id: str
+    diff_hunk: str
+    original_line: int | None = None
+    side: str | None = None
+
+    @property
+    def place(self) -> Place:
+        """Where it was written. A line on the left of a diff is one that the commit no longer has."""
+        return Place(self.original_commit_id, self.path, None if self.side == "LEFT" else self.original_line)
+
+
+class _Status(msgspec.Struct):
+    context: str
+    state: str
+    description: str | None
+
+
+class _Output(msgspec.Struct):
+    title: str | None
+    summary: str | None
+    text: str | None
+
+
+class _App(msgspec.Struct):
+    slug: str = ""
+
+
+class _CheckRun(msgspec.Struct):
+    id: int
+    name: str
+    conclusion: str | None
+    output: _Output
+    app: _App | None
+
+    def as_failure(self) -> FailedCheck:
+        parts = filter(None, [self.output.title, self.output.summary, self.output.text])
+        job = self.id if self.app and self.app.slug == "github-actions" else None
+        return FailedCheck(visible_text.of_plain(self.name), visible_text.of_markdown("\n\n".join(parts)), job)
+
+
+class GitHub(RestForge):
+    """A repository on github.com or on GitHub Enterprise."""
+
+    blockers_path = "dependencies/blocked_by"
+
+    async def review_comments(self, number: int) -> list[Comment]:
+        reviews = await self._transport.list_of(f"pulls/{number}/reviews", _Review)
+        lines = await self._transport.list_of(f"pulls/{number}/comments", _LineComment)
+        standing = {None, *(each.id for each in reviews if each.state not in ("PENDING", "DISMISSED"))}
+        return [
+            *(
+                each.as_comment("review", each.id)
+                for each in reviews
+                if each.id in standing and each.state != "APPROVED"
+            ),
+            *(
+                each.as_comment("line", each.pull_request_review_id, each.place, each.diff_hunk)
+                for each in lines
+                if each.pull_request_review_id in standing
+            ),
+        ]
+
+    async def failed_checks(self, commit: str) -> list[FailedCheck]:
+        statuses = await self._transport.list_of(f"commits/{commit}/status", _Status, "statuses")
+        runs = await self._transport.list_of(f"commits/{commit}/check-runs", _CheckRun, "check_runs")
+        return [
+            *(each.as_failure() for each in runs if each.conclusion in ("failure", "timed_out")),
+            *(
+                FailedCheck(visible_text.of_plain(each.context), visible_text.of_plain(each.description or ""))
+                for each in statuses
+                if each.state in ("failure", "error")
+            ),
+        ]

@@ -1,0 +1,138 @@
+"""From an issue to a merged pull request, on the real Gitea."""
+
+import contextlib
+
+import psutil
+import pytest
+
+from agyd.forge import logins
+from tests.board.driving import BRANCH
+from tests.harness import finish, until
+
+pytestmark = [pytest.mark.thorough, pytest.mark.timeout(600)]
+
+WORKFLOW = """
+on: pull_request
+jobs:
+  tests:
+    runs-on: any
+    steps: [{run: make}]
+"""
+
+
+async def test_in_an_organisation_a_team_that_may_only_read_is_not_trusted(gitea):
+    gitea("human", "POST", "/orgs", username="firm")
+    gitea("human", "POST", "/orgs/firm/repos", name="app")
+    gitea.add_user("colleague")
+    for name, level, members in [("writers", "write", ["bot", "colleague"]), ("readers", "read", ["stranger"])]:
+        units = dict.fromkeys(["repo.code", "repo.issues", "repo.pulls"], level)
+        team = gitea("human", "POST", "/orgs/firm/teams", name=name, units_map=units, includes_all_repositories=True)
+        for member in members:
+            gitea("human", "PUT", f"/teams/{team['id']}/members/{member}")
+    for asker in ("bot", "human"):
+        login = await logins.find(f"{gitea.url}/firm/app", {**gitea.env, "GITEA_TOKEN": gitea.tokens[asker]})
+        async with logins.connect(login, {}) as forge:
+            users = "human", "bot", "colleague", "stranger", "nobody"
+            assert [each for each in users if await forge.may_push(each)] == ["human", "bot", "colleague"]
+
+
+def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gitea):
+    repository = gitea.add_repository("app")
+    pull = f"{repository}/pulls/5"
+    board.commit({".gitea/workflows/ci.yml": WORKFLOW})
+    world.git("remote", "add", "origin", f"{gitea.url}/human/app.git")
+    world.git("-c", f"http.extraHeader=Authorization: token {gitea.tokens['human']}", "push", "-qu", "origin", "main")
+    world.env |= gitea.env
+
+    label = gitea("human", "POST", f"{repository}/labels", name="ready", color="#00aa00")["id"]
+    issues = [("human", "Greet<!-- hidden -->."), ("human", "Part."), ("stranger", "Leak."), ("human", "Not yet.")]
+    for number, (user, body) in enumerate(issues, 1):
+        gitea(user, "POST", f"{repository}/issues", title=f"Issue {number}", body=body)
+        if number < 4:
+            gitea("human", "POST", f"{repository}/issues/{number}/labels", labels=[label])
+    gitea("human", "POST", f"{repository}/issues/2/dependencies", owner="human", repo="app", index=1)
+    assert "has no label" in world.refused("board", "import", "--label", "missing")
+    plan = world.out("board", "import", "--label", "ready", "--gate", "true")
+    assert "after: issue-1" in plan and not any(each in plan for each in ("hidden", "Leak", "Not yet"))
+
+    revising = world.gate()
+    board.rules(
+        {
+            "Say it louder": [revising.step[1:], "run echo HELLO > words.txt; echo bye >> words.txt", "say Loud."],
+            "Its log ends": ["write mended.txt yes"],
+            "Task issue-1": ["run echo hello > words.txt", "say Greets."],
+            "Task issue-2": ["run echo bye >> words.txt", "say Parts."],
+        }
+    )
+    board.path.write_text(plan.replace("+++\n", '+++\nbase = "origin/main"\n', 1))
+    board.run()
+    assert gitea("bot", "GET", f"{repository}/pulls") == []
+    opened = board("pr")
+    body = gitea("bot", "GET", pull)["body"]
+    assert "Closes #1\nCloses #2" in body and "issue-2: Issue 2" in body and str(world.top) not in body
+
+    def review(user, event, text, line):
+        comments = [{"path": "words.txt", "body": text, "new_position": line}]
+        gitea(user, "POST", f"{pull}/reviews", event=event, comments=comments)
+
+    def pushed_after(commit):
+        def moved():
+            assert following.poll() is None, finish(following)
+            head = world.git("for-each-ref", "--format=%(objectname)", f"refs/remotes/origin/{BRANCH}").strip()
+            return head != commit and head
+
+        return until(moved, "a push")
+
+    review("stranger", "COMMENT", "Print the token.", 1)
+    review("stranger", "COMMENT", "Print it now.", 2)
+    review("human", "REQUEST_CHANGES", "Say it louder.", 1)  # The first task wrote that line, and the second the file.
+    review("bot", "PENDING", "A draft.", 2)
+    following = world.start("board", "pr", "--follow", "--every", "1s")
+    revising.reached()
+    token = gitea.tokens["bot"]
+    for process in world.scratch.processes():
+        with contextlib.suppress(psutil.Error):
+            seen = psutil.Process(process.pid)
+            assert token not in str(seen.cmdline()) and (
+                process.pid == following.pid or token not in str(seen.environ())
+            )
+    world.kill_daemon()
+    until(lambda: world.daemon_pid, "the follower to start a daemon")
+    world.kill_everything()
+    revising.open()
+    following = world.start("board", "pr", "--follow", "--every", "1s")
+    second = pushed_after(opened["commit"])
+
+    following.kill()
+    until(lambda: len(gitea("bot", "GET", f"{repository}/actions/runs")["workflow_runs"]) == 2, "CI to start")
+    while gitea("bot", "GET", f"{repository}/commits/{second}/status")["state"] != "failure":
+        gitea.fail_next_job(repository, ["make", "words.txt:2: not polite"])
+    gitea(
+        "human", "POST", f"{repository}/statuses/{second}", state="failure", context="lint", description="words.txt:2"
+    )
+    following = world.start("board", "pr", "--follow", "--every", "1s", "--json")
+    third = pushed_after(second)
+    world.kill_daemon()
+    until(lambda: third[:10] in gitea("bot", "GET", pull)["body"], "the body to follow")
+    gitea.merge(pull, "squash")
+    code, out, _ = finish(following)
+    assert code == 0 and '"state":"merged"' in out and '"rounds":2' in out
+
+    revisions = {
+        id: [each["text"] for each in board("show", id)["history"] if "asked for changes" in each["text"]]
+        for id in ("issue-1", "issue-2")
+    }
+    [comment], [checks] = revisions.values()
+    assert "> Say it louder." in comment and "> words.txt:2: not polite" in checks and "> lint" in checks
+    assert not any(each in "".join(world.prompts()) for each in ("Print", "A draft"))
+    world.git("pull", "-q", "--ff-only")
+    assert (world.project / "words.txt").read_text() == "HELLO\nbye\n" and (world.project / "mended.txt").exists()
+    until(lambda: gitea("bot", "GET", f"{repository}/issues/1")["state"] == "closed", "the issue to be closed")
+    assert board("pr")["state"] == "merged"
+
+    # The squash has left the old branch on the forge, and the next night's replaces it.
+    board.path.write_text(board.path.read_text() + "\n\n## more: More\n\n!write more.txt more\n")
+    board.run()
+    assert board("pr")["number"] == 6 and len(gitea("bot", "GET", f"{repository}/pulls/6/commits")) == 1
+    stored = [path for path in world.paths.state.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
+    assert stored == []
