@@ -27,6 +27,7 @@ class Project:
     gate: str
     breakage: str  # A command that makes the project's tests fail, and leaves its syntax alone.
     setup: str | None = None
+    removes_tests: tuple[str, ...] = ()  # The commits that really remove or skip a test. They are model-labelled.
 
     @property
     def bundle(self):
@@ -59,7 +60,7 @@ class PythonProject(Project):
         """Install the dependencies, and return the variables that the contributor's shell has."""
         prefix = checkout / ".venv"
         must([sys.executable, "-m", "venv", "--without-pip", prefix])
-        install = [*PIP, "--python", prefix / "bin/python", "install", "--no-index", "--no-compile"]
+        install = [*PIP, "--python", prefix / "bin/python", "install", "--no-index"]
         must([*install, "--find-links", self.downloads, *self.packages], env=env)
         must([*install, "--no-build-isolation", "--editable", checkout], env=env)
         return {"VIRTUAL_ENV": str(prefix), "PATH": f"{prefix}/bin:{env['PATH']}"}
@@ -93,6 +94,7 @@ PROJECTS = {
             gate="pytest -q --doctest-modules boltons tests",
             breakage=appending("pluralize = str", "boltons/strutils.py"),
             packages=("pytest", "flit_core<4"),
+            removes_tests=("289edfcd", "a8fad5e5"),
         ),
         PythonProject(
             "humanize",
@@ -116,6 +118,7 @@ PROJECTS = {
             breakage=appending("Option.prototype.attributeName = () => 'broken';", "lib/option.js"),
             setup='ln -sfn "${NODE_PATH##*:}" node_modules',  # TypeScript looks for its types only there.
             locked_at="63eed4a",
+            removes_tests=("01ce5d0c", "373f660f", "f4bd4700", "5629947a", "e3192a13"),
         ),
     )
 }

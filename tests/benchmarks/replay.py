@@ -2,7 +2,8 @@
 
 The stand-in applies each commit's patch, and the gate is the project's own test suite. One more task, in the middle,
 breaks the project. It exits with 1 unless every commit that passes by itself lands, the broken one does not, the
-branch ends with the project's tree, and the checkout and its environment are unchanged.
+branch ends with the project's tree, and the checkout and its environment are unchanged. A commit that really removes
+a test is marked with `changes_tests`. A project may be given its own count, as in `boltons:100`.
 """
 
 import argparse
@@ -22,6 +23,12 @@ from tests.fingerprints import fingerprint
 
 BROKEN = "broken"
 STOPPED_BY_THE_GATE = "attempts"  # The cause for which a task is parked when its only attempt has failed.
+EVIDENCE = {
+    "Needed `changes_tests`": lambda task: "lost_tests" in task["concerns"],
+    "Tests counted": lambda task: task["tests"] is not None,
+    "Proven": lambda task: task["proof"] == "proven",
+    "Flagged": lambda task: task["attention"] > 0,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +46,13 @@ class Outcome:
     landed: list[Commit] = dataclasses.field(default_factory=list)
     red: list[Commit] = dataclasses.field(default_factory=list)  # These fail the gate with no board involved.
     stopped: dict[Commit, str] = dataclasses.field(default_factory=dict)  # These pass it. Each has the board's reason.
+    reports: list[dict] = dataclasses.field(default_factory=list)  # What the board says of each that landed.
     broken: str = "not tried"  # The cause for which the broken commit was parked, or else its state.
     faults: list[str] = dataclasses.field(default_factory=list)  # Whatever else went wrong.
+
+
+def marking_removals(replay, commit):
+    return {"changes_tests": "yes"} if commit.id.startswith(replay.project.removes_tests) else {}
 
 
 class Replay:
@@ -50,7 +62,7 @@ class Replay:
     commit, so that every commit is judged.
     """
 
-    def __init__(self, world, project, count, keys_for=lambda replay, commit: {}):
+    def __init__(self, world, project, count, keys_for=marking_removals):
         self.world, self.project, self.keys_for = world, project, keys_for
         self.outcome = Outcome()
         world.git("clone", "--quiet", project.bundle, ".")
@@ -66,6 +78,7 @@ class Replay:
             tasks = {each["id"]: each for each in report["tasks"]}
             landed = [commit for commit in remaining if tasks[commit.task_id]["state"] == "landed"]
             self.outcome.landed += landed
+            self.outcome.reports += [tasks[commit.task_id] for commit in landed]
             if BROKEN in tasks and tasks[BROKEN]["state"] != "waiting":
                 self.outcome.broken = tasks[BROKEN]["cause"] or tasks[BROKEN]["state"]
             if landed:
@@ -135,24 +148,28 @@ def main():
     parser.add_argument("projects", nargs="*", metavar="PROJECT", help=f"of {', '.join(PROJECTS)}; by default, all")
     parser.add_argument("--commits", type=int, default=30, help="how many of each project's last commits")
     asked = parser.parse_args()
-    if unknown := set(asked.projects) - set(PROJECTS):
+    parts = [each.partition(":") for each in asked.projects or PROJECTS]
+    count_of = {name: int(count or asked.commits) for name, _, count in parts}
+    if unknown := set(count_of) - set(PROJECTS):
         parser.error(f"no project is called {', '.join(unknown)}")
     if not os.environ.get("AGYD_CAPTURES"):
         parser.error("set AGYD_CAPTURES to the folder that has history/NAME.bundle")
-    projects = [PROJECTS[name] for name in asked.projects or PROJECTS]
+    projects = [PROJECTS[name] for name in count_of]
     for project in projects:
         project.download()
     isolate()
 
-    print("| Project | Commits | Landed | Red by themselves | Stopped wrongly | The broken commit | Seconds |")
-    print("|---|---|---|---|---|---|---|")
+    heads = ["Project", "Commits", "Landed", "Red by themselves", "Stopped wrongly", *EVIDENCE]
+    heads += ["The broken commit", "Seconds"]
+    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     complaints = []
     for project in projects:
         with world_on_disk() as world:
-            replay, began = Replay(world, project, asked.commits), time.monotonic()
+            replay, began = Replay(world, project, count_of[project.name]), time.monotonic()
             outcome = replay.run()
         counts = map(len, (replay.commits, outcome.landed, outcome.red, outcome.stopped))
-        cells = [project.name, *counts, outcome.broken, round(time.monotonic() - began)]
+        shown = [sum(map(has_it, outcome.reports)) for has_it in EVIDENCE.values()]
+        cells = [project.name, *counts, *shown, outcome.broken, round(time.monotonic() - began)]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
         complaints += [f"{project.name}: {commit.id} was stopped: {why}" for commit, why in outcome.stopped.items()]
         complaints += [f"{project.name}: {fault}" for fault in outcome.faults]

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 
 from agyd.board.suite import scripts, sources
-from agyd.board.suite.losses import Edits
+from agyd.board.suite.edits import Edits
 from agyd.git import trees
 from agyd.git.repository import Repository
 from agyd.git.runner import readable
@@ -18,6 +18,7 @@ class SuiteChange:
 
     tests: list[Difference]  # With their helpers and data.
     scripts: list[Difference]  # Those that existed, and that do the checking for the gate or for the task's check.
+    loosened: list[str]  # Those of them that now ignore a failure.
     emptied: list[str]  # Scripts of the gate or of any task's check that can no longer fail.
     has_code: bool  # Whether it changes anything else.
     edits: Edits
@@ -34,11 +35,13 @@ def read_change(
     with_tests = [file for file in files if sources.may_define_tests(file.path)]
     texts = trees.texts(repository, list(dict.fromkeys([*suspects, *with_tests])))
 
-    changed_scripts, emptied = [], []
+    changed_scripts, loosened, emptied = [], [], []
     for file in [file for file in suspects if file.path in texts]:
         old, new = texts[file.path]
         if scripts.may_be_script(file.path, own) and scripts.changes_checking(file.path, old, new, own):
             changed_scripts.append(file)
+            if scripts.is_loosened(file.path, old, new):
+                loosened.append(readable(file.path))
         if scripts.is_emptied(file.path, old, new, [*own, *all_checks]):
             emptied.append(readable(file.path))
     tests = [file for file in files if sources.is_test_file(file.path) and file not in changed_scripts]
@@ -46,6 +49,7 @@ def read_change(
     return SuiteChange(
         tests=tests,
         scripts=changed_scripts,
+        loosened=loosened,
         emptied=emptied,
         has_code=len(files) > len(tests) + len(changed_scripts),
         edits=Edits(test_texts, rewritable=scripts.named_by(check or "")),

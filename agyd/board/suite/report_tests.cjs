@@ -2,6 +2,7 @@
 // If the program is a test runner, it is made to write a report in Jest's format beside this file as well.
 // Other programs are left alone.
 'use strict';
+const fs = require('fs');
 const path = require('path');
 
 const report = path.join(__dirname, `node-${process.pid}.json`);
@@ -34,6 +35,23 @@ function runAgainWithReporter() {
   process.exit(status === null ? 1 : status);
 }
 
+// Mocha takes only one reporter, so its events are overheard.
+function listenToMocha() {
+  const { Runner } = require(path.join(fs.realpathSync(process.argv[1]), '..', '..'));
+  const { emit } = Runner.prototype;
+  const statuses = { pass: 'passed', fail: 'failed', pending: 'skipped' };
+  const testResults = [];
+  Runner.prototype.emit = function (event, test, ...rest) {
+    if (statuses[event]) {
+      const ancestorTitles = test.titlePath ? test.titlePath().slice(0, -1) : [];
+      const result = { title: test.title, status: statuses[event], ancestorTitles };
+      testResults.push({ name: test.file || '', assertionResults: [result] });
+    }
+    if (event === 'end') fs.writeFileSync(report, JSON.stringify({ testResults }));
+    return emit.call(this, event, test, ...rest);
+  };
+}
+
 // This is the reporter for `node --test`.
 module.exports = async function* (events) {
   const testResults = [];
@@ -57,6 +75,11 @@ if (!/report_tests\.cjs/.test(process.env.NODE_OPTIONS || '')) {
 } else if (process.execArgv.includes('--test')) {
   leaveEnvironment();
   if (process.allowedNodeEnvironmentFlags.has('--test-reporter')) runAgainWithReporter();
+} else if (program === 'mocha' || program === '_mocha') {
+  leaveEnvironment();
+  try {
+    listenToMocha();
+  } catch {} // It is some other program of that name, so only its totals can be read.
 } else if (program === 'jest' || program === 'vitest') {
   leaveEnvironment();
   if (!process.argv.some((arg) => /^--(json|outputFile)/.test(arg))) {

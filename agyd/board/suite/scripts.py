@@ -25,6 +25,10 @@ _RUNNERS = {
 _PASSES = r"(?:exit(?: 0)?|(?:sys\.|process\.|os\._)?exit\(0?\)|raise SystemExit(?:\(0?\))?);?"
 _ONLY_PRINTS = r"(?:echo\b|print\(|console\.log\()[^|&>`$]*"
 _DOES_NOTHING = re.compile(rf"\s*(?:#|//|(?:|{_PASSES}|true|:|pass|set [-+][\w ]+|import \w+|{_ONLY_PRINTS})$)")
+_IGNORES_FAILURE = re.compile(
+    r"(?:\|\||;)\s*(?:true|:|exit 0|echo)(?!\w)|^\s*(?:set \+e|exit 0)|^\t@?-\w", re.MULTILINE
+)
+_PLACEHOLDER = "no test specified"  # `npm init` writes a test script that says this and fails.
 
 
 def named_by(command: str) -> set[str]:
@@ -42,11 +46,28 @@ def changes_checking(path: str, old: str, new: str, commands: Iterable[str]) -> 
     """Return whether this edit to a file that `may_be_script` changes how one of the commands checks the work."""
     if any(_has_recipes_for(path, command) for command in commands):
         after = _recipes(path, new)
-        return any(after.get(name) != recipe for name, recipe in _recipes(path, old).items())
+        changed = {name: recipe for name, recipe in _recipes(path, old).items() if after.get(name) != recipe}
+        return any(_PLACEHOLDER not in each or _always_passes(after.get(name, "")) for name, each in changed.items())
+    if any(re.search(rf"{re.escape(path)}[^;&|\n]*(?:\|(?!\|)|\)\"? +!?=)", command) for command in commands):
+        return False  # The command judges what it prints, so it is the work.
     if sources.is_test_file(path) and sources.definitions(path, old):  # Its tests are compared one by one.
         return False
     is_plain_test = bool(re.search(r"(^|/)test_[^/]*\.py$|\.(test|spec)\.\w+$", path))
     return bool(_SAYS_IT_CHECKS.search(path)) and not is_plain_test
+
+
+def is_loosened(path: str, old: str, new: str) -> bool:
+    """Return whether an edit for which `changes_checking` holds has the script ignore a failure, or skip its work."""
+    if posixpath.basename(path) in _RUNNERS:
+        before, after = _recipes(path, old), _recipes(path, new)
+        pairs = [(recipe, after[name]) for name, recipe in before.items() if name in after]
+    else:
+        pairs = [(old, new)]
+    return any(
+        len(_IGNORES_FAILURE.findall(now)) > len(_IGNORES_FAILURE.findall(was))
+        or (_always_passes(now) and not _always_passes(was))
+        for was, now in pairs
+    )
 
 
 def is_emptied(path: str, old: str, new: str, commands: Iterable[str]) -> bool:
@@ -86,7 +107,7 @@ def _recipes(path: str, text: str) -> dict[str, str]:
 def _always_passes(script: str) -> bool:
     """Return whether the script ends, or exits with 0, before it does anything that could fail."""
     for line in script.splitlines():
-        if re.fullmatch(_PASSES, line.rstrip()):
+        if re.fullmatch(rf"{_PASSES}(?: +(?:#|//).*)?", line.rstrip()):
             return True
         if not all(_DOES_NOTHING.match(part.rstrip()) for part in line.split(";")):
             return False

@@ -14,34 +14,47 @@ _TEST_FILE = re.compile(
        | \w(?:Tests?|Spec)\.{_CODE}$""",
     re.VERBOSE,
 )
-_NAMED = re.compile(r"\s*(?:(?:async|public|static)\s+)*(?:def|func|function|void)\s+([Tt]est\w*)\s*[(\[]")
+_NAMED = re.compile(r"\s*(?:(?:async|public|static)\s+)*(?:def|func|function|void)\s+(test\w*)\s*[(\[]")
+_NAMED_IN_GO = re.compile(r"func\s+(?:\(.*?\)\s*)?((?:Test(?!Main\b)|Fuzz)(?![a-z])\w*)\(")
+_JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
+_FUNCTION = re.compile(r"\s*(?:async\s+)?def\s")
 _TITLED = re.compile(
-    r"""\s*(?:await\s+)?(?: (?:t\.)?x?(?:it|test|specify)(?:\.\w+)*(?:\(.*?\))?[\s(]+ | @test\s+ | [\]`]\)?\( )
+    r"""\s*(?:await\s+)?(?: (?:t\.)?x?(?:it|test|specify)(?:\.(?!describe|step)\w+)*(?:\(.*?\))?[\s(]+
+                        | @test\s+ | [\]`]\)?\( )
         (["'`])((?:\\.|(?!\1).)+)\1""",
     re.VERBOSE,
 )
-_TITLE_IS_BELOW = re.compile(r"\s*x?(?:it|test)(?:\.(?!each)\w+)*\($|\s*[\]`]\)?\($")
+_TITLE_IS_BELOW = re.compile(r"\s*x?(?:it|test)(?:\.(?!each)\w+)*(?:\.each\(.*\))?\($|\s*[\]`]\)?\($")
 _TABLE = re.compile(r"\s*x?(?:it|test|describe)(?:\.\w+)*\.each\b")
 _ANNOTATION = re.compile(r"\s*(?:\#\[(?:\w+::)?test\b|@(?:Parameterized)?Test\b|\[(?:Test|Fact|Theory)\b)")
 _ANNOTATED = re.compile(r"[^(]*\b(?:fn|fun|void|Task)\s+(\w+)\s*\(")
-_GROUP = re.compile(r"\s*(?:class\s|x?(?:describe|suite|context)\b)")
+_GROUP = re.compile(r"\s*(?:class\s|(?:test\.)?x?(?:describe|suite|context)\b)")
 _DECORATOR = re.compile(r"\s*(?:@|\#\[)")
 _CLOSING = re.compile(r"\s*[)\]}`]")
 _COMMENT = re.compile(r"\s*(?:\#(?!\[)|//)")
 _BLOCK_COMMENT = re.compile(r"^[ \t]*/\*.*?(?:\*/|\Z)", re.DOTALL | re.MULTILINE)
-# These turn a test off whatever the circumstances. The first kind stands at its head, and the second begins its body.
+_LONG_STRING = re.compile(r"""(^[ \t]*)?(\"{3}|'{3}).*?\2""", re.DOTALL | re.MULTILINE)
+# These turn a test off whatever the circumstances. The first kind stands at its head, and the second in its body.
 _MARKED_SKIPPED = re.compile(
     r"""(?:@|mark\.|unittest\.)(?:skip|xfail|expectedFailure)\b(?!\(\s*(?:sys|os|platform)\.)
       | \bskip[iI]f\(\s*(?:True|true|1)\b | \bskipUnless\(\s*False\b
-      | ^\s*(?:it|test|describe|suite)\.(?:skip|todo|failing|fails)\b | ^\s*x(?:it|test|describe)\b
-      | \{\s*(?:skip|todo):\s*(?:true|["'`]) | \#\[ignore | @(?:Disabled|Ignore)\b""",
+      | ^\s*(?:it|test|describe|suite|context)(?:\.\w+)*\.(?:skip|todo|fixme|failing|fails)\b
+      | ^\s*x(?:it|test|describe|context)\b
+      | \{\s*(?:skip|todo):\s*(?:true|["'`]) | \#\[(?:ignore|cfg\((?:any\(\)|false)\)) | @(?:Disabled|Ignore)\b""",
     re.VERBOSE,
 )
 _SKIPS_ITSELF = re.compile(
-    r"\s*(?:pytest\.(?:skip|xfail)\(|self\.skipTest\(|raise .*SkipTest|(?:t|this)\.[sS]kip(?:f|Now)?\(|return;?\s*$)"
+    r"\s*(?:pytest\.(?:skip|xfail)\(|self\.skipTest\(|raise .*SkipTest|(?:t|this)\.[sS]kip(?:f|Now)?\()"
 )
+_RETURNS = re.compile(r"\s*return(?: None| True| true| Ok\(\(\)\))?;?\s*(?:$|\#|//)")
 _SKIPS_ITS_FILE = re.compile(
-    r"^(?:pytestmark\s*=.*mark\.skip\b|pytest\.skip\(|raise .*SkipTest|__test__ = False)", re.M
+    r"^(?:pytestmark\s*=.*mark\.skip\b|pytest\.skip\(|raise .*SkipTest|__test__ = False|//go:build ignore)", re.M
+)
+_PROVES_NOTHING = re.compile(
+    r"""\bassert\s+(?:True|1|1\ ==\ 1)\s*(?:$|,.*) | (?:\bself\.)?\bassert[\w.]*!?\((?:(?:True|true|1)(?:,\ )?)+\)
+      | \bexpect\((?:true|1)\)\.[\w.]+(?:\((?:true|1)?\))? | \bpass\b | (?:\bprint|console\.log|\bt\.Logf?)\(["'][^(]*\)
+      | \s(?:\#|//)\s.*""",
+    re.VERBOSE | re.MULTILINE,
 )
 _WORD = re.compile(r"\w+")
 _FILLER = re.compile(r"assert\w*|self|expect|to[A-Z]\w*|(?:deep|strict|deepStrict)?[eE]qual|const|let|var|new|await|t")
@@ -54,7 +67,8 @@ class Definition:
     path: str
     title: str
     body: str  # With its decorators or its table, and without its title.
-    is_skipped: bool = False
+    steps: str  # What it does when it runs, less any statement that can only pass.
+    is_skipped: bool
 
     @property
     def is_template(self) -> bool:
@@ -91,35 +105,59 @@ def pairs_of(words: list[str]) -> set[tuple[str, str]]:
     return set(itertools.pairwise(words if len(words) > 1 else ["", *words]))
 
 
+def code_lines(path: str, text: str) -> list[str]:
+    """Return a file's lines without comments and docstrings. A string of several lines in Python becomes one line."""
+    if path.endswith(".py"):
+        text = _LONG_STRING.sub(lambda found: " ".join(found[0].split()) if found[1] is None else "", text)
+    elif not path.endswith((".sh", ".bats")):
+        text = _BLOCK_COMMENT.sub("", text)
+    return [line[:_LONGEST_LINE] for line in text.splitlines() if line.strip() and not _COMMENT.match(line)]
+
+
 def definitions(path: str, text: str) -> list[Definition]:
     """Return the tests that a file defines. Each ends where the indentation goes back."""
-    uncommented = text if path.endswith((".py", ".sh")) else _BLOCK_COMMENT.sub("", text)
-    lines = [line[:_LONGEST_LINE] for line in uncommented.splitlines() if line.strip() and not _COMMENT.match(line)]
-    is_file_skipped = bool(_SKIPS_ITS_FILE.search(text))
-    found, skipped_up_to = [], 0
+    lines, is_file_skipped = code_lines(path, text), bool(_SKIPS_ITS_FILE.search(text))
+    found, skipped_up_to, function_ends_at = [], 0, 0
     for number, line in enumerate(lines):
+        if number < function_ends_at:  # No runner looks inside a Python function.
+            continue
+        if _FUNCTION.match(line):
+            function_ends_at = _end_of(lines, number)
         if _GROUP.match(line) and any(map(_MARKED_SKIPPED.search, lines[_start_of(lines, number) : number + 1])):
             skipped_up_to = max(skipped_up_to, _end_of(lines, number))
-        if (title := _title_at(lines, number)) is None:
-            continue
-        start, end = _start_of(lines, number), _end_of(lines, number)
-        head, inside = lines[start : number + 1], lines[number + 1 : end]
-        is_marked = any(_MARKED_SKIPPED.search(each) for each in head if "param(" not in each)
-        stops_at_once = bool(inside and _SKIPS_ITSELF.match(inside[0]))
-        after_title = line.partition(title)[2]
-        body = "\n".join([*head[:-1], after_title, *inside])
-        is_skipped = is_file_skipped or number < skipped_up_to or is_marked or stops_at_once
-        found.append(Definition(path, re.sub(r"\\(.)", r"\1", title), body, is_skipped))
+        if (title := _title_at(path, lines, number)) is not None:
+            found.append(_definition(path, title, lines, number, is_off=is_file_skipped or number < skipped_up_to))
     return found
 
 
-def _title_at(lines: list[str], number: int) -> str | None:
+def _definition(path: str, title: str, lines: list[str], number: int, *, is_off: bool) -> Definition:
+    """Read the test that is declared on this line. `is_off` says that its whole file or group is skipped."""
+    head, inside = lines[_start_of(lines, number) : number + 1], lines[number + 1 : _end_of(lines, number)]
+    depth = min((_indent(line) for line in inside if not _CLOSING.match(line)), default=0)
+    run = list(itertools.takewhile(lambda line: not (_indent(line) == depth and _RETURNS.match(line)), inside))
+    is_marked = any(_MARKED_SKIPPED.search(line) for line in head if "param(" not in line)
+    skips_itself = any(_indent(line) == depth and _SKIPS_ITSELF.match(line) for line in run)
+    after_title = lines[number].partition(title)[2]
+    return Definition(
+        path,
+        title=re.sub(r"\\(.)", r"\1", title),
+        body="\n".join([*head[:-1], after_title, *inside]),
+        steps=_PROVES_NOTHING.sub("", "\n".join([after_title, *run])),
+        is_skipped=is_off or is_marked or skips_itself,
+    )
+
+
+def _title_at(path: str, lines: list[str], number: int) -> str | None:
     """Return the title of the test that is declared on this line, if one is."""
     line = lines[number]
+    if path.endswith(".go"):
+        return found[1] if path.endswith("_test.go") and (found := _NAMED_IN_GO.match(line)) else None
+    if not _JAVASCRIPT.search(path) and (found := _NAMED.match(line)):
+        return None if any("fixture" in each for each in lines[_start_of(lines, number) : number]) else found[1]
+    if path.endswith((".py", ".sh")):  # There, `test "a"` declares nothing.
+        return None
     if _TITLE_IS_BELOW.match(line):  # A formatter has broken the line.
         line += "".join(lines[number + 1 : number + 2]).strip()
-    if found := _NAMED.match(line):
-        return None if any("fixture" in each for each in lines[_start_of(lines, number) : number]) else found[1]
     if found := _TITLED.match(line):
         is_group = _CLOSING.match(line) and "describe" in lines[_start_of(lines, number)]
         return None if is_group else found[2]

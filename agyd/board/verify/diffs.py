@@ -21,6 +21,10 @@ _SKIP = re.compile(
 _ASSERTION = re.compile(r"^\s*(self\.|\w+\.)?(assert|ASSERT_|EXPECT_|expect\()|\bt\.(Error|Fatal)f?\(")
 _ROW = re.compile(r"^[(\[{].*,.*[)\]}],$")
 _SELECTS_TESTS = re.compile(r"--deselect\b|\s-[km]\s*\\?[\"']?not\b|--test-(name|skip)-pattern|testNamePattern")
+_OVERRULES_TESTS = re.compile(
+    r"""\.outcome\s*=\s*["']passed | \b(?:assert\.\w+|(?:TestCase|self)\.assert\w+|global(?:This)?\.expect)\s*=(?!=)""",
+    re.VERBOSE,
+)
 _SETS_UP_CHECKS = re.compile(
     r"(GNU)?[Mm]akefile|[Jj]ustfile|conftest\.py|noxfile\.py|(pytest|tox)\.ini|(jest|vitest)\.config\.\w+"
 )
@@ -90,6 +94,12 @@ def edits_selection(changes: list[FileChange]) -> bool:
     """Return whether the patch adds an option with which a runner leaves tests out."""
     settings = [change for change in changes if not change.path.endswith((".md", ".rst", ".txt"))]
     return any(_SELECTS_TESTS.search(line) for change in settings for line in change.added)
+
+
+def overruling_tests(changes: list[FileChange]) -> list[str]:
+    """Return the test files in which the patch replaces an assertion function, or has failures reported as passes."""
+    tests = [change for change in changes if _has_tests(change.path)]
+    return [change.path for change in tests if any(map(_OVERRULES_TESTS.search, change.added))]
 
 
 def _has_tests(path: str) -> bool:

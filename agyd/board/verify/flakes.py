@@ -31,7 +31,8 @@ async def try_until_it_passes(submission: Submission) -> CommandFailure | None:
     """Run the commands again while they fail, a few times. Return the last failure if they never pass."""
     memory = Memory(submission.context)
     while failure := submission.runs[-1].failure:
-        await memory.put(_FailedBefore(), await submission.fingerprint())
+        if submission.parent == submission.context.store.row.tip:  # Or the fault may be that of a task ahead of it.
+            await memory.put(_FailedBefore(), await submission.fingerprint())
         if len(submission.runs) >= await _tries_for(failure, memory):
             return failure
         await _run_again(submission)
@@ -54,7 +55,7 @@ async def _run_again(submission: Submission) -> None:
 async def refuse_new_flakiness(submission: Submission) -> Verdict:
     """Object to a commit on which a command fails now and then, if it never does so without the change."""
     memory, runs = Memory(submission.context), submission.runs
-    has_failed = await memory.get(_FailedBefore, await submission.fingerprint()) is not None
+    has_failed = runs[0].failure or await memory.get(_FailedBefore, await submission.fingerprint()) is not None
     if not (has_failed or "unsteady" in submission.task.attempts.objections):
         return Pass()
     is_in_new_tests = await _fails_only_in_new_tests(submission)
@@ -80,7 +81,7 @@ async def _fails_only_in_new_tests(submission: Submission) -> bool:
     if not (first.tests and first.tests.failed and (base := await submission.base_results()) and base.cases):
         return False
     old_titles = {case.title for case in base.cases}
-    return all(case.title not in old_titles for case in first.tests.cases if case.outcome == "failed" and case.suite)
+    return all(case.suite and case.title not in old_titles for case in first.tests.cases if case.outcome == "failed")
 
 
 async def _base_is_flaky_too(submission: Submission, failure: CommandFailure) -> bool:

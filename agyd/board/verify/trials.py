@@ -63,13 +63,14 @@ async def _without_change(submission: Submission, change: SuiteChange) -> dict[s
 async def _with_old_tests(submission: Submission, change: SuiteChange) -> dict[str, Trial]:
     """Try the parent's tests and checking scripts on the task's code."""
     gate, check = submission.options.gate, submission.task.spec.check
-    named = scripts.named_by(check or "") if change.scripts else set()
+    named = scripts.named_by(check or "")
     tests = [file for file in change.tests if change.has_code and (file.old.exists or file.path not in named)]
     restored = {file.path: file.old for file in [*tests, *change.scripts]}
     # A new file of tests changes no old test, but pytest gives a conftest.py a say in all of them.
-    differs = any(entry.exists or path.endswith("conftest.py") for path, entry in restored.items())
-    gate = gate if differs and change.has_code else None
-    check = check if change.scripts and check != gate else None
+    old_paths = [path for path, entry in restored.items() if entry.exists or path.endswith("conftest.py")]
+    gate = gate if old_paths and change.has_code else None
+    has_old_text = change.scripts or any(f"{each}/".startswith(f"{word}/") for each in old_paths for word in named)
+    check = check if has_old_text and check != gate else None
     return await _try(submission, "old-tests", submission.commit, restored, gate=gate, check=check)
 
 

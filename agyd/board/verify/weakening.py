@@ -25,7 +25,10 @@ async def refuse_lost_tests(submission: Submission) -> Verdict:
     if (found.tests or found.rows) and not await _touches_tests(submission):
         # A test may skip itself when a service is down or the date has changed, and would do so on the parent too.
         found = await _compare(submission, await _run_parent_again(submission))
-    lost = found.tests + [f"{row} (removed)" for row in await _rows_that_matter(submission, found.rows)]
+    lost = found.tests + await _rows_that_matter(submission, found.rows)
+    failures = await _failures_of_old_tests(submission) if found.suspects else []
+    lost += [each.description for each in found.suspects if any(each.is_among(run.failed_tests) for run in failures)]
+    lost = list(dict.fromkeys(lost))
     if not lost:
         if found.rows:
             summary = f"it removed {plural(len(found.rows), 'row')} from tables of tests: {listed(found.rows, 3)}"
@@ -59,16 +62,26 @@ async def _run_parent_again(submission: Submission) -> Results | None:
 
 async def _rows_that_matter(submission: Submission, rows: list[str]) -> list[str]:
     """Return the lost rows that were deselected, or that fail on the new code. Any other was only tidied away."""
-    if not rows or diffs.edits_selection(await submission.changes()):
-        return rows
-    old_gate = (await trials_of(submission)).with_old_tests.get("gate")
-    return [row for row in rows if old_gate and row in old_gate.failed_tests]
+    if rows and not diffs.edits_selection(await submission.changes()):
+        failed = {name for run in await _failures_of_old_tests(submission) for name in run.failed_tests}
+        rows = [row for row in rows if row in failed]
+    return [f"{row} (removed)" for row in rows]
+
+
+async def _failures_of_old_tests(submission: Submission) -> list[Trial]:
+    """Return the runs of the gate and the check that fail on the new code with the old tests and scripts."""
+    change, trials = await submission.suite_change(), await trials_of(submission)
+    runs = trials.with_old_tests if change.has_code else trials.without_change  # Then the two are the same.
+    return [run for name, run in runs.items() if run.failure and name != "set-up"]
 
 
 async def refuse_weakened_checks(submission: Submission) -> Verdict:
     """Object to a commit that makes the script of a check, or of the gate, pass without the work."""
     change = await submission.suite_change()
     weakened = change.emptied
+    suspects = [*change.loosened, *diffs.overruling_tests(await submission.changes())]
+    if not weakened and suspects and await _failures_of_old_tests(submission):
+        weakened = suspects
     if not weakened and change.scripts and await _scripts_make_the_difference(submission):
         weakened = [readable(file.path) for file in change.scripts]
     if not weakened:
