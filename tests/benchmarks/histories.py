@@ -93,7 +93,7 @@ PROJECTS = {
             "boltons",
             gate="pytest -q --doctest-modules boltons tests",
             breakage=appending("pluralize = str", "boltons/strutils.py"),
-            packages=("pytest", "flit_core<4"),
+            packages=("pytest<9", "flit_core<4", "setuptools"),  # Its older commits need the first and the last.
             removes_tests=("289edfcd", "a8fad5e5"),
         ),
         PythonProject(
