@@ -21,6 +21,10 @@ def test_a_red_base_holds_the_board_before_a_token_is_spent(world, board):
     (world.project / "run-tests").touch(0o755), board.commit({"run-tests": "true"})
     assert board.run().a["attempts"] == 1
 
+    world.git("switch", "-qc", "elsewhere", BRANCH), board.commit({"run-tests": "false"})
+    board.plan(task("a"), task("b"), gate="./run-tests")
+    assert "already red" in board.run(code=3)["reason"] and board.file("run-tests") == "true"
+
 
 @pytest.mark.thorough
 def test_a_gate_that_turns_red_by_itself_blames_no_author(world, board):

@@ -11,10 +11,10 @@ from msgspec.structs import fields, replace
 
 from agyd.board.landing import candidates
 from agyd.board.landing.candidates import Candidate
-from agyd.board.model import notices, prompts, replies, scheduling
+from agyd.board.model import launch_requests, notices, prompts, replies, scheduling
 from agyd.board.model.blame import blame_for
 from agyd.board.model.board import BoardRow
-from agyd.board.model.states import Change, Landing, Parked
+from agyd.board.model.states import Change, Collecting, Landing, Parked, Waiting
 from agyd.board.model.task import Folder, WorkerRef, Workers
 from agyd.board.model.task_index import TaskIndex
 from agyd.board.verify import diffs
@@ -205,6 +205,16 @@ def test_a_task_for_another_agent_does_not_get_the_plans_model():
     plan = Plan(Options(model="gemini-pro"), "", [])
     assert plan.agent_for(TaskSpec("a", "a")) == ("agy", "gemini-pro")
     assert plan.agent_for(TaskSpec("a", "a", with_="claude")) == ("claude", None)
+
+
+def test_an_author_rolls_over_unless_the_plan_says_otherwise():
+    plans = Plan(Options(), "", []), Plan(Options(roll_over=0), "", [])
+    assert [launch_requests.for_author("plan", plan, task()).roll_over for plan in plans] == [60_000, 0]
+
+
+def test_over_budget_only_work_that_is_already_written_goes_on():
+    tasks = TaskIndex([task("new"), task("written", state=Waiting(Collecting()), started_at=1)])
+    assert list(scheduling.to_start(tasks, Options(), (), over_budget=True)) == ["written"]
 
 
 def test_the_manual_has_a_plan_that_runs_and_names_every_option_state_and_cause():

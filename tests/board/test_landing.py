@@ -208,6 +208,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_board_running(world, bo
         assert any(b"The board goes on" in line for line in lines)
     assert finish(run)[0] == 130
     assert board("status", "--timeout", "0.1", code=124).states == {"a": "landed", "b": "working"}
+    assert board.run("--timeout", "0.1", code=124)["state"] == "running"
     gate.open()
     done = world.ctl("board", "status", "--wait")
     assert done.stderr == "" and "agyctl board merge plan" in done.stdout
@@ -257,7 +258,8 @@ def test_a_branch_that_is_in_the_way_is_named_before_anything_starts(world, boar
     assert world.json("board", "list")["boards"] == []
 
 
-def test_the_boards_own_git_runs_no_hook(world, board):
+def test_the_boards_own_git_runs_no_hook_and_commits_in_the_users_name(world, board):
+    world.git("config", "user.name", "Sam"), world.git("config", "user.email", "sam@example.com")
     ran = world.root / "ran"
     hooks = "reference-transaction post-checkout post-merge post-index-change post-commit prepare-commit-msg"
     for name in hooks.split():
@@ -266,6 +268,7 @@ def test_the_boards_own_git_runs_no_hook(world, board):
     board.plan(task("a"))
     board.run()
     assert not ran.exists(), ran.read_text()
+    assert world.git("log", "-1", "--format=%an, %cn", BRANCH) == "Sam, Sam\n"
 
 
 def test_a_task_has_a_history_of_every_event_that_changed_it(world, board):

@@ -26,12 +26,13 @@ def test_each_kind_of_trouble_parks_its_task_alone_until_a_person_steers_it(worl
         task("held", hold="yes"),
         task("vault", "Make the keys.", manual="yes", check=f"test -e {world.root}/keys"),
         task("fine"),
-        protect=["ci/**"],
+        task("bold"),
+        protect=["ci/**", "bold.txt"],
         attempts=2,
     )
     report = board.run(code=3)
     causes = {each["id"]: each["cause"] for each in report["tasks"] if each["state"] == "parked"}
-    assert list(causes.values()) == ["question", "no_change", "protected", "attempts", "hold", "manual"]
+    assert list(causes.values()) == ["question", "no_change", "protected", "attempts", "hold", "manual", "protected"]
     assert (board.landed(), report.child["reason"]) == (["fine"], "it waits for asks (parked)")
     assert Path(report.fails["log"]).read_text() == "no\n" and report.fails["attempts"] == 2
     text = world.out("board", "status")
@@ -49,9 +50,10 @@ def test_each_kind_of_trouble_parks_its_task_alone_until_a_person_steers_it(worl
     (world.root / "keys").touch()
     board("answer", "vault", "They are in the vault."), board("answer", "plan/ASKS", "8080")
     board("approve", "idle"), board("approve", "held"), board("retry", "sly"), board("drop", "fails")
+    board("approve", "bold")
     report = board.wait(code=3)
     assert [id for id, state in report.states.items() if state != "landed"] == ["fails"]
-    assert board.files() == ["child.txt", "fair", "fine.txt", "held.txt", "port"]
+    assert board.files() == ["bold.txt", "child.txt", "fair", "fine.txt", "held.txt", "port"]
     assert (report.asks["attempts"], report.idle["commit"]) == (1, None)
     assert Path(report.fails["worktree"], "fails.txt").exists() and len(board.worktrees()) == 1
 
@@ -88,6 +90,7 @@ def test_an_edit_reaches_a_task_that_is_about_to_land(world, board):
     board.start(), pause.open()
     report = board.wait(code=3)
     assert (board.file("a.txt").strip(), report.a["attempts"], report.b["cause"]) == ("new", 1, "hold")
+    assert "The user has rewritten your task" in world.prompts()[-1]
 
 
 def test_a_task_that_is_given_a_dependency_waits_for_it_and_gets_its_work(world, board):
@@ -110,6 +113,8 @@ def test_another_plan_of_the_same_name_is_refused_even_if_it_shares_an_id(world,
     assert "Rename your plan's file" in world.refused("board", "run", other)
     other.write_text(board.path.read_text() + task("two", manual="yes"))
     assert list(board("run", other, code=3).states) == ["setup", "one", "two"]
+    board("run", other.rename(world.project / "later.md"), code=3)
+    assert board("status")["name"] == "later"
 
 
 def test_the_commits_of_a_task_that_is_dropped_in_mid_turn_outlive_its_worktree(world, board):
@@ -125,7 +130,7 @@ def test_a_board_begins_anew_only_from_a_head_that_has_its_work(world, board):
     gate = world.gate()
     board.plan(task("a", gate.step, "!write a.txt a"), task("b", after="a"))
     board.start(), gate.reached(), board.commit({"later": "2"}), gate.open(), board.wait()
-    board.plan(task("a"), task("b"), task("c"))
+    board.plan(task("a", gate.step, "!write a.txt a"), task("b"), task("c"))
     assert board.run()["warnings"] == [] and board.files() == ["a.txt", "b.txt", "c.txt", "later"]
     assert "Merge it or delete it" in world.refused("board", "run", board.path, "--fresh")
 
@@ -187,9 +192,13 @@ def test_a_person_may_take_over_a_worker_or_its_worktree(world, board):
 @pytest.mark.thorough
 def test_an_agent_can_run_a_board_and_a_boards_worker_cannot_steer_one(world, board):
     board.plan(task("a", "!run agyctl board drop b 2> a.txt"), task("b", manual="yes"))
-    lead = world.session("lead")
+    lead = world.session("lead", AGYD_UNCONFINED="1")  # Confinement would refuse the worker first.
     lead.ctl("board", "run", board.path, "--detach"), board.wait(code=3)
     assert "cannot run or steer" in board.file("a.txt") and "has ended" in lead.out("wait")
+    board.plan(task("a", "!run agyctl board drop b 2> a.txt"), task("b", manual="yes"), task("c", manual="yes"))
+    told = world.json("inbox", "--name", "lead")["messages"]
+    lead.ctl("board", "run", board.path, code=3)  # It is waiting on the board, so it needs no mail.
+    assert world.json("inbox", "--name", "lead")["messages"] == told
 
 
 def test_mistakes_are_refused_before_anything_is_made(world, board):

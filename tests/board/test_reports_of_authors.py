@@ -35,8 +35,9 @@ def test_a_commit_describes_the_whole_change_and_a_forgotten_status_costs_nothin
             ],
         }
     )
-    fixed = task("fixed", gate.step, "!write f x", "!write bug x", "!say Added parse_size.")
+    fixed = task("fixed", gate.step, "!write f x", "!write bug x", "!write Makefile x", "!say Added parse_size.")
     board.plan(fixed, task("styled", "In your own words."), gate="test ! -e bug")
+    board.commit({"Makefile": "test:"})
     board.start(), board.reaches("styled", "landed"), gate.open()
     report = board.wait()
     assert world.git("log", "--reverse", "--format=%B", f"main..{BRANCH}").split("\n\n") == [
@@ -44,6 +45,7 @@ def test_a_commit_describes_the_whole_change_and_a_forgotten_status_costs_nothin
         *("fixed: Do fixed", "Added parse_size.", "Fixed the typo.", "Agyd-Task: plan/fixed", ""),
     ]
     assert report.styled["attempts"] == 1 and "its author warns: not tried on Windows" in report.styled["warnings"]
+    assert any("runs the checks: Makefile" in each for each in report.fixed["warnings"])
     assert any("beside you, so leave their parts to them: fixed (Do fixed)" in each for each in world.prompts())
     assert "`STATUS: blocked` and the reason is better than forcing a pass" in world.prompts()[-1]
 

@@ -33,9 +33,10 @@ def test_only_a_report_looks_beyond_this_repository_unless_the_board_is_named(wo
             ["answer", "b", "x"],
             ["stop"],
         ):
-            assert "plan/ID" in world.refused("board", *command.split(), cwd=folder)
+            assert "plan/ID" in world.refused("board", *command, cwd=folder)
     assert "no board called plan" in world.refused("board", "stop", "plan", cwd=other)
     assert board("status", cwd=other).states == {"a": "landed", "b": "working"}
+    assert [each["name"] for each in board("list", cwd=other)["boards"]] == ["plan"]
     assert board("revert", "plan/a", cwd=other)["state"] == "dropped"
     assert board("stop", "plan", cwd=world.home)["state"] == "stopped"
 

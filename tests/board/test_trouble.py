@@ -41,6 +41,14 @@ def test_a_boards_logs_are_cut_and_go_when_it_does(world, board):
     assert not log.parents[1].exists()
 
 
+@pytest.mark.thorough
+def test_check_timeout_also_ends_a_git_that_hangs_in_a_worktree(world, board):
+    board.commit({".gitattributes": "*.bin filter=hung\n"})
+    world.git("config", "filter.hung.clean", "sleep 30; cat")
+    board.plan(task("a", "!write new.bin x"), check_timeout=2)
+    assert board.run("--timeout", "25", code=3).a["cause"] == "trouble"
+
+
 def test_the_oldest_logs_make_room(tmp_path, monkeypatch):
     monkeypatch.setattr(logs, "MOST_FOR_A_BOARD", 25)
     for age, name in enumerate("cba"):

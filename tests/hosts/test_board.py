@@ -47,6 +47,7 @@ def test_tasks_are_written_there_and_land_here(fleet):
     report = board.run(code=3, env={"AGY_BIN": "/nowhere"})
     assert (report.lib["attempts"], report.lib["tokens"], report.asks["worker"]) == (2, 500, "plan-asks@box")
     assert report.asks["reason"] == "it asks: Which port?" and Path(report.asks["worktree"], "half").exists()
+    assert any("Which port?" in each["text"] for each in box.json("inbox", "--name", "user")["messages"])
     first, second, _ = box.agy_records("prompt")
     assert first["conversation"] == second["conversation"] and "check.log" not in second["text"]
 
@@ -65,7 +66,23 @@ def test_tasks_are_written_there_and_land_here(fleet):
     made.write_bytes((desk.project / "large").read_bytes() + made.read_bytes())
     assert desk.git("rev-parse", f"{BRANCH}:both") == desk.git("hash-object", made)
     assert (desk.prompts(), box.json("status")["workers"], sites(box), board.worktrees()) == ([], [], [], [])
+    packs = box.paths.state.glob("sites/*/*/git/objects/pack/*.pack")
+    assert sum(pack.stat().st_size for pack in packs) < 6 * LARGE  # Each of three files came once, not at every turn.
     assert not list(box.paths.hub.glob("files/*/*")) and desk.git("for-each-ref", "refs/agyd") == ""
+
+
+@pytest.mark.thorough
+def test_a_secret_and_a_denied_edit_there_stop_the_task_here(fleet):
+    desk, _, board = machines(fleet)
+    board.commit({"benchmarks/run.py": "old"})
+    leak = ["write .env KEY=h4rd2guess", "say h4rd2guess"]
+    board.rules({"Task leaks: ": leak, "no longer deny": ["write benchmarks/run.py new"]})
+    board.plan(task("leaks", "Add it."), task("half", "!write a.txt a", "!write benchmarks/run.py new"), hosts=["box"])
+    report = board.run(code=3)
+    assert (report.leaks["cause"], report.half["cause"]) == ("secret", "denied_edit")
+    assert board("show", "leaks")["description"].startswith("[secret]")
+    board("answer", "half", "Go ahead."), board.wait(code=3)
+    assert (board.landed(), board.file("benchmarks/run.py"), desk.prompts()) == (["half"], "new", [])
 
 
 @pytest.mark.thorough
@@ -170,6 +187,13 @@ def test_stop_and_a_budget_end_a_turn_there_and_bring_its_work_here(fleet):
 def test_a_host_that_cannot_work_is_named_and_one_that_is_down_is_waited_for(fleet):
     desk, box, board = machines(fleet)
     shut = fleet.add("shut")
+    board.plan(task("a"), hosts=["box"])
+    agy = Path(box.env["AGY_BIN"])
+    agy.rename(aside := agy.with_name("aside"))
+    assert "AGY_BIN" in desk.refused("board", "run", board.path)
+    aside.rename(agy)
+    desk.git("clone", "-q", "--depth=1", f"file://{desk.project}", desk.root / "shallow")
+    assert "--unshallow" in desk.refused("board", "run", board.path, cwd=desk.root / "shallow")
     for hosts, why in ((["bax"], "Did you mean box?"), (["shut"], "--allow-workers")):
         board.plan(task("a"), hosts=hosts)
         assert why in desk.refused("board", "run", board.path)

@@ -28,7 +28,7 @@ _MOST_RUNS = 3  # One formatter's edits may give another something to do.
 _MOST_SAMPLES = 10
 _LACKS_SOMETHING = re.compile(
     r"not found|No module named|Cannot find module|ENOENT|could not determine executable|"
-    r"Cannot connect|Connection refused|Could not resolve|Permission denied"
+    r"Cannot connect|Connection refused|Could not resolve|EAI_AGAIN|Permission denied"
 )
 
 
