@@ -26,7 +26,8 @@ def outcome(turn: Turn) -> Shown:
     title = f"{turn.worker} turn {turn.id}"
     if turn.ok:
         changed = one_line(", ".join(turn.changed_settings), 1000)
-        return Shown(err=changed and f"Your settings for {turn.agent} changed during {title}: {changed}")
+        notes = [changed and f"Your settings for {turn.agent} changed during {title}: {changed}"]
+        return Shown(err="\n".join(filter(None, [*notes, one_line(turn.branch_not_moved, 1000)])))
     if turn.ended:
         return Shown(
             err=f"{title} failed ({turn.reason}): {one_line(turn.detail, 1000)}\n{turn.next_step}",

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import logging
 import os
+import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -194,12 +195,16 @@ def before_turn(worktree: Worktree, env: Mapping[str, str]) -> None:
         log.warning("cannot update the branches in %s: %s", worktree.path, error)
 
 
-def after_turn(worktree: Worktree, env: Mapping[str, str]) -> None:
-    """Move the worker's branch in the user's repository to its last commit. If that fails, `retire` keeps the work."""
+def after_turn(worktree: Worktree, env: Mapping[str, str]) -> str:
+    """Move the worker's branch in the user's repository to its last commit, or return why that cannot be done."""
     try:
         _publish(worktree, _clone(worktree, env))
     except (GitError, OSError) as error:
-        log.warning("cannot bring the commits in %s to the branch %s: %s", worktree.path, worktree.branch, error)
+        return (
+            f"The branch {worktree.branch} was not moved to the worker's last commit: {one_line(str(error), 500)}. "
+            f"To merge that commit, run `git pull --no-rebase {shlex.quote(worktree.path)} HEAD`."
+        )
+    return ""
 
 
 def _publish(worktree: Worktree, clone: Clone) -> None:

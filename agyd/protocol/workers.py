@@ -53,6 +53,7 @@ EventType = Literal[
     "governor",
     "refusal",
     "settings_changed",
+    "branch_not_moved",
     "stderr",
     "unknown",
     "stop",
@@ -132,6 +133,7 @@ class Turn(Reply, frozen=True):
     moves: list[Move] = []
     refused: list[Refusal] = []  # What confinement kept it from, as far as that is known.
     changed_settings: list[str] = []  # Files of the user's for this agent that changed while it ran.
+    branch_not_moved: str = ""  # Why its worktree's branch lacks its commits, and how to get them.
     changed_files_left_out: int = 0  # How many more there are than `changed_files` lists.
     cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
     known_cost_usd: float = 0  # The part that is known.

@@ -277,6 +277,9 @@ class Records:
             moves=self.moves(self.owner_of(id), id),
             refused=self.refused_in(id),
             denied_edits=self._denied_edits_in(id),
+            branch_not_moved="".join(
+                each.text for each in self._events("turn = ? AND type = 'branch_not_moved'", id)[-1:]
+            ),
             changed_settings=[event.text for event in self._events("turn = ? AND type = 'settings_changed'", id)],
         )
 

@@ -213,7 +213,10 @@ class TurnRunner:
         if progress and progress.exit_status is None and not progress.ended:
             await self._process.catch_up()  # Ends the orphans of a killed keeper, which may still be changing files.
         if worktree := self._worker.setup.worktree:
-            await anyio.to_thread.run_sync(worktrees.after_turn, worktree, self._context.env_of(self._worker.folder))
+            env = self._context.env_of(self._worker.folder)
+            if trouble := await anyio.to_thread.run_sync(worktrees.after_turn, worktree, env):
+                event = Event(time.time(), "branch_not_moved", turn=self._clock.turn, text=trouble)
+                self._context.store.add_events(self._worker.id, [event])
         await agent_settings.report_changes(self._context, self._worker, self._clock.turn)
         turns.finish(self._context, self._clock.turn, outcome, progress, await self._changed_files())
         self.attempt = None

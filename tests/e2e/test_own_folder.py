@@ -81,3 +81,13 @@ def test_the_paths_by_which_a_worker_knew_its_folders_outlast_it_and_only_those(
         world.ctl("converse", name, "hi"), world.ctl("stop", name)
         known = json.loads((project / ".agents/payload").read_text())["workspacePaths"]
         assert {os.path.realpath(path) for path in known if os.path.lexists(path)} == {str(project), str(lib)}
+
+
+def test_a_branch_that_cannot_follow_its_worker_is_reported_with_a_command_that_works(world):
+    world.make_repository()
+    world.launch("w", "--worktree")
+    world.git("switch", "-q", "agyd/w")
+    commit = "git add new && git -c user.name=t -c user.email=t@example.com commit -qm New"
+    said = world.ctl("converse", "w", f"!write new x\n!run {commit}").stderr
+    assert "agyd/w was not moved" in said and "checked out" in said and not (world.project / "new").exists()
+    assert world.run(["sh", "-c", said.split("`")[1]]).returncode == 0 and (world.project / "new").exists()

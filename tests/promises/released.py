@@ -1,4 +1,4 @@
-"""The last release, installed from its commit, for tests of an upgrade in place."""
+"""An earlier release, installed from its commit, for tests of an upgrade in place."""
 
 import shutil
 import subprocess
@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
-RELEASE = "31f625b"  # 0.2.0
+RELEASES = {"0.1.0": "b347134", "0.2.0": "31f625b"}
 
 
 class Installation:
@@ -36,11 +36,11 @@ class Installation:
             Path(shutil.copy(program, self.bin / command)).chmod(0o755)
 
 
-def install_release(world):
+def install_release(world, version="0.2.0"):
     """Put the release, with its own stand-in for agy, first on the world's PATH."""
-    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASE], capture_output=True)
+    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASES[version]], capture_output=True)
     if archive.returncode:
-        pytest.skip(f"the commit {RELEASE} is not in this checkout")
+        pytest.skip(f"the commit {RELEASES[version]} is not in this checkout")
     (source := world.root / "release").mkdir()
     subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
     installation = Installation(world.root / "venv")
