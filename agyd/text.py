@@ -1,5 +1,6 @@
 """These functions show other people's text safely and briefly, and read the quantities that people write."""
 
+import datetime
 import difflib
 import re
 import textwrap
@@ -94,6 +95,22 @@ def parse_budget(text: str) -> int | str:
         return amount if _DOLLARS.fullmatch(amount) else parse_count(text)
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a count or an amount. Write it as 500k, 2M or '$20'.") from None
+
+
+def parse_deadline(text: str) -> datetime.time | float:
+    """Return the time of day in `07:00`, or the seconds in `8h`. Anything else is a ValueError, even a bare number."""
+    if found := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", text.strip()):
+        return datetime.time(int(found[1]), int(found[2]))
+    if is_duration(text) and _SPAN.search(text.lower()) and 0 < (seconds := parse_duration(text)) <= 365 * 86_400:
+        return seconds
+    raise ValueError(f"{text[:40]!r} is not a deadline. Write a time of day as 07:00, or a duration as 8h.")
+
+
+def parse_percentage(text: str) -> float:
+    """Return the fraction in `20%`, which must be less than the whole. Anything else is a ValueError."""
+    if found := re.fullmatch(r"([0-9]{1,2}(?:\.[0-9]{1,3})?) ?%", text.strip()):
+        return round(float(found[1]) / 100, 6)
+    raise ValueError(f"{text[:40]!r} is not a share. Write it as 20%, up to 99%.")
 
 
 def did_you_mean(wanted: str, known: Iterable[str]) -> str:

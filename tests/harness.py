@@ -98,7 +98,7 @@ class World(Runs):
         import tomlkit
 
         merged = {**tables, "workers": {**QUICK["workers"], "write": [str(self.root)], **tables.get("workers", {})}}
-        self.scratch.configure(tomlkit.dumps({"prices": PRICES, **merged}))
+        self.scratch.configure(tomlkit.dumps({"prices": PRICES, "stay_awake": False, **merged}))
 
     def run(self, argv, env=None, input="", **how):
         how = {"cwd": self.project, "text": isinstance(input, str), "timeout": 2 * PATIENCE, **how}

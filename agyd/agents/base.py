@@ -13,6 +13,7 @@ from typing import ClassVar, Literal, NamedTuple
 from agyd.agents.dialogue import Dialogue, Options, PromptContext
 from agyd.agents.tool_hooks import Act, Payload
 from agyd.agents.transcripts import Transcript
+from agyd.agents.usage import Window
 from agyd.core.sandbox import AgentAccess
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput
@@ -51,6 +52,7 @@ class Agent(abc.ABC):
 
     takes: ClassVar[frozenset[Option]]
     starts_for_free = False  # Known to spend no quota before its first prompt, so it may be started early.
+    answers_for_quota = False  # It tells its quota windows to `ask_for_quota`, and not in its turns.
     reports_cost = False  # It gives a cost at the end of each turn, whatever the model.
 
     def __init__(self, name: str) -> None:
@@ -101,6 +103,10 @@ class Agent(abc.ABC):
     def model_quota_group(self, model: str | None) -> str:
         """Return the name of the quota that this model has to itself, for a failure with `one_model`."""
         return f"{self.quota_group(model)} {model or 'default model'}"
+
+    async def ask_for_quota(self, program: Sequence[str], env: Env) -> list[tuple[str, Window]]:
+        """Return its quota windows, each after its `quota_group`, without spending any. This raises BadInput."""
+        return []
 
     def is_open(self, conversation: str, env: Env) -> bool:
         """Return whether some process is known to have this conversation open."""

@@ -91,10 +91,14 @@ class AuthorLoop:
             await self._context.release_worker(self._id, "author")
             return
         self._context.check_counted(self._id, author)
+        if not self._context.budgets.enforce(self._id):  # A set-up can take long.
+            return
         dependencies = [self._store.tasks[id] for id in self._task.spec.after]
         others = (task for task in self._store.tasks.active() if task.id != self._id)
         beside = [task for task in others if isinstance(task.state, Working) or task.is_in_queue]
         text = prompts.for_author(self._task, dependencies, beside, author.conversation_id)
+        if deadline := self._store.row.deadline:
+            text = prompts.joined(text, deadline.for_prompt(time.time()))
         self._store.offer(self._id, authoring.Prompted(secrets.token_hex(16), text))
 
     async def _prepare(self, options: FolderOptions) -> Prepared:
@@ -149,9 +153,17 @@ class AuthorLoop:
         report = clip(ending.report, _REPORT_BYTES)
         if ending.status is None:
             return authoring.StatusMissing(report, turn.conversation_id)
+        if ending.status == "partial" and self._store.row.is_wrapping_up:
+            return authoring.WrappedUp(report, turn.conversation_id)
         if ending.status != "done":
             return authoring.LeftUnfinished(ending.status, report, turn.conversation_id)
         return authoring.TurnSucceeded(report, turn.conversation_id, turn.agent)
+
+    async def tell_to_wrap_up(self) -> None:
+        """Tell the task's author that the deadline is near, if it is in a turn."""
+        await self._store.until(lambda: not isinstance(self._task.step, Prompting))
+        if isinstance(step := self._task.step, Writing) and (deadline := self._store.row.deadline) and deadline.is_near:
+            await self._workspace.tell(step.turn, deadline.to_wrap_up(time.time()))
 
     async def warm_up(self) -> None:
         """Start the task's agent ahead of time. Its folder is made again in the same place when the task starts."""

@@ -46,7 +46,7 @@ class Budgets:
         return next((f"for {worker.name}, {why}." for why in reasons), "")
 
     def enforce(self, id: str) -> bool:
-        """Park or pause a working task that may spend no more. Return whether it is still working."""
+        """Park or pause a working task that is out of budget or of time. Return whether it is still working."""
         store = self._store
         if self.is_task_over(task := store.tasks[id]):
             store.offer(id, Blocked("budget", f"it has used its budget of {in_words(task.spec.budget)}"))
@@ -54,4 +54,6 @@ class Budgets:
             for each in store.tasks.active():
                 if isinstance(each.step, Preparing | Prompting | Writing | Reviewing):  # What is written still lands.
                     store.offer(each.id, Paused())
+        elif store.row.is_wrapping_up and isinstance(task.step, Preparing):
+            store.offer(id, Paused())
         return isinstance(store.tasks[id].state, Working)

@@ -38,6 +38,9 @@ class WorkerPool(Protocol):
     def prompt(self, worker: WorkerRef, key: str, text: str, caller: Caller) -> int:
         """Queue a prompt once for this hexadecimal key, and return its turn. An answer may join a running turn."""
 
+    def tell(self, worker: WorkerRef, turn: int, text: str) -> None:
+        """Have the text shown at the next hook of that turn. Unlike mail, it starts no turn and outlasts none."""
+
     def status(self, worker: WorkerRef, turn: int | None = None) -> WorkerStatus:
         """Return what the worker is doing now and, if it is idle, how that turn ended."""
 

@@ -21,17 +21,22 @@ from agyd.plans.parser import parse
 from agyd.plans.protection import count_matches
 from agyd.protocol.base import MAX_MESSAGE_BYTES, decode_text
 from agyd.protocol.board import CheckPlan, RunBoard
-from agyd.protocol.errors import BadInput, HostUnreachable
+from agyd.protocol.errors import BadInput, BadUsage, HostUnreachable
 from agyd.protocol.hub import HERE
 from agyd.protocol.sites import VetSite
 from agyd.system.environment import without_session
-from agyd.text import one_line
+from agyd.text import one_line, parse_deadline
 
 
 async def load(request: CheckPlan | RunBoard, caller: Caller, pool: WorkerPool, hosts: OtherHosts) -> Plan:
     """Return the request's plan. To be checked, its agents must be known. To be run, they must be installed."""
     if "\0" in request.plan:
         raise BadInput("the plan's path contains a NUL character. Remove it.")
+    if isinstance(request, RunBoard) and request.deadline is not None:
+        try:
+            parse_deadline(request.deadline)
+        except ValueError as error:
+            raise BadUsage(str(error)) from None
     source = one_line(request.plan, 300)
     text = await in_thread(_read, caller.path(request.plan), source) if request.text is None else request.text
     plan = await in_thread(parse, text, source)

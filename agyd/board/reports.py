@@ -58,6 +58,7 @@ def board(runner: Runner) -> wire.Board:
         pull_request=row.pull.url if row.pull else None,
         follows=row.follows.name if row.follows else None,
         base_problem=row.base_problem,
+        deadline=row.deadline.at if row.deadline and row.state == "running" else None,
         confined=row.allowed is not None,
         refused=row.refused,
         **budget_fields(store.plan.options.budget),
@@ -72,7 +73,9 @@ def _doing(row: BoardRow) -> str:
     """Say what a running board is busy with, if that is no task."""
     if row.state != "running":
         return ""
-    return "checking its base" if not row.ready else "trying its criteria" if row.acceptance.visit else ""
+    if not row.ready:
+        return "checking its base"
+    return "trying its criteria" if row.acceptance.visit else "wrapping up" if row.is_wrapping_up else ""
 
 
 def task(context: BoardContext, task: Task) -> wire.BoardTask:

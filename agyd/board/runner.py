@@ -30,6 +30,7 @@ from agyd.text import one_line
 log = logging.getLogger(__name__)
 
 _RETRY_AFTER = 2
+_RECHECK_DEADLINE = 10  # It is a wall-clock time, and timers stand still while a machine sleeps.
 _REBOOTED = "the machine restarted, and the environment that the board ran with is gone."
 
 
@@ -41,7 +42,8 @@ class _RunningJob(NamedTuple):
 class Runner:
     """Starts and cancels one board's jobs so that they match its store: one for each task, and the merge queue.
 
-    It wakes only when the store changes or a host comes, goes or stays away. It keeps nothing that a restart needs.
+    It wakes only when the store changes, a deadline nears, or a host comes, goes or stays away. It keeps nothing
+    that a restart needs.
     """
 
     def __init__(self, context: BoardContext) -> None:
@@ -57,6 +59,7 @@ class Runner:
         self._is_finishing = False
         self._scope = anyio.CancelScope()
         self._no_hosts_since = math.inf
+        self._wrapped_up_at = 0.0  # The last `wrap_up_at` for which the authors were told.
         self._logged_trouble = ""
         # This is done at once, before a request can supply another environment or plan.
         with contextlib.suppress(StorageError):
@@ -93,6 +96,10 @@ class Runner:
                     store.put_row(replace(store.row, sync_wanted_at=None, base_problem=base_texts.cut_short(reason)))
             if store.row.state == "running":
                 store.put_row(store.row.halted(state, reason, time.time()))
+                if state != "stopped":
+                    criteria = store.row.acceptance.criteria(store.plan, store.tasks)
+                    spent = self.context.budgets.of_board()
+                    store.announce(notices.halted(store.row, store.tasks.values(), criteria, spent))
 
     def try_again(self) -> None:
         """Let the merge queue run again, since a person may have put right whatever stopped it."""
@@ -114,8 +121,9 @@ class Runner:
             async with anyio.create_task_group() as jobs:
                 while True:
                     try:
+                        until_deadline = self._check_deadline(jobs)
                         self._decide(jobs)
-                        patience = self._check_hosts()
+                        patience = min(until_deadline, self._check_hosts())
                     except Exception as error:
                         await self._wait_out(error)
                     else:
@@ -144,16 +152,33 @@ class Runner:
             self.halt("held", _REBOOTED)
 
     def _start_tasks(self) -> None:
-        """Give out the free worker slots, and hold the board if only its budget keeps it from moving."""
+        """Give out the free worker slots, and hold the board if only its budget or deadline keeps it from moving."""
         store, options, is_over = self.store, self.store.plan.options, self.context.budgets.is_board_over()
         busy = {id for id, running in self._jobs.items() if running.job != "warm_up"}
-        chosen = scheduling.to_start(store.tasks, options, busy, self.context.hosts_down(), over_budget=is_over)
+        limits = {"over_budget": is_over, "wrapping_up": store.row.is_wrapping_up}
+        chosen = scheduling.to_start(store.tasks, options, busy, self.context.hosts_down(), **limits)
         for id, host in chosen.items():
             store.apply(id, Started(host))
-        if not (is_over or options.hosts) and (next_task := scheduling.to_warm_up(store.tasks)):
+        if not (any(limits.values()) or options.hosts) and (next_task := scheduling.to_warm_up(store.tasks)):
             store.apply(next_task.id, WarmUpBegan())
-        if is_over and not scheduling.can_move(store.tasks, options, over_budget=True) and not self._is_at_its_end():
-            self.halt("held", notices.over_budget(options.budget))
+        if any(limits.values()) and not (scheduling.can_move(store.tasks, options, **limits) or self._is_at_its_end()):
+            late = store.row.deadline.why_stopped if store.row.deadline and not is_over else ""
+            self.halt("held", late or notices.over_budget(options.budget))
+
+    def _check_deadline(self, jobs: anyio.abc.TaskGroup) -> float:
+        """Have the authors wrap up, and then halt the board, as its deadline comes. Return when to look again."""
+        store, now = self.store, time.time()
+        if store.row.state != "running" or (deadline := store.row.deadline) is None:
+            return math.inf
+        if now >= deadline.at:
+            self.halt("held", deadline.why_stopped)
+            return math.inf
+        if now >= deadline.wrap_up_at and self._wrapped_up_at != deadline.wrap_up_at:
+            store.put_row(replace(store.row, deadline=replace(deadline, is_near=True)))
+            self._wrapped_up_at = deadline.wrap_up_at
+            for task in store.tasks.active():
+                jobs.start_soon(self._guarded, AuthorLoop(self.context, task.id).tell_to_wrap_up, log.warning)
+        return min((deadline.wrap_up_at if now < deadline.wrap_up_at else deadline.at) - now, _RECHECK_DEADLINE)
 
     def _is_at_its_end(self) -> bool:
         """Return whether the board is running, and no task could move even with more budget."""

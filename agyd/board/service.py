@@ -1,9 +1,10 @@
 """The board's requests. Each is one change to a store, which is made once however often its call is retried."""
 
+import datetime
 import os
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 import anyio.abc
@@ -14,6 +15,7 @@ from agyd.board.context import BoardContext
 from agyd.board.interfaces import OtherHosts, Tell, WorkerPool
 from agyd.board.model import replanning, scheduling, timeline
 from agyd.board.model.board import BoardRow, branch_of
+from agyd.board.model.deadlines import Deadline, deadline_from
 from agyd.board.model.events import steering
 from agyd.board.model.events.base import Event
 from agyd.board.model.states import Landed, Queued, Waiting
@@ -34,6 +36,7 @@ from agyd.protocol.base import Note, check_message
 from agyd.protocol.errors import BadInput, Conflict, StorageError
 from agyd.protocol.hub import HERE
 from agyd.protocol.pulls import PublishBoard, PullRequest
+from agyd.system import time_zone
 from agyd.text import one_line
 
 _MAX_ANSWER_BYTES = 32_000
@@ -50,6 +53,7 @@ class Boards:
         pool: WorkerPool,
         hosts: OtherHosts,
         tell: Tell,
+        cautions: Callable[[], Awaitable[list[str]]],
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self._ledger = ledger
@@ -58,6 +62,7 @@ class Boards:
         self._pool = pool
         self._hosts = hosts
         self._tell = tell
+        self._cautions = cautions  # Says what about the machine could end a run.
         self._tasks = tasks
         self._environments = Environments(paths)
         self._runners: dict[str, Runner] = {}  # By their boards' keys.
@@ -80,6 +85,11 @@ class Boards:
     def problems(self) -> list[str]:
         """Return the faults that boards are waiting out, for `daemon status`."""
         return sorted({runner.trouble for runner in self._runners.values()} - {""})
+
+    @property
+    def is_moving(self) -> bool:
+        """Whether anything more will happen on any board without a person."""
+        return any(runner.is_moving for runner in self._runners.values())
 
     def of_note(self) -> list[wire.Board]:
         """Describe the board that was run last, and any other that is moving or needs a person."""
@@ -121,11 +131,14 @@ class Boards:
         if start.is_shallow and plan.options.slots_by_host.keys() != {HERE}:
             raise BadInput("git cannot bundle a shallow clone for another host. Run `git fetch --unshallow` first.")
         allowed = await confining.allowed_for(request, plan, caller, self._pool, self._paths, start.top)
+        zone = time_zone.zone_of(caller.env)
+        plan = replace(plan, warnings=[*plan.warnings, *await self._cautions()])
 
         def take_plan(store: BoardStore) -> str:
+            deadline = _deadline_for(request, plan, store, zone)
             store.put_plan(plan)
             row = replanning.row_for_run(plan, store.row, store.tasks, start, time.time())
-            store.put_row(replace(row, path=path, owner=call.session, allowed=allowed, refused={}))
+            store.put_row(replace(row, path=path, owner=call.session, allowed=allowed, refused={}, deadline=deadline))
             return row.key
 
         if resumed:
@@ -339,6 +352,14 @@ def _checked(text: str) -> str:
     if len((text := check_message(text)).encode()) > _MAX_ANSWER_BYTES:
         raise BadInput(f"the text is over {_MAX_ANSWER_BYTES:,} bytes. Put it in a file, and name that.")
     return text
+
+
+def _deadline_for(request: wire.RunBoard, plan: Plan, store: BoardStore, zone: datetime.tzinfo) -> Deadline | None:
+    """Return this run's deadline. A board that is running keeps its own, unless it is given another."""
+    if store.row.state == "running" and not request.deadline and plan.options.deadline == store.plan.options.deadline:
+        return store.row.deadline
+    text = request.deadline or plan.options.deadline
+    return deadline_from(text, time.time(), zone) if text else None
 
 
 def _check_may_start(old: Runner | None, name: str, start: repository.Start) -> None:

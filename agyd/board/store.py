@@ -20,7 +20,7 @@ from agyd.board.model.history import HistoryEntry
 from agyd.board.model.task import BaseMerge, Task
 from agyd.board.model.task_index import TaskIndex
 from agyd.board.model.timeline import Move
-from agyd.core.wakeups import Wakeup, Wakeups
+from agyd.core.wakeups import ACTIVITY, Wakeup, Wakeups
 from agyd.ledger import Ledger, as_json
 from agyd.plans.model import Plan, TaskSpec
 from agyd.protocol.base import USER
@@ -106,7 +106,7 @@ class BoardStore:
             self.tasks.put(task)
             self.notify()
             if task.cause and not old.cause:
-                self._announce(notices.parked(self.row, task))
+                self.announce(notices.parked(self.row, task))
 
     def offer(self, id: str, event: Event) -> None:
         """Apply the event if the task is still where it can happen. A person may have moved it on during a wait."""
@@ -168,13 +168,11 @@ class BoardStore:
         return self._ledger.all(Verification, query, self._id, id)
 
     def put_row(self, row: BoardRow) -> None:
-        """Replace the board's own record, and tell the user if the board has thereby ended or been held."""
+        """Replace the board's own record."""
         with self.transaction():
             self._ledger.update("boards", self._id, record=as_json(row))
-            old, self.row = self.row, row
+            self.row = row
             self.notify()
-            if old.state == "running" and row.state in ("ended", "held"):
-                self._announce(notices.halted(row, self.tasks.values(), row.acceptance.criteria(self.plan, self.tasks)))
 
     def put_plan(self, plan: Plan) -> None:
         """Replace the board's plan, and apply what that does to its tasks."""
@@ -196,16 +194,17 @@ class BoardStore:
         """Tell the user that all the board's hosts are down, and record that they have been told."""
         with self.transaction():
             self.put_row(replace(self.row, told_of_no_hosts=True))
-            self._announce(notices.no_host_is_up(self.row, reasons))
+            self.announce(notices.no_host_is_up(self.row, reasons))
 
-    def _announce(self, text: str) -> None:
+    def announce(self, text: str) -> None:
+        """Send a notice to the user, and to whoever ran the board unless they are watching it."""
         for name in dict.fromkeys([USER, self.row.owner]):
             if name == USER or not self.watchers[name]:
                 self._tell(name, text)
 
     def notify(self) -> None:
         """Wake everything that is listening to this board."""
-        self._wakeups.notify(("board", self._id))
+        self._wakeups.notify(("board", self._id), ACTIVITY)
 
     def listen(self, *also: Hashable) -> contextlib.AbstractContextManager[Wakeup]:
         """Listen for changes to this board, and for these other topics."""

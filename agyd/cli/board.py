@@ -50,6 +50,9 @@ def run(
     plan: PlanFile,
     detach: Annotated[bool, typer.Option("--detach", help="Return at once.")] = False,
     timeout: Timeout = 0,
+    deadline: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Stop the board by then: a time such as 07:00, or 8h.")
+    ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget what a board of this name has landed.")] = False,
     unconfined: Annotated[bool, typer.Option("--unconfined", help="Let it do all that you can.")] = False,
     json: Json = False,
@@ -60,9 +63,9 @@ def run(
     running.
 
     agyctl board run plan.md
-    agyctl board run plan.md --detach
+    agyctl board run plan.md --detach --deadline 07:00
     """
-    request = wire.RunBoard(plan, detach=detach, timeout=timeout, fresh=fresh, unconfined=unconfined)
+    request = wire.RunBoard(plan, detach=detach, timeout=timeout, fresh=fresh, unconfined=unconfined, deadline=deadline)
     return Invocation(request, show.started if detach else show.outcome, json, show.progress, text_from=_source(plan))
 
 

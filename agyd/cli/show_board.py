@@ -11,7 +11,7 @@ from agyd.cli.show_turns import refused
 from agyd.protocol.base import Note
 from agyd.protocol.board import Board, Boards, BoardTask
 from agyd.protocol.spending import at_api_prices, cost, tokens_and_cost
-from agyd.text import duration, one_line, printable
+from agyd.text import clock, duration, one_line, printable
 
 _ROWS = 50
 _COLOURS = {
@@ -64,7 +64,9 @@ def tally(board: Board) -> str:
 
 
 def headline(board: Board) -> str:
-    return f"Board {board.name} {'has ended' if board.state == 'ended' else f'is {state_of(board)}'}: {tally(board)}."
+    state = "has ended" if board.state == "ended" else f"is {state_of(board)}"
+    until = f", with a deadline of {clock(board.deadline)}" if board.deadline else ""
+    return f"Board {board.name} {state}{until}: {tally(board)}."
 
 
 def _sections(board: Board, screen: Screen) -> Iterator[str]:

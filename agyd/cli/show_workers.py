@@ -19,7 +19,7 @@ from agyd.protocol.workers import (
     Worker,
     Workers,
 )
-from agyd.text import one_line, plural, printable
+from agyd.text import clock, one_line, plural, printable
 
 _MOVES_SHOWN = 10
 _SAID_TWICE = (("over_budget", "budget_exceeded"), ("quota", "quota_exhausted"))
@@ -175,8 +175,18 @@ def _hold(hold: QuotaHold) -> str:
 
 
 def quota(reply: Quota, screen: Screen) -> Shown:
-    rows = [(each.group, each.window, f"{each.remaining_fraction:.0%}", each.reset_time) for each in reply.buckets]
-    figures = [table(("MODELS", "WINDOW", "LEFT", "RESETS"), rows, screen)] if rows else []
+    rows = [
+        (
+            b.agent,
+            b.group,
+            b.window,
+            f"{b.remaining_fraction:.0%}",
+            b.reset_time,
+            clock(b.seen_at) if b.seen_at else "now",
+        )
+        for b in reply.buckets
+    ]
+    figures = [table(("AGENT", "MODELS", "WINDOW", "LEFT", "RESETS", "AS OF"), rows, screen)] if rows else []
     return Shown("\n".join([*figures, *map(_hold, reply.holds)]), reply.problem)
 
 

@@ -355,7 +355,7 @@ def quota(
     release: Annotated[bool, typer.Option("--release", help="Let turns that wait for a reset go on.")] = False,
     json: Json = False,
 ) -> Invocation:
-    """Show what is left of agy's quota, and when it resets.
+    """Show what is left of each agent's quota, and when it resets.
 
     agyctl quota
     agyctl quota --release

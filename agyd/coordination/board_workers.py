@@ -87,6 +87,10 @@ class BoardWorkers:
 
         return self._ledger.once(bytes.fromhex(key), int, queue)
 
+    def tell(self, worker: WorkerRef, turn: int, text: str) -> None:
+        if turn in self._records.open_turns(worker.id):
+            self._workers.tell_in_turn(turn, text)
+
     def status(self, worker: WorkerRef, turn: int | None = None) -> WorkerStatus:
         if row := self._live(worker):
             now = replace(self._workers.queries.describe(row), draft="")

@@ -77,6 +77,7 @@ class Settings(_Table, frozen=True):
     retention_days: Count = 30
     message_retention_days: Annotated[int, msgspec.Meta(ge=0)] = 0  # 0 keeps them for ever.
     notify: str = ""
+    stay_awake: bool = True
     workers: WorkerSettings = msgspec.field(default_factory=WorkerSettings)
     mesh: MeshSettings = msgspec.field(default_factory=MeshSettings)
     governor: GovernorSettings = msgspec.field(default_factory=GovernorSettings)

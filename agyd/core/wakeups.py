@@ -9,6 +9,7 @@ import anyio
 import anyio.lowlevel
 
 EVERYTHING = object()
+ACTIVITY = object()  # A turn may have started or ended, or a board has changed.
 
 
 class Wakeup:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from typing import Any, Literal
 
 import msgspec
@@ -12,11 +13,13 @@ from agyd.core.settings import convert_table
 from agyd.plans.findings import Findings
 from agyd.plans.model import Options, TaskSpec
 from agyd.protocol.hub import HOST_NAME
+from agyd.text import parse_deadline, parse_percentage
 
 Kind = Literal["command", "list", "yes/no", "number", "text"]
 
 _ANSWERS = {"yes": True, "true": True, "on": True, "no": False, "false": False, "off": False}
 _NOT_KEYS = {"id": "", "title": "", "body": ""}
+_READERS: dict[str, Callable[[str], object]] = {"deadline": parse_deadline, "reserve": parse_percentage}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f]")
 _syntax_error = functools.lru_cache(maxsize=256)(syntax_error)  # Many tasks share a check.
 
@@ -65,8 +68,10 @@ def objection(record: type[Options | TaskSpec], key: str, value: Any) -> str | N
     """Say why the key cannot have this value, or return None if it can."""
     try:
         convert_table({key: value, **(_NOT_KEYS if record is TaskSpec else {})}, record)
+        if key in _READERS:
+            _READERS[key](value)
     except ValueError as error:
-        cause = str(error).removeprefix(f"at `{key}`, ").partition(" - at `")[0].replace(" | null", "")
+        cause = str(error).removeprefix(f"at `{key}`, ").partition(" - at `")[0].replace(" | null", "").rstrip(".")
         cause = "it is empty" if "matching regex" in cause and not str(value).strip(" []'") else cause
         return f"`{key}` cannot be {value!r}: {cause}. Correct it, or leave it out."
     if value and (OPTIONS if record is Options else TASK_KEYS)[key] == "command":

@@ -35,7 +35,8 @@ _OTHER_NAMES = {
     **dict.fromkeys(("protected", "protected_paths", "protected_files"), "protect"),
     "agent": "with",
 }
-_ALSO_PROSE = ("accept", "meets", "touches")  # As in `Accept: text/html`. They are keys only as the manual writes them.
+# As in `Accept: text/html` or `Effort: high`. They are keys only as the manual writes them.
+_ALSO_PROSE = ("accept", "effort", "meets", "touches")
 _KEYS = {**OPTIONS, **TASK_KEYS}
 _MEANINGS = {**_OTHER_NAMES, **{key: key for key in _KEYS}}
 

@@ -41,11 +41,17 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, rename={"with_": 
     host_timeout: Limit = 120
     with_: Text = "agy"
     model: Text | None = None
+    effort: Text | None = None
     review: Text | None = None
+    review_model: Text | None = None
+    review_effort: Text | None = None
     accept: Text | None = None  # The agent that tries the result against the brief's criteria.
     accept_rounds: Few = 2
     attempts: Few = 3
     budget: Tokens | Dollars | None = None
+    deadline: Text | None = None
+    reserve: Text = "0%"
+    overage: bool = False  # Whether it may go on when a subscription begins to charge for each call.
     protect: list[Text] = []
     hooks: bool = True  # Whether the repository's pre-commit hook judges each task.
     check_timeout: Limit = 1800

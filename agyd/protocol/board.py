@@ -239,6 +239,7 @@ class Board(Reply, frozen=True):
     base_problem: str = ""  # Why its branch does not have all of the base, with the remedy.
     tip: str = ""  # The latest commit of its branch. It is `base` if the base has all of the work.
     pull_request: str | None = None  # The address of its latest one.
+    deadline: float | None = None  # When it will stop, if it is running.
     trial: PlanTrial | None = None  # What is known so far, from the last time that the gate was run on the base.
 
     @property
@@ -312,6 +313,7 @@ class RunBoard(Request[Board], frozen=True):
     timeout: Seconds = 0
     fresh: bool = False  # Forget what an earlier board of this name has landed.
     unconfined: bool = False  # Let its workers and commands do all that the user can.
+    deadline: str | None = None  # Such as "07:00" or "8h", in place of the plan's.
 
     access = Access(confined="no")
 

@@ -115,6 +115,16 @@ class WatchSite(Request[WorkerStatus], frozen=True):
     access = Access(confined="no", other_hosts="only")
 
 
+class TellSite(Request[Note], frozen=True):
+    """Show the author a text in the middle of this turn."""
+
+    site: Site
+    turn: int
+    text: str
+
+    access = Access(confined="no", other_hosts="only")
+
+
 class CollectSite(Request[Collected], frozen=True):
     """Commit what its author has left. Whatever that adds to `since` is put in a bundle, to be fetched."""
 

@@ -259,10 +259,14 @@ class LeftWorktree(msgspec.Struct, frozen=True):
 
 
 class QuotaBucket(msgspec.Struct, frozen=True):
+    """Says how much is left of one window of a subscription."""
+
     group: str
     window: str
     remaining_fraction: float
     reset_time: str
+    agent: str = "agy"
+    seen_at: float | None = None  # When a turn reported it, or None if the agent has just been asked.
 
 
 class QuotaHold(msgspec.Struct, frozen=True):
@@ -271,7 +275,7 @@ class QuotaHold(msgspec.Struct, frozen=True):
 
 
 class Quota(Reply, frozen=True):
-    """Says what is left of agy's quota, and which models are held until a reset."""
+    """Says what is left of each agent's quota, and which models are held until a reset."""
 
     buckets: list[QuotaBucket]
     holds: list[QuotaHold]
@@ -307,6 +311,8 @@ class Launch(Request[Worker], frozen=True):
     sockets: list[str] = []
     env: list[str] = []
     unconfined: bool = False
+    reserve: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0  # It starts no turn with less of a quota window left.
+    overage: bool = True  # Whether it may go on when a subscription begins to charge for each call.
 
     access = Access(confined="yes", other_hosts="if_allowed", host_field="name")
 
@@ -469,7 +475,7 @@ class SetBudget(Request[Worker], frozen=True):
 
 
 class ReadQuota(Request[Quota], frozen=True):
-    """What is left of agy's quota, and which turns wait for a reset. `release` lets those go on."""
+    """What is left of each agent's quota, and which turns wait for a reset. `release` lets those go on."""
 
     release: bool = False
 

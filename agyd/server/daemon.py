@@ -26,6 +26,7 @@ from agyd.coordination.observer import MeshObserver
 from agyd.coordination.overview import Overviews
 from agyd.coordination.prompts import Prompts
 from agyd.coordination.retention import expire_old_records
+from agyd.coordination.staying_awake import StayingAwake
 from agyd.coordination.tool_call_guard import ToolCallGuard
 from agyd.coordination.worker_access import WorkersOnMesh
 from agyd.core.calls import Call
@@ -131,7 +132,10 @@ class Daemon:
 
         board_workers = BoardWorkers(ledger, wakeups, workers, mesh, prompts)
         board_hosts = BoardHosts(lambda: self._hosts)
-        self._boards = boards = Boards(ledger, wakeups, paths, board_workers, board_hosts, mesh.direct.tell, tasks)
+        self._awake = StayingAwake(wakeups, self._is_busy, is_wanted=settings.stay_awake)
+        self._boards = boards = Boards(
+            ledger, wakeups, paths, board_workers, board_hosts, mesh.direct.tell, self._awake.cautions, tasks
+        )
         self._planning = Planning(ledger, paths, board_workers, board_hosts, tasks)
 
         routes = routes_of(
@@ -166,6 +170,9 @@ class Daemon:
         if self._bridge:
             yield from self._bridge.doors
 
+    def _is_busy(self) -> bool:
+        return self._workers.is_busy or self._boards.is_moving
+
     def _mirror(self) -> Mirror | None:
         return self._bridge.threads if self._bridge else None
 
@@ -181,6 +188,7 @@ class Daemon:
         self._mesh.recover()
         self._boards.start()
         self._planning.start()
+        self._tasks.start_soon(self._awake.serve)
         self._tasks.start_soon(expire_old_records, self._ledger, self._workers, self._mesh, self._settings)
         self._tasks.start_soon(self._mesh.notifier.follow, self._settings.notify)
 

@@ -30,6 +30,8 @@ _PASSED_ON = (
     native_client.CHOICE,
     landlock.CHOICE,
 )
+# A throwaway daemon neither keeps the real machine awake nor asks it about logins.
+_POWER_STAND_INS = {"systemd-inhibit": "exec cat", "caffeinate": "exec cat", "loginctl": "echo Linger=yes"}
 _OF_THE_DAEMON = ("XDG_RUNTIME_DIR", "XDG_STATE_HOME", "AGENT_PEER_SOCKET_DIR", _MARKER)
 
 
@@ -40,11 +42,14 @@ class Scratch:
         self.root = root
         self.home = root / "home"
         self.project = root / "project"
-        for folder in ("home", "project", "run", "tmp", "bin"):
+        for folder in ("home", "project", "run", "tmp", "bin", "power"):
             (root / folder).mkdir(0o700, exist_ok=True)
+        for name, script in _POWER_STAND_INS.items():
+            (program := root / "power" / name).write_text(f"#!/bin/sh\n{script}\n")
+            program.chmod(0o755)
         self.env = {
             **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
-            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
+            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), str(root / "power"), *os.get_exec_path()]),
             "HOME": str(self.home),
             "TMPDIR": str(root / "tmp"),
             "XDG_RUNTIME_DIR": str(root / "run"),
@@ -53,6 +58,7 @@ class Scratch:
             "XDG_DATA_HOME": str(self.home / ".local/share"),
             "XDG_CACHE_HOME": str(self.home / ".cache"),
             "AGENT_PEER_SOCKET_DIR": str(root / "socks"),
+            "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={root}/run/no-bus",
             "AGY_BIN": str(stand_in.install(root / "bin")),
             _MARKER: str(root),
         }

@@ -129,6 +129,8 @@ class Attempt:
         self._note_model(progress.model)
         if progress.tools_begun > tools_begun or time.monotonic() >= self._check_subagents_at():
             self._read_transcript()
+        while progress.quota_reports:
+            self._context.quotas.take(self._worker.agent, *progress.quota_reports.pop(0))
         while progress.edited:
             self._context.guard.after_write(self._worker, progress.edited.pop())
         return self._position != before
@@ -266,6 +268,8 @@ class Attempt:
             self._end("budget_exceeded")
         elif self._spend.unpriced and (why := self._context.why_uncounted(worker, worker.budget)):
             self._end("budget_exceeded", why)
+        elif self._context.quotas.bars_overage(worker.agent, worker.setup, time.time()):
+            self._end("quota_exhausted", f"{worker.agent} has begun to charge for overage, which is not allowed")
         elif not self.progress.ready and now >= self._give_up_at():
             self._end("start_failed")
         elif now >= self._clock.deadline:

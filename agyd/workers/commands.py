@@ -257,17 +257,19 @@ class WorkerCommands:
         return self._queries.describe(self._store.worker(id))
 
     async def read_quota(self, request: wire.ReadQuota, call: Call) -> wire.Quota:
-        holds = self._store.holds(time.time())
+        now, quotas = time.time(), self._context.quotas
+        for_windows = self._context.waits_for_windows(now)
+        holds, reported = [*self._store.holds(now), *for_windows], quotas.reported(now)
         if request.release:
+            quotas.release(each.models for each in holds)
             self._store.release_quota()
             await self._ledger.synced()
             return wire.Quota([], [], released=holds)
         try:
             configured = {name: each.command for name, each in self._context.agents.items()}
-            return wire.Quota(
-                await registry.quota_left(configured, without_session(call.caller.env), call.caller.cwd), holds
-            )
+            asked = await registry.quota_left(configured, without_session(call.caller.env), call.caller.cwd)
         except BadInput as problem:
-            if not holds:
+            if not (holds or reported):
                 raise
-            return wire.Quota([], holds, problem=str(problem))
+            return wire.Quota(reported, holds, problem=str(problem))
+        return wire.Quota([*asked, *reported], holds)

@@ -23,6 +23,7 @@ from agyd.system import os_api
 from agyd.workers import billing
 from agyd.workers.billing import Bill
 from agyd.workers.progress import Progress
+from agyd.workers.quotas import QuotaWait, QuotaWindows
 from agyd.workers.records import TurnRow, WorkerRow
 from agyd.workers.sets import WorkerSets
 from agyd.workers.store import Store
@@ -90,6 +91,7 @@ class WorkerContext:
 
     def __post_init__(self) -> None:
         self.store = Store(self.ledger, self.wakeups)
+        self.quotas = QuotaWindows(self.ledger)
         self.sets = WorkerSets(self.store, self.paths)
         self.environments = Environments(self.paths)
         self.limiter = TurnLimiter(self.settings.max_running_turns, self.settings.start_gap, self.wakeups)
@@ -97,6 +99,7 @@ class WorkerContext:
         self.started_early: set[int] = set()  # The workers whose process still waits for its first turn.
         # Why each worker's latest calls had no price. A new daemon may have other prices, so this is not stored.
         self.unpriced: dict[int, str] = {}
+        self.notices: dict[int, str] = {}  # By open turn, what its agent is to be told at its next hook.
 
     def env_of(self, folder: str) -> dict[str, str]:
         """Return a worker's environment. After a reboot it is the daemon's, which will do for clearing up."""
@@ -117,7 +120,7 @@ class WorkerContext:
             hold = min([own, *holds], key=lambda each: each.until or float("inf"))
             until = time.strftime("%a %H:%M:%S", time.localtime(hold.until)) if hold.until else "you release it"
             why = (
-                f"waiting until {until}, as the {hold.models} quota is used up; `agyctl quota --release` ends the wait"
+                f"waiting until {until}, as the {hold.models} quota {hold.why}; `agyctl quota --release` ends the wait"
             )
             return Hold("quota", why, hold.until)
         if self.environments.of(worker.folder) is None:
@@ -133,13 +136,33 @@ class WorkerContext:
         model = reported or worker.setup.options_of(agent).model or self.store.usual_model(agent)
         return agent_named(agent).model_quota_group(model) if one_model else agent_named(agent).quota_group(model)
 
-    def quota_hold(self, worker: WorkerRow, agent: str, now: float) -> QuotaHold | None:
-        """Return the hold that keeps the worker from this agent for longest, if any does."""
-        if not (holds := self.store.holds(now)):
+    def quota_hold(self, worker: WorkerRow, agent: str, now: float) -> QuotaWait | None:
+        """Return what keeps the worker from this agent for longest: a used-up quota, or the worker's own reserve."""
+        holds, windows = self.store.holds(now), self.quotas.waits(worker.setup, now)
+        if not (holds or windows):
             return None
-        groups = self.quota_group(worker, agent), self.quota_group(worker, agent, one_model=True)
-        own = (hold for hold in holds if hold.models in groups)
-        return max(own, key=lambda hold: hold.until or float("inf"), default=None)
+        groups = {self.quota_group(worker, agent, one_model=each).lower() for each in (False, True)}
+        waits = [*(QuotaWait(hold.models, hold.until) for hold in holds), *windows]
+        own = (wait for wait in waits if wait.models.lower() in groups)
+        return max(own, key=lambda wait: wait.until or float("inf"), default=None)
+
+    def waits_for_windows(self, now: float) -> list[QuotaHold]:
+        """Return the quotas for whose windows some queued turn is waiting."""
+        idle = (each for each in self.store.workers() if not self.store.running_turn(each.id))
+        waiting = (each for each in idle if self.store.open_turns(each.id))
+        waits = (self.quota_hold(worker, agent, now) for worker in waiting for agent in worker.setup.agents)
+        held = self.store.holds(now)
+        found = dict.fromkeys(QuotaHold(each.models, each.until) for each in waits if each)
+        return [each for each in found if each not in held]
+
+    async def check_reserve(self, worker: WorkerRow) -> None:
+        """Ask for the windows that the worker's next turn depends on, where only asking tells them."""
+        if not worker.setup.reserve:
+            return
+        for agent in worker.setup.agents:
+            if agent_named(agent).answers_for_quota and not self.quota_hold(worker, agent, time.time()):
+                await self.quotas.ask(agent, worker.setup, self.env_of(worker.folder))
+        self.store.notify_watchers(worker.id)
 
     def bill_for(self, progress: Progress, worker: WorkerRow) -> Bill:
         """Return what the segment has spent so far, and note whether its calls can be priced."""

@@ -105,6 +105,8 @@ class Driver:
                 self.runner, self.trouble = None, ""
                 close_at = time.monotonic() + context.settings.idle_timeout
                 continue
+            if context.store.open_turns(self._id) and self._worker.state == "active":
+                await context.check_reserve(self._worker)
             await process.catch_up()
             self._announce()
             worker, now, queued = self._worker, time.monotonic(), context.store.open_turns(self._id)

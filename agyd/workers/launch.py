@@ -179,6 +179,8 @@ def _setup(
         brief=request.brief.strip(),
         holds_on_failure=request.on_failure == "hold",
         roll_over=request.roll_over or None,
+        reserve=request.reserve,
+        allows_overage=request.overage,
     )
 
 

@@ -46,7 +46,8 @@ class Progress:
     in_stream: UsageTally = dataclasses.field(default_factory=UsageTally)
     in_transcript: UsageTally = dataclasses.field(default_factory=UsageTally)
     total_cost_usd: float | None = None  # Of the whole conversation, by the agent's own figure.
-    quota_reports: list[QuotaReport] = dataclasses.field(default_factory=list)
+    # Yet to be stored, each with its time.
+    quota_reports: list[tuple[QuotaReport, float]] = dataclasses.field(default_factory=list)
     recorded_reply: RecordedReply | None = None
     context: int = 0
     first_context: int = 0
@@ -150,7 +151,9 @@ class Progress:
 
     def _afterwards(self) -> "Progress":
         prompt_context = self.dialogue.prompt_context._replace(key="", conversation=self.conversation, cold=False)
-        return Progress(self.agent, type(self.dialogue)(prompt_context), writes=self.writes)
+        return Progress(
+            self.agent, type(self.dialogue)(prompt_context), writes=self.writes, quota_reports=self.quota_reports
+        )
 
     def _take_line(self, record: Record) -> list[Event]:
         try:
@@ -185,7 +188,7 @@ class Progress:
             case facts.TotalCost():
                 self.total_cost_usd = fact.usd
             case QuotaReport():
-                self.quota_reports.append(fact)
+                self.quota_reports.append((fact, at))
             case facts.Ended() if self.taken or not self.ready:
                 self.ended = fact
                 self._compare(fact.conversation)

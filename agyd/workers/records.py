@@ -56,6 +56,8 @@ class Setup(msgspec.Struct, frozen=True):
     holds_on_failure: bool = False
     roll_over: int | None = None
     confinement: Confinement | None = None  # None for a worker that may do all that the user can.
+    reserve: float = 0
+    allows_overage: bool = True
 
     @property
     def standing_orders(self) -> str:

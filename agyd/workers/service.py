@@ -121,6 +121,11 @@ class Workers:
         has_turn = bool(self._store.open_turns(worker.id))
         await anyio.to_thread.run_sync(os_api.end_all, find)
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether any turn is running."""
+        return self._context.limiter.is_in_use
+
     def problems(self) -> list[str]:
         return self._strays + sorted({driver.trouble for driver in self._drivers.values()} - {""})
 
@@ -245,8 +250,16 @@ class Workers:
         turn = (driver := self._drivers.get(worker.id)) and driver.runner and driver.runner.turn
         return bool(turn and (turn.phase != "work" or turn.wrapping_up))
 
+    def tell_in_turn(self, turn: int, text: str) -> None:
+        """Keep the text for `wrap_up` to hand to this turn."""
+        self._context.notices[turn] = text
+
     async def wrap_up(self, worker: WorkerRow, hook_pid: int) -> str | None:
-        """Return what the worker must be told if it is time to roll over in mid-turn, and record it as told."""
+        """Return what the worker must be told if it is time to end its turn or to roll over, and record it as told."""
+        if self._context.notices and (
+            notice := self._context.notices.pop(self._store.running_turn(worker.id) or 0, "")
+        ):
+            return notice
         if not ((attempt := self.attempt_of(worker)) and attempt.progress.turn and attempt.should_wrap_up(hook_pid)):
             return None
         self._store.note_wrapping_up(attempt.progress.turn)

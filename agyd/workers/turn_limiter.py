@@ -4,7 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
-from agyd.core.wakeups import Wakeups
+from agyd.core.wakeups import ACTIVITY, Wakeups
 
 
 class TurnLimiter:
@@ -21,6 +21,10 @@ class TurnLimiter:
         self._lending: Counter[int] = Counter()
         self._queue: list[int] = []
         self._next_start = 0.0
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._running)
 
     def join_queue(self, worker: int) -> None:
         """Queue a worker for a place.
@@ -41,6 +45,7 @@ class TurnLimiter:
     def occupy(self, worker: int) -> None:
         """Count the worker as running without checking the cap. Use `admit` for a new turn."""
         self._running.add(worker)
+        self._wakeups.notify(ACTIVITY)
         if worker in self._queue:
             self._queue.remove(worker)
 
@@ -57,6 +62,7 @@ class TurnLimiter:
         self.leave_queue(worker)
         if worker in self._running:
             self._running.remove(worker)
+            self._wakeups.notify(ACTIVITY)
             self._wake_next()
 
     @contextlib.contextmanager

@@ -61,6 +61,7 @@ def close_segment(context: WorkerContext, turn: TurnRow, outcome: Outcome, progr
     context.store.charge(turn, bill, error, spoke=spoke)
     if outcome.reason is None or bill.spend.tokens:
         context.store.note_reporting(worker.agent, bill.spend)
+    context.quotas.note_use(worker.agent)
     if progress.context:
         context.store.set_context(worker.id, starting_context(worker, progress), progress.context)
     if outcome.failure and outcome.failure.holds:
@@ -89,6 +90,7 @@ def finish(
         context.observer.turn_ended(
             store.worker(worker.id), Ending(store.turn(id), asked, began, id in context.awaited)
         )
+    context.notices.pop(id, None)
     log.info("%s turn %d: %s, %d tokens", worker.name, id, outcome.reason or "succeeded", asked.tokens)
 
 

@@ -222,7 +222,8 @@ def test_codex_holds_the_models_that_its_message_names_until_the_time_in_it(word
 def test_codex_reports_its_windows_and_whether_it_spends_credits(percent, is_overage):
     window = {"usedPercent": percent, "windowDurationMins": 300, "resetsAt": 9}
     limits = codex("account/rateLimits/updated", rateLimits={"primary": window, "credits": {"hasCredits": True}})
-    assert follow("codex", limits).quota_reports == [QuotaReport([Window("five_hour", percent / 100, 9)], is_overage)]
+    [(report, _)] = follow("codex", limits).quota_reports
+    assert report == QuotaReport([Window("five_hour", percent / 100, 9)], is_overage)
 
 
 def test_an_acp_agent_that_reports_each_call_is_charged_for_each():

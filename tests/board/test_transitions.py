@@ -72,6 +72,7 @@ EVENTS = [
     authoring.LeftUnfinished("blocked", "No key.", "conversation"),
     authoring.EditsDenied(["benchmarks/run.py"]),
     authoring.TurnAbandoned(),
+    authoring.WrappedUp("Half of it.", "c1"),
     authoring.Collected("work"),
     authoring.ReviewStarted(4),
     authoring.ReviewApproved("Good."),

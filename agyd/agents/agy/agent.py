@@ -12,7 +12,7 @@ from agyd.agents.agy.dialogue import AgyDialogue
 from agyd.agents.base import Agent, Command, Env, Option, Start, is_locked
 from agyd.agents.dialogue import Dialogue, PromptContext
 from agyd.agents.transcripts import JsonLinesTranscript, Transcript
-from agyd.agents.usage import Usage
+from agyd.agents.usage import Usage, Window
 from agyd.core.paths import home_of
 from agyd.core.sandbox import AgentAccess
 from agyd.protocol.confinement import Confinement
@@ -27,6 +27,7 @@ class _ModelCall(msgspec.Struct):
 class Agy(Agent):
     takes = frozenset(get_args(Option))
     starts_for_free = True
+    answers_for_quota = True
 
     def find(self, configured: Sequence[str], env: Env, cwd: str) -> list[str]:
         program = command.find(env, cwd, *configured[:1])
@@ -61,6 +62,9 @@ class Agy(Agent):
 
     def quota_group(self, model: str | None) -> str:
         return quota.quota_group(model)
+
+    async def ask_for_quota(self, program: Sequence[str], env: Env) -> list[tuple[str, Window]]:
+        return quota.windows_in(await quota.read(program, env, "/"))
 
     def is_open(self, conversation: str, env: Env) -> bool:
         return is_locked(_data(env) / "presence" / f"{conversation}.lock")

@@ -1,17 +1,20 @@
 """This module reads agy's `/usage` report, which costs no quota and starts no conversation."""
 
+import datetime
 import re
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from agyd.agents.agy import command
+from agyd.agents.usage import Window
 from agyd.protocol.errors import BadInput
 from agyd.protocol.workers import QuotaBucket
 from agyd.system import programs
 from agyd.text import one_line
 
 USAGE_ARGUMENTS = ("-p", "/usage", "--output-format", "json")
+_GEMINI, _ARGON = "Gemini", "Gemini Argon"
 
 
 class _Bucket(msgspec.Struct):
@@ -45,6 +48,24 @@ def decode_usage(output: str) -> list[QuotaBucket] | None:
     ]
 
 
+def windows_in(buckets: Sequence[QuotaBucket]) -> list[tuple[str, Window]]:
+    """Return each bucket as a window, after the name of its quota. Argon shares Gemini's unless it has its own."""
+    found = [
+        (quota_group(each.group), Window(each.window, 1 - each.remaining_fraction, _seconds(each.reset_time)))
+        for each in buckets
+    ]
+    if all(group != _ARGON for group, _ in found):
+        found += [(_ARGON, window) for group, window in found if group == _GEMINI]
+    return found
+
+
+def _seconds(timestamp: str) -> float | None:
+    try:
+        return datetime.datetime.fromisoformat(timestamp).timestamp()
+    except ValueError:
+        return None
+
+
 def quota_group(model: str | None) -> str:
     """Return the name of the quota that this model draws on.
 
@@ -52,4 +73,4 @@ def quota_group(model: str | None) -> str:
     """
     if re.search("claude|gpt", model or "", re.I):
         return "Claude and GPT"
-    return "Gemini Argon" if "argon" in (model or "").lower() else "Gemini"
+    return _ARGON if "argon" in (model or "").lower() else _GEMINI

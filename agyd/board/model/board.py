@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agyd.board.model.acceptance import Acceptance
+from agyd.board.model.deadlines import Deadline
 from agyd.board.model.trial import Observations
 from agyd.git.bases import BaseBranch
 from agyd.protocol.board import BoardState
@@ -66,10 +67,16 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     trial: Observations | None = None  # From the last time that the gate was run on the base.
     acceptance: Acceptance = Acceptance()
     pull: PullRecord | None = None
+    deadline: Deadline | None = None
 
     @property
     def branch(self) -> str:
         return branch_of(self.name)
+
+    @property
+    def is_wrapping_up(self) -> bool:
+        """Whether its deadline is so near that no author may start a turn."""
+        return self.deadline is not None and self.deadline.is_near
 
     @property
     def marker(self) -> str:
@@ -104,7 +111,10 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def reopened(self, now: float) -> "BoardRow":
         """Return the record once a person has helped a task. A stopped or held board still waits to be run."""
-        return replace(self, state="running", since=now, ready=False) if self.state == "ended" else self
+        if self.state != "ended":
+            return self
+        deadline = self.deadline if self.deadline and now < self.deadline.wrap_up_at else None
+        return replace(self, state="running", since=now, ready=False, deadline=deadline)
 
     def reopened_by_sync(self, now: float) -> "BoardRow":
         """Return the record once the base has brought something that an ended board must look at."""

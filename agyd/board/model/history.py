@@ -10,7 +10,7 @@ from agyd.protocol.board import Happening
 # What is said of each event that a person would care about, with its fields filled in.
 _SENTENCES = {
     "Started": "It started on {host}.",
-    "Paused": "It was paused, since the board's budget is used up.",
+    "Paused": "It was paused, for the board's budget, deadline or reserve.",
     "Blocked": "It was parked: {reason}",
     "BoardHalted": "Its board stopped running: {reason}",
     "HostLost": "Its host was lost.",
@@ -20,6 +20,7 @@ _SENTENCES = {
     "TurnSucceeded": "Its author finished: {report}",
     "StatusMissing": "Its author did not say whether it had finished: {report}",
     "LeftUnfinished": "Its author stopped, {status}: {report}",
+    "WrappedUp": "Its author stopped for the deadline: {report}",
     "TurnFailed": "The attempt failed: {reason}",
     "TurnCutShort": "A turn was cut short: {reason}",
     "ReviewApproved": "Its reviewer approved: {review}",

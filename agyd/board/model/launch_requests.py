@@ -9,6 +9,7 @@ from agyd.protocol.confinement import Widening
 from agyd.protocol.sites import FolderOptions
 from agyd.protocol.spending import Budget
 from agyd.protocol.workers import Launch
+from agyd.text import parse_percentage
 
 REVIEW, ACCEPT = "`review`", "`accept`"
 ALWAYS_HERE = (REVIEW, ACCEPT)  # Only authors work on other hosts.
@@ -20,10 +21,11 @@ def for_author(board: str, plan: Plan, task: Task) -> Launch:
     spec, briefing = task.spec, task.briefing
     agent, model = plan.agent_for(spec)
     resumes = briefing.resumes and briefing.agent == agent.partition(",")[0].strip()
-    return Launch(
+    request = Launch(
         f"{board}-{spec.id}"[:_LONGEST_NAME],
         ".",
         model,
+        plan.options.effort if agent == plan.options.with_ else None,
         conversation=briefing.conversation if resumes else None,
         with_=agent,
         brief=prompts.brief(plan),
@@ -31,18 +33,27 @@ def for_author(board: str, plan: Plan, task: Task) -> Launch:
         roll_over=plan.options.roll_over,
         allow_benchmark_edits=task.may_edit_benchmarks,
     )
+    return within_reserve(plan, request)
 
 
 def for_reviewer(board: str, plan: Plan, id: str, agent: str, folder: str) -> Launch:
     """Return the launch of a task's reviewer."""
     name = f"{board}-{id}"[: _LONGEST_NAME - len("-review")]
-    return Launch(f"{name}-review", folder, with_=agent, turn_timeout=plan.options.turn_timeout)
+    model, effort = plan.options.review_model, plan.options.review_effort
+    request = Launch(f"{name}-review", folder, model, effort, with_=agent, turn_timeout=plan.options.turn_timeout)
+    return within_reserve(plan, request)
+
+
+def within_reserve(plan: Plan, request: Launch) -> Launch:
+    """Return the launch with the plan's limits on quota, which every worker of a board is given."""
+    return replace(request, reserve=parse_percentage(plan.options.reserve), overage=plan.options.overage)
 
 
 def for_acceptor(board: str, plan: Plan, folder: str) -> Launch:
     """Return the launch of the agent that tries the plan's criteria."""
     agent = plan.options.accept or plan.options.with_
-    return Launch(f"{board}-acceptor", folder, with_=agent, turn_timeout=plan.options.turn_timeout)
+    request = Launch(f"{board}-acceptor", folder, with_=agent, turn_timeout=plan.options.turn_timeout)
+    return within_reserve(plan, request)
 
 
 def folder_options(plan: Plan, *, is_confined: bool) -> FolderOptions:
@@ -54,7 +65,8 @@ def hash_of(request: Launch, allowed: Widening | None = None) -> str:
     """Return a hash of what a worker was launched with. When it changes, the worker is replaced."""
     facts = request.with_, request.model, request.brief, request.turn_timeout, request.roll_over
     rights = [*([] if allowed is None else [allowed]), *(["benchmarks"] if request.allow_benchmark_edits else [])]
-    return digest(*facts, *rights)
+    limits = request.effort, request.reserve, request.overage
+    return digest(*facts, *rights, *(limits if any(limits) else ()))  # The defaults add nothing, so stored hashes hold.
 
 
 def samples(plan: Plan) -> dict[str, Launch]:

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Sequence
 
 from agyd.board.model.board import BoardRow
 from agyd.board.model.command_failure import CommandFailure
+from agyd.board.model.states import Landed
 from agyd.board.model.task import Task
 from agyd.protocol.board import Cause, Criterion
-from agyd.protocol.spending import Budget, in_words
-from agyd.text import listed, one_line
+from agyd.protocol.spending import Budget, Spend, at_api_prices, in_words
+from agyd.text import duration, listed, one_line, plural
 
 _LINES_SHOWN = 8
+_ITEMS_SHOWN = 5
 _NEXT_STEPS: dict[Cause, str] = {
     "attempts": "Advise it with `{board} answer {task} TEXT`, or `retry` or `drop` it.",
     "budget": "Raise its `budget` in the plan and run that again, or `{board} drop {task}`.",
@@ -91,13 +93,27 @@ def no_host_is_up(row: BoardRow, reasons: Iterable[str]) -> str:
     )
 
 
-def halted(row: BoardRow, tasks: Iterable[Task], criteria: Sequence[Criterion]) -> str:
-    """Return the notice that a board has ended or is held."""
-    counts = Counter(task.state.name for task in tasks if not task.removed)
+def halted(row: BoardRow, tasks: Iterable[Task], criteria: Sequence[Criterion], spent: Spend) -> str:
+    """Return the notice that a board has ended or is paused. It is short, so that it reads well on a phone."""
+    planned = [task for task in tasks if not task.removed]
+    counts = Counter(task.state.name for task in planned)
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
     if criteria:
         tally += f", {sum(each.verdict == 'met' for each in criteria)} of {len(criteria)} criteria met"
-    if row.state == "held":
-        return f"Board {row.name} is paused ({tally}): {row.reason}\n{how_to_go_on(row)}"
-    problem = f"{row.base_problem}\n" if row.base_problem else ""
-    return f"Board {row.name} has ended: {tally}.\n{problem}The report: agyctl board status {row.name}"
+    needs = [f"{task.id}: {one_line(task.reason, 120)}" for task in planned if task.cause]
+    landed = [one_line(task.spec.title, 60) for task in planned if isinstance(task.state, Landed)]
+    is_paused = row.state == "held"
+    lines = [
+        f"Board {row.name} is paused ({tally}): {row.reason}" if is_paused else f"Board {row.name} has ended: {tally}.",
+        *filter(None, [row.base_problem]),
+        *_short_list("Needs you", needs),
+        *_short_list("Landed", landed),
+        f"Spent: {at_api_prices(spent)}, {plural(spent.tokens, 'token')}, {duration(row.seconds)}",
+        how_to_go_on(row) if is_paused else f"The report: agyctl board status {row.name}",
+    ]
+    return "\n".join(lines)
+
+
+def _short_list(title: str, items: list[str]) -> list[str]:
+    rest = [f"and {len(items) - _ITEMS_SHOWN:,} more"] * (len(items) > _ITEMS_SHOWN)
+    return [f"{title}:", *(f"- {item}" for item in [*items[:_ITEMS_SHOWN], *rest])] if items else []

@@ -23,6 +23,7 @@ UNCHANGED = (
     "You changed no file, so there is nothing to land. Make the change that the task asks for, or end with "
     "`STATUS: blocked` and the reason."
 )
+AFTER_A_DEADLINE = "You stopped for a deadline, and there is time again. Finish the task, and report on all of it."
 REVERTED = "Your work on this task landed, and the user has reverted it. Think it through again."
 _STATUS_WANTED = (
     "End every reply with one of these lines: `STATUS: done` if the whole task is done, `STATUS: partial` if only some "

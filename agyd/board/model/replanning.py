@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from agyd.board.model.board import BoardRow
 from agyd.board.model.events.base import Event
+from agyd.board.model.events.scheduling import Paused
 from agyd.board.model.events.steering import Edited, Removed, Retried
-from agyd.board.model.states import Dropped, Landed, Parked
+from agyd.board.model.states import Dropped, Landed, Parked, Working
 from agyd.board.model.task import Task
 from agyd.git.repository import Start
 from agyd.plans.model import Plan, TaskSpec
@@ -33,6 +34,7 @@ def keep_id_case(plan: Plan, tasks: Tasks) -> Plan:
 def events_for(new: Plan, old: Plan, tasks: Tasks) -> Iterator[tuple[str, Event]]:
     """Yield what the new plan does to each task that the board already has, with the task's id."""
     specs = {spec.id: spec for spec in new.tasks}
+    has_new_reserve = (new.options.reserve, new.options.overage) != (old.options.reserve, old.options.overage)
     for id, task in tasks.items():
         if (spec := specs.get(id)) is None:
             if not task.added:
@@ -45,6 +47,8 @@ def events_for(new: Plan, old: Plan, tasks: Tasks) -> Iterator[tuple[str, Event]
             yield id, Retried()
         elif task.cause == "attempts" and new.options.attempts > old.options.attempts:
             yield id, Retried(keeps_count=True)
+        elif has_new_reserve and isinstance(task.state, Working) and task.reason:
+            yield id, Paused()  # It is delayed by the old reserve, and starts again with a worker that has the new one.
 
 
 def is_version_of(new: Plan, old: Plan) -> bool:

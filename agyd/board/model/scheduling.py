@@ -38,7 +38,13 @@ def needs_no_person(job: Job | None) -> bool:
 
 
 def to_start(
-    tasks: TaskIndex, options: Options, busy: Collection[str], down: Collection[str] = (), *, over_budget: bool
+    tasks: TaskIndex,
+    options: Options,
+    busy: Collection[str],
+    down: Collection[str] = (),
+    *,
+    over_budget: bool,
+    wrapping_up: bool = False,
 ) -> dict[str, str]:
     """Map each task that should start now to its host. Tasks in `busy` have a job that has yet to end.
 
@@ -62,7 +68,7 @@ def to_start(
         can_resume = task.briefing.resumes and task.folder.host in up
         # An author's conversation is on its host, so a task waits for that host.
         host = task.folder.host if has_author or can_resume else max(up, key=free.__getitem__, default="")
-        is_affordable = not (over_budget and _spends_tokens(task))
+        is_affordable = not ((over_budget and _spends_tokens(task)) or (wrapping_up and task.step == Preparing()))
         if not task.started_at and (room <= 0 or not is_affordable or not any(free[each] > 0 for each in up)):
             break  # The same holds for every new task after it.
         if free.get(host, 0) > 0 and is_affordable:
@@ -83,12 +89,12 @@ def to_warm_up(tasks: TaskIndex) -> Task | None:
     return first if first and not first.cleanup.needs_removal else None
 
 
-def can_move(tasks: TaskIndex, options: Options, *, over_budget: bool) -> bool:
+def can_move(tasks: TaskIndex, options: Options, *, over_budget: bool, wrapping_up: bool = False) -> bool:
     """Return whether any task would get further without a person."""
     is_under_way = any(
         (task.is_in_queue and not tasks.awaits_a_fix(task)) or needs_no_person(job_for(task)) for task in tasks.active()
     )
-    return is_under_way or bool(to_start(tasks, options, (), over_budget=over_budget))
+    return is_under_way or bool(to_start(tasks, options, (), over_budget=over_budget, wrapping_up=wrapping_up))
 
 
 def needs_a_host(tasks: TaskIndex) -> bool:

@@ -74,6 +74,7 @@ TABLE: Mapping[type[Event], Moves] = {
     authoring.TurnSucceeded: {"writing": ("collecting",)},
     authoring.StatusMissing: {"writing": ("preparing", "parked")},
     authoring.LeftUnfinished: {"writing": ("parked",)},
+    authoring.WrappedUp: {"writing": ("preparing",)},
     authoring.TurnFailed: {"writing": ("waiting", "parked")},
     authoring.TurnCutShort: {"writing": ("preparing", "parked"), "reviewing": ("reviewing", "parked")},
     authoring.TurnAbandoned: {"writing": ("preparing",), "reviewing": ("reviewing",)},

@@ -31,6 +31,9 @@ class Workspace(Protocol):
     async def watch(self, turn: int | None, seen: str) -> WorkerStatus:
         """Return the author's status, with the outcome of that turn, as soon as its stamp is not `seen`."""
 
+    async def tell(self, turn: int, text: str) -> None:
+        """Show the author this text in mid-turn, if that turn is still open and its agent can be told anything."""
+
     async def interrupt(self, turn: int | None) -> WorkerStatus:
         """End the author's turns and whatever they left running, and return its status then."""
 

@@ -43,6 +43,9 @@ class LocalWorkspace:
         has_words = status.outcome or status.worker.question
         return await in_thread(without_secrets, status, self._folder.path) if has_words else status
 
+    async def tell(self, turn: int, text: str) -> None:
+        self._pool.tell(self._worker, turn, text)
+
     async def interrupt(self, turn: int | None) -> WorkerStatus:
         await self._pool.interrupt(self._worker)
         await self._pool.end_commands(self._worker)

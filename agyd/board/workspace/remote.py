@@ -88,6 +88,10 @@ class RemoteWorkspace:
 
         return self._record(await self._retry_through_outage(ask))
 
+    async def tell(self, turn: int, text: str) -> None:
+        with contextlib.suppress(HostVanished):  # The task's own job deals with that.
+            await self._ask(wire.TellSite(self._site, turn, text))
+
     async def interrupt(self, turn: int | None) -> WorkerStatus:
         if not (turn or self._task.folder.has_unfetched_work):  # It has no turn, so its host need not be waited for.
             return WorkerStatus(Worker(self._worker.name, "idle"))

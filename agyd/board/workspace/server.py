@@ -150,6 +150,10 @@ class WorkspaceServer:
         await self._ledger.synced()
         return status
 
+    async def tell(self, request: wire.TellSite, call: Call) -> Note:
+        await self._site(request.site, call).workspace.tell(request.turn, request.text)
+        return Note("")
+
     async def collect(self, request: wire.CollectSite, call: Call) -> wire.Collected:
         async with self._changing(request.site, call) as site:
             if (work := await site.workspace.collect()) is None:

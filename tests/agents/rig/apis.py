@@ -74,6 +74,9 @@ class Messages:
     def window(self, percent):
         reset = str(int(time.time()) + QUOTA_RESETS_IN)
         values = {"status": "allowed", "5h-utilization": str(percent / 100), "5h-reset": reset}
+        if percent >= 100:  # The call is answered, and charged for.
+            values |= {"status": "rejected", "representative-claim": "five_hour", "reset": reset}
+            values |= {"overage-status": "allowed"}
         return {f"anthropic-ratelimit-unified-{name}": value for name, value in values.items()}
 
     def whole(self, reply, body):

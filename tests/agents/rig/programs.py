@@ -27,6 +27,8 @@ PROGRAMS = {
     "gemini": FOLDER / "npm/node_modules/.bin/gemini",
     "opencode": FOLDER / f"npm/node_modules/opencode-{sys.platform}-{_PROCESSOR}/bin/opencode",
 }
+_CCUSAGE = "ccusage@20.0.24"  # It prices the agents' own logs, which checks our sums.
+CCUSAGE = Path(sys.prefix, "ccusage/node_modules/.bin/ccusage")
 OPENCODE_SETTINGS = ".config/opencode/opencode.json"
 SETTINGS = [".claude/settings.json", ".codex/config.toml", ".gemini/settings.json", ".gemini/trustedFolders.json"]
 SETTINGS += [OPENCODE_SETTINGS]
@@ -39,9 +41,8 @@ _UNSHARE = ["unshare", "--mount", *(["--map-current-user", "--keep-caps"] if os.
 def install():
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade", "--target", FOLDER / "py"]
     subprocess.run([*pip, *_FROM_PYPI], check=True)
-    subprocess.run(
-        ["npm", "install", "--silent", "--ignore-scripts", "--prefix", FOLDER / "npm", *_FROM_NPM], check=True
-    )
+    for prefix, packages in ((FOLDER / "npm", _FROM_NPM), (CCUSAGE.parents[2], [_CCUSAGE])):
+        subprocess.run(["npm", "install", "--silent", "--ignore-scripts", "--prefix", prefix, *packages], check=True)
 
 
 def set_up(name, world, url):

@@ -7,7 +7,7 @@
     !until PATH       think until that file exists
     !tokens N         report N tokens for each model call from here to the end of the turn
     !cached N         report N more as read from the cache, likewise
-    !window PERCENT   report that so much of the subscription's five hours is used, likewise
+    !window PERCENT   report that so much of the subscription's five hours is used, likewise; 100 is paid overage
     !fail KIND        refuse, retries too: quota, rate-limit, auth, overloaded, server, spend-limit or disabled;
                       or `empty`, to say nothing
 

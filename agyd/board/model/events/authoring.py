@@ -100,6 +100,17 @@ class LeftUnfinished(Event, frozen=True):
         return park(end_attempt(replace(task, report=report), ""), "unfinished", reason, now)
 
 
+class WrappedUp(Event, frozen=True):
+    """The author has stopped part of the way, for the board's deadline. It goes on later, in the same attempt."""
+
+    report: str
+    conversation: str | None
+
+    def effect(self, task: Task, now: float) -> Task:
+        task = go_to(_note_prompt_read(task, self.conversation), Preparing())
+        return replace(task, report=self.report, briefing=replace(task.briefing, message=prompts.AFTER_A_DEADLINE))
+
+
 class TurnFailed(Event, frozen=True):
     """The author's turn failed through its own fault, which costs an attempt."""
 

@@ -61,7 +61,7 @@ class Delayed(Event, frozen=True):
 
 
 class Paused(Event, frozen=True):
-    """The board can pay for no more turns, so the task gives up its slot."""
+    """The board's budget, deadline or reserve allows no more turns, so the task gives up its slot."""
 
     def effect(self, task: Task, now: float) -> Task:
         return pause(task)
