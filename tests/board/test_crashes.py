@@ -1,15 +1,7 @@
-"""Kills and reboots.
+"""Kills and reboots, each at a chosen step. `test_chaos.py` has them at random."""
 
-`AGYD_THOROUGH=1 AGYD_CHAOS=long pytest -s tests/board/test_crashes.py -k chaos` runs the long form of the last test.
-"""
-
-import contextlib
-import os
-import random
 import shutil
-import signal
 import time
-from collections import Counter
 
 import psutil
 import pytest
@@ -18,8 +10,6 @@ from agyd.system import os_api
 from tests.board.driving import BRANCH, task
 from tests.harness import finish, until
 from tests.promises.test_stored import Disk
-
-KILLS = 200 if os.environ.get("AGYD_CHAOS") == "long" else 12
 
 
 def put_git(world, pattern, deed):
@@ -122,40 +112,3 @@ def test_a_board_that_waits_does_nothing(world, board):
 
     until(sleeps_through_three_seconds, "the daemon to sleep")
     assert world.prompts() == prompts
-
-
-@pytest.mark.timeout(120 + 10 * KILLS)
-@pytest.mark.thorough
-def test_chaos_leaves_every_task_landed_once(world, board):
-    """No agent is killed but in a power cut, so nothing here may cost an attempt."""
-    choose, client = random.Random(int(os.environ.get("AGYD_CHAOS_SEED", "1"))), world.client()
-    kills, passed, tasks = Counter(), world.root / "passed", []
-
-    def run_with_tasks_to_spare():
-        left = sum(each.state != "landed" for each in client.read_board().tasks) if tasks else 0
-        for n in range(len(tasks), len(tasks) + 6 - left):
-            after = {"after": f"t{choose.randrange(n)}"} if n % 3 == 2 else {}
-            tasks.append(task(f"t{n}", f"!write t{n}.txt {n}", check=f"test -s t{n}.txt", **after))
-        board.plan(*tasks, gate=f"sleep 0.05; git rev-parse HEAD >> {passed}", workers=3, gates=2, attempts=1)
-        board.start()
-
-    while kills.total() < KILLS:
-        run_with_tasks_to_spare()
-        time.sleep(choose.uniform(0, 1.5))
-        victim = choose.choice(["--detached"] * 4 + ["workers.keeper", "everything"])
-        if victim == "everything":
-            world.kill_everything(), shutil.rmtree(world.paths.runtime)
-            kills[victim] += 1
-        elif found := [each for each in world.scratch.processes() if victim in " ".join(os_api.arguments(each.pid))]:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(choose.choice(found).pid, signal.SIGKILL)
-                kills[victim] += 1
-    report = board.run()
-
-    ids = [f"t{n}" for n in range(len(tasks))]
-    assert sorted(board.landed()) == sorted(ids) and board.files() == sorted(f"{id}.txt" for id in ids)
-    assert set(world.git("rev-list", BRANCH).split()) <= set(passed.read_text().split())
-    assert {each["attempts"] for each in report["tasks"]} == {1}
-    assert (board.worktrees(), world.json("status")["workers"], world.git("status", "-s")) == ([], [], "")
-    world.git("fsck", "--no-dangling")
-    print(f"\n{len(ids)} tasks landed once each, through these kills: {dict(kills)}")
