@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from agyd.git import byproducts, index, obstacles
+from agyd.git import byproducts, index, merges, obstacles
 from agyd.git.clones import Clone
 from agyd.git.repository import Repository
 from agyd.git.runner import GitRefused, WorkerGit, readable
@@ -52,17 +52,18 @@ class Checkout:
 class GateWorktree(Checkout):
     """A worktree in which the merge queue builds and tests one candidate."""
 
-    def build(self, parent: str, work: str, message: str, *, task: str, merges: str | None = None) -> Merged:
-        """Make one commit on `parent` that adds the task's work. If that `merges` a commit, it is the second parent."""
+    def build(self, parent: str, work: str, message: str, *, task: str, merged: str | None = None) -> Merged:
+        """Make one commit on `parent` that adds the task's work. A commit that it has `merged` is its second parent."""
         built = self._apply(parent, self._repository.base_of(work, parent, task), work, message)
-        if built.conflicts or merges is None:
+        if built.conflicts or merged is None:
             return built
-        return Merged(self._repository.commit(f"{built.commit or parent}^{{tree}}", [parent, merges], message), [])
+        return Merged(self._repository.commit(f"{built.commit or parent}^{{tree}}", [parent, merged], message), [])
 
     def merge(self, ours: str, theirs: str, message: str) -> tuple[str, list[str]]:
         """Return git's own merge of two commits, and the paths in conflict, which it has with their markers."""
-        clone = self._clone_for_merging(ours, theirs)
-        if conflicts := run_merge(clone.git, *MERGE, theirs):
+        git, clone = self._repository.git(), self._clone_for_merging(ours, theirs)
+        copied = merges.latest_copied(git, theirs, ours)
+        if conflicts := run_merge(clone.git, *MERGE, merges.as_merged(git, theirs, copied) if copied else theirs):
             paths = "".join(f"{path}\0" for path in conflicts)
             clone.git("update-index", "--add", "--remove", "-z", "--stdin", input=paths)
         clone.export([tree := clone.git("write-tree")])

@@ -84,6 +84,10 @@ def test_after_a_squash_the_next_run_starts_from_the_base_and_earlier_tasks_can_
     assert (board.files(), board.file("b.txt")) == (["b.txt", "d.txt", "util"], "changed\nmore\n")
 
     world.git("merge", "-q", "--squash", BRANCH), world.git("commit", "-qm", "Squashed")
+    board("revert", "d"), board("merge")  # The board does not yet know of the squash.
+    assert board.files() == ["b.txt", "util"] and at(world, "main") == at(world, BRANCH)
+    board.plan(task("e")), board.run()
+    world.git("merge", "-q", "--squash", BRANCH), world.git("commit", "-qm", "Squashed")
     board.plan(task("a", "!write new x")), board.run("--fresh")
     assert board.landed() == ["a"] and len(world.git("for-each-ref", "refs/agyd").splitlines()) == 1
 

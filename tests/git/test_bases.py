@@ -72,3 +72,11 @@ def test_a_branch_that_is_not_checked_out_here_moves_with_its_own_checkout(proje
 def test_a_squash_or_a_rebase_is_recognised_even_after_the_same_lines_have_changed_again(project, git, how, is_merged):
     project.sh(f"{how}; echo later > a.txt; git commit -qam Later")
     assert merges.has_changes_of(git, git.commit("main"), git.commit("work")) == is_merged
+
+
+@pytest.mark.parametrize("first", ["true", "touch other; git add other; git commit -qm Other"])
+def test_work_that_was_taken_out_after_a_squash_does_not_pass_for_merged(project, git, first):
+    project.sh(f"{first}; git merge -q --squash work; git commit -qm Squashed")
+    project.sh("git switch -q work; git rm -q new.txt; git commit -qm Undone")
+    assert merges.latest_copied(git, "main", "work") == git.commit("work~")
+    assert not merges.has_changes_of(git, "main", "work")

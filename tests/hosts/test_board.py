@@ -209,3 +209,12 @@ def test_a_host_that_cannot_work_is_named_and_one_that_is_down_is_waited_for(fle
     box.ctl("daemon", "start")
     report = board.wait()
     assert (report.a["attempts"], report.a["warnings"], board.landed(), sites(box)) == (1, [], ["a"], [])
+
+
+@pytest.mark.thorough
+def test_an_author_there_resolves_a_conflict_with_the_base(fleet):
+    desk, box, board = machines(fleet)
+    board.rules({"Task merge-base": ["run grep -v '^[<=>]' tracked.txt > both; mv both tracked.txt"]})
+    board.plan(task("a", "!run echo $PLACE > tracked.txt"), hosts=["box"])
+    board.run(), board.commit({"tracked.txt": "theirs\n"}), board("merge")
+    assert (desk.project / "tracked.txt").read_text() == "box\ntheirs\n" and len(box.prompts()) == 2

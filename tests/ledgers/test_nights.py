@@ -72,3 +72,6 @@ def test_boards_that_the_release_began_finish_after_an_upgrade_and_repeat_no_tur
     assert board("status", "reviewed", "--wait").reviewed["attempts"] == 1
     assert sum("Review task" in each for each in world.prompts()) == 1
     assert world.git("worktree", "list").count("\n") == 1 and world.json("status")["workers"] == []
+
+    board.commit({"later": "x"}), board("merge", "plan")  # That release followed no branch.
+    assert (world.project / "writing.txt").exists() and "later" in board.files()

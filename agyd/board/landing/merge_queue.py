@@ -194,7 +194,7 @@ class MergeQueue:
                 return parent
             else:
                 commit, conflicts = await in_thread(
-                    worktree.build, parent, task.work, message, task=task.id, merges=task.merges
+                    worktree.build, parent, task.work, message, task=task.id, merged=task.merges
                 )
         except GitError as error:
             return landing.BuildFailed(f"git cannot merge it: {one_line(str(error), 500)}")
