@@ -57,7 +57,7 @@ def run(
     unconfined: Annotated[bool, typer.Option("--unconfined", help="Let it do all that you can.")] = False,
     json: Json = False,
 ) -> Invocation:
-    """Start a plan from HEAD, or go on with it, and wait until nothing can move.
+    """Start a plan from HEAD or its `base`, or go on with it, and wait until nothing can move.
 
     The exit code is 0 if every task has landed and every criterion is met, and otherwise 3. Ctrl-C leaves the board
     running.

@@ -305,7 +305,7 @@ class CheckPlan(Request[PlanOutline], frozen=True):
 
 
 class RunBoard(Request[Board], frozen=True):
-    """Start a plan from HEAD, or go on with it, and wait until nothing can move or the time is up."""
+    """Start a plan from HEAD or its `base`, or go on with it, and wait until nothing can move or the time is up."""
 
     plan: str  # The path of its file, whose stem names the board.
     text: str | None = None  # Used in place of what the file holds.

@@ -1,6 +1,7 @@
 """Following a base that moves, fixing one that is red, and merging into it."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -16,7 +17,7 @@ def test_the_base_is_taken_before_a_landing_and_at_the_end_and_merge_moves_it_to
     gate, pause, passed = world.gate(), board.pause(), world.root / "passed"
     check = f"test -e b.txt && test -e second && {pause.shell}"
     board.plan(
-        task("a"),
+        task("a", "!write a.txt a", f"!run agyctl board merge 2> {world.root}/refusal || true"),
         task("b", gate.step, "!write b.txt b", after="a", check=check),
         gate=f"git rev-parse HEAD >> {passed}",
     )
@@ -25,6 +26,7 @@ def test_the_base_is_taken_before_a_landing_and_at_the_end_and_merge_moves_it_to
     report = board.wait()
     assert board.files() == ["a.txt", "b.txt", "second", "third"] and report.b["attempts"] == 1
     assert (report["follows"], report["base"], report["base_problem"]) == ("main", at(world, "main"), "")
+    assert "confined" in (world.root / "refusal").read_text()
     assert "second" not in world.out("board", "diff") and "+a" in world.out("board", "diff")
 
     board.commit({"fourth": "4"})
@@ -162,3 +164,24 @@ def test_a_board_from_a_detached_head_is_merged_once_through_a_kill(world, board
     assert board("merge") and died.exists()
     assert at(world, "main") == at(world, BRANCH) and world.git("rev-list", "--count", "main") == "4\n"
     assert world.git("status", "-s") == ""
+
+
+@pytest.mark.thorough
+def test_a_fix_may_not_lose_the_failing_test_and_a_merge_may_lose_only_what_the_base_removed(world, board):
+    def test(name, passes=True):
+        return {f"test_{name}.py": f"def test_{name}():\n    assert {passes}\n"}
+
+    board.commit(test("red", "open('fixed')") | test("old") | test("kept") | {".gitignore": "__pycache__\n"})
+    board.rules(
+        {
+            "test_red": ["run git checkout -q main -- test_red.py; echo ours | tee fixed tracked.txt"],
+            "test_kept": ["run git checkout -q main -- test_kept.py"],
+            "Task merge-base": ["run echo both > tracked.txt; rm test_kept.py"],
+        }
+    )
+    gate = f"{sys.executable} -m pytest -q -p no:cacheprovider --disable-plugin-autoload"
+    board.plan(task("fix", "!run rm test_red.py", fixes_gate="yes"), gate=gate)
+    assert board.run().fix["attempts"] == 2
+    world.git("rm", "-q", "test_old.py"), board.commit({"tracked.txt": "theirs"})
+    assert board("sync", timeout=120)["tasks"][-1]["attempts"] == 2 and "test_old" not in world.prompts()[-1]
+    assert board.files() == [".gitignore", "fixed", "test_kept.py", "test_red.py"]
