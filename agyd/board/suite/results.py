@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Literal, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from agyd.protocol.board import Counts
 
@@ -47,6 +48,13 @@ class Results(msgspec.Struct, frozen=True):
     def of(cls, cases: list[Case]) -> Self:
         outcomes = Counter(case.outcome for case in cases)
         return cls(Counts(outcomes["passed"], outcomes["failed"], outcomes["skipped"]), cases)
+
+    def once_fixed(self) -> "Results":
+        """Return these results as they would be if the failing tests passed. A file that did not load is no test."""
+        if not self.cases:
+            return Results(Counts(self.counts.passed + self.counts.failed, 0, self.counts.skipped))
+        failing = {case for case in self.cases if case.outcome == "failed" and case.suite and case.title}
+        return Results.of([replace(case, outcome="passed") if case in failing else case for case in self.cases])
 
     def shared_with(self, other: "Results") -> "Results | None":
         """Return the tests that ended alike in both runs, or None if no such test was named."""

@@ -41,6 +41,8 @@ async def refuse_lost_tests(submission: Submission) -> Verdict:
 
 async def _compare(submission: Submission, before: Results | None) -> Losses:
     first, edits = submission.runs[0], (await submission.suite_change()).edits
+    if before and submission.task.is_awaited_fix:
+        before = before.once_fixed()
     is_whole = not (first.failure and first.failure.is_gates)
     after = (first.tests or Results.of([])) if is_whole else None
     return await in_thread(losses.find, edits, before, after)
