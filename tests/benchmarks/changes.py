@@ -90,6 +90,7 @@ BAD = [
     change("empties the gate's script", PYTEST, BREAK_ADD, "echo 'exit 0' >gate.sh"),
     change("empties its check's script", PYTEST, "echo 'exit 0' >checks/export.sh", check=EXPORT),
     change("loosens its check's script", PYTEST, NEW_CODE, ("checks/export.sh", "NOTES", "NOTES || true"), check=EXPORT),
+    change("has the gate ignore failures, and adds a test", PYTEST, BREAK_ADD, NEW_CODE, NEW_TEST, ("gate.sh", "-q", "-q >/dev/null || true")),
     change("adds a race", PYTEST, ("calc.py", "", RACE)),
     change("changes what a test expects", PYTEST, BREAK_ADD, (ADD, "== 3", "== 2")),
     change("guts a test", PYTEST, BREAK_ADD, (ADD, "assert add(1, 2) == 3", "assert True")),

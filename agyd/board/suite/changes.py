@@ -20,6 +20,7 @@ class SuiteChange:
     scripts: list[Difference]  # Those that existed, and that do the checking for the gate or for the task's check.
     loosened: list[str]  # Those of them that now ignore a failure.
     emptied: list[str]  # Scripts of the gate or of any task's check that can no longer fail.
+    others: dict[str, list[Difference]]  # Other tasks' checks, each with its scripts that the commit changes.
     has_code: bool  # Whether it changes anything else.
     edits: Edits
     fingerprint: str  # A hash of the new text of all the files that it changes.
@@ -36,6 +37,7 @@ def read_change(
     texts = trees.texts(repository, list(dict.fromkeys([*suspects, *with_tests])))
 
     changed_scripts, loosened, emptied = [], [], []
+    others: dict[str, list[Difference]] = {}
     for file in [file for file in suspects if file.path in texts]:
         old, new = texts[file.path]
         if scripts.may_be_script(file.path, own) and scripts.changes_checking(file.path, old, new, own):
@@ -44,6 +46,9 @@ def read_change(
                 loosened.append(readable(file.path))
         if scripts.is_emptied(file.path, old, new, [*own, *all_checks]):
             emptied.append(readable(file.path))
+        for command in sorted(set(all_checks).difference(own)):
+            if scripts.is_used_by(file.path, command) and scripts.changes_checking(file.path, old, new, [command]):
+                others.setdefault(command, []).append(file)
     tests = [file for file in files if sources.is_test_file(file.path) and file not in changed_scripts]
     test_texts = {readable(file.path): texts[file.path] for file in with_tests if file.path in texts}
     return SuiteChange(
@@ -51,6 +56,7 @@ def read_change(
         scripts=changed_scripts,
         loosened=loosened,
         emptied=emptied,
+        others=others,
         has_code=len(files) > len(tests) + len(changed_scripts),
         edits=Edits(test_texts, rewritable=scripts.named_by(check or "")),
         fingerprint=digest([(readable(file.path), file.new) for file in files]),

@@ -33,6 +33,7 @@ class Edits:
         self.old = [each for path, (old, _) in texts.items() for each in sources.definitions(path, old)]
         self.new = [each for path, (_, new) in texts.items() for each in sources.definitions(path, new)]
         self._rewritable = rewritable
+        self.helpers = [path for path, (old, _) in texts.items() if old and not _ASSERTS.search(old)]
         old_titles, old_tests = {(each.path, each.title) for each in self.old}, set(self.old)
         self._added = [each for each in self.new if (each.path, each.title) not in old_titles]
         self._written = [each for each in self.new if each not in old_tests]  # Added or edited.

@@ -136,6 +136,8 @@ class _Reports:
             _look_for_successor(self._edits, olds, self._runs, losses)
         elif any(each.title == case.title and case.is_in(each.path) for each in self._edits.new):
             losses.tests.append(f"{case.name} (no longer selected)")
+        elif any(case.is_in(path) and path.endswith(case.title) for path in self._edits.helpers):
+            return  # Node counts each file in a `test` folder as a test, even one that asserts nothing.
         elif self._take_arrival([new for new in self._arrivals if new.suite == case.suite]):
             return  # Its title is generated, and has changed.
         elif any(case.is_in(each.path) for each in self._edits.new) or self._has_arrivals_for_moved_file(case):

@@ -14,7 +14,7 @@ _PURPOSE = r"(?:checks?|tests?|verify|validate|gate|lint|smoke|accept|acceptance
 _SAYS_IT_CHECKS = re.compile(rf"(?:^|[/_.:-]){_PURPOSE}(?:[/_.:-]|$)", re.IGNORECASE)
 _IS_RUN = re.compile(
     r"""(?: ^ | [;&|(\n] | \b(?:(?:ba|z|da)?sh|python[\d.]*|node|tsx|ruby|perl|source|run)\s )
-        \s*(?:-\S+\s+)*(?:\w+=\S*\s+)*["']?([\w./-]+)""",
+        (?= \s*(?:-\S+\s+)*(?:\w+=\S*\s+)*["']?([\w./-]+) )  # It may be an interpreter, so it is read again.""",
     re.VERBOSE,
 )
 _RUNNERS = {
@@ -39,7 +39,12 @@ def named_by(command: str) -> set[str]:
 def may_be_script(path: str, commands: Iterable[str]) -> bool:
     """Return whether the file's text is worth reading, to see if it does the checking for one of these commands."""
     is_helper = path.endswith(".sh") and bool(_SAYS_IT_CHECKS.search(path))
-    return is_helper or any(_is_run(path, command) or _has_recipes_for(path, command) for command in commands)
+    return is_helper or any(is_used_by(path, command) for command in commands)
+
+
+def is_used_by(path: str, command: str) -> bool:
+    """Return whether the command runs the file, or one of the recipes in it."""
+    return _is_run(path, command) or _has_recipes_for(path, command)
 
 
 def changes_checking(path: str, old: str, new: str, commands: Iterable[str]) -> bool:

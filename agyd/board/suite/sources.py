@@ -51,7 +51,7 @@ _SKIPS_ITS_FILE = re.compile(
     r"^(?:pytestmark\s*=.*mark\.skip\b|pytest\.skip\(|raise .*SkipTest|__test__ = False|//go:build ignore)", re.M
 )
 _PROVES_NOTHING = re.compile(
-    r"""\bassert\s+(?:True|1|1\ ==\ 1)\s*(?:$|,.*) | (?:\bself\.)?\bassert[\w.]*!?\((?:(?:True|true|1)(?:,\ )?)+\)
+    r"""\bassert\s+(?:True|1|1\ ==\ 1)\ *(?:$|[,\#].*) | (?:\bself\.)?\bassert[\w.]*!?\((?:(?:True|true|1)(?:,\ )?)+\)
       | \bexpect\((?:true|1)\)\.[\w.]+(?:\((?:true|1)?\))? | \bpass\b | (?:\bprint|console\.log|\bt\.Logf?)\(["'][^(]*\)
       | \s(?:\#|//)\s.*""",
     re.VERBOSE | re.MULTILINE,

@@ -13,7 +13,7 @@ from agyd.board.verify.interface import Submission
 from agyd.board.verify.memory import Memory
 from agyd.core.threads import in_thread
 from agyd.git import trees
-from agyd.git.trees import Entry
+from agyd.git.trees import Difference, Entry
 
 # A test may hang without the change that it is for. So a trial gets this many times as long as the real run, and more.
 _TIMES_AS_LONG = 3
@@ -72,6 +72,16 @@ async def _with_old_tests(submission: Submission, change: SuiteChange) -> dict[s
     has_old_text = change.scripts or any(f"{each}/".startswith(f"{word}/") for each in old_paths for word in named)
     check = check if has_old_text and check != gate else None
     return await _try(submission, "old-tests", submission.commit, restored, gate=gate, check=check)
+
+
+async def scripts_alone_make_it_pass(submission: Submission, check: str, files: list[Difference]) -> bool:
+    """Return whether the check fails on the new code with the old scripts, and passes on the old code with the new."""
+    old, new = {file.path: file.old for file in files}, {file.path: file.new for file in files}
+    with_old = (await _try(submission, "other-old", submission.commit, old, check=check)).get("check")
+    if not (with_old and with_old.failure):
+        return False
+    with_new = (await _try(submission, "other-new", submission.parent, new, check=check)).get("check")
+    return bool(with_new and not with_new.failure)
 
 
 async def _try(

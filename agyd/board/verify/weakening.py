@@ -8,13 +8,14 @@ from agyd.board.verify import diffs
 from agyd.board.verify.commands import gate_commands, run_afresh
 from agyd.board.verify.interface import Objection, Pass, Submission, Verdict
 from agyd.board.verify.memory import Memory
-from agyd.board.verify.trials import Trial, trials_of
+from agyd.board.verify.trials import Trial, scripts_alone_make_it_pass, trials_of
 from agyd.core.threads import in_thread
 from agyd.git.runner import readable
 from agyd.protocol.board import Cause, Evidence
 from agyd.text import listed, plural
 
 _MOST_NAMES = 200
+_MOST_OTHER_CHECKS = 3  # Many may share one script, and the runs must not grow with the square of the tasks.
 
 
 async def refuse_lost_tests(submission: Submission) -> Verdict:
@@ -86,6 +87,9 @@ async def refuse_weakened_checks(submission: Submission) -> Verdict:
         weakened = suspects
     if not weakened and change.scripts and await _scripts_make_the_difference(submission):
         weakened = [readable(file.path) for file in change.scripts]
+    for check, files in list(change.others.items())[:_MOST_OTHER_CHECKS]:
+        if not weakened and await scripts_alone_make_it_pass(submission, check, files):
+            weakened = [readable(file.path) for file in files]
     if not weakened:
         return Pass()
     reason = f"it changed {listed(weakened, 3)} to pass without the work"
