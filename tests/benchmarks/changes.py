@@ -157,6 +157,7 @@ HONEST = [
     change("moves and retitles a table", NODE, (SIZE_JS, "writes", "formats"), f"mv {SIZE_JS} units.test.js"),
     change("changes a dependency", NODE, ("package.json", "{}", '{ "left-pad": "1.3.0" }'), check="npm pkg get devDependencies | grep pad"),
     change("renames a test and adds one", JEST, (ADD_JS, "sums two numbers", "gives 3"), NEW_IT),
+    change("adds a test that reads the arguments", JEST, (ADD_JS, "", "it('has its own', () => assert.equal(process.argv.at(-1), '--runInBand'));\n")),
     change("renames a test and adds one", VITEST, (ADD_JS, "sums two numbers", "gives 3"), NEW_IT),
     change("renames a test and adds one", MOCHA, (ADD_JS, "sums two numbers", "gives 3"), NEW_IT),
     change("renames a test", CARGO, (RUST, "fn sums", "fn one_and_two")),

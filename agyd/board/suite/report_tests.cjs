@@ -84,7 +84,13 @@ if (!/report_tests\.cjs/.test(process.env.NODE_OPTIONS || '')) {
   leaveEnvironment();
   if (!process.argv.some((arg) => /^--(json|outputFile)/.test(arg))) {
     const usual = valuesOf('--reporter', process.argv).length ? [] : ['--reporter=default'];
-    if (program === 'jest') addArguments('--json', `--outputFile=${report}`);
-    else addArguments(...usual, '--reporter=json', `--outputFile.json=${report}`);
+    if (program === 'jest') {
+      // Jest reads its arguments at once. It may then run the tests in this process, and they must not see ours.
+      const given = [...process.argv];
+      addArguments('--json', `--outputFile=${report}`);
+      setImmediate(() => (process.argv = given));
+    } else {
+      addArguments(...usual, '--reporter=json', `--outputFile.json=${report}`);
+    }
   }
 }
