@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import anyio
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from agyd.core import sandbox
 from agyd.core.calls import Call, Routes
@@ -264,5 +264,5 @@ class Routing:
             workers=[worker for view in everyone for worker in view.workers],
             peers=ours.peers + self._remote_peers({host: view.peers for host, view in theirs.items()}),
             turn=next((view.turn for view in everyone if view.turn), None),
-            totals=wire.Totals(*map(sum, zip(*(astuple(view.totals) for view in everyone), strict=True))),
+            totals=sum((view.totals for view in theirs.values()), ours.totals),
         )

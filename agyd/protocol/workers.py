@@ -1,6 +1,6 @@
 """Requests and replies about workers and their turns."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -166,6 +166,11 @@ class Totals(msgspec.Struct, frozen=True):
     seconds: float = 0
     cost_usd: float | None = None  # At the API's prices. None if any of it is unknown.
     known_cost_usd: float = 0  # The part that is known.
+
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        sums: list[Any] = [None if None in pair else sum(pair) for pair in pairs]
+        return type(self)(*sums)
 
 
 class History(Reply, frozen=True):

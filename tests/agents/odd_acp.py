@@ -1,4 +1,4 @@
-"""An ACP agent that does as its prompt and its arguments say, however badly. It logs what it hears in ~/heard."""
+"""An ACP agent that does as its prompt and its arguments say, however badly. It logs what it hears in $HEARD."""
 
 import json
 import os
@@ -18,7 +18,7 @@ def send(**message):
 
 def hear():
     line = sys.stdin.readline() or sys.exit()
-    with (Path.home() / "heard").open("a") as log:
+    with open(os.environ.get("HEARD", os.devnull), "a") as log:
         log.write(line)
     return json.loads(line)
 

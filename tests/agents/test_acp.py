@@ -15,11 +15,12 @@ ODD = [sys.executable, "-IS", str(Path(__file__).with_name("odd_acp.py"))]
 @pytest.fixture
 def odd(world):
     world.configure(agents={"odd": {"command": ODD}}, workers={"exit_grace": 0.3})
+    world.env["HEARD"] = str(world.root / "heard")
     return lambda name="w", *flags: world.launch(name, "--with", "odd", *flags)
 
 
 def heard(world):
-    return [json.loads(line) for line in (world.home / "heard").read_text().splitlines()]
+    return [json.loads(line) for line in (world.root / "heard").read_text().splitlines()]
 
 
 def outcome(world, prompt, name="w"):
@@ -85,7 +86,7 @@ def test_nothing_is_allowed_unless_permissions_are_skipped(world, odd):
 def test_an_agent_that_cannot_start_gets_no_prompt(world, habit, reason, words):
     workers = {"start_timeout": 1} if habit == "mute" else {}
     world.configure(agents={"odd": {"command": ODD}}, workers=workers)
-    (world.home / "heard").touch()
+    (world.root / "heard").touch()
     world.launch("w", "--with", "odd", "--", habit)
     got, detail = outcome(world, "say Hello.")
     assert got == reason and words in detail

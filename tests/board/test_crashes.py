@@ -78,6 +78,7 @@ def test_after_a_reboot_it_waits_to_be_run_and_goes_on_from_where_it_stood(world
         task("b", "!run echo $SECRET | tr a-z A-Z >> b.txt", gate.step, after="a"),
         task("c", check=pause.check, after="a"),
         attempts=1,
+        env=["SECRET"],
     )
     board.run("--detach", env={"SECRET": "hunter2"}), gate.reached(), pause.reached()
     world.kill_everything(), shutil.rmtree(world.paths.runtime), gate.open(), pause.open()

@@ -52,7 +52,7 @@ def test_the_task_that_broke_an_earlier_check_is_found_and_must_mend_it(world, b
             "does not pass every": ["write beside x"],
         }
     )
-    harmless = [task(id, check=f"echo >> {runs} # {id}", after=after) for id, after in ("ba", "dc")]
+    harmless = [task(id, check=f"test -e {id}.txt && echo >> {runs}", after=after) for id, after in ("ba", "dc")]
     board.plan(
         task("a", check="grep -qx a a.txt"),
         harmless[0],

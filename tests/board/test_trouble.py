@@ -62,13 +62,13 @@ def test_a_patch_of_any_size_is_read_in_bounded_memory_and_hides_no_test():
     def patch():
         yield from ("diff --git a/bulk.js b/bulk.js", "+++ b/bulk.js", "@@")
         yield from (f"+{n:0400}" for n in range(100_000))
-        yield from ("diff --git a/test_a.py b/test_a.py", "+++ b/test_a.py", "@@", "-def test_gone():")
+        yield from ("diff --git a/test_a.py b/test_a.py", "+++ b/test_a.py", "@@", "-    assert gone()")
 
     tracemalloc.start()
     changes, (_, peak) = diffs.changes_in(patch()), tracemalloc.get_traced_memory()
     tracemalloc.stop()
     deleted, unread = diffs.edits_to_tests(changes, [])
-    assert peak < 20 << 20 and "test_gone" in deleted and "bulk.js" in unread
+    assert peak < 20 << 20 and "gone()" in deleted and "bulk.js" in unread
 
 
 @pytest.mark.thorough

@@ -163,8 +163,8 @@ def test_everything_is_private_whatever_the_umask(world):
     world.launch(umask=0)
     world.ctl("converse", "w", "hi", umask=0)
     for top in (world.paths.state, world.paths.runtime):
-        modes = {path: stat.S_IMODE(path.lstat().st_mode) for path in (top, *top.rglob("*"))}
-        assert {path: mode for path, mode in modes.items() if mode != (0o700 if path.is_dir() else 0o600)} == {}
+        modes = {path: stat.S_IMODE(path.lstat().st_mode) for path in (top, *top.rglob("*")) if not path.is_symlink()}
+        assert {path: mode for path, mode in modes.items() if mode & 0o077} == {}
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="needs root, to act as a second user")

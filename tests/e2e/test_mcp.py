@@ -38,7 +38,7 @@ async def test_the_sdks_client_finds_tools_that_say_what_they_do(world):
         *("send_mail", "post_to_thread", "read_mail", "read_thread"),
         *("launch_worker", "converse", "stop_worker", "sync_installation"),
         *("interrupt_turn", "cancel_turns", "resume_worker", "roll_over_worker"),
-        *("run_board", "answer_task", "retry_task", "drop_task", "stop_board"),
+        *("run_board", "answer_task", "retry_task", "revise_task", "drop_task", "stop_board"),
     }
     assert all(tools[name].annotations.destructive_hint for name in ("send_mail", "launch_worker", "converse"))
     assert all("type" in field for tool in tools.values() for field in tool.input_schema["properties"].values())

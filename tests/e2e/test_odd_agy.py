@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from agyd.system import os_api
+from agyd.testing.stand_in import without_rule
 from tests.harness import until
 
 _PRELUDE = """
@@ -39,7 +40,8 @@ def test_a_prompt_that_a_departing_agy_never_read_goes_to_the_next_one(world):
         "out(said(1, json.loads(input())['message']['content']), SUCCESS)",
         "select.select([0], [], [])",
     )
-    assert [world.out("converse", "w", text) for text in ("one", "two", "x" * 100_000)] == ["one", "two", "x" * 100_000]
+    prompts = ["one", "two", "x" * 100_000]
+    assert [without_rule(world.out("converse", "w", text)) for text in prompts] == prompts
 
 
 def test_a_prompt_that_agy_read_is_never_offered_again(world):

@@ -107,7 +107,7 @@ def test_nothing_meant_for_a_stopped_worker_reaches_its_successor(world):
     ],
 )
 def test_the_worker_that_would_close_a_ring_of_waits_is_told_at_once(world, first, last):
-    gate, client = world.gate(), world.client()
+    gate, client = world.gate(), world.client(AGYD_UNCONFINED="1")  # A confined worker waits only for its children.
     for name in "abc":
         client.launch(name)
     client.send("c", f"{gate.step}\n!run agyctl {last} 2>refusal; agyctl send b done\n!say Free.")

@@ -115,6 +115,6 @@ def test_a_handoff_keeps_one_conversation_from_worker_to_person_and_back(world, 
     world.env["PATH"] = f"{person.parent}:{world.env['PATH']}"
     out = cook("Hand off", {"flaky": ["say A race."], "^Apply": ["say Locked."]})
     prompts = world.agy_records("prompt")
-    assert [each["text"].split()[0] for each in prompts] == ["Find", "Use", "Apply"]
+    assert [text.split()[0] for text in world.prompts()] == ["Find", "Use", "Apply"]
     assert len({each["conversation"] for each in prompts}) == 1
     assert "\nLocked.\n" in out

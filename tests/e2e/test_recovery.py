@@ -52,7 +52,7 @@ def test_stopping_the_daemon_closes_idle_processes(world):
 
 
 def test_a_daemon_started_from_inside_a_worker_survives_that_workers_end(world):
-    world.launch("w"), world.launch("other")
+    world.launch("w", "--unconfined"), world.launch("other")  # A confined one has its keeper start the daemon.
     gate, second = world.gate(), world.gate("second")
     world.ctl("send", "w", f"{gate.step}\n!run agyctl converse other hi\n{second.step}")
     gate.reached()

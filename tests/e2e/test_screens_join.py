@@ -33,8 +33,9 @@ async def test_join_shows_history_and_new_posts_and_completes_names(world):
         await person.sees(" reviewer")
         person.types("\tlook\r\r  \rand\nagain\r")
         await person.sees("  again")
-        await person.until(lambda: len(posts(agyd)) == 4)
-        assert posts(agyd)[2:] == [("user", "Yes, @reviewer look"), ("user", "  and\nagain")]
+        typed = lambda: [text for sender, text in posts(agyd) if sender == "user"]  # noqa: E731
+        await person.until(lambda: len(typed()) == 2)
+        assert typed() == ["Yes, @reviewer look", "  and\nagain"]
         await person.until(lambda: any("@reviewer look" in each for each in world.prompts()))
         assert "Elsewhere" not in person.screen()
 

@@ -77,6 +77,6 @@ def test_stop_keeps_a_worktree_that_another_worker_is_in(world):
 
 
 def test_a_worker_may_not_wait_for_its_own_answer(world):
-    world.launch()
+    world.launch("w", "--unconfined")  # A confined one is refused sooner.
     assert "its own turn" in world.out("converse", "w", "!run agyctl converse w again 5", "--with-turn")
     assert len(world.prompts()) == 1

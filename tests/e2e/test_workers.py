@@ -26,7 +26,7 @@ def test_two_turns_share_one_warm_process_and_then_hand_off(world):
 
 def test_agy_is_started_with_the_options_and_never_the_prompt(world):
     (world.root / "more").mkdir()
-    world.launch("w", "--model", "gemini-x", "--effort", "low", "--add-dir", "../more", "--", "--mode", "plan")
+    world.launch("w", "--model", "gemini-x", "--effort", "low", "--add-dir", "../files/more", "--", "--mode", "plan")
     world.ctl("converse", "w", "a secret")
     [start] = world.agy_records("start")
     argv = " ".join(start["argv"])
@@ -52,10 +52,10 @@ def test_agy_gets_the_launchers_environment_and_none_of_the_daemons(world):
 
 
 def test_a_workers_files_go_where_the_launcher_says_and_go_with_it(world):
-    theirs = world.root / "files/w/notes.txt"
+    theirs = world.top / "workers/w/notes.txt"
     theirs.parent.mkdir(parents=True)
     theirs.touch()
-    world.launch(env={"AGY_WORKER_DIR": "../files"})
+    world.launch(env={"AGY_WORKER_DIR": "../workers"})
     world.ctl("converse", "w", "hi")
     assert list(theirs.parent.glob("*/*.journal"))
     world.ctl("stop", "w")

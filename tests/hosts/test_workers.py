@@ -24,13 +24,13 @@ def box(fleet, desk):
 
 
 def test_every_worker_command_takes_a_host_and_the_worker_has_that_hosts_environment(desk, box):
-    here = desk.client(SECRET="desk's")
+    here = desk.client(ONLY_HERE="desk's")
     here.launch("w")
     worker = here.launch("w@box", "~/../project")
     assert (worker.name, worker.cwd, worker.launcher) == ("w@box", str(box.project), "user@desk")
-    turn = here.converse("w@box", '!run echo "$HOME$SECRET" >seen\n!say Done.')
+    turn = here.converse("w@box", '!run echo "$AGYD_SCRATCH$ONLY_HERE" >seen\n!say Done.')
     assert (turn.worker, turn.reply, turn.sender) == ("w@box", "Done.", "user@desk")
-    assert (box.project / "seen").read_text() == f"{box.home}\n" and not desk.prompts()
+    assert (box.project / "seen").read_text() == f"{box.top}\n" and not desk.prompts()
 
     gate = box.gate()
     running, queued = (here.send("w@box", text).turn for text in (gate.step, "never"))

@@ -162,7 +162,7 @@ def test_codex_outlives_its_listener_and_is_spared_a_turn_for_each_post(world):
 
 def test_a_worker_that_registers_itself_or_listens_is_still_one_peer(world):
     gate, lead = world.gate(), world.session("lead")
-    world.launch()
+    world.launch("w", "--unconfined")  # A confined one can reach neither the registry nor the peers' sockets.
     program = f"{sys.executable} {Path(__file__).with_name('claude_stand_in.py')}"
     orders = world.project / "orders"
     orders.write_text('["send", "lead", "by its own tool"]\n')
