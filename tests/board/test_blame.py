@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agyd.system import os_api
-from tests.board.driving import BRANCH, task
+from tests.board.driving import BRANCH, NOT_IN_TRIAL, task
 from tests.harness import until
 
 
@@ -38,7 +38,9 @@ def test_a_gate_that_turns_red_by_itself_blames_no_author(world, board):
 
 def test_one_failure_among_many_passes_lands_and_is_reported(world, board):
     tried = world.root / "tried"
-    board.plan(task("a", check=f"test -e {tried} || {{ touch {tried}; echo under load; false; }}"))
+    board.plan(
+        task("a", check=f"{NOT_IN_TRIAL} && {{ test -e {tried} || {{ touch {tried}; echo under load; false; }}; }}")
+    )
     report = board.run()
     [flake] = [each for each in report.a["warnings"] if each.startswith("flaky")]
     assert "1 of 6 runs" in flake and Path(flake.split()[-1]).read_text() == "under load\n"
@@ -58,7 +60,7 @@ def test_checks_and_turns_have_limits_and_leave_no_process(world, board):
     pids = world.root / "pids"
     detached = f"python3 -ISc 'import os, time; os.setsid(); time.sleep(600)' & echo $! >> {pids}"
     board.plan(
-        task("hangs", check=f"{detached}; env -i sleep 600 & echo $! >> {pids}; wait"),
+        task("hangs", check=f"{NOT_IN_TRIAL}; {detached}; env -i sleep 600 & echo $! >> {pids}; wait"),
         task("litters", check=detached),
         check_timeout=2,
         attempts=1,
@@ -69,7 +71,9 @@ def test_checks_and_turns_have_limits_and_leave_no_process(world, board):
 
     board.plan(task("slow", "!sleep 600"), turn_timeout=1, attempts=1)
     assert "(timeout)" in board.run(code=3).slow["reason"]
-    board.plan(task("loud", check="dd if=/dev/null of=/dev/stdout bs=1024k seek=300; sleep 600"), attempts=1)
+    board.plan(
+        task("loud", check=f"{NOT_IN_TRIAL}; dd if=/dev/null of=/dev/stdout bs=1024k seek=300; sleep 600"), attempts=1
+    )
     assert "MiB of output" in board.run(code=3).loud["reason"]
 
 

@@ -1,5 +1,6 @@
 """What was seen when a plan's commands were tried on its base, and the findings that follow from that."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ import msgspec
 from agyd.board.model.command_failure import CommandFailure
 from agyd.core.shell.reading import cannot_fail
 from agyd.plans import mentions
-from agyd.plans.model import Plan, TaskSpec, ancestors, longest_chain
+from agyd.plans.model import Plan, longest_chain, waves
 from agyd.protocol.board import Counts, Finding, PlanTrial
 from agyd.text import listed, one_line, plural
 
@@ -78,6 +79,7 @@ def _about_the_gate(plan: Plan, seen: Observations) -> Iterator[Finding]:
 
 
 def _about_checks(plan: Plan, seen: Observations) -> Iterator[Finding]:
+    provided = functools.cache(functools.partial(_may_be_provided_for, plan))
     for spec in plan.tasks:
         if (outcome := seen.checks.get(spec.check or "")) is None:
             continue
@@ -88,7 +90,7 @@ def _about_checks(plan: Plan, seen: Observations) -> Iterator[Finding]:
             )
         elif outcome.is_slow:
             yield Finding("slow_check", f"{check} did not end in the short time that a trial gives it.", spec.id)
-        elif _may_provide(plan, spec, outcome.missing):
+        elif spec.id in provided(outcome.missing):
             text = f"{check} needs {outcome.missing}, which is not there yet. The plan's work must provide it."
             yield Finding("later_program", text, spec.id)
         else:
@@ -96,13 +98,18 @@ def _about_checks(plan: Plan, seen: Observations) -> Iterator[Finding]:
             yield Finding("missing_program", text, spec.id, is_fault=True)
 
 
-def _may_provide(plan: Plan, spec: TaskSpec, program: str) -> bool:
-    """Return whether the task, or one before it, speaks of the program, and could make it appear."""
+def _may_be_provided_for(plan: Plan, program: str) -> set[str]:
+    """Return the ids of the tasks that speak of the program and could make it appear, and of all that follow them."""
     name, is_module = program.rpartition(" ")[2].rpartition("/")[2], " " in program
-    word, earlier = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])"), ancestors(plan.tasks)[spec.id]
-    # Only a set-up or a person can put a program on PATH. A module is just a file.
-    able = (each for each in plan.tasks if each.id in earlier and (is_module or plan.options.setup or each.manual))
-    return any(word.search(" ".join([each.title, each.body, *each.touches])) for each in able)
+    word, wave = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])"), waves(plan.tasks)
+    found: set[str] = set()
+    for spec in sorted(plan.tasks, key=lambda spec: wave[spec.id]):
+        is_able = is_module or plan.options.setup or spec.manual  # A module is only a file. A program is installed.
+        if found.intersection(spec.after) or (
+            is_able and word.search(" ".join([spec.title, spec.body, *spec.touches]))
+        ):
+            found.add(spec.id)
+    return found
 
 
 def _about_files(plan: Plan, seen: Observations) -> Iterator[Finding]:

@@ -31,7 +31,7 @@ def _home(paths: Paths) -> Path:
 
 
 class Scratch(Clones):
-    """One request's clones. Only the logs of its commands are kept."""
+    """One request's clones. Only the logs of commands that failed are kept."""
 
     def __init__(
         self, paths: Paths, pool: WorkerPool, key: str, top: str, env: ProcessEnvironment, allowed: Widening | None

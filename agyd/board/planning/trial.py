@@ -1,6 +1,7 @@
 """Trying a plan that has no board: its set-up, its gate and its checks, on its base."""
 
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from agyd.board.model import trial
@@ -30,6 +31,8 @@ async def try_plan(scratch: Scratch, plan: Plan, base: Base, progress: Progress)
     run = await run_afresh(scratch, worktree, base.commit, commands, "base", asks_for_reports=True)
     if run.failure and not run.failure.has_timed_out:  # As on a board, asking for reports is never what fails a plan.
         run = await run_afresh(scratch, worktree, base.commit, commands, "base")
+    for log in (each.log for each in run.evidence if each.log and not each.is_failure):
+        Path(log).unlink(missing_ok=True)
     tried = BaseTrial(scratch, worktree, plan, base.commit, run)
     await tried.look_for_files(base.checkout, base.plan_file)
     for check, id in {spec.check: spec.id for spec in plan.tasks if spec.check}.items():

@@ -22,7 +22,7 @@ from agyd.plans.model import Plan
 _MOST_ABSENT = 20
 _NOT_FOUND = re.compile(
     r"(?:^|: )(?:line )?\d+: (?P<name>[\w.+-]+): (?:command )?not found$"  # From bash or sh.
-    r"|env: \W?(?P<by_env>[\w.+-]+)\W?: No such file"
+    r"|(?:env:|Failed to spawn:) \W?(?P<by_runner>[\w.+-]+)\W?:?\s+(?:Caused by: )?No such file"  # From env or uv.
     r"|line \d+: (?P<path>/\S+|\S*(?:venv|node_modules)/\S+): No such file"  # Any other path is a script to come.
     r"|^\S*python[\d.]*: No module named (?P<module>\w+)$",
     re.MULTILINE,
@@ -93,7 +93,7 @@ class BaseTrial:
 def _outcome_of(result: CommandResult) -> CheckOutcome:
     if result.failure and (found := _NOT_FOUND.search(result.tail)):
         module = found["module"] and f"the Python module {found['module']}"
-        return CheckOutcome(missing=module or found["name"] or found["by_env"] or found["path"])
+        return CheckOutcome(missing=module or found["name"] or found["by_runner"] or found["path"])
     return CheckOutcome(passes=not result.failure, is_slow=result.failure.startswith(TIMED_OUT))
 
 
