@@ -39,7 +39,7 @@ def test_a_gate_that_turns_red_by_itself_blames_no_author(world, board):
 def test_one_failure_among_many_passes_lands_and_is_reported(world, board):
     tried = world.root / "tried"
     board.plan(
-        task("a", check=f"{NOT_IN_TRIAL} && {{ test -e {tried} || {{ touch {tried}; echo under load; false; }}; }}")
+        task("a", check=f"test -e {tried} || {{ {NOT_IN_TRIAL} && touch {tried} && echo under load && false; }}")
     )
     report = board.run()
     [flake] = [each for each in report.a["warnings"] if each.startswith("flaky")]
