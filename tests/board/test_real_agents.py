@@ -65,3 +65,31 @@ def test_on_claude_code_with_codex_to_review(world, board, rig):
     work_through_the_plan(world, board, with_="claude", review="codex")
     first, answer = rig.conversation("claude")
     assert "> See lexer.txt." in first and "semicolon" in answer and rig.was_shown("codex", "+tokens ;")
+
+
+def test_claude_code_plans_a_goal_and_has_its_result_repaired(world, board, rig):
+    def verdict(word):
+        return f'!run cat a.txt\n!say <verdicts>[{{"criterion": 1, "verdict": "{word}", "evidence": "x"}}]</verdicts>'
+
+    plan = [
+        "<plan>",
+        "### Criteria",
+        "1. It is right.",
+        "## a: A",
+        "meets: 1",
+        "touches: a.txt",
+        "check: test -s a.txt",
+    ]
+    rig.use("claude")
+    rig.rules(
+        {
+            "Write a plan": "\n".join(["!run touch scratch", *(f"!say {line}" for line in [*plan, "</plan>"])]),
+            "An earlier try saw": verdict("met"),
+            "The criteria to try": verdict("unmet"),
+            "Task repair-1": "!run echo right > a.txt\n!say STATUS: done",
+            "Task a": "!run echo wrong > a.txt\n!say STATUS: done",
+        }
+    )
+    assert world.json("board", "plan", "Get it right", "--with", "claude", "-o", board.path)["tokens"]
+    assert board.run()["criteria"][0]["tasks"] == ["a", "repair-1"] and board.file("a.txt") == "right"
+    assert (board.worktrees(), world.git("status", "--short"), world.json("status")["workers"]) == ([], "", [])
