@@ -64,11 +64,13 @@ def timing(trial: PlanTrial) -> str:
     """Say how long the gate takes, and so the least time that the whole plan can."""
     if any(each.kind in ("setup_fails", "gate_fails") for each in trial.findings):
         return ""
+    chain = f"The longest chain has {plural(len(trial.chain), 'task')}: {listed(trial.chain)}."
+    if not trial.gate_seconds:
+        return chain
     tests = f", and {plural(trial.tests.passed, 'test')} passed" if trial.tests else ""
     return (
         f"On {trial.commit[:10]} the set-up and the gate took {duration(trial.gate_seconds)}{tests}.\n"
-        f"The longest chain has {plural(len(trial.chain), 'task')}: {listed(trial.chain)}. "
-        f"The board needs at least {duration(trial.least_seconds)}, and its authors' time on top."
+        f"{chain} The board needs at least {duration(trial.least_seconds)}, and its authors' time on top."
     )
 
 

@@ -66,7 +66,7 @@ class PlanTrial(msgspec.Struct, frozen=True):
 
     commit: str
     findings: list[Finding]  # Faults come first.
-    gate_seconds: float  # The set-up included.
+    gate_seconds: float  # The set-up included. It is 0 if the plan has neither.
     tests: Counts | None
     chain: list[str]  # The longest run of tasks in which each waits for the one before.
     least_seconds: float  # What the board would take if its authors took no time.

@@ -76,6 +76,8 @@ def _about_the_gate(plan: Plan, seen: Observations) -> Iterator[Finding]:
         yield Finding("cannot_fail", f"The gate `{one_line(gate)}` cannot fail, so it would let any change land.")
     elif gate and not (seen.tests and seen.tests.passed):
         yield Finding("no_tests", "The gate ran no test that agyd could count.")
+    elif not gate:
+        yield Finding("no_tests", "The plan has no gate, so only its tasks' checks are run on what lands.")
 
 
 def _about_checks(plan: Plan, seen: Observations) -> Iterator[Finding]:

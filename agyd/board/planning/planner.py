@@ -20,7 +20,7 @@ from agyd.plans.criteria import criteria_in
 from agyd.plans.model import Options, Plan, board_name
 from agyd.protocol.errors import BadInput, Conflict
 from agyd.protocol.planning import DraftPlan, Proposal
-from agyd.protocol.spending import Spend, tokens_and_cost
+from agyd.protocol.spending import Spend
 from agyd.protocol.workers import Launch, Worker
 from agyd.text import one_line, plural
 
@@ -48,6 +48,7 @@ class Planner:
         self._base = base
         self._pool = pool
         self._asker = asker
+        self._tokens_shown = 0
 
     async def propose(self, launch: Launch) -> Proposal:
         """Return the first plan that has no fault or, failing that, the last. Raise `Conflict` if there is none."""
@@ -102,9 +103,10 @@ class Planner:
         async def on_change(now: Worker) -> None:
             if now.standing == "quota":
                 raise Conflict(f"{now.name} is {now.note}. Try again then, or choose another agent with --with.")
-            if now.tokens:
+            if now.tokens > self._tokens_shown:
+                self._tokens_shown = now.tokens
                 doing = f", {one_line(now.tool, 100)}" if now.tool else ""
-                await self._asker.progress(f"Planning: {tokens_and_cost(now)}{doing}")
+                await self._asker.progress(f"Planning: {now.tokens:,} tokens{doing}")
 
         id = self._pool.prompt(worker, secrets.token_hex(16), text, await self._scratch.caller())
         turn = await outcome_of(self._pool, worker, id, on_change)

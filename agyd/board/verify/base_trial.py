@@ -37,7 +37,8 @@ class BaseTrial:
         self.worktree = worktree
         self._plan = plan
         self._missing: set[str] | None = None
-        self.seen = Observations.of(commit, run.seconds, run.tests.counts if run.tests else None, run.failure)
+        seconds, tests = run.seconds if run.evidence else 0, run.tests.counts if run.tests else None
+        self.seen = Observations.of(commit, seconds, tests, run.failure)
         self.tried: set[str] = set()
 
     async def look_for_files(self, checkout: str, plan_file: str) -> None:
