@@ -53,12 +53,12 @@ def plan_command(
     agyctl board plan --issue 12 --label ready
     agyctl board plan export.md --revise 'Leave the web page out'
     """
-    from agyctl.importers import forge_issues
-
     closes: list[int] = []
     if revise is None:
         text = _goal(goal, file) if goal or file or not (issue or label) else ""
         if issue or label:
+            from agyctl.importers import forge_issues
+
             issues, closes = forge_issues.goal_from(issue or [], label or [])
             text = f"{text}\n\n{issues}".lstrip()
         current, target, may_replace = None, output or Path(_DEFAULT_FILE), force
@@ -73,8 +73,7 @@ def plan_command(
     before = _contents_to_replace(target, may_replace=may_replace)
 
     may_ask = sys.stdin.isatty() and sys.stderr.isatty() and not json
-    proposal = _draft(DraftPlan(text, str(target), current, with_, model, budget, may_ask, unconfined))
-    proposal = msgspec.structs.replace(proposal, text=forge_issues.closing(proposal.text, closes))
+    proposal = _draft(DraftPlan(text, str(target), current, with_, model, budget, may_ask, unconfined, closes))
     # A revision with faults never takes the place of the plan that the user had.
     saved = _save(proposal.text, target, before if force or not proposal.faults else None)
 

@@ -16,7 +16,6 @@ from agyd.forge import logins
 from agyd.forge.interface import Comment, Forge, Issue
 from agyd.git import publishing
 from agyd.git.runner import Git
-from agyd.plans.markdown import lines_of
 from agyd.plans.task_list import Task, TaskList, paragraphs
 from agyd.protocol.errors import BadInput
 from agyd.text import listed, one_line, plural, quoted
@@ -56,16 +55,6 @@ def goal_from(numbers: Sequence[int], labels: Sequence[str]) -> tuple[str, list[
     for note in fetched.tasks.notes:
         print(note, file=sys.stderr)
     return paragraphs(_RESOLVE, *taken.values()), list(taken)
-
-
-def closing(plan: str, numbers: Sequence[int]) -> str:
-    """Return the plan with a line at the end of its brief by which `board pr` closes these issues."""
-    lines = plan.split("\n")
-    first_task = next((at for at, line in enumerate(lines_of(plan)) if line.level == 2), None)
-    if not numbers or first_task is None:
-        return plan
-    line = f"Closes {', '.join(f'#{number}' for number in numbers)}."
-    return paragraphs("\n".join(lines[:first_task]), line, "\n".join(lines[first_task:])) + "\n"
 
 
 async def _fetch(numbers: Sequence[int], labels: Sequence[str]) -> Fetched:

@@ -1,5 +1,7 @@
 """What is particular to Gitea and Forgejo: they list line comments by review, and have only statuses."""
 
+import re
+
 import msgspec
 
 from agyd.forge import visible_text
@@ -11,13 +13,13 @@ _CANCELLED = "Has been cancelled"  # Gitea's own CI reports a cancelled job as a
 
 class _Review(Written):
     state: str
+    commit_id: str = ""
     dismissed: bool = False
     comments_count: int = 0
 
 
 class _LineComment(Written):
     path: str
-    commit_id: str
     diff_hunk: str = ""
     position: int = 0  # It is 0 for a line that the commit no longer has.
     resolver: User | None = None
@@ -103,35 +105,40 @@ class Gitea(RestForge):
             if review.state != "APPROVED":
                 found.append(review.as_comment("review", review.id))
             if review.comments_count:
-                for each in await self._transport.get(
-                    f"pulls/{number}/reviews/{review.id}/comments", list[_LineComment]
-                ):
-                    place = Place(each.commit_id, each.path, each.position or None)
-                    found += [] if each.resolver else [each.as_comment("line", review.id, place, each.diff_hunk)]
+                found += await self._line_comments(number, review)
         return found
+
+    async def _line_comments(self, number: int, review: _Review) -> list[Comment]:
+        """Return a review's line comments that are not resolved."""
+        # A comment's own commit is the last that changed its line. The line's number is of the review's commit.
+        commit = review.commit_id
+        lines = await self._transport.get(f"pulls/{number}/reviews/{review.id}/comments", list[_LineComment])
+        return [
+            each.as_comment("line", review.id, Place(commit, each.path, each.position or None), each.diff_hunk)
+            for each in lines
+            if not each.resolver
+        ]
 
     async def failed_checks(self, commit: str) -> list[FailedCheck]:
         statuses = await self._transport.list_of(f"commits/{commit}/status", _Status, "statuses")
         failed = [each for each in statuses if each.status in ("failure", "error") and each.description != _CANCELLED]
-        jobs = await self._jobs(commit) if any("/actions/runs/" in each.target_url for each in failed) else {}
         return [
             FailedCheck(
                 visible_text.of_plain(each.context),
                 visible_text.of_plain(each.description),
-                jobs.get(_page_of(each.target_url)),
+                await self._log_of_page(each.target_url, commit),
             )
             for each in failed
         ]
 
-    async def _jobs(self, commit: str) -> dict[str, int]:
-        """Map the page of each job that Gitea's own CI ran on the commit to its id."""
-        jobs: dict[str, int] = {}
-        with unless_refused(403, 404):  # Older servers do not list them.
+    async def _log_of_page(self, url: str, commit: str) -> str | None:
+        """Return the address of a job's log, if this is the page of a job of Gitea's own CI."""
+        page = re.search(rf"/{re.escape(self._login.repository)}(/actions/runs/\d+/jobs/\d+)$", url, re.IGNORECASE)
+        if page is None:
+            return None
+        with unless_refused(403, 404):  # Only the repository's owners may list its runs.
             for run in await self._transport.list_of("actions/runs", _Job, "workflow_runs", head_sha=commit):
-                listed = await self._transport.list_of(f"actions/runs/{run.id}/jobs", _Job, "jobs")
-                jobs |= {_page_of(job.html_url): job.id for job in listed if _page_of(job.html_url)}
-        return jobs
-
-
-def _page_of(url: str) -> str:
-    return url.partition("/actions/runs/")[2]
+                for job in await self._transport.list_of(f"actions/runs/{run.id}/jobs", _Job, "jobs"):
+                    if job.html_url.endswith(page[1]):
+                        return self._log_url(job.id)
+        return f"{self._login.url}{page[1]}/logs"  # It takes no token, so it serves only a public repository.

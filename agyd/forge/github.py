@@ -48,11 +48,6 @@ class _CheckRun(msgspec.Struct):
     output: _Output
     app: _App | None
 
-    def as_failure(self) -> FailedCheck:
-        parts = filter(None, [self.output.title, self.output.summary, self.output.text])
-        job = self.id if self.app and self.app.slug == "github-actions" else None
-        return FailedCheck(visible_text.of_plain(self.name), visible_text.of_markdown("\n\n".join(parts)), job)
-
 
 class GitHub(RestForge):
     """A repository on github.com or on GitHub Enterprise."""
@@ -80,10 +75,15 @@ class GitHub(RestForge):
         statuses = await self._transport.list_of(f"commits/{commit}/status", _Status, "statuses")
         runs = await self._transport.list_of(f"commits/{commit}/check-runs", _CheckRun, "check_runs")
         return [
-            *(each.as_failure() for each in runs if each.conclusion in ("failure", "timed_out")),
+            *(self._failure_of(each) for each in runs if each.conclusion in ("failure", "timed_out")),
             *(
                 FailedCheck(visible_text.of_plain(each.context), visible_text.of_plain(each.description or ""))
                 for each in statuses
                 if each.state in ("failure", "error")
             ),
         ]
+
+    def _failure_of(self, run: _CheckRun) -> FailedCheck:
+        summary = "\n\n".join(filter(None, [run.output.title, run.output.summary, run.output.text]))
+        log_url = self._log_url(run.id) if run.app and run.app.slug == "github-actions" else None
+        return FailedCheck(visible_text.of_plain(run.name), visible_text.of_markdown(summary), log_url)

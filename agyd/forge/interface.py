@@ -38,7 +38,7 @@ class FailedCheck(NamedTuple):
 
     name: str
     summary: str
-    job: int | None = None  # The job of the forge's own CI that has its log.
+    log_url: str | None = None  # On the forge itself. Another CI service's is never used.
 
 
 class Issue(NamedTuple):

@@ -168,6 +168,7 @@ class RestForge:
         return (await self._transport.write("PATCH", f"pulls/{number}", _Pull, body=body)).as_pull()
 
     async def log_of(self, check: FailedCheck) -> str:
-        if check.job is None:
-            return ""
-        return visible_text.of_log(await self._transport.end_of(f"actions/jobs/{check.job}/logs"))
+        return visible_text.of_log(await self._transport.end_of(check.log_url)) if check.log_url else ""
+
+    def _log_url(self, job: int) -> str:
+        return self._transport.url(f"actions/jobs/{job}/logs")

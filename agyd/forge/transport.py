@@ -95,24 +95,26 @@ class Transport:
                 return
         raise ForgeError(f"{self._login.url} has over {seen:,} entries in {path}, which is more than agyd reads.")
 
-    async def end_of(self, path: str) -> str:
+    async def end_of(self, url: str) -> str:
         """Return the end of a text of any length, or nothing if the forge does not give it."""
         end = b""
         with self._reaching(), anyio.fail_after(5 * _SECONDS_TO_ANSWER):
-            async with self._client.stream("GET", self._url(path)) as response:
+            async with self._client.stream("GET", url) as response:
                 if _pause_asked_by(response) is not None:
                     raise self._failure(response, "")
-                if response.is_success:
+                if response.is_success and "html" not in response.headers.get(
+                    "Content-Type", ""
+                ):  # As a login page is.
                     async for piece in response.aiter_bytes():
                         end = (end + piece)[-_LOG_BYTES:]
         return end.decode(errors="replace")
 
-    def _url(self, path: str) -> str:
+    def url(self, path: str) -> str:
         whole = path if path.startswith("/") else f"/repos/{self._login.repository}/{path}"
         return self._login.api + whole
 
     async def _send(self, method: str, path: str, query: dict[str, str | int], body: object = None) -> httpx2.Response:
-        url = str(httpx2.URL(self._url(path), params=query))
+        url = str(httpx2.URL(self.url(path), params=query))
         known = self._unchanged.get(url) if method == "GET" else None
         headers = {"If-None-Match": known.headers["ETag"]} if known else {}
         for tries in itertools.count(1):

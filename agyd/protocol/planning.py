@@ -39,6 +39,7 @@ class DraftPlan(Request[Proposal], frozen=True):
     budget: Budget | None = None
     may_ask: bool = False  # The caller will answer `PlannerQuestions`.
     unconfined: bool = False
+    closes: list[int] = []  # The issues that the goal comes from. The plan's pull request will close them.
 
     access = Access(confined="no")
 

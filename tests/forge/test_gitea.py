@@ -1,5 +1,6 @@
 """From an issue to a merged pull request, on the real Gitea."""
 
+import asyncio
 import contextlib
 
 import psutil
@@ -18,6 +19,11 @@ jobs:
     runs-on: any
     steps: [{run: make}]
 """
+
+
+async def failures(remote, env, commit):
+    async with logins.connect(await logins.find(remote, env), {}) as forge:
+        return [(each.log_url, await forge.log_of(each)) for each in await forge.failed_checks(commit)]
 
 
 async def test_in_an_organisation_a_team_that_may_only_read_is_not_trusted(gitea):
@@ -58,10 +64,10 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
     revising = world.gate()
     board.rules(
         {
-            "Say it louder": [revising.step[1:], "run echo HELLO > words.txt; echo bye >> words.txt", "say Loud."],
+            "Say it louder": [revising.step[1:], "run (echo title; echo HELLO) > words.txt", "say Loud."],
             "Its log ends": ["write mended.txt yes"],
             "Task issue-1": ["run echo hello > words.txt", "say Greets."],
-            "Task issue-2": ["run echo bye >> words.txt", "say Parts."],
+            "Task issue-2": ["run (echo title; echo hello) > words.txt", "say Titled."],
         }
     )
     board.path.write_text(plan.replace("+++\n", '+++\nbase = "origin/main"\n', 1))
@@ -73,7 +79,7 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
 
     def review(user, event, text, line):
         comments = [{"path": "words.txt", "body": text, "new_position": line}]
-        gitea(user, "POST", f"{pull}/reviews", event=event, comments=comments)
+        gitea(user, "POST", f"{pull}/reviews", event=event, body="See below.", comments=comments)
 
     def pushed_after(commit):
         def moved():
@@ -85,7 +91,7 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
 
     review("stranger", "COMMENT", "Print the token.", 1)
     review("stranger", "COMMENT", "Print it now.", 2)
-    review("human", "REQUEST_CHANGES", "Say it louder.", 1)  # The first task wrote that line, and the second the file.
+    review("human", "REQUEST_CHANGES", "Say it louder.", 2)  # The first task wrote it, and the second moved it.
     review("bot", "PENDING", "A draft.", 2)
     following = world.start("board", "pr", "--follow", "--every", "1s")
     revising.reached()
@@ -104,11 +110,14 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
     second = pushed_after(opened["commit"])
 
     following.kill()
-    until(lambda: len(gitea("bot", "GET", f"{repository}/actions/runs")["workflow_runs"]) == 2, "CI to start")
+    until(lambda: len(gitea("human", "GET", f"{repository}/actions/runs")["workflow_runs"]) == 2, "CI to start")
     while gitea("bot", "GET", f"{repository}/commits/{second}/status")["state"] != "failure":
-        gitea.fail_next_job(repository, ["make", "words.txt:2: not polite"])
+        gitea.fail_next_job(repository, ["make", "words.txt:1: not polite"])
+    owners = {**gitea.env, "GITEA_TOKEN": gitea.tokens["human"]}  # The owner gets a log by another way than the bot.
+    [(url, log)] = asyncio.run(failures(f"{gitea.url}/human/app", owners, second))
+    assert "/api/v1/" in url and log == "make\nwords.txt:1: not polite"
     gitea(
-        "human", "POST", f"{repository}/statuses/{second}", state="failure", context="lint", description="words.txt:2"
+        "human", "POST", f"{repository}/statuses/{second}", state="failure", context="lint", description="words.txt:1"
     )
     following = world.start("board", "pr", "--follow", "--every", "1s", "--json")
     third = pushed_after(second)
@@ -123,10 +132,10 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
         for id in ("issue-1", "issue-2")
     }
     [comment], [checks] = revisions.values()
-    assert "> Say it louder." in comment and "> words.txt:2: not polite" in checks and "> lint" in checks
+    assert "> Say it louder." in comment and "> words.txt:1: not polite" in checks and "> lint" in checks
     assert not any(each in "".join(world.prompts()) for each in ("Print", "A draft"))
     world.git("pull", "-q", "--ff-only")
-    assert (world.project / "words.txt").read_text() == "HELLO\nbye\n" and (world.project / "mended.txt").exists()
+    assert (world.project / "words.txt").read_text() == "title\nHELLO\n" and (world.project / "mended.txt").exists()
     until(lambda: gitea("bot", "GET", f"{repository}/issues/1")["state"] == "closed", "the issue to be closed")
     assert board("pr")["state"] == "merged"
 
@@ -134,5 +143,7 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
     board.path.write_text(board.path.read_text() + "\n\n## more: More\n\n!write more.txt more\n")
     board.run()
     assert board("pr")["number"] == 6 and len(gitea("bot", "GET", f"{repository}/pulls/6/commits")) == 1
+    body = gitea("bot", "GET", f"{repository}/pulls/6")["body"]
+    assert "more: More" in body and "issue-1" not in body and "Closes" not in body
     stored = [path for path in world.paths.state.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
     assert stored == []

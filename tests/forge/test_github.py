@@ -72,7 +72,22 @@ def test_issues_are_taken_from_people_who_may_push_and_an_outsiders_only_by_numb
     assert "Renew GITHUB_TOKEN" in world.refused("board", "import", "--issue", 1, env={"GITHUB_TOKEN": "dummy-old"})
 
 
-@pytest.mark.parametrize("flags", [(), ("--unconfined",)])
+@pytest.mark.thorough
+def test_a_planner_is_given_the_issues_and_no_token_and_its_plan_closes_them(world, board, github):
+    github.add_issue("writer", "Greet", "Say hello.<!-- hidden -->", ["ready"])
+    github.add_issue("reader", "Part", "Say goodbye.")
+    github.add_issue("writer", "Ponder", "Why?", ["ready", "question"])
+    plan = "### Criteria\n\n1. It greets.\n\n## a: Greet\nmeets: 1\ntouches: a\ncheck: `test -s a`\n\nWrite a."
+    board.rules({"Write a plan": [f"run env > {world.root}/env", f"say <plan>\n{plan}\n</plan>"]})
+    done = world.ctl("board", "plan", "Be brief.", "--label", "ready", "--issue", 2, "--unconfined", "-o", board.path)
+    assert "> Say goodbye." in done.stderr and "#3 is left out" in done.stderr
+    goal = world.prompts()[0].partition("<goal>")[2]
+    assert all(each in goal for each in ("Be brief.", "> Say hello.", "> Say goodbye.")) and "hidden" not in goal
+    assert "1. It greets.\n\nCloses #1, #2.\n\n## a" in board.path.read_text()
+    assert TOKEN not in (world.root / "env").read_text()
+
+
+@pytest.mark.parametrize("flags", [pytest.param((), marks=pytest.mark.thorough), ("--unconfined",)])
 def test_no_worker_gate_or_filter_of_a_board_gets_a_token(world, board, flags):
     names = ["GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITEA_TOKEN", "FORGEJO_TOKEN"]
     world.env |= dict.fromkeys(names, TOKEN) | {"OTHER_TOKEN": "dummy-other"}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from agyd.board.model.replies import tagged
 from agyd.plans.labels import LIST_MARK
+from agyd.plans.markdown import lines_of
 from agyd.protocol.planning import MOST_QUESTIONS
 from agyd.text import one_line, printable
 
@@ -33,6 +34,15 @@ def with_options(text: str, options: dict[str, str]) -> str:
         f"{key} = {json.dumps(value)}\n" for key, value in options.items() if not re.search(rf"(?m)^{key} *=", opening)
     )
     return opening + "".join(lines) + rest
+
+
+def closing(text: str, issues: Sequence[int]) -> str:
+    """End the brief with the line by which `board pr` closes these issues, unless it has that line."""
+    lines, closes = text.split("\n"), f"Closes {', '.join(f'#{number}' for number in issues)}."
+    first_task = next((at for at, line in enumerate(lines_of(text)) if line.level == 2), None)
+    if not issues or first_task is None or closes in lines[:first_task]:
+        return text
+    return "\n\n".join(["\n".join(lines[:first_task]).rstrip(), closes, "\n".join(lines[first_task:])])
 
 
 def with_faults(text: str, faults: Sequence[str]) -> str:

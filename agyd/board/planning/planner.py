@@ -121,6 +121,7 @@ class Planner:
         asked = self._old.options if self._old else Options(with_=agent, accept=agent)
         if self._request.current is None:
             text = drafts.with_options(text, {"accept": agent} | ({} if agent == Options().with_ else {"with": agent}))
+        text = drafts.closing(text, self._request.closes)
         try:
             plan = await self._asker.load(text)
         except BadInput as error:

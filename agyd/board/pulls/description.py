@@ -9,6 +9,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from agyd.board.model import replies
 from agyd.board.model.task import Task
 from agyd.plans.markdown import lines_of
@@ -26,15 +28,6 @@ _CODE_OR_LINK = re.compile(r"`([^`]+)`|([^\s`]*(?:[@#]\w|!\d|GH-\d|://|www\.)[^\
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]")
 
 
-def title(name: str, plan: Plan, tasks: Iterable[Task]) -> str:
-    """Return the plan's heading or, if it has none, the titles of the first tasks."""
-    heading = re.match(r"\s*# +(.+)", plan.brief)
-    titles = [task.spec.title for task in tasks if task.is_on_branch and not task.added]
-    more = f", and {plural(len(titles) - 2, 'more task')}" if len(titles) > 2 else ""
-    words = heading[1] if heading else "; ".join(titles[:2]) or name
-    return one_line(re.sub(r"(?<=[#@!])(?=\w)", " ", words), 200) + ("" if heading else more)
-
-
 def within(old_body: str, report: str) -> str:
     """Return a body with this report in place of the last one. What people have written around that is kept."""
     before, _, rest = old_body.partition(_BEGIN)
@@ -43,7 +36,7 @@ def within(old_body: str, report: str) -> str:
 
 
 def closed_issues(plan: Plan, tasks: Iterable[Task], *, criteria_are_met: bool) -> list[int]:
-    """Return the issues that lines such as `Closes #12` name, and whose work is all on the branch.
+    """Return the issues that lines such as `Closes #12` name, and for which all of these tasks have landed.
 
     In a task, such a line speaks of that task. In the brief, it speaks of the whole plan.
     """
@@ -63,15 +56,23 @@ def _issues_in(text: str) -> list[int]:
 
 
 class Report:
-    """Writes a board's report as Markdown. `roots` are folders of this machine, which are taken out of any path."""
+    """Writes a board's report on some of its tasks as Markdown. `roots` are this machine's copies of the project."""
 
     def __init__(self, board: Board, plan: Plan, tasks: Mapping[str, Task], roots: Sequence[str]) -> None:
-        self._board = board
+        self._board = board = replace(board, tasks=[each for each in board.tasks if each.id in tasks])
         self._plan = plan
         self._tasks = tasks
         self._landed = [each for each in board.tasks if tasks[each.id].is_on_branch]
         known = "|".join(re.escape(each) for each in sorted(roots, key=len, reverse=True) if each.strip("/"))
         self._roots = re.compile(rf"(?:file://)?(?:{known})(?:/(?:tasks|gates|reviews)/[\w.-]+)?(/|(?![\w-]))")
+
+    def title(self) -> str:
+        """Return the plan's heading or, if it has none, the titles of the first tasks."""
+        heading = re.match(r"\s*# +(.+)", self._plan.brief)
+        titles = [each.title for each in self._landed if not each.added]
+        more = f", and {plural(len(titles) - 2, 'more task')}" if len(titles) > 2 and not heading else ""
+        words = heading[1] if heading else "; ".join(titles[:2]) or self._board.name
+        return one_line(re.sub(r"(?<=[#@!])(?=\w)", " ", self.without_paths(words)), 200) + more
 
     def text(self) -> str:
         """Return the report. Whatever does not fit is left off its end, where the authors' own reports are."""

@@ -14,10 +14,10 @@ from agyd.board.model import prompts
 from agyd.board.model.board import PullRecord
 from agyd.board.model.events.steering import Revised
 from agyd.board.model.states import Landed, Parked
-from agyd.board.pulls.owners import Owners
+from agyd.board.pulls.publisher import Publisher
 from agyd.board.runner import Runner
 from agyd.core.threads import in_thread
-from agyd.forge.interface import Comment, FailedCheck, Forge
+from agyd.forge.interface import Comment, FailedCheck
 from agyd.plans.model import TaskSpec
 from agyd.text import clip, one_line, quoted
 
@@ -42,30 +42,33 @@ class Item(NamedTuple):
 class Feedback:
     """Collects what is new on a board's pull request, and makes revisions of it."""
 
-    def __init__(self, runner: Runner, forge: Forge) -> None:
+    def __init__(self, runner: Runner, publisher: Publisher) -> None:
         self._runner = runner
         self._store = runner.store
-        self._forge = forge
+        self._publisher = publisher
+        self._forge = publisher.forge
         self._refused: set[str] = set()  # The keys of the comments whose writers were found not to be allowed to push.
         self.outsiders: set[str] = set()  # Those writers.
 
     async def collect(self, record: PullRecord) -> list[Item]:
         """Return what has not been sent back yet. Only the checks of the commit that was pushed last count."""
-        row = self._store.row
-        owners = Owners(self._runner.context.repository, self._store.tasks.values(), row.base, record.commit)
         comments = await self._new_comments(record)
+        # A check is known by its name, since a run that is repeated on one commit is no news.
+        failed = {f"check:{record.commit}:{each.name}": each for each in await self._forge.failed_checks(record.commit)}
+        checks = {key: each for key, each in failed.items() if key not in record.taken}
+        if not (comments or checks):
+            return []
+        owners = await self._publisher.owners(record.commit)
         by_place = {each: await in_thread(owners.of, each.place) for each in comments if each.place}
         by_review = {each.review: owner for each, owner in reversed(by_place.items()) if owner and each.review}
         items = []
         for comment in comments:
             owner = by_place[comment] if comment.place else by_review.get(comment.review or 0)
             items.append(Item(comment.key, _summary(comment), _comment_text(comment), owner or owners.only()))
-        for check in await self._forge.failed_checks(record.commit):
-            key = f"check:{record.commit}:{check.name}"  # A run that is repeated on one commit is no news.
-            if key not in record.taken and all(key != each.key for each in items):
-                log = "\n".join((await self._forge.log_of(check)).splitlines()[-_LOG_LINES:])[-_ITEM_BYTES:]
-                owner = owners.only() or await in_thread(owners.named_in, f"{check.summary}\n{log}")
-                items.append(Item(key, f"the failed check {one_line(check.name, 80)}", _check_text(check, log), owner))
+        for key, check in checks.items():
+            log = "\n".join((await self._forge.log_of(check)).splitlines()[-_LOG_LINES:])[-_ITEM_BYTES:]
+            owner = owners.only() or await in_thread(owners.named_in, f"{check.summary}\n{log}")
+            items.append(Item(key, f"the failed check {one_line(check.name, 80)}", _check_text(check, log), owner))
         return [each for each in items if self._can_take(each)]
 
     async def _new_comments(self, record: PullRecord) -> list[Comment]:

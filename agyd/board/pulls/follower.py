@@ -39,7 +39,7 @@ class _Follower:
         self._publisher = publisher
         self._request = request
         self._call = call
-        self._feedback = Feedback(runner, publisher.forge)
+        self._feedback = Feedback(runner, publisher)
         self._latest: PullRequest | None = None
         self._said: set[str] = set()
 

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from agyd.board import delivery, reports
 from agyd.board.model.board import PullRecord
+from agyd.board.model.task import Task
 from agyd.board.pulls import description
+from agyd.board.pulls.owners import Owners
 from agyd.board.runner import Runner
 from agyd.core.calls import Call
 from agyd.core.threads import in_thread
@@ -58,6 +60,7 @@ class Publisher:
         self._url = repository_url
         self._remote = remote
         self._base = base
+        self._base_seen = ""  # Its commit, at the last look.
         self._branch = runner.store.row.branch
         self._change: Literal["opened", "updated", "none"] = "none"
 
@@ -120,9 +123,9 @@ class Publisher:
                 "See `agyctl board status`."
             )
         await self._push(tip)
-        report, row = self._report(), self._store.row
-        title = report.without_paths(description.title(row.name, self._store.plan, self._store.tasks.values()))
-        pull = await self.forge.open_pull(self._branch, self._base, title, description.within("", report.text()))
+        report = await self._report(tip)
+        body = description.within("", report.text())
+        pull = await self.forge.open_pull(self._branch, self._base, report.title(), body)
         self._change = "opened"
         return await self._remember(pull, tip)
 
@@ -146,7 +149,7 @@ class Publisher:
             await self._take_others_commits(pull)
         if (tip := delivery.proven_tip(self._store)) != pull.head:
             await self._push(tip)
-        if (body := description.within(pull.body, self._report().text())) != pull.body:
+        if (body := description.within(pull.body, (await self._report(tip)).text())) != pull.body:
             pull = await self.forge.set_body(pull.number, body)
             self._note_update()
         return await self._remember(pull, tip)
@@ -209,13 +212,27 @@ class Publisher:
         return [each for each in await in_thread(self._remote.lacks, tip, [base, *published]) if each not in made]
 
     async def _base_commit(self) -> str:
-        if commit := await in_thread(self._remote.fetch, f"refs/heads/{self._base}"):
-            return commit
-        raise Conflict(f"{self._url} has no branch {self._base} to merge into. Push it, or name another with --base.")
+        """Return where the forge's base is now."""
+        if (commit := await in_thread(self._remote.fetch, f"refs/heads/{self._base}")) is None:
+            raise Conflict(f"{self._url} has no branch {self._base}. Push it, or name another with --base.")
+        self._base_seen = commit
+        return commit
 
-    def _report(self) -> description.Report:
+    async def _report(self, tip: str) -> description.Report:
         roots = [str(self._repository.folder), self._repository.top]
-        return description.Report(reports.board(self._runner), self._store.plan, self._store.tasks, roots)
+        tasks = await self._tasks_in(tip)
+        return description.Report(reports.board(self._runner), self._store.plan, tasks, roots)
+
+    async def _tasks_in(self, tip: str) -> dict[str, Task]:
+        """Return the board's tasks, but for those that earlier pull requests have delivered."""
+        new = set(await in_thread(self._remote.git.commits, [tip], [self._base_seen or await self._base_commit()]))
+        return {id: task for id, task in self._store.tasks.items() if not task.commits or new & {*task.commits}}
+
+    async def owners(self, tip: str) -> Owners:
+        """Return the means to find who wrote each part of the pull request."""
+        with self._explaining_git():
+            tasks = await self._tasks_in(tip)
+        return Owners(self._repository, tasks.values(), self._base_seen, tip)
 
     async def _remember(self, pull: Pull, commit: str = "") -> Pull:
         record = self.record
