@@ -1,5 +1,6 @@
 """This module handles the requests that end, hold or release a worker and its turns."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,12 +8,12 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.agents import registry
-from agyd.core.calls import Call, Origin
+from agyd.core.calls import Call, Caller, Origin
 from agyd.protocol import workers as wire
-from agyd.protocol.base import USER
+from agyd.protocol.base import DAEMON, USER
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
 from agyd.system import os_api
-from agyd.system.environment import without_session
+from agyd.system.environment import pack, without_forge_tokens, without_session
 from agyd.workers import turns
 from agyd.workers.context import WorkerContext
 from agyd.workers.driver import Driver
@@ -124,8 +125,13 @@ class WorkerCommands:
         Only its launcher or the user can supply one.
         """
         if is_wanted := self._context.environments.of(worker.folder) is None and is_owner(worker, call.session):
-            self._context.environments.keep(worker.folder, call.caller)
+            self._keep_environment(worker, call.caller)
         return is_wanted
+
+    def _keep_environment(self, worker: WorkerRow, caller: Caller) -> None:
+        if worker.launcher == DAEMON:  # A board's worker gets no forge's token, whoever supplies its environment.
+            caller = dataclasses.replace(caller, packed_env=pack(without_forge_tokens(caller.env)))
+        self._context.environments.keep(worker.folder, caller)
 
     async def stop(self, request: wire.Stop, call: Origin) -> wire.Released:
         def begin() -> int:
@@ -236,7 +242,7 @@ class WorkerCommands:
             self._store.reclaim(worker.id, replace(worker.setup, programs=programs))
             self._context.observer.check_free(worker.name, worker.conversation)
             check_closed(worker.agent, worker.conversation, call.caller.env)
-            self._context.environments.keep(worker.folder, call.caller)
+            self._keep_environment(worker, call.caller)
             self._context.observer.worker_changed(self._store.worker(worker.id), None, False)
             return worker.id
 

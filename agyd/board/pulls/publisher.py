@@ -1,6 +1,7 @@
 """Pushing a board's branch, and keeping one pull request up to date with it. Each step is safe to repeat."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator, Iterator
 from typing import Literal
 
@@ -21,6 +22,8 @@ from agyd.git.runner import Git, GitError
 from agyd.protocol.errors import Conflict, ForgeError
 from agyd.protocol.pulls import PublishBoard, PullRequest
 from agyd.text import listed, one_line, plural
+
+_OUTAGE = re.compile(r"unable to access(?!.*error: 40)|no answer within|ssh: (connect to|Could not resolve) host")
 
 
 @contextlib.asynccontextmanager
@@ -252,5 +255,7 @@ class Publisher:
         try:
             yield
         except GitError as error:
-            said = one_line(str(error), 800)
-            raise ForgeError(f"git failed with {self._remote.name}: {said} Correct that, and run this again.") from None
+            said, name = one_line(str(error), 800), self._remote.name
+            if _OUTAGE.search(said):
+                raise ForgeError(f"git cannot reach {name} ({said}). Try again.", retry_after=0) from None
+            raise ForgeError(f"git failed with {name} ({said}). Correct that, and run this again.") from None
