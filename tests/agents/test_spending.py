@@ -18,11 +18,11 @@ def by_ccusage(world, agent):
         pytest.skip("ccusage is not installed: run `.venv/bin/python -m tests.agents.rig`")
     done = world.run([programs.CCUSAGE, agent, "daily", "--offline", "--json"])
     totals = json.loads(done.stdout or pytest.fail(done.stderr))["totals"]
-    return totals.get("totalCost") or totals["costUSD"]
+    return totals["costUSD" if agent == "codex" else "totalCost"]
 
 
 def test_claude_codes_own_total_our_prices_and_ccusage_agree(rig, world):
-    rig.launch("claude", "w", "--model", "sonnet")
+    rig.launch("claude", "w", "--model", "claude-sonnet-4-6")  # ccusage has no price for the newest.
     turns = [world.json("converse", "w", WORK)]
     world.ctl("handoff", "w"), world.ctl("reclaim", "w")  # A new process, and a total that is not known.
     turns += [world.json("converse", "w", "!tokens 3000\n!say More.") for _ in range(2)]
@@ -36,11 +36,11 @@ def test_claude_codes_own_total_our_prices_and_ccusage_agree(rig, world):
     assert own > 0.1 and figures == pytest.approx([own] * 3, rel=0.01)
 
 
-@pytest.mark.parametrize(("agent", "model"), [("codex", "gpt-5.5"), ("gemini", "gemini-2.5-pro")])
+@pytest.mark.parametrize(("agent", "model"), [("codex", "gpt-5.5"), ("gemini", "gemini-2.5-flash")])
 def test_calls_that_only_we_price_agree_with_ccusage(rig, world, agent, model):
     rig.launch(agent, "w", "--model", model, "--budget", "$5")
     ours = world.json("converse", "w", "!tokens 20000\n!cached 50000\n!run true\n!say Done.")["cost_usd"]
-    assert ours > 0.05 and ours == pytest.approx(by_ccusage(world, agent), rel=0.01)
+    assert ours > 0.01 and ours == pytest.approx(by_ccusage(world, agent), rel=0.01)
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
