@@ -43,6 +43,7 @@ def tour(*, real: bool) -> None:
         raise AgydError(f"the demo needs {' and '.join(missing)} on PATH.")
     with scratch(clear_up_on_signals=True) as place:
         stage, ours = _Stage(place, _launcher(place, real=real)), _Stage(place, place.env)
+        place.price_the_stand_in()
         _make_project(ours)
         ours.run("agyctl", "daemon", "start", quiet=True)
         _run_a_board(stage, real=real)
@@ -61,7 +62,7 @@ def _launcher(place: Scratch, *, real: bool) -> dict[str, str]:
         _say("This uses your agy and a little of your quota, in a throwaway folder. Workers skip permission prompts.")
         return env
     (script := place.root / "script.toml").write_text(demo_project.SCRIPT)
-    _say("agy's words and token counts come from a scripted stand-in. All else is real, in a throwaway folder.")
+    _say("agy's words, tokens and costs come from a scripted stand-in. All else is real, in a throwaway folder.")
     return env | {"AGYD_STAND_IN_SCRIPT": str(script)}
 
 

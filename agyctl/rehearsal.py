@@ -38,6 +38,7 @@ def run(command: Sequence[str], env: Mapping[str, str], script: Path | None, con
     with scratch(clear_up_on_signals=True) as place:
         if config:
             _configure(place, config)
+        place.price_the_stand_in()
         _lend_git_settings(place, env)
         inside = _environment(place, env) | {SCRIPT_VARIABLE: path}
         is_shell = os.path.basename(command[0]) in _SHELLS and all(each.startswith("-") for each in command[1:])

@@ -110,8 +110,8 @@ def headline(team: Overview) -> Text:
         *(Text(f"{states.count(each)} {each}", colour) for each, (_, colour) in _STATES.items() if each in states),
         Text(plural(team.totals.turns, "turn") + f" ({team.totals.failed:,} failed)" * bool(team.totals.failed)),
         Text(f"{_count(team.totals.tokens)} tokens"),
-        Text(at_api_prices(team.totals)),
         *([Text(f"{team.unread_for_user} unread", YELLOW)] if team.unread_for_user else []),
+        Text(at_api_prices(team.totals)),
     ]
     return Text.assemble(("agyd  ", "bold"), Text(" · ").join(facts))
 

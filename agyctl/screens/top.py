@@ -1,6 +1,7 @@
 """This is the screen of `agyctl top`: the team, the chosen worker's turn, and what has been said and decided."""
 
 import time
+from collections.abc import Collection
 
 from rich.text import Text
 from textual import work
@@ -22,11 +23,16 @@ from agyd.protocol.workers import Interrupt, Resume, Stop, Worker
 from agyd.text import one_line
 
 _LONGEST_NAME = 20
+_ROOM_FOR_ALL_COLUMNS = 100
 _ACTIONS = {
     "session": ("prompt", "interrupt", "resume", "stop"),
     "task": ("answer_task", "retry_task", "drop_task"),
     "board": ("run_board", "stop_board"),
 }
+
+
+def _cells(row: Row, columns: Collection[str]) -> dict[str, Text]:
+    return {field: cell for field, cell in zip(Row._fields, drawing.cells(row), strict=True) if field in columns}
 
 
 class Roster(DataTable[Text]):
@@ -37,7 +43,7 @@ class Roster(DataTable[Text]):
     def __init__(self) -> None:
         super().__init__(cursor_type="row", cursor_foreground_priority="renderable")
         self._shown: list[Row] = []
-        self._widths: list[int] = []
+        self._widths: dict[str, int] = {}
 
     @property
     def chosen(self) -> str | None:
@@ -51,27 +57,32 @@ class Roster(DataTable[Text]):
         if widths == self._widths and names == [row.name for row in self._shown]:
             for old, new in zip(self._shown, rows, strict=True):
                 if old != new:
-                    for field, cell in zip(Row._fields, drawing.cells(new), strict=True):
+                    for field, cell in _cells(new, widths).items():
                         self.update_cell(new.name, field, cell)
         else:
             place, top = names.index(self.chosen) if self.chosen in names else self.cursor_row, self.scroll_y
             self.clear(columns=True)
-            for field, width in zip(Row._fields, widths, strict=True):
+            for field, width in widths.items():
                 figure = field in ("time", "tokens", "cost", "mail")
                 self.add_column(Text(field.upper(), justify="right" if figure else "left"), width=width, key=field)
             for row in rows:
-                self.add_row(*drawing.cells(row), key=row.name)
+                self.add_row(*_cells(row, widths).values(), key=row.name)
             self.scroll_y = top
             self.move_cursor(row=place)
         self._shown, self._widths = rows, widths
 
-    def _fit(self, rows: list[Row]) -> list[int]:
-        name = min(max([4, *(len(row.name) for row in rows)]), _LONGEST_NAME)
-        kind, tokens = max([6, *(len(row.kind) for row in rows)]), max([6, *(len(row.tokens) for row in rows)])
-        state = max([7, *(len(row.state) for row in rows)]) + len("● ")
-        widths = [name, kind, state, 6, tokens, max([4, *(len(row.cost) for row in rows)]), 4]
-        padding_and_scrollbar = 2 * len(Row._fields) + 1
-        return [*widths, max(self.app.size.width - sum(widths) - padding_and_scrollbar, 3)]
+    def _fit(self, rows: list[Row]) -> dict[str, int]:
+        """Return the width of each column that is shown. A narrow screen has room for tokens or cost, and not both."""
+        least = {"name": 4, "kind": 6, "state": 7, "tokens": 6, "cost": 4}
+        longest = {field: max([width, *(len(getattr(row, field)) for row in rows)]) for field, width in least.items()}
+        name, state = min(longest["name"], _LONGEST_NAME), longest["state"] + len("● ")
+        widths = {"name": name, "kind": longest["kind"], "state": state, "time": 6}
+        widths |= {"tokens": longest["tokens"], "cost": longest["cost"], "mail": 4}
+        if self.app.size.width < _ROOM_FOR_ALL_COLUMNS:
+            has_token_budget, has_cost = any("/" in row.tokens for row in rows), any("$" in row.cost for row in rows)
+            del widths["tokens" if has_cost and not has_token_budget else "cost"]
+        padding_and_scrollbar = 2 * (len(widths) + 1) + 1
+        return {**widths, "now": max(self.app.size.width - sum(widths.values()) - padding_and_scrollbar, 3)}
 
 
 class Top(LiveApp):

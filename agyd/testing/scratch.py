@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import tomlkit
+
 from agyd import starter
 from agyd.core import native_client, sandbox
 from agyd.core.paths import Paths
@@ -76,6 +78,12 @@ class Scratch:
         """Write the settings, which the daemon reads when it starts."""
         self.paths.config.parent.mkdir(parents=True, exist_ok=True)
         self.paths.config.write_text(toml)
+
+    def price_the_stand_in(self) -> None:
+        """Give the stand-in's model a price, unless the settings have one, so that a budget in money can be tried."""
+        settings = tomlkit.parse(self.paths.config.read_text() if self.paths.config.exists() else "").unwrap()
+        settings.setdefault("prices", {}).setdefault("gemini-stand-in", {"input": 100, "output": 100})
+        self.configure(tomlkit.dumps(settings))
 
     def processes(self) -> list[os_api.Process]:
         """Return every process that was started with this environment, and no other."""

@@ -50,7 +50,7 @@ def test_a_plan_lands_in_order_as_exactly_the_commits_that_were_tested(world, bo
     assert users_side(world) == before and world.git("for-each-ref", cwd=remote) == ""
     assert "uncommitted changes" in report["warnings"][0]
     assert board.worktrees() == [] and world.json("status")["workers"] == []
-    assert board.notices() == ["Board plan has ended: 2 landed.\nThe report: agyctl board status plan"]
+    assert [each.partition("\n")[0] for each in board.notices()] == ["Board plan has ended: 2 landed."]
 
     assert board.run().states == report.states
     assert (len(world.prompts()), seen.read_text().split(), len(board.notices())) == (2, commits, 1)

@@ -82,7 +82,7 @@ async def test_top_answers_a_question_resumes_a_queue_and_counts_stopped_workers
     agyd.converse("old", "!tokens 40000\n!say Done.")
     agyd.stop("old")
     async with top(world) as person:
-        await person.sees("1 worker", "1 turn", "40k tokens")
+        await person.sees("1 worker", "1 turn", "40k tokens", "$0.04 at API prices")
         agyd.send("ada", "!run agyctl send user 'Which port?' --await-reply 1m >answer")
         await person.sees("ada", "agy worker", "? asking", "Which port?")
         await person.press("p")

@@ -153,6 +153,16 @@ def test_the_only_host_is_waited_for_through_a_power_cut(fleet):
     assert board.wait().a["warnings"] == [] and board.file("a.txt") == "turn\nturn\n"
 
 
+@pytest.mark.thorough
+def test_an_author_there_is_told_to_wrap_up_and_its_cost_is_counted_here(fleet):
+    _, box, board = machines(fleet)
+    board.plan(task("a", "!write a.txt a", (gate := box.gate()).step, *["!run sleep 0.1"] * 200), hosts=["box"])
+    board.start(), gate.reached(), gate.open()
+    report = board.run("--deadline", "8s", code=3)
+    assert sum("Time to wrap up" in str(call["injected"]) for call in box.agy_records("model_call")) == 1
+    assert report["cost_usd"] == pytest.approx(report["tokens"] / 1e6) and report["tokens"] >= 300
+
+
 def test_the_user_is_told_once_that_every_host_is_down(fleet):
     desk, box, board = machines(fleet)
     board.plan(task("a"), hosts=["box"], host_timeout=0.1)
