@@ -54,7 +54,7 @@ def test_agents_talk_directly_and_in_a_thread(project):
     follow(project, {"Ask critic": [ask], "one table enough": ["say One will do."], "or two": ["say One."]})
     out = typed(project, commands_of("mesh.md"))
     assert "Is one table enough?" in out and "> One." in out
-    assert "One will do." in project.out("read-turn", "author", "--turn", 1)
+    assert "One will do." in project.out("read-turn", "author", "--turn", 1, "--full")
 
 
 def test_spending_fewer_tokens(project):
