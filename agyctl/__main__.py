@@ -58,14 +58,23 @@ def agyctl(
 
 
 @app.command()
-def demo(real: Annotated[bool, typer.Option("--real", help="Use agy itself, not a stand-in.")] = False) -> None:
+def demo(
+    real: Annotated[bool, typer.Option("--real", help="Use agy itself, not a stand-in.")] = False,
+    shell: Annotated[bool, typer.Option("--shell", help="Open a shell in its project, and type it yourself.")] = False,
+) -> int:
     """Take a tour, in a throwaway state folder.
 
     agyctl demo
+    agyctl demo --shell
     """
-    from agyctl.demo import tour
+    from agyctl.demo import open_shell, tour
 
+    if real and shell:
+        raise BadUsage("--shell is for the stand-in. Try agy in a project of your own.")
+    if shell:
+        return open_shell()
     tour(real=real)
+    return 0
 
 
 @app.command("help")

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from agyctl import demo_project
+from agyctl import demo_project, rehearsal
 from agyctl.client import Client
 from agyd.agents.agy import command
 from agyd.protocol.errors import AgydError
@@ -39,8 +39,7 @@ class _Stage:
 
 
 def tour(*, real: bool) -> None:
-    if missing := [name for name in ("git", "python3") if not shutil.which(name)]:
-        raise AgydError(f"the demo needs {' and '.join(missing)} on PATH.")
+    _require_programs()
     with scratch(clear_up_on_signals=True) as place:
         stage, ours = _Stage(place, _launcher(place, real=real)), _Stage(place, place.env)
         place.price_the_stand_in()
@@ -53,6 +52,29 @@ def tour(*, real: bool) -> None:
     _say("That was agy itself." if real else "No quota was used. `agyctl demo --real` does the same with your agy.")
 
 
+def open_shell() -> int:
+    """Open the user's shell in the demo's project, where the stand-in plays the same parts. Return its exit code."""
+    _require_programs()
+    with scratch(clear_up_on_signals=True) as place:
+        place.price_the_stand_in()
+        _make_project(_Stage(place, place.env))
+        _say("This shell is in a throwaway project, with a scripted stand-in for agy. `exit` ends it.")
+        sys.stdout.flush()
+        env = rehearsal.environment(place, os.environ) | rehearsal.mark_prompt(place) | _script_for(place)
+        return subprocess.run([os.environ.get("SHELL") or "sh"], env=env, cwd=place.project).returncode
+
+
+def _require_programs() -> None:
+    if missing := [name for name in ("git", "python3") if not shutil.which(name)]:
+        raise AgydError(f"the demo needs {' and '.join(missing)} on PATH.")
+
+
+def _script_for(place: Scratch) -> dict[str, str]:
+    """Write the stand-in's script, and return the variable that names it."""
+    (script := place.root / "script.toml").write_text(demo_project.SCRIPT)
+    return {"AGYD_STAND_IN_SCRIPT": str(script)}
+
+
 def _launcher(place: Scratch, *, real: bool) -> dict[str, str]:
     """Return the environment that the workers get, and tell the person whose model they will use."""
     env = place.env | {"GIT_PAGER": "cat"}
@@ -61,9 +83,8 @@ def _launcher(place: Scratch, *, real: bool) -> dict[str, str]:
         env |= {**signed_in, "AGY_BIN": command.find(os.environ, os.getcwd())}
         _say("This uses your agy and a little of your quota, in a throwaway folder. Workers skip permission prompts.")
         return env
-    (script := place.root / "script.toml").write_text(demo_project.SCRIPT)
     _say("agy's words, tokens and costs come from a scripted stand-in. All else is real, in a throwaway folder.")
-    return env | {"AGYD_STAND_IN_SCRIPT": str(script)}
+    return env | _script_for(place)
 
 
 def _make_project(stage: _Stage) -> None:
@@ -85,12 +106,12 @@ def _run_a_board(stage: _Stage, *, real: bool) -> None:
     with Client(stage.place.env, stage.place.project) as agyd:
         asking = [task.id for task in agyd.read_board().tasks if task.cause == "question"]
     if "licence" in asking:
-        _say("A question held up only its own task. Answer it, and the board goes on.")
+        _say("A question stops only its own task. Answer it, and the board goes on.")
         stage.run("agyctl", "board", "answer", "licence", "MIT")
         _say("When all has landed, a fresh agent tries each criterion. One that is unmet becomes a repair.")
         stage.run("agyctl", "board", "status", "--wait", allow=_NOT_ALL_LANDED)
     _say("Your checkout was never touched. Each commit on the board's branch has passed the gate.")
-    stage.run("git", "merge", "--quiet", "agyd-board/plan")
+    stage.run("agyctl", "board", "merge")
     stage.run("git", "log", "--oneline")
 
 

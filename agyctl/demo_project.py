@@ -69,6 +69,7 @@ def slug(title):
     plain = unicodedata.normalize('NFKD', title).encode('ascii', 'ignore').decode()
     return '-'.join(re.findall('[a-z0-9]+', plain.lower()))"""
 _TEST_OF_ACCENTS = _test("slug", "slug('Café')", "cafe")
+_TEST_OF_NO_TITLE = _test("link", "link('')", "/posts/untitled")
 
 
 def _verdicts(on_accents: str, link: str) -> str:
@@ -94,6 +95,11 @@ _RULES = {
         "write slug.py import re\n\ndef slug(title):\n    return '-'.join(re.findall('[a-z0-9]+', title.lower()))",
         _RUN_TESTS,
         "say slug(title) now drops punctuation too.",
+    ],
+    "asks for changes to task link": [
+        "write link.py from slug import slug\n\ndef link(title):\n    return '/posts/' + (slug(title) or 'untitled')",
+        f"write test_link.py {_TEST_OF_NO_TITLE}",
+        "say SUBJECT: link: Give an empty title a link\nIt is now /posts/untitled.",
     ],
     "Task link:": [
         "write link.py from slug import slug\n\ndef link(title):\n    return '/posts/' + slug(title)",

@@ -40,10 +40,10 @@ def run(command: Sequence[str], env: Mapping[str, str], script: Path | None, con
             _configure(place, config)
         place.price_the_stand_in()
         _lend_git_settings(place, env)
-        inside = _environment(place, env) | {SCRIPT_VARIABLE: path}
+        inside = environment(place, env) | {SCRIPT_VARIABLE: path}
         is_shell = os.path.basename(command[0]) in _SHELLS and all(each.startswith("-") for each in command[1:])
         if is_shell:
-            inside |= _mark_prompt(place)
+            inside |= mark_prompt(place)
             _say("this shell is a rehearsal, with a stand-in for agy. Changes to files are real. `exit` ends it.")
         try:
             code = _wait_for(command, inside)
@@ -68,7 +68,7 @@ def _lend_git_settings(place: Scratch, env: Mapping[str, str]) -> None:
     (place.home / ".gitconfig").write_bytes(b"\n".join(path.read_bytes() for path in theirs if path.is_file()))
 
 
-def _mark_prompt(place: Scratch) -> dict[str, str]:
+def mark_prompt(place: Scratch) -> dict[str, str]:
     """Have a shell's prompt say that it is in a rehearsal. Return the variables that this needs."""
     for name in (".profile", ".bashrc", ".zshrc"):  # These come after the system's own files, which set a prompt too.
         (place.home / name).write_text(f"PS1='{_PROMPT}'\n")
@@ -77,7 +77,7 @@ def _mark_prompt(place: Scratch) -> dict[str, str]:
     return {"PS1": _PROMPT, "ZDOTDIR": str(place.home)}
 
 
-def _environment(place: Scratch, env: Mapping[str, str]) -> dict[str, str]:
+def environment(place: Scratch, env: Mapping[str, str]) -> dict[str, str]:
     """Return the command's environment. Only agy and agyctl go ahead on PATH, so `python` is still the user's own."""
     programs = Path(place.env["AGY_BIN"]).parent
     if (agyctl := Path(sysconfig.get_path("scripts"), "agyctl")).exists():

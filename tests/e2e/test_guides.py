@@ -77,3 +77,7 @@ def test_a_worker_runs_on_a_second_machine():
         commands = commands_of("hosts.md").replace("ssh box", on_box).replace("0.0.0.0:4222", "127.0.0.1:0")
         assert "You said: Make the release build pass." in typed(desk, commands)
         assert box.prompts() == ["Make the release build pass."]
+
+
+def test_a_goal_becomes_a_plan_that_lands(project):
+    assert "2 of 2 landed, 2 of 2 criteria met" in typed(project, commands_of("plans.md"))

@@ -16,8 +16,7 @@ def shape_of(text):
 def test_each_step_prints_what_the_page_shows(world):
     (begin, _), *steps = STEPS
     typed = f"echo '{NEXT}'\n".join(commands for commands, _ in steps)
-    (world.root / "typed").write_text(f"exec 2>&1\n{typed}")
-    done = world.run(["sh", "-c", f"{begin.strip()} {world.root}/typed"], timeout=110)
+    done = world.run(["sh", "-c", begin], {"SHELL": "sh"}, input=f"exec 2>&1\n{typed}", timeout=110)
     assert done.returncode == 0 and "agyctl:" not in done.stdout + done.stderr, done.stdout + done.stderr
     for (commands, shown), printed in zip(steps, done.stdout.split(NEXT), strict=True):
         for part in shown.split("…"):
