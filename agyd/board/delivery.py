@@ -79,6 +79,8 @@ async def merge(runner: Runner, caller: Caller) -> Merged:
             has_moved = await in_thread(bases.fast_forward, git, local, commit)
     except GitError as error:
         raise Conflict(f"git failed: {one_line(str(error), 500)}. See `git status`.") from None
+    if has_moved and local == runner.store.row.follows:
+        runner.store.put_row(runner.store.row.with_base(commit))
     tasks = runner.store.tasks.values()
     left_out = [task.id for task in tasks if task.state.name != "landed" and not task.removed]
     return Merged(row.name, local.name, commit, has_moved, left_out)

@@ -136,6 +136,8 @@ class Boards:
 
         def take_plan(store: BoardStore) -> str:
             deadline = _deadline_for(request, plan, store, zone)
+            if store.plan.options.base and not plan.options.base:
+                store.put_row(store.row.following(start.head_branch))
             store.put_plan(plan)
             row = replanning.row_for_run(plan, store.row, store.tasks, start, time.time())
             store.put_row(replace(row, path=path, owner=call.session, allowed=allowed, refused={}, deadline=deadline))

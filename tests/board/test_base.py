@@ -34,7 +34,9 @@ def test_the_base_is_taken_before_a_landing_and_at_the_end_and_merge_moves_it_to
     merged = world.client().merge_board()
     assert merged.commit == at(world, "main") == at(world, BRANCH) and world.git("status", "-s") == " M tracked.txt\n"
     assert set(world.git("rev-list", "--first-parent", "main").split()) <= set(passed.read_text().split())
-    assert "already has" in world.out("board", "merge") and "main has all of the work" in world.out("board", "status")
+    assert "main has all of the work" in world.out("board", "status") and "already has" in world.out("board", "merge")
+    world.git("reset", "-q", "--keep", "HEAD^2")  # The user undoes the merge, and then thinks again.
+    assert board("merge")["commit"] == at(world, "main") == merged.commit
 
 
 def test_a_conflict_goes_to_an_author_who_answers_only_for_their_own_part_of_the_merge(world, board):
@@ -130,6 +132,8 @@ def test_a_remote_base_that_is_red_rewritten_deleted_or_out_of_reach_is_not_take
     push({"last": "3"}), board("merge")
     assert at(world, "main") == at(world, BRANCH) and board.files() == ["a.txt", "last", "other"]
     assert at(world, "origin/main") != at(world, "main", cwd=remote) != at(world, "main")
+    board.plan(task("b"))
+    assert board.run()["follows"] == "main"
 
 
 @pytest.mark.thorough
