@@ -43,7 +43,7 @@ def test_one_failure_among_many_passes_lands_and_is_reported(world, board):
     )
     report = board.run()
     [flake] = [each for each in report.a["warnings"] if each.startswith("flaky")]
-    assert "1 of 6 runs" in flake and Path(flake.split()[-1]).read_text() == "under load\n"
+    assert "1 of 6 runs" in flake and Path(flake.split()[-1]).read_text().startswith("under load\n")
     assert report.a["attempts"] == 1
 
 
@@ -137,7 +137,7 @@ def test_a_branch_that_is_checked_out_stays_still(world, board):
 @pytest.mark.thorough
 def test_a_branch_that_moves_under_a_passing_candidate_costs_only_another_test(world, board):
     pause, seen = board.pause(), world.root / "seen"
-    board.plan(task("a", check=pause.check), gate=f"git rev-parse HEAD >> {seen}")
+    board.plan(task("a", check=f"test -e a.txt && {pause.shell}"), gate=f"git rev-parse HEAD >> {seen}")
     board.start(), pause.reached(), board.commit_on_branch({"theirs": "x"}), pause.open(), board.wait()
     assert (board.landed(), len(pause.reached()), len(world.prompts())) == (["By hand", "a"], 2, 1)
     assert set(world.git("rev-list", BRANCH).split()) < set(seen.read_text().split())

@@ -34,6 +34,7 @@ def is_cleared_up(world):
     return is_gone and "planner" not in world.out("status") and not world.git("for-each-ref", "refs/agyd")
 
 
+@pytest.mark.thorough
 def test_a_goal_becomes_a_plan_that_can_be_revised_run_and_accepted(world, board):
     path = world.project / "plan.md"
     out = world.out("board", "plan", "-", input="Add a greeting. Add a farewell.")

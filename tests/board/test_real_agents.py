@@ -91,5 +91,5 @@ def test_claude_code_plans_a_goal_and_has_its_result_repaired(world, board, rig)
         }
     )
     assert world.json("board", "plan", "Get it right", "--with", "claude", "-o", board.path)["tokens"]
-    assert board.run()["criteria"][0]["tasks"] == ["a", "repair-1"] and board.file("a.txt") == "right"
+    assert board.run()["criteria"][0]["tasks"] == ["a", "repair-1"] and board.file("a.txt") == "right\n"
     assert (board.worktrees(), world.git("status", "--short"), world.json("status")["workers"]) == ([], "", [])
