@@ -1,11 +1,14 @@
 """All that is known of one task, and the patches of tasks and boards, as clients see them."""
 
+import contextlib
+
 from agyd.board import reports
 from agyd.board.context import BoardContext
 from agyd.board.model import history, replies
 from agyd.board.model.task import Task
 from agyd.core import credentials
 from agyd.core.threads import in_thread
+from agyd.git.runner import GitError
 from agyd.protocol import board as wire
 from agyd.protocol.errors import Conflict
 from agyd.text import clip
@@ -57,9 +60,17 @@ async def diff(context: BoardContext, task: Task | None, limit: int) -> wire.Dif
 
 async def _spans_of(context: BoardContext, task: Task) -> list[wire.Span]:
     """Return each commit that the task has landed, and then any work of its that has not."""
-    repository = context.repository
     spans = [wire.Span(f"{commit}^", commit) for commit in task.commits]
-    if task.state.name != "landed" and not task.is_reverting and (work := await in_thread(repository.kept, task.id)):
+    if task.state.name != "landed" and not task.is_reverting and (work := await _work_of(context, task)):
         base = await context.start_of(task, work)
         spans += [wire.Span(base, work)] if base != work else []
     return spans
+
+
+async def _work_of(context: BoardContext, task: Task) -> str | None:
+    """Return the task's latest work. At rest, that is its folder as it stands, which `approve` would take."""
+    is_stopped = task.state.name == "waiting" and context.store.row.state != "running"
+    if task.folder.path and (is_stopped or task.state.name in ("parked", "dropped")):
+        with contextlib.suppress(GitError, OSError):  # The folder may be gone, or be past reading.
+            return await in_thread(context.task_worktree(task.id).preview)
+    return await in_thread(context.repository.kept, task.id)

@@ -118,7 +118,7 @@ def task(context: BoardContext, task: Task) -> wire.BoardTask:
         proof=_proof(evidence),
         tests=counted.tests if counted else None,
         base_tests=counted.base_tests if counted else None,
-        diffstat=next((each.diffstat for each in reversed(evidence) if each.diffstat), None),
+        diffstat=_diffstat(evidence),
     )
 
 
@@ -136,8 +136,16 @@ def _evidence(task: Task, verifications: list[Verification]) -> list[wire.Eviden
     """Return the evidence about the task's commits on the branch, and about any that it is landing."""
     relevant = [each for each in verifications if each.commit_id in task.commits]
     if not (relevant and isinstance(task.state, Landed)):
-        relevant += verifications[-1:]
+        relevant += [each for each in verifications[-1:] if each not in relevant]
     return [each for judged in relevant for each in judged.evidence]
+
+
+def _diffstat(evidence: list[wire.Evidence]) -> wire.Diffstat | None:
+    """Add up the lines of a task's commits. Revisions mostly touch the same files, so those are not added."""
+    if not (sizes := [each.diffstat for each in evidence if each.diffstat]):
+        return None
+    added, removed = sum(each.added for each in sizes), sum(each.removed for each in sizes)
+    return wire.Diffstat(max(each.files for each in sizes), added, removed)
 
 
 def _proof(evidence: list[wire.Evidence]) -> Literal["proven", "unproven"] | None:

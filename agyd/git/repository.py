@@ -348,7 +348,7 @@ class Repository:
 
     def line_counts(self, base: str, work: str) -> list[tuple[str, int, int]]:
         """List each path that differs between two commits, with the lines added and removed. A binary file has none."""
-        git = self.git().configured("core.bigFileThreshold=1m")
+        git = self.git().configured("core.bigFileThreshold=16m")
         entries = (
             each.split("\t", 2) for each in git.fields("diff-tree", "-r", "--numstat", "--no-renames", base, work)
         )

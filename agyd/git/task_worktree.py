@@ -6,6 +6,7 @@ Everything here raises `GitError`, and is safe to repeat after a kill.
 import contextlib
 import dataclasses
 import os
+import secrets
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePath
@@ -20,6 +21,7 @@ from agyd.git.records import Merging, SetUpFiles
 from agyd.git.runner import GitError, WorkerGit, readable
 
 _BYTECODE = "__pycache__"  # The one common cache that does not tell git to ignore it.
+_FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
 
 class TaskWorktree(Checkout):
@@ -74,6 +76,23 @@ class TaskWorktree(Checkout):
         clone = self._resume()
         work = _commit(clone, is_agyds_merge=False)
         clone.export([f"+{work}:{self._repository.work_ref(self._task)}"])
+        return work
+
+    def preview(self) -> str:
+        """Return a commit of what `collect` would take now, and change nothing that the author can see.
+
+        The same files give the same commit. It is fetched into the user's repository, where it has no ref.
+        """
+        clone = self._open()
+        found = index.status(clone.git)
+        with _draft_index(clone, f"agyd-index-{secrets.token_hex(4)}") as git:
+            tree = _write_tree(git, found, clone.record.set_up, is_agyds_merge=False)
+        undated = dataclasses.replace(clone.git, env={**clone.git.env, **_FIXED_DATES})
+        work = found.head
+        if tree != clone.git("rev-parse", "HEAD^{tree}"):
+            work = undated("commit-tree", "--no-gpg-sign", tree, f"-p{work}", input="Work in progress\n")
+        if not self._repository.git().commit(work):
+            clone.export([work])
         return work
 
     def obstacle(self, parent: str, commit: str) -> obstacles.Obstacle | None:
@@ -146,10 +165,10 @@ class TaskWorktree(Checkout):
 
 
 @contextlib.contextmanager
-def _draft_index(clone: Clone) -> Iterator[WorkerGit]:
+def _draft_index(clone: Clone, name: str = "agyd-index") -> Iterator[WorkerGit]:
     """Yield a git that works on a copy of the clone's index, so that a kill leaves the real one as it was."""
-    draft = clone.git_dir / "agyd-index"
-    for leftover in ("agyd-index", "agyd-index.lock"):
+    draft = clone.git_dir / name
+    for leftover in (name, f"{name}.lock"):
         (clone.git_dir / leftover).unlink(missing_ok=True)
     if (clone.git_dir / "index").exists():
         shutil.copy2(clone.git_dir / "index", draft)  # With its time, by which git knows whose sizes to trust.
@@ -176,12 +195,7 @@ def _commit(clone: Clone, *, is_agyds_merge: bool) -> str:
     if found.is_clean and not merging and not record.set_up:
         return found.head
     with _draft_index(clone) as git:
-        git("add", "--sparse", "--update" if is_agyds_merge else "--all")
-        corrections = index.falsely_modified(git, found) | _without_bytecode(found, is_agyds_merge)
-        if record.set_up and not is_agyds_merge:
-            corrections |= set_up_files.corrections(git, record.set_up)
-        index.set_entries(git, corrections)
-        work, tree = found.head, git("write-tree")
+        work, tree = found.head, _write_tree(git, found, record.set_up, is_agyds_merge=is_agyds_merge)
         if merging or tree != git("rev-parse", "HEAD^{tree}"):
             parents = (f"-p{each}" for each in (found.head, *merging))
             work = git("commit-tree", "--no-gpg-sign", tree, *parents, input="Work in progress\n")
@@ -197,6 +211,16 @@ def _commit(clone: Clone, *, is_agyds_merge: bool) -> str:
     if merging:
         clone.git("merge", "--quit")
     return work
+
+
+def _write_tree(git: WorkerGit, found: index.Status, set_up: SetUpFiles | None, *, is_agyds_merge: bool) -> str:
+    """Put what is on disk in a draft index, less what is not the author's doing, and return its tree."""
+    git("add", "--sparse", "--update" if is_agyds_merge else "--all")
+    corrections = index.falsely_modified(git, found) | _without_bytecode(found, is_agyds_merge)
+    if set_up and not is_agyds_merge:
+        corrections |= set_up_files.corrections(git, set_up)
+    index.set_entries(git, corrections)
+    return git("write-tree")
 
 
 def _without_bytecode(found: index.Status, is_agyds_merge: bool) -> dict[str, Entry]:

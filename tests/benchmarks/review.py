@@ -59,8 +59,8 @@ def many_tasks():
 
 
 def long_diff():
-    shapes = {"small": (1, 10), "one-file": (1, 50_000), "500-files": (500, 100)}
-    write = "!run for n in $(seq {}); do seq -f 'value%g = compute(\"text\", 42)  # Why.' {} > {}$n.py; done"
+    shapes = {"small": (1, 10), "one-file": (1, 50_000), "100-files": (100, 500)}
+    write = "!run mkdir {2}; for n in $(seq {0}); do seq -f 'value%g = compute(\"text\", 42)' {1} > {2}/$n.py; done"
     with world_on_disk() as world, chromium(world) as browser:
         board = Driver(world)
         board.plan(*(task(id, write.format(*shape, id)) for id, shape in shapes.items())), board.run()

@@ -56,6 +56,7 @@ def test_on_claude_code_with_codex_to_review(world, board, rig):
     rig.rules(
         {
             "Review task": "!say VERDICT: approve",
+            "Add a comma": "!run echo , >> parser.txt\n!say Added.",
             "> no tokens found": "!run echo tokens > lexer.txt\n!say See lexer.txt.",
             "semicolon": "!run echo $(cat lexer.txt) ';' > parser.txt\n!say Done.",
             "Task parser": f"!run {ASK}\n!say I have asked.",
@@ -65,6 +66,8 @@ def test_on_claude_code_with_codex_to_review(world, board, rig):
     work_through_the_plan(world, board, with_="claude", review="codex")
     first, answer = rig.conversation("claude")
     assert "> See lexer.txt." in first and "semicolon" in answer and rig.was_shown("codex", "+tokens ;")
+    board("revise", "parser", "Add a comma."), board.wait()
+    assert board.file("parser.txt") == "tokens ;\n,\n" and rig.conversation("claude")[:2] == [first, answer]
 
 
 def test_claude_code_plans_a_goal_and_has_its_result_repaired(world, board, rig):

@@ -1,5 +1,7 @@
 """Reading what a task did, sending it back after it has landed, and keeping earlier work true."""
 
+from pathlib import Path
+
 from agyd.protocol.board import ReadTimeline, WatchBoard
 from tests.board.driving import BRANCH, task
 
@@ -20,6 +22,7 @@ def test_a_landed_task_is_revised_in_its_own_conversation_and_reverted_whole(wor
         ("seen", 1, 0),
     ]
     assert [each["commit_id"] for each in shown["evidence"]] == commits
+    assert shown["task"]["diffstat"] == {"files": 2, "added": 3, "removed": 1}
     text = world.out("board", "show", "a")
     assert all(
         each in text for each in ("Louder.", "the gate `test ! -e bug` passed", "user asked for changes: Shout it.")
@@ -32,6 +35,20 @@ def test_a_landed_task_is_revised_in_its_own_conversation_and_reverted_whole(wor
     assert board.wait(code=3).a["cause"] == "attempts" and "b/bug" in world.out("board", "diff", "a")
     assert board("drop", "a")["state"] == "landed" and board("revert", "a")["state"] == "dropped"
     assert board.files() == ["b.txt"] and all(each in world.git("log", "-1", BRANCH) for each in commits)
+
+
+def test_the_diff_of_a_parked_task_is_what_approve_would_land(world, board):
+    asks = task("a", "!run seq 200000 > long", "!run agyctl send user 'Which port?'")
+    board.plan(asks, setup="echo made > by-set-up")
+    folder = Path(board.run(code=3).a["worktree"])
+    (folder / "by-hand").write_text("mine\n")
+    client, before = world.client(), world.git("status", "--short", cwd=folder)
+    shown = client.show_task("a")
+    assert [(each.path, each.added) for each in shown.files] == [("by-hand", 1), ("long", 200_000)]
+    assert "+mine" in world.out("board", "diff", "a") and client.show_task("a").spans == shown.spans
+    assert world.git("status", "--short", cwd=folder) == before
+    board("approve", "a")
+    assert "large" in board.wait().a["concerns"] and world.git("diff", shown.spans[0].head, BRANCH) == ""
 
 
 def test_a_revision_whose_conversation_is_lost_begins_a_new_one_that_is_told_the_task(world, board):

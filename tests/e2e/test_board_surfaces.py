@@ -94,5 +94,8 @@ def test_an_agent_runs_a_plan_and_follows_what_it_is_told(world):
     assert "3 of 4 landed" in pipe.call("read_board", timeout=60)
     assert landed(world) == ["first.txt", "last.txt", "port.txt", "tracked.txt"]
     assert not any("The user answers" in prompt for prompt in world.prompts())
+    assert "port.txt" in pipe.call("show_task", task="port")
+    pipe.call("revise_task", task="port", text="!write more.txt 8081"), pipe.call("read_board", timeout=60)
+    assert "more.txt" in landed(world)
     assert "dropped" not in pipe.call("retry_task", task="sign")
     assert "Board night" in pipe.call("stop_board")

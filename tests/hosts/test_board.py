@@ -86,6 +86,18 @@ def test_a_secret_and_a_denied_edit_there_stop_the_task_here(fleet):
 
 
 @pytest.mark.thorough
+def test_a_task_that_was_written_there_is_shown_and_revised_here(fleet):
+    desk, box, board = machines(fleet)
+    board.plan(task("a", WHERE.format("a"), "!say Wrote it."), hosts=["box"])
+    board.run(), board("revise", "a", WHERE.format("again")), board.wait()
+    assert (board.landed(), board.file("again.txt")) == (["a", "a"], "box\n")
+    first, second = box.agy_records("prompt")
+    assert first["conversation"] == second["conversation"] and desk.out("board", "diff", "a").count("\n+box") == 2
+    turn = next(each for each in desk.client().show_task("a").history if each.turn)
+    assert "Wrote it." in desk.client().read_turn(turn.worker, turn.turn).reply
+
+
+@pytest.mark.thorough
 def test_an_author_there_may_rewrite_the_history_that_it_was_sent_even_in_sha256(fleet):
     _, box, board = machines(fleet, GIT_DEFAULT_HASH="sha256")
     board.rules({"has not landed": ["run git reset -q --hard HEAD~1", "write a.txt good"]})
