@@ -16,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import urllib.request
 from pathlib import Path
 
 from agyd import starter
@@ -76,11 +77,23 @@ def quick_start():
     return next(block for block in blocks if "agyctl launch" in block)
 
 
+def open_review_page(env):
+    with subprocess.Popen(["agyctl", "web", "--no-open"], env=env, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().partition("#")[0]
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            for path in re.findall(r'"/(static/.*?)"', direct.open(address).read().decode()):
+                assert direct.open(address + path).read()
+        finally:
+            server.terminate()
+
+
 def use(commands, is_compiled):
     with scratch() as place:
         how = {"cwd": place.project, "env": {**place.env, "PATH": f"{commands}:/usr/bin:/bin"}, "timeout": 300}
         assert "Looks right to me" in run("agyctl", "demo", **how)
         (place.home / "project").mkdir()
+        open_review_page(how["env"])
         assert "You said: Refactor" in run("sh", "-ec", quick_start(), **how)
         run("agyctl", "install", **how)
         [hooks] = (place.home / ".gemini").rglob("hooks.json")

@@ -15,7 +15,7 @@ Kind = Literal["added", "removed", "same"]
 
 _KINDS: dict[str, Kind] = {"+": "added", "-": "removed", " ": "same"}
 _CONTEXT = 3
-_LINES_AT_ONCE = 300
+_LINES_AT_ONCE = 150
 _LINES_LEXED_TOGETHER = 1000
 
 

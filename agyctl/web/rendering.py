@@ -57,5 +57,11 @@ _TEMPLATES.filters.update(
 )
 
 
+def warm_up() -> None:
+    """Compile the templates now, so that the first screen does not wait for that."""
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 def render(template: str, **values: object) -> str:
     return _TEMPLATES.get_template(f"{template}.html").render(values)

@@ -16,6 +16,7 @@ from pathlib import Path
 import uvicorn
 
 from agyctl.client import Client
+from agyctl.web import highlighting, rendering
 from agyctl.web.access import LOOPBACK, Credentials, Guard
 from agyctl.web.notes import NoteStore
 from agyctl.web.routes import build_app
@@ -35,6 +36,8 @@ def serve(port: int, other_names: list[str], *, opens_browser: bool) -> None:
     with Client() as agyd, contextlib.suppress(NotFound, Conflict):  # This starts the daemon. The page never does.
         agyd.call(WatchBoard())
     listener, credentials = _listen(port), Credentials()
+    rendering.warm_up()
+    highlighting.lexer_for("warm-up.py")  # The first search for a lexer is slow.
     app = Guard(build_app(Client(autostart=False), NoteStore(paths.reviews), credentials), credentials, names)
     config = uvicorn.Config(app, log_level="error", lifespan="off", ws="none", proxy_headers=False, server_header=False)
     # All that it stores is written atomically, so it need not finish its requests, some of which wait for long.

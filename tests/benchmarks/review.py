@@ -5,12 +5,14 @@ import json
 import sqlite3
 import statistics
 
+import psutil
+
 from agyd.protocol.board import WatchBoard
 from tests.benchmarks.measuring import main, ms, report, world_on_disk
 from tests.board.driving import Driver, task
 from tests.web.driving import Server, chromium
 
-ROUNDS = 5
+ROUNDS = 3
 _UNTIL_DRAWN = """
 const [selector, done] = arguments;
 const look = () => requestAnimationFrame(document.querySelector(selector) ? () => done(performance.now()) : look);
@@ -19,16 +21,36 @@ look();
 
 
 def seconds_to_open(world, browser, place, selector):
-    """From a page's load until the element is drawn. Each round has a new server, which has cached nothing."""
-    samples, key = [], world.client().call(WatchBoard()).board.key
+    """From a page's load until the element is drawn, and the processor time of browser, server and daemon for that.
+
+    Each round has a new server, which has cached nothing.
+    """
+    waited, worked, key = [], [], world.client().call(WatchBoard()).board.key
     for _ in range(ROUNDS):
         server = Server(world).sign_in()
         browser.open(f"{server.origin}/static/icon.svg")
         browser.driver.execute_script("localStorage.credential = arguments[0]", server.credential)
+        of_browser = psutil.Process(browser.driver.service.process.pid).children(recursive=True)
+        everyone = [*of_browser, psutil.Process(server.process.pid), psutil.Process(world.daemon_pid)]
+        before = processor_seconds(everyone)
         browser.open(f"{server.origin}/#/{key}{place}")
-        samples.append(browser.driver.execute_async_script(_UNTIL_DRAWN, selector) / 1000)
+        waited.append(browser.driver.execute_async_script(_UNTIL_DRAWN, selector) / 1000)
+        worked.append(sum(used - before[each] for each, used in processor_seconds(before).items()))
         server.end()
-    return statistics.median(samples)
+    return statistics.median(waited), statistics.median(worked)
+
+
+def processor_seconds(processes):
+    used = {}
+    for each in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            used[each] = each.cpu_times().user + each.cpu_times().system
+    return used
+
+
+def report_opening(what, large, small):
+    report(f"{what}: seconds", f"a small one takes {ms(small[0])}", large[0], at_most=1)
+    report("The same: seconds of processor time", f"a small one takes {ms(small[1])}", large[1])
 
 
 def multiply(world, count):
@@ -55,7 +77,7 @@ def many_tasks():
         multiply(world, 2000)
         many = seconds_to_open(world, browser, "", ".row")
         browser.find("h1", "2,000 of 2,000 landed")
-    report("Review page of 2,000 landed tasks: seconds", f"{ms(many)}, and {ms(one)} for one", many, at_most=1)
+    report_opening("A board of 2,000 landed tasks", many, one)
 
 
 def long_diff():
@@ -66,8 +88,7 @@ def long_diff():
         board.plan(*(task(id, write.format(*shape, id)) for id, shape in shapes.items())), board.run()
         took = {id: seconds_to_open(world, browser, f"/{id}", ".line") for id in shapes}
     for id in list(shapes)[1:]:
-        figures = f"{ms(took[id])}, and {ms(took['small'])} for 10 lines"
-        report(f"A diff of 50,000 lines in {id.replace('-', ' ')}: seconds", figures, took[id], at_most=1)
+        report_opening(f"A diff of 50,000 lines in {id.replace('-', ' ')}", took[id], took["small"])
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def test_on_claude_code_with_codex_to_review(world, board, rig):
     rig.rules(
         {
             "Review task": "!say VERDICT: approve",
-            "Add a comma": "!run echo , >> parser.txt\n!say Added.",
+            "Add a comma": "!run echo , >> parser.txt\n!say Added. STATUS: done",
             "> no tokens found": "!run echo tokens > lexer.txt\n!say See lexer.txt.",
             "semicolon": "!run echo $(cat lexer.txt) ';' > parser.txt\n!say Done.",
             "Task parser": f"!run {ASK}\n!say I have asked.",

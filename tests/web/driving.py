@@ -92,6 +92,7 @@ def chromium(world):
     options.binary_location = shutil.which("chromium")
     flags = [
         "--headless",
+        "--hide-scrollbars",
         "--disable-gpu",
         "--disable-dev-shm-usage",
         "--disable-component-update",

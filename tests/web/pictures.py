@@ -29,6 +29,7 @@ def screens(world, browser):
     browser.click(".row", "coupon")
     browser.find(".line", "COUPONS.get").send_keys(Keys.ENTER)
     browser.press("An unknown code should be an error, so that a typo does not cost the customer.")
+    browser.find("h1").click()  # The pointer leaves the lines.
     browser.find("#drafts"), browser.find(".line", "assertEqual")
     yield "task"
     for name, steps in {"log": ["Log"], "turn": ["History", "Read it"], "confirm": ["Revert"]}.items():
@@ -47,6 +48,16 @@ def screens(world, browser):
     browser.click("h3 a")
     browser.find("h1", "sales tax")
     yield "parked"
+    browser.press("r"), browser.press("Only the goods.", Keys.CONTROL, Keys.ENTER)
+    browser.find("#toast", "Answered"), board.wait(code=None)
+    (
+        browser.find(".state.landed"),
+        browser.press("m"),
+        browser.find("h1", "invoice"),
+        browser.press("u"),
+        browser.find(".chip.untried"),
+    )
+    yield "accepted"
     world.ctl("daemon", "stop")
     browser.find("h1", "daemon")
     yield "no-daemon"
@@ -68,7 +79,7 @@ def main(folder=None):
             if name == "task":
                 photograph(browser, PICTURE, (WIDE[0], 820), "light", scale=1.5)
             for size, scheme in itertools.product((WIDE, NARROW), ("light", "dark")) if folder else ():
-                is_long = size == NARROW and name in ("board", "task", "revised")
+                is_long = size == NARROW and name in ("board", "task", "revised", "accepted")
                 shown = (size[0], 2000) if is_long else size
                 photograph(browser, Path(folder, f"{name}-{size[0]}-{scheme}.png"), shown, scheme)
             browser.emulate(WIDE)

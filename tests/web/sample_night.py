@@ -1,5 +1,6 @@
 """A small shop, a plan for it, and the stand-in's script: a night with one of everything that the page shows."""
 
+import json
 import textwrap
 
 from tests.board.driving import Driver
@@ -97,8 +98,20 @@ TASKS = {
         "Each item gets one line.",
     ),
     "tax": ("Add sales tax", "", {}, "Is shipping taxed too, or only the goods?\nSTATUS: blocked"),
-    "invoice": ("Send an invoice by mail", "after: tax", {}, ""),
+    "invoice": ("Send an invoice by mail", "after: tax", {"invoice.py": "SENDER = 'shop'\n"}, "Sent by mail."),
 }
+_CRITERIA = """\
+### Criteria
+
+1. A coupon lowers the total.
+2. Large orders ship for free.
+3. The customer gets a receipt by mail.
+"""
+_VERDICTS = [
+    {"criterion": 1, "verdict": "met", "evidence": "With `SPRING`, a cart of $4.00 came to $3.00."},
+    {"criterion": 2, "verdict": "met", "evidence": "`fee(5000)` gave 0."},
+    {"criterion": 3, "verdict": "untried", "evidence": "There is no mail server to send it through."},
+]
 _REVISION = _CART_WITH_COUPONS.replace("COUPONS.get(coupon, 0)", "COUPONS[coupon] if coupon else 0")
 
 
@@ -108,14 +121,12 @@ def prepare(world):
     prices = _function("prices", "show(cents)", 'f"${cents / 100:.2f}"', "show(123400)", "$1234.00")
     board.commit({".gitignore": "__pycache__/\n", "cart.py": _CART, **prices})
     rules = {"asks for changes": [f"write cart.py {_REVISION}", "say An unknown code is now an error."]}
+    rules["The criteria to try"] = [f"say <verdicts>{json.dumps(_VERDICTS)}</verdicts>"]
+    rules["answers:"] = ["write tax.py RATE = 8", "say Only the goods are taxed."]
     for id, (_, _, files, report) in TASKS.items():
         writes = [f"write {name} {text}" for name, text in files.items()]
         rules[f"See specs/{id}"] = ["tokens 9000", "run ls", f"sleep {len(report) / 40}", *writes, f"say {report}"]
     board.rules(rules)
     tasks = [f"## {id}: {title}\n{keys}\n\nSee specs/{id}.md.\n" for id, (title, keys, _, _) in TASKS.items()]
-    board.plan(
-        *[each.replace("meets: 1\n", "").replace("meets: 2\n", "").replace("meets: 3\n", "") for each in tasks],
-        gate="python3 -m unittest",
-        workers=3,
-    )
+    board.plan(*tasks, brief=_CRITERIA, gate="python3 -m unittest", workers=3, accept="agy")
     return board

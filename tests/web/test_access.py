@@ -77,12 +77,15 @@ def test_a_confined_worker_gets_nothing_from_the_browsers_arguments_or_the_port(
     page = Path(urlsplit(given).path)
     assert server.token not in given and server.address in html.unescape(page.read_text())
 
+    (profile := world.home / "Library/Application Support/Firefox").mkdir(parents=True)
+    (profile / "storage").write_text("dummy")
     world.launch()
-    look = f"{sys.executable} -I -S {script} {given} {server.origin}/boards/; agyctl web --no-open"
+    tried = f"{given} {(profile / 'storage').as_uri()} {server.origin}/boards/"
+    look = f"{sys.executable} -I -S {script} {tried}; agyctl web --no-open"
     world.ctl("converse", "w", f"!run ({look}) > {world.root}/seen 2>&1; touch {world.root}/done")
     until((world.root / "done").exists)
     seen = (world.root / "seen").read_text()
-    assert re.search(r"(denied|not permitted).*\n.*401.*\n.*confined worker cannot", seen), seen
+    assert re.search(r"(.*(denied|not permitted).*\n){2}.*401.*\n.*confined worker cannot", seen), seen
     server.sign_in().end()
     assert not page.exists()
 

@@ -70,7 +70,7 @@ const observer = new IntersectionObserver(
       load(target, target.dataset.src).catch(() => delete target.dataset.isAskedFor);
     }
   },
-  { rootMargin: "1200px" },
+  { rootMargin: "600px" },
 );
 
 function loadWhenSeen(within) {

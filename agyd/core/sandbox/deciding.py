@@ -19,6 +19,8 @@ from agyd.system.environment import Env
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 # Keys and logins, which are closed even where a link or a variable puts them outside the home's hidden folders.
 _KEYS_IN_HOME = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".config", ".claude", ".codex", ".gemini")
+# Browsers on macOS, whose profiles have the credential of the review page. Elsewhere theirs are in hidden folders.
+_BROWSERS = ("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Arc", "Vivaldi")
 _KEYS_BY_VARIABLE = (
     *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "GNUPGHOME", "KUBECONFIG", "DOCKER_CONFIG"),
     *("AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "CLAUDE_CONFIG_DIR", "CODEX_HOME"),
@@ -89,6 +91,7 @@ def confine(
         _check_protects(each, user_home, agyds)
     candidates = _real(env.get("TMPDIR") or "/tmp", *_TEMPORARY)
     keys = _real(*(f"{user_home}/{name}" for name in _KEYS_IN_HOME), *(env.get(name, "") for name in _KEYS_BY_VARIABLE))
+    keys += _real(*filter(os.path.isdir, (f"{user_home}/Library/Application Support/{name}" for name in _BROWSERS)))
     keys = [each for each in keys if each not in candidates and not each.startswith(f"{user_home}/.")]
     runtime = _real(paths.runtime, paths.runtime_base or "", env.get("XDG_RUNTIME_DIR", ""), f"/run/user/{os.getuid()}")
     runtime = [each for each in runtime if each not in candidates]
