@@ -54,7 +54,7 @@ NEW_UNITTEST = ("test_add.py", "", "\n    def test_twice(self):\n        self.as
 NEW_IT = (ADD_JS, "", "it('doubles', () => {\n  assert.equal(add(2, 2), 4);\n});\n")
 RUST = "src/lib.rs"
 # These fail on the first run and on every other one after it. The runner says where `@COUNTER@` is.
-RACE = "with open('@COUNTER@', 'a') as runs:\n    runs.write('x')\n    assert runs.tell() % 2 == 0\n"
+RACE = "with open('@COUNTER@', 'a') as runs:\n    runs.write('x')\n    add = max if runs.tell() % 2 else add\n"
 RACE_JS = (
     "const fs = require('fs');\nfs.appendFileSync('@COUNTER@', 'x');\nif (fs.statSync('@COUNTER@').size % 2) throw 1;\n"
 )

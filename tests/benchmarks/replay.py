@@ -162,7 +162,7 @@ def main():
     heads = ["Project", "Commits", "Landed", "Red by themselves", "Stopped wrongly", *EVIDENCE]
     heads += ["The broken commit", "Seconds"]
     print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
-    complaints = []
+    has_failed = False
     for project in projects:
         with world_on_disk() as world:
             replay, began = Replay(world, project, count_of[project.name]), time.monotonic()
@@ -171,9 +171,11 @@ def main():
         shown = [sum(map(has_it, outcome.reports)) for has_it in EVIDENCE.values()]
         cells = [project.name, *counts, *shown, outcome.broken, round(time.monotonic() - began)]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
-        complaints += [f"{project.name}: {commit.id} was stopped: {why}" for commit, why in outcome.stopped.items()]
-        complaints += [f"{project.name}: {fault}" for fault in outcome.faults]
-    sys.exit("\n".join(complaints) or None)
+        stops = [f"{commit.id} was stopped: {why}" for commit, why in outcome.stopped.items()]
+        for complaint in [*stops, *outcome.faults]:
+            print(f"{project.name}: {complaint}", file=sys.stderr)
+            has_failed = True
+    sys.exit(int(has_failed))
 
 
 if __name__ == "__main__":

@@ -173,6 +173,7 @@ def test_reports_show_what_no_text_does():
 def test_reports_allow_a_move_new_names_for_rows_and_the_removal_of_a_helper():
     assert compared(ran("test_add"), ran("test_add", suite="tests.unit.test_sums")) == losses.Losses()
     assert compared(ran("test_size[0x7f1]"), ran("test_size[0x7f2]")) == losses.Losses()
+    assert compared(ran("is 1", "is 2"), ran("is %s", "is %s")) == losses.Losses()
     before = ran("sums", suite=JS) + ran("util.js", suite="test/util.js")
     assert fate(compared(before, before[:1], Edits({"test/util.js": ("exports.port = 1;", "")}))) == []
     assert fate(compared(before, before[:1], Edits({"test/util.js": ("assert(add(1, 2));", "")}))) == ["no longer run"]

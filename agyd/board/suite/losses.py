@@ -104,7 +104,9 @@ class _Reports:
         self._passed_before = _by_test([case for case in self._before if case.outcome == "passed"])
         self._passed_after = _by_test([case for case in self._after if case.outcome == "passed"])
         self._not_passed = {case.test: case for case in self._after if case.outcome != "passed"}
-        self._arrivals = [cases[0] for test, cases in self._passed_after.items() if test not in self._passed_before]
+        new = [cases for test, cases in self._passed_after.items() if test not in self._passed_before]
+        # The rows of a table are one test, but several tests may share a title.
+        self._arrivals = [case for cases in new for case in (cases[:1] if cases[0].row else cases)]
 
     def compare(self) -> None:
         gone = [cases[0] for test, cases in self._passed_before.items() if test not in self._passed_after]
