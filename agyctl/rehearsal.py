@@ -78,12 +78,12 @@ def mark_prompt(place: Scratch) -> dict[str, str]:
 
 
 def environment(place: Scratch, env: Mapping[str, str]) -> dict[str, str]:
-    """Return the command's environment. Only agy and agyctl go ahead on PATH, so `python` is still the user's own."""
+    """Return the command's environment. Only stand-ins and agyctl go ahead on PATH, so `python` is the user's own."""
     programs = Path(place.env["AGY_BIN"]).parent
     if (agyctl := Path(sysconfig.get_path("scripts"), "agyctl")).exists():
         (programs / agyctl.name).symlink_to(agyctl)
     theirs = {name: value for name, value in without_session(env).items() if not _WITHHELD.fullmatch(name)}
-    return theirs | place.env | {"PATH": os.pathsep.join([str(programs), *os.get_exec_path(env)])}
+    return theirs | place.env | {"PATH": os.pathsep.join([str(programs), str(place.power), *os.get_exec_path(env)])}
 
 
 def _wait_for(command: Sequence[str], env: Mapping[str, str]) -> int:

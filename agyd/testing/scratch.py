@@ -44,14 +44,15 @@ class Scratch:
         self.root = root
         self.home = root / "home"
         self.project = root / "project"
+        self.power = root / "power"
         for folder in ("home", "project", "run", "tmp", "bin", "power"):
             (root / folder).mkdir(0o700, exist_ok=True)
         for name, script in _POWER_STAND_INS.items():
-            (program := root / "power" / name).write_text(f"#!/bin/sh\n{script}\n")
+            (program := self.power / name).write_text(f"#!/bin/sh\n{script}\n")
             program.chmod(0o755)
         self.env = {
             **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
-            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), str(root / "power"), *os.get_exec_path()]),
+            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), str(self.power), *os.get_exec_path()]),
             "HOME": str(self.home),
             "TMPDIR": str(root / "tmp"),
             "XDG_RUNTIME_DIR": str(root / "run"),

@@ -30,6 +30,7 @@ def test_a_budget_in_money_covers_authors_and_reviewers(board, world):
     assert {("--model mine" in each, "--effort low" in each) for each in starts} == {(True, True), (False, False)}
 
 
+@pytest.mark.thorough
 def test_a_budget_that_cannot_be_counted_stops_the_board_and_then_the_plan(board, world):
     world.configure(agents={"odd": {"command": ODD}})
     board.plan(task("a", "say so"), task("b", after="a"), with_="odd", budget="1M")
@@ -83,6 +84,7 @@ def test_at_a_deadline_finished_work_lands_and_the_rest_is_kept_for_the_next_run
     assert {each["attempts"] for each in report["tasks"]} == {1}
 
 
+@pytest.mark.thorough
 def test_a_board_waits_with_less_than_its_reserve_left_until_the_reserve_is_lowered(board, world):
     board.plan(task("a"), reserve="60%")  # The stand-in has 50% of its week left.
     board.start()
@@ -94,9 +96,10 @@ def test_a_board_waits_with_less_than_its_reserve_left_until_the_reserve_is_lowe
 
 
 def power_program(world, name, script):
-    (world.top / "power" / name).write_text(f"#!/bin/sh\n{script}\n")
+    (world.scratch.power / name).write_text(f"#!/bin/sh\n{script}\n")
 
 
+@pytest.mark.thorough
 def test_the_machine_is_kept_awake_only_while_there_is_work_and_never_after_a_crash(board, world):
     locks = world.root / "locks"
     refuses_sleep = 'case "$1" in *sleep) echo Access denied >&2; exit 1;; esac'  # As it does for a remote login.
@@ -125,7 +128,7 @@ def test_the_machine_is_kept_awake_only_while_there_is_work_and_never_after_a_cr
 def test_a_run_says_what_could_end_it_and_its_notice_sums_it_up(board, world):
     power_program(world, "systemd-inhibit", "echo Failed to connect to bus >&2; exit 1")
     power_program(world, "loginctl", 'case "$1" in show-user) echo Linger=no;; *) echo KillUserProcesses=yes;; esac')
-    (world.top / "power/caffeinate").unlink()
+    (world.scratch.power / "caffeinate").unlink()
     world.configure(stay_awake=True, prices={"gemini-stand-in": {"input": 1000, "output": 1000}})
     board.plan(task("a"), task("sign", manual="yes"))
     shown = world.out("board", "run", board.path, code=3)
