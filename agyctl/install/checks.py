@@ -14,11 +14,14 @@ from agyd.core.paths import home_of
 from agyd.protocol.errors import AgydError
 
 REINSTALL = "Run `agyctl install`."
+_NO_PLUGIN = Line("note", "plugin", "it is not installed. Workers need none", "For your own agy, run `agyctl install`.")
 
 
-def installation(env: Mapping[str, str], *, with_plugin: bool = True) -> list[Line]:
-    for_agy = [*_files(env), *_plugins(env), _rtk(env)] if with_plugin else []
-    return [*for_agy, _path(env), _client(), *_manager(env)]
+def installation(env: Mapping[str, str], *, for_agy: bool = True, with_files: bool = True) -> list[Line]:
+    """Return what can be told by looking. `with_files` says whether to expect what `install` writes."""
+    files = _files(env) if with_files else [_NO_PLUGIN]
+    about_agy = [*files, *_plugins(env), _rtk(env)] if for_agy else []
+    return [*about_agy, _path(env), _client(), *_manager(env)]
 
 
 def _files(env: Mapping[str, str]) -> Iterator[Line]:

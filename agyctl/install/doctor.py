@@ -18,6 +18,7 @@ from agyctl import daemon
 from agyctl.client import Client
 from agyctl.install import confinement, system_calls
 from agyctl.install.checks import REINSTALL, installation
+from agyctl.install.record import record_file
 from agyctl.install.report import Line
 from agyd.agents.agy import command, plugin
 from agyd.agents.base import find_program
@@ -38,9 +39,10 @@ def examine(env: Mapping[str, str]) -> list[Line]:
     others = list(_other_agents(commands, env))
     uses_agy = bool(agy_command) or _has_signs_of_agy(env) or not any(line.level == "ok" for line in others)
     agy = _agy(agy_command, env) if uses_agy else Line("note", "agy", "it is not installed, so `launch` needs --with")
-    lines = [*system_calls.examine(), *installation(env, with_plugin=uses_agy), agy, *others]
+    was_installed = plugin.plugin_folder(home_of(env)).exists() or record_file(Paths.of(env)).exists()
+    lines = [*system_calls.examine(), *installation(env, for_agy=uses_agy, with_files=was_installed), agy, *others]
     lines += [*(confined := list(confinement.examine(env))), _keeper(confined[0].level == "ok"), *about_daemon]
-    if not uses_agy:
+    if not (uses_agy and was_installed):
         return lines
     if any(line.level == "ok" for line in about_daemon):
         return [*lines, _hooks(env, home_of(env)), _server(env, home_of(env))]

@@ -12,6 +12,7 @@ from agyctl.mcp.tool import schema_of
 from agyctl.methods import Methods
 from agyd.cli.show_workers import STANDINGS
 from agyd.core.settings import Settings, load_settings
+from agyd.plans.parser import parse
 from agyd.protocol.errors import AgydError
 from agyd.protocol.workers import EventType, Reason, Standing
 
@@ -65,6 +66,11 @@ def test_the_python_examples_run(world):
     )
     assert (done.stderr, done.stdout.count("You said")) == ("", 3)
     assert done.stdout.endswith("All landed on agyd-board/plan\n")
+
+
+def test_the_plan_in_the_guide_is_read_as_it_is_meant():
+    plan = parse(blocks("guides/plans.md", "markdown")[0])
+    assert (plan.options.gate, [task.after for task in plan.tasks]) == ("uv run pytest -q", [[], ["lexer"]])
 
 
 def test_the_guides_can_be_read_in_an_hour():

@@ -63,7 +63,6 @@ def test_spending_fewer_tokens(project):
 
 
 def test_staying_safe_troubleshooting_and_moving(project):
-    project.ctl("install")
     out = typed(project, "".join(map(commands_of, ("safety.md", "troubleshooting.md", "migrating.md"))))
     assert "Launched deploy" in out and project.json("wait-for-turn", "reviewer")["turns"][0]["state"] == "succeeded"
 
@@ -77,6 +76,19 @@ def test_a_worker_runs_on_a_second_machine():
         commands = commands_of("hosts.md").replace("ssh box", on_box).replace("0.0.0.0:4222", "127.0.0.1:0")
         assert "You said: Make the release build pass." in typed(desk, commands)
         assert box.prompts() == ["Make the release build pass."]
+
+
+def test_limiting_reviewing_and_merging_a_night(project):
+    """The commands that need a browser, a tunnel or a forge are left to the tests of the page and of pull requests."""
+    (project.home / "project").mkdir()
+    (project.project / "plan.md").write_text("## parser: Parse\ncheck: test -s parser.py\n\n!write parser.py one\n")
+    follow(project, {"Reject empty keys": ["write parser.py two"]})
+    commands = "".join(
+        [*map(commands_of, ("limits.md", "review.md")), "agyctl board status --wait\n", commands_of("deliver.md")]
+    )
+    commands = re.sub(r"(?m)^(tailscale|.*agyctl (web|board pr)|.* --(issue|label)) ?.*$", "", commands)
+    typed(project, commands.replace("07:00", "8h"))
+    assert (project.project / "parser.py").read_text().strip() == "two"
 
 
 def test_a_goal_becomes_a_plan_that_lands(project):

@@ -49,7 +49,7 @@ def test_a_page_shows_examples_that_parse_and_no_python_types(path, capsys):
 
 def test_the_first_page_begins_with_the_everyday_commands_and_omits_none(capsys):
     listed = [line.split()[0] for line in help_of("", capsys).splitlines() if line[:2] == "  " and line[2].isalpha()]
-    assert listed[:3] == ["board", "launch", "converse"]
+    assert listed[:4] == ["board", "web", "launch", "converse"]
     assert sorted(listed) == sorted({path.split()[0] for path in COMMANDS})
 
 
