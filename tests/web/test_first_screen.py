@@ -43,6 +43,7 @@ def test_it_gives_reasons_verdicts_and_costs_and_an_unknown_cost_is_never_zero()
     words = words_of(board_of(criteria=[Criterion(1, "It greets.", "unmet", "It printed **nothing**.", ["plain"])]))
     for expected in ("Its author warns: slow", "It greets. unmet It printed nothing.", "$1.25", "board merge plan"):
         assert expected in words
+    assert "5 of 7 landed. 1 criterion needs a look." in words
     assert "cost unknown" in words and "$0" not in words
     assert "$3.00+" in words_of(board_of(known_cost_usd=3))
 
