@@ -15,7 +15,8 @@ from tests.web.driving import Server, chromium
 ROUNDS = 3
 _UNTIL_DRAWN = """
 const [selector, done] = arguments;
-const look = () => requestAnimationFrame(document.querySelector(selector) ? () => done(performance.now()) : look);
+const look = () => document.querySelector(selector) && requestAnimationFrame(() => done(performance.now()));
+new MutationObserver(look).observe(document, { childList: true, subtree: true });
 look();
 """
 
