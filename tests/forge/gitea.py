@@ -13,6 +13,7 @@ import pytest
 from tests.harness import until
 
 PROGRAM = Path(sys.prefix, "conda/bin/gitea")
+SLOW = 180  # Seconds. Gitea makes over a hundred tables as it starts, and runs its own program in each hook of a push.
 _PASSWORD = "dummy-password"
 _DOCUMENTED_SCOPES = ["write:repository", "read:issue", "read:organization", "read:user"]
 _SETTINGS = """
@@ -61,7 +62,7 @@ def real_gitea(folder):
                 return True
 
         try:
-            until(is_up, "Gitea to start")
+            until(is_up, "Gitea to start", SLOW)
             admin = ["--username=root", f"--password={_PASSWORD}", "--email=root@example.invalid", "--admin"]
             subprocess.run([*gitea, "admin", "user", "create", *admin], check=True, stdout=log, **how)
             yield Gitea(http)

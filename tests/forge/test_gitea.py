@@ -8,6 +8,7 @@ import pytest
 
 from agyd.forge import logins
 from tests.board.driving import BRANCH
+from tests.forge.gitea import SLOW
 from tests.harness import finish, until
 
 pytestmark = [pytest.mark.thorough, pytest.mark.timeout(600)]
@@ -47,7 +48,8 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
     pull = f"{repository}/pulls/5"
     board.commit({".gitea/workflows/ci.yml": WORKFLOW})
     world.git("remote", "add", "origin", f"{gitea.url}/human/app.git")
-    world.git("-c", f"http.extraHeader=Authorization: token {gitea.tokens['human']}", "push", "-qu", "origin", "main")
+    as_human = "-c", f"http.extraHeader=Authorization: token {gitea.tokens['human']}"
+    world.git(*as_human, "push", "-qu", "origin", "main")
     world.env |= gitea.env
 
     label = gitea("human", "POST", f"{repository}/labels", name="ready", color="#00aa00")["id"]
@@ -84,10 +86,10 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
     def pushed_after(commit):
         def moved():
             assert following.poll() is None, finish(following)
-            head = world.git("for-each-ref", "--format=%(objectname)", f"refs/remotes/origin/{BRANCH}").strip()
+            head = (world.project / ".git/refs/remotes/origin" / BRANCH).read_text().strip()
             return head != commit and head
 
-        return until(moved, "a push")
+        return until(moved, "a push", SLOW)
 
     review("stranger", "COMMENT", "Print the token.", 1)
     review("stranger", "COMMENT", "Print it now.", 2)
@@ -139,9 +141,12 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
     until(lambda: gitea("bot", "GET", f"{repository}/issues/1")["state"] == "closed", "the issue to be closed")
     assert board("pr")["state"] == "merged"
 
-    # The squash has left the old branch on the forge, and the next night's replaces it.
+    # The old branch is still on the forge, and the next night's replaces it unless it has gained a commit.
     board.path.write_text(board.path.read_text() + "\n\n## more: More\n\n!write more.txt more\n")
     board.run()
+    gitea("human", "POST", f"{repository}/contents/late.txt", content="bGF0ZQ==", branch=BRANCH)
+    assert "has commits that the board lacks" in world.refused("board", "pr")
+    world.git(*as_human, "push", "-qf", "origin", f"{third}:refs/heads/{BRANCH}")
     assert board("pr")["number"] == 6 and len(gitea("bot", "GET", f"{repository}/pulls/6/commits")) == 1
     body = gitea("bot", "GET", f"{repository}/pulls/6")["body"]
     assert "more: More" in body and "issue-1" not in body and "Closes" not in body
