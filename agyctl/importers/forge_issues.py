@@ -13,6 +13,7 @@ import anyio
 
 from agyctl.importers import github
 from agyd.forge import logins
+from agyd.forge.connection import connect
 from agyd.forge.interface import Comment, Forge, Issue
 from agyd.git import publishing
 from agyd.git.runner import Git
@@ -60,7 +61,7 @@ def goal_from(numbers: Sequence[int], labels: Sequence[str]) -> tuple[str, list[
 async def _fetch(numbers: Sequence[int], labels: Sequence[str]) -> Fetched:
     git = Git(os.getcwd(), os.environ)
     login = await logins.find(publishing.url_of(git, publishing.remote_of_checkout(git)), os.environ)
-    async with logins.connect(login, os.environ) as forge:
+    async with connect(login, os.environ) as forge:
         found = {issue.number: issue for label in labels for issue in await forge.issues_labelled(label)}
         found |= {number: await forge.issue(number) for number in numbers}
         reader = _Reader(forge)

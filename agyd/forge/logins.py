@@ -4,14 +4,12 @@ Each token belongs to one server, which the user has named. The remote only choo
 have a token sent anywhere else.
 """
 
-import contextlib
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from agyd.forge.interface import Forge
 from agyd.protocol.errors import ForgeError
 from agyd.system import programs
 from agyd.system.environment import Env, without_forge_tokens
@@ -76,18 +74,6 @@ async def find(remote_url: str, env: Env) -> Login:
         f"there is no login for {host}. For Gitea or Forgejo, set GITEA_TOKEN, and GITEA_URL to the address of that "
         f"server's front page. For GitHub Enterprise, run `gh auth login --hostname {host}`."
     )
-
-
-@contextlib.asynccontextmanager
-async def connect(login: Login, env: Env) -> AsyncIterator[Forge]:
-    """Yield the forge of a login. `env` has the user's proxy and certificates."""
-    # The HTTP library is slow to load, and most daemons never need it.
-    from agyd.forge.gitea import Gitea
-    from agyd.forge.github import GitHub
-    from agyd.forge.transport import Transport
-
-    async with contextlib.aclosing(Transport(login, env)) as transport:
-        yield GitHub(transport, login) if login.kind == "github" else Gitea(transport, login)
 
 
 def _servers(env: Env) -> Iterator[tuple[Kind, str, str]]:

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from agyd.forge import logins
+from agyd.forge.connection import connect
 from tests.board.driving import BRANCH
 from tests.forge.gitea import SLOW
 from tests.harness import finish, until
@@ -23,7 +24,7 @@ jobs:
 
 
 async def failures(remote, env, commit):
-    async with logins.connect(await logins.find(remote, env), {}) as forge:
+    async with connect(await logins.find(remote, env), {}) as forge:
         return [(each.log_url, await forge.log_of(each)) for each in await forge.failed_checks(commit)]
 
 
@@ -38,7 +39,7 @@ async def test_in_an_organisation_a_team_that_may_only_read_is_not_trusted(gitea
             gitea("human", "PUT", f"/teams/{team['id']}/members/{member}")
     for asker in ("bot", "human"):
         login = await logins.find(f"{gitea.url}/firm/app", {**gitea.env, "GITEA_TOKEN": gitea.tokens[asker]})
-        async with logins.connect(login, {}) as forge:
+        async with connect(login, {}) as forge:
             users = "human", "bot", "colleague", "stranger", "nobody"
             assert [each for each in users if await forge.may_push(each)] == ["human", "bot", "colleague"]
 

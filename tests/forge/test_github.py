@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 
 from agyd.forge import logins
+from agyd.forge.connection import connect
 from agyd.protocol.errors import ForgeError
 from tests.board.driving import BRANCH, task
 from tests.forge import openapi
@@ -33,7 +34,7 @@ def test_the_description_refuses_a_wrong_request_and_a_wrong_reply():
 async def test_pages_validators_and_rate_limits_are_followed(github):
     for number in range(100):
         github.add_comment(1, "writer", f"Comment {number}")
-    async with logins.connect(await logins.find(github.remote, github.env), {}) as forge:
+    async with connect(await logins.find(github.remote, github.env), {}) as forge:
         assert len(await forge.comments(1)) == 100
         github.add_comment(1, "writer", "On a new page")
         assert (await forge.comments(1))[-1].text == "On a new page"

@@ -16,6 +16,7 @@ from agyd.board.runner import Runner
 from agyd.core.calls import Call
 from agyd.core.threads import in_thread
 from agyd.forge import logins
+from agyd.forge.connection import connect
 from agyd.forge.interface import Forge, Pull
 from agyd.git import bases, publishing
 from agyd.git.runner import Git, GitError
@@ -36,7 +37,7 @@ async def publisher_for(runner: Runner, request: PublishBoard, call: Call) -> As
     base = await in_thread(publishing.upstream_of, git, base) or base
     remote = base.remote or await in_thread(publishing.usual_remote, git)
     login = await logins.find(await in_thread(publishing.url_of, git, remote), caller.env)
-    async with logins.connect(login, caller.env) as forge:
+    async with connect(login, caller.env) as forge:
         git = publishing.signed_in(git, login.server, login.token)
         yield Publisher(runner, request, call, forge, login.url, publishing.Remote(git, remote), base.branch)
 
