@@ -26,6 +26,12 @@ from tests.harness import until
 CHECKOUT = Path(__file__).parent.parent
 INSTALLERS, SOURCES = ("pip", "pipx", "uv"), ("wheel", "sdist", "git")
 OLDEST_MINOR = 11
+NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+ONE_TASK = """
+git init -q && git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m Start
+printf '+++\\ngate = "true"\\n+++\\n\\n## greet: Greet the world\\n\\n!write hello hi\\n' > plan.md
+agyctl board run plan.md
+"""
 
 
 def run(*argv, **how):
@@ -77,15 +83,23 @@ def quick_start():
     return next(block for block in blocks if "agyctl launch" in block)
 
 
-def open_review_page(env):
-    with subprocess.Popen(["agyctl", "web", "--no-open"], env=env, stdout=subprocess.PIPE, text=True) as server:
+def serve_the_page(cwd, env, timeout):
+    """Signs in as the page's script does, and returns the first screen, once all that the page loads has been served."""
+    with subprocess.Popen(["agyctl", "web", "--no-open"], cwd=cwd, env=env, stdout=subprocess.PIPE, text=True) as web:
         try:
-            address = server.stdout.readline().partition("#")[0]
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            for path in re.findall(r'"/(static/.*?)"', direct.open(address).read().decode()):
-                assert direct.open(address + path).read()
+            origin, token = web.stdout.readline().strip().split("/#token=")
+
+            def fetch(path, secret="", method="GET"):
+                headers = {"Authorization": f"Bearer {secret}", "Origin": origin}
+                request = urllib.request.Request(origin + path, headers=headers, method=method)
+                with NO_PROXY.open(request, timeout=timeout) as response:
+                    return response.read().decode()
+
+            loaded = re.findall(r'"(/static/[^"]+)"', fetch("/"))
+            assert loaded and all(map(fetch, loaded))
+            return fetch("/boards/", fetch("/sign-in", token, "POST"))
         finally:
-            server.terminate()
+            web.terminate()
 
 
 def use(commands, is_compiled):
@@ -93,8 +107,9 @@ def use(commands, is_compiled):
         how = {"cwd": place.project, "env": {**place.env, "PATH": f"{commands}:/usr/bin:/bin"}, "timeout": 300}
         assert "Looks right to me" in run("agyctl", "demo", **how)
         (place.home / "project").mkdir()
-        open_review_page(how["env"])
         assert "You said: Refactor" in run("sh", "-ec", quick_start(), **how)
+        run("sh", "-ec", ONE_TASK, **how)
+        assert "Greet the world" in serve_the_page(**how)
         run("agyctl", "install", **how)
         [hooks] = (place.home / ".gemini").rglob("hooks.json")
         assert str(commands.parent) in hooks.read_text() and str(CHECKOUT) not in hooks.read_text()
@@ -132,7 +147,7 @@ def main():
             folder = Path(top, way.replace(":", " "))
             use(install(installer, sources[source], folder, env), sys.platform == "linux" and not no_cc)
             shutil.rmtree(folder)
-            print(f"{way}: the demo, the quick start, the plugin and completion work", flush=True)
+            print(f"{way}: the demo, the quick start, the page, the plugin and completion work", flush=True)
 
 
 if __name__ == "__main__":

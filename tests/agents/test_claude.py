@@ -74,7 +74,7 @@ def test_options_reach_the_model(rig, world):
     (world.root / "more").mkdir()
     (persona := world.project / ".claude/agents/poet.md").parent.mkdir(parents=True)
     persona.write_text("---\nname: poet\ndescription: Rhymes\n---\nAnswer in couplets.\n")
-    options = ["--model", "claude-opus-5-6", "--effort", "low", "--agent", "poet", "--add-dir", "../more"]
+    options = ["--model", "claude-opus-5-6", "--effort", "low", "--agent", "poet", "--add-dir", "../files/more"]
     rig.launch("claude", "w", *options, "--ask-permissions", "--", "--permission-mode", "acceptEdits")
     world.ctl("converse", "w", f"!write {world.root}/more/poem x")
     request = rig.model.requests[-1]
@@ -113,7 +113,7 @@ def test_an_earlier_remark_does_not_pass_for_a_missing_answer(rig, world):
 
 
 def test_a_subagent_counts_in_the_turn_and_takes_no_mail(rig, world):
-    rig.launch("claude")
+    rig.launch("claude", "w", "--unconfined")  # So that its command can send mail in another's name.
     job = "!run agyctl send w plover --sender ann\n!run true\n!say The subagent's answer."
     turn = world.json("converse", "w", tool("Agent", description="A job", prompt=job) + "\n!say Mine.")
     assert (turn["reply"], turn["tokens"]) == ("Mine.", 100 * len(rig.model.requests))

@@ -67,7 +67,8 @@ def test_checks_and_turns_have_limits_and_leave_no_process(world, board):
     )
     report = board.run(code=3)
     assert "no end within 2.0s" in report.hangs["reason"] and report.litters["state"] == "landed"
-    assert [os_api.process(int(pid)) for pid in pids.read_text().split()] == [None] * 5
+    started = pids.read_text().split()
+    assert len(started) >= 5 and not any(os_api.process(int(pid)) for pid in started)
 
     board.plan(task("slow", "!sleep 600"), turn_timeout=1, attempts=1)
     assert "(timeout)" in board.run(code=3).slow["reason"]

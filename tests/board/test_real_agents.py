@@ -10,6 +10,7 @@ from tests.engine import ScriptedModel, call, install, run
 from tests.engine.model import text_of
 
 pytestmark = pytest.mark.thorough
+DONE = "STATUS: done"
 ASK = "agyctl send user 'Which separator?'"
 
 
@@ -43,8 +44,16 @@ def test_on_the_engine(world, board):
         return run("echo $(cat lexer.txt) ';' > parser.txt")
 
     install_hooks(world)
-    with ScriptedModel([write, "Done.", run("echo tokens > lexer.txt"), "See lexer.txt.", run(ASK)]) as model:
-        model.script.append(after_the_question)
+    script = [
+        write,
+        DONE,
+        run("echo tokens > lexer.txt"),
+        f"See lexer.txt.\n{DONE}",
+        run(ASK),
+        after_the_question,
+        DONE,
+    ]
+    with ScriptedModel(script) as model:
         world.env["AGY_BIN"] = str(install(world.root / "engine", model.url))
         work_through_the_plan(world, board)
     assert all(each in model.requests[2].text for each in ("Write lexer.txt.", "> no tokens found"))
@@ -57,10 +66,10 @@ def test_on_claude_code_with_codex_to_review(world, board, rig):
         {
             "Review task": "!say VERDICT: approve",
             "Add a comma": "!run echo , >> parser.txt\n!say Added. STATUS: done",
-            "> no tokens found": "!run echo tokens > lexer.txt\n!say See lexer.txt.",
-            "semicolon": "!run echo $(cat lexer.txt) ';' > parser.txt\n!say Done.",
+            "> no tokens found": "!run echo tokens > lexer.txt\n!say See lexer.txt. STATUS: done",
+            "semicolon": "!run echo $(cat lexer.txt) ';' > parser.txt\n!say STATUS: done",
             "Task parser": f"!run {ASK}\n!say I have asked.",
-            "Task lexer": "!run echo x > lexer.txt\n!say Done.",
+            "Task lexer": "!run echo x > lexer.txt\n!say STATUS: done",
         }
     )
     work_through_the_plan(world, board, with_="claude", review="codex")

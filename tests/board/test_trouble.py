@@ -33,8 +33,8 @@ def test_tasks_that_git_cannot_use_park_and_the_rest_land(world, board):
 @pytest.mark.thorough
 def test_a_boards_logs_are_cut_and_go_when_it_does(world, board):
     board.plan(task("a", check="echo first; head -c 9000000 /dev/zero; echo last"))
-    board.run()
-    [log] = world.paths.state.glob("boards/*/logs/a-*-check.log")
+    commit = board.run().a["commit"]
+    [log] = world.paths.state.glob(f"boards/*/logs/a-{commit[:10]}-check.log")
     kept = log.read_bytes()
     assert len(kept) == logs.MOST_FOR_ONE and kept.startswith(b"first\n") and kept.endswith(b"last\n")
     world.git("merge", "-q", "agyd-board/plan"), board.plan(task("b")), board.run("--fresh")
