@@ -84,7 +84,7 @@ def quick_start():
 
 
 def serve_the_page(cwd, env, timeout):
-    """Signs in as the page's script does, and returns the first screen, once all that the page loads has been served."""
+    """Loads what the page does, signs in as its script does, and returns the first screen."""
     with subprocess.Popen(["agyctl", "web", "--no-open"], cwd=cwd, env=env, stdout=subprocess.PIPE, text=True) as web:
         try:
             origin, token = web.stdout.readline().strip().split("/#token=")
