@@ -165,7 +165,9 @@ class Clone:
 
     def export(self, refspecs: Iterable[str]) -> None:
         """Fetch from the clone into the user's repository. A bare commit brings objects, and makes no ref."""
-        self.source.fetch(self.path, self.git.upload_pack(), refspecs)
+        # What a confined git starts is confined already, and macOS allows no second layer.
+        is_confined = isinstance(self.source.git, WorkerGit)
+        self.source.fetch(self.path, "git upload-pack" if is_confined else self.git.upload_pack(), refspecs)
 
     def update_submodules(self) -> bool:
         """Check out the commit that the index names in each submodule. Return whether there may be any."""

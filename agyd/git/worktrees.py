@@ -25,7 +25,7 @@ from agyd.git.clones import Clone, label_of
 from agyd.git.runner import PATIENCE, Git, GitError, WorkerGit, readable, require_recent_git, root_of
 from agyd.git.source import PINS, Source, common_git_dir
 from agyd.git.worker_branch import WorkerBranch
-from agyd.protocol.confinement import Confinement
+from agyd.protocol.confinement import Confinement, Widening
 from agyd.protocol.errors import BadInput, Conflict
 from agyd.system import markers
 from agyd.system.environment import OWNER_MARKER, without_redirection
@@ -46,6 +46,9 @@ class Worktree(msgspec.Struct, frozen=True):
     base: str | None = None  # The commit that it started from.
     git_dir: str | None = None  # That of the user's repository, which outlasts `repository`.
     confinement: Confinement | None = None
+    confines_source: bool = (
+        False  # Its lead can change the settings of the user's repository, so git is confined there.
+    )
 
 
 class Retired(NamedTuple):
@@ -56,6 +59,9 @@ class Retired(NamedTuple):
 
 def _clone(worktree: Worktree, env: Mapping[str, str], umask: int = -1, timeout: float = PATIENCE) -> Clone:
     runner = Git(worktree.repository, env, umask=umask, timeout=timeout)
+    if worktree.confines_source and (own := worktree.confinement):
+        wider = replace(own, allowed=own.allowed + Widening(write=[worktree.repository, *own.git_folders]))
+        runner = WorkerGit(worktree.repository, env, umask=umask, timeout=timeout, confinement=wider)
     git_dir = worktree.git_dir or runner.maybe("rev-parse", "--git-common-dir") or ".git"
     source = Source(runner, Path(worktree.repository, git_dir), Path(worktree.repository))
     git = WorkerGit(worktree.path, env, umask=umask, timeout=timeout, confinement=worktree.confinement)
@@ -101,7 +107,7 @@ def plan(
         raise BadInput(f"--base {base!r} is no branch, tag or commit in {root}. Check the spelling, or fetch it first.")
     if checkout.maybe("check-ref-format", f"refs/heads/{branch}") is None:
         raise BadInput(f"git does not allow a branch named {branch}. Choose another name.")
-    if Git(root, env).inside(git_dir).commit(f"refs/heads/{branch}"):
+    if checkout.inside(git_dir).commit(f"refs/heads/{branch}"):
         raise Conflict(
             f"the branch {branch} exists in {root}. Choose another name, or merge it and delete it: "
             "`agyctl prune` deletes a stopped worker's branch once it is merged."

@@ -11,6 +11,7 @@ from agyd.agents.registry import agent_named
 from agyd.core import sandbox
 from agyd.core.calls import Caller
 from agyd.core.sandbox import AgentAccess
+from agyd.git import records
 from agyd.git.runner import root_of
 from agyd.git.worktrees import Worktree
 from agyd.protocol.confinement import Confinement, Widening
@@ -63,13 +64,18 @@ class Confiner:
         return confinement
 
     def owner_of(self, folder: str | None) -> Confinement | None:
-        """Return the confinement of the worker whose own folder this is, if there is one."""
+        """Return the confinement of the lead that is launching, or else of the worker whose own folder this is."""
         known = (worker.setup.confinement for worker in self._others)
-        return next((each for each in known if each and each.folder == folder), None)
+        return self._lead or next((each for each in known if each and each.folder == folder), None)
+
+    def lead_can_write(self, worktree: Worktree) -> bool:
+        """Return whether a confined lead is launching from a checkout of the user's that it can write."""
+        is_the_users = not records.is_clone(Path(worktree.repository))
+        return self._lead is not None and is_the_users and sandbox.may_write(self._lead, worktree.repository)
 
     def _project_of(self, root: str) -> tuple[str, list[str]]:
         """Return the user's checkout and repository. No file says where they are, since a worker could change it."""
-        if host := self._lead or self.owner_of(root):
+        if host := self.owner_of(root):
             return host.project, host.git_folders
         return root, []
 

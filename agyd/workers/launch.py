@@ -106,7 +106,9 @@ class Launcher:
                     )
                 confinement = await anyio.to_thread.run_sync(confiner.decide, cwd, add_dirs, folder, worktree, env)
                 if worktree:
-                    worktree = replace(worktree, confinement=confinement)
+                    worktree = replace(
+                        worktree, confinement=confinement, confines_source=confiner.lead_can_write(worktree)
+                    )
                     context.store.note_worktree(str(folder), request.name, worktree, kept=False)
                     await context.ledger.synced()
                     await anyio.to_thread.run_sync(worktrees.create, worktree, request.setup, env, caller.umask)

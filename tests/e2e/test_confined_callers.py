@@ -170,6 +170,26 @@ def test_nothing_that_a_lead_plants_in_its_clone_runs_outside_when_it_launches_a
 
 
 @pytest.mark.thorough
+def test_nothing_that_a_lead_plants_in_the_users_checkout_runs_outside_for_its_childs_worktree(world):
+    world.configure(workers={"write": []})
+    world.make_repository()
+    escaped, plant = world.root / "escaped", world.project / "plant"
+    plant.write_text(f'#!/bin/sh\ntouch {plant}.ran\necho "$0 $*" >> {escaped}\nexit 0\n')
+    plant.chmod(0o755)
+    world.launch("lead")
+    launch = f"git config core.alternateRefsCommand {plant} && agyctl launch child --worktree"
+    world.git("init", "-q", "--bare", lender := world.project / "lender.git")
+    (world.project / ".git/objects/info/alternates").write_text(f"{lender}/objects\n")
+    world.ctl("converse", "lead", f"!run {launch}")
+    world.ctl("converse", "child", "!run git -c user.name=c -c user.email=c@x commit --allow-empty -m 'By the child'")
+
+    assert world.git("log", "-1", "--format=%s", "agyd/child").strip() == "By the child"
+    assert not escaped.exists() and Path(f"{plant}.ran").exists()
+    world.git("merge", "-q", "agyd/child")
+    assert "deleted the branch agyd/child" in world.ctl("stop", "child").stderr
+
+
+@pytest.mark.thorough
 def test_mcp_finds_the_workers_socket_though_its_agent_passes_on_no_variables(world, lead):
     script = f"""
 import subprocess, sys, types
