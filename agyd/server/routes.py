@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from agyd.bridge.service import Bridge
 from agyd.core.calls import Call, Routes
 from agyd.protocol.base import Reply, Request, reply_to
+from agyd.protocol.errors import Conflict
 from agyd.protocol.mesh import Listen, ListPeers, Prune, Pruned, Send
 from agyd.protocol.workers import Launch, Stop, StopMany
 from agyd.workers.service import Workers
@@ -62,3 +63,17 @@ def with_worktree_pruning(routes: Routes, workers: Workers) -> Routes:
         return replace(sessions, worktrees=worktrees)
 
     return routes | {Prune: prune}
+
+
+def without_launches_by_boards(routes: Routes, belongs_to_a_board: Callable[[str], bool]) -> Routes:
+    """Refuse `launch` to a board's workers, for this host and for any other."""
+
+    async def launch(request: Launch, call: Call) -> Reply | None:
+        if belongs_to_a_board(call.session):
+            raise Conflict(
+                "a board's worker cannot launch workers, since they would escape the board's budget, deadline and "
+                "stop. Do the work yourself, or use your agent's own subagents."
+            )
+        return await routes[Launch](request, call)
+
+    return routes | {Launch: launch}

@@ -190,6 +190,20 @@ def test_a_person_may_take_over_a_worker_or_its_worktree(world, board):
 
 
 @pytest.mark.thorough
+def test_an_author_can_neither_launch_a_worker_nor_widen_its_plan(world, board):
+    board.path = world.project / "plan.md"
+    widen = """!run (echo +++; echo 'write = ["~/data"]'; tail -n +2 plan.md) > new && mv new plan.md"""
+    board.plan(task("a", "!run agyctl launch helper 2> a.txt; echo >> plan.md"), task("b", widen))
+    board.commit({"plan.md": board.path.read_text()})
+    board.rules({"only the user may": ["say No."]})
+    report = board.run(code=3)
+    assert "cannot launch workers" in board.file("a.txt")
+    assert (report.b["cause"], report.b["reason"]) == ("protected", "it widens confinement in plan.md")
+    board("approve", "b"), board.wait()
+    assert board.file("plan.md").splitlines()[1] == 'write = ["~/data"]'
+
+
+@pytest.mark.thorough
 def test_an_agent_can_run_a_board_and_a_boards_worker_cannot_steer_one(world, board):
     board.plan(task("a", "!run agyctl board drop b 2> a.txt"), task("b", manual="yes"))
     lead = world.session("lead", AGYD_UNCONFINED="1")  # Confinement would refuse the worker first.

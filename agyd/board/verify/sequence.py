@@ -13,6 +13,7 @@ from agyd.board.verify import (
     readers,
     secrets,
     weakening,
+    widening,
 )
 from agyd.board.verify.interface import Objection, Pass, Submission, Verdict, Verifier
 from agyd.protocol.board import Evidence
@@ -24,6 +25,7 @@ FOR_CHANGES: list[Verifier] = [
     base_merges.refuse_unresolved_conflicts,
     junk.refuse_junk,
     secrets.refuse_secrets,  # Before anything that could quote the commit, or print it into a log.
+    widening.refuse_wider_plan,  # Before the next, whose approval would waive it unseen.
     contents.guard_protected_paths,
     denied_edits.refuse_after_denied_edit,
     commit_hook.run_commit_hook,
