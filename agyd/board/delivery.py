@@ -1,10 +1,12 @@
 """Getting a board's work into the user's branch: `board sync` and `board merge`."""
 
+import math
 import time
 
 import anyio
 from msgspec.structs import replace
 
+from agyd.board.model.states import Landed
 from agyd.board.runner import Runner
 from agyd.board.store import BoardStore
 from agyd.core.calls import Caller
@@ -12,8 +14,8 @@ from agyd.core.threads import in_thread
 from agyd.git import bases
 from agyd.git.runner import Git, GitError
 from agyd.protocol.board import Merged
-from agyd.protocol.errors import Conflict, StorageError
-from agyd.text import one_line
+from agyd.protocol.errors import Conflict, StillRunning, StorageError
+from agyd.text import listed, one_line
 
 
 async def follow_if_none(runner: Runner, branch: bases.BaseBranch | None) -> None:
@@ -36,10 +38,11 @@ async def require_base(runner: Runner, caller: Caller, *, is_in_repository: bool
         )
 
 
-async def sync(runner: Runner) -> None:
+async def sync(runner: Runner, patience: float = math.inf) -> None:
     """Have the board take its base, and wait for that. Afterwards, `row.base_problem` says if it could not.
 
     A board that had ended runs again if the base brings anything, and is waited for until it ends.
+    After `patience` seconds this raises `StillRunning`.
     """
     store = runner.store
     if store.row.last_passing_commit is None:
@@ -50,7 +53,13 @@ async def sync(runner: Runner) -> None:
     def is_done() -> bool:
         return store.row.sync_wanted_at is None and not store.row.is_reopened_by_sync
 
-    await store.until(lambda: is_done() or bool(runner.trouble))
+    with anyio.move_on_after(patience) as waiting:
+        await store.until(lambda: is_done() or bool(runner.trouble))
+    if waiting.cancelled_caught:
+        raise StillRunning(
+            f"the board {store.row.name} is still taking its base, and your branch was not changed. "
+            "Run this again, or see `agyctl board status`."
+        )
     if not is_done():
         raise StorageError(f"the board cannot act on this yet: {runner.trouble}")
     await store.synced()
@@ -64,13 +73,24 @@ def proven_tip(store: BoardStore) -> str:
     return row.tip
 
 
-async def merge(runner: Runner, caller: Caller) -> Merged:
+def _require_settled_work(store: BoardStore) -> None:
+    """Raise `Conflict` if the branch has commits of a task that has been sent back, which a merge cannot leave out."""
+    if unsettled := [task for task in store.tasks.values() if task.commits and not isinstance(task.state, Landed)]:
+        names = [f"{task.id} ({one_line(task.reason) or task.state.name})" for task in unsettled]
+        raise Conflict(
+            f"nothing was merged, since work on {store.row.branch} is being revised or reverted: {listed(names)}. "
+            "See that through or, to take the work as it landed, give the revision up with `agyctl board drop TASK`."
+        )
+
+
+async def merge(runner: Runner, caller: Caller, patience: float) -> Merged:
     """Sync the board, and move the user's branch up to the commit that passed. Otherwise raise `Conflict`."""
-    await sync(runner)
+    await sync(runner, patience)
     row = runner.store.row
     if row.base_problem:
         raise Conflict(f"nothing was merged. {row.base_problem}")
     commit = proven_tip(runner.store)
+    _require_settled_work(runner.store)
     assert row.follows
     git = Git(row.repository, caller.env, umask=caller.umask)  # It has no marker, so a restart lets it finish.
     try:

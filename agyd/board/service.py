@@ -229,11 +229,12 @@ class Boards:
 
     async def sync(self, request: wire.SyncBoard, call: Call) -> wire.Board:
         runner = await self._board_with_base(request.board, call)
-        await delivery.sync(runner)
+        await delivery.sync(runner, call.time_left(request.timeout))
         return reports.board(runner)
 
     async def merge(self, request: wire.MergeBoard, call: Call) -> wire.Merged:
-        return await delivery.merge(await self._board_with_base(request.board, call), call.caller)
+        runner = await self._board_with_base(request.board, call)
+        return await delivery.merge(runner, call.caller, call.time_left(request.timeout))
 
     async def publish(self, request: PublishBoard, call: Call) -> PullRequest:
         return await follower.publish(await self._board_with_base(request.board, call), request, call)

@@ -172,21 +172,21 @@ def revert(task: Task, json: Json = False) -> Invocation:
 
 
 @app.command()
-def sync(board: Board = None, json: Json = False) -> Invocation:
+def sync(board: Board = None, timeout: Timeout = 0, json: Json = False) -> Invocation:
     """Bring the base's new commits into the board's branch, through the gate. The exit code is 3 if that fails.
 
     agyctl board sync
     """
-    return Invocation(wire.SyncBoard(board), show_delivery.synced, json)
+    return Invocation(wire.SyncBoard(board, timeout), show_delivery.synced, json)
 
 
 @app.command()
-def merge(board: Board = None, json: Json = False) -> Invocation:
+def merge(board: Board = None, timeout: Timeout = 0, json: Json = False) -> Invocation:
     """Sync, then fast-forward your branch to the commit that passed. Your uncommitted work is kept.
 
     agyctl board merge
     """
-    return Invocation(wire.MergeBoard(board), show_delivery.merged, json)
+    return Invocation(wire.MergeBoard(board, timeout), show_delivery.merged, json)
 
 
 @app.command()

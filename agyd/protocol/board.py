@@ -201,6 +201,7 @@ class Diff(Reply, frozen=True):
     spans: list[Span]
     patch: str
     is_cut_short: bool
+    may_have_secrets: bool = False  # They are hidden in `patch`, and git would show them.
 
 
 class Criterion(msgspec.Struct, frozen=True):
@@ -364,6 +365,7 @@ class SyncBoard(Request[Board], frozen=True):
     """Bring a board's base into its branch, through the gate. `base_problem` says why, if that was not done."""
 
     board: str | None = None
+    timeout: Seconds = 0  # It raises `TimedOut` after so long, and the sync goes on.
 
     access = Access(confined="no")
 
@@ -372,6 +374,7 @@ class MergeBoard(Request[Merged], frozen=True):
     """Sync a board, and fast-forward the user's branch to the commit that passed. Otherwise change nothing."""
 
     board: str | None = None
+    timeout: Seconds = 0  # It raises `TimedOut` if the sync takes longer. That goes on, and nothing is merged.
 
     access = Access(confined="no")
 

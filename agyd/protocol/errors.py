@@ -36,9 +36,15 @@ class Conflict(AgydError):
 
 
 class TimedOut(AgydError):
-    """A wait for mail or a thread post ran out."""
+    """A wait for mail, a thread post or a board ran out."""
 
     code = "timed_out"
+
+
+class StillRunning(TimedOut):
+    """A wait ran out, and the work goes on. Clients in Python get a `TimedOut`."""
+
+    exit_code = 124
 
 
 class StorageError(AgydError):

@@ -44,6 +44,8 @@ def test_an_unmet_criterion_is_repaired_and_tried_by_a_fresh_agent(world, board)
     assert len({each["conversation"] for each in tries(world)}) == 2 and not board.worktrees()
     assert report["tokens"] > sum(each["tokens"] for each in report["tasks"])
     assert said(board.run()) == ["met"] * 3 and len(tries(world)) == 2
+    board("revert", "repair-2"), board.commit({"later": "x"}), board("merge")  # The criteria are due, and cost tokens.
+    assert said(board("status")) == ["pending"] * 3 and len(tries(world)) == 2
 
 
 @pytest.mark.thorough

@@ -59,6 +59,18 @@ def test_a_conflict_goes_to_an_author_who_answers_only_for_their_own_part_of_the
     assert "base's own work" in world.refused("board", "revert", "merge-base")
 
 
+def test_merge_changes_nothing_when_its_time_runs_out_or_the_base_has_broken_a_check(world, board):
+    pause = board.pause()
+    board.rules({"does not pass every check": ["say STATUS: blocked"]})
+    board.plan(task("a", check="test ! -e theirs"), gate=f"test ! -e theirs || {pause.shell}")
+    board.run(), board.commit({"theirs": "x"})
+    before = at(world, "main")
+    world.out("board", "merge", "--timeout", "0.2s", code=124), pause.open()
+    assert "a (its author stopped" in world.refused("board", "merge") and at(world, "main") == before
+    board("drop", "a")
+    assert board("merge")["commit"] == at(world, "main") != before
+
+
 def test_a_task_may_fix_a_red_gate_and_the_others_wait_for_it(world, board):
     board.plan(task("other"), task("fix", "!write fixed yes"), gate="test -e fixed")
     assert "`fixes_gate: yes`" in board.run(code=3)["reason"]

@@ -26,6 +26,8 @@ _MOST_PROMPTS = 3
 async def try_criteria(context: BoardContext) -> None:
     """Run a round of acceptance if all has landed and has not been tried. A restart picks its turn up again."""
     store = context.store
+    if _has_only_merged_base(store):
+        return
     work = hash_of_work(store.plan, store.tasks)
     if store.row.acceptance.is_due(store.plan, store.tasks) and store.row.acceptance.work != work:
         verdicts = await _Round(context, work).verdicts()
@@ -36,6 +38,12 @@ async def try_criteria(context: BoardContext) -> None:
             for unmet in store.row.acceptance.repairs_due(store.plan):
                 _add_repair(store, unmet)
             _put(store, replace(store.row.acceptance, has_added_repairs=True))
+
+
+def _has_only_merged_base(store: BoardStore) -> bool:
+    """Return whether an ended board runs again for a sync that has needed no author, and so must spend nothing."""
+    since = store.row.since or 0
+    return store.row.is_reopened_by_sync and all((task.ended_at or 0) < since for task in store.tasks.values())
 
 
 async def dismiss(context: BoardContext) -> None:

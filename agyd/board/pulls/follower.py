@@ -12,7 +12,7 @@ from agyd.core.backoff import Backoff
 from agyd.core.calls import Call
 from agyd.forge.interface import Pull
 from agyd.protocol.base import Note
-from agyd.protocol.errors import Conflict, ForgeError, TimedOut
+from agyd.protocol.errors import Conflict, ForgeError, StillRunning
 from agyd.protocol.pulls import PublishBoard, PullRequest
 from agyd.text import listed, one_line, plural
 
@@ -61,7 +61,7 @@ class _Follower:
                     with anyio.move_on_after(every):
                         await (self._until_at_rest() if self._runner.is_moving else anyio.sleep_forever())
         if self._latest is None:
-            raise TimedOut("the time ran out before the board's work could be published. See `agyctl board status`.")
+            raise StillRunning("the time ran out before the board's work was published. See `agyctl board status`.")
         return replace(self._latest, stopped_by="timeout", next_step="Run this again to go on following.")
 
     async def _until_at_rest(self) -> None:
