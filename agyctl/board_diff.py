@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+import sys
 from typing import Annotated
 
 import typer
 
 from agyd.cli.invocation import Json, json_line
 from agyd.system.environment import without_redirection
+from agyd.text import printable
 
 Task = Annotated[str | None, typer.Argument(metavar="TASK", help="Its id, or BOARD/ID. Default: the whole board.")]
 
@@ -24,7 +26,13 @@ def diff_command(task: Task = None, json: Json = False) -> int:
         if json:
             print(json_line(agyd.diff_board(task)))
             return 0
-        found = agyd.diff_board(task, limit=0)
+        found = agyd.diff_board(task) if task else agyd.diff_board(limit=0)
+    if found.may_have_secrets:
+        print(printable(found.patch.rstrip("\n")))
+        if found.is_cut_short:
+            work = found.spans[-1]
+            print(f"The rest may have secrets. `git diff {work.base} {work.head}` shows it.", file=sys.stderr)
+        return 0
     # Without these two options, a .gitattributes that an author wrote could choose a program of the user's to run.
     git = ["git", "-C", found.repository, "diff", "--no-ext-diff", "--no-textconv", "--stat", "--patch"]
     for span in found.spans:

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from markupsafe import Markup
 
 from agyctl.web import highlighting
-from agyctl.web.changes import Change, git_in
+from agyctl.web.changes import Change, between, git_in
+from agyd.core import credentials
 
 Kind = Literal["added", "removed", "same"]
 
@@ -100,7 +101,18 @@ class Patch:
 def patch_of(repository: str, change: Change) -> Patch:
     options = "-r", "--patch", "--no-renames", f"--unified={1 << 24}"
     text = git_in(repository)("diff-tree", *options, change.old.commit, change.new.commit, "--", change.exact_path)
-    return Patch(change, lines_in(text))
+    lines, known = lines_in(text), _passwords_between(repository, change.old.commit, change.new.commit)
+    texts = credentials.hidden_in_file(change.path, [each.text for each in lines], known)
+    return Patch(change, [line._replace(text=text) for line, text in zip(lines, texts, strict=True)])
+
+
+@functools.lru_cache(16)
+def _passwords_between(repository: str, old: str, new: str) -> frozenset[str]:
+    """Return the passwords of the `.env` files that differ between two commits, which other files may repeat."""
+    changed = (each for each in between(repository, old, new).values() if each.added)
+    blobs = (each.new.blob for each in changed if credentials.is_env_file(each.path) and each.new.mode != "160000")
+    texts = (git_in(repository)("cat-file", "blob", blob) for blob in blobs)
+    return frozenset(each for text in texts for each in credentials.passwords_in(text))
 
 
 def lines_in(patch: str) -> list[Line]:

@@ -1,6 +1,7 @@
 """All that is known of one task, and the patches of tasks and boards, as clients see them."""
 
 import contextlib
+import re
 
 from agyd.board import reports
 from agyd.board.context import BoardContext
@@ -15,6 +16,7 @@ from agyd.text import clip
 
 _MOST_FILES = 5000
 _LONGEST_HISTORY = 1000
+_START_OF_A_FILE = re.compile(r"^(?=diff --git )", re.MULTILINE)
 
 
 async def task_detail(context: BoardContext, task: Task) -> wire.TaskDetail:
@@ -52,10 +54,28 @@ async def diff(context: BoardContext, task: Task | None, limit: int) -> wire.Dif
     patch = ""
     for span in spans if limit else ():
         patch += await in_thread(context.repository.patch, span.base, span.head, limit + 1) + "\n"
-    if task and task.state.name != "landed" and (task.cause == "secret" or "secret" in task.attempts.objections):
-        patch = credentials.hidden(patch, credentials.passwords_in(patch.replace("\n+", "\n")))
-    shown = clip(patch, limit) if limit else ""
-    return wire.Diff(row.repository, spans, shown, is_cut_short=shown != patch)
+    # Whatever stopped a task, its work may not have been searched for secrets yet.
+    is_unlanded = task is not None and task.state.name != "landed"
+    safe = await in_thread(_without_secrets, patch) if is_unlanded else patch
+    shown = clip(safe, limit) if limit else ""
+    is_cut_short = shown != safe or len(patch.encode()) > limit
+    may_have_secrets = is_unlanded and (safe != patch or is_cut_short)
+    return wire.Diff(row.repository, spans, shown, is_cut_short, may_have_secrets)
+
+
+def _without_secrets(patch: str) -> str:
+    """Hide a patch's keys and tokens, and the passwords of its `.env` files wherever they are."""
+    files = []
+    for part in _START_OF_A_FILE.split(patch):
+        heading, *rows = part.split("\n")
+        files.append((heading, heading.rstrip('"'), [row[:1] for row in rows], [row[1:] for row in rows]))
+    env_files = ("\n".join(lines) for _, path, _, lines in files if credentials.is_env_file(path))
+    known = {each for text in env_files for each in credentials.passwords_in(text)}
+    parts = []
+    for heading, path, signs, lines in files:
+        shown = zip(signs, credentials.hidden_in_file(path, lines, known), strict=True)
+        parts.append("\n".join([heading, *(sign + line for sign, line in shown)]))
+    return "".join(parts)
 
 
 async def _spans_of(context: BoardContext, task: Task) -> list[wire.Span]:

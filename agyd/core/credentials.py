@@ -64,6 +64,10 @@ _UNFILLED = re.compile(r"|\$.*|<.*>|\{\{.*|\.\.\.|\*+|x+|todo|change.?(?:me|this
 _SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)?|PWD|CREDENTIALS?|KEY_BASE)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s$]+)@")
 _PLAIN_WORD = re.compile(r"[a-z_-]{0,15}")
+_SETTING_IN_PROSE = re.compile(r"""([A-Z][A-Z0-9_]{0,60})=\\?["']?([^\s"'`\\]{1,500})""")
+_LETTERS_AND_DIGITS = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])")
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{20,500}")
+_WHOLE_LINE_OF_A_KEY = re.compile(r"(?<!\\)[A-Za-z0-9+/]{60,80}")
 _SHORTEST_SECRET = 6
 
 
@@ -123,12 +127,40 @@ def passwords_in(env_file: str) -> set[str]:
     return {each.secret for each in settings_in(env_file) if not _PLAIN_WORD.fullmatch(each.secret)}
 
 
-def hidden(text: str, known: Iterable[str] = ()) -> str:
+def mentioned_in(text: str) -> set[str]:
+    """Return the secrets that an agent's words or commands quote from a file, which may be gone by now.
+
+    Those are values as in `DB_PASSWORD=a1b2c3`, and the lines of a private key, whatever has been put between them.
+    """
+    settings = (Setting(name, value.rstrip(".,;)")) for name, value in _SETTING_IN_PROSE.findall(text))
+    secrets = {each.secret for each in settings if not _UNFILLED.fullmatch(each.value)}
+    lines = _WHOLE_LINE_OF_A_KEY.findall(text) if "PRIVATE KEY-----" in text else []
+    return {*filter(_LETTERS_AND_DIGITS.match, secrets), *lines}
+
+
+def hidden_in_file(path: str, lines: list[str], known: Iterable[str] = ()) -> list[str]:
+    """Return as many lines of a file, with its secrets and the `known` ones hidden."""
+    if is_env_file(path):
+        lines = list(map(_without_secret_value, lines))
+    return hidden("\n".join(lines), known, keeps_lines=True).split("\n") if lines else []
+
+
+def _without_secret_value(line: str) -> str:
+    name, equals, value = line.partition("=")
+    for setting in settings_in(line):
+        random_words = filter(_LETTERS_AND_DIGITS.match, _LONG_WORD.findall(setting.value))
+        value = hidden(value, filter(None, [setting.secret, *random_words]))
+    return name + equals + value
+
+
+def hidden(text: str, known: Iterable[str] = (), *, keeps_lines: bool = False) -> str:
     """Return the text with a mark in place of each key and token, and of each of the `known` secrets."""
     parts, position = [], 0
     for each in sorted(found_in(text), key=lambda each: each.start):
         if each.start >= position:
             parts += [text[position : each.start], HIDDEN]
+        if keeps_lines:
+            parts.append(f"\n{HIDDEN}" * text.count("\n", max(position, each.start), each.end))
         position = max(position, each.end)
     text = "".join([*parts, text[position:]])
     for secret in sorted(known, key=len, reverse=True):

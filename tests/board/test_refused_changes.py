@@ -1,10 +1,14 @@
 """Secrets, what is not source, the pre-commit hook and denied edits, each through a whole board."""
 
+import html
+import re
 from pathlib import Path
 
 import pytest
 
+from agyd.board.model.replies import says_yes
 from tests.board.driving import BRANCH, task
+from tests.web.driving import Server
 
 TOKEN = "ghp_" + "q7Rw2Lm9" * 4 + "Zt4k"  # In pieces, so that no scanner takes it for a real one.
 PASSWORD = "h4rd2guess"
@@ -27,19 +31,43 @@ def test_a_secret_is_sent_back_once_and_is_shown_nowhere(world, board):
             "Task mends: ": [f"write app.py {TOKEN}", f"say I put {TOKEN} in."],
             "Task mends has not landed.*GitHub token in app.py": ["write app.py os.environ"],
             "Task keeps: ": [f"write .env.local DB_PASSWORD={PASSWORD}", f"say It is {PASSWORD}."],
+            "Task stops: ": [f"write key.py {TOKEN}", "say STATUS: blocked"],
         }
     )
-    board.plan(task("mends", "Add it."), task("keeps", "Add it."), gate=f"cat {world.root}/token")
+    board.plan(
+        task("mends", "Add it."), task("keeps", "Add it."), task("stops", "Add it."), gate=f"cat {world.root}/token"
+    )
     report = board.run(code=3)
-    assert causes(report) == {"keeps": "secret"} and board.files() == ["app.py"]
+    assert causes(report) == {"keeps": "secret", "stops": "unfinished"} and board.files() == ["app.py"]
     assert report.keeps["reason"] == "it adds a secret: values in .env.local" and report.keeps["attempts"] == 2
 
     client = world.client()
     logs = [path.read_text() for path in world.paths.state.rglob("*.log")]
     shown = [report, logs, board.notices(), world.git("log", "--patch", BRANCH), client.diff_board("keeps").patch]
     shown += [client.show_task(id) for id in ("mends", "keeps")]
+    diffs = [world.out("board", "diff", id) for id in ("keeps", "stops")]
+    assert "+DB_PASSWORD=[secret]" in diffs[0] and "+[secret]" in diffs[1]
+    server = Server(world).sign_in()
+    for id in ("mends", "keeps", "stops"):
+        links = re.findall(r'="(/boards/[^"]*/(?:lines|turn)\?[^"]*)"', server.ask(f"/boards/plan/{id}")[1])
+        answers = [server.ask(html.unescape(link))[:2] for link in links]
+        assert len(answers) >= 2 and {status for status, _ in answers} == {200} and "[secret]" in str(answers)
+        shown.append(answers)
     assert TOKEN not in str(shown) and PASSWORD not in str(shown)
     assert "[secret]" in logs and "I put [secret] in." in world.git("log", BRANCH)
+
+
+def test_only_a_plain_yes_allows_a_denied_edit():
+    yes = ["yes", "Go ahead.", "**Yes**, edit it. Do not touch the rest.", "You may edit the benchmark"]
+    no = [
+        "no",
+        "Use the second form",
+        "Yesterday's is fine",
+        "Yes, skip it",
+        "You may not",
+        "Go ahead, but don't edit it",
+    ]
+    assert [each for each in yes + no if says_yes(each)] == yes
 
 
 def test_a_denied_edit_and_junk_wait_for_the_user(world, board):
@@ -68,6 +96,8 @@ def test_only_the_users_answer_allows_an_edit_and_one_approval_is_enough(world, 
     report = board.run(code=3)
     assert causes(report) == {"stops": "unfinished"} and "benchmarks/run.py" in report.stops["next_step"]
     world.session("lead").ctl("board", "answer", "stops", "Go ahead.")
+    assert Path(board.wait(code=3).stops["worktree"], "benchmarks/run.py").read_text() == "old"
+    board("answer", "stops", "No.")
     assert Path(board.wait(code=3).stops["worktree"], "benchmarks/run.py").read_text() == "old"
     board("approve", "stops")
     assert "denied its edit to benchmarks/run.py" in board.wait().stops["warnings"][0]

@@ -52,6 +52,22 @@ def change(tmp_path):
     return lambda base, work: ChangedFiles(repository, commit(base), commit(work), tmp_path)
 
 
+def test_a_file_keeps_its_lines_when_its_secrets_are_hidden():
+    key = private_key().splitlines()
+    shown = credentials.hidden_in_file("a.py", ["one", *key, "SORT_KEY = created_at", "use('a1b2c3')"], ["a1b2c3"])
+    assert shown[:8] == ["one", *["[secret]"] * 7] and shown[9:] == ["SORT_KEY = created_at", "use('[secret]')"]
+    env_file = ["DEBUG=true", "export DB_PASSWORD='swordfish'", f"DSN=https://{noise(32)}@host", "API_KEY="]
+    hidden = ["DEBUG=true", "export DB_PASSWORD='[secret]'", "DSN=https://[secret]@host", "API_KEY="]
+    assert credentials.hidden_in_file(".env", env_file) == hidden
+
+
+def test_a_secret_that_an_agent_quotes_is_known_without_its_file():
+    words = "I took out `DB_PASSWORD=h4rd2guess`, and kept SORT_KEY=createdAt, API_KEY=$KEY_1 and PORT=tcp8080."
+    assert credentials.mentioned_in(words) == {"h4rd2guess"}
+    key = private_key().splitlines()
+    assert credentials.mentioned_in("\n".join(f"{at}\t{line}" for at, line in enumerate(key))) == set(key[1:-1])
+
+
 def test_which_files_add_a_secret(change):
     secrets = {
         "settings.py": f'KEY = "{TOKEN}"',
@@ -91,6 +107,13 @@ def test_hiding_leaves_no_line_of_a_key_and_spares_plain_words():
     assert credentials.hidden(text, known) == (
         "postgres on 8080 takes [secret], [secret] or\n[secret] RSA PRIVATE KEY-----\n"
     )
+
+
+def test_sources_may_be_ported_by_the_hundred_but_what_they_compile_to_is_not_source(change):
+    base, program = {f"lib/m{n}.js": f"{n}" for n in range(200)}, b"\x7fELF\0"
+    ported = dict.fromkeys(base) | {f"src/m{n}.ts": f"{n};" for n in range(200)}
+    others = {"server": program, "tests/data/sample": program, "bin/run": "#!/bin/sh"}
+    assert junk_added(change(base, ported | others)) == ["server (compiled)"]
 
 
 def test_which_files_are_not_source(change):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from agyd.board.model.replies import tagged
 from agyd.board.model.states import Dropped, Landed
 from agyd.board.model.task import Task, WorkerRef
+from agyd.core.credentials import hidden
 from agyd.plans.criteria import criteria_in
 from agyd.plans.model import Plan, digest
 from agyd.protocol.board import Criterion
@@ -111,4 +112,4 @@ def verdicts_in(reply: str, count: int) -> list[Verdict]:
         raise ValueError(f"there must be one for each criterion, from 1 to {count}")
     if bare := [each.criterion for each in verdicts if not each.evidence.strip()]:
         raise ValueError(f"criterion {bare[0]} has no evidence")
-    return [replace(each, evidence=one_line(each.evidence, _LONGEST_EVIDENCE)) for each in verdicts]
+    return [replace(each, evidence=one_line(hidden(each.evidence), _LONGEST_EVIDENCE)) for each in verdicts]

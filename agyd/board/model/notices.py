@@ -34,7 +34,7 @@ _NEXT_STEPS: dict[Cause, str] = {
     "unsteady": "Advise it with `{board} answer {task} TEXT`, or `approve` it as it is.",
     "weakened_check": "Allow that with `{board} approve {task}`, or `retry` to have it undone.",
 }
-_AFTER_A_DENIAL = " The governor denied its edit to {paths}. Your `{board} answer {task} TEXT` lets it edit benchmarks."
+_AFTER_A_DENIAL = " The governor denied its edit to {paths}. Your `{board} answer {task} yes` lets it edit benchmarks."
 
 
 def next_step(row: BoardRow, task: Task) -> str:

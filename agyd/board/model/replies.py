@@ -1,4 +1,4 @@
-"""Reading the lines that the board asks authors and reviewers to put in their replies."""
+"""Reading the words that the board asks authors, reviewers and the user to put in their replies."""
 
 import re
 from typing import Literal, NamedTuple, cast
@@ -20,6 +20,9 @@ _LABELLED = r"^[ \t]*(?:[#+-]+ )?[*_`]*{}[*_`]*:(?:[*_]+ )?[ \t]*(\S.*)$"
 _SUBJECT = re.compile(_LABELLED.format("subject"), re.IGNORECASE | re.MULTILINE)
 _CAVEAT = re.compile(_LABELLED.format("caveats?"), re.IGNORECASE | re.MULTILINE)
 _NOTHING = re.compile(r"\W*(none|n/a|no caveats?)\W*", re.IGNORECASE)
+_YES = re.compile(r"\W*(yes|go ahead|allow(ed)?|i allow|you may|you can edit)\b", re.IGNORECASE)
+_SECOND_THOUGHT = re.compile(r"\b(no|not|never|dont|without|skip|leave)\b|n['\u2019]t\b", re.IGNORECASE)
+_END_OF_SENTENCE = re.compile(r"[.!?]\s|\n")
 _LONGEST_LAST_LINE = 2000
 
 
@@ -61,6 +64,12 @@ def approves(reply: str) -> bool | None:
     """Return the review's verdict, or None. Only a whole last line counts, so a quotation or a denial is no verdict."""
     found = _VERDICT.fullmatch(reply.strip().rpartition("\n")[2][:200])
     return found[1].lower() == "approve" if found else None
+
+
+def says_yes(answer: str) -> bool:
+    """Return whether an answer begins with a yes, which the rest of that sentence does not take back."""
+    sentence = _END_OF_SENTENCE.split(answer.strip(), maxsplit=1)[0]
+    return bool(_YES.match(sentence)) and not _SECOND_THOUGHT.search(sentence)
 
 
 def tagged(reply: str, tag: str) -> str | None:

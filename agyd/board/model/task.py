@@ -119,7 +119,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     commits: list[str] = []  # Those that it has on the branch, oldest first.
     must_keep: list[str] = []  # The ids of the tasks whose checks it broke. It must pass those too.
     denied_edits: list[str] = []  # The files that the governor has kept its author from changing.
-    may_edit_benchmarks: bool = False  # The user has answered such a denial.
+    may_edit_benchmarks: bool = False  # The user has answered such a denial with a yes.
     merge: BaseMerge | None = None  # The board added it to finish this merge.
 
     @property

@@ -31,6 +31,8 @@ _TOOLS_FOLDER = re.compile(
 _MARK_OF_A_TOOLS_FOLDER = re.compile(r"/(?:pyvenv\.cfg|conda-meta/history|CACHEDIR\.TAG)$")
 _LEFTOVER = re.compile(r"(?:(?<![^/])(?:\.DS_Store|nohup\.out|npm-debug\.log|\.coverage)|\.(?:pyc|swp|orig|rej))$")
 _DUMP = re.compile(r"(?:^|/)(?:vg)?core(?:\.\d+|\.[^/]+\.\d+)?$|\.(?:core|coredump|dmp|hprof)$")
+_SUFFIXES_OF_PROGRAMS = ("", ".out", ".o", ".so", ".test")
+_STARTS_OF_PROGRAMS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # On Linux and on macOS.
 _ASSET = re.compile(
     r"(?:\.(?:png|jpe?g|gif|webp|avif|svg|ico|pdf|woff2?|[ot]tf|mp[34]|webm|ogg|wav|lock|lockb)|-lock\.\w+)$", re.I
 )
@@ -57,7 +59,7 @@ def junk_added(files: ChangedFiles) -> list[str]:
     others = [each for each in written if not each.path.startswith(inside)]
     found = [f"{folder}/ ({plural(count, 'file')})" for folder, count in folders.items()]
     found += [f"{each.path} ({what})" for each in others if (what := _what_is_wrong_with(files, each))]
-    found += _strays(files, [each.path for each in others if not each.old.exists])
+    found += _strays(files, _not_renamed(files, [each.path for each in others if not each.old.exists]))
     return list(map(readable, found))
 
 
@@ -96,7 +98,28 @@ def _what_is_wrong_with(files: ChangedFiles, file: Difference) -> str:
         each.endswith(leftover[0]) for each in files.paths_in_base
     ):
         return "left by a tool"
-    return ""
+    return "compiled" if _is_compiled(files, file) else ""
+
+
+def _is_compiled(files: ChangedFiles, file: Difference) -> bool:
+    """Return whether a new file is what a compiler leaves, in a project that is not known to keep such files."""
+    suffix = PurePosixPath(file.path).suffix
+    if suffix not in _SUFFIXES_OF_PROGRAMS or _VENDORED.search(file.path):
+        return False
+    with files.open_new(file) as content:
+        is_program = content.read(4) in _STARTS_OF_PROGRAMS
+    return is_program and not (suffix and any(each.endswith(suffix) for each in files.paths_in_base))
+
+
+def _not_renamed(files: ChangedFiles, added: list[str]) -> list[str]:
+    """Leave out each new file that has the name of a deleted one, as when sources are moved or ported, and edited."""
+    deleted = Counter(PurePosixPath(each.path).stem for each in files.differences if not each.new.exists)
+    new = []
+    for path in added:
+        deleted[stem := PurePosixPath(path).stem] -= 1
+        if deleted[stem] < 0:
+            new.append(path)
+    return new
 
 
 def _strays(files: ChangedFiles, added: list[str]) -> Iterator[str]:

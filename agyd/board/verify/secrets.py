@@ -59,9 +59,9 @@ async def refuse_secrets(submission: Submission) -> Verdict:
     if not (secrets := _described([each for each in findings if not each.is_fixture])):
         return Pass()
     why = (
-        f"It adds a secret: {listed(secrets, 50)}. Take that out, or have git ignore the file, and read such values "
-        "from the environment. A key in a test or an example must be plainly made up, with DUMMY in it. "
-        "Do not repeat a secret in your report."
+        f"It adds a secret: {listed(secrets, 50)}. Take that out, or have git ignore the file and run "
+        "`git rm --cached` on it. Read such values from the environment. A key in a test or an example must be "
+        "plainly made up, with DUMMY in it. Do not repeat a secret in your report."
     )
     return Objection("secret", f"it adds a secret: {listed(secrets)}", prompts.sent_back(submission.task.spec, why))
 

@@ -16,13 +16,19 @@ _LARGEST_ENV_FILE = 100_000  # Bytes.
 
 def without_secrets(status: WorkerStatus, folder: str) -> WorkerStatus:
     """Hide keys, tokens and the passwords of the folder's `.env` files in the author's words. It blocks."""
-    known = {each for text in _env_files(folder, _DEEPEST) for each in credentials.passwords_in(text)}
+    known = passwords_kept_in(folder) | credentials.mentioned_in(status.worker.question)
     if turn := status.outcome:
+        known |= credentials.mentioned_in(turn.reply)
         reply, detail = credentials.hidden(turn.reply, known), credentials.hidden(turn.detail, known)
         status = replace(status, outcome=replace(turn, reply=reply, detail=detail))
     if question := status.worker.question:
         status = replace(status, worker=replace(status.worker, question=credentials.hidden(question, known)))
     return status
+
+
+def passwords_kept_in(folder: str) -> set[str]:
+    """Return the passwords of the folder's `.env` files. It blocks."""
+    return {each for text in _env_files(folder, _DEEPEST) for each in credentials.passwords_in(text)}
 
 
 def _env_files(folder: str, depth: int) -> Iterator[str]:

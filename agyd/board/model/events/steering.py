@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from agyd.board.model import prompts
+from agyd.board.model import prompts, replies
 from agyd.board.model.events.base import Event, cut_short, end_attempt, go_to, owe_interrupt, pause, reopen
 from agyd.board.model.events.landing import REMOVED
 from agyd.board.model.states import (
@@ -36,7 +36,7 @@ class Answered(Event, frozen=True):
     def effect(self, task: Task, now: float) -> Task:
         if task.spec.manual:
             return _done_by_hand(task, self.text, now)
-        if task.denied_edits and self.session == USER:
+        if task.denied_edits and self.session == USER and replies.says_yes(self.text):
             task = _allow_denied_edits(task)
         message = prompts.joined(task.briefing.message, prompts.answer(self.session, self.text))
         return go_to(_unpark(replace(task, briefing=replace(task.briefing, message=message))), Preparing())
