@@ -3,7 +3,6 @@
 import datetime
 import difflib
 import re
-import textwrap
 import time
 from collections.abc import Iterable
 
@@ -31,7 +30,7 @@ def one_line(text: str, width: int = 200) -> str:
 
 def quoted(text: str) -> str:
     """Quote the text, so that no line of it passes for one of ours."""
-    return textwrap.indent(printable(text).strip("\n"), "> ", lambda line: True)
+    return "\n".join(f"> {line}" for line in printable(text).removesuffix("\n").split("\n")) if text else ""
 
 
 def clip(text: str, size: int) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agyd.protocol.base import DAEMON, USER, Address
 from agyd.protocol.mesh import Mail, Message
-from agyd.text import one_line, plural, printable
+from agyd.text import one_line, plural, quoted
 
 # agy shows a model only the last 8 KiB of a command's output. The rest of that is for the closing lines.
 ROOM = 7500
@@ -50,11 +50,6 @@ def header(message: Message) -> str:
     sender = "the user" if message.is_prompt and sender == USER else sender
     facts = filter(None, [f"{sender}{answers}", one_line(message.sender_cwd, 100), sent])
     return f"[message {message.id} from {' · '.join(facts)}]"
-
-
-def quoted(text: str) -> str:
-    """Return the text made printable, with `> ` before each line."""
-    return "\n".join(f"> {line}" for line in printable(text).removesuffix("\n").split("\n"))
 
 
 def body(message: Message, room: int | None, offset: int = 0, phrases: Phrases = COMMANDS) -> str:

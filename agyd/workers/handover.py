@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from agyd.core.message_text import bundle, header, quoted
+from agyd.core.message_text import bundle, header
 from agyd.protocol.mesh import Message
 from agyd.protocol.workers import Turn
-from agyd.text import clip, one_line
+from agyd.text import clip, one_line, quoted
 from agyd.workers.records import TurnRow, WorkerRow
 
 MAX_BRIEF_BYTES = 32_000
