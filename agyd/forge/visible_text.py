@@ -8,6 +8,7 @@ import unicodedata
 from html.parser import HTMLParser
 
 from markdown_it import MarkdownIt
+from mdit_py_plugins.footnote import footnote_plugin
 
 from agyd.text import quoted
 
@@ -34,7 +35,11 @@ _UNSHOWN = {
 }
 _EMPTY = {"img", "br", "hr", "input", "source", "wbr", "meta", "link", "col", "area", "embed", "track", "base"}
 _BLOCKS = {"p", "div", "blockquote", "table", "details", "summary", "h1", "h2", "h3", "h4", "h5", "h6", "hr"}
-_MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+_MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
+_MARKDOWN.add_render_rule("footnote_anchor", lambda *_: "")
+# A column's alignment would be a `style`, and whatever has one is taken to be hidden.
+for _cell in ("th_open", "td_open"):
+    _MARKDOWN.add_render_rule(_cell, lambda self, tokens, at, *_: f"<{tokens[at].tag}>")
 
 
 def of_plain(text: str) -> str:
@@ -75,6 +80,9 @@ class _Page(HTMLParser):
     def whole_text(self) -> str:
         while self._before_quotes:
             self._end_quote()
+        if self._hiding:
+            self._break("\n\n")
+            self.text += f"(The rest is left out, since it follows an unclosed `<{self._hiding[0][:20]}>`.)"
         return self.text
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:

@@ -20,6 +20,7 @@ from agyd.protocol.board import Board, BoardTask, Criterion
         "text <!-- SECRET --> text",
         "<!--\n\nSECRET",
         "[//]: # (SECRET)",
+        "[^unused]: A SECRET footnote.",
         "![SECRET](a.png)",
         '[a link](https://example.com/SECRET "SECRET")',
         '<img alt="SECRET" src="a.png">',
@@ -50,6 +51,18 @@ def test_what_a_page_shows_is_kept():
     assert visible_text.of_markdown(text) == text
 
 
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("| in | out |\n|:--|--:|\n| 1 | one |", ["| in | out |", "| 1 | one |"]),
+        ("Round it.[^1]\n\n[^1]: Upwards.", ["Round it.[1]", "Upwards."]),
+        ("Why a List<Object> here?", ["Why a List", "follows an unclosed `<object>`"]),
+    ],
+)
+def test_no_text_is_lost_in_silence(text, parts):
+    assert [each for each in parts if each not in visible_text.of_markdown(text)] == []
+
+
 def test_a_log_ends_at_its_last_error():
     log = "\ufeff2026-01-01T00:00:00.1234567Z \x1b[31mFAILED\x1b[0m\r\n2026-01-01T00:00:01Z ##[error]Exit 1\nClean up\n"
     assert visible_text.of_log(log) == "FAILED\n##[error]Exit 1"
@@ -70,6 +83,7 @@ def report_of(text, tasks=1):
         ("in /my state/b-1/tasks/t0/src/a.py:3.", "in src/a.py:3."),
         ("cd /my app && /my app/run", "cd . && run"),
         ("PATH=/usr/me/bin:/tmp/me/x `~/me/notes.txt` file:///etc/me/y.", "PATH=…/bin:…/x `…/notes.txt` …/y."),
+        ("cc -I/usr/me/include -L/tmp/me/lib", "cc -I…/include -L…/lib"),
         ("GET /api/users >/dev/null https://example.com/tmp/a src/usr/a", None),
     ],
 )

@@ -23,7 +23,10 @@ _MOST_BYTES = 50_000  # GitHub takes 65,536 characters, and people may add some.
 _ROWS = 60
 _REPORT_BYTES = 2000
 _CLOSES = re.compile(r"closes:? (#\d{1,9}(?:(?:, | and |, and )#\d{1,9})*)\.?", re.IGNORECASE)
-_PATH = re.compile(r"(?:file://|(?<![\w./~…}-])(?!//))(~?/[^\s`'\"()<>\[\]|:,;]*[^\s`'\"()<>\[\]|:,;.])")
+_PATH = re.compile(
+    r"(?:file://|(?<=\s-\w)|(?<![\w./~…}-])(?!//))"  # A path may be joined to an option, as in `-I/opt/include`.
+    r"(~?/[^\s`'\"()<>\[\]|:,;]*[^\s`'\"()<>\[\]|:,;.])"
+)
 _CODE_OR_LINK = re.compile(r"`([^`]+)`|([^\s`]*(?:[@#]\w|!\d|GH-\d|://|www\.)[^\s`]*)", re.IGNORECASE)
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]")
 
