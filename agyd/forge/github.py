@@ -4,7 +4,20 @@ import msgspec
 
 from agyd.forge import visible_text
 from agyd.forge.interface import Comment, FailedCheck, Place
-from agyd.forge.rest import RestForge, Written
+from agyd.forge.rest import RestForge, Written, unless_refused
+
+# The REST interface does not say which threads are resolved.
+_THREADS = """
+query($owner: String!, $name: String!, $number: Int!, $after: String) {
+  repository(owner: $owner, name: $name) {
+    pullRequest(number: $number) {
+      reviewThreads(first: 100, after: $after) {
+        nodes { isResolved comments(first: 1) { nodes { fullDatabaseId } } }
+        pageInfo { hasNextPage endCursor }
+      }
+    }
+  }
+}"""
 
 
 class _Review(Written):
@@ -18,11 +31,31 @@ class _LineComment(Written):
     diff_hunk: str
     original_line: int | None = None
     side: str | None = None
+    in_reply_to_id: int | None = None  # The first comment of its thread.
 
     @property
     def place(self) -> Place:
         """Where it was written. A line on the left of a diff is one that the commit no longer has."""
         return Place(self.original_commit_id, self.path, None if self.side == "LEFT" else self.original_line)
+
+
+class _Thread(msgspec.Struct, rename="camel"):
+    is_resolved: bool
+    comments: dict[str, list[dict[str, str]]]
+
+    @property
+    def first_ids(self) -> list[int]:
+        return [int(each["fullDatabaseId"]) for each in self.comments["nodes"]]
+
+
+class _PageInfo(msgspec.Struct, rename="camel"):
+    has_next_page: bool
+    end_cursor: str | None
+
+
+class _Threads(msgspec.Struct, rename="camel"):
+    nodes: list[_Thread]
+    page_info: _PageInfo
 
 
 class _Status(msgspec.Struct):
@@ -58,6 +91,7 @@ class GitHub(RestForge):
         reviews = await self._transport.list_of(f"pulls/{number}/reviews", _Review)
         lines = await self._transport.list_of(f"pulls/{number}/comments", _LineComment)
         standing = {None, *(each.id for each in reviews if each.state not in ("PENDING", "DISMISSED"))}
+        resolved = await self._resolved_threads(number) if lines else set()
         return [
             *(
                 each.as_comment("review", each.id)
@@ -67,9 +101,25 @@ class GitHub(RestForge):
             *(
                 each.as_comment("line", each.pull_request_review_id, each.place, each.diff_hunk)
                 for each in lines
-                if each.pull_request_review_id in standing
+                if each.pull_request_review_id in standing and (each.in_reply_to_id or each.id) not in resolved
             ),
         ]
+
+    async def _resolved_threads(self, number: int) -> set[int]:
+        """Return the id of the first comment of each thread that is known to be resolved."""
+        owner, _, name = self._login.repository.partition("/")
+        found: set[int] = set()
+        after, shape = None, dict[str, dict[str, dict[str, _Threads]]]
+        with unless_refused(403, 404):
+            while data := await self._transport.graphql(
+                _THREADS, shape, owner=owner, name=name, number=number, after=after
+            ):
+                threads = data["repository"]["pullRequest"]["reviewThreads"]
+                found.update(id for each in threads.nodes if each.is_resolved for id in each.first_ids)
+                if not threads.page_info.has_next_page:
+                    break
+                after = threads.page_info.end_cursor
+        return found
 
     async def failed_checks(self, commit: str) -> list[FailedCheck]:
         statuses = await self._transport.list_of(f"commits/{commit}/status", _Status, "statuses")

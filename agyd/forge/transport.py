@@ -44,6 +44,15 @@ class Refused(ForgeError):
         self.status = status
 
 
+class _GraphError(msgspec.Struct):
+    type: str = ""
+
+
+class _GraphAnswer(msgspec.Struct):
+    data: msgspec.Raw = msgspec.Raw(b"null")
+    errors: list[_GraphError] = []
+
+
 class Transport:
     """Sends one login's requests. A path that does not begin with a slash is below the login's repository."""
 
@@ -68,10 +77,19 @@ class Transport:
             await self._client.aclose()
 
     async def get(self, path: str, kind: type[T], **query: str | int) -> T:
-        return self._decoded((await self._send("GET", path, query)).content, kind)
+        return self._decoded((await self._send("GET", self.url(path), query)).content, kind)
 
     async def write(self, method: str, path: str, kind: type[T], **fields: str) -> T:
-        return self._decoded((await self._send(method, path, {}, fields)).content, kind)
+        return self._decoded((await self._send(method, self.url(path), {}, fields)).content, kind)
+
+    async def graphql(self, query: str, kind: type[T], **variables: str | int | None) -> T | None:
+        """Return the data of a query to GitHub, or None if it finds fault with the query."""
+        url = f"{self._login.api.removesuffix('/v3')}/graphql"
+        response = await self._send("POST", url, {}, {"query": query, "variables": variables})
+        answer = self._decoded(response.content, _GraphAnswer)
+        if any(each.type.startswith("RATE_LIMIT") for each in answer.errors):  # Its status is 200 all the same.
+            raise self._pause(_LONGEST_PAUSE)
+        return None if answer.errors else self._decoded(bytes(answer.data), kind)
 
     async def list_of(self, path: str, kind: type[T], within: str = "", **query: str | int) -> list[T]:
         """Return the items of every page. `within` is the field that has them, if a page is an object."""
@@ -81,7 +99,7 @@ class Transport:
         size_name, size = _PAGE_SIZES[self._login.kind]
         seen = 0
         for number in range(1, _MOST_PAGES + 1):
-            response = await self._send("GET", path, {**query, size_name: size, "page": number})
+            response = await self._send("GET", self.url(path), {**query, size_name: size, "page": number})
             content = response.content.strip()
             if within:
                 content = bytes(self._decoded(content, dict[str, msgspec.Raw]).get(within, b"null"))
@@ -98,13 +116,12 @@ class Transport:
     async def end_of(self, url: str) -> str:
         """Return the end of a text of any length, or nothing if the forge does not give it."""
         end = b""
-        with self._reaching(), anyio.fail_after(5 * _SECONDS_TO_ANSWER):
+        with self._reaching(), anyio.fail_after(5 * _SECONDS_TO_ANSWER), _unless_lost_beyond(url):
             async with self._client.stream("GET", url) as response:
                 if _pause_asked_by(response) is not None:
                     raise self._failure(response, "")
-                if response.is_success and "html" not in response.headers.get(
-                    "Content-Type", ""
-                ):  # As a login page is.
+                is_login_page = "html" in response.headers.get("Content-Type", "")
+                if response.is_success and not is_login_page:
                     async for piece in response.aiter_bytes():
                         end = (end + piece)[-_LOG_BYTES:]
         return end.decode(errors="replace")
@@ -113,8 +130,8 @@ class Transport:
         whole = path if path.startswith("/") else f"/repos/{self._login.repository}/{path}"
         return self._login.api + whole
 
-    async def _send(self, method: str, path: str, query: dict[str, str | int], body: object = None) -> httpx2.Response:
-        url = str(httpx2.URL(self.url(path), params=query))
+    async def _send(self, method: str, url: str, query: dict[str, str | int], body: object = None) -> httpx2.Response:
+        url = str(httpx2.URL(url, params=query))
         known = self._unchanged.get(url) if method == "GET" else None
         headers = {"If-None-Match": known.headers["ETag"]} if known else {}
         for tries in itertools.count(1):
@@ -144,7 +161,7 @@ class Transport:
         login, status = self._login, response.status_code
         said = f"{status} {self._quoted(message) or response.reason_phrase}"
         if (pause := _pause_asked_by(response)) is not None:
-            return ForgeError(f"{login.server} asks for a pause. Try again in {duration(pause)}.", retry_after=pause)
+            return self._pause(pause)
         if response.is_server_error:
             return ForgeError(f"{login.server} has failed ({said}). Try again.", retry_after=0)
         remedies = {
@@ -154,6 +171,10 @@ class Transport:
         }
         request = f"{response.request.method} {response.request.url.path}"
         return Refused(f"{login.server} refused {request} ({said}).{remedies.get(status, '')}", status)
+
+    def _pause(self, seconds: float) -> ForgeError:
+        message = f"{self._login.server} asks for a pause. Try again in {duration(seconds)}."
+        return ForgeError(message, retry_after=seconds)
 
     def _quoted(self, text: str) -> str:
         return one_line(text.replace(self._login.token, "[token]"), 300)
@@ -165,6 +186,16 @@ class Transport:
             raise ForgeError(
                 f"{self._login.api} does not answer as a forge does ({self._quoted(str(error))}). Check its address."
             ) from None
+
+
+@contextlib.contextmanager
+def _unless_lost_beyond(url: str) -> Iterator[None]:
+    """Leave the block if a redirect leads to a host that cannot be reached. A firewall may bar that one for good."""
+    try:
+        yield
+    except httpx2.TransportError as error:
+        if error.request.url.netloc == httpx2.URL(url).netloc:
+            raise
 
 
 def _pause_asked_by(response: httpx2.Response) -> float | None:

@@ -1,6 +1,6 @@
 """A mock of one repository on GitHub Enterprise. Every request and reply is validated against GitHub's description.
 
-The description does not cover git, paging headers, ETags or rate limits. Those follow GitHub's documentation.
+The description does not cover git, GraphQL, paging headers, ETags or rate limits. Those follow GitHub's documentation.
 """
 
 import base64
@@ -88,6 +88,8 @@ class GitHub:
         self.labels, self.issues, self.pulls, self.logs = [], {}, {}, {}
         self.comments, self.blocked_by, self.statuses, self.check_runs = (defaultdict(list) for _ in range(4))
         self.reviews, self.line_comments = [], []
+        self.resolved = set()  # The ids of the first comments of the resolved threads.
+        self.graphql_error = None  # The type of the error with which each query is answered.
         self.seen, self.faults = [], []
         self.refusals = []  # A status and headers for each of the next requests.
         self.after = {}  # What to do once a handler of that name has acted, and before it is answered.
@@ -115,10 +117,10 @@ class GitHub:
     def add_comment(self, number, user, body):
         self.comments[number].append(self._written(user, body))
 
-    def add_review(self, user, state, body="", *lines, commit=""):
+    def add_review(self, user, state, body="", *lines, commit="", **more):
         self.reviews.append(review := self._written(user, body, state=state))
         for path, line, text in lines:
-            place = {"path": path, "original_line": line, "original_commit_id": commit, "side": "RIGHT"}
+            place = {"path": path, "original_line": line, "original_commit_id": commit, "side": "RIGHT", **more}
             self.line_comments.append(self._written(user, text, pull_request_review_id=review["id"], **place))
 
     def add_check_run(self, commit, name, conclusion, log=None, app="github-actions", summary=None):
@@ -152,6 +154,8 @@ class GitHub:
             if self.refusals or not has_token:
                 status, headers = self.refusals.pop(0) if self.refusals else (401, {})
                 reply = status, headers, b'{"message": "Refused"}'
+            elif url.path == "/api/graphql":
+                reply = 200, {}, json.dumps(self._threads(**json.loads(request.body)["variables"])).encode()
             else:
                 reply = self._answer_api(request, url)
         except Exception:
@@ -176,6 +180,16 @@ class GitHub:
         done = subprocess.run(["git", "http-backend"], env=env, input=request.body, capture_output=True)
         head, _, body = done.stdout.partition(b"\r\n\r\n")
         return 200, dict(line.split(": ", 1) for line in head.decode().splitlines()), body
+
+    def _threads(self, owner, name, number, after):
+        """Answer the one query that agyd makes, with one thread to a page."""
+        assert (owner, name) == ("team", "app") and isinstance(number, int)
+        if self.graphql_error:
+            return {"data": {"repository": None}, "errors": [{"type": self.graphql_error, "message": "Refused"}]}
+        first, *rest = [each["id"] for each in self.line_comments if "in_reply_to_id" not in each][int(after or 0) :]
+        thread = {"isResolved": first in self.resolved, "comments": {"nodes": [{"fullDatabaseId": str(first)}]}}
+        page = {"hasNextPage": bool(rest), "endCursor": str(int(after or 0) + 1)}
+        return {"data": {"repository": {"pullRequest": {"reviewThreads": {"nodes": [thread], "pageInfo": page}}}}}
 
     def _answer_api(self, request, url):
         (template, handler, found), *_ = [

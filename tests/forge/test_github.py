@@ -1,6 +1,7 @@
 """GitHub, as a mock that GitHub's own description judges. None of this has met the real service."""
 
 import signal
+import socket
 import time
 
 import jsonschema
@@ -48,6 +49,31 @@ async def test_pages_validators_and_rate_limits_are_followed(github):
             with pytest.raises(ForgeError) as raised:
                 await forge.may_push("owner")
             assert raised.value.retry_after == pause
+
+
+async def test_a_resolved_thread_is_left_out_with_its_replies(github):
+    github.add_review("writer", "COMMENTED", "", ("a.txt", 1, "Open"), ("a.txt", 2, "Settled"))
+    github.resolved.add(settled := github.line_comments[-1]["id"])
+    github.add_review("owner", "COMMENTED", "", ("a.txt", 2, "Reply"), in_reply_to_id=settled)
+    async with connect(await logins.find(github.remote, github.env), {}) as forge:
+        assert [each.text for each in await forge.review_comments(1) if each.text] == ["Open"]
+        github.graphql_error = "FORBIDDEN"
+        assert [each.text for each in await forge.review_comments(1) if each.text] == ["Open", "Settled", "Reply"]
+        github.graphql_error = "RATE_LIMITED"
+        with pytest.raises(ForgeError) as raised:
+            await forge.review_comments(1)
+        assert raised.value.retry_after
+
+
+async def test_a_failed_check_comes_without_its_log_if_the_logs_host_is_out_of_reach(github):
+    github.add_check_run("c" * 40, "tests", "failure", "The log")
+    async with connect(await logins.find(github.remote, github.env), {}) as forge:
+        [check] = await forge.failed_checks("c" * 40)
+        assert await forge.log_of(check) == "The log"
+        with socket.socket() as not_listening:
+            not_listening.bind(("127.0.0.1", 0))
+            github.storage = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
+            assert await forge.log_of(check) == ""
 
 
 def test_issues_are_taken_from_people_who_may_push_and_an_outsiders_only_by_number(world, board, github):
