@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from pathlib import Path
 
 from agyd.core import credentials
@@ -38,8 +37,3 @@ def keep_within_limits(log: Path) -> None:
     for _, size, each in sorted(found, reverse=True):
         if (total := total + size) > MOST_FOR_A_BOARD:
             each.unlink(missing_ok=True)
-
-
-def delete_all(board_folder: Path) -> None:
-    """Delete the logs of a board that is gone."""
-    shutil.rmtree(board_folder / "logs", ignore_errors=True)

@@ -10,7 +10,7 @@ import anyio
 import anyio.abc
 from msgspec.structs import replace
 
-from agyd.board import confining, delivery, details, logs, lookup, plan_loading, reports
+from agyd.board import confining, delivery, details, lookup, plan_loading, reports
 from agyd.board.context import BoardContext
 from agyd.board.interfaces import OtherHosts, Tell, WorkerPool
 from agyd.board.model import replanning, scheduling, timeline
@@ -166,7 +166,6 @@ class Boards:
             self._environments.forget(old.store.row.marker)
         self._serve(store)
         if old:
-            await in_thread(logs.delete_all, old.context.repository.folder)
             await in_thread(old.context.repository.clear_folder)
         return row.key
 

@@ -6,6 +6,7 @@ Everything here raises `GitError`, and is safe to repeat after a kill.
 import contextlib
 import functools
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
@@ -210,7 +211,8 @@ class Repository:
                 for path in records.clones_in(kind):
                     if not path.exists():
                         self.clone(path).remove()
-                kind.rmdir()
+                if not any(each.is_dir() for each in kind.iterdir()):
+                    shutil.rmtree(kind)
         with contextlib.suppress(OSError):
             self.folder.rmdir()
 
