@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from agyd.agents.prices import Prices, how_to_price, is_chosen_later
-from agyd.agents.registry import agent_named
+from agyd.agents.registry import BUILT_IN, agent_named
 from agyd.agents.tool_hooks import Act
 from agyd.core.environments import Environments
 from agyd.core.paths import Paths
@@ -177,6 +177,8 @@ class WorkerContext:
         """Map each unit in which no budget could be kept for the agent, or for that worker on it, to the reason."""
         silent = f"{agent} reports no tokens, so no budget can be kept. Limit its turns by time instead"
         unpriced: dict[Unit, str] = {"money": self.unpriced[worker]} if worker in self.unpriced else {}
+        if agent in BUILT_IN:  # Each of those reports its usage, so one answer without any proves nothing.
+            return unpriced
         return unpriced | dict.fromkeys(self.store.never_reports(agent), silent)
 
     def why_uncounted(self, worker: WorkerRow, budget: Budget | None) -> str:

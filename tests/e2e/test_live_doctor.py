@@ -38,27 +38,28 @@ def examine(world, *, code, first=":", rules=RULES, **env):
 
 def test_everything_holds_for_an_agy_that_behaves(world):
     topics = {"folder", "steps", "usage", "resume", "hook", "governor", "deny", "rewrite", "mail", "interrupt"}
-    assert examine(world, code=0) == {"held": {*topics, "confined"}}
+    assert examine(world, code=0) == {"ok": {*topics, "confined"}}
     assert len(world.prompts()) == 6
 
 
 @pytest.mark.thorough
 def test_an_agy_that_loads_no_hooks_is_found_out(world):
     first = 'for each in . "$@"; do rm -f -- "$each/.agents/hooks.json"; done'
-    assert examine(world, code=1, first=first)["broken"] == {"hook", "governor", "deny", "rewrite", "mail"}
+    found = examine(world, code=1, first=first, AGYD_UNCONFINED="1")  # Or the hooks could not be removed.
+    assert found["broken"] == {"hook", "governor", "deny", "rewrite", "mail"}
 
 
 @pytest.mark.thorough
 def test_an_agy_that_works_elsewhere_is_found_out(world):
     (elsewhere := world.root / "!elsewhere").mkdir()
     found = examine(world, code=1, first=f'set -- "$@" --add-dir {shlex.quote(str(elsewhere))}')
-    assert found["broken"] == {"folder"} and "held" not in found
+    assert found["broken"] == {"folder"} and "ok" not in found
 
 
 @pytest.mark.thorough
 def test_nothing_is_held_that_a_disobedient_model_did_not_show(world):
     found = examine(world, code=1, rules="")
-    assert (found["held"], found["broken"]) == ({"usage", "hook"}, {"resume"})
+    assert (found["ok"], found["broken"]) == ({"usage", "hook"}, {"resume"})
 
 
 def test_being_signed_out_breaks_no_assumption(world):

@@ -155,7 +155,7 @@ def test_it_works_from_a_subfolder_of_a_bare_repositorys_worktree(project, init)
     project.work(COMMIT), project.sh("git merge -q agyd/w")
     assert project.retire().removed
     board = Board(project)
-    board.repository.top = repository.start_from(str(project.root), project.env, "plan.md", "agyd-board/plan").top
+    board.repository.top = repository.top_of(str(project.root), project.env)
     board.do("a", "touch b")
     assert board.changed() == ["b"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.board.driving import BRANCH, Driver, task
+from tests.board.driving import BRANCH, Driver, Pause, task
 from tests.harness import until
 
 LARGE = 2_200_000  # The server takes 2 MiB at once.
@@ -136,7 +136,7 @@ def test_each_host_has_its_own_number_of_workers_and_restarts_repeat_no_turn(fle
 @pytest.mark.thorough
 def test_a_vanished_hosts_task_goes_to_another_and_its_late_result_never_lands(fleet):
     _, box, board = machines(fleet)
-    late, pause = board.pause("late"), board.pause()
+    late, pause = Pause(box, "late"), board.pause()
     steps = f"!run test $PLACE = desk || {late.shell}", "!run cat ready >> tracked.txt"
     options = {"hosts": {"box": 2, "here": 1}, "host_timeout": 1, "attempts": 1}
     board.plan(task("a", *steps, check=pause.check), setup="echo $PLACE > ready", **options)

@@ -154,7 +154,7 @@ def test_mcp_reaches_other_hosts_and_depth_counts_across_them(fleet, desk):
     assert "Launched w@box" in pipe.call("launch_worker", name="w@box", cwd=str(box.project))
     assert "You said: hi" in pipe.call("converse", name="w@box", text="hi")
     assert "w@box" in pipe.call("list_peers") and "w@box" in pipe.call("list_workers")
-    desk.launch("parent")
+    desk.launch("parent", "--unconfined")  # A confined one may launch on no other host.
     desk.ctl("converse", "parent", "!run agyctl launch child@box 2>refusal")
     assert "the depth limit is 1" in until((desk.project / "refusal").read_text)
 
