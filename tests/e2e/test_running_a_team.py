@@ -95,7 +95,9 @@ def test_a_held_queue_can_be_seen_thinned_and_resumed_and_its_history_outlives_t
     stopped = world.ctl("stop", "w,other")
     assert [line.split()[:2] for line in stopped.stdout.splitlines()] == [["w:", "agy"], ["other:", "agy"]]
     *lines, totals = world.out("turns", "--since", "8h").splitlines()
-    assert re.fullmatch(r"3 +w +agy +\d\d:\d\d +[\d.]+s +succeeded +\d+ +1 +!write done.txt x !say Finished.", lines[3])
+    assert re.fullmatch(
+        r"3 +w +agy +\d\d:\d\d +[\d.]+s +succeeded +\d+ +\S+ +1 +!write done.txt x !say Finished.", lines[3]
+    )
     spent = sum(turn["tokens"] for turn in world.json("turns")["turns"])
     assert spent and totals.startswith(f"4 turns: 2 succeeded, 2 failed; {spent:,} tokens")
     assert outcomes(world, "w", "--failed") == [(1, "crashed"), (2, "cancelled")]
