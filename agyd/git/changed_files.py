@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
-from agyd.git import index, trees
+from agyd.git import index
+from agyd.git.index import Difference
 from agyd.git.repository import Repository
-from agyd.git.runner import GitRefused
-from agyd.git.trees import Difference
+from agyd.git.runner import GitRefused, readable
 
 _LFS_POINTER = b"version https://git-lfs"
 _SMALL = 1 << 20  # Bytes.
@@ -26,20 +26,24 @@ class ChangedFiles:
         self._repository = repository
         self._base = base
         self._clone = clone
-        self.differences = trees.differences(repository, base, commit) if commit != base else []
+        self.differences = repository.differences(base, commit)
         self.written = [each for each in self.differences if each.new.is_file]
-        self._deleted = {each.old.id for each in self.differences if not each.new.exists}
+        self._deleted = {each.old.blob for each in self.differences if not each.new.exists}
+
+    @property
+    def readable_paths(self) -> list[str]:
+        return [readable(each.path) for each in self.differences]
 
     def is_moved(self, file: Difference) -> bool:
         """Return whether the commit deletes a file with this very content."""
-        return file.new.id in self._deleted
+        return file.new.blob in self._deleted
 
     @contextlib.contextmanager
     def open_new(self, file: Difference) -> Iterator[IO[bytes]]:
         """Open what a push of the commit would send. For Git LFS that is the file, and for git-crypt its cipher."""
         on_disk = self._clone / file.path
-        if not index.is_on_disk(on_disk, index.Entry(*file.new)):
-            with self._repository.git().stream("cat-file", "blob", file.new.id) as blob:
+        if not index.is_on_disk(on_disk, file.new):
+            with self._repository.git().stream("cat-file", "blob", file.new.blob) as blob:
                 if blob.read(len(_LFS_POINTER)) != _LFS_POINTER or not on_disk.is_file():
                     blob.seek(0)
                     yield blob
@@ -51,7 +55,7 @@ class ChangedFiles:
         """Return the start of a file's old text and of its new one."""
         old = b""
         if file.old.is_file:
-            with self._repository.git().stream("cat-file", "blob", file.old.id) as blob:
+            with self._repository.git().stream("cat-file", "blob", file.old.blob) as blob:
                 old = blob.read(_SMALL)
         with self.open_new(file) as content:
             new = content.read(_SMALL)
@@ -62,7 +66,7 @@ class ChangedFiles:
         with contextlib.suppress(OSError):
             if (size := (self._clone / file.path).lstat().st_size) < _SMALL:
                 return size
-        return int(self._repository.git()("cat-file", "-s", file.new.id))
+        return int(self._repository.git()("cat-file", "-s", file.new.blob))
 
     @functools.cached_property
     def paths_in_base(self) -> list[str]:

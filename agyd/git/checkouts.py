@@ -64,8 +64,7 @@ class GateWorktree(Checkout):
         git, clone = self._repository.git(), self._clone_for_merging(ours, theirs)
         copied = merges.latest_copied(git, theirs, ours)
         if conflicts := run_merge(clone.git, *MERGE, merges.as_merged(git, theirs, copied) if copied else theirs):
-            paths = "".join(f"{path}\0" for path in conflicts)
-            clone.git("update-index", "--add", "--remove", "-z", "--stdin", input=paths)
+            index.stage_files(clone.git, conflicts, "--add", "--remove")
         clone.export([tree := clone.git("write-tree")])
         return self._repository.commit(tree, [ours, theirs], message), list(map(readable, conflicts))
 
@@ -102,9 +101,9 @@ class GateWorktree(Checkout):
             return Merged(None, [])
         return Merged(repository.commit(tree, [parent], message), [])
 
-    def obstacle(self, parent: str, commit: str) -> obstacles.Obstacle | None:
-        """Return what is wrong with the change from `parent` to `commit`, which has just been checked out here."""
-        return obstacles.in_fresh_clone(self._open(), parent, commit, self._repository.folder)
+    def obstacle(self, changes: list[index.Difference]) -> obstacles.Obstacle | None:
+        """Return what is wrong with these changes, whose commit has just been checked out here."""
+        return obstacles.in_fresh_clone(self._open(), changes, self._repository.folder)
 
     def undo_edits(self, commit: str) -> None:
         """Put back every tracked file. What one command has built may serve the next."""

@@ -1,4 +1,4 @@
-"""Reading and changing the entries of a clone's index, with exact paths."""
+"""The entries of commits and of an index: comparing, reading and changing them, with exact paths."""
 
 import contextlib
 import hashlib
@@ -13,6 +13,8 @@ SUBMODULE, LINK = "160000", "120000"
 
 
 class Entry(NamedTuple):
+    """What a commit or an index has at one path."""
+
     mode: str
     blob: str  # Like the mode, all zeros where there is no file.
 
@@ -24,11 +26,16 @@ class Entry(NamedTuple):
     def is_file(self) -> bool:
         return self.mode.startswith("100")
 
-    def absent(self) -> "Entry":
-        return Entry("000000", "0" * len(self.blob))
+
+def no_file(any_id: str) -> Entry:
+    """Return the entry that says that a path has nothing. The id of any object tells how long ids are here."""
+    return Entry("000000", "0" * len(any_id))
 
 
 class Difference(NamedTuple):
+    """A path whose entry has changed."""
+
+    path: str  # It is exact, so pass it through `readable` to show it.
     old: Entry
     new: Entry
 
@@ -63,12 +70,12 @@ def status(git: Git) -> Status:
 
 
 def differences(git: Git, command: str, *arguments: str) -> dict[str, Difference]:
-    """Return what `diff-tree` or `diff-index` finds, by path."""
+    """Return what `diff-tree` or `diff-index` finds, by path. A move counts as a deletion and an addition."""
     fields = git.fields(command, "--raw", "-r", "--no-renames", "--ignore-submodules=none", *arguments)
     found = {}
     for facts, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, new_mode, old_blob, new_blob, _ = facts[1:].split()
-        found[path] = Difference(Entry(old_mode, old_blob), Entry(new_mode, new_blob))
+        found[path] = Difference(path, Entry(old_mode, old_blob), Entry(new_mode, new_blob))
     return found
 
 
@@ -92,16 +99,26 @@ def mark_unmerged(git: Git, unmerged: Mapping[str, list[Entry]]) -> None:
     """Put these paths back in conflict, so that git asks for each to be resolved."""
     lines = []
     for path, stages in unmerged.items():
-        lines.append(f"0 {stages[0].absent().blob}\t{path}\0")
+        lines.append(f"0 {no_file(stages[0].blob).blob}\t{path}\0")
         lines += [f"{each.mode} {each.blob} {n}\t{path}\0" for n, each in enumerate(stages, 1) if each.exists]
     if lines:
         git("update-index", "-z", "--index-info", input="".join(lines))
 
 
+def stage_files(git: Git, paths: Collection[str], *options: str) -> None:
+    """Stage these paths as they are on disk. The options are those of `update-index`."""
+    if paths:
+        git("update-index", *options, "-z", "--stdin", input=_listing(paths))
+
+
 def write_files(git: Git, paths: Collection[str]) -> None:
     """Check these paths out from the index."""
     if paths:
-        git("checkout-index", "--force", "--index", "-z", "--stdin", input="".join(f"{path}\0" for path in paths))
+        git("checkout-index", "--force", "--index", "-z", "--stdin", input=_listing(paths))
+
+
+def _listing(paths: Collection[str]) -> str:
+    return "".join(f"{path}\0" for path in paths)
 
 
 def falsely_modified(git: Git, found: Status) -> dict[str, Entry]:

@@ -41,11 +41,10 @@ def in_authors_clone(clone: Clone, parent: str, commit: str) -> Obstacle | None:
     return _obstacle("submodules", _submodules_with_work(clone, declared, changes))
 
 
-def in_fresh_clone(clone: Clone, parent: str, commit: str, board_folder: Path) -> Obstacle | None:
-    """Look at what `commit` changes, in a clone that has just checked it out."""
-    changes = index.differences(clone.source.git, "diff-tree", parent, commit)
+def in_fresh_clone(clone: Clone, changes: list[Difference], board_folder: Path) -> Obstacle | None:
+    """Look at what a commit changes, in a clone that has just checked it out."""
     return (
-        _obstacle("markers", [path for path, change in changes.items() if _has_new_markers(clone, path, change)])
+        _obstacle("markers", [change.path for change in changes if _has_new_markers(clone, change)])
         or _obstacle("repositories", _undeclared_repositories(clone, changes))
         or _obstacle("links", _links_that_only_work_here(clone, changes, board_folder))
     )
@@ -55,9 +54,9 @@ def _obstacle(kind: Kind, paths: Collection[str]) -> Obstacle | None:
     return Obstacle(kind, sorted(map(readable, paths))) if paths else None
 
 
-def _undeclared_repositories(clone: Clone, changes: Mapping[str, Difference]) -> set[str]:
+def _undeclared_repositories(clone: Clone, changes: list[Difference]) -> set[str]:
     """List the folders that are repositories but not submodules. git records only their names."""
-    paths = {path for path, change in changes.items() if change.new.mode == index.SUBMODULE}
+    paths = {change.path for change in changes if change.new.mode == index.SUBMODULE}
     if paths and (clone.path / ".gitmodules").exists():
         return paths.difference(declared_submodules(clone.git).values())
     return paths
@@ -70,11 +69,11 @@ def _has_markers(file: Path) -> bool:
         return _count_markers(content) > 0
 
 
-def _has_new_markers(clone: Clone, path: str, change: Difference) -> bool:
+def _has_new_markers(clone: Clone, change: Difference) -> bool:
     """Read the file on disk if it is there, since a filter such as Git LFS hides its markers in the commit."""
     if not change.new.is_file:
         return False
-    file = clone.path / path
+    file = clone.path / change.path
     with file.open("rb") if file.is_file() else clone.source.git.stream("cat-file", "blob", change.new.blob) as content:
         count = _count_markers(content)
     if not (count and change.old.is_file):
@@ -114,11 +113,11 @@ def _is_published(clone: Clone, name: str, path: str, commit: str) -> bool:
     return not clone.git.at(clone.path / path)("rev-list", "--max-count=1", commit, "--not", "--remotes", "--tags")
 
 
-def _links_that_only_work_here(clone: Clone, changes: Mapping[str, Difference], board_folder: Path) -> list[str]:
+def _links_that_only_work_here(clone: Clone, changes: list[Difference], board_folder: Path) -> list[str]:
     """List the symbolic links that lead into a worktree or the user's checkout from outside the commit."""
     found = []
-    for path, change in changes.items():
-        if change.new.mode != index.LINK or not (link := clone.path / path).is_symlink():
+    for path, _, new in changes:
+        if new.mode != index.LINK or not (link := clone.path / path).is_symlink():
             continue
         from_top = os.path.normpath(Path(path).parent / link.readlink())
         if from_top.startswith(("/", "../")):

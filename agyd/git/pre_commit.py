@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from agyd.git import index, trees
+from agyd.git import index
 from agyd.git.repository import Repository
 from agyd.git.runner import GitError
 
@@ -62,7 +62,7 @@ class StagedChange:
         self._hook = hook
         self._parent = parent
         self._commit = commit
-        self._own = {each.path for each in trees.differences(repository, parent, commit)}
+        self._own = {each.path for each in repository.differences(parent, commit)}
 
     def check_out(self, branch: str, *, is_checked_out: bool) -> None:
         """Check the commit out on a branch, which some hooks need, and copy the hook in."""
@@ -87,8 +87,7 @@ class StagedChange:
     def stage_edits(self) -> str:
         """Stage what the hook has done to the change's own files, as its user would, and return the staged tree."""
         git = self._clone.git
-        if edited := self._own.intersection(index.status(git).modified):
-            git("update-index", "-z", "--stdin", input="".join(f"{path}\0" for path in edited))
+        index.stage_files(git, self._own.intersection(index.status(git).modified))
         return git("write-tree")
 
     def tree_with_edits(self, before: str, after: str, foreign: Collection[str]) -> str | None:

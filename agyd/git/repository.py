@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from agyd.core.environments import ProcessEnvironment
-from agyd.git import bases, inheritance, merges, records
+from agyd.git import bases, index, inheritance, merges, records
 from agyd.git.bases import BaseBranch
 from agyd.git.clones import Clone
 from agyd.git.runner import (
@@ -330,23 +330,28 @@ class Repository:
             return given
         return self.commit(f"{tip}^{{tree}}", [tip, given], "Follow the board's branch, which was rewritten\n")
 
+    @contextlib.contextmanager
+    def scratch_index(self) -> Iterator[Git]:
+        """Yield git with an empty index of its own, in which to build a tree."""
+        with tempfile.TemporaryDirectory(prefix="agyd-index-") as folder:
+            yield replace(self.git(), index=Path(folder, "index")).configured("core.sparseCheckout=false")
+
     def merge_whole_files(self, base: str, ours: str, theirs: str) -> str | None:
         """Return the merged tree, if no file was deleted and none changed on both sides. This needs no checkout."""
         if base == ours:
             return self.git()("rev-parse", f"{theirs}^{{tree}}")
         if self._source().promisor:  # git would download every file of the tree.
             return None
-        with tempfile.TemporaryDirectory(prefix="agyd-index-") as folder:
-            git = replace(self.git(), index=Path(folder, "index")).configured("core.sparseCheckout=false")
+        with self.scratch_index() as git:
             try:
                 git("read-tree", "-i", "-m", "--trivial", base, ours, theirs)
                 return git("write-tree")
             except GitRefused:
                 return None
 
-    def changed_paths(self, base: str, work: str) -> list[str]:
-        """List the paths that differ between two commits."""
-        return list(map(readable, self.git().fields("diff-tree", "-r", "--name-only", "--no-renames", base, work)))
+    def differences(self, base: str, work: str) -> list[index.Difference]:
+        """List the paths at which two commits differ."""
+        return list(index.differences(self.git(), "diff-tree", base, work).values()) if work != base else []
 
     def line_counts(self, base: str, work: str) -> list[tuple[str, int, int]]:
         """List each path that differs between two commits, with the lines added and removed. A binary file has none."""

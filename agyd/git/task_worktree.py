@@ -122,7 +122,7 @@ class TaskWorktree(Checkout):
             _clear_set_up_away(clone)
             barring = index.falsely_modified(clone.git, index.status(clone.git)).keys() & arriving.keys()
             if barring:
-                clone.git("update-index", "-z", "--stdin", input="".join(f"{path}\0" for path in barring))
+                index.stage_files(clone.git, barring)
                 _commit(clone, is_agyds_merge=True)
             conflicts = run_merge(clone.git, *MERGE, *["-Xrenormalize"] * bool(barring), incoming)
             _follow_submodules(clone, arriving)
@@ -225,7 +225,7 @@ def _write_tree(git: WorkerGit, found: index.Status, set_up: SetUpFiles | None, 
 
 def _without_bytecode(found: index.Status, is_agyds_merge: bool) -> dict[str, Entry]:
     """Return the entries that leave Python's bytecode as HEAD has it."""
-    absent = Entry("", found.head).absent()
+    absent = index.no_file(found.head)
     changed = () if is_agyds_merge else found.committed.items()
     return {path: entry or absent for path, entry in changed if _BYTECODE in PurePath(path).parts[:-1]}
 

@@ -53,7 +53,7 @@ class Board:
         if obstacle := self.worktree(task).obstacle(parent, commit):
             return obstacle
         self.gate.replace_with(commit)
-        if obstacle := self.gate.obstacle(parent, commit):
+        if obstacle := self.gate.obstacle(self.repository.differences(parent, commit)):
             return obstacle
         assert self.repository.move_branch(parent, commit)
         return None

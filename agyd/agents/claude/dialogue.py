@@ -102,7 +102,7 @@ class ClaudeDialogue(Dialogue):
             # Even when prompts are skipped, Claude Code stops a risky removal. That fails no turn, because
             # the model is told why, and can go on another way.
             case "permission_denied" if not (
-                self._bypasses_permissions or said.decision_reason_type in ("rule", "hook")
+                self._bypasses_permissions or said.decision_reason_type in _CHOSEN_BY_USER
             ):
                 self._denied.add(said.tool_name)
         return [facts.Step(None, said.subtype)] if said.subtype in _SHOWN else []

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from agyd.board.model.task import Task
 from agyd.forge.interface import Place
 from agyd.git.repository import Repository
+from agyd.git.runner import readable
 
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 # As compilers and test runners write them: `a.py:12`, `"a.py", line 12` and `a.ts(12,3)`.
@@ -40,13 +41,12 @@ class Owners:
 
     def named_in(self, log: str) -> str | None:
         """Return the owner of the last changed file that a log names. A file that is named with a line comes first."""
-        changed = set(self._repository.changed_paths(self._base, self._tip))
+        changed = {readable(each.path) for each in self._repository.differences(self._base, self._tip)}
         places = []
         for name, line in reversed(_FILE_AND_LINE.findall(log)):
             parts = name.rstrip(".").split("/")
-            ends = (
-                "/".join(parts[start:]) for start in range(len(parts))
-            )  # CI has the project in a folder of its own.
+            # CI has the project in a folder of its own.
+            ends = ("/".join(parts[start:]) for start in range(len(parts)))
             if path := next((end for end in ends if end in changed), None):
                 places.append(Place(self._tip, path, int(line) if line else None))
         places = sorted(dict.fromkeys(places), key=lambda place: place.line is None)

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from agyd.board.suite import scripts, sources
 from agyd.board.suite.edits import Edits
 from agyd.git import trees
+from agyd.git.index import Difference
 from agyd.git.repository import Repository
 from agyd.git.runner import readable
-from agyd.git.trees import Difference
 from agyd.plans.model import digest
 
 

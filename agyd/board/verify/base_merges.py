@@ -24,10 +24,11 @@ async def refuse_unresolved_conflicts(submission: Submission) -> Verdict:
     """Send back a merge that still has git's markers, and warn of a conflict that has none and was left alone."""
     if not submission.conflicts:
         return Pass()
-    found = await in_thread(submission.worktree.obstacle, submission.sides[0], submission.commit)
+    changes = await in_thread(submission.context.repository.differences, submission.sides[0], submission.commit)
+    found = await in_thread(submission.worktree.obstacle, changes)
     if found and found.kind == "markers" and (paths := set(found.details).intersection(submission.conflicts)):
         return contents.verdict_on(found._replace(details=sorted(paths)), submission)
-    changed = await in_thread(submission.context.repository.changed_paths, submission.parent, submission.commit)
+    changed = (await submission.files()).readable_paths
     if untouched := sorted(set(submission.conflicts).difference(changed)):
         submission.evidence.append(Evidence("conflicts", base_texts.kept_one_side(untouched), is_warning=True))
     return Pass()

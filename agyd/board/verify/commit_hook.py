@@ -16,7 +16,7 @@ from agyd.board.verify.interface import Amend, AskPerson, Objection, Pass, Submi
 from agyd.board.verify.memory import Memory
 from agyd.core.commands import CommandResult
 from agyd.core.threads import in_thread
-from agyd.git import pre_commit, trees
+from agyd.git import index, pre_commit, trees
 from agyd.git.changed_files import ChangedFiles
 from agyd.git.pre_commit import Hook, StagedChange
 from agyd.git.repository import Repository
@@ -96,7 +96,7 @@ def _without_samples(repository: Repository, base: str, files: ChangedFiles) -> 
     by_type = {posixpath.splitext(path)[1]: path for path in files.paths_in_base}
     types = sorted(by_type.keys() & {posixpath.splitext(each.path)[1] for each in files.written})
     samples = [by_type[each] for each in types[:_MOST_SAMPLES]] or files.paths_in_base[-1:]
-    return trees.commit_with(repository, base, dict.fromkeys(samples, trees.Entry("000000", "0" * len(base))))
+    return trees.commit_with(repository, base, dict.fromkeys(samples, index.no_file(base)))
 
 
 async def _verdict_on(failure: CommandFailure, submission: Submission, hook: Hook) -> Verdict:

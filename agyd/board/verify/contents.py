@@ -49,7 +49,8 @@ async def check_out_afresh(submission: Submission) -> Verdict:
     """Make a fresh clone of the commit, and send back one that has conflict markers or would be broken elsewhere."""
     await in_thread(submission.worktree.replace_with, submission.commit)
     submission.is_checked_out = True
-    return verdict_on(await in_thread(submission.worktree.obstacle, submission.parent, submission.commit), submission)
+    files = await submission.files()
+    return verdict_on(await in_thread(submission.worktree.obstacle, files.differences), submission)
 
 
 def verdict_on(obstacle: Obstacle | None, submission: Submission) -> Verdict:
@@ -71,8 +72,8 @@ def unusable(submission: Submission, error: GitError) -> Verdict:
 
 async def guard_protected_paths(submission: Submission) -> Verdict:
     """Park a task that changes a path which the plan protects."""
-    repository, patterns = submission.context.repository, submission.options.protect
-    changed = await in_thread(repository.changed_paths, submission.parent, submission.commit) if patterns else []
+    patterns = submission.options.protect
+    changed = (await submission.files()).readable_paths if patterns else []
     if not (paths := await in_thread(protected, changed, patterns)):
         return Pass()
     why = f"It changes protected paths: {listed(paths, 50)}. They must stay as they are in {submission.parent}."

@@ -13,8 +13,8 @@ from agyd.board.suite.sources import is_test_file
 from agyd.board.verify.interface import Objection, Pass, Submission, Verdict
 from agyd.core.threads import in_thread
 from agyd.git.changed_files import ChangedFiles
+from agyd.git.index import Difference
 from agyd.git.runner import readable
-from agyd.git.trees import Difference
 from agyd.text import listed, plural
 
 MANY_FILES = 200

@@ -14,8 +14,8 @@ from agyd.board.verify.interface import Objection, Pass, Submission, Verdict
 from agyd.core import credentials
 from agyd.core.threads import in_thread
 from agyd.git.changed_files import ChangedFiles
+from agyd.git.index import Difference
 from agyd.git.runner import readable
-from agyd.git.trees import Difference
 from agyd.protocol.board import Evidence
 from agyd.text import listed
 

@@ -13,7 +13,7 @@ from agyd.board.verify.interface import Submission
 from agyd.board.verify.memory import Memory
 from agyd.core.threads import in_thread
 from agyd.git import trees
-from agyd.git.trees import Difference, Entry
+from agyd.git.index import Difference, Entry
 
 # A test may hang without the change that it is for. So a trial gets this many times as long as the real run, and more.
 _TIMES_AS_LONG = 3
