@@ -137,7 +137,7 @@ def _evidence(task: Task, verifications: list[Verification]) -> list[wire.Eviden
     relevant = [each for each in verifications if each.commit_id in task.commits]
     if not (relevant and isinstance(task.state, Landed)):
         relevant += [each for each in verifications[-1:] if each not in relevant]
-    return [each for judged in relevant for each in judged.evidence]
+    return concerns.across_commits(relevant)
 
 
 def _diffstat(evidence: list[wire.Evidence]) -> wire.Diffstat | None:
@@ -150,7 +150,7 @@ def _diffstat(evidence: list[wire.Evidence]) -> wire.Diffstat | None:
 
 def _proof(evidence: list[wire.Evidence]) -> Literal["proven", "unproven"] | None:
     kinds = {each.kind for each in evidence}
-    return "proven" if "proven" in kinds else "unproven" if "unproven" in kinds else None
+    return "unproven" if "unproven" in kinds else "proven" if "proven" in kinds else None
 
 
 def _last_failed_log(task: Task, verifications: list[Verification]) -> str | None:

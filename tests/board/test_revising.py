@@ -8,10 +8,16 @@ from tests.board.driving import BRANCH, task
 
 def test_a_landed_task_is_revised_in_its_own_conversation_and_reverted_whole(world, board):
     board.rules({"Shout it": ["run cat b.txt > seen; echo HELLO > a.txt", "say Louder."], "Break it": ["write bug x"]})
-    board.plan(task("a", "!write a.txt hello", "!say Greets."), task("b"), gate="test ! -e bug", workers=1, attempts=1)
-    board.run()
+    greets = task("a", "!write a.txt hello", "!say CAVEAT: too quiet", check="test -e a.txt")
+    board.plan(greets, task("b"), gate="test ! -e bug", workers=1, attempts=1)
+    assert board.run().a["proof"] == "proven"
     board("revise", "a", "Shout it.")
-    commits = board.wait().a["commits"]
+    revised = board.wait().a
+    commits = revised["commits"]
+    assert revised["proof"] == "unproven" and revised["warnings"][:2] == [
+        f"of {commits[0][:10]}, before a revision, its author warns: too quiet",
+        f"its revision {commits[1][:10]} is unproven: its check passes without its change too",
+    ]
     first, _, revision = world.agy_records("prompt")
     assert revision["conversation"] == first["conversation"] and "The user asks for changes" in revision["text"]
     assert (board.landed(), len(commits), board.file("seen").strip()) == (["a", "b", "a"], 2, "b")
