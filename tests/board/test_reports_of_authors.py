@@ -1,5 +1,8 @@
 """What an author says of its work: whether it is done, what the commit says, and what a reviewer is told."""
 
+from agyd.board.model import prompts
+from agyd.board.model.task import Folder, Task
+from agyd.plans.model import TaskSpec
 from tests.board.driving import BRANCH, task
 
 
@@ -66,3 +69,12 @@ def test_a_reviewer_is_paid_only_for_work_that_passes_and_is_told_what_was_decid
     board("answer", "a", "Accept SI sizes."), board.wait()
     _, second = [each for each in world.prompts() if "Review task a" in each]
     assert all(each in second for each in ("Reject GNU", "Accept SI", "Parsed them.", "> Name it better."))
+
+
+def test_a_commit_message_has_no_path_of_the_authors_folder():
+    said = "SUBJECT: Mend @/a.py\nSee [b](file://@/.b/c), `@/` and @-2/d. Ran in @. Fixes #9"
+    written = Task(TaskSpec("a", "A", ""), folder=Folder(path="/x+y/a"), description=said.replace("@", "/x+y/a"))
+    assert prompts.commit_message("plan", written).split("\n\n")[:2] == [
+        "Mend a.py",
+        "See [b](.b/c), `.` and /x+y/a-2/d. Ran in .. Fixes #9",
+    ]

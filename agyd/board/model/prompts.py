@@ -1,5 +1,6 @@
 """All that the board says to authors and reviewers, and the messages of its commits."""
 
+import re
 from collections.abc import Sequence
 
 from agyd.board.model import history, replies
@@ -202,6 +203,14 @@ def commit_message(board: str, task: Task) -> str:
     if task.is_reverting:
         undone = "\n".join(f"This reverts commit {commit}." for commit in reversed(task.commits))
         return joined(f"Revert {spec.id}: {spec.title}", undone) + "\n"
-    subject, body = replies.subject_and_body(task.description or task.report)
+    subject, body = replies.subject_and_body(_with_relative_paths(task.description or task.report, task))
     subject = one_line(subject, _LONGEST_SUBJECT) or f"{spec.id}: {spec.title}{' (revised)' if task.commits else ''}"
     return printable(joined(subject, body, f"Agyd-Task: {board}/{spec.id}")) + "\n"
+
+
+def _with_relative_paths(text: str, task: Task) -> str:
+    """Make each path in the author's folder relative, since that folder means nothing to a reader of the commit."""
+    if not task.folder.path:
+        return text
+    inside = rf"(?:file://)?{re.escape(task.folder.path)}(?:(/(?=[^\s`'\")]))|/|(?!\.?[\w-]))"
+    return re.sub(inside, lambda found: "" if found[1] else ".", text)
