@@ -19,6 +19,7 @@ _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\u
 _HTML_COMMENT = re.compile(r"<!--.*?(-->|\Z)|<!\[CDATA\[.*?(]]>|\Z)|<[!?].*?(>|\Z)", re.DOTALL)
 _TERMINAL_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _TIMESTAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)
+_ITEM_MARK = re.compile(r"(- |^[ \d.-]*\d\. )\Z", re.MULTILINE)
 _UNSHOWN = {
     "script",
     "style",
@@ -65,6 +66,10 @@ def of_markdown(text: str) -> str:
     return of_plain(page.whole_text()).strip()
 
 
+def _number(attribute: str, otherwise: int) -> int:
+    return int(attribute) if re.fullmatch("[0-9]{1,9}", attribute) else otherwise
+
+
 class _Page(HTMLParser):
     """Collects the text of rendered HTML, and keeps its paragraphs, lists and code."""
 
@@ -72,7 +77,7 @@ class _Page(HTMLParser):
         super().__init__()
         self.text = ""
         self._hiding: list[str] = []  # The open elements whose contents are not shown.
-        self._lists = 0
+        self._lists: list[int | None] = []  # For each open list, the number of its next item, if it has numbers.
         self._before_quotes: list[str] = []  # The text before each open quotation. `text` has only what is inside.
         self._code: str | None = None  # The text of the open block of code.
         self._language = ""
@@ -97,14 +102,14 @@ class _Page(HTMLParser):
         elif self._code is not None:
             self._language = "suggestion" if given.get("class") == "language-suggestion" else self._language
         elif tag == "li":
-            self._break("\n")
-            self.text += "  " * min(self._lists - 1, _DEEPEST) + "- "
+            self._begin_item(given.get("value", ""))
         elif tag == "blockquote" and len(self._before_quotes) < _DEEPEST:
             self._before_quotes.append(self.text)
             self.text = ""
         else:
             self._mark(tag)
-            self._lists += tag in ("ul", "ol")
+            if tag in ("ul", "ol"):
+                self._lists.append(_number(given.get("start", ""), 1) if tag == "ol" else None)
 
     def handle_endtag(self, tag: str) -> None:
         if self._hiding:
@@ -118,7 +123,8 @@ class _Page(HTMLParser):
         elif tag == "blockquote" and self._before_quotes:
             self._end_quote()
         elif self._code is None:
-            self._lists -= tag in ("ul", "ol") and self._lists > 0
+            if tag in ("ul", "ol") and self._lists:
+                self._lists.pop()
             self._mark(tag)
 
     def handle_data(self, data: str) -> None:
@@ -127,7 +133,21 @@ class _Page(HTMLParser):
         if self._code is not None:
             self._code += data
         else:
-            self.text += data.lstrip("\n") if self.text.endswith(("\n", "- ", "| ")) else data
+            self.text += data.lstrip("\n") if self._is_after_mark() or self.text.endswith(("\n", "| ")) else data
+
+    def _begin_item(self, value: str) -> None:
+        """Write a list item's bullet, or the number that the page shows for it."""
+        self._break("\n")
+        self.text += "".join("  " if each is None else "   " for each in self._lists[:-1][:_DEEPEST])
+        if not self._lists or (number := self._lists[-1]) is None:
+            self.text += "- "
+        else:
+            number = _number(value, number)
+            self.text += f"{number}. "
+            self._lists[-1] = number + 1
+
+    def _is_after_mark(self) -> bool:
+        return _ITEM_MARK.search(self.text[-40:]) is not None
 
     def _end_quote(self) -> None:
         """Mark what somebody has quoted, since those are not their own words."""
@@ -145,5 +165,5 @@ class _Page(HTMLParser):
             self.text += {"code": "`", "s": "~~", "del": "~~"}.get(tag, "")
 
     def _break(self, gap: str) -> None:
-        if not self.text.endswith(("- ", gap)):
+        if not (self._is_after_mark() or self.text.endswith(gap)):
             self.text = self.text.rstrip() + gap

@@ -46,6 +46,7 @@ def test_what_a_page_would_hide_is_left_out(hidden):
 def test_what_a_page_shows_is_kept():
     text = (
         "Use `a<b>` & ~~not~~ é.\nSee https://example.com/a.\n\n- one\n  - two\n- [ ] three\n\n"
+        "Steps:\n\n3. three\n   1. first\n   2. second\n4. four\n   - more\n\n"
         "```suggestion\n  <!-- code -->\n\n  x\n```\n\n> Theirs\n\nThe end"
     )
     assert visible_text.of_markdown(text) == text
@@ -55,6 +56,7 @@ def test_what_a_page_shows_is_kept():
     ("text", "parts"),
     [
         ("| in | out |\n|:--|--:|\n| 1 | one |", ["| in | out |", "| 1 | one |"]),
+        ("1. Loose\n\n1. items", ["1. Loose", "2. items"]),
         ("Round it.[^1]\n\n[^1]: Upwards.", ["Round it.[1]", "Upwards."]),
         ("Why a List<Object> here?", ["Why a List", "follows an unclosed `<object>`"]),
     ],
