@@ -45,6 +45,7 @@ class BoardContext(Clones):
         self.pool = pool
         self.hosts = hosts
         self.budgets = Budgets(store, pool)
+        self.checking_again = anyio.Lock()  # For the one worktree in which landed tasks' checks are run again.
         self.sending: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)  # One for each host's bundles.
 
     @property

@@ -6,7 +6,9 @@ import time
 import anyio
 from msgspec.structs import replace
 
+from agyd.board.finishing import earlier_checks
 from agyd.board.model.states import Landed
+from agyd.board.model.task import Task
 from agyd.board.runner import Runner
 from agyd.board.store import BoardStore
 from agyd.core.calls import Caller
@@ -73,27 +75,49 @@ def proven_tip(store: BoardStore) -> str:
     return row.tip
 
 
-def _require_settled_work(store: BoardStore) -> None:
-    """Raise `Conflict` if the branch has commits of a task that has been sent back, which a merge cannot leave out."""
-    if unsettled := [task for task in store.tasks.values() if task.commits and not isinstance(task.state, Landed)]:
-        names = [f"{task.id} ({one_line(task.reason) or task.state.name})" for task in unsettled]
+def unsettled_tasks(store: BoardStore) -> list[Task]:
+    """Return the tasks that have commits on the branch, and are being revised or reverted."""
+    return [task for task in store.tasks.values() if task.commits and not isinstance(task.state, Landed)]
+
+
+def _require_settled_work(store: BoardStore, verb: str) -> None:
+    if names := [f"{task.id} ({one_line(task.reason) or task.state.name})" for task in unsettled_tasks(store)]:
         raise Conflict(
-            f"nothing was merged, since work on {store.row.branch} is being revised or reverted: {listed(names)}. "
+            f"nothing was {verb}, since work on {store.row.branch} is being revised or reverted: {listed(names)}. "
             "See that through or, to take the work as it landed, give the revision up with `agyctl board drop TASK`."
         )
 
 
+async def require_sound_work(runner: Runner, verb: str) -> None:
+    """Raise `Conflict` if the present tip has work that was sent back, or fails a landed task's check."""
+    _require_settled_work(runner.store, verb)
+    if runner.store.row.state == "ended":  # Its last steps have run the checks.
+        return
+    if failing := await earlier_checks.failing_on_tip(runner.context):
+        names = [f"{task.id} ({failure.summary})" for task, failure in failing]
+        raise Conflict(
+            f"nothing was {verb}, since landed work fails its check on {runner.store.row.branch}: {listed(names)}. "
+            "Let `agyctl board run` reach its end, where it has that put right, or use `agyctl board revise TASK`."
+        )
+    _require_settled_work(runner.store, verb)  # The checks can take long.
+
+
 async def merge(runner: Runner, caller: Caller, patience: float) -> Merged:
     """Sync the board, and move the user's branch up to the commit that passed. Otherwise raise `Conflict`."""
+    deadline = anyio.current_time() + patience
     await sync(runner, patience)
-    row = runner.store.row
+    row, tasks = runner.store.row, runner.store.tasks.values()
     if row.base_problem:
         raise Conflict(f"nothing was merged. {row.base_problem}")
     commit = proven_tip(runner.store)
-    _require_settled_work(runner.store)
+    left_out = [task.id for task in tasks if task.state.name != "landed" and not task.removed]
     assert row.follows
     git = Git(row.repository, caller.env, umask=caller.umask)  # It has no marker, so a restart lets it finish.
     try:
+        with anyio.CancelScope(deadline=deadline) as checking:
+            await require_sound_work(runner, "merged")
+        if checking.cancelled_caught:
+            raise StillRunning("the time ran out during the landed tasks' checks, and your branch was not changed.")
         local = await in_thread(bases.local_copy_of, git, row.follows)
         with anyio.CancelScope(shield=True):  # A git that is ended half way would leave half a checkout.
             has_moved = await in_thread(bases.fast_forward, git, local, commit)
@@ -101,6 +125,4 @@ async def merge(runner: Runner, caller: Caller, patience: float) -> Merged:
         raise Conflict(f"git failed: {one_line(str(error), 500)}. See `git status`.") from None
     if has_moved and local == runner.store.row.follows:
         runner.store.put_row(runner.store.row.with_base(commit))
-    tasks = runner.store.tasks.values()
-    left_out = [task.id for task in tasks if task.state.name != "landed" and not task.removed]
     return Merged(row.name, local.name, commit, has_moved, left_out)

@@ -71,6 +71,18 @@ def test_merge_changes_nothing_when_its_time_runs_out_or_the_base_has_broken_a_c
     assert board("merge")["commit"] == at(world, "main") != before
 
 
+def test_merge_runs_the_landed_tasks_checks_on_a_board_that_has_not_ended(world, board):
+    breaks, stuck = task("b", "!write a.txt broken", after="a"), task("c", world.gate().step, after="b")
+    board.plan(task("a", check="grep -qx a a.txt"), breaks, stuck)
+    board.start(), board.reaches("b", "landed")
+    before = at(world, "main")
+    assert "fails its check on agyd-board/plan: a (" in world.refused("board", "merge")
+    board("stop")
+    assert "fails its check" in world.refused("board", "merge") and at(world, "main") == before
+    board("revert", "b")
+    assert board("merge")["commit"] == at(world, "main") != before
+
+
 def test_a_task_may_fix_a_red_gate_and_the_others_wait_for_it(world, board):
     board.plan(task("other"), task("fix", "!write fixed yes"), gate="test -e fixed")
     assert "`fixes_gate: yes`" in board.run(code=3)["reason"]

@@ -177,6 +177,23 @@ def test_one_pull_request_is_opened_and_updated_and_no_commit_is_published_or_lo
 
 
 @pytest.mark.thorough
+def test_nothing_is_pushed_while_landed_work_is_being_revised_and_the_following_goes_on(world, board, github):
+    board.rules({"Shout": ["write a.txt A"], "Ponder": ["say STATUS: blocked"]})
+    board.plan(task("a"), task("b"), base="origin/main")
+    board.run()
+    first = board("pr")["commit"]
+    board("revise", "a", "Shout."), board("revise", "b", "Ponder."), board.wait(code=3)
+    assert "being revised or reverted: b" in world.refused("board", "pr")
+    following = world.start(*FOLLOW)
+    assert any("Nothing is pushed until the revision of b" in line for line in following.stderr)
+    assert github.git("rev-parse", BRANCH) == first != tip(world)
+    board("drop", "b")
+    until(lambda: github.git("rev-parse", BRANCH) == tip(world), "the rest to be pushed")
+    github.pulls[1]["state"] = "closed"
+    assert finish(following)[0] == 3
+
+
+@pytest.mark.thorough
 def test_what_comes_back_goes_to_its_owner_once_for_a_bounded_number_of_rounds(world, board, github):
     board.rules({"comments on|check failed": ["run date +%s%N > $(basename $PWD).revised"]})
     board.plan(task("a"), task("b"), base="origin/main")

@@ -3,7 +3,9 @@
 Each check runs once here, and a few more times only if it fails. So the runs grow in step with the number of tasks.
 """
 
+import contextlib
 from collections import defaultdict
+from collections.abc import AsyncIterator
 
 import anyio
 
@@ -21,19 +23,37 @@ from agyd.text import listed
 
 async def check_landed_tasks_again(context: BoardContext) -> None:
     """Run on the tip each check that has not passed there, and send back the tasks that broke any."""
-    tip, tasks_by_check = context.store.row.tip, defaultdict[str, list[Task]](list)
+    if due := _due(context, tip := context.store.row.tip):
+        async with _checks_on(context, tip) as checks:
+            await checks.run(due)
+
+
+async def failing_on_tip(context: BoardContext) -> list[tuple[Task, CommandFailure]]:
+    """Return the landed tasks whose checks fail on the present tip. Nobody is blamed, and nothing is sent back."""
+    if not (due := _due(context, tip := context.store.row.tip)):
+        return []
+    async with _checks_on(context, tip) as checks:
+        return [each for each in await checks.failures(due) if not await checks.is_outdated(each[0])]
+
+
+def _due(context: BoardContext, tip: str) -> dict[str, list[Task]]:
+    """Map each check that has not passed on the tip to the landed tasks that have it."""
+    tasks_by_check = defaultdict[str, list[Task]](list)
     for task in context.store.tasks.values():
         if isinstance(task.state, Landed) and task.spec.check and not task.removed:
             tasks_by_check[task.spec.check].append(task)
-    due = {check: tasks for check, tasks in tasks_by_check.items() if not _has_passed_on(context, tasks, tip)}
-    if not due:
-        return
-    worktree = context.spare_worktree("last-checks")
-    try:
-        await _EarlierChecks(context, worktree, tip).run(due)
-    finally:
-        with anyio.CancelScope(shield=True):
-            await in_thread(worktree.remove)
+    return {check: tasks for check, tasks in tasks_by_check.items() if not _has_passed_on(context, tasks, tip)}
+
+
+@contextlib.asynccontextmanager
+async def _checks_on(context: BoardContext, tip: str) -> AsyncIterator["_EarlierChecks"]:
+    async with context.checking_again:
+        worktree = context.spare_worktree("last-checks")
+        try:
+            yield _EarlierChecks(context, worktree, tip)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await in_thread(worktree.remove)
 
 
 def _has_passed_on(context: BoardContext, tasks: list[Task], commit: str) -> bool:
@@ -54,7 +74,8 @@ class _EarlierChecks:
         self._worktree = worktree
         self._tip = tip
 
-    async def run(self, due: dict[str, list[Task]]) -> None:
+    async def failures(self, due: dict[str, list[Task]]) -> list[tuple[Task, CommandFailure]]:
+        """Run the checks and keep the evidence. Return each failure, with the last task that has that check."""
         # The checks share one clone and one set-up. One that fails is then tried by itself before anyone is blamed.
         await in_thread(self._worktree.replace_with, self._tip)
         await run_commands(self._context, self._worktree, self._tip, self._set_up(), f"last-{self._tip[:10]}")
@@ -64,20 +85,30 @@ class _EarlierChecks:
             label = f"{tasks[0].id}-last-{self._tip[:10]}"
             results[check] = await run_commands(self._context, self._worktree, self._tip, [("check", check)], label)
 
-        broken: defaultdict[str, list[tuple[Task, CommandFailure]]] = defaultdict(list)
-        broken_by_base = []
+        failures = []
         for check, tasks in due.items():
             result = await self._try(tasks[0], self._tip) if results[check].failure else results[check]
             for task in tasks:
                 self._store.add_evidence(task.id, self._tip, result.evidence)
-            if not result.failure:
-                continue
-            if culprit := await self._culprit(owner := tasks[-1]):
-                broken[culprit].append((owner, result.failure))
+            if result.failure:
+                failures.append((tasks[-1], result.failure))
+        return failures
+
+    async def is_outdated(self, owner: Task) -> bool:
+        """Return whether the base has the task's work, and fails its check even so."""
+        return await self._base_has_work_of(owner) and bool((await self._try(owner, self._store.row.base)).failure)
+
+    async def run(self, due: dict[str, list[Task]]) -> None:
+        """Run the checks, and send back the tasks that broke any."""
+        broken: defaultdict[str, list[tuple[Task, CommandFailure]]] = defaultdict(list)
+        broken_by_base = []
+        for owner, failure in await self.failures(due):
+            if culprit := await self._culprit(owner):
+                broken[culprit].append((owner, failure))
             elif await self._base_has_work_of(owner):  # Then whoever changed the base had that work before them.
-                self._store.warn(base_texts.outdated_check(owner.id, result.failure))
+                self._store.warn(base_texts.outdated_check(owner.id, failure))
             else:
-                broken_by_base.append((owner, result.failure))
+                broken_by_base.append((owner, failure))
         with self._store.transaction():
             for owner, failure in broken_by_base:
                 reason, message = base_texts.broke_check(failure), prompts.broke_earlier_work(owner, [(owner, failure)])

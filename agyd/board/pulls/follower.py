@@ -3,7 +3,7 @@
 import anyio
 from msgspec.structs import replace
 
-from agyd.board import reports
+from agyd.board import delivery, reports
 from agyd.board.model import notices
 from agyd.board.pulls.feedback import Feedback
 from agyd.board.pulls.publisher import Publisher, publisher_for
@@ -98,6 +98,8 @@ class _Follower:
             if task.cause:
                 why = one_line(reports.reason(self._store.tasks, task), 300)
                 await self._say_once(f"{task.id} is parked: {why} {notices.next_step(self._store.row, task)}")
+        if parked := [task.id for task in delivery.unsettled_tasks(self._store) if task.cause]:
+            await self._say_once(f"Nothing is pushed until the revision of {listed(parked)} lands or is dropped.")
         return self._latest
 
     async def _act_on_feedback(self, reply: PullRequest) -> PullRequest | None:

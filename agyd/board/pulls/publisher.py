@@ -126,7 +126,7 @@ class Publisher:
                 f"{self._remote.name}/{self._base} already has all of {self._branch}, so there is nothing to publish. "
                 "See `agyctl board status`."
             )
-        await self._push(tip)
+        await self._push(tip := await self._sound_tip())
         report = await self._report(tip)
         body = description.within("", report.text())
         pull = await self.forge.open_pull(self._branch, self._base, report.title(), body)
@@ -151,12 +151,21 @@ class Publisher:
     async def _update(self, pull: Pull) -> Pull:
         if pull.head != self._store.row.tip:
             await self._take_others_commits(pull)
-        if (tip := delivery.proven_tip(self._store)) != pull.head:
+        is_followed = self._request.follow and self.record and self.record.number == pull.number
+        if is_followed and delivery.unsettled_tasks(self._store):  # The following goes on, and pushes when they land.
+            return await self._remember(pull)
+        if (tip := await self._sound_tip()) != pull.head:
             await self._push(tip)
         if (body := description.within(pull.body, (await self._report(tip)).text())) != pull.body:
             pull = await self.forge.set_body(pull.number, body)
             self._note_update()
         return await self._remember(pull, tip)
+
+    async def _sound_tip(self) -> str:
+        """Return the board's tip, or raise `Conflict` if `board merge` would not take it either."""
+        tip = delivery.proven_tip(self._store)
+        await delivery.require_sound_work(self._runner, "pushed")
+        return tip
 
     async def _take_others_commits(self, pull: Pull) -> None:
         """Bring in what others have pushed on top of the board's last push, if no file was changed on both sides."""
