@@ -33,6 +33,11 @@ def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in printable(text).removesuffix("\n").split("\n")) if text else ""
 
 
+def backticks_around(text: str, fewest: int) -> str:
+    """Return the backticks that mark the text as code in Markdown, which are more than any run within it."""
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
 def clip(text: str, size: int) -> str:
     """Return the start of `text`, at most `size` bytes of UTF-8, cut between characters."""
     return text[:size].encode()[:size].decode(errors="ignore")

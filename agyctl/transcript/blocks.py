@@ -8,7 +8,7 @@ import sys
 from typing import NamedTuple
 
 from agyd.agents.agy.transcript.steps import CAPTIONS, TOLD_BY_ROLE, Call, Step
-from agyd.text import one_line, plural, printable
+from agyd.text import backticks_around, one_line, plural, printable
 
 
 class Limits(NamedTuple):
@@ -46,17 +46,13 @@ def heading(step: Step) -> str:
 
 def code(text: str) -> str:
     """Return the text as an inline code span, whatever backticks it holds."""
-    ticks = "`" * (_longest_ticks(text) + 1)
+    ticks = backticks_around(text, 1)
     padding = " " if "`" in text else ""
     return f"{ticks}{padding}{printable(text)}{padding}{ticks}".replace("\n", "\\n")
 
 
-def _longest_ticks(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)
-
-
 def _fenced(text: str) -> str:
-    fence = "`" * max(_longest_ticks(text) + 1, 3)
+    fence = backticks_around(text, 3)
     return f"{fence}\n{text}\n{fence}"
 
 

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from agyd.git.index import LINK, NO_FILE, SUBMODULE
 from agyd.git.runner import Git, GitRefused, readable
 from agyd.protocol.board import Span
 
-_NO_FILE = "000000"
-_KINDS = {"100644": "an ordinary file", "100755": "executable", "120000": "a symbolic link", "160000": "a submodule"}
+_KINDS = {"100644": "an ordinary file", "100755": "executable", LINK: "a symbolic link", SUBMODULE: "a submodule"}
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -61,10 +61,10 @@ class Change(Stretch, frozen=True):
     @property
     def remark(self) -> str:
         """Says what its lines do not: that it is new or deleted, or has become another kind of file."""
-        if self.new.mode == _NO_FILE:
+        if self.new.mode == NO_FILE:
             return "deleted"
         kind = _KINDS.get(self.new.mode, self.new.mode)
-        if self.old.mode == _NO_FILE:
+        if self.old.mode == NO_FILE:
             return "new" if self.new.mode == "100644" else f"new, {kind}"
         return "" if self.old.mode == self.new.mode else f"now {kind}"
 

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from agyctl.web import highlighting
 from agyctl.web.changes import Change, between, git_in
 from agyd.core import credentials
+from agyd.git.index import SUBMODULE
 
 Kind = Literal["added", "removed", "same"]
 
@@ -110,7 +111,7 @@ def patch_of(repository: str, change: Change) -> Patch:
 def _passwords_between(repository: str, old: str, new: str) -> frozenset[str]:
     """Return the passwords of the `.env` files that differ between two commits, which other files may repeat."""
     changed = (each for each in between(repository, old, new).values() if each.added)
-    blobs = (each.new.blob for each in changed if credentials.is_env_file(each.path) and each.new.mode != "160000")
+    blobs = (each.new.blob for each in changed if credentials.is_env_file(each.path) and each.new.mode != SUBMODULE)
     texts = (git_in(repository)("cat-file", "blob", blob) for blob in blobs)
     return frozenset(each for text in texts for each in credentials.passwords_in(text))
 

@@ -13,8 +13,8 @@ from agyctl.web import changes, patches, timeline
 from agyctl.web.notes import Name, NoteStore
 from agyctl.web.reading_order import Entry, sections_of
 from agyctl.web.rendering import render
-from agyd.board.workspace.hiding import passwords_kept_in
 from agyd.core import credentials
+from agyd.core.env_files import passwords_kept_in
 from agyd.protocol.board import ReadTimeline, TaskDetail, Verification, WatchBoard
 from agyd.protocol.errors import NotFound
 

@@ -28,7 +28,7 @@ from agyd.protocol.workers import Launch, Worker
 
 
 class BoardFault(Exception):
-    """A fault that is no task's, so the whole board is held. The message has its cause and its remedy."""
+    """A fault that is no task's, so the whole board stops. The message has its cause and its remedy."""
 
 
 class BoardContext(Clones):

@@ -1,13 +1,12 @@
 """These functions show a whole turn as Markdown, of bounded size unless all of it is asked for."""
 
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
 
 from agyd.cli.invocation import Screen, Shown, json_line
 from agyd.cli.show_turns import glance, governed, moved, outcome, refused, summary
 from agyd.protocol.workers import Event, Turn
-from agyd.text import one_line, plural, printable
+from agyd.text import backticks_around, one_line, plural, printable
 
 _RESULT_LINES, _RESULT_CHARACTERS = 5, 600
 _PROMPT_CHARACTERS, _ANSWER_CHARACTERS, _STEPS_CHARACTERS = 2000, 12_000, 16_000
@@ -164,6 +163,6 @@ def _cut(text: str, size: int, view: View) -> str:
 def _fenced(text: str, view: View, language: str = "") -> str:
     text = text.rstrip()
     kept = text if view.full else "\n".join(text[:_RESULT_CHARACTERS].split("\n")[:_RESULT_LINES])
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", kept)), default=0))
+    fence = backticks_around(kept, 3)
     lines = plural(text.count("\n") + 1, "line")
     return f"{fence}{language}\n{kept}\n{fence}" + f"\n(cut from {lines}; see {view.for_all})" * (kept != text)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agyd.git.runner import Git
 
-SUBMODULE, LINK = "160000", "120000"
+SUBMODULE, LINK, NO_FILE = "160000", "120000", "000000"  # Modes.
 
 
 class Entry(NamedTuple):
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
 def no_file(any_id: str) -> Entry:
     """Return the entry that says that a path has nothing. The id of any object tells how long ids are here."""
-    return Entry("000000", "0" * len(any_id))
+    return Entry(NO_FILE, "0" * len(any_id))
 
 
 class Difference(NamedTuple):

@@ -57,7 +57,6 @@ class StagedChange:
     """A clone in which the change from `parent` to `commit` is staged, and the hook is in its place."""
 
     def __init__(self, repository: Repository, folder: str, hook: Hook, parent: str, commit: str) -> None:
-        self._repository = repository
         self._clone = repository.clone(Path(folder))
         self._hook = hook
         self._parent = parent

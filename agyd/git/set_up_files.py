@@ -1,6 +1,6 @@
 """Keeping what a board's set-up command wrote out of a task's commits, whatever its author adds or commits.
 
-Such files are often secrets, so a file that the command made is held back for as long as it has one of its lines.
+Such files are often secrets, so a file that the command made is kept out for as long as it has one of its lines.
 """
 
 import os

@@ -27,7 +27,6 @@ class Payload(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     last_user_input: str | None = None
     tool_call: ToolCall | None = None
     step_idx: int | None = None
-    invocation_num: int = 0
     execution_num: int = 0
     fully_idle: bool = False
     termination_reason: str = ""

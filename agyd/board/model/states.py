@@ -73,7 +73,7 @@ class Waiting(_Stored, frozen=True):
 
 
 class Working(_Stored, frozen=True):
-    """The task holds one of the board's worker slots."""
+    """The task has one of the board's worker slots."""
 
     name: ClassVar[TaskState] = "working"
     step: Step

@@ -21,8 +21,8 @@ async def ask_for_review(submission: Submission) -> Verdict:
     return AskReviewer() if _needs_review(submission.request, submission.options) else Pass()
 
 
-async def hold_for_user(submission: Submission) -> Verdict:
-    """Park a task that the plan holds for the user to look over."""
+async def park_for_user(submission: Submission) -> Verdict:
+    """Park a task that the plan wants the user to look over."""
     return AskPerson("hold", "the plan asks you to look it over") if submission.task.spec.hold else Pass()
 
 

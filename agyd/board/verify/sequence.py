@@ -41,13 +41,13 @@ FOR_CHANGES: list[Verifier] = [
     proof.note_changed_expectations,
     proof.note_review,
     readers.ask_for_review,
-    readers.hold_for_user,
+    readers.park_for_user,
 ]
 # A person's approval sets these aside. Of the rest, it waives only an `Objection` that the person has seen.
 SKIPPED_ON_APPROVAL: set[Verifier] = {
     contents.guard_protected_paths,
     readers.ask_for_review,
-    readers.hold_for_user,
+    readers.park_for_user,
 }
 FOR_REVERTS: list[Verifier] = [gate.run_plans_commands]
 

@@ -127,7 +127,7 @@ class Passed(Event, frozen=True):
 
 
 class BranchMoved(Event, frozen=True):
-    """The branch holds the commit that passed."""
+    """The branch has the commit that passed."""
 
     def effect(self, task: Task, now: float) -> Task:
         commit = task.passed_commit
