@@ -2,7 +2,7 @@
 
 import sys
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if sys.platform == "win32":
     raise SystemExit("agyd does not run on Windows itself. Install it, and your agents, in WSL: `wsl --install`.")

@@ -88,7 +88,8 @@ def test_an_agent_runs_a_plan_and_follows_what_it_is_told(world):
     started = pipe.call("run_board", plan=plan, cwd=str(world.project))
     assert "is parked" in pipe.call("read_mail", timeout=60)
     report = pipe.follow(started, "read_board")
-    assert "Which port?" in report and 'answer_task(task="night/port"' in report and "agyctl board" not in report
+    assert "Which port?" in report and 'answer_task(task="night/port"' in report
+    assert "agyctl board" not in report.replace("`agyctl board merge night`", "")  # Only the user may merge.
     pipe.call("answer_task", task="night/port", text=ANSWER)
     assert "sign is dropped" in pipe.call("drop_task", task="sign")
     assert "3 of 4 landed" in pipe.call("read_board", timeout=60)

@@ -150,7 +150,7 @@ def test_a_vanished_hosts_task_goes_to_another_and_its_late_result_never_lands(f
     pause.open()
     report = board.wait()
     assert (board.landed(), board.file("tracked.txt"), report.a["attempts"]) == (["a"], "one\ndesk\n", 1)
-    assert str(sites(box)[0]) in report.a["warnings"][0] and box.json("status")["workers"] == []
+    assert str(sites(box)[0]) in str(report.a["warnings"]) and box.json("status")["workers"] == []
 
 
 @pytest.mark.thorough

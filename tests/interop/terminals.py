@@ -86,7 +86,10 @@ class Model:
         self._all, self._agent = rig.model.requests, agent
 
     def requests(self):
-        return [each for each in self._all if each.agent == self._agent and each.body.get("tools")]
+        def is_for_a_title(body):
+            return "format" in body["text"] if self._agent == "codex" else not body.get("tools")
+
+        return [each for each in self._all if each.agent == self._agent and not is_for_a_title(each.body)]
 
     def reads(self, text):
         """The first request that shows it this."""

@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from agyd.board.suite import sources
+from agyd.board.suite import scripts, sources
 from agyd.text import listed, one_line, plural
 
 _LONGEST_LINE = 500  # Anything longer is generated.
@@ -28,6 +28,7 @@ _OVERRULES_TESTS = re.compile(
 _SETS_UP_CHECKS = re.compile(
     r"(GNU)?[Mm]akefile|[Jj]ustfile|conftest\.py|noxfile\.py|(pytest|tox)\.ini|(jest|vitest)\.config\.\w+"
 )
+_LOOKS_AT_THE_WORK = re.compile(r"(?:^|(?<=[;&|]))\s*(?:test|grep|\[)\s[^;&|$`]*")
 _MANIFEST_SETTING = re.compile(r'\s*(addopts|testpaths|"test[\w:]*")\s*[=:]')
 
 
@@ -82,7 +83,7 @@ def edits_to_tests(changes: list[FileChange], commands: Iterable[str]) -> list[s
     said = [
         f"it {verb} {plural(len(lines), noun)}: {listed(lines, 3)}" for verb, (lines, noun) in found.items() if lines
     ]
-    named = {posixpath.normpath(word) for command in commands for word in re.findall(r"[\w./-]+", command)}
+    named = {path for command in commands for path in scripts.named_by(_LOOKS_AT_THE_WORK.sub("", command))}
     if edited := [change.path for change in changes if not change.is_new and _runs_checks(change, named)]:
         said.append(f"it edited what runs the checks: {listed(edited)}")
     if unread := [change.path for change in changes if change.is_cut_short]:
