@@ -1,7 +1,9 @@
 """What an author says of its work: whether it is done, what the commit says, and what a reviewer is told."""
 
+from msgspec.structs import replace
+
 from agyd.board.model import prompts
-from agyd.board.model.task import Folder, Task
+from agyd.board.model.task import Folder, Task, WorkerRef, Workers
 from agyd.plans.model import TaskSpec
 from tests.board.driving import BRANCH, task
 
@@ -78,3 +80,5 @@ def test_a_commit_message_has_no_path_of_the_authors_folder():
         "Mend a.py",
         "See [b](.b/c), `.` and /x+y/a-2/d. Ran in .. Fixes #9",
     ]
+    far, said = Workers(WorkerRef(0, "a@far", host="far", key="k1")), "See /far/sites/r/tasks/k1/a.py."
+    assert "See a.py." in prompts.commit_message("plan", replace(written, workers=far, description=said))

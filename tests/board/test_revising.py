@@ -27,7 +27,7 @@ def test_a_landed_task_is_revised_in_its_own_conversation_and_reverted_whole(wor
         ("a.txt", 2, 1),
         ("seen", 1, 0),
     ]
-    assert [each["commit_id"] for each in shown["evidence"]] == commits
+    assert [each["commit_id"] for each in shown["evidence"]][::2] == commits  # Between them is its check on b's commit.
     assert shown["task"]["diffstat"] == {"files": 2, "added": 3, "removed": 1}
     text = world.out("board", "show", "a")
     assert all(

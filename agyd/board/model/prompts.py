@@ -212,5 +212,8 @@ def _with_relative_paths(text: str, task: Task) -> str:
     """Make each path in the author's folder relative, since that folder means nothing to a reader of the commit."""
     if not task.folder.path:
         return text
-    inside = rf"(?:file://)?{re.escape(task.folder.path)}(?:(/(?=[^\s`'\")]))|/|(?!\.?[\w-]))"
+    folder = re.escape(task.folder.path)
+    if (author := task.workers.author) and author.is_remote:  # Its folder there is named for its key.
+        folder = rf"/[^\s`'\"()]*/tasks/{re.escape(author.key)}"
+    inside = rf"(?:file://)?{folder}(?:(/(?=[^\s`'\")]))|/|(?!\.?[\w-]))"
     return re.sub(inside, lambda found: "" if found[1] else ".", text)
