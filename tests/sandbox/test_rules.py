@@ -137,6 +137,22 @@ def test_each_refused_command_works_unconfined(user):
             assert done.returncode == 0, command
 
 
+def test_pip_and_uv_get_their_settings_without_a_login_unless_those_are_allowed(user):
+    index = "https://me:dummy-secret@index.invalid/simple"
+    user.write("config/pip/pip.conf", f"[global]\nindex-url = {index}\n"), user.write("config/pip/ca.pem", "dummy\n")
+    user.write("config/uv/uv.toml", f'[[index]]\nurl = "{index}"\n')
+    user.write(".pip/pip.conf", "[global]\ntimeout = 7\n")
+    user.env["PIP_CONFIG_FILE"] = str(user.write(".named", f"[global]\nextra-index-url = {index}\n"))
+    own = "~/.config/pip/pip.conf ~/.config/uv/uv.toml $PIP_CONFIG_FILE"
+    script = f"cat {own} $R/config/pip/* $R/config/uv/uv.toml $R/.named $R/.pip/pip.conf"
+    seen = user.run(script).stdout
+    assert seen.count("https://index.invalid/simple") == 3 and "dummy-secret" not in seen and "timeout = 7" in seen
+    assert user.run("cat $R/config/pip/ca.pem").stdout == "dummy\n"
+    allowed = sandbox.resolve(Widening(read=["~/config/pip"]), str(user.home), user.env)
+    wide = user.confine(user.write("state/agyd/wide/a", "").parent, allowed=allowed)
+    assert index in user.run("cat ~/.config/pip/pip.conf", wide).stdout
+
+
 def test_a_widening_opens_what_it_names_and_no_more(user):
     asked = Widening(read=["~/.aws", "~/.tool"], write=["venv"], sockets=["dummy.sock"], env=["GITHUB_*"])
     wide = user.confine(allowed=sandbox.resolve(asked, str(user.home), user.env))

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from agyd.core.paths import Paths, private_folder
-from agyd.core.sandbox import gitconfig
+from agyd.core.sandbox import gitconfig, toolchains
 from agyd.core.sandbox.policy import AgentAccess, is_within
 from agyd.core.sandbox.variables import SAVED_PATH
 from agyd.protocol.confinement import Confinement
@@ -41,6 +41,9 @@ def furnish(confinement: Confinement, env: Mapping[str, str], links: Mapping[str
             _link(caches if name.partition("/")[0] in _CACHES else home, name, target)
         if not os.path.lexists(f"{home}/.gitconfig"):
             _create(home, ".gitconfig", gitconfig.copy(confinement, env))
+        for name, copy in toolchains.copies(confinement, env).items():
+            with contextlib.suppress(OSError):
+                _create(home, name, copy)
         _create(home, ".profile", _PROFILE.encode())
         with contextlib.suppress(OSError):
             _create(home, ".npmrc", _NPM_LOGIN.sub(b"", Path(confinement.user_home, ".npmrc").read_bytes()))

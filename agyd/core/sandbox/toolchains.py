@@ -4,9 +4,10 @@ import contextlib
 import glob
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from agyd.core.sandbox import index_logins
 from agyd.core.sandbox.policy import is_within
 from agyd.protocol.confinement import Confinement
 from agyd.system.environment import Env
@@ -43,8 +44,9 @@ _NAMING_PLACES = (
         "RUSTUP_HOME",
     ),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT"),
-    *("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "AGYD_STAND_IN_SCRIPT"),
+    "AGYD_STAND_IN_SCRIPT",
 )
+_BESIDE_SETTINGS = ("*.pem", "*.crt", "*.cer", "*.txt", ".python-version")  # What pip and uv may need from there.
 _BESIDE_PROGRAMS = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")  # Not all that is there, which may be keys.
 
 
@@ -54,20 +56,44 @@ def links(confinement: Confinement, env: Env) -> dict[str, str]:
     with contextlib.suppress(OSError):
         visible = [name for name in os.listdir(home) if not name.startswith(".") and name not in _NOT_VISIBLE]
         found = {name: f"{home}/{name}" for name in visible if f"{home}/{name}" not in confinement.closed}
-        return found | dict(_tools(home, env))
+        return found | dict(_tools(home, env, copies(confinement, env)))
     return {}
 
 
-def _tools(home: str, env: Env) -> Iterator[tuple[str, str]]:
+def _tools(home: str, env: Env, copied: Collection[str]) -> Iterator[tuple[str, str]]:
     for pattern in _TOOLS:
         name = pattern.removesuffix("/*")
         source = _place_of(name, home, env)
         if not os.path.exists(source):
             continue
-        if name == pattern:
+        if any(is_within(each, name) for each in copied):
+            entries = (entry for kind in _BESIDE_SETTINGS for entry in glob.glob(kind, root_dir=source))
+            yield from ((f"{name}/{entry}", f"{source}/{entry}") for entry in entries)
+        elif name == pattern:
             yield name, source
         else:
             yield from ((f"{name}/{entry}", f"{source}/{entry}") for entry in glob.glob("*", root_dir=source))
+
+
+def copies(confinement: Confinement, env: Env) -> dict[str, bytes]:
+    """Map names in the private home to the settings that have a login, without it. Allowed files need no copy."""
+    usual = (f"{folder}/{file}" for folder, file in index_logins.FILES.items())
+    sources = {name: _place_of(name, confinement.user_home, env) for name in usual}
+    sources |= {_copy_for(name): env[name] for name in index_logins.VARIABLES if os.path.isabs(env.get(name, ""))}
+    allowed = [*confinement.allowed.read, *confinement.allowed.write]
+    closed = {n: path for n, path in sources.items() if not any(is_within(os.path.realpath(path), a) for a in allowed)}
+    return {name: copy for name, path in closed.items() if (copy := index_logins.copy_without_login(path))}
+
+
+def naming_copies(confinement: Confinement, env: Env, *, own_home: bool) -> dict[str, str]:
+    """Return the variables that send pip and uv to the copies of their settings, where they would not look."""
+    made, home = copies(confinement, env), confinement.home
+    found = {name: f"{home}/{_copy_for(name)}" for name in index_logins.VARIABLES if _copy_for(name) in made}
+    return found if own_home or not made else found | {"XDG_CONFIG_HOME": f"{home}/.config"}
+
+
+def _copy_for(variable: str) -> str:
+    return f".config/{variable.lower()}"
 
 
 def _place_of(name: str, home: str, env: Env) -> str:
@@ -86,6 +112,8 @@ def readable(confinement: Confinement, env: Env, linked: Mapping[str, str], *pro
     # A visible link may lead to a hidden folder, which stays closed.
     found = [path for name, path in linked.items() if name.startswith(".") or not os.path.islink(path)]
     found += [path for name in _NAMING_PLACES for path in env.get(name, "").split(os.pathsep)]
+    settings = (env.get(name, "") for name in index_logins.VARIABLES)
+    found += [path for path in settings if not index_logins.copy_without_login(path)]
     found += [sys.prefix, sys.base_prefix, str(Path(__file__).parents[3])]
     for folder in os.get_exec_path(env):
         if is_closed(os.path.realpath(folder)):

@@ -53,6 +53,7 @@ def wrap(confinement: Confinement | None, argv: Sequence[str], env: Env) -> Wrap
     home.furnish(confinement, env, linked)
     allowed = policy.for_commands(confinement, toolchains.readable(confinement, env, linked))
     confined_env = variables.for_commands(confinement, env, None, own_home=mechanism.HAS_LAYERS)
+    confined_env |= toolchains.naming_copies(confinement, env, own_home=mechanism.HAS_LAYERS)
     return Wrapped([*mechanism.prefix(allowed), *argv], confined_env)
 
 
@@ -74,6 +75,7 @@ def wrap_agent(confinement: Confinement, argv: Sequence[str], env: Env, agent: A
     agent = _with_link_targets(agent)
     commands = policy.for_commands(confinement, toolchains.readable(confinement, env, linked, argv[0]), socket)
     commands_env = variables.for_commands(confinement, env, socket, own_home=mechanism.HAS_LAYERS)
+    commands_env |= toolchains.naming_copies(confinement, env, own_home=mechanism.HAS_LAYERS)
     outer = policy.for_agent(commands, confinement, agent, variables.session_bus(env))
     own_env = variables.for_agent(commands_env, confinement, env, keeps_session=agent.keeps_session) | dict(agent.env)
     if mechanism.HAS_LAYERS:
