@@ -53,6 +53,15 @@ class WorkerPool(Protocol):
     async def interrupt(self, worker: WorkerRef) -> None:
         """End the worker's turns, running or queued, and return once it has none."""
 
+    def changes_of(self, worker: WorkerRef) -> Hashable:
+        """Return the wake-up topic for changes to the worker."""
+
+    def turn_from_agents_mail(self, worker: WorkerRef) -> int | None:
+        """Return the worker's first unfinished turn that was started by mail from anyone but the user."""
+
+    async def end_turn(self, worker: WorkerRef, turn: int) -> None:
+        """End that turn, running or queued, and return once it is over."""
+
     async def end_commands(self, worker: WorkerRef) -> None:
         """End what the worker has left running. While a turn of its waits for an answer, end only its servers."""
 

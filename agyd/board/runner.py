@@ -11,6 +11,7 @@ import anyio
 import anyio.abc
 from msgspec.structs import replace
 
+from agyd.board import mail_turns
 from agyd.board.author_loop import AuthorLoop
 from agyd.board.context import BoardContext, BoardFault
 from agyd.board.finishing import acceptor
@@ -112,7 +113,17 @@ class Runner:
 
     async def serve(self) -> None:
         """Run the board's jobs until `end` is called."""
-        with self._scope, self.store.listen(self.context.hosts.changes) as wakeup:
+        with self._scope:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._end_mail_turns)
+                await self._run_jobs()
+
+    async def _end_mail_turns(self) -> None:
+        while True:
+            await self._guarded(lambda: mail_turns.end_those_not_allowed(self.context), _wait_and_try_again)
+
+    async def _run_jobs(self) -> None:
+        with self.store.listen(self.context.hosts.changes) as wakeup:
             while not (self.is_moving or any(map(scheduling.job_for, self.store.tasks.active()))):
                 await wakeup.wait()
             await self.context.commands.sweep()

@@ -115,7 +115,7 @@ class BoardWorkers:
         return replace(max(later, key=lambda each: each.id, default=None) or self._records.turn(turn), prompt="")
 
     async def watch(self, worker: WorkerRef, turn: int | None, seen: str) -> WorkerStatus:
-        with self._wakeups.listen(("worker", worker.id), MESSAGES, BLOCKED) as wakeup:
+        with self._wakeups.listen(self.changes_of(worker), MESSAGES, BLOCKED) as wakeup:
             while (status := self.status(worker, turn)).stamp == seen:
                 await wakeup.wait()
         return status
@@ -128,6 +128,16 @@ class BoardWorkers:
             await self._workers.commands.cancel(Cancel(worker.name, all=True), Origin.named(DAEMON))
             if self._live(worker):
                 await self._workers.commands.interrupt(Interrupt(worker.name), Origin.named(DAEMON))
+
+    def changes_of(self, worker: WorkerRef) -> Hashable:
+        return "worker", worker.id
+
+    def turn_from_agents_mail(self, worker: WorkerRef) -> int | None:
+        turns = map(self._records.turn_row, self._records.open_turns(worker.id) if self._live(worker) else [])
+        return next((each.id for each in turns if each.origin == "mail" and each.sender != USER), None)
+
+    async def end_turn(self, worker: WorkerRef, turn: int) -> None:
+        await self._workers.commands.interrupt(Interrupt(worker.name, turn=turn), Origin.named(DAEMON))
 
     async def end_commands(self, worker: WorkerRef) -> None:
         if row := self._live(worker):

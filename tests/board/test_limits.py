@@ -39,6 +39,32 @@ def test_a_budget_that_cannot_be_counted_stops_the_board_and_then_the_plan(board
     assert "odd reports no tokens" in world.refused("board", "check", board.path)
 
 
+def test_a_turn_that_an_agents_mail_starts_ends_with_the_budget_or_the_board(board, world):
+    never, slow, woken = world.gate(), board.pause(), board.pause("woken")
+    board.rules(
+        {"Linger": [f"run {woken.shell}"], "Splurge": ["tokens 9000", "run true", never.step.removeprefix("!")]}
+    )
+    parked = [task(id, "!say STATUS: blocked", budget="5k") for id in "ab"]
+    board.plan(*parked, task("c", f"!run {slow.shell}"), workers=3)
+    board.start(), board.reaches("a", "parked"), board.reaches("b", "parked")
+
+    def mail(name, text):
+        world.ctl("send", name, text, "--sender", "peer")
+
+    def ended(name):
+        turns = world.json("turns", name)["turns"]
+        return sum(each["origin"] == "mail" and each["reason"] == "interrupted" for each in turns)
+
+    mail("plan-b", "Linger."), woken.reached()
+    mail("plan-a", "Splurge.")
+    until(lambda: ended("plan-a"), "the budget to end the turn")
+    assert not ended("plan-b")
+    board("stop")
+    until(lambda: ended("plan-b"), "the stop to end the turn")
+    mail("plan-b", "Linger again.")
+    until(lambda: ended("plan-b") == 2, "a stopped board to end a new turn")
+
+
 def daemon_that_can_sleep(world):
     """Start a daemon, and return a function that moves its wall clock and no other, as a suspend does."""
     (asleep := world.root / "asleep").write_text("")
