@@ -91,7 +91,8 @@ PROJECTS = {
     for project in (
         PythonProject(
             "boltons",
-            gate="pytest -q --doctest-modules boltons tests",
+            # In older commits, this one test fails in any folder whose path has an "f" in it.
+            gate="pytest -q --doctest-modules boltons tests --deselect tests/test_fileutils.py::test_iter_find_files",
             breakage=appending("pluralize = str", "boltons/strutils.py"),
             packages=("pytest<9", "flit_core<4", "setuptools"),  # Its older commits need the first and the last.
             removes_tests=("289edfcd", "a8fad5e5"),
