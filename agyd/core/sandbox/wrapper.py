@@ -14,6 +14,8 @@ import stat
 import struct
 import sys
 
+assert sys.platform == "linux"
+
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _FILE_RIGHTS = 0b1_1100_0000_0000_0111  # The others apply only to folders.
