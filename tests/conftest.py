@@ -15,6 +15,11 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return os.cpu_count() + 1  # Tests spend part of their time waiting.
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("thorough") and not os.environ.get("AGYD_THOROUGH"):
         pytest.skip("slow: set AGYD_THOROUGH=1 to run it")

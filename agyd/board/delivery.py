@@ -53,7 +53,8 @@ async def sync(runner: Runner, patience: float = math.inf) -> None:
     runner.try_again()
 
     def is_done() -> bool:
-        return store.row.sync_wanted_at is None and not store.row.is_reopened_by_sync
+        is_clearing_up = store.row.state != "running" and runner.is_moving
+        return store.row.sync_wanted_at is None and not store.row.is_reopened_by_sync and not is_clearing_up
 
     with anyio.move_on_after(patience) as waiting:
         await store.until(lambda: is_done() or bool(runner.trouble))

@@ -1,6 +1,7 @@
 """What agyd remembers about a clone. It is kept in a file beside the clone, where no worker can change it."""
 
 import json
+import os
 from pathlib import Path
 
 import msgspec
@@ -61,7 +62,12 @@ def clones_in(folder: Path) -> list[Path]:
 
 
 def clones_below(folder: Path) -> list[Path]:
-    return [_clone_of(file) for file in sorted(folder.rglob(f".*{_SUFFIX}"))]
+    """List the clones at any depth, without looking inside them."""
+    found = []
+    for above, names, _ in os.walk(folder):
+        found += (here := clones_in(Path(above)))
+        names[:] = [name for name in names if Path(above, name) not in here]
+    return sorted(found)
 
 
 def _clone_of(file: Path) -> Path:

@@ -18,6 +18,7 @@ from tests.harness import finish, kill, until
 
 WITH_HOOKS = ["agy", real("claude"), real("codex")]
 ALL = [*WITH_HOOKS, real("gemini"), real("opencode")]
+SLOW_TO_START = ("gemini", "opencode")  # The whole contract on these would take CI past forty minutes.
 only_with_hooks = pytest.mark.parametrize("agent", WITH_HOOKS, indirect=True)
 only_real = pytest.mark.parametrize("agent", ALL[1:], indirect=True)
 
@@ -45,6 +46,7 @@ def fails(world, prompt, name="w"):
     return turn
 
 
+@pytest.mark.every_agent
 def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     world.make_repository()
     settings = rig.settings()
@@ -113,6 +115,7 @@ def test_a_daemon_killed_while_the_agent_starts_runs_the_turn_once(rig, world, a
     assert (world.project / "log").read_text() == "once\n"
 
 
+@pytest.mark.every_agent
 def test_an_interrupt_ends_the_command_and_the_conversation_goes_on(rig, world, agent):
     rig.launch(agent)
     world.ctl("converse", "w", "Remember the heron.")
@@ -178,6 +181,7 @@ def test_a_fault_of_the_provider_or_the_account_is_named_as_one(rig, world, agen
 
 
 @only_real
+@pytest.mark.every_agent
 def test_an_answer_is_whole_or_the_turn_fails(rig, world, agent):
     rig.launch(agent)
     assert world.out("converse", "w", "!break\n!say VERDICT: changes") == "VERDICT: changes"
@@ -189,6 +193,7 @@ def test_an_answer_is_whole_or_the_turn_fails(rig, world, agent):
 
 
 @only_real
+@pytest.mark.every_agent
 def test_a_subagents_work_and_tokens_are_inside_the_turn_and_its_budget(rig, world, agent):
     world.make_repository()
     rig.allow_tools(agent)
@@ -202,6 +207,7 @@ def test_a_subagents_work_and_tokens_are_inside_the_turn_and_its_budget(rig, wor
     assert fails(world, f"!delegate {runaway}\n!say The parent.")["reason"] == "budget_exceeded"
 
 
+@pytest.mark.every_agent
 def test_a_used_up_quota_holds_that_providers_turns_until_its_reset(rig, world, agent):
     rig.launch(agent)
     rig.launch(agent, "same")

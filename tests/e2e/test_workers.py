@@ -114,7 +114,7 @@ def test_bad_input_is_refused_in_one_line_and_changes_nothing(world):
     ]
     for argv, env, cause in refusals:
         assert cause in world.refused(*argv, env=env)
-    assert "'nan'" in world.ctl("converse", "taken", "hi", "nan", code=2).stderr
+    assert "'nan'" in world.ctl("converse", "taken", "hi", "--timeout", "nan", code=2).stderr
     world.ctl("read-events", "taken", "--type", "nonsense", code=2)
     assert (world.json("status"), world.json("list")) == before
     assert [path.name for path in (world.paths.state / "workers").iterdir()] == ["taken"]

@@ -163,7 +163,7 @@ def test_it_works_from_a_subfolder_of_a_bare_repositorys_worktree(project, init)
 def test_an_old_git_and_a_refused_repository_are_named_at_the_start(project):
     def starts(env):
         yield lambda: worktrees.plan(str(project.root), project.path, "agyd/w", None, env)
-        yield lambda: repository.start_from(str(project.root), env, "plan.md", "agyd-board/plan")
+        yield lambda: repository.start_from(str(project.root), env, "plan.md", "agyd-board/plan", None, False)
 
     project.sh(r"mkdir ~/old; printf '#!/bin/sh\necho git version 2.33.9\n' > ~/old/git; chmod +x ~/old/git")
     for start in starts(project.env | {"PATH": str(project.home / "old")}):
