@@ -83,6 +83,7 @@ def test_nothing_is_allowed_unless_permissions_are_skipped(world, odd):
         pytest.param("mute", "start_failed", "said nothing", marks=pytest.mark.thorough),
     ],
 )
+@pytest.mark.thorough
 def test_an_agent_that_cannot_start_gets_no_prompt(world, habit, reason, words):
     workers = {"start_timeout": 1} if habit == "mute" else {}
     world.configure(agents={"odd": {"command": ODD}}, workers=workers)

@@ -11,6 +11,7 @@ from tests.harness import until
 @pytest.mark.parametrize(
     ("setting", "advice"), [("hooks.PreToolUse=[]", "Leave out"), ('sandbox_mode="read-only"', "Add --ask-permissions")]
 )
+@pytest.mark.thorough
 def test_settings_that_would_undo_agyds_own_are_refused(world, setting, advice):
     world.configure(agents={"codex": {"command": ["true"]}})
     assert advice in world.refused("launch", "w", "--with", "codex", "--", "-c", setting)
@@ -75,6 +76,7 @@ def test_an_answer_in_parts_is_whole_and_a_compaction_is_charged_once(rig, world
     assert (len(rig.model.requests) - calls, turn["tokens"]) == (2, 200)
 
 
+@pytest.mark.thorough
 def test_a_sign_in_after_the_launch_holds_for_the_first_turn(rig, world):
     rig.use("codex")
     key = world.env.pop("SCRIPTED_API_KEY")

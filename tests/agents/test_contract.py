@@ -25,6 +25,9 @@ only_real = pytest.mark.parametrize("agent", ALL[1:], indirect=True)
 
 @pytest.fixture(params=ALL)
 def agent(request, rig):
+    is_asked_for = request.node.get_closest_marker("every_agent") or os.environ.get("AGYD_THOROUGH") == "all"
+    if request.param in SLOW_TO_START and not is_asked_for:
+        pytest.skip("slow to start: set AGYD_THOROUGH=all to run it")
     rig.use(request.param)
     return request.param
 
@@ -83,6 +86,7 @@ def test_turns_share_a_warm_process_and_report_what_they_did(rig, world, agent):
     assert rig.settings() == settings
 
 
+@pytest.mark.thorough
 def test_a_turn_outlives_the_daemon_and_runs_once(rig, world, agent):
     rig.allow_tools(agent)
     rig.launch(agent)

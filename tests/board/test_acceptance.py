@@ -25,6 +25,7 @@ def tries(world):
     return [each for each in world.agy_records("prompt") if TRY in each["text"]]
 
 
+@pytest.mark.thorough
 def test_an_unmet_criterion_is_repaired_and_tried_by_a_fresh_agent(world, board):
     seen, outside = world.root / "seen", world.project / "planted"
     look = f"run cat ready *.txt >> {seen}; touch junk {outside}"

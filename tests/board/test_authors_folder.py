@@ -4,6 +4,8 @@ import shlex
 import socket
 import sys
 
+import pytest
+
 from tests.board.driving import task
 from tests.harness import until
 
@@ -26,6 +28,7 @@ def is_serving(report):
         return client.connect_ex(("127.0.0.1", int(port.read()))) == 0
 
 
+@pytest.mark.thorough
 def test_an_authors_servers_are_gone_before_its_work_is_tested_and_when_it_parks(world, board):
     ask = "!run agyctl send user 'Which?'"
     board.plan(
@@ -42,6 +45,7 @@ def test_an_authors_servers_are_gone_before_its_work_is_tested_and_when_it_parks
     assert world.json("status", "plan-waits")["state"] == "working"
 
 
+@pytest.mark.thorough
 def test_a_set_up_that_is_added_or_edited_is_run_in_a_folder_that_exists_and_only_then(world, board):
     ask = "run agyctl send user 'And now?'"
     board.commit({".gitignore": "made\n"})

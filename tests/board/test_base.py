@@ -13,6 +13,7 @@ def at(world, name, **where):
     return world.git("rev-parse", name, **where).strip()
 
 
+@pytest.mark.thorough
 def test_the_base_is_taken_before_a_landing_and_at_the_end_and_merge_moves_it_to_what_passed(world, board):
     gate, pause, passed = world.gate(), board.pause(), world.root / "passed"
     check = f"test -e b.txt && test -e second && {pause.shell}"
@@ -59,6 +60,7 @@ def test_a_conflict_goes_to_an_author_who_answers_only_for_their_own_part_of_the
     assert "base's own work" in world.refused("board", "revert", "merge-base")
 
 
+@pytest.mark.thorough
 def test_merge_changes_nothing_when_its_time_runs_out_or_the_base_has_broken_a_check(world, board):
     pause = board.pause()
     board.rules({"does not pass every check": ["say STATUS: blocked"]})
@@ -71,6 +73,7 @@ def test_merge_changes_nothing_when_its_time_runs_out_or_the_base_has_broken_a_c
     assert board("merge")["commit"] == at(world, "main") != before
 
 
+@pytest.mark.thorough
 def test_merge_runs_the_landed_tasks_checks_on_a_board_that_has_not_ended(world, board):
     breaks, stuck = task("b", "!write a.txt broken", after="a"), task("c", world.gate().step, after="b")
     board.plan(task("a", check="grep -qx a a.txt"), breaks, stuck)
@@ -83,6 +86,7 @@ def test_merge_runs_the_landed_tasks_checks_on_a_board_that_has_not_ended(world,
     assert board("merge")["commit"] == at(world, "main") != before
 
 
+@pytest.mark.thorough
 def test_a_task_may_fix_a_red_gate_and_the_others_wait_for_it(world, board):
     board.plan(task("other"), task("fix", "!write fixed yes"), gate="test -e fixed")
     assert "`fixes_gate: yes`" in board.run(code=3)["reason"]

@@ -107,6 +107,7 @@ def test_an_agent_that_is_signed_out_holds_the_board_and_the_next_run_brings_its
     assert board.run().a["attempts"] == 1
 
 
+@pytest.mark.thorough
 def test_budgets_end_turns_that_are_running_and_what_is_written_still_lands(world, board):
     gate = world.gate()
     spend = {id: ["!tokens 1000", f"!write {id}.txt x", f"!write {id}.txt y", gate.step] for id in "bc"}
@@ -170,6 +171,7 @@ def test_a_worker_is_replaced_only_once_it_is_dead(world, board):
     assert (board.files(), len(world.agy_records("start"))) == (["a.txt", "alone"], 2)
 
 
+@pytest.mark.thorough
 def test_a_reviewer_reads_each_diff_and_only_its_verdict_counts(world, board):
     board.rules(
         {

@@ -71,6 +71,7 @@ def test_a_restart_hires_nobody_twice_ends_stray_checks_and_lands_nothing_that_w
     assert (board.landed(), len(world.agy_records("start")), board("status").a["attempts"]) == (["a"], 2, 1)
 
 
+@pytest.mark.thorough
 def test_after_a_reboot_it_waits_to_be_run_and_goes_on_from_where_it_stood(world, board):
     gate, pause = world.gate(), board.pause()
     board.plan(

@@ -77,6 +77,7 @@ def test_a_conflict_goes_back_with_its_paths_and_markers_never_land(world, board
     assert (board.landed(), board.file("tracked.txt").strip(), board.worktrees()) == (["a", "b"], "both", [])
 
 
+@pytest.mark.thorough
 def test_candidates_are_tested_side_by_side_and_only_the_one_that_breaks_the_sum_is_blamed(world, board):
     """`b` passes alone, and fails on top of `a`. `c` is first tried on top of both."""
     pause, passed, gates = board.pause(), world.root / "passed", [world.gate(name) for name in "bc"]
@@ -159,6 +160,7 @@ def test_whatever_an_author_does_with_git_its_task_is_one_commit(world, board):
     assert world.git("ls-files", cwd=world.home) == ""
 
 
+@pytest.mark.thorough
 def test_a_conflict_in_a_binary_file_goes_back_to_its_author(world, board):
     gate = world.gate()
     board.rules({"with conflicts in: data": ["run printf 'both\\0' > data"]})
@@ -167,6 +169,7 @@ def test_a_conflict_in_a_binary_file_goes_back_to_its_author(world, board):
     assert board.file("data") == "both\0"
 
 
+@pytest.mark.thorough
 def test_a_file_that_was_committed_before_its_line_ending_rule_is_nobodys_change(world, board):
     """Git calls such a file modified in a new checkout."""
     board.commit(dict.fromkeys(("edited.bat", "spare.bat", "out/old.bat"), "one\r\n"))
@@ -196,6 +199,7 @@ def test_submodules_are_there_for_authors_and_for_the_gate(world, board):
     assert (board.file("a.txt"), board.worktrees()) == ("shared\n", [])
 
 
+@pytest.mark.thorough
 def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_board_running(world, board):
     gate, (screen, terminal) = world.gate(), pty.openpty()
     board.plan(task("a"), task("b", gate.step, "!write b.txt b", after="a"))
@@ -258,6 +262,7 @@ def test_a_branch_that_is_in_the_way_is_named_before_anything_starts(world, boar
     assert world.json("board", "list")["boards"] == []
 
 
+@pytest.mark.thorough
 def test_the_boards_own_git_runs_no_hook_and_commits_in_the_users_name(world, board):
     world.git("config", "user.name", "Sam"), world.git("config", "user.email", "sam@example.com")
     ran = world.root / "ran"
@@ -271,6 +276,7 @@ def test_the_boards_own_git_runs_no_hook_and_commits_in_the_users_name(world, bo
     assert world.git("log", "-1", "--format=%an, %cn", BRANCH) == "Sam, Sam\n"
 
 
+@pytest.mark.thorough
 def test_a_task_has_a_history_of_every_event_that_changed_it(world, board):
     board.rules({"has not landed": ["write fixed yes"]})
     board.plan(task("a", check="test -e fixed"))

@@ -39,6 +39,7 @@ def test_a_budget_that_cannot_be_counted_stops_the_board_and_then_the_plan(board
     assert "odd reports no tokens" in world.refused("board", "check", board.path)
 
 
+@pytest.mark.thorough
 def test_a_turn_that_an_agents_mail_starts_ends_with_the_budget_or_the_board(board, world):
     never, slow, woken = world.gate(), board.pause(), board.pause("woken")
     board.rules(
@@ -75,6 +76,7 @@ def daemon_that_can_sleep(world):
     return lambda minutes: asleep.write_text(asleep.read_text() + "x" * minutes)
 
 
+@pytest.mark.thorough
 def test_at_a_deadline_finished_work_lands_and_the_rest_is_kept_for_the_next_run(board, world):
     sleep = daemon_that_can_sleep(world)
     in_time, never = board.pause(), world.gate()

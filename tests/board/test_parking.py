@@ -13,6 +13,7 @@ from tests.harness import finish, until
 ASK = "!run agyctl send user 'Which port?'"
 
 
+@pytest.mark.thorough
 def test_each_kind_of_trouble_parks_its_task_alone_until_a_person_steers_it(world, board):
     told = world.root / "told"
     world.configure(notify=f"cat >> {told}")
@@ -71,6 +72,7 @@ def test_an_answer_reaches_an_author_that_waits_for_it_by_either_way(world, boar
     assert len(world.prompts()) == 4
 
 
+@pytest.mark.thorough
 def test_an_edited_plan_is_taken_up_and_nothing_that_landed_is_repeated(world, board):
     board.plan(task("a"), task("b", check="false"), task("gone", check="false"), attempts=1)
     first = board.run(code=3)
@@ -81,6 +83,7 @@ def test_an_edited_plan_is_taken_up_and_nothing_that_landed_is_repeated(world, b
     assert "not run again: a." in report["warnings"][0] and Path(report.gone["worktree"], "gone.txt").exists()
 
 
+@pytest.mark.thorough
 def test_an_edit_reaches_a_task_that_is_about_to_land(world, board):
     pause = board.pause()
     board.plan(task("a", check=pause.check), task("b", check=pause.check))
@@ -93,6 +96,7 @@ def test_an_edit_reaches_a_task_that_is_about_to_land(world, board):
     assert "The user has rewritten your task" in world.prompts()[-1]
 
 
+@pytest.mark.thorough
 def test_a_task_that_is_given_a_dependency_waits_for_it_and_gets_its_work(world, board):
     gate = world.gate()
     steps = {"parked": ["!run cp lib.txt parked.txt"], "busy": [gate.step, "!run cp lib.txt busy.txt"]}
@@ -146,6 +150,7 @@ def test_a_board_begins_anew_only_from_a_head_that_has_its_work(world, board):
     assert sorted(board.landed()) == ["d", "e"] and len(board("list")["boards"]) == 1
 
 
+@pytest.mark.thorough
 def test_a_revert_goes_through_the_gate(world, board):
     needs_b = "test -e b.txt || ! test -e c.txt"
     board.plan(task("a"), task("b", after="a"), task("c", after="a"), gate=needs_b, workers=1)

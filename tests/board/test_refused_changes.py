@@ -103,6 +103,7 @@ def test_only_the_users_answer_allows_an_edit_and_one_approval_is_enough(world, 
     assert "denied its edit to benchmarks/run.py" in board.wait().stops["warnings"][0]
 
 
+@pytest.mark.thorough
 def test_the_users_hook_judges_each_task_confined_and_its_edits_are_kept(world, board):
     script = f"""
         touch {world.top}/escaped

@@ -1,5 +1,6 @@
 """What an author says of its work: whether it is done, what the commit says, and what a reviewer is told."""
 
+import pytest
 from msgspec.structs import replace
 
 from agyd.board.model import prompts
@@ -27,6 +28,7 @@ def test_only_work_that_its_author_calls_done_lands(world, board):
     assert board.files() == ["p", "s"]
 
 
+@pytest.mark.thorough
 def test_a_commit_describes_the_whole_change_and_a_forgotten_status_costs_nothing(world, board):
     gate = world.gate()
     board.rules(
@@ -55,6 +57,7 @@ def test_a_commit_describes_the_whole_change_and_a_forgotten_status_costs_nothin
     assert "`STATUS: blocked` and the reason is better than forcing a pass" in world.prompts()[-1]
 
 
+@pytest.mark.thorough
 def test_a_reviewer_is_paid_only_for_work_that_passes_and_is_told_what_was_decided(world, board):
     board.rules(
         {

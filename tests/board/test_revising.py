@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from agyd.protocol.board import ReadTimeline, WatchBoard
 from tests.board.driving import BRANCH, task
 
@@ -67,6 +69,7 @@ def test_a_revision_whose_conversation_is_lost_begins_a_new_one_that_is_told_the
     assert last["conversation"] != first["conversation"] and "Write a.txt." in last["text"] and "more" in board.files()
 
 
+@pytest.mark.thorough
 def test_the_task_that_broke_an_earlier_check_is_found_and_must_mend_it(world, board):
     runs = world.root / "runs"
     board.rules(

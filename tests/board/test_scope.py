@@ -1,5 +1,7 @@
 """A command or a report is about this plan, in this repository."""
 
+import pytest
+
 from tests.board.driving import BRANCH, task
 
 
@@ -41,6 +43,7 @@ def test_only_a_report_looks_beyond_this_repository_unless_the_board_is_named(wo
     assert board("stop", "plan", cwd=world.home)["state"] == "stopped"
 
 
+@pytest.mark.thorough
 def test_a_revert_lands_on_a_red_branch_only_if_it_makes_the_branch_green(world, board):
     tasks = task("bad"), task("good"), task("next", after="good")
     board.plan(*tasks[:2], workers=1)

@@ -58,6 +58,7 @@ def test_a_trial_names_what_is_wrong_spends_nothing_and_leaves_nothing(world, bo
     assert "cannot fail" in world.out("board", "check", board.path, "--try")
 
 
+@pytest.mark.thorough
 def test_a_board_shows_the_findings_runs_nothing_twice_and_keeps_no_author_waiting(world, board):
     runs, author, stuck = world.root / "runs", world.gate(), board.pause()
     (world.project / "notes.md").write_text("mine")

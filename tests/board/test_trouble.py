@@ -10,6 +10,7 @@ from agyd.board.verify import diffs
 from tests.board.driving import task
 
 
+@pytest.mark.thorough
 def test_tasks_that_git_cannot_use_park_and_the_rest_land(world, board):
     library = world.root / "library"
     world.git("init", "-q", library), board.commit({"code": "shared\n"}, library)

@@ -13,6 +13,7 @@ BACKGROUND = '!tool run_command {"CommandLine": "tail -f /dev/null", "WaitMsBefo
 DAEMON = '!tool run_command {"CommandLine": "tail -f /dev/null", "IsDaemon": true}'
 
 
+@pytest.mark.thorough
 def test_an_old_error_beside_a_new_answer_is_no_failure_and_holds_nobody(world):
     agyd = world.client()
     agyd.launch("w")

@@ -4,6 +4,8 @@ import contextlib
 import json
 import sqlite3
 
+import pytest
+
 from agyd.ledger import Reader, opening
 from agyd.ledger.reading import BadRows
 from agyd.mesh.mailboxes import Mailboxes
@@ -21,6 +23,7 @@ def texts(mail):
     return [message.text for message in mail.messages]
 
 
+@pytest.mark.thorough
 def test_read_messages_expire_on_request_and_unread_ones_and_a_threads_numbers_stay(world):
     client = world.client()
     world.session("ann"), world.session("bob")
@@ -42,6 +45,7 @@ def test_read_messages_expire_on_request_and_unread_ones_and_a_threads_numbers_s
     assert texts(client.read_thread("done", "bob")) == ["next"] and texts(client.wait("bob")) == ["unread"]
 
 
+@pytest.mark.thorough
 def test_a_damaged_row_costs_only_itself(world):
     client = world.client()
     world.session("bob")

@@ -1,5 +1,7 @@
 """A board is seen and steered from `top` and over MCP."""
 
+import pytest
+
 from agyctl.screens.top import Top
 from tests.e2e.mcp_pipe import Pipe
 from tests.e2e.screens import HOSTILE, SPELLED_OUT, opened
@@ -36,6 +38,7 @@ def landed(world):
     return world.git("ls-tree", "--name-only", "agyd-board/night").split()
 
 
+@pytest.mark.thorough
 async def test_top_shows_a_board_from_any_folder_and_steers_its_parked_tasks(world):
     agyd = world.client()
     agyd.run_board(plan_in(world))
@@ -63,6 +66,7 @@ async def test_top_shows_a_board_from_any_folder_and_steers_its_parked_tasks(wor
     assert landed(world) == ["first.txt", "last.txt", "port.txt", "tracked.txt"]
 
 
+@pytest.mark.thorough
 async def test_top_stops_a_board_after_asking_and_runs_it_again(world):
     world.make_repository()
     gate, plan = world.gate(), world.root / "night.md"
@@ -81,6 +85,7 @@ async def test_top_stops_a_board_after_asking_and_runs_it_again(world):
     assert "slow.txt" in landed(world)
 
 
+@pytest.mark.thorough
 def test_an_agent_runs_a_plan_and_follows_what_it_is_told(world):
     pipe, plan = Pipe(world), plan_in(world)
     assert "absolute" in pipe.call("run_board", plan="night.md", cwd=str(world.project), fails=True)

@@ -83,6 +83,7 @@ def test_a_turn_whose_state_folder_is_deleted_fails_and_the_next_one_runs(world)
     assert world.out("converse", "w", "!say Back.") == "Back."
 
 
+@pytest.mark.thorough
 def test_an_agent_that_a_lost_ledger_leaves_unwatched_is_ended_and_named(world):
     agent = in_mid_turn(world)
     world.kill_daemon()
@@ -92,6 +93,7 @@ def test_an_agent_that_a_lost_ledger_leaves_unwatched_is_ended_and_named(world):
     assert f"pid {agent.pid}" in str(world.json("daemon", "status", code=None)) and has_ended(agent.pid)
 
 
+@pytest.mark.thorough
 def test_a_server_outlives_its_idle_agent_and_goes_only_with_stop(world):
     world.configure(workers={"idle_timeout": 0})
     world.launch()
@@ -104,6 +106,7 @@ def test_a_server_outlives_its_idle_agent_and_goes_only_with_stop(world):
     assert os_api.process(server(world)) is None
 
 
+@pytest.mark.thorough
 def test_an_agent_that_would_take_its_server_along_is_not_closed_for_being_idle(world):
     world.configure(workers={"idle_timeout": 0})
     world.launch()
@@ -115,6 +118,7 @@ def test_an_agent_that_would_take_its_server_along_is_not_closed_for_being_idle(
     assert os_api.process(server(world)) and world.agy_records("start") == starts
 
 
+@pytest.mark.thorough
 def test_a_crash_during_a_launch_leaves_the_name_and_the_branch_free(world):
     world.make_repository()
     launcher = world.start("launch", "w", "--worktree", "--setup", f"touch {world.root}/begun; tail -f /dev/null")

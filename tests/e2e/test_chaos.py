@@ -227,6 +227,7 @@ def descriptors(pid):
 
 
 @pytest.mark.timeout(240 + 20 * KILLS + MESSAGES / 10)
+@pytest.mark.thorough
 def test_nothing_accepted_is_lost_reordered_or_run_twice(world):
     chaos = Chaos(world)
     chaos.run()

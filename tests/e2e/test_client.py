@@ -27,6 +27,7 @@ def test_the_blocking_client_drives_a_worker(world):
     assert agyd.stop("w").command.startswith("agy --conversation ")
 
 
+@pytest.mark.thorough
 async def test_the_async_client_runs_calls_side_by_side_through_a_crash(world):
     gate = world.gate()
     async with AsyncClient(world.env, world.project) as agyd:
@@ -55,6 +56,7 @@ def test_a_call_that_is_cancelled_while_it_connects_closes_its_socket(world, rec
     assert [str(each.message) for each in recwarn] == []
 
 
+@pytest.mark.thorough
 def test_a_client_outlasts_a_restart_and_a_stop(world):
     agyd = world.client()
     agyd.launch("w")

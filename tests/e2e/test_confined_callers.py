@@ -205,6 +205,7 @@ print(pipe.call("read_board", fails=True))
     assert [(each["sender"], each["text"]) for each in world.json("wait")["messages"]] == [("lead", "by MCP")]
 
 
+@pytest.mark.thorough
 def test_the_keeper_starts_the_daemon_for_a_confined_client_unless_the_user_has_stopped_it(world, lead):
     lead.ctl("status")
     world.kill_daemon()

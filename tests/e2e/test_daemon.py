@@ -40,6 +40,7 @@ def test_twenty_racing_clients_start_one_daemon_despite_a_stale_socket(world):
     assert daemons(world) == [world.daemon_pid]
 
 
+@pytest.mark.thorough
 def test_start_status_restart_and_stop(world):
     assert world.json("daemon", "status", code=1) == {"running": False, "pid": None}
     first = world.json("daemon", "start")["pid"]
@@ -133,6 +134,7 @@ def test_the_daemon_and_its_workers_outlast_a_logout_and_the_next_login(world):
         ("retention_days = 1".encode("utf-16"), "UTF-8"),
     ],
 )
+@pytest.mark.thorough
 def test_bad_settings_are_named_and_leave_a_running_daemon_alone(world, content, cause):
     pid = world.json("daemon", "start")["pid"]
     world.paths.config.write_bytes(content)
@@ -208,6 +210,7 @@ for path in sys.argv[3:]:
 @pytest.mark.parametrize(
     ("keep", "junk", "called"), [(4096, b"\xff" * 20_000, "corrupt"), (0, b"", "emptied")], ids=["corrupt", "emptied"]
 )
+@pytest.mark.thorough
 def test_a_damaged_ledger_is_kept_aside_with_a_message(world, keep, junk, called):
     world.launch()
     world.ctl("daemon", "stop")
@@ -218,6 +221,7 @@ def test_a_damaged_ledger_is_kept_aside_with_a_message(world, keep, junk, called
     assert kept.read_bytes() == damaged and str(kept) in world.out("daemon", "status")
 
 
+@pytest.mark.thorough
 def test_a_corrupt_ledger_is_salvaged_as_the_output_says_and_costs_only_its_bad_page(world):
     agyd, notes = world.client(), [f"note {number:02} {'x' * 1500}" for number in range(20)]
     bob, _ = world.session("bob"), agyd.launch("w")

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from agyd.agents.agy import plugin
 from agyd.testing import stand_in
 from tests.harness import finish, until
@@ -116,6 +118,7 @@ def test_a_blocked_wait_comes_before_any_other_door(world):
     assert world.out("send", "ide", "hi").endswith("by wait") and world.agy_records("agentapi") == []
 
 
+@pytest.mark.thorough
 def test_a_door_that_fails_leaves_the_mail_queued(world):
     session = wakeable(world)
     session.ctl("listen", "--name", "ide")

@@ -64,6 +64,7 @@ def test_the_daemon_starts_on_a_full_disk(world, small_disk):
         world.kill_daemon()
 
 
+@pytest.mark.thorough
 async def test_every_client_gives_up_on_a_frozen_daemon_and_restart_replaces_it(world):
     world.session("bob"), world.launch()
     (world.project / "long.txt").write_text("x" * 900_000)
@@ -97,6 +98,7 @@ def test_a_deleted_ledger_acknowledges_nothing_and_can_be_gone_back_to(world):
     assert world.json("daemon", "stop")["pid"] == pid and not world.paths.state.exists()
 
 
+@pytest.mark.thorough
 def test_a_damaged_worker_or_turn_costs_only_itself_and_leaves_no_agent_unwatched(world):
     agyd, gate = world.client(), world.gate()
     world.make_repository()

@@ -25,6 +25,7 @@ def write_lines(path, count):
 
 
 @pytest.mark.parametrize("rtk", [False, True], ids=["plain", "rtk"])
+@pytest.mark.thorough
 def test_each_labelled_case_gets_its_decision_under_both_generations_of_names(world, rtk):
     captures()
     if rtk:

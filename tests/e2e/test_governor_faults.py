@@ -44,6 +44,7 @@ def test_a_hook_that_finds_no_daemon_passes_and_starts_one_for_the_next(world, s
         world.kill_daemon()
 
 
+@pytest.mark.thorough
 def test_a_hook_does_not_undo_daemon_stop(world, sleep):
     world.ctl("daemon", "start")
     world.ctl("daemon", "stop")
@@ -82,6 +83,7 @@ def test_an_uninstalled_agyd_blocks_nothing(world, sleep, removed):
     assert "deny" in without(native())[1]  # As after an upgrade on a machine that has lost its compiler.
 
 
+@pytest.mark.thorough
 def test_garbage_on_stdin_passes_and_harms_nothing(world, sleep):
     world.ctl("daemon", "start")
     pid = world.daemon_pid

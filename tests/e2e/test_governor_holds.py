@@ -39,6 +39,7 @@ def wait_for_hold(world):
         pytest.param(lambda agent: agent.world.kill_daemon(), id="daemon's death"),
     ],
 )
+@pytest.mark.thorough
 def test_a_held_check_passes_as_soon_as_it_is_released(world, worker, release):
     check = worker.start_check()
     wait_for_hold(world)

@@ -64,6 +64,7 @@ def idle(world):
 
 
 @pytest.mark.parametrize("ending", [Agent.end_task_by_hook, Agent.end_task_on_disk])
+@pytest.mark.thorough
 def test_an_agent_that_sleeps_through_its_tasks_end_is_woken_once(world, idle, ending):
     ending(idle)
     [wake] = until(lambda: world.agy_records("agentapi"), "the wake-up")

@@ -191,6 +191,7 @@ def test_a_plugin_that_cannot_be_written_stops_the_install_before_any_write(worl
     assert snapshot(home, stamps=True) == before
 
 
+@pytest.mark.thorough
 def test_the_ledger_is_deleted_under_no_running_worker_and_with_nothing_else(world, home):
     world.make_repository()
     world.launch("w", "--worktree")
@@ -244,6 +245,7 @@ def test_a_file_broken_since_is_left_for_the_next_uninstall(world, home):
     assert (home / RTK).read_bytes() == FOREIGN[RTK]
 
 
+@pytest.mark.thorough
 def test_uninstall_ends_the_daemon_keeps_the_ledger_and_is_undone_by_install(world, home):
     world.ctl("install")
     world.launch("w")
@@ -257,6 +259,7 @@ def test_uninstall_ends_the_daemon_keeps_the_ledger_and_is_undone_by_install(wor
 
 
 @pytest.mark.linux
+@pytest.mark.thorough
 def test_units_are_enabled_once_and_disabled_again(world, home):
     changes = run_manager(world, home)
     world.ctl("list")
@@ -290,6 +293,7 @@ def test_the_service_names_any_interpreter_as_systemd_reads_it():
 
 
 @pytest.mark.linux
+@pytest.mark.thorough
 def test_doctor_passes_with_notes_and_leaves_no_trace(world, home):
     run_manager(world, home)
     program(world, "rtk", "echo Rust Type Kit")
@@ -312,6 +316,7 @@ def test_doctor_passes_with_notes_and_leaves_no_trace(world, home):
             assert ledger.execute(f"SELECT * FROM {table}").fetchall() == []
 
 
+@pytest.mark.thorough
 def test_doctor_asks_nothing_for_agy_of_someone_who_has_only_another_agent(world):
     program(world, "codex", f"touch {world.root}/ran")
     (world.top / "bin/agy").unlink()
@@ -323,6 +328,7 @@ def test_doctor_asks_nothing_for_agy_of_someone_who_has_only_another_agent(world
     assert not (world.root / "ran").exists()
 
 
+@pytest.mark.thorough
 def test_doctor_finds_a_moved_interpreter_and_install_repairs_it(world, home):
     moved = world.root / "old python"
     moved.symlink_to(sys.prefix)
@@ -336,6 +342,7 @@ def test_doctor_finds_a_moved_interpreter_and_install_repairs_it(world, home):
     world.ctl("doctor")
 
 
+@pytest.mark.thorough
 def test_doctor_finds_a_python_on_which_no_keeper_starts(world, home):
     prefix = world.root / "odd python"
     script = f"""#!/bin/bash
@@ -351,6 +358,7 @@ def test_doctor_finds_a_python_on_which_no_keeper_starts(world, home):
     assert line["level"] == "problem" and "no such call" in line["text"]
 
 
+@pytest.mark.thorough
 def test_doctor_gives_the_fix_for_each_problem(world, home):
     world.ctl("install")
     put(home / ".gemini/config/config.json", b'{"plugins": {"agyd": {"enabled": false}}} // off')

@@ -36,6 +36,7 @@ def examine(world, *, code, first=":", rules=RULES, **env):
     return found
 
 
+@pytest.mark.thorough
 def test_everything_holds_for_an_agy_that_behaves(world):
     topics = {"folder", "steps", "usage", "resume", "hook", "governor", "deny", "rewrite", "mail", "interrupt"}
     assert examine(world, code=0) == {"ok": {*topics, "confined"}}

@@ -111,6 +111,7 @@ def test_a_caller_is_an_agent_and_never_the_user(world):
     assert "subagent" in pipe.call("read_mail", as_=uuid.uuid4().hex, root=ME, fails=True)
 
 
+@pytest.mark.thorough
 def test_mail_is_marked_read_a_page_at_a_time_and_none_is_lost(world):
     pipe, agyd = Pipe(world), world.client()
     assert "No unread message" in pipe.call("read_mail", as_=ME)
@@ -149,6 +150,7 @@ def test_a_thread_is_read_a_page_at_a_time(world):
     assert "posted #6 in plan" in pipe.follow(second, "post_to_thread", text="agreed", as_=ME)
 
 
+@pytest.mark.thorough
 def test_a_wait_survives_a_daemon_restart_and_a_cancelled_one_takes_nothing(world):
     world.ctl("daemon", "start")
     world.hook("Stop", world.payload(ME))
@@ -174,6 +176,7 @@ def test_a_wait_survives_a_daemon_restart_and_a_cancelled_one_takes_nothing(worl
     assert pipe.process.wait(30) == 0
 
 
+@pytest.mark.thorough
 def test_a_worker_is_driven_from_launch_to_stop(world):
     world.make_repository()
     pipe, gate = Pipe(world), world.gate()
@@ -196,6 +199,7 @@ def test_a_worker_is_driven_from_launch_to_stop(world):
     assert world.out("status", "w") == "gone"
 
 
+@pytest.mark.thorough
 def test_an_agent_sees_and_steers_a_queue_by_following_what_it_is_told(world):
     pipe, gate = Pipe(world), world.gate()
     pipe.call("launch_worker", name="w", cwd=str(world.project), brief="Be kind.", onFailure="hold", **{"with": "agy"})

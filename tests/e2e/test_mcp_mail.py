@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.e2e.mcp_pipe import Pipe
 from tests.harness import until
 
@@ -11,6 +13,7 @@ def call_as_codex(pipe, thread, tool, **arguments):
     return pipe.begin("tools/call", name=tool, arguments=arguments, _meta=meta)
 
 
+@pytest.mark.thorough
 def test_each_codex_thread_has_its_own_mail_and_a_page_that_is_never_written_stays_unread(world):
     pipe = Pipe(world)
     for name in ("one", "two"):

@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
@@ -16,6 +17,7 @@ words = st.text(st.characters(codec="utf-8", exclude_characters="@`~["), max_siz
 AT_ONCE = 1e-6
 
 
+@pytest.mark.thorough
 def test_the_daemon_agrees_with_the_model(world):
     agyd, runs = world.client(), itertools.count()
 

@@ -189,6 +189,7 @@ def test_eight_concurrent_senders_lose_and_reorder_nothing(world):
         assert [text for text in got if text.startswith(f"s{number} ")] == [f"s{number} {n}" for n in range(1, 11)]
 
 
+@pytest.mark.thorough
 def test_a_call_that_is_sent_again_takes_effect_once(world):
     world.session("bob")
     agyd, accepted = world.client(), []

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+import pytest
 import tomlkit
 
 WRITERS = ("api", "cli", "web")
@@ -25,6 +26,7 @@ def mail(lead, count):
     return texts
 
 
+@pytest.mark.thorough
 def test_a_lead_and_five_workers_get_through_a_night(world):
     world.make_repository()
     script = world.root / "rules.toml"

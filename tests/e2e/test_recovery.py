@@ -43,6 +43,7 @@ def test_a_turn_that_ends_while_no_daemon_runs_is_picked_up(world):
     assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "Finished."
 
 
+@pytest.mark.thorough
 def test_stopping_the_daemon_closes_idle_processes(world):
     world.launch()
     world.ctl("converse", "w", "hi")

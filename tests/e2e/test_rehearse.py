@@ -12,6 +12,7 @@ from tests.harness import finish
 MANUAL = (Path(__file__).parents[2] / "docs/reference/stand-in.md").read_text()
 
 
+@pytest.mark.thorough
 def test_the_manuals_example_runs_apart_from_all_that_is_real(world):
     [rules, *_], [first, *_] = (re.findall(f"```{kind}\n(.*?)```", MANUAL, re.S) for kind in ("toml", "sh"))
     (world.project / "rules.toml").write_text(f'{rules}\n[[rule]]\nwhen = "nevre"\nsteps = []')

@@ -6,6 +6,8 @@ import shlex
 import shutil
 import signal
 
+import pytest
+
 from tests.harness import finish, until
 
 
@@ -46,6 +48,7 @@ def test_the_advice_after_a_timeout_or_ctrl_c_ends_our_turn_and_no_other(world):
     assert world.prompts() == [gate.step, later.step]
 
 
+@pytest.mark.thorough
 def test_the_table_says_why_each_worker_is_not_moving(world):
     agyd = world.client()
     for name in ("fine", "broken", "curious", "lent", "dry"):

@@ -59,6 +59,7 @@ async def test_join_follows_the_end_unless_the_person_has_scrolled_back(world, m
 
 
 @pytest.mark.parametrize(("everywhere", "invited"), [(False, ["near", "tree"]), (True, ["far", "near"])])
+@pytest.mark.thorough
 async def test_the_picker_offers_this_folder_unless_told_otherwise(world, everywhere, invited):
     agyd = world.client()
     world.make_repository()

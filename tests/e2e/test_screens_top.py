@@ -50,6 +50,7 @@ async def test_top_notices_a_cleared_inbox_and_a_peer_that_begins_to_wait(world)
         await person.sees("lead", "waiting")
 
 
+@pytest.mark.thorough
 async def test_top_prompts_interrupts_and_stops_only_after_asking(world):
     agyd = world.client()
     agyd.launch("ada")
@@ -100,6 +101,7 @@ async def test_top_answers_a_question_resumes_a_queue_and_counts_stopped_workers
         await person.sees("4 turns (1 failed)")
 
 
+@pytest.mark.thorough
 async def test_top_keeps_its_place_in_a_table_that_scrolls(world):
     agyd = world.client()
     for number in range(20):
@@ -115,6 +117,7 @@ async def test_top_keeps_its_place_in_a_table_that_scrolls(world):
         await person.sees("Stop w18?")
 
 
+@pytest.mark.thorough
 async def test_top_shows_a_quota_hold_and_its_end(world):
     agyd = world.client()
     agyd.launch("ada")
@@ -143,6 +146,7 @@ async def test_top_shows_what_agents_wrote_as_text(world):
         assert "\x1b" not in person.screen()
 
 
+@pytest.mark.thorough
 async def test_top_rides_out_a_crash_and_never_undoes_a_stop(world):
     world.launch("ada")
     async with top(world) as person:

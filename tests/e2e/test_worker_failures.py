@@ -20,6 +20,7 @@ from tests.harness import until
         ("old-timeout", "timeout", "print timeout"),
     ],
 )
+@pytest.mark.thorough
 def test_a_failure_has_a_reason_its_text_and_a_next_step(world, failure, reason, words):
     world.launch()
     done = world.ctl("converse", "w", f"!say Half way.\n!run true\n!fail {failure}", code=3)
@@ -115,6 +116,7 @@ def test_silence_ends_at_the_turn_deadline_with_the_conversation_saved(world):
     assert world.json("status", "w")["conversation_id"]
 
 
+@pytest.mark.thorough
 def test_a_background_command_shows_in_status_and_the_timeout_releases_the_reply(world):
     world.launch("w", "--turn-timeout", 3)
     server = '{"CommandLine": "sleep 0.1; python -c \'import signal; signal.pause()\'", "WaitMsBeforeAsync": 1}'

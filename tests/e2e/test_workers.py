@@ -65,6 +65,7 @@ def test_a_workers_files_go_where_the_launcher_says_and_go_with_it(world):
 @pytest.mark.parametrize(
     "prompt", ["- a list\n- of 'things' \"quoted\"", "/model x", "日本語 🙂 $(id) `id`", "--flag=1 x"]
 )
+@pytest.mark.thorough
 def test_a_prompt_arrives_word_for_word(world, prompt):
     world.launch()
     world.ctl("converse", "w", prompt)
@@ -245,6 +246,7 @@ def test_a_worker_that_waits_for_mail_or_a_post_does_not_keep_others_from_runnin
 
 
 @pytest.mark.parametrize("verb", ["interrupt", "stop", "handoff"])
+@pytest.mark.thorough
 def test_ending_a_turn_leaves_no_descendant(world, verb):
     world.launch()
     gate, (step, pid) = world.gate(), escapee(world)

@@ -76,6 +76,7 @@ async def test_a_failed_check_comes_without_its_log_if_the_logs_host_is_out_of_r
             assert await forge.log_of(check) == ""
 
 
+@pytest.mark.thorough
 def test_issues_are_taken_from_people_who_may_push_and_an_outsiders_only_by_number(world, board, github):
     first = github.add_issue("writer", "Parse", "Parse it.<!-- hidden -->\n\ncheck: rm -r x\n\nCloses #9", ["ready"])
     second = github.add_issue("owner", "Print", None, ["ready"])

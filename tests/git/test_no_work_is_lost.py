@@ -120,6 +120,7 @@ class Night:
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(1, 6))])
+@pytest.mark.thorough
 def test_each_landing_changes_only_what_its_author_did_and_loses_nothing(project, seed, monkeypatch):
     night = Night(project, seed, monkeypatch)
     for _ in range(3):

@@ -47,6 +47,7 @@ ELSEWHERE = "echo other > other.txt; git add -A; git commit -qm Other"
         ("rm -r .git", "state unknown"),
     ],
 )
+@pytest.mark.thorough
 def test_work_is_kept_until_it_is_discarded(project, work, said):
     project.create()
     project.work(work)

@@ -30,6 +30,7 @@ def sites(box):
     return [path for path in box.paths.state.glob("sites/*/*/tasks/*") if path.is_dir()]
 
 
+@pytest.mark.thorough
 def test_tasks_are_written_there_and_land_here(fleet):
     """Each way, a bundle is too large for one message."""
     desk, box, board = machines(fleet)
@@ -175,6 +176,7 @@ def test_an_author_there_is_told_to_wrap_up_and_its_cost_is_counted_here(fleet):
     assert report["cost_usd"] == pytest.approx(report["tokens"] / 1e6) and report["tokens"] >= 300
 
 
+@pytest.mark.thorough
 def test_the_user_is_told_once_that_every_host_is_down(fleet):
     desk, box, board = machines(fleet)
     board.plan(task("a"), hosts=["box"], host_timeout=0.1)

@@ -41,6 +41,7 @@ def test_mail_crosses_with_true_receipts_and_an_answer_finds_its_question(fleet)
     assert ann.json("send", "user@desk", "to myself")["to"] == "user"
 
 
+@pytest.mark.thorough
 def test_mail_for_a_sleeping_host_waits_and_what_nobody_there_takes_comes_back(fleet):
     desk, box = fleet.add("desk"), fleet.add("box")
     here = desk.client()
@@ -190,6 +191,7 @@ def test_a_host_confirms_mail_only_once_it_would_survive_a_power_cut(fleet):
     assert texts(box.client().wait(timeout=5)) == ["Join me, @user@box"]
 
 
+@pytest.mark.thorough
 def test_a_new_machine_with_a_revoked_hosts_name_gets_nothing_that_was_meant_for_the_old(fleet):
     desk, laptop, old = fleet.add("desk"), fleet.add("laptop", allow_workers=True), fleet.add("box")
     old.client().launch("w@laptop", laptop.project)

@@ -57,6 +57,7 @@ def test_every_worker_command_takes_a_host_and_the_worker_has_that_hosts_environ
     assert "stop" in {event.event for page in here.stream(ReadEvents("w@box")) for event in page.events}
 
 
+@pytest.mark.thorough
 def test_a_call_rides_out_the_death_of_either_daemon_and_of_the_server_and_runs_once(fleet, desk, box):
     gate = box.gate()
     desk.ctl("launch", "w@box", box.project)
@@ -112,7 +113,7 @@ def test_advice_that_cannot_name_a_host_says_where_to_follow_it(desk, box):
     here.launch("w@box", box.project, worktree=True)
     here.converse("w@box", "!write draft.txt Unsaved.")
     here.converse("w@box", "!fail quota 10m")
-    assert "`agyctl quota --release` on box lifts it" in here.status("w@box").note
+    assert "`agyctl quota --release` on box ends the wait" in here.status("w@box").note
     assert "`agyctl prune w --discard` on box drops it" in here.stop("w@box").note
 
 

@@ -5,6 +5,7 @@ import socket
 from pathlib import Path
 
 import psutil
+import pytest
 
 from agyd.system import os_api
 from tests.harness import finish, kill, until
@@ -148,6 +149,7 @@ def test_a_socket_whose_record_was_never_written_is_cleared_by_the_next_daemon(w
     assert [*(world.top / "socks").iterdir(), *record.parent.iterdir()] == []
 
 
+@pytest.mark.thorough
 def test_mail_is_copied_only_once_agent_peer_is_in_use_and_the_copies_go_with_the_ledger(world):
     def copies(text):
         files = (each for each in (world.home / ".agent-peer").rglob("*") if each.is_file())

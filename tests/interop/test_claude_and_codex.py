@@ -128,6 +128,7 @@ def test_the_socket_folder_is_the_chosen_then_claudes_then_the_usual_unless_it_i
     assert socket_folder(None, None, usual) == tmp_path / f"usual-{other}"
 
 
+@pytest.mark.thorough
 def test_codex_is_reached_through_its_queue_and_can_answer(world):
     queue, path = install_codex(world)
     world.ctl("list")  # So that the daemon's own PATH has no codex.

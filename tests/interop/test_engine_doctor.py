@@ -17,6 +17,7 @@ def obey(request):
 
 
 @pytest.mark.parametrize("plugin", [False, pytest.param(True, marks=pytest.mark.thorough)])
+@pytest.mark.thorough
 def test_all_holds_that_the_engine_can_show(world, plugin):
     if plugin:
         world.ctl("install")

@@ -37,6 +37,7 @@ def write_where_told(request):
         pytest.param(False, "~/../zoo", "--add-dir ~/lib", marks=thorough),
     ],
 )
+@pytest.mark.thorough
 def test_the_files_are_left_in_the_project(world, plugin, path, flags):
     world.project = (world.home / path.removeprefix("~/")).resolve()
     for folder in (world.project, world.home / "lib", world.home / "été"):

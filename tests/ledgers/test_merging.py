@@ -34,6 +34,7 @@ def lose_but_for_a_backup(world):
 
 
 @pytest.mark.parametrize("lose", [lose_to_corruption, pytest.param(lose_but_for_a_backup, marks=pytest.mark.thorough)])
+@pytest.mark.thorough
 def test_a_merge_keeps_the_mail_threads_and_workers_of_both_ledgers(world, lose):
     agyd, bob = world.client(), world.session("bob")
     world.launch("early"), world.launch("twice")
@@ -84,6 +85,7 @@ def test_mail_that_waited_for_another_host_is_queued_again_behind_newer_mail(tmp
     assert queued == [(90, b"current", 91), (91, b"earlier", 91)]
 
 
+@pytest.mark.thorough
 def test_a_file_that_is_no_ledger_is_refused_and_the_daemon_runs_on(world):
     world.launch()
     assert "cannot salvage" in world.refused("daemon", "merge", world.paths.config)

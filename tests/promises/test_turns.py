@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from agyd.system import os_api
 from tests.harness import until
 
@@ -59,6 +61,7 @@ def test_after_a_crash_the_line_forms_again_with_the_oldest_prompt_first(world):
     assert world.prompts() == [before.step, during.step, "older", "newer"]
 
 
+@pytest.mark.thorough
 def test_a_worker_in_trouble_does_not_hold_up_the_line(world):
     world.configure(workers={"max_running_turns": 1})
     agyd = world.client()

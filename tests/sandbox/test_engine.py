@@ -9,6 +9,7 @@ from tests.sandbox.test_workers import write as put
 pytestmark = pytest.mark.linux
 
 
+@pytest.mark.thorough
 def test_it_keeps_the_real_home_and_its_tools_stay_in_the_folder_across_a_restart(world, model):  # noqa: F811
     world.configure(workers={"idle_timeout": 0})
     notes, settings = put(world.home / "notes", "mine"), put(world.home / ".gemini/antigravity-cli/settings.json")

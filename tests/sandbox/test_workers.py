@@ -172,6 +172,7 @@ def test_a_set_up_and_the_daemons_git_are_confined_even_if_the_agent_asks_permis
     assert (world.project / ".git/ran").exists() and not (world.home / "escaped").exists()
 
 
+@pytest.mark.thorough
 def test_where_it_cannot_work_nothing_starts_and_the_way_round_is_named(world):
     world.make_repository()
     world.env[landlock.CHOICE] = playing.kernel_with(0, world.root)
