@@ -84,7 +84,10 @@ class Keeper:
         with socket.socket(fileno=config["listener"]) as inherited:
             self.listener = inherited.dup()  # A busy daemon's number may be too high for `select`.
         # It is opened for writing too, so that it does not read as ended whenever a client closes it.
-        self.start_pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK) if (path := config["start_pipe"]) else None
+        self.start_pipe: int | None = None
+        if path := config["start_pipe"]:
+            with contextlib.suppress(FileNotFoundError):  # A logout has just removed the runtime folder.
+                self.start_pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)
         self.daemon: socket.socket | None = None
         self.commands = bytearray()
         self.prompts_taken: set[bytes] = set()
