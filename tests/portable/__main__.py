@@ -20,7 +20,8 @@ def main():
     hook.write_text(f"import os; os.environ.get({SWITCH!r}) == {LACKING!r} and {load}\n")
     try:
         argv = [sys.executable, "-m", "pytest", *(sys.argv[1:] or ["-q", "--numprocesses", "auto", *chosen])]
-        env = {**os.environ, SWITCH: LACKING, "AGYD_TEST_CLIENT": "python"}
+        # Selenium brings trio, whose plugin for Hypothesis cannot be loaded without the calls of Linux.
+        env = {**os.environ, SWITCH: LACKING, "AGYD_TEST_CLIENT": "python", "HYPOTHESIS_NO_PLUGINS": "1"}
         signal.signal(signal.SIGINT, lambda *_: None)  # pytest hears it too, and has a report to finish.
         return subprocess.run(argv, cwd=HERE.parents[1], env=env).returncode
     finally:
