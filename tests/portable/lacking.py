@@ -6,17 +6,16 @@ of `agyd.system.linux` that have a twin in `darwin`, and agent-peer, which knows
 
 import errno
 import os
-import resource
 import select
 import socket
 import sys
 
 LONGEST_ADDRESS = 103
 APPLES_OWN = ("/bin/", "/usr/bin/", "/sbin/", "/usr/sbin/")
+WITH_TWINS = ("pid_namespace", "is_confined")
 MISSING = {
     os: "pidfd_open memfd_create pipe2 fdatasync eventfd posix_fallocate O_PATH O_TMPFILE sched_getaffinity",
     socket: "SOCK_NONBLOCK SOCK_CLOEXEC",
-    resource: "prlimit",
     select: "epoll",
 }
 
@@ -24,7 +23,7 @@ MISSING = {
 def is_exempt(frame):
     while frame:
         module = frame.f_globals.get("__name__", "")
-        if module.startswith(("psutil", "watchdog", "agent_peer")) or frame.f_code.co_name == "pid_namespace":
+        if module.startswith(("psutil", "watchdog", "agent_peer")) or frame.f_code.co_name in WITH_TWINS:
             return True
         frame = frame.f_back
     return False
