@@ -12,7 +12,7 @@ import sys
 
 LONGEST_ADDRESS = 103
 APPLES_OWN = ("/bin/", "/usr/bin/", "/sbin/", "/usr/sbin/")
-WITH_TWINS = ("pid_namespace", "is_confined")
+ALLOWED = ("pid_namespace", "is_confined", "own_cgroup")  # The last does without its file, as it must on macOS.
 MISSING = {
     os: "pidfd_open memfd_create pipe2 fdatasync eventfd posix_fallocate O_PATH O_TMPFILE sched_getaffinity",
     socket: "SOCK_NONBLOCK SOCK_CLOEXEC",
@@ -23,7 +23,7 @@ MISSING = {
 def is_exempt(frame):
     while frame:
         module = frame.f_globals.get("__name__", "")
-        if module.startswith(("psutil", "watchdog", "agent_peer")) or frame.f_code.co_name in WITH_TWINS:
+        if module.startswith(("psutil", "watchdog", "agent_peer")) or frame.f_code.co_name in ALLOWED:
             return True
         frame = frame.f_back
     return False
