@@ -63,7 +63,8 @@ def large_patch():
             return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
         before = peak_megabytes()
-        timed(world, ["agyctl", "board", "run", board.path])
+        board.run(code=3, timeout=None)  # So much never lands unasked.
+        board("approve", "bulk"), board("status", "--wait", timeout=None)
         assert len(board.files()) == FILES // 50
         after = peak_megabytes()
         measure = f"landing a patch of {FILES // 500} MB: megabytes added to the daemon's peak"
