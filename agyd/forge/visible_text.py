@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 from markdown_it import MarkdownIt
 from mdit_py_plugins.footnote import footnote_plugin
 
-from agyd.text import quoted
+from agyd.text import backticks_around, quoted
 
 _LONGEST = 100_000  # Characters. GitHub itself takes no more than 65,536.
 _DEEPEST = 8  # Of lists and quotations that are marked.
@@ -116,7 +116,7 @@ class _Page(HTMLParser):
             if tag == self._hiding[-1]:
                 self._hiding.pop()
         elif tag == "pre" and self._code is not None:
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self._code))])
+            fence = backticks_around(self._code, 3)
             self._break("\n\n")
             self.text += f"{fence}{self._language}\n{self._code.rstrip()}\n{fence}\n\n"
             self._code = None

@@ -16,7 +16,7 @@ from agyd.board.model.task import Task
 from agyd.plans.markdown import lines_of
 from agyd.plans.model import Plan
 from agyd.protocol.board import Board, BoardTask
-from agyd.text import clip, one_line, plural, printable
+from agyd.text import backticks_around, clip, one_line, plural, printable
 
 _BEGIN, _END = "<!-- agyd writes from here -->", "<!-- agyd writes up to here -->"
 _MOST_BYTES = 50_000  # GitHub takes 65,536 characters, and people may add some.
@@ -132,7 +132,7 @@ class Report:
         check = f"It passed its check {_code(self._line(task.spec.check))}.\n\n" if task.spec.check else ""
         report = replies.subject_and_body(task.description or task.report)[1]
         report = clip(printable(self.without_paths(report)), _REPORT_BYTES).replace("<!-- agyd", "<!--")
-        fence = _backticks_around(report, 3)
+        fence = backticks_around(report, 3)
         said = f"Its author reported:\n\n{fence}text\n{report}\n{fence}\n\n" if report else ""
         return f"<details><summary>{task.id}</summary>\n\n{check}{said}</details>" if check or said else ""
 
@@ -151,12 +151,8 @@ class Report:
 
 
 def _code(text: str) -> str:
-    marks = _backticks_around(text, 1)
+    marks = backticks_around(text, 1)
     return f"{marks} {text} {marks}" if "`" in text else f"`{text}`"
-
-
-def _backticks_around(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _table(heading: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

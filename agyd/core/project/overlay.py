@@ -58,7 +58,7 @@ class Overlay:
 
     def _add_packages(self) -> None:
         for earlier in self._site.glob(f"{_OURS}-*.pth"):
-            self._private.remove(earlier)
+            self._private.make_room(earlier)
         copies = installed_copies(self._python, self._redirection.checkout)
         sources = [self._redirection.code(copy.source) or "" for copy in copies if copy.source]
         contents = ["\n".join(sources)]

@@ -19,17 +19,17 @@ class PrivateFolder:
         self._checked: set[str] = set()  # The folders that have been seen to be no links.
 
     def write(self, path: Path, content: str, mode: int = 0o600) -> None:
-        self.remove(path)
+        self.make_room(path)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(os.fsencode(content))
 
     def link(self, path: Path, target: str | Path) -> None:
         if not path.is_symlink() or path.readlink() != Path(target):
-            self.remove(path)
+            self.make_room(path)
             path.symlink_to(target)
 
-    def remove(self, path: Path) -> None:
-        """Make room for a file: its folder is there afterwards, and it is not."""
+    def make_room(self, path: Path) -> None:
+        """Delete the file if it is there, and make its folder if that is not."""
         if (folder := os.path.dirname(path)) not in self._checked:
             if os.path.realpath(folder) != folder:
                 raise Conflict(f"{folder} has been replaced by a link. Remove {self.path}, and it is made again.")
