@@ -15,6 +15,7 @@ from agyd.core import message_text, sandbox
 from agyd.core.calls import Call, Caller, Handler, Routes
 from agyd.core.environments import Environments
 from agyd.git.runner import root_of
+from agyd.mesh.history import History
 from agyd.protocol.base import USER, Address, Reply, Request
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput, Conflict, NotFound
@@ -63,8 +64,9 @@ def unless_confined(caller: Caller) -> Caller:
 class ConfinedCallers:
     """Says who is calling on a confined worker's socket, and refuses what that worker may not ask for."""
 
-    def __init__(self, workers: Workers, environments: Environments) -> None:
+    def __init__(self, workers: Workers, history: History, environments: Environments) -> None:
         self._workers = workers
+        self._history = history
         self._environments = environments
 
     def caller_for(self, name: str, claimed: Caller) -> Caller:
@@ -91,6 +93,8 @@ class ConfinedCallers:
         async def handle(request: Request[Reply], call: Call) -> Reply | None:
             if call.caller.confined_as:
                 request = self._checked(request, call)
+                if isinstance(request, Launch):
+                    await self._check_name(request.name, call)
                 if isinstance(request, Launch | Reclaim):  # These look for programs, which a setting may name as ./x.
                     call = dataclasses.replace(call, caller=dataclasses.replace(call.caller, cwd="/"))
             return await handler(request, call)
@@ -123,6 +127,13 @@ class ConfinedCallers:
         if request.access.confined == "own_workers":
             self._check_own(lead, getattr(request, request.access.host_field), call)
         return request
+
+    async def _check_name(self, name: str, call: Call) -> None:
+        """Raise if a child with this name could read the mail of someone else who had it."""
+        lead, earlier = call.caller.confined_as, self._workers.records.last_named(name)
+        was_its_child = earlier and earlier.setup.confinement and earlier.launcher.lower() == lead.lower()
+        if not was_its_child and await self._history.has_mail(name):
+            raise Conflict(f"{lead} is confined, and the name {name} has someone else's mail. Choose another name.")
 
     def _children_of(self, lead: WorkerRow) -> list[str]:
         # An unconfined one was launched by an earlier session that had the same name.

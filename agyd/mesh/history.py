@@ -31,17 +31,23 @@ class History:
     def latest(self, count: int) -> list[Message]:
         return list(messages_in(self._ledger, f"{LOG} ORDER BY id DESC LIMIT ?", count))[::-1]
 
+    async def has_mail(self, name: str) -> bool:
+        """Return whether any direct message was sent to or by this name."""
+        sql = "SELECT 1 FROM messages WHERE thread IS NULL AND (sender = ?1 OR recipient = ?1) LIMIT 1"
+        return bool(await self._ledger.scan(lambda reader: reader.value(sql, name)))
+
     async def inbox(self, request: Inbox, call: Call) -> Mail:
+        visible, values = _visible_to(call)
         if request.id is not None:
-            if found := list(messages_in(self._ledger, f"{LOG} WHERE id = ?", request.id)):
+            if found := list(messages_in(self._ledger, f"{LOG} WHERE {visible} AND id = ?", *values, request.id)):
                 return Mail(found)
             raise NotFound(f"there is no message {request.id}. `agyctl inbox` shows the ids.")
-        values: tuple[object, ...]
         if request.name is None:
-            sql, values = f"{LOG} WHERE {_NOT_CLEARED} ORDER BY id DESC LIMIT ?", (request.limit,)
+            sql = f"{LOG} WHERE {visible} AND {_NOT_CLEARED} ORDER BY id DESC LIMIT ?"
         else:
-            sql = f"{DELIVERIES} WHERE d.recipient = ? AND {_NOT_CLEARED} ORDER BY message DESC LIMIT ?"
-            values = self._known(request.name), request.limit
+            sql = f"{DELIVERIES} WHERE {visible} AND d.recipient = ? AND {_NOT_CLEARED} ORDER BY message DESC LIMIT ?"
+            values.append(self._known(request.name))
+        values.append(request.limit)
         newest_first = await self._ledger.scan(lambda reader: one_batch(messages_in(reader, sql, *values)))
         return Mail(newest_first[::-1])
 
@@ -57,7 +63,7 @@ class History:
         return cleared
 
     async def logs(self, request: Logs, call: Call) -> None:
-        condition, values = self._selection(request)
+        condition, values = self._selection(request, call)
 
         def start(reader: Reader) -> int:
             if request.last is None:
@@ -84,8 +90,9 @@ class History:
                 else:
                     return
 
-    def _selection(self, request: Logs) -> tuple[str, list[object]]:
-        conditions, values = ["1"], list[object]()
+    def _selection(self, request: Logs, call: Call) -> tuple[str, list[object]]:
+        visible, values = _visible_to(call)
+        conditions = [visible]
         if request.thread is not None:
             thread = check_safe(request.thread, "thread id")
             if not request.follow and not self._ledger.value("SELECT 1 FROM messages WHERE thread = ? LIMIT 1", thread):
@@ -102,6 +109,13 @@ class History:
             conditions.append(r"m.text LIKE ? ESCAPE '\'")
             values.append("%{}%".format(request.query.translate({ord(each): f"\\{each}" for each in "\\%_"})))
         return " AND ".join(conditions), values
+
+
+def _visible_to(call: Call) -> tuple[str, list[object]]:
+    """Return the SQL condition, and its values, that keeps a confined worker to its own mail and to threads."""
+    if name := call.caller.confined_as:
+        return "(m.thread IS NOT NULL OR m.sender = ? OR m.recipient = ?)", [name, name]
+    return "1", []
 
 
 def _next_id(reader: Reader) -> int:

@@ -46,7 +46,7 @@ from agyd.protocol.errors import AgydError
 from agyd.server import connection, listener
 from agyd.server.connection import Services
 from agyd.server.lock import Lock
-from agyd.server.routes import routes_of, with_bridge, with_worktree_pruning, without_launches_by_boards
+from agyd.server.routes import routes_of, with_bridge, with_worktree_pruning, within_budgets, without_launches_by_boards
 from agyd.server.worker_sockets import WorkerSockets
 from agyd.starter import REBIND_SIGNAL
 from agyd.workers.context import WorkerContext
@@ -157,9 +157,9 @@ class Daemon:
         services = LocalServices(ledger, wakeups, mesh, prompts.accept, paths.hub / "files", routes)
         self._hosts: Hosts = Hosts(paths, services, tasks)
         hooks = Hooks(workers, mesh, governor, guard, settings.mesh, tasks)
-        self._confined = ConfinedCallers(workers, context.environments)
+        self._confined = ConfinedCallers(workers, mesh.history, context.environments)
         for_clients = without_launches_by_boards(
-            self._confined.guard(self._hosts.routes()), board_workers.belongs_to_a_board
+            self._confined.guard(within_budgets(self._hosts.routes(), workers)), board_workers.belongs_to_a_board
         )
         self._services = Services(for_clients, hooks, mesh.directory.name_of, ledger.check_not_lost)
 

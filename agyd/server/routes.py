@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from agyd.bridge.service import Bridge
 from agyd.core.calls import Call, Routes
 from agyd.protocol.base import Reply, Request, reply_to
+from agyd.protocol.board import RunBoard
 from agyd.protocol.errors import Conflict
 from agyd.protocol.mesh import Listen, ListPeers, Prune, Pruned, Send
-from agyd.protocol.workers import Launch, Stop, StopMany
+from agyd.protocol.planning import DraftPlan
+from agyd.protocol.workers import Launch, SetBudget, Stop, StopMany
 from agyd.workers.service import Workers
 
 
@@ -77,3 +79,17 @@ def without_launches_by_boards(routes: Routes, belongs_to_a_board: Callable[[str
         return await routes[Launch](request, call)
 
     return routes | {Launch: launch}
+
+
+def within_budgets(routes: Routes, workers: Workers) -> Routes:
+    """Refuse to a worker that has a budget each request by which it could spend outside that budget."""
+
+    async def handle(request: Request[Reply], call: Call) -> Reply | None:
+        if (worker := workers.records.named(call.session)) and worker.budget:
+            raise Conflict(
+                f"{worker.name} has a budget, so it cannot start other workers or change a budget: what they spend "
+                "would not count against its own. Do the work yourself, or ask with `agyctl send user '...'`."
+            )
+        return await routes[type(request)](request, call)
+
+    return routes | dict.fromkeys((Launch, SetBudget, RunBoard, DraftPlan), handle)

@@ -255,6 +255,12 @@ class WorkerCommands:
         if why := self._context.why_uncounted(worker, request.tokens):
             raise Conflict(f"{why}.")
         await self._context.check_budget(request.tokens, worker.agent, worker.options.model)
+        launched = (each for each in self._store.workers() if each.launcher.lower() == worker.name.lower())
+        if request.tokens and (unlimited := ", ".join(each.name for each in launched if not each.budget)):
+            raise Conflict(
+                f"{worker.name} has launched {unlimited}, which its budget would not cover. "
+                "Give each a budget first, or stop it."
+            )
         self._store.set_budget(worker.id, request.tokens or None)
         return await self._changed(worker.id)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shlex
 import subprocess
@@ -124,6 +125,27 @@ def test_the_socket_fixes_the_name_for_mail_and_for_hooks(world, lead):
     assert lead.hook("PreInvocation", world.payload(conversation), env=posing) is None
     own = until(lambda: world.json("status", "lead")["conversation_id"])
     assert "> for lead" in str(lead.hook("PreInvocation", world.payload(own)))
+
+
+def test_a_confined_worker_reads_its_own_mail_and_threads_but_nobody_elses(world, lead):
+    private = world.json("send", "user", "between others", "--sender", "alice")["id"]
+    own = world.json("send", "lead", "to it", "--sender", "alice", "--priority", "later")["id"]
+    lead.ctl("send", "user", "from it")
+    world.ctl("send", "--thread", "t", "a post")
+
+    for command in ("logs", "logs --all", "inbox"):
+        seen = re.findall("between others|to it|from it", lead.out(*command.split()))
+        assert seen == ["to it", "from it"], command
+    assert "a post" in lead.out("logs")
+    for command in ("logs --session alice", "logs --query others", "inbox --name user"):
+        assert "between others" not in lead.out(*command.split()), command
+    assert "there is no message" in lead.refused("inbox", "--id", str(private))
+    assert "to it" in lead.out("inbox", "--id", str(own)) and "between others" in world.out("logs")
+
+    assert "Choose another name" in lead.refused("launch", "Alice")  # That child could read all of alice's mail.
+    lead.ctl("launch", "child")
+    lead.ctl("converse", "child", "!run agyctl send user hello")
+    lead.ctl("stop", "child"), lead.ctl("launch", "child")
 
 
 def test_a_lead_launches_and_steers_children_and_the_daemon_runs_no_program_of_its_choice(world, lead):

@@ -31,3 +31,21 @@ def test_a_model_with_no_price_is_unknown_and_can_have_no_budget_in_money(world)
     assert (totals["cost_usd"], totals["known_cost_usd"]) == (None, priced) and priced > 0
     world.ctl("budget", "w", "1M")
     assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "Later."
+
+
+def test_a_worker_cannot_spend_past_its_budget_through_other_workers(world):
+    def as_lead(*commands):
+        steps = "; ".join(f"agyctl {command}" for command in commands)
+        world.ctl("converse", "lead", f"!run ({steps}) > said 2>&1; true")
+        return (world.project / "said").read_text()
+
+    world.launch("lead", "--unconfined")
+    as_lead("launch early")
+    assert "lead has launched early, which its budget would not cover" in world.refused("budget", "lead", "$5")
+    world.ctl("budget", "early", "1M"), world.ctl("budget", "lead", "1M")
+
+    (world.project / "plan.md").write_text('+++\ngate = "true"\n+++\n\n## a: A\n\nDo it.\n')
+    said = as_lead("launch late", "budget early 0", "board run plan.md", "board plan Do -o new.md")
+    assert said.count("lead has a budget") == 4, said
+    budgets = {each["name"]: each["budget"] for each in world.json("status")["workers"]}
+    assert budgets == {"early": 10**6, "lead": 10**6}
