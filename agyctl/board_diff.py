@@ -1,6 +1,8 @@
 """`agyctl board diff`, which runs in the user's own process so that git can use their pager and colours."""
 
 import os
+import shlex
+import signal
 import subprocess
 import sys
 from typing import Annotated
@@ -8,6 +10,7 @@ from typing import Annotated
 import typer
 
 from agyd.cli.invocation import Json, json_line
+from agyd.protocol.board import Diff
 from agyd.system.environment import without_redirection
 from agyd.text import printable
 
@@ -33,9 +36,16 @@ def diff_command(task: Task = None, json: Json = False) -> int:
             work = found.spans[-1]
             print(f"The rest may have secrets. `git diff {work.base} {work.head}` shows it.", file=sys.stderr)
         return 0
+    return _show_with_git(found)
+
+
+def _show_with_git(found: Diff) -> int:
+    """Have git show every span, and return its exit code. One alias runs all the diffs, so that they share a pager."""
+    git, env = ["git", "-C", found.repository], without_redirection(os.environ)
     # Without these two options, a .gitattributes that an author wrote could choose a program of the user's to run.
-    git = ["git", "-C", found.repository, "diff", "--no-ext-diff", "--no-textconv", "--stat", "--patch"]
-    for span in found.spans:
-        if code := subprocess.call([*git, span.base, span.head, "--"], env=without_redirection(os.environ)):
-            return max(code, 0)  # Git dies of SIGPIPE when the reader quits its pager.
-    return 0
+    diff = ["git", "diff", "--no-ext-diff", "--no-textconv", "--stat", "--patch"]
+    script = " && ".join(shlex.join([*diff, span.base, span.head, "--"]) for span in found.spans)
+    pager = subprocess.run([*git, "config", "pager.diff"], env=env, capture_output=True, text=True).stdout.strip()
+    alias = ["-c", f"alias.board-diff=!{script}", "-c", f"pager.board-diff={pager or 'true'}"]
+    code = subprocess.call([*git, *alias, "board-diff"], env=env)
+    return 0 if code in (-signal.SIGPIPE, 128 + signal.SIGPIPE) else code  # The reader has quit the pager.

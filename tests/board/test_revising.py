@@ -1,5 +1,6 @@
 """Reading what a task did, sending it back after it has landed, and keeping earlier work true."""
 
+import pty
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,13 @@ def test_a_landed_task_is_revised_in_its_own_conversation_and_reverted_whole(wor
     patch, whole = world.out("board", "diff", "a"), world.out("board", "diff")
     assert "+hello" in patch and "+HELLO" in patch and "b.txt" not in patch
     assert "+hello" not in whole and "b.txt" in whole and "+HELLO" in world.client().diff_board().patch
+    for setting in ("core.pager", "pager.diff"):
+        world.git("config", setting, f"(echo {setting}; cat) >> {world.root / setting}")
+        screen, terminal = pty.openpty()
+        with open(screen), open(terminal) as stdout:
+            assert world.start("board", "diff", "a", stdout=stdout).wait() == 0
+        paged = (world.root / setting).read_text()
+        assert paged.count(setting) == 1 and paged.count("diff --git a/a.txt") == 2
 
     board("revise", "a", "Break it.")
     assert board.wait(code=3).a["cause"] == "attempts" and "b/bug" in world.out("board", "diff", "a")
