@@ -6,7 +6,7 @@ import time
 import anyio
 from msgspec.structs import replace
 
-from agyd.board.service import Boards
+from agyd.coordination.board_services import BoardServices
 from agyd.core.calls import Call
 from agyd.core.wakeups import EVERYTHING, Wakeups
 from agyd.governor.report import recent_decisions
@@ -27,12 +27,12 @@ _CHARACTERS = 2000
 class Overviews:
     """Answers `WatchTeam` from the workers, the mesh, the governor and the boards."""
 
-    def __init__(self, ledger: Ledger, wakeups: Wakeups, workers: Workers, mesh: Mesh, boards: Boards) -> None:
+    def __init__(self, ledger: Ledger, wakeups: Wakeups, workers: Workers, mesh: Mesh, boards: BoardServices) -> None:
         self._ledger = ledger
         self._wakeups = wakeups
         self._workers = workers
         self._mesh = mesh
-        self._boards = boards
+        self._board_services = boards
         self._summed: tuple[object, Totals] = (None, Totals())
 
     async def watch(self, request: WatchTeam, call: Call) -> None:
@@ -49,7 +49,7 @@ class Overviews:
         return min((hold.until or math.inf for hold in self._workers.records.holds(time.time())), default=math.inf)
 
     def _overview(self, chosen: str | None) -> Overview:
-        mesh, workers = self._mesh, self._workers.records.workers()
+        mesh, workers, boards = self._mesh, self._workers.records.workers(), self._board_services.boards
         everyone = mesh.peers()
         described = [self._describe(worker, chosen) for worker in workers]
         return Overview(
@@ -61,7 +61,7 @@ class Overviews:
             repositories={worker.name: worker.setup.worktree.repository for worker in workers if worker.setup.worktree},
             unread_for_user=everyone.unread_for_user,
             totals=self._totals(workers, described),
-            boards=[_without_reports(board) for board in self._boards.of_note()],
+            boards=[_without_reports(board) for board in boards.of_note()] if boards else [],
         )
 
     def _describe(self, worker: WorkerRow, chosen: str | None) -> Worker:

@@ -4,15 +4,16 @@ import abc
 import dataclasses
 import functools
 import hashlib
+import inspect
 import logging
 import math
 import os
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from agyd.protocol.base import Reply, Request
+from agyd.protocol.base import Reply, Request, reply_to
 from agyd.protocol.errors import AgydError, StorageError, first_of
 from agyd.system import environment
 
@@ -85,6 +86,32 @@ class Call(Origin, abc.ABC):
 
 Handler = Callable[[Any, Call], Awaitable[Reply | None]]
 Routes = dict[type[Request[Reply]], Handler]
+
+
+def routes_of(*services: object) -> Routes:
+    """Collect the services' handlers by their annotations.
+
+    A handler is a public `async def name(self, request: SomeRequest, call: Call)` that returns that request's reply.
+    One that sends its replies through `call` returns None.
+    """
+    routes: Routes = {}
+    for service in services:
+        for name, method in inspect.getmembers(type(service), inspect.iscoroutinefunction):
+            if kind := _request_handled_by(method):
+                if kind in routes:
+                    raise TypeError(f"{kind.__name__} has two handlers: {routes[kind]} and {method}")
+                routes[kind] = getattr(service, name)
+    return routes
+
+
+def _request_handled_by(method: Callable[..., object]) -> type[Request[Reply]] | None:
+    hints = inspect.get_annotations(method)
+    if method.__name__.startswith("_") or list(hints) != ["request", "call", "return"]:
+        return None
+    kind, returned = hints["request"], hints["return"]
+    if not (isinstance(kind, type) and issubclass(kind, Request)):
+        return None
+    return kind if returned is None or reply_to(kind) in (returned, *get_args(returned)) else None
 
 
 async def answer(handler: Handler, request: Request[Reply], call: Call) -> Reply | None:

@@ -83,6 +83,11 @@ class Paths(NamedTuple):
         return self.state / "sandbox"
 
     @property
+    def trials(self) -> Path:
+        """The folder of the clones in which plans are written and tried."""
+        return self.state.resolve() / "trials"
+
+    @property
     def reviews(self) -> Path:
         """This holds the drafts that the user writes on the review page, and the marks of what they have read."""
         return self.state / "reviews"

@@ -15,8 +15,6 @@ from agyd.agents.agy.transcript.context import BYTES_PER_TOKEN, context_tokens
 from agyd.core.folder_watch import notify_on_change
 from agyd.core.wakeups import Wakeups
 from agyd.governor import state as states
-from agyd.governor.judge import judge
-from agyd.governor.rules import window
 from agyd.governor.state import State
 from agyd.governor.verdict import Hold, ObservedVerdict, Saving, Session, Verdict
 from agyd.ledger import Ledger, as_json
@@ -74,6 +72,8 @@ class Governor:
 
     async def consider(self, payload: Payload, session: Session) -> tuple[Verdict, State]:
         """Judge a call without recording anything."""
+        from agyd.governor.judge import judge  # Here, since a daemon that only carries mail needs no rule.
+
         state = self.state_of(payload.conversation_id)
         return await anyio.to_thread.run_sync(
             judge, payload, session, self.settings, state, time.time(), limiter=self._threads
@@ -119,6 +119,8 @@ class Governor:
 
         Only now is it known whether a raised window kept its command in the foreground.
         """
+        from agyd.governor.rules import window
+
         await self.update(payload.conversation_id, lambda state: states.after_tool(state, payload))
         raised = self._windows.pop((payload.conversation_id, payload.step_idx), None)
         if raised and window.spared_a_request(raised.call, time.monotonic() - raised.began):

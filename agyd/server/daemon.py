@@ -14,11 +14,9 @@ import anyio.abc
 
 from agyd import __version__
 from agyd.agents.prices import Prices
-from agyd.board.planning.service import Planning
-from agyd.board.service import Boards
-from agyd.board.workspace.server import WorkspaceServer
 from agyd.bridge.service import Bridge
-from agyd.coordination.board_workers import BoardHosts, BoardWorkers
+from agyd.coordination.board_services import BoardServices
+from agyd.coordination.board_workers import BoardWorkers
 from agyd.coordination.confined_callers import ConfinedCallers, unless_confined
 from agyd.coordination.door import WorkerDoor
 from agyd.coordination.hooks import Hooks
@@ -29,7 +27,7 @@ from agyd.coordination.retention import expire_old_records
 from agyd.coordination.staying_awake import StayingAwake
 from agyd.coordination.tool_call_guard import ToolCallGuard
 from agyd.coordination.worker_access import WorkersOnMesh
-from agyd.core.calls import Call
+from agyd.core.calls import Call, routes_of
 from agyd.core.paths import Paths
 from agyd.core.settings import Settings, load_settings
 from agyd.core.wakeups import Wakeups
@@ -46,7 +44,7 @@ from agyd.protocol.errors import AgydError
 from agyd.server import connection, listener
 from agyd.server.connection import Services
 from agyd.server.lock import Lock
-from agyd.server.routes import routes_of, with_bridge, with_worktree_pruning, within_budgets, without_launches_by_boards
+from agyd.server.routes import with_bridge, with_worktree_pruning, within_budgets, without_launches_by_boards
 from agyd.server.worker_sockets import WorkerSockets
 from agyd.starter import REBIND_SIGNAL
 from agyd.workers.context import WorkerContext
@@ -131,14 +129,12 @@ class Daemon:
         prompts = Prompts(ledger, workers, mesh)
 
         board_workers = BoardWorkers(ledger, wakeups, workers, mesh, prompts)
-        board_hosts = BoardHosts(lambda: self._hosts)
         self._awake = StayingAwake(wakeups, self._is_busy, is_wanted=settings.stay_awake)
-        self._boards = boards = Boards(
-            ledger, wakeups, paths, board_workers, board_hosts, mesh.direct.tell, self._awake.cautions, tasks
+        self._board_services = boards = BoardServices(
+            ledger, wakeups, paths, board_workers, lambda: self._hosts, mesh.direct.tell, self._awake.cautions, tasks
         )
-        self._planning = Planning(ledger, paths, board_workers, board_hosts, tasks)
 
-        routes = routes_of(
+        routes = boards.routes() | routes_of(
             self,
             workers,
             workers.queries,
@@ -147,9 +143,6 @@ class Daemon:
             mesh,
             mesh.threads,
             mesh.history,
-            boards,
-            self._planning,
-            WorkspaceServer(ledger, paths, board_workers, lambda call, file: self._hosts.file_for(call, file)),
             Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None),
             Overviews(ledger, wakeups, workers, mesh, boards),
         )
@@ -173,7 +166,8 @@ class Daemon:
             yield from self._bridge.doors
 
     def _is_busy(self) -> bool:
-        return self._workers.is_busy or self._boards.is_moving
+        boards = self._board_services.boards
+        return self._workers.is_busy or (boards is not None and boards.is_moving)
 
     def _mirror(self) -> Mirror | None:
         return self._bridge.threads if self._bridge else None
@@ -188,8 +182,7 @@ class Daemon:
         if self._bridge:
             self._bridge.start()
         self._mesh.recover()
-        self._boards.start()
-        self._planning.start()
+        self._board_services.start()
         self._tasks.start_soon(self._awake.serve)
         self._tasks.start_soon(expire_old_records, self._ledger, self._workers, self._mesh, self._settings)
         self._tasks.start_soon(self._mesh.notifier.follow, self._settings.notify)
@@ -218,7 +211,8 @@ class Daemon:
             if not self._socket_is_ours():
                 self.listen(listener.bind(self._paths))
                 self._workers.save_environments_again()
-                self._boards.save_environments_again()
+                if boards := self._board_services.boards:
+                    boards.save_environments_again()
                 log.warning("the socket had gone, and is now at %s", self._paths.socket)
             self._worker_sockets.listen_again_if_deleted()
         except (AgydError, OSError) as error:
@@ -240,7 +234,8 @@ class Daemon:
         """Collect the standing problems that `daemon status` and `doctor` show."""
         found = self._ledger.problems() + self._mesh.notifier.problems()
         found += self._bridge.problems() if self._bridge else []
-        return found + self._hosts.problems() + self._workers.problems() + self._boards.problems()
+        found += self._hosts.problems() + self._workers.problems()
+        return found + (boards.problems() if (boards := self._board_services.boards) else [])
 
     async def describe(self, request: daemon.DescribeDaemon, call: Call) -> daemon.DaemonInfo:
         return daemon.DaemonInfo(

@@ -1,46 +1,18 @@
-"""Finds the handler of each request, and wraps the handlers that need more than one service."""
+"""These functions wrap the handlers of the requests that need more than one service."""
 
-import inspect
-import typing
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from agyd.bridge.service import Bridge
 from agyd.core.calls import Call, Routes
-from agyd.protocol.base import Reply, Request, reply_to
+from agyd.protocol.base import Reply, Request
 from agyd.protocol.board import RunBoard
 from agyd.protocol.errors import Conflict
 from agyd.protocol.mesh import Listen, ListPeers, Prune, Pruned, Send
 from agyd.protocol.planning import DraftPlan
 from agyd.protocol.workers import Launch, SetBudget, Stop, StopMany
 from agyd.workers.service import Workers
-
-
-def routes_of(*services: object) -> Routes:
-    """Collect the services' handlers by their annotations.
-
-    A handler is a public `async def name(self, request: SomeRequest, call: Call)` that returns that request's reply.
-    One that sends its replies through `call` returns None.
-    """
-    routes: Routes = {}
-    for service in services:
-        for name, method in inspect.getmembers(type(service), inspect.iscoroutinefunction):
-            if kind := _request_handled_by(method):
-                if kind in routes:
-                    raise TypeError(f"{kind.__name__} has two handlers: {routes[kind]} and {method}")
-                routes[kind] = getattr(service, name)
-    return routes
-
-
-def _request_handled_by(method: Callable[..., object]) -> type[Request[Reply]] | None:
-    hints = inspect.get_annotations(method)
-    if method.__name__.startswith("_") or list(hints) != ["request", "call", "return"]:
-        return None
-    kind, returned = hints["request"], hints["return"]
-    if not (isinstance(kind, type) and issubclass(kind, Request)):
-        return None
-    return kind if returned is None or reply_to(kind) in (returned, *typing.get_args(returned)) else None
 
 
 def with_bridge(routes: Routes, bridge: Bridge | None) -> Routes:

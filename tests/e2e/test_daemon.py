@@ -74,6 +74,23 @@ def test_a_second_daemon_is_refused_and_a_foreground_one_logs_plain_lines(world)
     assert finish(daemon) == (0, "", "agyd: agyd has stopped\n")
 
 
+def test_a_daemon_that_only_carries_mail_loads_no_other_feature(world):
+    with (log := world.root / "imports").open("w") as stderr:
+        world.spawn([sys.executable, "-X", "importtime", "-m", "agyd"], stderr=stderr)
+    until(lambda: "is listening at" in log.read_text(), "the daemon")
+
+    def loaded():
+        return {line.split()[-1] for line in log.read_text().splitlines()}
+
+    world.ctl("listen", "--name", "bob")
+    world.ctl("send", "bob", "hello")
+    assert "hello" in world.out("wait", "--name", "bob") and world.json("daemon", "status")["problems"] == []
+    libraries = {"cryptography", "genai_prices", "httpx2", "markdown_it", "nats", "re2", "rich", "tree_sitter"}
+    features = {"agyd.board.runner", "agyd.forge", "agyd.governor.judge", "agyd.hosts.hub", "agyd.plans.parser"}
+    assert not loaded() & (libraries | features)
+    assert world.json("board", "list")["boards"] == [] and "agyd.board.runner" in loaded()
+
+
 def test_a_client_that_looks_elsewhere_is_told_where_the_daemon_is(world):
     world.ctl("status")
     assert str(world.paths.socket) in world.refused("status", env={"AGYD_SOCKET": str(world.root / "other.sock")})

@@ -4,7 +4,6 @@ import json
 import shutil
 import socket
 import stat
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -17,9 +16,7 @@ from tests.harness import until
 from tests.hosts.fleet import nats_server, sees, take, texts
 
 
-def test_one_machine_loads_nothing_for_a_hub(world):
-    program = "import sys, agyd.server.process; print(*{name.partition('.')[0] for name in sys.modules})"
-    assert not {"nats", "cryptography"} & set(world.run([sys.executable, "-c", program]).stdout.split())
+def test_one_machine_is_in_no_hub(world):
     assert "in no hub" in world.out("hub", "status", code=1)
     assert "no host is called 'box'" in world.refused("send", "bob@box", "hello")
 

@@ -1,7 +1,5 @@
 """Pricing a call, and choosing between that and an agent's own total."""
 
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -76,8 +74,3 @@ def test_a_budget_is_tokens_or_dollars():
     for wrong in ("$", "$0.00", "$-1", "20$", "$5k", "€5", "$1e9"):
         with pytest.raises(ValueError, match="or '\\$20'"):
             parse_budget(wrong)
-
-
-def test_the_daemon_starts_without_the_list():
-    check = "import sys, agyd.server.daemon; sys.exit('genai_prices' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
-import re2
 
 from agyd.agents.agy.brain import data_folder
 from agyd.agents.agy.reading import read_end
@@ -74,6 +73,8 @@ def has_mcp_server(name: str, tool: str, home: str, brain: str, workspaces: Sequ
 
 def matches(expression: str, text: str) -> bool:
     """Match one of the user's expressions, in linear time. One that is not valid matches nothing."""
+    import re2  # Here, since it takes 2 MB and few users have such expressions.
+
     options = re2.Options()
     options.log_errors = False
     options.max_mem = 1 << 18  # The library keeps the last 128 expressions.

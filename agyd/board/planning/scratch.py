@@ -26,17 +26,13 @@ log = logging.getLogger(__name__)
 _REPOSITORY = "repository"  # A file with the repository's path, by which a later daemon can clear up.
 
 
-def _home(paths: Paths) -> Path:
-    return paths.state.resolve() / "trials"
-
-
 class Scratch(Clones):
     """One request's clones. Only the logs of commands that failed are kept."""
 
     def __init__(
         self, paths: Paths, pool: WorkerPool, key: str, top: str, env: ProcessEnvironment, allowed: Widening | None
     ) -> None:
-        super().__init__(paths, _home(paths) / key, top, branch="", marker=f"trial-{key}")
+        super().__init__(paths, paths.trials / key, top, branch="", marker=f"trial-{key}")
         self.key = key
         self.plan_options = Options()
         self._pool = pool
@@ -103,5 +99,5 @@ def left_over(paths: Paths, pool: WorkerPool) -> list[Scratch]:
     env = ProcessEnvironment(dict(os.environ), 0o022)
     return [
         Scratch(paths, pool, file.parent.name, os.fsdecode(file.read_bytes()), env, Widening())
-        for file in _home(paths).glob(f"*/{_REPOSITORY}")
+        for file in paths.trials.glob(f"*/{_REPOSITORY}")
     ]
