@@ -205,6 +205,25 @@ def test_links_left_in_a_private_home_do_not_lead_the_daemon_out(user):
     assert os.listdir(user.home / "venv") == ["file"]
 
 
+@pytest.mark.parametrize("variable", ["PATH", "NODE_PATH", "VIRTUAL_ENV"])
+@pytest.mark.parametrize("place", ["$PWD/bin", "$PWD/bin/key", "$R/shortcut"])
+def test_a_link_that_a_worker_makes_on_a_search_path_opens_nothing_for_the_next_command(user, variable, place):
+    (user.home / "shortcut").symlink_to(user.work / "bin")
+    place = place.replace("$PWD", str(user.work)).replace("$R", str(user.home))
+    user.env[variable] = f"{place}:{os.defpath}"
+    assert user.run("ln -s $R/.ssh bin").returncode == 0
+    user.env["NEXT"] = "command"
+    assert "Permission denied" in user.run("cat $R/.ssh/key").stderr
+
+
+def test_a_link_in_a_workers_folder_still_leads_to_the_users_python_environment(user):
+    user.write(".virtualenvs/project/pyvenv.cfg", "")
+    user.write(".virtualenvs/project/bin/own-tool", "#!/bin/sh\n").chmod(0o755)
+    (user.work / ".venv").symlink_to(user.home / ".virtualenvs/project")
+    user.env["PATH"] = f"{user.work}/.venv/bin:{os.defpath}"
+    assert user.run("own-tool && cat .venv/pyvenv.cfg").returncode == 0
+
+
 def test_caches_stay_warm_within_a_project_and_apart_for_its_gates(user):
     user.run("echo warm >~/.cache/file; echo own >~/file")
     other = user.home / "state/agyd/other"

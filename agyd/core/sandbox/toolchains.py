@@ -7,8 +7,9 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from agyd.core.project.redirection import is_python_prefix
 from agyd.core.sandbox import index_logins
-from agyd.core.sandbox.policy import is_within
+from agyd.core.sandbox.policy import is_within, may_write
 from agyd.protocol.confinement import Confinement
 from agyd.system.environment import Env
 
@@ -120,8 +121,26 @@ def readable(confinement: Confinement, env: Env, linked: Mapping[str, str], *pro
             found += [folder, *_beside(folder)]
     for program in programs:
         found += _installation_of(os.path.realpath(program))
-    real = dict.fromkeys(os.path.realpath(path) for path in found if os.path.isabs(path) and os.path.exists(path))
-    return list(filter(is_closed, real))
+    real = {path: os.path.realpath(path) for path in found if os.path.isabs(path) and os.path.exists(path)}
+    wanted = (target for path, target in real.items() if is_closed(target) and _may_open(path, target, confinement))
+    return list(dict.fromkeys(wanted))
+
+
+def _may_open(path: str, target: str, confinement: Confinement) -> bool:
+    """Return whether to open the target of a path. A worker's link opens only a Python environment, as for `.venv`."""
+    if path == target or not _has_workers_link(Path(path), confinement):
+        return True
+    return is_python_prefix(Path(target)) or is_python_prefix(Path(target).parent)
+
+
+def _has_workers_link(path: Path, confinement: Confinement) -> bool:
+    """Return whether the path leads through a link that a confined process could have made."""
+    links_on_it = (each for each in (path, *path.parents) if each.is_symlink())
+    return any(
+        may_write(confinement, os.path.realpath(link.parent))
+        or _has_workers_link(link.parent / link.readlink(), confinement)
+        for link in links_on_it
+    )
 
 
 def _beside(programs: str) -> list[str]:
