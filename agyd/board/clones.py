@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agyd.core import sandbox
+from agyd.core.caching import cached_briefly
 from agyd.core.calls import Caller
 from agyd.core.commands import CommandRunner
 from agyd.core.environments import ProcessEnvironment
@@ -16,6 +17,8 @@ from agyd.git.repository import Repository
 from agyd.plans.model import Options
 from agyd.protocol.confinement import Confinement, Refusal, Widening
 from agyd.system import environment
+
+_confine = cached_briefly(sandbox.confine)
 
 
 class Clones(abc.ABC):
@@ -50,7 +53,7 @@ class Clones(abc.ABC):
         """Return what confines the worker, the commands and git in one of the clones."""
         if (allowed := self.allowed) is None:
             return None
-        return sandbox.confine(
+        return _confine(
             folder,
             self._environment().env,
             self._paths,

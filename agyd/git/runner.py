@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -147,14 +147,10 @@ class WorkerGit(Git):
     """
 
     confinement: Confinement | None = None
-    # Working out the rules takes longer than most git commands do. All copies of this object share the answers.
-    _launches: dict[object, Wrapped] = field(default_factory=dict, compare=False, repr=False)
 
     def _launch(self) -> Wrapped:
-        if (key := (frozenset(self.env.items()), repr(self.confinement))) not in self._launches:
-            with self._confining():
-                self._launches[key] = sandbox.wrap(self.confinement, *super()._launch())
-        return self._launches[key]
+        with self._confining():
+            return sandbox.wrap(self.confinement, *super()._launch())
 
     def upload_pack(self) -> str:
         """Return the shell command that serves a fetch from this folder."""

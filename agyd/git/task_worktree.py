@@ -45,13 +45,14 @@ class TaskWorktree(Checkout):
             _record_set_up(clone, SetUpFiles(clone.git("rev-parse", "HEAD"), authors=authors))
         return clone
 
-    def replace_with(self, commit: str) -> None:
-        """Start the task from a commit of the board's branch, or from its own kept work."""
-        if self._repository.kept(self._task) is None:
-            self._repository.set_base(self._task, commit)
-            if self._open().reuse_for(commit):  # It was made ahead of time, for the agent to start in.
-                return
-        super().replace_with(commit)
+    def start_from(self, commit: str) -> None:
+        """Make the worktree afresh from the task's kept work, or else from this commit of the board's branch."""
+        if kept := self._repository.kept(self._task):
+            self.replace_with(kept)
+            return
+        self._repository.set_base(self._task, commit)
+        if not self._open().reuse_for(commit):  # One may have been made ahead of time, for the agent to start in.
+            self.replace_with(commit)
 
     def remove(self) -> None:
         """Delete the worktree, with whatever it holds. Work that was collected stays under its ref."""

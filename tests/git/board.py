@@ -29,7 +29,7 @@ class Board:
         return Path(self.repository.folder, "tasks", task)
 
     def start(self, task, setup=None):
-        self.worktree(task).replace_with(self.tip)
+        self.worktree(task).start_from(self.tip)
         if setup:
             self.set_up(task, setup)
 

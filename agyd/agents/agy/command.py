@@ -2,17 +2,14 @@
 
 import math
 import os
-import re
 import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from agyd.agents.base import locate
+from agyd.agents.base import locate, version_of
 from agyd.agents.dialogue import Options
 from agyd.core.paths import home_of
 from agyd.protocol.errors import BadInput
-from agyd.system import programs
-from agyd.text import one_line
 
 OLDEST_VERSION = "1.1.15"  # The first to read prompts from a stream.
 MAX_PROMPT_BYTES = 160_000  # The longest seen to arrive whole. agy cuts longer ones without a word.
@@ -33,13 +30,10 @@ def find(env: Mapping[str, str], cwd: str, wanted: str = "agy") -> str:
 
 def checked_version(program: str, env: Mapping[str, str], arguments: Sequence[str] = ()) -> str:
     """Return agy's version, or raise BadInput if it is too old. This blocks while agy answers."""
-    answer = programs.run_blocking([program, *arguments, "--version"], env, timeout=20)
-    if answer.returncode or not (found := re.search(r"\d+\.\d+\.\d+", answer.stdout)):
-        said = one_line(answer.stderr or answer.stdout) or "nothing"
-        raise BadInput(f"`{program} --version` gave no version ({said}). Check that AGY_BIN names agy.")
-    if _numbers(found[0]) < _numbers(OLDEST_VERSION):
-        raise BadInput(f"agy {found[0]} is too old: agyd needs {OLDEST_VERSION} or later. Run `agy update`.")
-    return found[0]
+    version = version_of([program, *arguments], env)
+    if _numbers(version) < _numbers(OLDEST_VERSION):
+        raise BadInput(f"agy {version} is too old: agyd needs {OLDEST_VERSION} or later. Run `agy update`.")
+    return version
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -74,8 +74,7 @@ class TaskFolder:
         if may_hold_work:  # Or half a folder would pass for an author's deletions after a crash.
             write_atomically(self._unfinished_stamp, b"")
         self._set_up_stamp.unlink(missing_ok=True)
-        start = await self._last_collected() or commit
-        await in_thread(self._worktree.replace_with, start)
+        await in_thread(self._worktree.start_from, commit)
         self._unfinished_stamp.unlink(missing_ok=True)
 
     async def _merge(self, commit: str) -> list[str]:
@@ -107,7 +106,7 @@ class TaskFolder:
     async def collect(self) -> str | None:
         """Commit the folder's files, and return the commit. If the folder is gone, return what was last collected."""
         if not self._is_whole:
-            return await self._last_collected()
+            return await in_thread(self._repository.kept, Path(self.path).name)
         await self.make_safe_to_visit()
         return await in_thread(self._worktree.collect)
 
@@ -115,9 +114,6 @@ class TaskFolder:
         """See that git runs none of the author's programs for a person whom the report sends here."""
         with contextlib.suppress(GitError):  # Nor could that person's git read its settings.
             await in_thread(self._worktree.make_safe_to_visit)
-
-    async def _last_collected(self) -> str | None:
-        return await in_thread(self._repository.kept, Path(self.path).name)
 
     async def take_remote_work(self, work: str, sent: str) -> None:
         """Take in the commit `work`, which an author on another host has made out of the commit `sent`."""

@@ -39,7 +39,7 @@ def furnish(confinement: Confinement, env: Mapping[str, str], links: Mapping[str
         allowed = [*confinement.allowed.read, *confinement.allowed.write, *confinement.allowed.sockets]
         for name, target in {**links, **names_in_home(confinement, allowed)}.items():
             _link(caches if name.partition("/")[0] in _CACHES else home, name, target)
-        if not os.path.lexists(f"{home}/.gitconfig"):
+        if not is_furnished(confinement):
             _create(home, ".gitconfig", gitconfig.copy(confinement, env))
         for name, copy in toolchains.copies(confinement, env).items():
             with contextlib.suppress(OSError):
@@ -47,6 +47,11 @@ def furnish(confinement: Confinement, env: Mapping[str, str], links: Mapping[str
         _create(home, ".profile", _PROFILE.encode())
         with contextlib.suppress(OSError):
             _create(home, ".npmrc", _NPM_LOGIN.sub(b"", Path(confinement.user_home, ".npmrc").read_bytes()))
+
+
+def is_furnished(confinement: Confinement) -> bool:
+    """Return whether the private home exists, and still has its git settings."""
+    return os.path.lexists(f"{confinement.home}/.gitconfig")
 
 
 def furnish_for(agent: AgentAccess, confinement: Confinement) -> None:

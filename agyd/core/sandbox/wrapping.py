@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agyd.core.caching import cached_briefly
 from agyd.core.sandbox import home, landlock, policy, seatbelt, toolchains, variables
 from agyd.core.sandbox.policy import AgentAccess, Policy
 from agyd.protocol.confinement import Confinement
@@ -49,12 +50,22 @@ def wrap(confinement: Confinement | None, argv: Sequence[str], env: Env) -> Wrap
     if confinement is None:
         return Wrapped(list(argv), dict(env))
     confinement = _as_it_is_now(confinement)
+    is_furnished = home.is_furnished(confinement)
+    prefix, confined_env = (_recent_wrapper if is_furnished else _wrapper)(confinement, env)
+    return Wrapped([*prefix, *argv], dict(confined_env))
+
+
+def _wrapper(confinement: Confinement, env: Env) -> Wrapped:
+    """Furnish the private home, and return the words that go before a command, with its environment."""
     linked = toolchains.links(confinement, env)
     home.furnish(confinement, env, linked)
     allowed = policy.for_commands(confinement, toolchains.readable(confinement, env, linked))
     confined_env = variables.for_commands(confinement, env, None, own_home=mechanism.HAS_LAYERS)
     confined_env |= toolchains.naming_copies(confinement, env, own_home=mechanism.HAS_LAYERS)
-    return Wrapped([*mechanism.prefix(allowed), *argv], confined_env)
+    return Wrapped(mechanism.prefix(allowed), confined_env)
+
+
+_recent_wrapper = cached_briefly(_wrapper)  # Working out the rules takes longer than most git commands do.
 
 
 def wrap_for_shell(confinement: Confinement | None, argv: Sequence[str], env: Env) -> str:
