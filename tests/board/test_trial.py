@@ -86,6 +86,7 @@ def test_a_board_shows_the_findings_runs_nothing_twice_and_keeps_no_author_waiti
     [
         *((each, True) for each in ("true", "echo ok", "pytest || true", "a && b || echo no", "set +e; make; exit 0")),
         *((each, False) for each in ("pytest", "a || true; b", "a || true && b", "! true", "set +e; a; exit $?")),
+        ("echo $(make test)", False),
     ],
 )
 def test_a_gate_that_cannot_fail_is_known(command, expected):

@@ -94,6 +94,40 @@ FAILING = [
     "false & true & wait",
     "sleep 9 & server=$!\nfalse &\nwait $!\nkill $server",
     "for try in 1 2; do false && break; done\ntrue",
+    # A `$(...)` among a command's words.
+    "echo $(false)",
+    'echo "a $(false) b $(true)"\ntrue',
+    "echo `false`",
+    "echo $(<missing)",
+    "echo $(false | sort)",
+    "echo $(false | grep one)",
+    "echo $(false; true)",
+    "echo $(cd missing && ls)",
+    "echo $(echo $(false))",
+    "echo $(grep one missing)",
+    "echo $(false 2>/dev/null) | cat",
+    "echo ${unset:-$(false)}",
+    "echo $(false) || exit 1",
+    "echo $(false); status=$?; true; exit $status",
+    "echo $(false) & wait",
+    "exec echo $(false)",
+    "export A=$(false); true",
+    "A=$(false) true",
+    "a=$(false)/$(true)",
+    "check() { local a=$(false); true; }; check",
+    "for word in $(false); do true; done",
+    "for word in $(echo a; false); do [ -f $word ] && cat $word; done; true",
+    # Its output is tested, and is empty only because it could not run.
+    'test -z "$(no-such-program)"',
+    'test -z "$(grep TODO missing)" || exit 1',
+    'test "$(no-such-program | wc -l)" -eq 0',
+    "[[ -z $(sh -c 'exit 128') ]]",
+    "(($(no-such-program | wc -l) == 0))",
+    "case $(no-such-program) in ?*) exit 1 ;; esac",
+    # Checking it changes neither its output nor the answer to a question.
+    'test -z "$(grep absent words; grep one words)"',
+    'test -z "$(for word in a; do (echo error; exit 1) | grep -q error && echo $word; done)"',
+    '! test -z "$(no-such-program)"',
     # Here-documents.
     "sh <<END\nexit 1\nEND\ntrue",
     "sh <<'END' | cat\nexit 1\nEND",
@@ -140,6 +174,27 @@ PASSING = [
     "if true; then [ -f missing ] && false; fi; true",
     "rm missing 2>/dev/null; true",
     "i=0\n((i++))\ntrue",
+    # A `$(...)` whose failure is an answer, or is expected.
+    'test -z "$(grep TODO words)"',
+    'test -z "`grep TODO words`"',
+    'test -z "$(ls *.orig)"',
+    'test -z "$(no-such-program 2>/dev/null)"',
+    'test "$(echo usage; exit 2)" = usage',
+    'test "$(no-such-program; echo $?)" = 127',
+    'echo "$(echo usage; exit 2)" | grep -q usage',
+    'echo "$(ls missing 2>&1)"',
+    'echo "$(grep -c TODO words) left" $(cat words | grep absent | sort) $(echo words | xargs grep absent)',
+    "echo $([ -f missing ] && echo --flag) $(cat words | while read word; do [ -f $word ] && echo $word; done)",
+    f"echo $({CHATTY} | head -n 1)",
+    "echo $(false || true); echo $(false) || true",
+    "set=1; echo ${set:-$(false)}; [[ a || $(no-such-program) ]]",
+    'if [ -n "$(no-such-program)" ]; then exit 1; fi',
+    "say() { echo $($1); }; say false || true; say true",
+    "set +e; echo $(false)",
+    'set -eu; set -- $(echo a b) "$(true)" $(true) $(<words); test $# = 5; test $(($(echo 2) + 1)) = 3',
+    "word=abc; test ${word:$(echo 1):1}${word/$(echo a)/} = bbc; [[ a =~ ^$(echo a)$ ]]",
+    "false; test $? = $(echo 1)",
+    "test \"$(cat <<END | sort # It's\nb\na\nEND\n)\" = $'a\\nb'",
     # A script that looks at the status itself.
     "false; test $? = 1",
     "false\nif [ $? != 1 ]; then exit 1; fi",
@@ -157,6 +212,7 @@ PASSING = [
     "cat >out <<'A' 3<<B\nfalse; $(\nA\nfalse\nB\ntest \"$(cat out)\" = 'false; $('",
     "echo one | cat - <<END | grep -qx two\ntwo\nEND\ntrue",
     'text=$(cat <<END\nit\'s\nEND\n)\ntest "$text" = "it\'s"',
+    "text=$(cat <<END | sort\nb\na\nEND\n)\ntrue",
     "list=(a 'b c' # it's\n d); test ${#list[@]} = 3; diff <(sort words | uniq) words; cat <<<a &>out",
     "shopt -s extglob\ncase a in @(a|b)) true ;; *) false ;; esac",
     "set -- a; for word do test $word = a; done; [[ a =~ ^(a|b)$ ]]",
@@ -194,6 +250,11 @@ async def test_a_command_that_is_right_passes(run, command):
 async def test_nothing_runs_after_the_part_that_failed_and_the_log_names_that_part(run):
     result = await run("echo first\n(exit 7) && true\necho last")
     assert result[:2] == ("exit code 7", "first\nagyd: this part of the command failed: (exit 7) && true")
+
+
+async def test_the_log_names_a_substitution_that_failed(run):
+    result = await run("true $(echo one) $(exit 7)")
+    assert result[:2] == ("exit code 7", "agyd: this part of the command failed: $(exit 7)")
 
 
 async def test_the_environment_cannot_change_what_a_command_means(run, tmp_path):

@@ -5,6 +5,7 @@ it misreads valid scripts in silence: it joins some lines that follow a pipeline
 """
 
 import dataclasses
+import os
 import re
 import shlex
 from typing import Literal
@@ -16,8 +17,20 @@ _REDIRECTION = re.compile(r"\d*(?:<<<|<<-?|&>>?|[<>]&|>\||>>|<>|[<>](?!\())")
 _FUNCTION_HEAD = re.compile(r"function[ \t]+[^\s(]+(?:[ \t]*\([ \t]*\))?|[\w:.-]+[ \t]*\([ \t]*\)")
 _LITERAL = re.compile(r"'[^']*'|\$'(?:\\.|[^'\\])*'", re.DOTALL)
 _ESCAPE_OR_BACKTICKS = re.compile(r"\\.|`(?:\\.|[^`\\])*`", re.DOTALL)
+_ASSIGNMENT = re.compile(r"\w+\+?=")
+# `$(<file)` prints the file only if that is all it has. After a here-document in a `$(...)`, bash 5.2 loses a `;`.
+_FRAGILE_SUBSTITUTION = re.compile(r"^\$\(\s*<|(?<!<)<<(?!<)")
 _ENDLESS_HEREDOC = "a here-document never ends. Put its closing word alone on a line, unindented"
 _ENDS_OF_A_CASE = (";;", ";&", ";;&", "esac")
+
+
+@dataclasses.dataclass
+class Substitution:
+    """A `$(...)`, or a command between backticks."""
+
+    start: int
+    end: int
+    statements: list["Statement"] | None  # None where nothing can be inserted, as between backticks.
 
 
 @dataclasses.dataclass
@@ -30,7 +43,20 @@ class Stage:
     words: list[str]  # Of a compound command, only its keyword.
     bodies: list[list["Statement"]]  # What a compound command or a function runs.
     conditions: list[list["Statement"]]  # What an `if`, `while` or `until` asks.
-    substitutions: list[list["Statement"]]  # Each `$(...)` of a simple command.
+    substitutions: list[Substitution]  # Those among its own words, such as the list of a `for`.
+
+    @property
+    def command(self) -> list[str]:
+        """Its words, without assignments."""
+        return [word for word in self.words if not _ASSIGNMENT.match(word)]
+
+    @property
+    def name(self) -> str:
+        """The program or keyword that it runs. An assignment has none, and `git grep` counts as `grep`."""
+        words = self.command
+        if words[:2] == ["git", "grep"]:
+            return "grep"
+        return os.path.basename(words[0]) if words else ""
 
 
 @dataclasses.dataclass
@@ -75,7 +101,7 @@ class _Reader:
         self._script = script
         self._at = 0
         self._open_heredocs: list[re.Pattern[str]] = []  # For each, what its last line looks like.
-        self._substitutions: list[list[Statement]] = []
+        self._substitutions: list[Substitution] = []  # Of the stage that is being read.
 
     def script(self) -> list[Statement]:
         statements = self._block("")
@@ -116,17 +142,20 @@ class _Reader:
             self._at = head.end()
             body = self._stage()
             return Stage("function", start, body.end, [], body.bodies, body.conditions, [])
+        outer, self._substitutions = self._substitutions, []
         if keyword in ("[[", "(", "{", "if", "while", "until", "for", "select", "case"):
             if self._script.startswith("((", start):
                 keyword = "(("
             bodies, conditions = self._compound(keyword)
             _, end = self._words()  # Its redirections.
-            return Stage("compound", start, end, [keyword], bodies, conditions, [])
-        earlier = len(self._substitutions)
-        words, end = self._words()
-        if not words:
-            raise self._error(f"`{keyword}` is not expected here" if keyword else "the command ends too early")
-        return Stage("simple", start, end, words, [], [], self._substitutions[earlier:])
+            stage = Stage("compound", start, end, [keyword], bodies, conditions, self._substitutions)
+        else:
+            words, end = self._words()
+            if not words:
+                raise self._error(f"`{keyword}` is not expected here" if keyword else "the command ends too early")
+            stage = Stage("simple", start, end, words, [], [], self._substitutions)
+        self._substitutions = outer
+        return stage
 
     def _compound(self, keyword: str) -> tuple[list[list[Statement]], list[list[Statement]]]:
         """Return its bodies and its conditions."""
@@ -231,6 +260,8 @@ class _Reader:
             raise self._error("a quotation or a bracket is never closed")
         if found := _ESCAPE_OR_BACKTICKS.match(script, at) or (not is_quoted and _LITERAL.match(script, at)):
             self._at = found.end()
+            if script[at] == "`":
+                self._substitutions.append(Substitution(at, self._at, None))
         elif script[at] == '"':
             self._at += 1
             while not script.startswith('"', self._at):
@@ -241,8 +272,9 @@ class _Reader:
             self._brackets()
         elif script.startswith("$(", at):
             self._at += 2
-            earlier = len(self._substitutions)
-            self._substitutions[earlier:] = [self._closed_block(")")]  # Those inside it belong to its own stages.
+            statements = self._closed_block(")")
+            is_fragile = _FRAGILE_SUBSTITUTION.search(script[at : self._at])
+            self._substitutions.append(Substitution(at, self._at, None if is_fragile else statements))
         elif script.startswith("${", at):
             self._at += 2
             while not script.startswith("}", self._at):

@@ -2,13 +2,21 @@
 
 import re
 
-from agyd.core.shell.outline import Pipeline, Stage, Statement, outline
+from agyd.core.shell.outline import Pipeline, Statement, outline
+
+SEARCHES = {"grep", "egrep", "fgrep", "rg", "diff", "cmp"}  # Their exit code 1 is an answer.
+TESTS = {"test", "[", "[[", "command", "which", "type"}
+JUDGES = SEARCHES | TESTS | {"awk"}  # With these a script judges what another command has printed.
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.+-]*")
-_ASSIGNMENT = re.compile(r"\w+\+?=")
 _ALWAYS_SUCCEED = {"true", ":", "echo", "printf", "sleep", "pwd", "date", "set"}
 # With any of these, a command may itself provide a program, or go on without one.
 _MAY_FIND_ITS_OWN = re.compile(r"PATH|\|\||\b(source|eval|install|alias|function|set \+e)\b|(^|[\s;&(])\.\s|\(\s*\)")
+
+
+def mentions(text: str, names: set[str]) -> bool:
+    """Return whether any of the names is a word of the text."""
+    return not names.isdisjoint(re.split(r"[\s;|&(`]+", text))
 
 
 def programs_needed_by(command: str) -> list[str]:
@@ -16,7 +24,7 @@ def programs_needed_by(command: str) -> list[str]:
     if _MAY_FIND_ITS_OWN.search(command):
         return []
     stages = (stage for statement in outline(command) for each in statement.pipelines for stage in each.stages)
-    names = (_words(stage)[:1] for stage in stages if stage.kind == "simple")
+    names = (stage.command[:1] for stage in stages if stage.kind == "simple")
     return list(dict.fromkeys(name for found in names for name in found if _PLAIN_NAME.fullmatch(name)))
 
 
@@ -36,11 +44,7 @@ def _always_succeeds(statement: Statement) -> bool:
 
 
 def _is_harmless(pipeline: Pipeline) -> bool:
-    commands = [_words(stage) for stage in pipeline.stages]
     return not pipeline.is_negated and all(
-        words == ["exit", "0"] or not _ALWAYS_SUCCEED.isdisjoint(words[:1]) for words in commands
+        not stage.substitutions and (stage.command == ["exit", "0"] or stage.name in _ALWAYS_SUCCEED)
+        for stage in pipeline.stages
     )
-
-
-def _words(stage: Stage) -> list[str]:
-    return [word for word in stage.words if not _ASSIGNMENT.match(word)]

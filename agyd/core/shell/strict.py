@@ -8,21 +8,20 @@ So the script gets explicit checks instead, each on the line that it checks, whi
 - A pipeline fails if any stage does. When a stage stops reading early, the rest of its input is read and dropped, so
   that the stages before it end with their real status. Only one that writes on and on is cut off, and is not blamed.
 - A bare `wait` fails if a background job has.
+- A command fails if a `$(...)` among its words has. `substitutions.py` has those rules.
 
 A failure is let pass only where the script shows that it expects one. `_is_expected_to_fail` lists those cases.
 """
 
-import os
 import re
 import shlex
 from typing import NamedTuple
 
+from agyd.core.shell import substitutions
 from agyd.core.shell.outline import Pipeline, Stage, Statement, outline
+from agyd.core.shell.reading import JUDGES, SEARCHES, TESTS, mentions
 from agyd.text import one_line
 
-_SEARCHES = {"grep", "egrep", "fgrep", "rg", "diff", "cmp"}  # Their exit code 1 is an answer.
-_TESTS = {"test", "[", "[[", "command", "which", "type"}
-_JUDGES = _SEARCHES | _TESTS | {"awk"}
 _JUMPS = {"exit", "return", "break", "continue"}
 _HOUSEKEEPING = {"rm", "rmdir", "unlink", "mkdir", "kill", "pkill", "killall", "deactivate"}
 _ASSIGNMENT = re.compile(r"(\w+)\+?=")
@@ -61,7 +60,8 @@ __agyd_wait() {
 def make_strict(script: str) -> str:
     """Return a script that does the same, but fails when any part fails. Raise ValueError if it cannot be read."""
     rewritten = _Rewriter(script).rewrite()
-    return script if rewritten == script else f"{' '.join(_HELPERS.split())} {rewritten}"
+    helpers = " ".join((_HELPERS + substitutions.HELPERS).split())
+    return script if rewritten == script else f"{helpers} {rewritten}"
 
 
 class _Scope(NamedTuple):
@@ -70,6 +70,7 @@ class _Scope(NamedTuple):
     leave_by: str  # `exit` or `return`. It is empty where the script expects failures.
     is_condition: bool = False
     is_loop: bool = False
+    checks_substitutions: bool = False  # In a question, a failure would only change the answer.
 
 
 class _Rewriter:
@@ -77,7 +78,7 @@ class _Rewriter:
 
     def __init__(self, script: str) -> None:
         self._script = script
-        self._insertions: list[tuple[int, str]] = []
+        self._insertions: list[substitutions.Insertion] = []
         self._is_strict = True  # `set +e` turns it off.
         # A script that kills its background jobs, such as a server, does not expect them to succeed.
         self._checks_jobs = bool(re.search(r"\bwait\b", script)) and not _KILLS.search(script)
@@ -104,7 +105,7 @@ class _Rewriter:
             self._follow_set(statement)
             # A line that saves `$?` works out its own status, which is that of its last statement.
             is_expected = line_saves_status and not statement.ends_line and following is not None
-            is_expected |= follows_kill and _name(statement.pipelines[0].stages[0]) == "wait"
+            is_expected |= follows_kill and statement.pipelines[0].stages[0].name == "wait"
             is_expected |= self._is_expected_to_fail(statement, following)
             if statement.after_ampersand is not None:
                 self._background(statement, statement.after_ampersand)
@@ -130,7 +131,7 @@ class _Rewriter:
         if not may_fail and not is_last:
             self._insert(statement.end, check)
         # A loop that ends on `pytest && break` has run out of tries.
-        is_retry = _name(statement.pipelines[-1].stages[-1]) == "break" and not _begins_with_test(statement)
+        is_retry = statement.pipelines[-1].stages[-1].name == "break" and not _begins_with_test(statement)
         return may_fail and not is_retry
 
     def _background(self, statement: Statement, after_ampersand: int) -> None:
@@ -153,18 +154,18 @@ class _Rewriter:
             return True
         if len(statement.pipelines) > 1:
             return False
-        if _name(first) in _HOUSEKEEPING:  # `rm old.log; make`
+        if first.name in _HOUSEKEEPING:  # `rm old.log; make`
             return not statement.ends_line and following is not None
-        if not _name(first) and (assigned := _ASSIGNMENT.match(text)):  # `count=$(grep -c x file); test $count = 0`
-            is_judged = re.search(rf"\$\{{?{assigned[1]}\b", after) and _mentions(after, _JUDGES | {"case"})
-            return bool(is_judged) and (not statement.ends_line or _mentions(text, _SEARCHES))
+        if not first.name and (assigned := _ASSIGNMENT.match(text)):  # `count=$(grep -c x file); test $count = 0`
+            is_judged = re.search(rf"\$\{{?{assigned[1]}\b", after) and mentions(after, JUDGES | {"case"})
+            return bool(is_judged) and (not statement.ends_line or mentions(text, SEARCHES))
         return False
 
     def _before_first_status(self, statement: Statement) -> str:
         """Return the start of the statement, where it may act on `$?`, the status of the one before."""
         first = statement.pipelines[0].stages[0]
-        only_prints = _name(first) in ("echo", "printf") and len(statement.pipelines[0].stages) == 1
-        if first.kind == "function" or _name(first) == "trap" or (only_prints and ">" not in self._text(first)):
+        only_prints = first.name in ("echo", "printf") and len(statement.pipelines[0].stages) == 1
+        if first.kind == "function" or first.name == "trap" or (only_prints and ">" not in self._text(first)):
             return ""
         if first.words == ["case"]:
             return self._text(first).partition(" in")[0]
@@ -180,7 +181,8 @@ class _Rewriter:
             joins = [later.joined_by for later in statement.pipelines[index + 1 :]]
             is_question = scope.is_condition or pipeline.is_negated or _jumps_if_true(statement, index)
             is_question |= joins[:1] == ["&&"] and "||" in joins
-            inner = _Scope("" if is_question or "||" in joins else scope.leave_by)
+            leave_by = "" if is_question or "||" in joins else scope.leave_by
+            inner = _Scope(leave_by, checks_substitutions=not is_question and not is_left_alone)
             if len(pipeline.stages) == 1 or is_left_alone:
                 for stage in pipeline.stages:
                     may_fail = self._stage(stage, inner)
@@ -192,54 +194,46 @@ class _Rewriter:
         """Give a pipeline of several stages the status of the last one that failed."""
         first, last = pipeline.stages[0], pipeline.stages[-1]
         # `! lint | grep -q error` asks what lint printed. If lint's failure counted, the negation would pass.
-        only_last_counts = is_question and _name(last) in _JUDGES
+        only_last_counts = is_question and last.name in JUDGES
         statuses: list[str] = []
         self._insert(first.start, "{ ! ")  # The `!` keeps a script's own `set -e` from acting before we do.
         for index, stage in enumerate(pipeline.stages):
             drains = stage is not first and not only_last_counts
             if drains:
                 self._insert(stage.start, "{ ")
-            may_fail = self._stage(stage, scope)
+            may_fail = self._stage(stage, scope, is_tested=stage is not last and last.name in JUDGES)
             if drains:
                 self._insert(stage.end, "; __agyd_drain; }")
             status = f"PIPESTATUS[{index}]"
-            if stage is not last and (may_fail or (_name(stage) in _SEARCHES and _name(last) in _JUDGES)):
+            if stage is not last and (may_fail or (stage.name in SEARCHES and last.name in JUDGES)):
                 status = f"{status} == 1 ? 0 : {status}"  # `grep TODO *.py | wc -l | grep -qx 0`
             statuses.insert(0, f"$(({status}))")
         self._insert(last.end, f"; __agyd_stages {' '.join(statuses[:1] if only_last_counts else statuses)}; }}")
 
-    def _stage(self, stage: Stage, scope: _Scope) -> bool:
+    def _stage(self, stage: Stage, scope: _Scope, *, is_tested: bool = False) -> bool:
         """Check what is inside the stage. Return whether it may end with a failure that is expected."""
         was_strict = self._is_strict
         if stage.words == ["wait"] and self._checks_jobs:
             self._insert(stage.start, "__agyd_")
-        if not _name(stage) and scope.leave_by:  # An assignment has the status of its `$(...)`.
-            for block in stage.substitutions:
-                self._block(block, _Scope("exit"))
+        if not stage.name and scope.leave_by:  # An assignment has the status of its last `$(...)`.
+            for substitution in stage.substitutions[-1:]:
+                self._block(substitution.statements or [], _Scope("exit"))
         for block in stage.conditions:
             self._block(block, _Scope("", is_condition=True))
         leave_by = "return" if stage.kind == "function" else scope.leave_by
         is_loop = stage.words[:1] in (["for"], ["select"], ["while"], ["until"])
-        may_fail = [self._block(block, _Scope(leave_by, is_loop=is_loop)) for block in stage.bodies]
+        endings = [self._block(block, _Scope(leave_by, is_loop=is_loop)) for block in stage.bodies]
+        may_fail = any(endings) and (is_loop or stage.words in (["if"], ["case"]))
+        if scope.checks_substitutions:
+            exits = may_fail and leave_by == "exit"  # Nothing further out will look at its status.
+            self._insertions += substitutions.checks_for(self._script, stage, is_tested=is_tested, exits=exits)
         if stage.kind != "compound" or stage.words == ["("]:  # A `set +e` in there does not reach what follows.
             self._is_strict = was_strict
-        return any(may_fail) and (is_loop or stage.words in (["if"], ["case"]))
-
-
-def _name(stage: Stage) -> str:
-    """Return the program or keyword that the stage runs. An assignment has none."""
-    words = [word for word in stage.words if not _ASSIGNMENT.match(word)]
-    if words[:2] == ["git", "grep"]:
-        return "grep"
-    return os.path.basename(words[0]) if words else ""
-
-
-def _mentions(text: str, names: set[str]) -> bool:
-    return not names.isdisjoint(re.split(r"[\s;|&(`]+", text))
+        return may_fail
 
 
 def _begins_with_test(statement: Statement) -> bool:
-    return _name(statement.pipelines[0].stages[-1]) in _TESTS
+    return statement.pipelines[0].stages[-1].name in TESTS
 
 
 def _is_guarded(statement: Statement) -> bool:
@@ -247,7 +241,7 @@ def _is_guarded(statement: Statement) -> bool:
     rest = statement.pipelines[1:]
     if statement.ends_line or not rest or any(pipeline.joined_by != "&&" for pipeline in rest):
         return False
-    return _begins_with_test(statement) and _name(rest[-1].stages[-1]) not in _TESTS
+    return _begins_with_test(statement) and rest[-1].stages[-1].name not in TESTS
 
 
 def _jumps_if_true(statement: Statement, index: int) -> bool:
@@ -258,4 +252,4 @@ def _jumps_if_true(statement: Statement, index: int) -> bool:
     last = rest[-1].stages[-1]
     if last.words == ["{"] and last.bodies[0]:
         last = last.bodies[0][-1].pipelines[-1].stages[-1]
-    return _name(last) in _JUMPS
+    return last.name in _JUMPS
