@@ -1,4 +1,4 @@
-"""One daemon that runs a team of Google Antigravity (agy) coding agents."""
+"""agyd is one daemon that runs a team of coding agents, and turns a plan into tested commits."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""`agyd`: the daemon, in the foreground unless told otherwise."""
+"""This is the `agyd` command, which runs the daemon, in the foreground unless told otherwise."""
 
 import argparse
 import gc

@@ -1,4 +1,4 @@
-"""Starting the daemon in the background, and stopping it. Safe however many clients do so at once."""
+"""This module starts the daemon in the background, and stops it. Any number of clients may do so at once."""
 
 import contextlib
 import fcntl
@@ -21,37 +21,37 @@ REBIND_SIGNAL = signal.SIGUSR1
 SANDBOX_ADVICE = "Inside an agent's sandbox, use agyd's MCP tools (`agyctl mcp`) instead."
 LOG_BYTES = 1024 * 1024
 _OTHER_AGENTS = ("CLAUDECODE", "CODEX_THREAD_ID", "CODEX_SANDBOX")  # How their variables begin.
-_PATIENCE = 30
-_KEEPERS_PATIENCE = 15
+_START_TIMEOUT = 30
+_KEEPER_TIMEOUT = 15
 _GRACE = 15
 
 
 def running(paths: Paths) -> int | None:
-    """The daemon's pid, or 0 if it is in another pid namespace. It does not connect, which could start one."""
+    """Return any daemon's pid, or 0 if it is in another pid namespace. It does not connect, which could start one."""
     if (pid := os_api.lock_holder(paths.lock)) is not None:
         return pid
     # Its lock may have been deleted under it.
     ours = (each.pid for each in os_api.processes() if "agyd" in map(os.path.basename, os_api.arguments(each.pid)))
     return next(
-        (pid for pid in ours if os_api.has_deleted_file_open(pid, paths.lock) or _was_started(pid, paths)), None
+        (pid for pid in ours if os_api.has_deleted_file_open(pid, paths.lock) or _is_detached_daemon(pid, paths)), None
     )
 
 
-def _was_started(pid: int, paths: Paths) -> bool:
-    """Only Linux shows a process's deleted files. Elsewhere a daemon is known by what a starter gave it."""
+def _is_detached_daemon(pid: int, paths: Paths) -> bool:
+    """Return whether `start` began this process, for a system that does not show a process's deleted files."""
     return (
         PORTABLE and "--detached" in os_api.arguments(pid) and os_api.has_variable(pid, OWNER_MARKER, str(paths.state))
     )
 
 
 def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
-    """Returns once a daemon answers, with whatever it had to say on the way.
+    """Start a daemon unless one answers already, and return whatever it printed as it started.
 
     Nobody waits for an `unattended` start, such as a hook's, so it gives way to any other.
     """
-    paths, deadline = Paths.of(env), time.monotonic() + _PATIENCE
+    paths, deadline = Paths.of(env), time.monotonic() + _START_TIMEOUT
     if paths.has_worker_socket:
-        _start_through_keeper(paths, time.monotonic() + (0 if unattended else _KEEPERS_PATIENCE))
+        _start_through_keeper(paths, time.monotonic() + (0 if unattended else _KEEPER_TIMEOUT))
         return ""
     if CONFINED_MARKER in env:
         raise DaemonUnreachable("a confined gate, check or set-up cannot start agyd or reach it.")
@@ -64,16 +64,16 @@ def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
     except OSError as error:
         advice = SANDBOX_ADVICE if _is_agents_command(env) else "Check XDG_STATE_HOME."
         raise DaemonUnreachable(f"cannot start agyd: {error}. {advice}") from None
-    with path.open() as turnstile:
+    with path.open() as start_lock:
         while not answers(paths.socket):
             if time.monotonic() > deadline:
                 raise DaemonUnreachable(f"agyd does not answer at {paths.socket}. Run `agyctl daemon restart`.")
-            if not _passes(turnstile):
+            if not _try_to_lock(start_lock):
                 if unattended:
                     break
                 time.sleep(0.02)
             elif (pid := running(paths)) is not None:
-                _prod(pid, paths)
+                _ask_to_listen(pid, paths)
             elif not answers(paths.socket) and (said := _spawn(paths, env, deadline)) is not None:
                 return said
     return ""
@@ -105,15 +105,18 @@ def _is_agents_command(env: Mapping[str, str]) -> bool:
     return is_agents_command(env) or any(name.startswith(_OTHER_AGENTS) for name in env)
 
 
-def _passes(turnstile: TextIO) -> bool:
+def _try_to_lock(start_lock: TextIO) -> bool:
     with contextlib.suppress(BlockingIOError):
-        fcntl.flock(turnstile, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(start_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
     return False
 
 
-def _prod(pid: int, paths: Paths) -> None:
-    """The daemon is starting, is stopping, has had its socket deleted, or listens in another runtime folder."""
+def _ask_to_listen(pid: int, paths: Paths) -> None:
+    """Ask a daemon that runs but does not answer to listen at the socket, and give it a moment.
+
+    It may be starting or stopping, have had its socket deleted, or listen in another runtime folder.
+    """
     listening_at = paths.socket
     with contextlib.suppress(FileNotFoundError):
         listening_at = Path(os.fsdecode(paths.lock.read_bytes()) or listening_at)
@@ -133,7 +136,10 @@ def _prod(pid: int, paths: Paths) -> None:
 
 
 def _spawn(paths: Paths, env: Mapping[str, str], deadline: float) -> str | None:
-    """The daemon closes its stderr once it is listening. None if it was ended from outside, or another came first."""
+    """Start a daemon, and return what it printed. Return None if it was ended from outside, or another came first.
+
+    The daemon closes its stderr once it is listening.
+    """
     daemon = subprocess.Popen(
         [sys.executable, "-E", "-P", "-m", "agyd", "--detached"],
         env={**without_forge_tokens(without_session(env)), OWNER_MARKER: str(paths.state)},
@@ -158,12 +164,12 @@ def _spawn(paths: Paths, env: Mapping[str, str], deadline: float) -> str | None:
         return None
     ending = signal.strsignal(-daemon.returncode) if daemon.returncode < 0 else f"exit status {daemon.returncode}"
     message = f"agyd did not start: {said.strip().removeprefix('agyd: ') or ending}"
-    _log(paths, message)
+    _log_failure(paths, message)
     raise DaemonUnreachable(message)
 
 
-def _log(paths: Paths, message: str) -> None:
-    """For when nobody hears the starter. Every hook may try again, so the log is kept to its size."""
+def _log_failure(paths: Paths, message: str) -> None:
+    """Write to the daemon's log, in case nobody sees the error. Every hook may try again, so its size is limited."""
     with contextlib.suppress(OSError):
         paths.log.touch(0o600)
         if paths.log.stat().st_size > LOG_BYTES:
@@ -174,7 +180,7 @@ def _log(paths: Paths, message: str) -> None:
 
 
 def stop(paths: Paths, *, for_good: bool) -> int | None:
-    """Returns the pid that it ended, if any. Running turns go on under their keepers."""
+    """End the daemon, and return its pid if there was one. Running turns go on under their keepers."""
     if paths.has_worker_socket:
         raise Conflict("a confined worker cannot stop or restart agyd. Ask the user to.")
     if for_good:

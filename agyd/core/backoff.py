@@ -1,4 +1,4 @@
-"""Spaces out the tries at something that keeps failing."""
+"""This module spaces out the tries at something that keeps failing."""
 
 
 class Backoff:

@@ -1,4 +1,4 @@
-"""This module recognises private keys, providers' tokens and the values of `.env` files in text, and hides them. Pure.
+"""These pure functions recognise private keys, providers' tokens and the values of `.env` files, and hide them.
 
 Only forms that are unmistakable count. Guessing from how random a word looks would take every checksum for a key.
 """

@@ -1,4 +1,4 @@
-"""This module writes messages as a model reads them, by whichever door they come.
+"""This module writes messages as a model reads them, however they are delivered.
 
 Every line of a body is quoted, and no line of a frame is, so a body cannot forge a frame.
 """
@@ -22,7 +22,7 @@ _FRAME = 900  # Of a letter's room, for the lines around its body.
 
 
 class Phrases(NamedTuple):
-    """Holds the words for reading on and for answering. None may be longer than its twin in `COMMANDS`."""
+    """Holds the words for reading on and for answering. None may be longer than the same one in `COMMANDS`."""
 
     read_on: str
     answer: str
@@ -102,7 +102,7 @@ def disclaimer(messages: Sequence[Message]) -> str:
 
 
 def pushed(mail: Mail) -> str:
-    """Return mail as it is shown by the doors that need no command from the recipient."""
+    """Return mail as it is shown to a recipient that ran no command to fetch it."""
     return bundle(mail.messages, f"({plural(mail.remaining, 'more message')} will follow.)" if mail.remaining else "")
 
 

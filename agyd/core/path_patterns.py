@@ -1,4 +1,4 @@
-"""Matches paths as the lines of a .gitignore do, in any letter case. `protect` and `benchmark_patterns` use it."""
+"""This module matches paths as a .gitignore does, in any letter case, for `protect` and `benchmark_patterns`."""
 
 from fnmatch import fnmatchcase
 

@@ -17,6 +17,7 @@ _ENCRYPTED = b"encrypted\n"
 
 
 def write(paths: Paths, file: Path, content: bytes) -> None:
+    """Write a file in the runtime folder, encrypted if that is in /tmp."""
     private_folder(paths.runtime)
     private_folder(file.parent)
     write_atomically(file, _ENCRYPTED + _cipher(paths).encrypt(content) if paths.runtime_is_in_tmp else content)

@@ -1,4 +1,4 @@
-"""Running blocking code off the daemon's loop."""
+"""This module runs blocking code off the daemon's loop."""
 
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar

@@ -1,4 +1,4 @@
-"""Opening the forge that a login is for."""
+"""This module opens the forge that a login is for."""
 
 import contextlib
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""What is particular to Gitea and Forgejo: they list line comments by review, and have only statuses."""
+"""This module has what is particular to Gitea and Forgejo: line comments by review, and statuses alone."""
 
 import re
 
@@ -50,7 +50,7 @@ class _Team(msgspec.Struct):
         return not levels.isdisjoint(("write", "admin", "owner"))
 
 
-class _Standing(msgspec.Struct):
+class _OrganisationRights(msgspec.Struct):
     is_owner: bool
 
 
@@ -68,10 +68,10 @@ class Gitea(RestForge):
         if User(user) not in await self._transport.get("assignees", list[User]):
             return False
         with unless_refused(403, 404):
-            return await self._is_no_mere_reader(user)
+            return await self._has_more_than_read_access(user)
         return False
 
-    async def _is_no_mere_reader(self, assignee: str) -> bool:
+    async def _has_more_than_read_access(self, assignee: str) -> bool:
         """Return whether an assignee is known not to owe that to a team that may only read."""
         teams = []
         with unless_refused(405):  # The repository is a person's.
@@ -83,7 +83,9 @@ class Gitea(RestForge):
             return True
         if all(is_in[team.id] is False for team in teams if not team.may_push):
             return True
-        return (await self._transport.get(f"/users/{assignee}/orgs/{self._owner}/permissions", _Standing)).is_owner
+        return (
+            await self._transport.get(f"/users/{assignee}/orgs/{self._owner}/permissions", _OrganisationRights)
+        ).is_owner
 
     async def _is_in(self, team: _Team, user: str) -> bool | None:
         """Return whether the user is in the team, or None if the forge will not say."""

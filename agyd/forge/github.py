@@ -1,4 +1,4 @@
-"""What is particular to GitHub: it lists line comments by pull request, and has check runs beside statuses."""
+"""This module has what is particular to GitHub: line comments by pull request, and check runs beside statuses."""
 
 import msgspec
 
@@ -90,18 +90,18 @@ class GitHub(RestForge):
     async def review_comments(self, number: int) -> list[Comment]:
         reviews = await self._transport.list_of(f"pulls/{number}/reviews", _Review)
         lines = await self._transport.list_of(f"pulls/{number}/comments", _LineComment)
-        standing = {None, *(each.id for each in reviews if each.state not in ("PENDING", "DISMISSED"))}
+        submitted = {None, *(each.id for each in reviews if each.state not in ("PENDING", "DISMISSED"))}
         resolved = await self._resolved_threads(number) if lines else set()
         return [
             *(
                 each.as_comment("review", each.id)
                 for each in reviews
-                if each.id in standing and each.state != "APPROVED"
+                if each.id in submitted and each.state != "APPROVED"
             ),
             *(
                 each.as_comment("line", each.pull_request_review_id, each.place, each.diff_hunk)
                 for each in lines
-                if each.pull_request_review_id in standing and (each.in_reply_to_id or each.id) not in resolved
+                if each.pull_request_review_id in submitted and (each.in_reply_to_id or each.id) not in resolved
             ),
         ]
 

@@ -1,4 +1,4 @@
-"""What agyd asks of a forge. Every text in these records has lost what the forge's page would hide."""
+"""This module says what agyd asks of a forge. No text in its records has anything that the forge's page hides."""
 
 from typing import Literal, NamedTuple, Protocol
 

@@ -1,4 +1,4 @@
-"""Finding the forge behind a git remote, and the user's token for it.
+"""This module finds the forge behind a git remote, and the user's token for it.
 
 Each token belongs to one server, which the user has named. The remote only chooses among them, so no repository can
 have a token sent anywhere else.

@@ -1,4 +1,4 @@
-"""The part of the REST interface that Gitea has copied from GitHub."""
+"""This module uses the part of the REST interface that Gitea has copied from GitHub."""
 
 import contextlib
 from collections.abc import Iterator

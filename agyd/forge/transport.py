@@ -1,4 +1,4 @@
-"""Requests to a forge's REST interface, with its paging, its cache validators and its rate limits.
+"""This module makes requests to a forge's REST interface, with its paging, its cache validators and its rate limits.
 
 Every address is built here from the login's own. None is taken from a reply, but for a redirect, which httpx2 follows
 without the token if it leads to another host.
@@ -88,7 +88,7 @@ class Transport:
         response = await self._send("POST", url, {}, {"query": query, "variables": variables})
         answer = self._decoded(response.content, _GraphAnswer)
         if any(each.type.startswith("RATE_LIMIT") for each in answer.errors):  # Its status is 200 all the same.
-            raise self._pause(_LONGEST_PAUSE)
+            raise self._pause_error(_LONGEST_PAUSE)
         return None if answer.errors else self._decoded(bytes(answer.data), kind)
 
     async def list_of(self, path: str, kind: type[T], within: str = "", **query: str | int) -> list[T]:
@@ -116,7 +116,7 @@ class Transport:
     async def end_of(self, url: str) -> str:
         """Return the end of a text of any length, or nothing if the forge does not give it."""
         end = b""
-        with self._reaching(), anyio.fail_after(5 * _SECONDS_TO_ANSWER), _unless_lost_beyond(url):
+        with self._explaining_network_errors(), anyio.fail_after(5 * _SECONDS_TO_ANSWER), _unless_redirect_fails(url):
             async with self._client.stream("GET", url) as response:
                 if _pause_asked_by(response) is not None:
                     raise self._failure(response, "")
@@ -135,7 +135,7 @@ class Transport:
         known = self._unchanged.get(url) if method == "GET" else None
         headers = {"If-None-Match": known.headers["ETag"]} if known else {}
         for tries in itertools.count(1):
-            with self._reaching(), anyio.fail_after(_SECONDS_TO_ANSWER):
+            with self._explaining_network_errors(), anyio.fail_after(_SECONDS_TO_ANSWER):
                 response = await self._client.request(method, url, json=body, headers=headers)
             pause = _pause_asked_by(response)
             if pause is None or pause > _LONGEST_PAUSE or tries == _TRIES:
@@ -150,7 +150,7 @@ class Transport:
         return response
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _explaining_network_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
@@ -161,7 +161,7 @@ class Transport:
         login, status = self._login, response.status_code
         said = f"{status} {self._quoted(message) or response.reason_phrase}"
         if (pause := _pause_asked_by(response)) is not None:
-            return self._pause(pause)
+            return self._pause_error(pause)
         if response.is_server_error:
             return ForgeError(f"{login.server} has failed ({said}). Try again.", retry_after=0)
         remedies = {
@@ -172,7 +172,7 @@ class Transport:
         request = f"{response.request.method} {response.request.url.path}"
         return Refused(f"{login.server} refused {request} ({said}).{remedies.get(status, '')}", status)
 
-    def _pause(self, seconds: float) -> ForgeError:
+    def _pause_error(self, seconds: float) -> ForgeError:
         message = f"{self._login.server} asks for a pause. Try again in {duration(seconds)}."
         return ForgeError(message, retry_after=seconds)
 
@@ -189,7 +189,7 @@ class Transport:
 
 
 @contextlib.contextmanager
-def _unless_lost_beyond(url: str) -> Iterator[None]:
+def _unless_redirect_fails(url: str) -> Iterator[None]:
     """Leave the block if a redirect leads to a host that cannot be reached. A firewall may bar that one for good."""
     try:
         yield

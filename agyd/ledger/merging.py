@@ -118,25 +118,25 @@ class _Merge:
             self._ledger.execute(f"DELETE FROM old.{table} WHERE {column} NOT IN (SELECT id FROM old.boards)")
 
     def _renumber(self, table: str) -> bool:
-        """Give each earlier row its twin's id, or one that is free. Return whether any id has changed."""
+        """Give each earlier row the id of its current equal, or one that is free. Return whether any id has changed."""
         run = self._ledger.execute
         columns = [column for column in self._columns(table) if column != "id"]
         same = _SAME.get(table) or " AND ".join(f'a."{column}" IS b."{column}"' for column in columns)
         run("DROP TABLE IF EXISTS temp.ids")
         run("CREATE TEMP TABLE ids (before INTEGER PRIMARY KEY, after INTEGER)")
-        twins = f"SELECT a.id, b.id FROM old.{table} a JOIN main.{table} b ON {same}"
-        run(f"INSERT OR IGNORE INTO ids {twins} ORDER BY a.id != b.id")
+        equals = f"SELECT a.id, b.id FROM old.{table} a JOIN main.{table} b ON {same}"
+        run(f"INSERT OR IGNORE INTO ids {equals} ORDER BY a.id != b.id")
         others = f"FROM old.{table} WHERE id NOT IN (SELECT before FROM ids)"
         clashes = self._number(f"SELECT count(*) {others} AND id IN (SELECT id FROM main.{table})")
         # All of them move or none does, which keeps them in order.
         offset = opening.highest_id(self._ledger, table) if clashes else 0
         run(f"INSERT INTO ids SELECT id, id + ? {others}", [offset])
         run("DELETE FROM ids WHERE before = after")
-        for holder, column in [(table, "id"), *self._references_to(table)]:
+        for referrer, column in [(table, "id"), *self._references_to(table)]:
             # By way of negative numbers, so that no row meets one that has yet to move.
-            moved = f"(SELECT -after FROM ids WHERE before = {holder}.{column})"
-            run(f"UPDATE OR REPLACE old.{holder} SET {column} = {moved} WHERE {column} IN (SELECT before FROM ids)")
-            run(f"UPDATE OR REPLACE old.{holder} SET {column} = -{column} WHERE {column} < 0")
+            moved = f"(SELECT -after FROM ids WHERE before = {referrer}.{column})"
+            run(f"UPDATE OR REPLACE old.{referrer} SET {column} = {moved} WHERE {column} IN (SELECT before FROM ids)")
+            run(f"UPDATE OR REPLACE old.{referrer} SET {column} = -{column} WHERE {column} < 0")
         return bool(self._number("SELECT count(*) FROM ids"))
 
     def _stop_displaced_workers(self) -> list[str]:

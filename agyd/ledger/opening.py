@@ -102,9 +102,8 @@ def _create_if_missing(path: Path) -> None:
 
 def _set_aside_if_damaged(path: Path) -> None:
     """Refuse a newer release's ledger, and move a corrupt one out of the way. Neither is written to."""
-    if not path.exists() or (path.stat().st_size and _is_sound(path)):
-        return
-    _rename(path, path.with_name(f"{path.name}.corrupt-{time.time_ns()}"))
+    if path.exists() and not (path.stat().st_size and _is_sound(path)):
+        _rename(path, path.with_name(f"{path.name}.corrupt-{time.time_ns()}"))
 
 
 def _is_sound(path: Path) -> bool:

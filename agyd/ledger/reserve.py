@@ -1,4 +1,4 @@
-"""This module holds back space beside the ledger, so that a daemon can start and stop agents on a full disk."""
+"""This module reserves space beside the ledger, so that a daemon can start and stop agents on a full disk."""
 
 import contextlib
 import os

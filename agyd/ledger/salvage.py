@@ -25,7 +25,7 @@ def salvage(damaged: Path, sound: Path) -> list[str]:
     try:
         with contextlib.closing(opening.open_damaged(damaged)) as old:
             old.text_factory = lambda data: data.decode(errors="replace")
-            version = old.execute("PRAGMA user_version").fetchone()[0]
+            version = opening.format_of(old)
             if not (0 < version <= len(opening.MIGRATIONS) and _tables(old)):
                 raise sqlite3.DatabaseError("it has no tables that this agyd knows")
             sound.touch(0o600)
@@ -42,27 +42,27 @@ def _tables(ledger: sqlite3.Connection) -> dict[str, str]:
 
 
 def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> list[str]:
-    harmed = set[str]()
+    incomplete = set[str]()
     new.execute("BEGIN")
     for table, definition in _tables(new).items():
         if table in _DERIVED:
             continue
         # The + keeps a column that is declared JSON from being decoded.
-        columns = ", ".join(f'+"{column[1]}"' for column in new.execute(f"PRAGMA table_info({table})"))
+        columns = [f'+"{column[1]}"' for column in new.execute(f"PRAGMA table_info({table})")]
+        insertion = f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(columns))})"
+        read = _in_order if "WITHOUT ROWID" in definition else _by_number
         new.execute(f"DELETE FROM {table}")
-        for row in (_in_order if "WITHOUT ROWID" in definition else _by_number)(old, table, columns):
-            if not (
-                row and new.execute(f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(row))})", row).rowcount
-            ):
-                harmed.add(table)
+        for row in read(old, table, ", ".join(columns)):
+            if row is None or not new.execute(insertion, row).rowcount:
+                incomplete.add(table)
     for table in _tables(new):  # Parents come first.
         for _, _, parent, own, theirs, *_ in new.execute(f"PRAGMA foreign_key_list({table})").fetchall():
             key = theirs or new.execute("SELECT name FROM pragma_table_info(?) WHERE pk", [parent]).fetchone()[0]
             sql = f"DELETE FROM {table} WHERE {own} NOTNULL AND {own} NOT IN (SELECT {key} FROM {parent})"
             if new.execute(sql).rowcount:
-                harmed.add(table)
+                incomplete.add(table)
     new.execute("COMMIT")
-    return sorted(harmed)
+    return sorted(incomplete)
 
 
 def _in_order(old: sqlite3.Connection, table: str, columns: str) -> Iterator[Row | None]:

@@ -1,4 +1,4 @@
-"""Reads and writes plans, the Markdown files that a board runs.
+"""This package reads and writes plans, the Markdown files that a board runs.
 
 Start with `model.py`, which has a plan's records. `parser.py` finds the options and tasks in a text, and
 `sections.py` sorts each task's lines into keys and prose, with `labels.py`, `typed_commands.py` and `references.py`.

@@ -1,4 +1,4 @@
-"""Finds a plan's criteria: the list in its brief, below a heading or a label such as `### Criteria`."""
+"""This module finds a plan's criteria: the list in its brief, below a heading or a label such as `### Criteria`."""
 
 import re
 

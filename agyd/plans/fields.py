@@ -1,4 +1,4 @@
-"""The options and task keys that a plan may set. All that is known of each comes from its field in `model.py`."""
+"""This module checks the options and task keys that a plan sets, each against its field in `model.py`."""
 
 import functools
 import re
@@ -46,6 +46,7 @@ def _kinds_of(record: type[Options | TaskSpec]) -> dict[str, Kind]:
 
 OPTIONS = _kinds_of(Options)
 TASK_KEYS = _kinds_of(TaskSpec)
+ALL_KEYS = OPTIONS | TASK_KEYS  # A key that both have is of the same kind in each.
 
 
 def value_of(text: str, kind: Kind) -> Any:
@@ -74,7 +75,7 @@ def objection(record: type[Options | TaskSpec], key: str, value: Any) -> str | N
         cause = str(error).removeprefix(f"at `{key}`, ").partition(" - at `")[0].replace(" | null", "").rstrip(".")
         cause = "it is empty" if "matching regex" in cause and not str(value).strip(" []'") else cause
         return f"`{key}` cannot be {value!r}: {cause}. Correct it, or leave it out."
-    if value and (OPTIONS if record is Options else TASK_KEYS)[key] == "command":
+    if value and ALL_KEYS[key] == "command":
         if found := _CONTROL_CHARACTER.search(value):
             return f"`{key}` contains the control character {found[0]!r}. Keep a backslash by using 'single quotes'."
         if all(line.lstrip().startswith("#") for line in value.strip().split("\n")):

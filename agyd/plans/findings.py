@@ -1,4 +1,4 @@
-"""The mistakes and warnings that are found while a plan is read."""
+"""This module collects the mistakes and warnings that are found while a plan is read."""
 
 from agyd.protocol.errors import BadInput
 from agyd.text import one_line

@@ -1,11 +1,11 @@
-"""Recognises a line that begins with a key's name, however Markdown dresses it, and says which key is meant."""
+"""This module recognises a line that begins with a key's name, in any Markdown, and says which key is meant."""
 
 import difflib
 import functools
 import re
 from typing import NamedTuple
 
-from agyd.plans.fields import OPTIONS, TASK_KEYS
+from agyd.plans.fields import ALL_KEYS
 
 # These say `after` and nothing else.
 DEPENDS_ON = (
@@ -37,11 +37,10 @@ _OTHER_NAMES = {
 }
 # As in `Accept: text/html` or `Effort: high`. They are keys only as the manual writes them.
 _ALSO_PROSE = ("accept", "effort", "meets", "touches")
-_KEYS = {**OPTIONS, **TASK_KEYS}
-_MEANINGS = {**_OTHER_NAMES, **{key: key for key in _KEYS}}
+_MEANINGS = {**_OTHER_NAMES, **{key: key for key in ALL_KEYS}}
 
 LIST_MARK = re.compile(r"\s*(?:[-*+\u2022]|\d{1,9}[.)])\s+(?:\[[ xX]]\s+)?")
-_DRESSING = re.compile(rf"\s*(?:#{{1,6}}\s+)?(?:{LIST_MARK.pattern})?(?:[^\w\x00-\x7f]+\s*|@)?")
+_LEADING_MARKUP = re.compile(rf"\s*(?:#{{1,6}}\s+)?(?:{LIST_MARK.pattern})?(?:[^\w\x00-\x7f]+\s*|@)?")
 _WRAPPED = re.compile(r"(\*\*|__|\*|_|`)((?:(?!\1).)+)\1\.?|[({\[](.+)[)}\]]\.?")
 _WITH_SEPARATOR = re.compile(
     r"(?P<open>[*_`\"]{0,3})(?P<name>[A-Za-z][\w-]{0,40}(?: [A-Za-z]{1,20}){0,2})(?: ?\([^()]{0,40}\))?"
@@ -59,7 +58,7 @@ class Label(NamedTuple):
     name: str  # In lower case, with `_` between its words.
     separator: str  # `:`, `=`, or nothing.
     value: str
-    is_plain: bool  # It is in lower case, at the margin and undressed, as the manual writes keys.
+    is_plain: bool  # It is in lower case, at the margin and without markup, as the manual writes keys.
 
     @property
     def key(self) -> str | None:
@@ -70,7 +69,7 @@ class Label(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _misspelt(name: str) -> str | None:
-    near = difflib.get_close_matches(name, [*_KEYS, "depends_on", "blocked_by", "dependencies"], 1, 0.75)
+    near = difflib.get_close_matches(name, [*ALL_KEYS, "depends_on", "blocked_by", "dependencies"], 1, 0.75)
     is_near = bool(near) and (len(name) == len(near[0]) or difflib.SequenceMatcher(None, name, near[0]).ratio() >= 0.8)
     return _MEANINGS[near[0]] if is_near else None
 
@@ -89,10 +88,15 @@ def tidied(line: str) -> str:
     return re.sub(r"<br ?/?>$", "", line).rstrip()
 
 
+def without_list_mark(line: str) -> str:
+    """Return the line without its indent, and without the bullet, number or box that makes it a list's item."""
+    return line[mark.end() :] if (mark := LIST_MARK.match(line)) else line.strip()
+
+
 def read_label(line: str) -> Label | None:
     """Return the line's label: any name before `:` or `=`, or a key's name with no separator."""
     line = tidied(line)
-    text = _DRESSING.sub("", line, count=1)
+    text = _LEADING_MARKUP.sub("", line, count=1)
     if wrapped := _WRAPPED.fullmatch(text):
         text = wrapped[2] or wrapped[3]
     is_plain = text == line and line[:1].islower()

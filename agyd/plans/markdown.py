@@ -1,12 +1,14 @@
-"""Splits Markdown into lines that know whether they are code, a comment, a heading or a checkbox."""
+"""This module splits Markdown into lines, and tells code, comments, headings and checkboxes apart."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from markdown_it import MarkdownIt
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
 
-_BLOCKS = MarkdownIt("commonmark").disable(["inline", "lheading", "reference"])
 _HEADING = re.compile(r" {0,3}(#{1,6})\s+(.*)")
 _BOX = re.compile(
     r"\s*(?:(?:[-*+]|\d+[.)])\s*|(?=\[.]))\[(\s*[xX~/>!?\u2713\u2714-]?\s*)](?![(:])(\\?\*(?=\s))?\s*(.*)"
@@ -52,11 +54,28 @@ class Line(NamedTuple):
         return len(text) - len(text.lstrip())
 
 
+@functools.cache
+def _block_parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt  # Here, since most daemons never read a plan.
+
+    return MarkdownIt("commonmark").disable(["inline", "lheading", "reference"])
+
+
+def block_tokens(text: str) -> list["Token"]:
+    """Return the tokens of the text's blocks, such as headings and code fences. What is inside a line is not parsed."""
+    return _block_parser().parse(text)
+
+
+def opens_comment(token: "Token") -> bool:
+    """Return whether the token is a block of HTML that begins with a comment."""
+    return token.type == "html_block" and token.content.lstrip().startswith("<!--")
+
+
 def lines_of(text: str) -> list[Line]:
     """Split a text into lines, and mark those of code fences and comments."""
     lines = [Line(each) for each in re.split(r"\r\n?|\n", text.replace("\u00a0", " "))]
-    for token in _BLOCKS.parse(text):
-        is_comment = token.type == "html_block" and token.content.lstrip().startswith("<!--")
+    for token in block_tokens(text):
+        is_comment = opens_comment(token)
         if token.map and (is_comment or token.type == "fence"):
             for at in range(*token.map):
                 lines[at] = Line(lines[at].text, not is_comment, is_comment)

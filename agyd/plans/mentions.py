@@ -1,4 +1,4 @@
-"""Finds the paths that a plan's prose names."""
+"""This module finds the paths that a plan's prose names."""
 
 import re
 

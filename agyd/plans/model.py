@@ -1,4 +1,4 @@
-"""The records of a plan that has been read. They are stored, so a new field needs a default.
+"""These are the records of a plan that has been read. They are stored, so a new field needs a default.
 
 A field of `Options` is an option, and a field of `TaskSpec` is a task's key: the parser needs no change for a new one.
 Its type says how it is read. An `int` takes `500k`, a `float` is a duration such as `5m`, a `bool` takes yes or no, a
@@ -127,21 +127,25 @@ def digest(*facts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]
 
 
+def _in_order(tasks: Sequence[TaskSpec]) -> list[tuple[str, list[str]]]:
+    """Return each id with those that it waits for, which all come before it."""
+    after = {task.id: task.after for task in tasks}
+    return [(id, after[id]) for id in graphlib.TopologicalSorter(after).static_order()]
+
+
 def waves(tasks: Sequence[TaskSpec]) -> dict[str, int]:
     """Map each id to one more than the longest chain of tasks before it, or raise `graphlib.CycleError`."""
-    after = {task.id: task.after for task in tasks}
     found: dict[str, int] = {}
-    for id in graphlib.TopologicalSorter(after).static_order():
-        found[id] = 1 + max((found[each] for each in after[id]), default=0)
+    for id, after in _in_order(tasks):
+        found[id] = 1 + max((found[each] for each in after), default=0)
     return found
 
 
 def ancestors(tasks: Sequence[TaskSpec]) -> dict[str, set[str]]:
     """Map each id to itself and all that it waits for, directly or not."""
-    after = {task.id: task.after for task in tasks}
     found: dict[str, set[str]] = {}
-    for id in graphlib.TopologicalSorter(after).static_order():
-        found[id] = {id}.union(*(found[each] for each in after[id]))
+    for id, after in _in_order(tasks):
+        found[id] = {id}.union(*(found[each] for each in after))
     return found
 
 

@@ -1,4 +1,4 @@
-"""Reads a block of options, in TOML or YAML: the plan's front matter, or a code fence in its brief."""
+"""This module reads a block of options, in TOML or YAML: the plan's front matter, or a code fence in its brief."""
 
 import re
 import tomllib
@@ -56,7 +56,7 @@ def _toml_entries(lines: list[str], start: int, findings: Findings) -> _Entries:
 
 
 def _yaml_entries(lines: list[str], start: int, findings: Findings) -> _Entries:
-    """Every value is read as text, so `gate: true` is the command `true`."""
+    """Yield the line, name and value of each entry. Values are text, so `gate: true` is the command `true`."""
     import yaml  # Here, since most plans have no YAML.
 
     text = "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Reads a plan's Markdown as a `Plan`, or names all its mistakes. It runs nothing but bash's check of syntax."""
+"""This module reads a plan's Markdown, or names all its mistakes. It runs nothing but bash's check of syntax."""
 
 import graphlib
 import re
@@ -11,6 +11,7 @@ from agyd.plans.criteria import MOST_CRITERIA, criteria_in
 from agyd.plans.fields import OPTIONS, Values
 from agyd.plans.findings import MOST_SHOWN, Findings
 from agyd.plans.labels import with_plain_spaces
+from agyd.plans.markdown import block_tokens, opens_comment
 from agyd.plans.model import Options, Plan, TaskSpec, ancestors, waves
 from agyd.plans.option_blocks import names_in, read_block
 from agyd.plans.references import NUMBERED, Claim, TaskNames
@@ -78,7 +79,7 @@ class _Reader:
         tasks = [self._task(document, section) for section in sections]
         self._find_cycles(tasks)
         self._find_waiting_fixes(tasks)
-        self._weigh_claims(document.claims, tasks)
+        self._find_order_in_prose(document.claims, tasks)
         if not tasks and not self._findings.mistakes:
             self._refuse(0, "there is no task. Begin each with a heading such as `## lexer: Tokenise the file`.")
         self._findings.raise_mistakes()
@@ -139,14 +140,11 @@ class _Reader:
         return [at for at in range(len(self._lines)) if at not in inside]
 
     def _find_blocks_and_headings(self) -> list[_Heading]:
-        from markdown_it import MarkdownIt  # Here, since most daemons never read a plan.
-
-        markdown = MarkdownIt("commonmark").disable(["inline", "lheading", "reference"])
-        tokens = markdown.parse("\n".join(self._lines) + "\n")
+        tokens = block_tokens("\n".join(self._lines) + "\n")
         headings: list[_Heading] = []
         for n, token in enumerate(tokens):
             start, end = token.map or (0, 0)
-            is_comment = token.type == "html_block" and token.content.lstrip().startswith("<!--")
+            is_comment = opens_comment(token)
             if is_comment or token.type in ("fence", "code_block", "blockquote_open"):
                 if token.type == "blockquote_open":  # Markdown lets a quote swallow the plain lines below it.
                     end = next((at for at in range(start + 1, end) if ">" not in self._lines[at][:8]), end)
@@ -229,7 +227,7 @@ class _Reader:
                 why = f"{other} waits for {id}, which has `fixes_gate`. Take it out of this `after`."
                 self._refuse(self._after_line[id], why)
 
-    def _weigh_claims(self, claims: list[Claim], tasks: list[TaskSpec]) -> None:
+    def _find_order_in_prose(self, claims: list[Claim], tasks: list[TaskSpec]) -> None:
         """Name prose that puts two tasks in an order, if the board would run them side by side."""
         if not claims or self._findings.mistakes:
             return

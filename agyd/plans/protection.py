@@ -1,4 +1,4 @@
-"""Says which paths a plan's `protect` covers. Paths are given from the repository's top folder."""
+"""This module says which paths a plan's `protect` covers. Paths are given from the repository's top folder."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Finds the tasks that a piece of text names, and the order that a sentence claims for them."""
+"""This module finds the tasks that a piece of text names, and the order that a sentence claims for them."""
 
 import re
 from collections.abc import Iterable, Iterator

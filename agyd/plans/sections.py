@@ -1,4 +1,4 @@
-"""Reads the brief or one task, and sorts its lines into keys and prose.
+"""This module reads the brief or one task, and sorts its lines into keys and prose.
 
 A line that begins with a key's name has one of three outcomes:
 
@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agyd.plans import labels
-from agyd.plans.fields import OPTIONS, TASK_KEYS, Values, objection, value_of
+from agyd.plans.fields import ALL_KEYS, OPTIONS, TASK_KEYS, Values, objection, value_of
 from agyd.plans.findings import MOST_SHOWN, Findings
-from agyd.plans.labels import LIST_MARK, Label, read_label, tidied
+from agyd.plans.labels import LIST_MARK, Label, read_label, tidied, without_list_mark
 from agyd.plans.model import Options, TaskSpec
 from agyd.plans.references import Claim, TaskNames
 from agyd.plans.typed_commands import command_in, holds_command, is_sentence, looks_like_command, reads_as_english
@@ -126,7 +126,7 @@ class SectionReader:
         value, end = label.value, at + 1
         while (line := self._line(end).strip()) and not self._is_key_line(end) and end - at < _MOST_WRAPPED:
             if key == "after":
-                line = LIST_MARK.sub("", line, count=1) if LIST_MARK.match(line) else line
+                line = without_list_mark(line)
                 ids, unknown = self._names.listed_in(line)
                 wraps = bool(ids and not unknown) or value.endswith((",", " and"))
             else:
@@ -153,14 +153,14 @@ class SectionReader:
             code = textwrap.dedent("\n".join(lines))
             code = code.replace("\n", " ") if label.value.startswith(">") else code
             return _Entry(label, key, code if all(line[0].isspace() for line in lines) else "", at, end, True)
-        items = [LIST_MARK.sub("", line, count=1) if LIST_MARK.match(line) else line.strip() for line in lines]
-        return _Entry(label, key, "\n".join(items), at, max(end, at + 1) if items else at + 1)
+        items = [without_list_mark(line) for line in lines]
+        return _Entry(label, key, "\n".join(items), at, end if items else at + 1)
 
     def _read_entry(self, entry: _Entry) -> bool:
         """Read or refuse an entry. Return False if it is prose."""
         if entry.key == "after":
             return self._read_dependency(entry)
-        if {**OPTIONS, **TASK_KEYS}[entry.key] == "command":
+        if ALL_KEYS[entry.key] == "command":
             return self._read_command(entry)
         return self._read_setting(entry)
 
@@ -298,7 +298,7 @@ class SectionReader:
         """Read a key that is neither a command nor a dependency."""
         label, key = entry.label, entry.key
         record = self._values.record if key in self._values.kinds else TaskSpec if key in TASK_KEYS else Options
-        kind = (OPTIONS if record is Options else TASK_KEYS)[key]
+        kind = ALL_KEYS[key]
         value = value_of(entry.value, kind)
         if self._must_be_key(entry):
             may_be_prose = is_sentence(entry.value) or "\n" in entry.value or not self._under_heading

@@ -1,4 +1,4 @@
-"""The records from which `writer.py` makes a plan, and helpers for their text."""
+"""This module has the records from which `writer.py` makes a plan, and helpers for their text."""
 
 import dataclasses
 import itertools

@@ -1,4 +1,4 @@
-"""Tells a command from a sentence, and takes a command out of the Markdown that it was typed in."""
+"""This module tells a command from a sentence, and takes a command out of the Markdown that it was typed in."""
 
 import re
 import tomllib

@@ -1,4 +1,4 @@
-"""Writes a task list as the Markdown of a plan. The parser is the judge of what is written."""
+"""This module writes a task list as the Markdown of a plan. The parser is the judge of what is written."""
 
 import dataclasses
 import graphlib
@@ -60,25 +60,25 @@ def _all_of(commands: Sequence[str]) -> str:
 def _open_tasks(given: Sequence[Task], notes: list[str]) -> list[Task]:
     """Return the open tasks, with ids that a plan takes.
 
-    An edge to an id that is used twice leads to the nearest before it, or else to all of them.
+    An edge to an id that is used uses leads to the nearest before it, or else to all of them.
     """
     taken: set[str] = set()
     tasks: list[Task] = []
-    holders: dict[str, list[int]] = {task.id.strip().lower(): [] for task in given}
+    places_of: dict[str, list[int]] = {task.id.strip().lower(): [] for task in given}
     for task in (each for each in given if not each.done):
         id = stem = _plain_id(task.id)
-        twice = 1
+        uses = 1
         while id.lower() in taken:
-            id = f"{stem}-{(twice := twice + 1)}"
-        if twice > 1:
+            id = f"{stem}-{(uses := uses + 1)}"
+        if uses > 1:
             notes.append(f"The id {task.id} is used more than once, so one task is now {id}.")
         taken.add(id.lower())
-        holders[task.id.strip().lower()].append(len(tasks))
+        places_of[task.id.strip().lower()].append(len(tasks))
         tasks.append(dataclasses.replace(task, id=id))
     for at, task in enumerate(tasks):
         wanted, task.after = dict.fromkeys(task.after), []
         for id in wanted:
-            if (places := holders.get(id.strip().lower())) is None:
+            if (places := places_of.get(id.strip().lower())) is None:
                 notes.append(f"{task.id} waits for {id}, which is not in the list, so that edge is left out.")
             else:
                 task.after += [tasks[each].id for each in [each for each in places if each < at][-1:] or places]

@@ -1,4 +1,4 @@
-"""Requests and replies about boards, which turn a plan into commits that have passed its gate."""
+"""These requests and replies are about boards, which turn a plan into commits that have passed its gate."""
 
 from typing import Annotated, Literal
 

@@ -1,11 +1,11 @@
-"""What a worker, or a command that is run for one, is confined to. `agyd/core/sandbox` enforces it."""
+"""These records say what a worker, or a command that is run for one, is confined to. `core.sandbox` enforces it."""
 
 import shlex
 from typing import Literal, Self
 
 import msgspec
 
-Access = Literal["read", "write", "sockets"]
+RefusedAccess = Literal["read", "write", "sockets"]
 
 
 class Widening(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -67,7 +67,7 @@ class Confinement(msgspec.Struct, frozen=True):
 class Refusal(msgspec.Struct, frozen=True):
     """Names something that confinement refused."""
 
-    access: Access
+    access: RefusedAccess
     path: str
     to_allow: str  # That path, or its folder.
 

@@ -1,4 +1,4 @@
-"""The frames on the control socket: a 4-byte big-endian length, then one MessagePack array.
+"""This module has the frames on the control socket. Each is a 4-byte big-endian length, then one MessagePack array.
 
 A client opens with `Command` (agyctl), `Hook` (the shim) or `Call` (the Python client). The first two are
 answered with `Instruction`s, and a `Call` with `Item`s and an `End`. The first two elements of an opening

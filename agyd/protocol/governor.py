@@ -1,4 +1,4 @@
-"""Requests and replies about the governor. Every count of bytes is an estimate."""
+"""These requests and replies are about the governor. Every count of bytes is an estimate."""
 
 import msgspec
 

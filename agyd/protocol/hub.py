@@ -1,4 +1,4 @@
-"""Requests and replies about the hub, which joins several machines into one mesh."""
+"""These requests and replies are about the hub, which joins several machines into one mesh."""
 
 import re
 from typing import Annotated, Literal
@@ -13,7 +13,7 @@ HOST_NAME = "[a-z0-9][a-z0-9_-]{0,31}"
 
 
 def check_host(name: str) -> str:
-    """In lower case. It becomes a part of NATS subjects, which gives `.`, `*` and `>` a meaning."""
+    """Return a host's name in lower case, or raise `BadInput`. It goes into NATS subjects, so `.` and `*` are out."""
     if not (name.isascii() and re.fullmatch(HOST_NAME, name.lower())) or name.lower() == HERE:
         raise BadInput(
             f"{name[:80]!r} cannot be a host's name. "

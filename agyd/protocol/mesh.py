@@ -1,4 +1,4 @@
-"""Requests and replies about peers, messages and threads."""
+"""These requests and replies are about peers, messages and threads."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Requests and replies about having a planner write a plan."""
+"""These requests and replies are about having a planner write a plan."""
 
 from agyd.protocol.base import Access, Note, Reply, Request
 from agyd.protocol.board import PlanOutline

@@ -1,4 +1,4 @@
-"""The `[governor]` table of the settings file."""
+"""This module declares the `[governor]` table of the settings file."""
 
 import re
 from typing import Annotated, Literal

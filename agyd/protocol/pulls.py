@@ -1,4 +1,4 @@
-"""The request that publishes a board's work as a pull request, and its reply."""
+"""This request publishes a board's work as a pull request."""
 
 from typing import Annotated, Literal
 

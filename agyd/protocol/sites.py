@@ -1,4 +1,4 @@
-"""What a board asks of another host that works on its tasks. Only daemons make these requests.
+"""A board makes these requests of another host that works on its tasks. No client can make them.
 
 None has a `timeout`, so each lasts for as long as the host answers, and no longer.
 """

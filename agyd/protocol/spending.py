@@ -1,4 +1,4 @@
-"""What workers have spent, in tokens and in money, and the budgets that limit it."""
+"""This module counts and words what workers have spent, in tokens and in money, and the budgets that limit it."""
 
 from typing import Annotated, Any, Literal, Protocol
 

@@ -1,4 +1,4 @@
-"""Requests and replies about workers and their turns."""
+"""These requests and replies are about workers and their turns."""
 
 from typing import Annotated, Any, Literal, Self
 

@@ -15,40 +15,40 @@ from agyd.system import PORTABLE
 from agyd.system.process import Process as Process
 
 if sys.platform == "darwin":
-    from agyd.system import darwin as _own
+    from agyd.system import darwin as _platform
 else:
-    from agyd.system import linux as _own
+    from agyd.system import linux as _platform
 
 if sys.platform != "linux" or PORTABLE:
-    from agyd.system import portable as _way
+    from agyd.system import portable as _best
 else:
-    from agyd.system import linux as _way  # type: ignore[no-redef]
+    from agyd.system import linux as _best  # type: ignore[no-redef]
 
-# What each system has in a form of its own.
-START_STAMP = _own.START_STAMP
-start_stamp = _own.start_stamp
-pid_domain = _own.pid_domain
-pid_namespace = _own.pid_namespace
-peer_of = _own.peer_of
-is_confined = _own.is_confined
-confinement_mark = _own.confinement_mark
+# Linux and macOS each have their own form of these.
+START_STAMP = _platform.START_STAMP
+start_stamp = _platform.start_stamp
+pid_domain = _platform.pid_domain
+pid_namespace = _platform.pid_namespace
+peer_of = _platform.peer_of
+is_confined = _platform.is_confined
+confinement_mark = _platform.confinement_mark
 
-# What Linux does better.
-process = _way.process
-processes = _way.processes
-arguments = _way.arguments
-environment = _way.environment
-exit_descriptor = _way.exit_descriptor
-adopt_orphans = _way.adopt_orphans
-has_private_network = _way.has_private_network
-open_files = _way.open_files
-has_deleted_file_open = _way.has_deleted_file_open
-give_back_large_blocks = _way.give_back_large_blocks
-umask = _way.umask
-short_path = _way.short_path
-memory_file = _way.memory_file
-sync_data = _way.sync_data
-watch_folders = _way.watch_folders
+# These use what only Linux has, or else `portable`.
+process = _best.process
+processes = _best.processes
+arguments = _best.arguments
+environment = _best.environment
+exit_descriptor = _best.exit_descriptor
+adopt_orphans = _best.adopt_orphans
+has_private_network = _best.has_private_network
+open_files = _best.open_files
+has_deleted_file_open = _best.has_deleted_file_open
+give_back_large_blocks = _best.give_back_large_blocks
+umask = _best.umask
+short_path = _best.short_path
+memory_file = _best.memory_file
+sync_data = _best.sync_data
+watch_folders = _best.watch_folders
 
 
 def is_alive(pid: int | None, birth: str | None) -> bool:
@@ -72,7 +72,7 @@ def lineage(pid: int) -> Iterator[Process]:
 def descendants(pid: int, spare: Callable[[Process], bool]) -> list[Process]:
     """Return everything below `pid`, adopted orphans included, less the spared processes and all below those."""
     everyone, children = processes(), defaultdict(list)
-    adopted = _way.orphans(everyone) if pid == os.getpid() else set()
+    adopted = _best.orphans(everyone) if pid == os.getpid() else set()
     for each in everyone:
         children[pid if each in adopted else each.parent].append(each)
     found, parents = [], [pid]
@@ -82,7 +82,7 @@ def descendants(pid: int, spare: Callable[[Process], bool]) -> list[Process]:
                 found.append(child)
                 parents.append(child.pid)
     if pid == os.getpid():
-        _way.note_descendants(found)
+        _best.note_descendants(found)
     return found
 
 
@@ -118,6 +118,6 @@ def wait_for_exit(pid: int, timeout: float) -> bool:
 def lock_holder(path: Path) -> int | None:
     """Return the pid that holds a `lockf` lock on the file, 0 if it is in another pid namespace, or None."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        kind, pid = _own.conflicting_lock(file.fileno())
+        kind, pid = _platform.conflicting_lock(file.fileno())
         return None if kind == fcntl.F_UNLCK else pid
     return None

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from agyd.system.watching import FolderWatch
 
 _LONGEST_ADDRESS = 103
-_umask_turn = threading.Lock()
+_umask_lock = threading.Lock()
 
 
 def process(pid: int) -> Process | None:
@@ -153,7 +153,7 @@ def give_back_large_blocks() -> None:
 
 def umask() -> int:
     """Return the umask, which can be read only by setting it. A file that another thread makes just then is private."""
-    with _umask_turn:
+    with _umask_lock:
         os.umask(mask := os.umask(0o077))
     return mask
 

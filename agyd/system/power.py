@@ -3,12 +3,11 @@
 import contextlib
 import os
 import re
-import select
 import shutil
 import subprocess
 from pathlib import Path
 
-from agyd.system import programs
+from agyd.system import os_api, programs
 
 _WHY = ("--who=agyd", "--why=Agents are working", "--mode=block")
 # A desktop's own idle timer heeds only `sleep`, which a remote login is not allowed to block.
@@ -17,7 +16,7 @@ _INHIBITORS = (
     ("systemd-inhibit", "--what=idle", *_WHY),
     ("caffeinate", "-i"),
 )
-_PATIENCE = 3
+_TIMEOUT = 3
 
 
 class SleepLock:
@@ -54,9 +53,8 @@ class SleepLock:
         assert child.stdin and child.stdout
         with contextlib.suppress(BrokenPipeError):
             child.stdin.write(b"\0")
-        output, said = select.poll(), b""
-        output.register(child.stdout, select.POLLIN)
-        while not said.endswith(b"\0") and output.poll(_PATIENCE * 1000):
+        said = b""
+        while not said.endswith(b"\0") and os_api.readable_within(child.stdout.fileno(), _TIMEOUT):
             if not (more := child.stdout.read(1000)):
                 self.release()
                 break
@@ -70,11 +68,12 @@ class SleepLock:
                 assert child.stdin
                 child.stdin.close()
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(_PATIENCE)
+                    child.wait(_TIMEOUT)
                 child.kill()
 
 
 def own_cgroup() -> str:
+    """Return the text that names this process's cgroup, or nothing on a system that has none."""
     try:
         return Path("/proc/self/cgroup").read_text()
     except OSError:
@@ -85,7 +84,7 @@ def how_to_outlive_logout(cgroup: str) -> str:
     """Return the command that keeps a logout from ending a daemon in this cgroup, or nothing if none is needed."""
 
     def logind_says(*question: str) -> str:
-        return programs.run_blocking(["loginctl", *question], os.environ, _PATIENCE).stdout.strip()
+        return programs.run_blocking(["loginctl", *question], os.environ, _TIMEOUT).stdout.strip()
 
     if re.search(r"/session-[^/]+\.scope", cgroup):
         is_killed = logind_says("show-session", "--property=KillUserProcesses") == "KillUserProcesses=yes"

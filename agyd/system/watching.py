@@ -32,19 +32,19 @@ class FolderWatch(events.FileSystemEventHandler):
     def __init__(self, folders: Sequence[Path], *, opens: bool) -> None:
         self._events = [*_CHANGES, events.FileOpenedEvent] if opens else _CHANGES  # kqueue reports no opening.
         self._folders = [str(folder) for folder in folders]
-        self._news, self._telling = os.pipe()
-        for end in (self._news, self._telling):
+        self._read_end, self._write_end = os.pipe()
+        for end in (self._read_end, self._write_end):
             os.set_blocking(end, False)
         self._gone: set[str | bytes] = set()
         self._has_work, self._closed = threading.Event(), False
         threading.Thread(target=self._keep_watching, daemon=True).start()
 
     def fileno(self) -> int:
-        return self._news
+        return self._read_end
 
     def rearm(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            os.read(self._news, 65_536)
+            os.read(self._read_end, 65_536)
 
     def close(self) -> None:
         self._closed = True
@@ -55,11 +55,11 @@ class FolderWatch(events.FileSystemEventHandler):
             if isinstance(event, events.DirDeletedEvent | events.DirMovedEvent) and event.src_path in self._folders:
                 self._gone.add(event.src_path)
             self._has_work.set()
-        self._tell()
+        self._make_readable()
 
-    def _tell(self) -> None:
+    def _make_readable(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            os.write(self._telling, b"!")
+            os.write(self._write_end, b"!")
 
     def _keep_watching(self) -> None:
         observer, watches = Observer(), dict[str | bytes, ObservedWatch]()
@@ -72,10 +72,10 @@ class FolderWatch(events.FileSystemEventHandler):
             for folder in filter(os.path.isdir, missing):
                 with contextlib.suppress(OSError):  # It is tried again.
                     watches[folder] = observer.schedule(self, folder, event_filter=self._events)
-                    self._tell()
+                    self._make_readable()
             self._has_work.wait(_LOOK_FOR_FOLDERS_EVERY if missing else None)
             self._has_work.clear()
         observer.stop()
         observer.join()
-        os.close(self._telling)
-        os.close(self._news)
+        os.close(self._write_end)
+        os.close(self._read_end)

@@ -5,7 +5,7 @@ a gate would test the checkout, and a set-up would install the copy into the use
 environment that leads into the copy instead, still finds the user's dependencies, and takes new installs itself.
 
 Start with `isolation`. `redirection` maps paths, `python` describes the user's Python, `overlay` builds a private one
-on top of it, with twins of the `python_programs`, and `links` finds linked programs and packages. `obstacles` names
+on top of it, with its own copies of the `python_programs`, and `private_folder` writes its files. `obstacles` names
 what cannot be redirected.
 """
 

@@ -1,15 +1,15 @@
 """This module works out the environment in which a command or an agent runs in a copy of the checkout."""
 
+import functools
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from agyd.core.project.links import linked_packages, linked_programs
 from agyd.core.project.overlay import Overlay
 from agyd.core.project.private_folder import PrivateFolder
-from agyd.core.project.python import PythonEnvironment, describe, find_python, leads_into, search_folders
+from agyd.core.project.python import PythonEnvironment, changed_at, describe, find_python, leads_into, search_folders
 from agyd.core.project.redirection import Redirection, is_python_prefix
 from agyd.protocol.errors import Conflict
 
@@ -26,7 +26,7 @@ def isolate(env: Mapping[str, str], checkout: str, copy: str, command: str = "")
     `command` is the shell command that will run, if there is one. Raises Conflict for what cannot be redirected.
     """
     with _ONE_AT_A_TIME:
-        return _Isolation(env, checkout, copy).finish(command)
+        return _Isolation(env, checkout, copy).apply(command)
 
 
 class _Isolation:
@@ -40,8 +40,8 @@ class _Isolation:
             {name: value for name, value in env.items() if not _INSTALL_TARGET.fullmatch(name)}
         )
 
-    def finish(self, command: str) -> dict[str, str]:
-        """Each step puts its folder first on PATH, so the later ones win."""
+    def apply(self, command: str) -> dict[str, str]:
+        """Take every step, and return the variables. Each step puts its folder first on PATH, so later ones win."""
         self._redirect_node()
         self._redirect_linked_programs()
         overlay = self._activate_overlay()
@@ -103,7 +103,7 @@ class _Isolation:
 
     def _redirect_linked_programs(self) -> None:
         folder = self._private.path / "bin"
-        for name, program in linked_programs(self._original, self._redirection.checkout):
+        for name, program in _linked_programs(self._original, self._redirection.checkout):
             if twin := self._redirection.code(program) or self._twin_of_tool(program):
                 self._private.link(folder / name, twin)
         if folder.exists():
@@ -120,14 +120,14 @@ class _Isolation:
     def _redirect_node(self) -> None:
         shadows = self._private.path / "node_modules"
         for folder in search_folders(self._original, "NODE_PATH"):
-            for name, package in linked_packages(folder):
+            for name, package in _linked_packages(folder):
                 if moved := self._redirection.code(package):
                     self._private.link(shadows / name, moved)
         if shadows.exists():
             self._prepend("NODE_PATH", shadows)
 
         own = self._redirection.copy / "node_modules"
-        for name, package in linked_packages(own):
+        for name, package in _linked_packages(own):
             if self._redirection.code(package):
                 raise _linked_error(own / name, 'setup = "npm ci"')
 
@@ -136,6 +136,42 @@ class _Isolation:
             self._env["npm_config_prefix"] = str(self._private.path / "npm")  # For `npm link` and `npm install -g`.
             self._private.write(self._private.path / "npm/lib/.keep", "")  # npx fails without this folder.
             self._prepend("PATH", self._private.path / "npm/bin")
+
+
+def _linked_programs(env: Mapping[str, str], checkout: Path) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the real file of each program on PATH that is a link to the checkout or to a Python tool."""
+    folders = search_folders(env)
+    for number, folder in enumerate(folders):
+        for name, target in _links_to_code(folder, changed_at(folder), checkout):
+            if not any(os.access(f"{earlier}/{name}", os.X_OK) for earlier in folders[:number]):
+                yield name, target
+
+
+@functools.lru_cache(maxsize=256)
+def _links_to_code(folder: Path, changed_at: str, checkout: Path) -> list[tuple[str, Path]]:
+    """List the links that matter. The hundreds of others that a system has would slow down every command."""
+    return [
+        (name, target)
+        for name, target in _links_in(folder, changed_at)
+        if target.is_relative_to(checkout) or os.path.exists(target.parent.parent / "pyvenv.cfg")
+    ]
+
+
+def _linked_packages(node_modules: Path) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the real place of each package, or program in `.bin`, that `npm link` has linked."""
+    for folder in (node_modules, node_modules / ".bin", *node_modules.glob("@*")):
+        for name, target in _links_in(folder, changed_at(folder)):
+            yield str((folder / name).relative_to(node_modules)), target
+
+
+@functools.lru_cache(maxsize=256)
+def _links_in(folder: Path, _changed_at: str) -> list[tuple[str, Path]]:
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if entry.is_symlink() and "/" in os.readlink(entry)]
+    except OSError:
+        return []
+    return [(name, Path(os.path.realpath(folder / name))) for name in names]
 
 
 def _has_packages(prefix: Path) -> bool:

@@ -30,7 +30,7 @@ def find_obstacle(env: Mapping[str, str], checkout: str, setup: str | None, comm
 
 
 def _in_command(command: str, home: str, checkout: Path) -> Iterator[str]:
-    """A path that is written out in a command is out of the environment's reach."""
+    """Yield what is wrong with the paths that a command writes out, which no variable can redirect."""
     command = _HOME.sub(lambda _: home, command)
     for found in _PATH_TO_CODE.finditer(command):
         if is_checkout_code(path := found["path"].strip("'\""), checkout):

@@ -14,9 +14,9 @@ from agyd.core.project.redirection import is_checkout_code, is_python_prefix
 from agyd.protocol.errors import Conflict
 from agyd.system import programs
 
-_PATIENCE = 60
+_TIMEOUT = 60
 _TIMED_OUT = 124
-_QUESTIONS = """
+_DESCRIBE_ITSELF = """
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
 import json, os, site, sysconfig
@@ -89,7 +89,7 @@ def describe(interpreter: Path, env: Mapping[str, str], checkout: Path) -> Pytho
 def _ask(
     interpreter: Path, env: frozenset[tuple[str, str]], checkout: Path, _changed_at: str
 ) -> PythonEnvironment | None:
-    answer = programs.run_blocking([str(interpreter), "-B", "-c", _QUESTIONS], dict(env), _PATIENCE, str(checkout))
+    answer = programs.run_blocking([str(interpreter), "-B", "-c", _DESCRIBE_ITSELF], dict(env), _TIMEOUT, str(checkout))
     if answer.returncode == _TIMED_OUT:
         raise Conflict(f"{interpreter} does not start ({answer.stderr}). Repair it, or take it off PATH.")
     try:

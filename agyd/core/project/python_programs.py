@@ -1,4 +1,4 @@
-"""This module lists the programs of a Python environment that an overlay needs a twin of."""
+"""This module lists the programs of a Python environment that an overlay needs its own copy of."""
 
 import functools
 import os

@@ -61,7 +61,7 @@ class Redirection:
         return None if self._holds_home and not os.path.exists(moved) else str(moved)
 
     def code(self, path: str | Path) -> str | None:
-        """As `counterpart`, but only for the project's own files."""
+        """Return what `counterpart` does, but only for the project's own files."""
         return self.counterpart(path) if is_checkout_code(path, self.checkout) else None
 
     def search_entries(self, entry: str) -> list[str]:

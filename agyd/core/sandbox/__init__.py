@@ -3,10 +3,9 @@
 Read it in this order:
 1. `deciding.py` decides once what a worker or a gate is confined to, and gives the record that is stored.
 2. `policy.py` turns that record into lists of paths, and `variables.py` into an environment. Both are pure.
-3. `home.py` fills the private home, with links that `toolchains.py` finds and settings from `gitconfig.py`
-   and `index_logins.py`.
+3. `home.py` fills the private home, with links that `toolchains.py` finds and settings from `gitconfig.py`.
 4. `landlock.py` on Linux, or `seatbelt.py` on macOS, turns the lists into a command line. On Linux that runs
-   `wrapper.py` or its twin in C, which applies the rules and becomes the command.
+   `wrapper.py` or the same in C, which applies the rules and becomes the command.
 5. `wrapping.py` puts those together, for one command or for an agent, and `trial.py` proves that it works here.
 6. `refusals.py` says what was refused, and how to allow it.
 """

@@ -86,19 +86,19 @@ def confine(
     folder = os.path.realpath(folder)
     project, owner = os.path.realpath(project or folder), os.path.realpath(owner or folder)
     user_home = os.path.realpath(home_of(env))
-    agyds = _real(paths.state, paths.config, env.get("AGY_WORKER_DIR", ""))
+    agyd_paths = _real(paths.state, paths.config, env.get("AGY_WORKER_DIR", ""))
     for each in (folder, *add_dirs):
-        _check_protects(each, user_home, agyds)
+        _refuse_if_too_wide(each, user_home, agyd_paths)
     candidates = _real(env.get("TMPDIR") or "/tmp", *_TEMPORARY)
     keys = _real(*(f"{user_home}/{name}" for name in _KEYS_IN_HOME), *(env.get(name, "") for name in _KEYS_BY_VARIABLE))
     keys += _real(*filter(os.path.isdir, (f"{user_home}/Library/Application Support/{name}" for name in _BROWSERS)))
     keys = [each for each in keys if each not in candidates and not each.startswith(f"{user_home}/.")]
     runtime = _real(paths.runtime, paths.runtime_base or "", env.get("XDG_RUNTIME_DIR", ""), f"/run/user/{os.getuid()}")
     runtime = [each for each in runtime if each not in candidates]
-    precious = [user_home, project, folder, *agyds, *keys, *_real(*git_folders, *neighbours)]
-    precious += _real(sys.prefix, *(env.get(name, "") for name in _ENVIRONMENTS))
-    precious += [] if paths.runtime_is_in_tmp else runtime  # There it holds nothing that is not encrypted.
-    shared = [each for each in candidates if _can_be_shared(each, precious, project)]
+    protected = [user_home, project, folder, *agyd_paths, *keys, *_real(*git_folders, *neighbours)]
+    protected += _real(sys.prefix, *(env.get(name, "") for name in _ENVIRONMENTS))
+    protected += [] if paths.runtime_is_in_tmp else runtime  # There it holds nothing that is not encrypted.
+    shared = [each for each in candidates if _can_be_shared(each, protected, project)]
     key = _key(owner)
     sandboxes = os.path.realpath(paths.sandboxes)
     return Confinement(
@@ -111,7 +111,7 @@ def confine(
         project=project,
         git_folders=_real(*git_folders),
         user_home=user_home,
-        closed=[*agyds, *keys, *runtime],
+        closed=[*agyd_paths, *keys, *runtime],
         allowed=Widening(write=list(add_dirs)) + (allowed or Widening()),
     )
 
@@ -125,26 +125,25 @@ def away_from(confinement: Confinement, neighbours: Sequence[str]) -> Confinemen
 
 
 def _own_temporary(key: str) -> str:
-    """It is not in the private folder, whose path is too long for the sockets that tests make."""
+    """Return a temporary folder for one worker. Its private folder's path is too long for sockets that tests make."""
     return os.path.realpath(f"/tmp/agyd-{os.getuid()}-{key}")
 
 
-def _check_protects(folder: str, user_home: str, agyds: Sequence[str]) -> None:
-    """Refuse a folder to work in that holds what confinement is there to protect."""
-    held = "your home folder" if is_within(user_home, folder) else None
-    held = held or next((f"agyd's own {path}" for path in agyds if is_within(path, folder)), None)
-    if held:
+def _refuse_if_too_wide(folder: str, user_home: str, agyd_paths: Sequence[str]) -> None:
+    """Refuse a folder to work in that contains what confinement is there to protect."""
+    names = {user_home: "your home folder", **{path: f"agyd's own {path}" for path in agyd_paths if path != user_home}}
+    if inside := next((name for path, name in names.items() if is_within(path, folder)), None):
         raise BadInput(
-            f"a worker cannot be confined to {folder}, which contains {held}. "
+            f"a worker cannot be confined to {folder}, which contains {inside}. "
             "Choose a project's folder or, to let it do all that you can, add --unconfined."
         )
 
 
-def _can_be_shared(temporary: str, precious: Sequence[str], project: str) -> bool:
-    """Landlock cannot leave anything out of a folder in which files may be made, so one such thing closes it all."""
+def _can_be_shared(temporary: str, protected: Sequence[str], project: str) -> bool:
+    """Return whether a temporary folder has nothing to protect. Landlock cannot exempt part of a writable folder."""
     if is_within(temporary, project) or not os.path.isdir(temporary):
         return False
-    return not any(is_within(path, temporary) for path in precious)
+    return not any(is_within(path, temporary) for path in protected)
 
 
 def _real(*paths: str | os.PathLike[str]) -> list[str]:

@@ -153,7 +153,7 @@ def _set_aside(folder: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Some tools, such as Go, make their folders read-only."""
+    """Remove a folder, even one that a tool such as Go has made read-only."""
     for above, names, _ in os.walk(folder):
         for inside in (Path(above, name) for name in names):
             with contextlib.suppress(OSError):

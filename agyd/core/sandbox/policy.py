@@ -39,6 +39,7 @@ class AgentAccess(NamedTuple):
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Return whether the path is the folder or lies below it. Neither is resolved."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agyd.core.sandbox import policy, wrapping
 from agyd.core.sandbox.policy import AgentAccess, Policy, is_within
-from agyd.protocol.confinement import Access, Confinement, Refusal
+from agyd.protocol.confinement import Confinement, Refusal, RefusedAccess
 from agyd.text import one_line
 
 MOST = 10  # From one output, or in one list.
@@ -56,7 +56,7 @@ def found_in(output: str, confinement: Confinement, env: Mapping[str, str]) -> l
 
 
 def _refusals_in(line: str, confinement: Confinement, allowed: Policy) -> Iterator[Refusal]:
-    """Yield the likeliest first. A line may begin with the path of the program that complains."""
+    """Yield the refusals that a line may tell of, likeliest first. A program's own path at its start is none."""
     for quoted, bare in reversed(_PATH.findall(line.replace("\0", ""))):
         if line.startswith(f"{bare}: ") and _DENIAL.match(line, len(bare) + 2) is None and not quoted:
             continue
@@ -71,7 +71,7 @@ def _refusals_in(line: str, confinement: Confinement, allowed: Policy) -> Iterat
             yield refusal_of("read", path, confinement)
 
 
-def refusal_of(access: Access, path: str, confinement: Confinement) -> Refusal:
+def refusal_of(access: RefusedAccess, path: str, confinement: Confinement) -> Refusal:
     """Describe a refusal. Only what exists can be allowed, so for a new file its folder is named, if that is safe."""
     folder = os.path.dirname(path)
     is_too_wide = any(is_within(each, folder) for each in (confinement.user_home, *confinement.closed))

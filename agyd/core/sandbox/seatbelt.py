@@ -35,6 +35,7 @@ def prefix(policy: Policy) -> list[str]:
 
 
 def profile(policy: Policy) -> str:
+    """Return the policy as a profile for `sandbox-exec`."""
     reading = [*(("deny", path) for path in policy.closed), *(("allow", path) for path in policy.read)]
     reading.sort(key=lambda rule: len(rule[1]))  # A rule for a path must follow those for the folders above it.
     sockets = (f"(remote unix-socket {each})" for each in _subpaths([*policy.sockets, *_NAME_SERVICES]))

@@ -1,14 +1,17 @@
-"""This module finds what a confined process needs to read in the user's home: visible folders, and toolchains."""
+"""This module finds what a confined process needs to read in the user's home: visible folders, and toolchains.
+
+Settings for pip and uv are read where they are, unless they have a login. Then a copy without the login is given.
+"""
 
 import contextlib
 import glob
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from agyd.core.project.redirection import is_python_prefix
-from agyd.core.sandbox import index_logins
 from agyd.core.sandbox.policy import is_within, may_write
 from agyd.protocol.confinement import Confinement
 from agyd.system.environment import Env
@@ -19,34 +22,26 @@ _TOOLS = (
     *(".local/share/uv/python/*", ".local/share/uv/tools/*", ".local/share/mise", ".local/share/fnm"),
     *(".pyenv", ".rbenv", ".nvm", ".volta", ".asdf", ".sdkman", ".rustup", ".bun/bin", ".deno/bin"),
     *(".cargo/bin/*", ".cargo/env", ".cargo/config.toml", ".cache/ms-playwright/*", ".tool-versions"),
-    *(
-        ".config/pip",
-        ".pip",
-        ".config/uv",
-        ".config/mise",
-        ".config/go",
-        ".config/git/ignore",
-        ".config/git/attributes",
-    ),
+    *(".config/pip", ".pip", ".config/uv", ".config/mise"),
+    *(".config/go", ".config/git/ignore", ".config/git/attributes"),
 )
-_MOVED_BY = {".config": "XDG_CONFIG_HOME", ".local/share": "XDG_DATA_HOME", ".cache": "XDG_CACHE_HOME"}
-_MOVED_BY |= {".cargo": "CARGO_HOME"}
+_MOVED_BY = {
+    ".config": "XDG_CONFIG_HOME",
+    ".local/share": "XDG_DATA_HOME",
+    ".cache": "XDG_CACHE_HOME",
+    ".cargo": "CARGO_HOME",
+}
 _NOT_VISIBLE = ("snap",)  # It holds the profiles of browsers.
 # Each of these names places from which programs, libraries or certificates are read.
 _NAMING_PLACES = (
-    *(
-        "PYTHONPATH",
-        "NODE_PATH",
-        "LD_LIBRARY_PATH",
-        "VIRTUAL_ENV",
-        "CONDA_PREFIX",
-        "JAVA_HOME",
-        "GOROOT",
-        "RUSTUP_HOME",
-    ),
+    *("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV"),
+    *("CONDA_PREFIX", "JAVA_HOME", "GOROOT", "RUSTUP_HOME"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT"),
     "AGYD_STAND_IN_SCRIPT",
 )
+_NAMING_SETTINGS = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE")
+_SETTINGS_FILES = {".config/pip": "pip.conf", ".pip": "pip.conf", ".config/uv": "uv.toml"}  # By folder in the home.
+_LOGIN = re.compile(rb"""(https?://|socks\w+://|^proxy\s*[=:]\s*)[^/\s"']*@""", re.IGNORECASE | re.MULTILINE)
 _BESIDE_SETTINGS = ("*.pem", "*.crt", "*.cer", "*.txt", ".python-version")  # What pip and uv may need from there.
 _BESIDE_PROGRAMS = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")  # Not all that is there, which may be keys.
 
@@ -78,18 +73,27 @@ def _tools(home: str, env: Env, copied: Collection[str]) -> Iterator[tuple[str, 
 
 def copies(confinement: Confinement, env: Env) -> dict[str, bytes]:
     """Map names in the private home to the settings that have a login, without it. Allowed files need no copy."""
-    usual = (f"{folder}/{file}" for folder, file in index_logins.FILES.items())
+    usual = (f"{folder}/{file}" for folder, file in _SETTINGS_FILES.items())
     sources = {name: _place_of(name, confinement.user_home, env) for name in usual}
-    sources |= {_copy_for(name): env[name] for name in index_logins.VARIABLES if os.path.isabs(env.get(name, ""))}
+    sources |= {_copy_for(name): env[name] for name in _NAMING_SETTINGS if os.path.isabs(env.get(name, ""))}
     allowed = [*confinement.allowed.read, *confinement.allowed.write]
     closed = {n: path for n, path in sources.items() if not any(is_within(os.path.realpath(path), a) for a in allowed)}
-    return {name: copy for name, path in closed.items() if (copy := index_logins.copy_without_login(path))}
+    return {name: copy for name, path in closed.items() if (copy := _copy_without_login(path))}
+
+
+def _copy_without_login(path: str) -> bytes | None:
+    """Return a file of settings without the logins in its addresses, or None if it has none."""
+    try:
+        copy, logins = _LOGIN.subn(rb"\1", Path(path).read_bytes() if Path(path).is_file() else b"")
+    except OSError:
+        return None
+    return copy if logins else None
 
 
 def naming_copies(confinement: Confinement, env: Env, *, own_home: bool) -> dict[str, str]:
     """Return the variables that send pip and uv to the copies of their settings, where they would not look."""
     made, home = copies(confinement, env), confinement.home
-    found = {name: f"{home}/{_copy_for(name)}" for name in index_logins.VARIABLES if _copy_for(name) in made}
+    found = {name: f"{home}/{_copy_for(name)}" for name in _NAMING_SETTINGS if _copy_for(name) in made}
     return found if own_home or not made else found | {"XDG_CONFIG_HOME": f"{home}/.config"}
 
 
@@ -113,8 +117,8 @@ def readable(confinement: Confinement, env: Env, linked: Mapping[str, str], *pro
     # A visible link may lead to a hidden folder, which stays closed.
     found = [path for name, path in linked.items() if name.startswith(".") or not os.path.islink(path)]
     found += [path for name in _NAMING_PLACES for path in env.get(name, "").split(os.pathsep)]
-    settings = (env.get(name, "") for name in index_logins.VARIABLES)
-    found += [path for path in settings if not index_logins.copy_without_login(path)]
+    settings = (env.get(name, "") for name in _NAMING_SETTINGS)
+    found += [path for path in settings if not _copy_without_login(path)]
     found += [sys.prefix, sys.base_prefix, str(Path(__file__).parents[3])]
     for folder in os.get_exec_path(env):
         if is_closed(os.path.realpath(folder)):

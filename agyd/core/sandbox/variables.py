@@ -13,7 +13,7 @@ SAVED_PATH = "AGYD_PATH"  # The private home's .profile restores PATH from it, s
 
 _SECRET = re.compile(r"TOKEN(?!S|IZ)|SECRET|PASSW(OR)?D|CREDENTIAL|(_|API)KEY$|_KEY_ID$|_PAT$", re.IGNORECASE)
 # What would reach the user's desktop, terminal or keys, or the user's own daemon.
-_DOORS = re.compile(
+_WAYS_OUT = re.compile(
     rf"""SSH_(AUTH_SOCK|AGENT_PID) | (SSH|GIT)_ASKPASS | GPG_AGENT_INFO | DBUS_SESSION_BUS_ADDRESS | (WAYLAND_)?DISPLAY
        | XAUTHORITY | TMUX(_PANE)? | STY | WSL_INTEROP | DOCKER_(HOST|CONTEXT) | AGYD_SOCKET | {SWITCH}""",
     re.VERBOSE,
@@ -69,7 +69,7 @@ def session_bus(env: Env) -> str:
 
 
 def _is_dropped(name: str) -> bool:
-    return bool(_DOORS.fullmatch(name) or _PLACES.fullmatch(name))
+    return bool(_WAYS_OUT.fullmatch(name) or _PLACES.fullmatch(name))
 
 
 def _of_tools(confinement: Confinement, env: Env) -> dict[str, str]:
@@ -93,7 +93,7 @@ def _of_home(confinement: Confinement) -> dict[str, str]:
 
 
 def _in_place_of_home(confinement: Confinement) -> dict[str, str]:
-    """With the user's HOME, each tool has to be told where it can write."""
+    """Return the variables that tell each tool where it can write, for a process that keeps the user's HOME."""
     caches = confinement.caches
     return {
         "GIT_CONFIG_GLOBAL": f"{confinement.home}/.gitconfig",
