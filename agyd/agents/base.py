@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
@@ -19,13 +19,14 @@ from agyd.core.sandbox import AgentAccess
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput
 from agyd.system import programs
+from agyd.system.environment import Env
 from agyd.text import one_line
 
-Env = Mapping[str, str]
 # The options of `launch` that an agent may lack, by their flags. "--" is for the arguments that follow it.
 Option = Literal[
     "--model", "--effort", "--agent", "--add-dir", "--conversation", "--ask-permissions", "--profile", "--budget", "--"
 ]
+EMPTY_PROMPT = "the prompt is empty. Give some text, `-` for stdin, or --file."
 _CONVERSATION_ID = re.compile("[A-Za-z0-9][A-Za-z0-9_.-]{0,999}")
 
 
@@ -91,7 +92,7 @@ class Agent(abc.ABC):
     def check_prompt(self, text: str) -> None:
         """Raise BadInput if the agent would refuse or silently cut this prompt."""
         if not text.strip():
-            raise BadInput("the prompt is empty. Give some text, `-` for stdin, or --file.")
+            raise BadInput(EMPTY_PROMPT)
 
     def acts_of(self, call: Payload) -> list[Act]:
         """Return what a call that one of the `tool_hooks` shows could change."""

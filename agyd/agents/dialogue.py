@@ -16,7 +16,7 @@ Extra = dict[str, Any] | None  # Whatever the agent said that has no field here.
 
 
 class Options(NamedTuple):
-    """The options that the worker was launched with."""
+    """Holds the options that the worker was launched with."""
 
     cwd: str
     skips_permissions: bool = True
@@ -29,7 +29,7 @@ class Options(NamedTuple):
 
 
 class PromptContext(NamedTuple):
-    """What a dialogue is told about its prompt and the conversation that the prompt joins."""
+    """Holds what a dialogue is told about its prompt and the conversation that the prompt joins."""
 
     key: str  # Names this prompt among the worker's. Empty between turns, when there is none.
     options: Options
@@ -40,7 +40,7 @@ class PromptContext(NamedTuple):
 
 
 class Write(NamedTuple):
-    """A line to send to the process. It gets each key once, however often that is offered. A key has no space."""
+    """The process is to be sent this line. It gets each key once, however often that is offered. A key has no space."""
 
     key: str
     line: bytes
@@ -63,7 +63,7 @@ class Began(NamedTuple):
 
 
 class Text(NamedTuple):
-    """A piece of one of the model's remarks. The last remark is the answer."""
+    """The model has said this piece of a remark. The last remark is the answer."""
 
     step: int
     piece: str
@@ -161,11 +161,11 @@ Fact = (
 
 
 class Failure(NamedTuple):
-    """Why a prompt failed. The fields after `words` describe a quota that is used up."""
+    """Says why a prompt failed. The fields after `words` describe a quota that is used up."""
 
     reason: Reason
     words: str  # The agent's own.
-    holds: bool = False  # It is sure enough to hold other turns.
+    holds: bool = False  # It is certain enough that other turns should wait for the reset.
     reset_in: float | None = None
     reset_at: float | None = None
     one_model: bool = False  # The limit is on the worker's model alone, and the agent's other models still work.

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from agyd.agents.base import Env
 from agyd.core.paths import home_of
+from agyd.system.environment import Env
 
 _INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md")
 _SETTINGS = ("settings.json", "settings.local.json", "config.toml", "hooks.json", "mcp_config.json")

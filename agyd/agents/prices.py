@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
 
 # A provider's prefix, Claude Code's `[1m]`, and the reasoning effort with which agy ends a name.
-_DRESSING = re.compile(r"^.*(/|anthropic\.)|\[.*]$|-(thinking|(extra-)?low|minimal|medium|x?high)$")
+_PREFIX_OR_SUFFIX = re.compile(r"^.*(/|anthropic\.)|\[.*]$|-(thinking|(extra-)?low|minimal|medium|x?high)$")
 _CLAUDE_FAMILIES = ("opus", "sonnet", "haiku", "fable")
 _LEFT_TO_THE_AGENT = re.compile(r"auto(-.*)?|default|pro|flash(-lite)?|opusplan")
 
@@ -73,7 +73,7 @@ class Prices:
 @functools.lru_cache(maxsize=256)
 def _names_of(model: str) -> tuple[str, ...]:
     """Return the names under which the model may be priced, the most exact first."""
-    plain = _DRESSING.sub("", re.sub(r"[ ()]+", "-", model.lower()).strip("-"))
+    plain = _PREFIX_OR_SUFFIX.sub("", re.sub(r"[ ()]+", "-", model.lower()).strip("-"))
     return model.lower(), plain, f"{plain}-preview"
 
 

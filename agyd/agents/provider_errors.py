@@ -60,7 +60,7 @@ def diagnose(words: str, status: int | None = None) -> Failure:
 def _used_up(words: str, wait: float | None) -> Failure:
     is_for_one_model = _ONE_MODEL.search(words) is not None
     return Failure(
-        "quota_exhausted", words, holds=True, reset_in=wait, reset_at=_reset_in(words), one_model=is_for_one_model
+        "quota_exhausted", words, holds=True, reset_in=wait, reset_at=_reset_time_in(words), one_model=is_for_one_model
     )
 
 
@@ -70,7 +70,7 @@ def _wait_in(words: str) -> float | None:
     return parse_duration(waits[-1].lower()) if waits else None
 
 
-def _reset_in(words: str) -> float | None:
+def _reset_time_in(words: str) -> float | None:
     """Return the moment at which the error says that a spend limit ends."""
     if found := _RESET_DAY.search(words):
         with contextlib.suppress(ValueError):

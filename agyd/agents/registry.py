@@ -7,11 +7,12 @@ from agyd.agents.acp.gemini import Gemini
 from agyd.agents.acp.opencode import OpenCode
 from agyd.agents.agy import quota
 from agyd.agents.agy.agent import Agy
-from agyd.agents.base import Agent, Env
+from agyd.agents.base import Agent
 from agyd.agents.claude.agent import Claude
 from agyd.agents.codex.agent import Codex
 from agyd.protocol.errors import BadInput
 from agyd.protocol.workers import QuotaBucket
+from agyd.system.environment import Env
 from agyd.text import did_you_mean, one_line
 
 BUILT_IN: dict[str, type[Agent]] = {

@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from agyd.agents.agy.reading import open_regular
+from agyd.agents.reading import open_regular
 from agyd.agents.usage import Usage
 
 _BYTES_AT_ONCE = 4 << 20
 
 
 class RecordedReply(NamedTuple):
-    """The answer as the agent stored it, which is trusted over the pieces that it streamed."""
+    """Holds the answer as the agent stored it, which is trusted over the pieces that it streamed."""
 
     text: str
     is_cut_off: bool = False
 
 
 class Transcript(abc.ABC):
-    """An agent's record of one conversation. Reading it never raises: what cannot be read counts as absent."""
+    """Reads an agent's record of one conversation. It never raises: what cannot be read counts as absent."""
 
     has_silent_subagents = False  # Whether subagents add to it while the agent's output shows nothing.
 
@@ -38,10 +38,10 @@ class Transcript(abc.ABC):
 
 
 class JsonLinesTranscript(Transcript):
-    """A transcript that is one growing file, in which a line may describe a model call."""
+    """Reads a transcript that is one growing file, in which a line may describe a model call."""
 
     def __init__(self, path: Path, usage_in: Callable[[bytes, str], Usage]) -> None:
-        """`usage_in` takes a line and a name for its call, and raises ValueError if the line describes none."""
+        """Read with `usage_in`, which takes a line and a name for its call, and raises ValueError if it has none."""
         self.path = path
         self._usage_in = usage_in
         self._position = 0

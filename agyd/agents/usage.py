@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+LONGEST_QUOTA_WINDOW = 35 * 86_400  # In seconds. A reset that is further off is taken for a mistake.
 _MOST_TOKENS = 10**12
 
 
@@ -12,7 +13,7 @@ def plausible_tokens(tokens: int) -> int:
 
 
 class Usage(NamedTuple):
-    """The tokens of one model call. The four counts do not overlap.
+    """Holds the tokens of one model call. The four counts do not overlap.
 
     A call may be reported several times as its counts grow. The latest record with the same `call` replaces the others.
     """
@@ -62,7 +63,7 @@ class UsageTally:
 
 
 class Window(NamedTuple):
-    """One period over which a subscription limits usage."""
+    """Describes one period over which a subscription limits usage."""
 
     name: str  # Such as "five_hour" or "seven_day".
     used_fraction: float
@@ -71,7 +72,7 @@ class Window(NamedTuple):
 
 
 class QuotaReport(NamedTuple):
-    """What the agent has just learnt of its subscription. A window that it leaves out has not changed."""
+    """Says what the agent has just learnt of its subscription. A window that it leaves out has not changed."""
 
     windows: Sequence[Window]
     is_using_overage: bool = False  # The allowance is used up, and further calls cost money.

@@ -52,7 +52,7 @@ _PROGRAM_PATHS = ("PATH", "AGY_BIN", "AGY_WORKER_DIR", "PYTHONPATH", "NODE_PATH"
 
 
 def unless_confined(caller: Caller) -> Caller:
-    """Admit a client of the main socket, where whoever has no name is the user."""
+    """Return a client of the main socket, or raise if it is confined, since there it could pass for the user."""
     if os_api.is_confined(caller.pid):
         raise Conflict(
             "this process is confined, and cannot use agyd's main socket. "

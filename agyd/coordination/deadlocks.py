@@ -33,8 +33,8 @@ class Deadlocks:
         def wait_for(need: Need) -> None:
             if (turn := self._running_turn(name)) is None:
                 return
-            if ring := self._ring_through(need, name.lower()):
-                raise Conflict(_explain(name, ring))
+            if cycle := self._cycle_through(need, name.lower()):
+                raise Conflict(_explain(name, cycle))
             self._blocked[key] = name.lower(), turn, need
 
         try:
@@ -42,33 +42,33 @@ class Deadlocks:
         finally:
             self._blocked.pop(key, None)
 
-    def _ring_through(self, need: Need, origin: str) -> list[str]:
+    def _cycle_through(self, need: Need, origin: str) -> list[str]:
         """Return the workers through which this need leads back to `origin`, or none if it can be met."""
         # A call that has outlived its turn is in the background, and holds nobody up.
         waits = [(who, each) for who, turn, each in self._blocked.values() if turn == self._running_turn(who)]
         stuck = {who for who, _ in waits} | {origin}
 
-        def in_the_way(need: Need) -> list[str]:
+        def stuck_among(need: Need) -> list[str]:
             wanted = need.workers()
             found = [name for name in wanted if name.lower() in stuck]
             return [] if need.one_will_do and found != wanted else found
 
-        # Take everyone who waits to be stuck, then let go of those who wait only for the free.
-        while stuck != (still := {who for who, each in waits if in_the_way(each)} | {origin}):
+        # Take everyone who waits to be stuck, then drop those who wait only for workers that are not.
+        while stuck != (still := {who for who, each in waits if stuck_among(each)} | {origin}):
             stuck = still
-        ways = deque([name] for name in in_the_way(need))
-        while ways:
-            if (last := (way := ways.popleft())[-1].lower()) == origin:
-                return way
-            ways += ([*way, name] for who, each in waits if who == last for name in in_the_way(each))
+        paths = deque([name] for name in stuck_among(need))
+        while paths:
+            if (last := (path := paths.popleft())[-1].lower()) == origin:
+                return path
+            paths += ([*path, name] for who, each in waits if who == last for name in stuck_among(each))
             waits = [(who, each) for who, each in waits if who != last]
         return []
 
 
-def _explain(name: str, ring: list[str]) -> str:
-    if len(ring) == 1:
+def _explain(name: str, cycle: list[str]) -> str:
+    if len(cycle) == 1:
         return f"{name} would be waiting for its own turn to end. Name another worker."
     return (
-        f"{name} would wait for {', which is waiting for '.join(ring)}, so none of them could go on. "
+        f"{name} would wait for {', which is waiting for '.join(cycle)}, so none of them could go on. "
         "Give what is asked of you and end your turn, or use `agyctl send` and do not wait."
     )

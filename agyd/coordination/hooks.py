@@ -5,12 +5,15 @@ import time
 from collections.abc import Callable
 
 import anyio.abc
+import anyio.to_thread
+from msgspec.structs import replace
 
 from agyd.agents import tool_hooks
 from agyd.agents.agy import brain, hooks, plugin, tools
 from agyd.agents.agy.hooks import Payload
+from agyd.agents.agy.transcript.context import context_tokens
 from agyd.agents.registry import agent_named
-from agyd.coordination.context_warning import warn_if_costly
+from agyd.coordination import notices
 from agyd.coordination.reminders import Reminders
 from agyd.coordination.tool_call_guard import HookCaller, Shim, ToolCallGuard
 from agyd.core import message_text
@@ -110,7 +113,7 @@ class Hooks:
                 pass
             case "PreInvocation" if who.peer:
                 if interactive:
-                    await warn_if_costly(payload, interactive.name, self._governor, self._mesh)
+                    await self._warn_if_costly(payload, interactive.name)
                 # An interactive session that could not be woken has yet to see what was left for its turn's end.
                 later = who.peer.kind == "agy" and not who.peer.busy
                 await self._deliver(who.peer, shim, hooks.inject, later=later)
@@ -118,6 +121,16 @@ class Hooks:
                 await self._governor.update(payload.conversation_id, lambda old: state.after_stop(old, payload))
                 if interactive:
                     await self._stop(payload, interactive, shim)
+
+    async def _warn_if_costly(self, payload: Payload, name: str) -> None:
+        """Tell an interactive session, once in each conversation, that its context has passed the limit."""
+        conversation, limit = payload.conversation_id, self._governor.settings.context_notice
+        if not limit or self._governor.state_of(conversation).told_costly:
+            return
+        if (tokens := await anyio.to_thread.run_sync(context_tokens, payload.transcript_path)) >= limit:
+            before = await self._governor.update(conversation, lambda old: replace(old, told_costly=True))
+            if not before.told_costly:
+                self._mesh.direct.tell(name, notices.costly_context(tokens), wake=False)
 
     async def _steer_worker(self, event: str, payload: Payload, worker: WorkerRow, caller: Caller) -> bytes | None:
         """Tell the worker's turn what the hook shows, and return any answer that goes before all others."""
@@ -144,7 +157,7 @@ class Hooks:
         """
         conversation, directory = payload.conversation_id, self._mesh.directory
         below = self._worker_above(caller) or self._workers.records.named(caller.confined_as)
-        worker = self._workers.records.holding(conversation)
+        worker = self._workers.records.in_conversation(conversation)
         if worker and caller.confined_as in ("", worker.name) and (worker.state != "handed_off" or worker.run):
             return HookCaller(worker.name, worker, directory.named(worker.name))
         is_subagent = hooks.is_subagent(payload) and not directory.in_conversation(conversation)

@@ -43,3 +43,11 @@ def collision(path: str, other: str) -> str:
 
 def task_ended(task: str) -> str:
     return f"Your background {task} has ended, and agy does not seem to have woken you. Check its result."
+
+
+def costly_context(tokens: int) -> str:
+    return (
+        f"This conversation has grown to about {tokens:,} tokens, and every step sends all of it again. "
+        "Finish what you are doing. Then tell the user that a new conversation would cost less, and offer to write "
+        "a hand-over note to a file for it: the goal, decisions, state of the files, what is left and what failed."
+    )

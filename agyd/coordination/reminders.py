@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _TASKS_WATCHED = 8
 _REMEMBERED = 256
-_LET_GO_AFTER = 600  # The longest that a watch outlasts its session.
+_RECHECK_SESSION = 600  # The longest that a watch outlasts its session.
 
 
 class Reminders:
@@ -65,7 +65,7 @@ class Reminders:
         async with anyio.create_task_group() as watching:
             watching.start_soon(notify_on_change, brain.folders_to_watch(folder), wakeup)
             while task is None and (peer := self._mesh.directory.in_conversation(conversation)) and peer.alive:
-                await wakeup.wait(_LET_GO_AFTER)
+                await wakeup.wait(_RECHECK_SESSION)
                 task = await anyio.to_thread.run_sync(ended)
             watching.cancel_scope.cancel()
         return task

@@ -11,7 +11,6 @@ from agyd.agents.agy import hooks, tools
 from agyd.agents.agy.hooks import Payload
 from agyd.agents.tool_hooks import Act, Runs, Writes
 from agyd.coordination import notices
-from agyd.coordination.collisions import Collisions
 from agyd.core.calls import Caller
 from agyd.governor.files import real_path
 from agyd.governor.service import Governor, Release
@@ -166,3 +165,23 @@ class ToolCallGuard:
         for other in self._collisions.note_edit(path, name, time.monotonic(), is_live):
             self._mesh.direct.tell(name, notices.collision(path, other), wake=False)
             self._mesh.direct.tell(other, notices.collision(path, name), wake=False)
+
+
+class Collisions:
+    """Notices when two sessions edit one file within `window` seconds of each other."""
+
+    def __init__(self, window: float) -> None:
+        self._window = window
+        # By path, the least recently edited first: who edited it when, and which pairs have been told.
+        self._edits: dict[str, tuple[dict[str, float], set[frozenset[str]]]] = {}
+
+    def note_edit(self, path: str, name: str, now: float, is_live: Callable[[str], bool]) -> list[str]:
+        """Record an edit, and return the other sessions that this one has newly collided with."""
+        while self._edits and max(self._edits[oldest := next(iter(self._edits))][0].values()) < now - self._window:
+            del self._edits[oldest]
+        editors, told = self._edits[path] = self._edits.pop(path, ({}, set()))
+        recent = (other for other, at in editors.items() if other != name and at >= now - self._window)
+        others = [other for other in recent if frozenset((name, other)) not in told and is_live(other)]
+        told.update(frozenset((name, other)) for other in others)
+        editors[name] = now
+        return others

@@ -8,7 +8,7 @@ from itertools import islice
 
 import msgspec
 
-from agyd.agents.agy.reading import open_regular
+from agyd.agents.reading import open_regular
 from agyd.governor.budget import Budget
 from agyd.governor.tables import word_set
 

@@ -8,7 +8,7 @@ import tomllib
 
 import msgspec
 
-from agyd.agents.agy.reading import read_end
+from agyd.agents.reading import read_end
 from agyd.core.paths import apps_settings
 from agyd.governor.files import Files
 from agyd.governor.verdict import Session

@@ -141,8 +141,8 @@ class Governor:
         began, length = time.monotonic(), hold.until - time.time()
         ended, news = False, True
         with self._wakeups.listen(("polling", conversation), *release.topics) as wakeup:
-            async with anyio.create_task_group() as queries:
-                queries.start_soon(notify_on_change, brain.folders_to_watch(folder), wakeup)
+            async with anyio.create_task_group() as watching:
+                watching.start_soon(notify_on_change, brain.folders_to_watch(folder), wakeup)
                 while (left := began + length - time.monotonic()) > 0:
                     if news and not (ended := self.state_of(conversation).knows_ended(hold.task)):
                         ended = await anyio.to_thread.run_sync(brain.task_has_ended, folder, hold.task)
@@ -150,7 +150,7 @@ class Governor:
                         break
                     await heartbeat()
                     news = await wakeup.wait(min(left, HEARTBEAT))
-                queries.cancel_scope.cancel()
+                watching.cancel_scope.cancel()
         held, size = time.monotonic() - began, await _request_bytes(payload)
         spared = int(held / hold.pace)
         self._ledger.update("decisions", decision, held_seconds=held, spared_requests=spared, request_bytes=size)

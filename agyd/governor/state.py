@@ -94,7 +94,7 @@ def after_stop(state: State, payload: Payload) -> State:
 
 
 def after_hold(state: State, task: str, profile: Profile, now: float) -> State:
-    """Return the state after a held check was let through, for whatever reason."""
+    """Return the state after a delayed check was let through, for whatever reason."""
     return state if state.knows_ended(task) else after_check(state, task, PROFILES[profile], now)
 
 

@@ -2,8 +2,7 @@
 
 Read it in this order:
 - `stand_in.py` installs it and reads its records, and `scratch.py` gives it a throwaway home with a daemon.
-- `program.py` is its process. `turn.py` runs one turn from the steps that `script.py` reads,
-  or from `planning.py` when it is asked for a plan or for verdicts.
+- `program.py` is its process. `turn.py` runs one turn from the steps that `script.py` reads.
 - `tools.py`, `hooks.py` and `failures.py` act out the steps, and `output.py` and `conversation.py` write what agy
   would.
 """

@@ -30,7 +30,7 @@ class FailingTurn(Protocol):
 
 
 class TurnOver(Exception):
-    """The result is out, and the process lives on."""
+    """The turn has printed its result, and the process goes on to the next prompt."""
 
 
 def act_out(turn: FailingTurn, kind: str, argument: str) -> None:

@@ -1,11 +1,11 @@
 """This module reads what the scripted model will do: the `!` lines of a prompt, or a rule that matches a text."""
 
+import json
 import os
 import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from agyd.testing import planning
 from agyd.testing.stand_in import record
 
 SCRIPT_VARIABLE = "AGYD_STAND_IN_SCRIPT"
@@ -13,6 +13,7 @@ VERBS = ("say", "run", "write", "read", "tool", "until", "sleep", "tokens", "emi
 
 _ESCAPE_OR_SET = re.compile(r"\\.|\[\^?]?(?:\\.|[^]])*]")
 _MISPLACED_ANCHOR = re.compile(r"(?<=\w)\^|\$(?=\w(?![*?{]))")
+_MOST_TASKS = 3
 
 
 class Step(NamedTuple):
@@ -31,8 +32,8 @@ class Rule(NamedTuple):
 
 
 def steps_for_prompt(prompt: str) -> list[Step]:
-    if planning.is_asked_for(prompt):
-        return steps_by_rule(prompt) or [Step("say", planning.reply_to(prompt))]
+    if _asks_for_plan_or_verdicts(prompt):
+        return steps_by_rule(prompt) or [Step("say", _plan_or_verdicts(prompt))]
     written = [Step.parse(line) for line in re.findall(r"^!([a-z][^\r\n]*)", prompt, re.MULTILINE)]
     return written or steps_by_rule(prompt)
 
@@ -97,3 +98,42 @@ def _check_words(kind: str, words: Iterable[str], known: Collection[str]) -> Non
     for word in words:
         if word not in known:
             raise ValueError(f"no {kind} is called {word!r}. Choose from {', '.join(known)}")
+
+
+def _asks_for_plan_or_verdicts(prompt: str) -> bool:
+    """Return whether the prompt asks for a plan or for verdicts. Its `!` lines are then only quoted."""
+    return bool(re.search(r"between a line `<(plan|verdicts)>`", prompt))
+
+
+def _plan_or_verdicts(prompt: str) -> str:
+    """Reply as a planner with a plan that the stand-in can carry out, or as an acceptor with `met` throughout."""
+    if criteria := prompt.partition("\nThe criteria to try:\n")[2]:
+        evidence = "The stand-in tried nothing, and calls every criterion met."
+        numbers = re.findall(r"^(\d+)\. ", criteria, re.MULTILINE)
+        verdicts = [{"criterion": int(number), "verdict": "met", "evidence": evidence} for number in numbers]
+        return f"<verdicts>\n{json.dumps(verdicts)}\n</verdicts>"
+    if current := _between(prompt, "current-plan"):
+        number = 1 + len(re.findall(r"^## ", current, re.MULTILINE))
+        return f"<plan>\n{current}\n\n{_task(number, _between(prompt, 'change'))}\n</plan>"
+    wishes = re.split(r"(?<=[.!?])\s+", _between(prompt, "goal") or "Rehearse a task.")[:_MOST_TASKS]
+    criteria = "\n".join(f"{number}. {_plain(wish)}" for number, wish in enumerate(wishes, 1))
+    tasks = "\n\n".join(_task(number, wish, f"meets: {number}\n") for number, wish in enumerate(wishes, 1))
+    brief = "The stand-in wrote this plan. Each task only writes a note."
+    return f"<plan>\n{brief}\n\n### Criteria\n\n{criteria}\n\n{tasks}\n</plan>"
+
+
+def _task(number: int, wish: str, keys: str = "") -> str:
+    note = f"rehearsal/{number}.md"
+    return (
+        f"## part-{number}: {_plain(wish)}\n{keys}touches: {note}\ncheck: `test -s {note}`\n\n"
+        f"!write {note} {_plain(wish)}\n!say I have written the note."
+    )
+
+
+def _between(prompt: str, tag: str) -> str:
+    return prompt.partition(f"\n<{tag}>\n")[2].rpartition(f"\n</{tag}>")[0].strip()
+
+
+def _plain(text: str) -> str:
+    """Keep only the first words of a text, so that nothing in it can be taken for a key or a path."""
+    return " ".join(re.findall(r"[\w'-]+", text)[:12]) or "Rehearse a task"

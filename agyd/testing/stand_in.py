@@ -58,7 +58,7 @@ def append_line(path: Path, entry: Json) -> None:
 
 
 def fail_agentapi(home: Path, code: str | None) -> None:
-    """Make `agentapi send-message` fail with `Unavailable` or `Unauthenticated`; None mends it."""
+    """Make `agentapi send-message` fail with `Unavailable` or `Unauthenticated`; None makes it work again."""
     switch = home / AGENTAPI_ERROR
     switch.parent.mkdir(parents=True, exist_ok=True)
     switch.write_text(code or "")

@@ -34,7 +34,7 @@ async def note(context: WorkerContext, worker: WorkerRow, env: Env) -> None:
 
 
 async def report_changes(context: WorkerContext, worker: WorkerRow, turn: int) -> None:
-    """Add an event to the turn for each of those files that has changed since."""
+    """Add an event to the turn for each of the agent's settings files that has changed since `note`."""
     if not (confinement := worker.setup.confinement):
         return
     if changed := await anyio.to_thread.run_sync(_changed_since_noted, confinement):
@@ -69,7 +69,7 @@ def _fingerprints(watched: Sequence[str]) -> dict[str, str]:
 
 
 def _files(top: str) -> Iterator[str]:
-    """Hidden folders are left out: an agent unpacks its own skills into one."""
+    """Yield the files at or under `top`, except in hidden folders, where an agent unpacks its own skills."""
     paths = [top]
     for folder, inside, names in os.walk(top):
         inside[:] = sorted(name for name in inside if not name.startswith(".") and name != "node_modules")

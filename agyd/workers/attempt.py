@@ -121,7 +121,7 @@ class Attempt:
         tools_begun = progress.tools_begun
         self._position = self._process.read_journal(progress, before, self._is_new)
         if progress.conversation and not self._worker.conversation:
-            if holder := store.holding(progress.conversation):
+            if holder := store.in_conversation(progress.conversation):
                 self._end("start_failed", f"{self._agent.name} gave its new session the id that {holder.name} has")
             else:
                 store.set_conversation(self._worker.id, progress.conversation)
@@ -136,6 +136,7 @@ class Attempt:
         return self._position != before
 
     def _is_new(self, event: Event) -> bool:
+        """Return False for the start of a tool that `note_tool_call` has recorded already."""
         return event.event != "pre_tool_use" or event.step is None or self._shown_early.pop(event.step, None) is None
 
     def _note_model(self, model: str | None) -> None:
@@ -200,7 +201,7 @@ class Attempt:
             announce()
             await self._price_calls()
             if not self.progress.ended and run.has_lost_its_files:
-                self._end("lost", f"its folder {self._worker.folder} was deleted in mid-turn")
+                self._end("lost")
             if gone and not news:
                 break
             now = time.monotonic()
@@ -263,6 +264,7 @@ class Attempt:
             run.offer(progress.key, line)
 
     def _must_end(self, now: float) -> bool:
+        """Ask the turn to end if it has passed a limit, and return whether anything has asked it to."""
         worker = self._context.store.worker(self._worker.id)
         if worker.is_over_budget(self.spend):
             self._end("budget_exceeded")
@@ -277,6 +279,7 @@ class Attempt:
         return self.progress.replaced or self._context.store.cancel_of(self._turn.id) is not None
 
     def _end(self, reason: Reason, detail: str = "") -> None:
+        """Ask the turn to end, unless it has been asked already."""
         store = self._context.store
         if not store.cancel_of(self._turn.id):
             self._detail = detail

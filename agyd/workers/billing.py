@@ -13,7 +13,7 @@ _MOST_DOLLARS = 10**9
 
 
 class Bill(NamedTuple):
-    """What a segment has spent, and the agent's running totals for its conversation afterwards."""
+    """Holds what a segment has spent, and the agent's running totals for its conversation afterwards."""
 
     spend: Spend = NOTHING
     calls: tuple[tuple[Usage, float | None], ...] = ()  # Each call with its model filled in, and its cost.
@@ -46,15 +46,16 @@ def bill_for(progress: Progress, worker: WorkerRow, prices: Prices) -> Bill:
     # A figure for each call is better than a total, which may leave out subagents.
     is_itemised = bool(calls) and all(call.cost_usd is not None for call in calls)
     is_corrected = any(prices.configured_for(call.model) for call in calls)
+    distrusts_total = is_itemised or is_corrected or _totals_lack_calls(progress, worker)
     total, before = progress.total_cost_usd, worker.reported_cost_usd
     if total is None or not 0 < total < _MOST_DOLLARS:
         total = None if before is None else before + spend.known_cost_usd
-    elif before is not None and total > before and not (is_itemised or is_corrected or _has_lost(progress, worker)):
+    elif before is not None and total > before and not distrusts_total:
         spend = Spend(tokens, total - before)
     return Bill(spend, tuple(zip(calls, costs, strict=True)), total_tokens, total)
 
 
-def _has_lost(progress: Progress, worker: WorkerRow) -> bool:
+def _totals_lack_calls(progress: Progress, worker: WorkerRow) -> bool:
     """Return whether the agent's running totals lack something that was charged, as they may after it was killed."""
     total = plausible_tokens(progress.ended.total) if progress.ended else 0
     return bool(total) and total - (worker.agy_total or 0) < progress.tokens

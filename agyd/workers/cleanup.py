@@ -8,7 +8,6 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from agyd.agents.base import Env
 from agyd.agents.registry import agent_named
 from agyd.core import sandbox
 from agyd.git import worktrees
@@ -17,7 +16,7 @@ from agyd.git.worktrees import Retired, Worktree
 from agyd.protocol.errors import NotFound
 from agyd.protocol.workers import LeftWorktree
 from agyd.system import markers
-from agyd.system.environment import RUN_MARKER
+from agyd.system.environment import RUN_MARKER, Env
 from agyd.text import one_line
 from agyd.workers import keeper_connection, turns
 from agyd.workers.context import WorkerContext

@@ -1,4 +1,4 @@
-"""This module handles the requests that end, hold or release a worker and its turns."""
+"""This module handles the requests that interrupt, resume, stop or hand off a worker and its turns."""
 
 import dataclasses
 import time
@@ -106,9 +106,9 @@ class WorkerCommands:
             resumed, still_held = [], {}
             for worker in workers:
                 if worker.held_by:
-                    self._store.forgive(worker.held_by)
+                    self._store.note_accepted(worker.held_by)
                 if self.supply_environment(worker, call) | bool(worker.held_by):
-                    self._store.hold_queue(worker.id, None)
+                    self._store.pause_queue(worker.id, None)
                     resumed.append(worker.name)
                 if self._context.environments.of(worker.folder) is None:
                     owners = " or ".join(dict.fromkeys([worker.launcher, USER]))

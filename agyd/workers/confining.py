@@ -6,7 +6,6 @@ from pathlib import Path
 import anyio.to_thread
 from msgspec.structs import replace
 
-from agyd.agents.base import Env
 from agyd.agents.registry import agent_named
 from agyd.core import sandbox
 from agyd.core.calls import Caller
@@ -16,16 +15,17 @@ from agyd.git.runner import root_of
 from agyd.git.worktrees import Worktree
 from agyd.protocol.confinement import Confinement, Widening
 from agyd.protocol.workers import Launch
+from agyd.system.environment import Env
 from agyd.text import one_line
 from agyd.workers.context import WorkerContext
 from agyd.workers.records import WorkerRow
 
 
 class Confiner:
-    """Holds what the ledger says about one launch, so that the rest of the decision can be made in a thread."""
+    """Decides the confinement of one launch. It reads the ledger only when made, so `decide` can run in a thread."""
 
     def __init__(self, context: WorkerContext, request: Launch, caller: Caller, given: Confinement | None) -> None:
-        """`given` is what a board has decided for the folder. Raises if the request's widening is at fault."""
+        """Read the ledger, or raise if the request widens wrongly. `given` is a board's choice for the folder."""
         self._paths, self._given, self._others = context.paths, given, context.store.workers()
         lead = context.store.require(caller.confined_as).setup.confinement if caller.confined_as else None
         asked = Widening(request.read, request.write, request.sockets, request.env)

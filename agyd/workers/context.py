@@ -156,7 +156,7 @@ class WorkerContext:
         return [each for each in found if each not in held]
 
     async def check_reserve(self, worker: WorkerRow) -> None:
-        """Ask for the windows that the worker's next turn depends on, where only asking tells them."""
+        """Refresh the quota figures for a worker with a reserve, from each agent that gives them only when asked."""
         if not worker.setup.reserve:
             return
         for agent in worker.setup.agents:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agyd.core.message_text import bundle, header
 from agyd.protocol.mesh import Message
 from agyd.protocol.workers import Turn
-from agyd.text import clip, one_line, quoted
+from agyd.text import clip, listed, one_line, quoted
 from agyd.workers.records import TurnRow, WorkerRow
 
 MAX_BRIEF_BYTES = 32_000
@@ -64,14 +64,13 @@ def after_fall_back(
 ) -> str:
     """Return the opening for the agent that takes over: the brief and a summary of the work so far."""
     files = sorted({*(changed or ()), *(path for each in earlier for path in each.changed_files or ())})
-    listed = ", ".join(one_line(path, 100) for path in files[:_FILES]) + ", and more" * (len(files) > _FILES)
     return _opening(
         worker,
         f"You are taking over in this folder from another agent ({worker.agent}), whose quota has run out.",
         _summarise("Its latest turns", earlier),
         _mail(mail),
         f"The last that it said:\n{quoted(clip(turn.note, 2000))}" if turn.note else "",
-        f"Files changed so far: {listed}" if files else "Look at the folder to see what it has changed.",
+        f"Files changed so far: {listed(files, _FILES)}" if files else "Look at the folder to see what it has changed.",
         _search(worker, how_to_search),
     )
 

@@ -13,7 +13,7 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.agents import registry
-from agyd.agents.base import Env, Option, Start, is_conversation_id
+from agyd.agents.base import Option, Start, is_conversation_id
 from agyd.agents.registry import agent_named
 from agyd.core import sandbox
 from agyd.core.calls import Caller, Origin
@@ -25,7 +25,7 @@ from agyd.protocol.base import DAEMON, check_name, check_safe
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
 from agyd.protocol.workers import Launch
-from agyd.system.environment import without_session
+from agyd.system.environment import Env, without_session
 from agyd.workers.cleanup import clear_folder
 from agyd.workers.confining import Confiner
 from agyd.workers.context import WorkerContext
@@ -87,7 +87,7 @@ class Launcher:
         await self._recovered.wait()
         asked_name, files = request.name, context.sets.folder_of(caller)
         if call.session != DAEMON:  # A board chooses free names itself.
-            request = replace(request, name=self._name_apart(asked_name, files))
+            request = replace(request, name=self._name_unique_across_sets(asked_name, files))
         depth = _check_free(context, request, call)
         check_closed(agents[0], request.conversation, caller.env)
         confiner = Confiner(context, request, caller, given)
@@ -116,13 +116,13 @@ class Launcher:
                     os.makedirs(cwd, exist_ok=True)
                 setup = _setup(context, request, programs, cwd, add_dirs, worktree)
                 setup = replace(setup, confinement=confinement if confiner.confines_agent else None)
-                await anyio.to_thread.run_sync(_try_commands, setup, env, folder)
+                await anyio.to_thread.run_sync(_check_commands, setup, env, folder)
                 return context.ledger.once(call.id, int, lambda: _record(context, request, call, depth, folder, setup))
             except Exception:
                 await self._undo(folder, worktree, agents)
                 raise
 
-    def _name_apart(self, asked: str, own_set: Path) -> str:
+    def _name_unique_across_sets(self, asked: str, own_set: Path) -> str:
         """Return the name that was asked for, with a number added if a worker of another set has it."""
         earlier = self._context.store.launched_as(asked, own_set)
         if earlier and self._set_with(earlier) == own_set:
@@ -186,7 +186,7 @@ def _setup(
     )
 
 
-def _try_commands(setup: Setup, env: Env, folder: Path) -> None:
+def _check_commands(setup: Setup, env: Env, folder: Path) -> None:
     """Raise now for any option that an agent would refuse at the first turn or at a later fall-back."""
     for name in setup.agents:
         agent = agent_named(name)
@@ -256,7 +256,7 @@ def _check_free(context: WorkerContext, request: Launch, call: Origin) -> int:
     """Raise if the name or conversation is taken, and return how deep in a chain of launches the worker would be."""
     if taken := context.store.named(request.name):
         raise Conflict(f"the name {taken.name} is taken by a worker. Choose another, or `agyctl stop {taken.name}`.")
-    if request.conversation and (holder := context.store.holding(request.conversation)):
+    if request.conversation and (holder := context.store.in_conversation(request.conversation)):
         raise Conflict(f"{holder.name} already has that conversation. Prompt it, or `agyctl stop {holder.name}`.")
     context.observer.check_free(request.name, request.conversation)
     parent = context.store.named(launcher := call.session)

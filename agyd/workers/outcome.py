@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from agyd.agents.dialogue import Failure
-from agyd.agents.usage import plausible_tokens
+from agyd.agents.usage import LONGEST_QUOTA_WINDOW, plausible_tokens
 from agyd.protocol.workers import Reason, Turn
 from agyd.workers.progress import Progress
 
-_LONGEST_HOLD = 35 * 86_400
+KEEPER_VANISHED = "the process that watched it ended without a word, as in a reboot"
 
 
 class Outcome(NamedTuple):
@@ -36,7 +36,7 @@ def judge(progress: Progress, cancel: Reason | None = None) -> Outcome:
     if cancel and (ended is None or progress.asked_to_end or cancel in ("wrong_folder", "lost")):
         return Outcome(cancel, "", partial)
     if ended is None and progress.exit_status is None:
-        return Outcome("lost", "the process that watched it ended without a word, as in a reboot", partial)
+        return Outcome("lost", KEEPER_VANISHED, partial)
     failure = progress.dialogue.failure(progress.stderr)
     if ended is None:
         failure = failure or Failure("crashed", "\n".join(list(progress.stderr)[-3:]))
@@ -74,7 +74,7 @@ def reset_time(failure: Failure, now: float) -> float | None:
     It is None if the agent named no time or an absurd one, and then only a person lifts the hold.
     """
     until = failure.reset_at if failure.reset_in is None else now + failure.reset_in
-    return until if until is not None and until <= now + _LONGEST_HOLD else None
+    return until if until is not None and until <= now + LONGEST_QUOTA_WINDOW else None
 
 
 _NEXT_STEPS: dict[Reason, str] = {
@@ -97,7 +97,7 @@ _NEXT_STEPS: dict[Reason, str] = {
 }
 
 
-def next_step(turn: Turn, *, holds_queue: bool) -> str:
+def next_step(turn: Turn, *, pauses_queue: bool) -> str:
     """Return what to do about a failed turn.
 
     The advice names the turn, since later ones may have run by the time that it is read.
@@ -106,4 +106,4 @@ def next_step(turn: Turn, *, holds_queue: bool) -> str:
         return ""
     name, read = turn.worker, f"`agyctl read-turn {turn.worker} --turn {turn.id}`"
     advice = _NEXT_STEPS[turn.reason].format(name=name, agent=turn.agent, read=read, id=turn.conversation_id or "ID")
-    return advice + f" Its queue is paused, new prompts too, until `agyctl resume {name}`." * holds_queue
+    return advice + f" Its queue is paused, new prompts too, until `agyctl resume {name}`." * pauses_queue

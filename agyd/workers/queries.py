@@ -10,14 +10,15 @@ import msgspec
 from msgspec.structs import replace
 
 from agyd.core.calls import Call
+from agyd.ledger import Reader
 from agyd.protocol import workers as wire
 from agyd.protocol.errors import NotFound
 from agyd.protocol.spending import NOTHING, Spend, budget_fields
 from agyd.text import plural
-from agyd.workers import history
 from agyd.workers.context import Hold, WorkerContext, fall_back_order
 from agyd.workers.driver import Driver
-from agyd.workers.records import WorkerRow
+from agyd.workers.outcome import next_step
+from agyd.workers.records import WorkerRow, totals_of, turns_that_pause_queues
 
 _DRAFT_CHARACTERS = 2000
 _EVENT_BYTES = 1024 * 1024
@@ -26,6 +27,14 @@ _PHASES = {
     "roll_over": "moving to a new conversation",
     "fall_back": "moving to another agent",
 }
+_MOST_TURNS = 1000
+_TURN_SUMMARIES = """
+    SELECT turns.id, name AS worker, origin, sender, substr(prompt, 1, 200) AS prompt, turns.state, queued_at,
+        started_at, ended_at, substr(reply, 1, 200) AS reply, reason, substr(detail, 1, 500) AS detail, turns.tokens,
+        turns.cost_usd, turns.known_cost_usd, changed_files, changed_files_left_out, shared_with,
+        iif(ended_at, turns.agent, workers.agent) AS agent, conversation_id
+    FROM turns JOIN workers ON workers.id = worker_id
+"""
 
 
 class WorkerQueries:
@@ -53,7 +62,7 @@ class WorkerQueries:
         return wire.Worker(
             name=worker.name,
             state="gone" if worker.state == "stopped" else "working" if working else "idle",
-            note=hold.why if hold else self._doing(worker) or self._why_uncounted(worker),
+            note=hold.why if hold else self._doing(worker) or self._why_no_roll_over(worker),
             cwd=worker.setup.cwd,
             conversation_id=worker.conversation,
             model=worker.options.model,
@@ -82,7 +91,8 @@ class WorkerQueries:
             confined=worker.setup.confinement is not None,
         )
 
-    def _why_uncounted(self, worker: WorkerRow) -> str:
+    def _why_no_roll_over(self, worker: WorkerRow) -> str:
+        """Return why the worker's roll-over size has no effect, or "" if it has."""
         if worker.setup.roll_over and not worker.context and not worker.unproven:
             latest = self._store.finished_turns(worker.id, 1)
             if latest and latest[0].state == "succeeded" and not latest[0].moves:
@@ -127,7 +137,7 @@ class WorkerQueries:
     async def list_turns(self, request: wire.ListTurns, call: Call) -> wire.History:
         if request.name is not None:
             request = replace(request, name=self._sets.require_any(request.name, call).name)
-        found = await self._context.ledger.scan(lambda reader: history.read(request, reader))
+        found = await self._context.ledger.scan(lambda reader: _read_history(request, reader))
         running = {each.attempt.progress.turn: each.attempt.spend for each in self._drivers.values() if each.attempt}
         so_far = {turn.id: running[turn.id] for turn in found.turns if turn.id in running and not turn.ended}
         turns = [replace(turn, **(Spend.of(turn) + so_far.get(turn.id, NOTHING)).as_fields()) for turn in found.turns]
@@ -237,3 +247,26 @@ class WorkerQueries:
                 if not request.follow or self._store.worker(id).state == "stopped":
                     return
                 await wakeup.wait()
+
+
+def _read_history(request: wire.ListTurns, reader: Reader) -> wire.History:
+    """Return the turns that `agyctl turns` asks for, with totals. It may take long, so run it in `Ledger.scan`."""
+    conditions, values = ["reason IS NOT NULL" if request.failed else "1"], list[object]()
+    if request.name is not None:
+        conditions.append("worker_id IN (SELECT id FROM workers WHERE name = ?)")
+        values.append(request.name)
+    if request.since is not None:
+        conditions.append("(ended_at IS NULL OR ended_at >= ?)")
+        values.append(time.time() - request.since)
+    condition = " AND ".join(conditions)
+    sql = f"{_TURN_SUMMARIES} WHERE {condition} ORDER BY turns.id DESC LIMIT ?"
+    turns = reader.all(wire.Turn, sql, *values, min(request.last, _MOST_TURNS))[::-1]
+    moves = reader.all(wire.Move, "SELECT * FROM moves WHERE turn >= ? ORDER BY id", turns[0].id) if turns else []
+    totals, pausing = totals_of(reader, condition, *values), turns_that_pause_queues(reader)
+    shown = [_with_advice_and_moves(turn, moves, pausing) for turn in turns]
+    return wire.History(shown, totals, max(totals.turns - len(turns), 0))
+
+
+def _with_advice_and_moves(turn: wire.Turn, moves: list[wire.Move], pausing: list[int]) -> wire.Turn:
+    advice = next_step(turn, pauses_queue=turn.id in pausing)
+    return replace(turn, next_step=advice, moves=[move for move in moves if move.turn == turn.id])

@@ -10,7 +10,7 @@ import anyio
 import msgspec
 
 from agyd.agents.registry import agent_named
-from agyd.agents.usage import QuotaReport, Window
+from agyd.agents.usage import LONGEST_QUOTA_WINDOW, QuotaReport, Window
 from agyd.ledger import Ledger
 from agyd.protocol.errors import BadInput
 from agyd.protocol.workers import QuotaBucket
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 OVERAGE = "paid overage"  # It is kept as a window that is full for as long as calls cost extra.
 _UNDATED_FOR = 3600  # How long a figure counts if it comes with no reset, or with an absurd one.
-_LONGEST_WINDOW = 35 * 86_400
 _SAME_RESET = 600  # An agent that gives its reset as a time from now names a slightly different one each time.
 _ASK_AGAIN_AFTER = 60
 
@@ -105,7 +104,7 @@ class QuotaWindows:
     def _put(self, agent: str, group: str, window: Window, now: float) -> None:
         if not math.isfinite(window.used_fraction):
             return
-        resets_at = window.resets_at if 0 < (window.resets_at or 0) < now + _LONGEST_WINDOW else now + _UNDATED_FOR
+        resets_at = window.resets_at if 0 < (window.resets_at or 0) < now + LONGEST_QUOTA_WINDOW else now + _UNDATED_FOR
         sql = f"""
             INSERT INTO quota_windows VALUES (?, ?, ?, ?4, ?5, ?6, 0) ON CONFLICT (agent, models, name) DO UPDATE SET
                 used = ?4, resets_at = ?5, seen_at = ?6, released = released AND abs(resets_at - ?5) < {_SAME_RESET}"""

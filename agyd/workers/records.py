@@ -239,8 +239,8 @@ class Records:
         )
         return model
 
-    def holding(self, conversation: str) -> WorkerRow | None:
-        """Return the live worker that holds this conversation, if any."""
+    def in_conversation(self, conversation: str) -> WorkerRow | None:
+        """Return the live worker that has this conversation, if any."""
         sql = "SELECT * FROM workers WHERE conversation = ? AND state != 'stopped'"
         return self._ledger.one(WorkerRow, sql, conversation)
 
@@ -270,7 +270,7 @@ class Records:
         if (turn := self._ledger.one(Turn, sql, id)) is None:
             name = self.worker(self.owner_of(id)).name
             turn = Turn(id, name, "prompt", "", "", "failed", 0, reason="lost", detail=DAMAGED)
-        advice = next_step(turn, holds_queue=turn.reason is not None and id in turns_that_hold(self._ledger))
+        advice = next_step(turn, pauses_queue=turn.reason is not None and id in turns_that_pause_queues(self._ledger))
         if turn.reason in _MAY_BE_CONFINEMENT and self.worker(self.owner_of(id)).setup.confinement:
             advice += " If it works outside agyd, confinement may be the cause: try it with --unconfined."
         return msgspec.structs.replace(
@@ -315,6 +315,7 @@ class Records:
         return None
 
     def owner_of(self, turn: int) -> int:
+        """Return the id of the worker whose turn this is."""
         return int(self._ledger.value("SELECT worker_id FROM turns WHERE id = ?", turn))
 
     def started_at(self, turn: int | None) -> float | None:
@@ -350,6 +351,7 @@ class Records:
         return reason
 
     def moves(self, worker: int, turn: int | None = None) -> list[Move]:
+        """Return the worker's latest changes of conversation, or those in one turn, oldest first."""
         sql = "SELECT * FROM moves WHERE worker_id = ? AND turn = coalesce(?, turn) ORDER BY id DESC LIMIT ?"
         return self._ledger.all(Move, sql, worker, turn, _MOVES_SHOWN)[::-1]
 
@@ -367,6 +369,7 @@ class Records:
         return totals_of(self._ledger, "1")
 
     def loose_worktrees(self, *, kept: bool) -> list[LooseWorktree]:
+        """Return the worktrees that stopped workers left if `kept`, and otherwise those of unfinished launches."""
         return self._ledger.all(LooseWorktree, "SELECT * FROM loose_worktrees WHERE kept = ? ORDER BY rowid", kept)
 
     def turn_in_view(self, worker: int) -> int | None:
@@ -414,10 +417,12 @@ class Records:
         return page
 
     def event_before_last(self, worker: int, kind: EventType | None, count: int) -> int:
+        """Return the id after which the worker's last `count` events begin."""
         sql = "SELECT id FROM events WHERE worker_id = ? AND type = coalesce(?, type) ORDER BY id DESC LIMIT 1 OFFSET ?"
         return self._ledger.value(sql, worker, kind, count) or 0
 
     def holds(self, now: float) -> list[QuotaHold]:
+        """Return the quotas that are used up and have yet to reset."""
         sql = "SELECT models, min(until, ?) AS until FROM quota_holds WHERE until IS NULL OR until > ?"
         return self._ledger.all(QuotaHold, sql, _FAR_FUTURE, now)
 
@@ -433,11 +438,11 @@ class _StoredEvent(msgspec.Struct):
 
 
 def _damaged(what: str) -> NoReturn:
-    raise StorageError(f"the ledger's record of {what} is damaged. `agyctl daemon restart` mends those in use.")
+    raise StorageError(f"the ledger's record of {what} is damaged. `agyctl daemon restart` repairs those in use.")
 
 
-def turns_that_hold(reader: Reader) -> list[int]:
-    """Return the ids of the failed turns for which a queue is held."""
+def turns_that_pause_queues(reader: Reader) -> list[int]:
+    """Return the ids of the failed turns for which a queue is paused."""
     return reader.column("SELECT held_by FROM workers WHERE state != 'stopped' AND held_by")
 
 

@@ -37,9 +37,9 @@ log = logging.getLogger(__name__)
 
 
 class Workers:
-    """Is the entry point to this package: it launches workers, queues their turns and answers their hooks.
+    """Launches workers, queues their turns and answers their hooks, for the rest of the daemon.
 
-    Requests that read go to `queries`, and those that end or hold something go to `commands`.
+    Requests that read go to `queries`, and those that change a worker go to `commands`.
     """
 
     def __init__(self, context: WorkerContext, tasks: anyio.abc.TaskGroup) -> None:
@@ -68,9 +68,8 @@ class Workers:
                 self._context.limiter.join_queue(worker.id)
             self._drive(worker.id)
         self._tasks.start_soon(self._launcher.undo_unfinished)
-        for keeper, children in force_stop.find_strays(
-            self._context.paths.state, {each.run or "" for each in workers}
-        ).items():
+        known_runs = {each.run or "" for each in workers}
+        for keeper, children in force_stop.find_strays(self._context.paths.state, known_runs).items():
             self._end_stray(keeper, children[0])
 
     def _drive(self, id: int, *, is_new: bool = False) -> None:
@@ -140,6 +139,7 @@ class Workers:
         return await cleanup.prune(self._context, without_session(call.caller.env), name, discard=discard)
 
     async def vet(self, request: wire.Launch, caller: Caller | None) -> None:
+        """Raise if this launch would be refused, without carrying it out."""
         await self._launcher.vet(request, caller)
 
     def has_name(self, name: str) -> bool:
@@ -185,6 +185,7 @@ class Workers:
     is_owner = staticmethod(is_owner)
 
     def hold_on(self, worker: WorkerRow) -> Hold | None:
+        """Return why the worker may not start a turn now, or None if it may."""
         return self._context.hold_on(worker, time.time())
 
     def check_prompt(self, worker: WorkerRow, text: str) -> None:
@@ -197,10 +198,11 @@ class Workers:
     def prompt(self, worker: WorkerRow, text: str, call: Origin, *, urgent: bool, notify: bool = False) -> int:
         """Queue a turn. The caller commits it once, and syncs."""
         self.check_prompt(worker, text)
-        self._make_ready(worker, call)
+        self._prepare_to_queue(worker, call)
         return turns.queue(self._context, worker, text, call.session, urgent=urgent, notify=notify)
 
-    def _make_ready(self, worker: WorkerRow, call: Origin) -> None:
+    def _prepare_to_queue(self, worker: WorkerRow, call: Origin) -> None:
+        """Raise if the worker's budget is used up, and replace an environment that it lost in a reboot."""
         if worker.state == "active" and worker.is_over_budget():
             used = f"{worker.tokens:,}" if isinstance(worker.budget, int) else cost(worker)
             raise Conflict(
@@ -225,7 +227,7 @@ class Workers:
         is_idle = worker.state == "active" and not self._store.open_turns(worker.id)
         if is_idle and (why_not := why_not_roll_over(worker, self._drivers[worker.id].process)):
             raise Conflict(f"{worker.name} cannot roll over now: {why_not}.")
-        self._make_ready(worker, call)
+        self._prepare_to_queue(worker, call)
         return turns.queue(self._context, worker, handover.WRITE_NOTE, call.session, "roll_over")
 
     # What a worker's hooks ask and tell
@@ -256,9 +258,8 @@ class Workers:
 
     async def wrap_up(self, worker: WorkerRow, hook_pid: int) -> str | None:
         """Return what the worker must be told if it is time to end its turn or to roll over, and record it as told."""
-        if self._context.notices and (
-            notice := self._context.notices.pop(self._store.running_turn(worker.id) or 0, "")
-        ):
+        notices = self._context.notices
+        if notices and (notice := notices.pop(self._store.running_turn(worker.id) or 0, "")):
             return notice
         if not ((attempt := self.attempt_of(worker)) and attempt.progress.turn and attempt.should_wrap_up(hook_pid)):
             return None

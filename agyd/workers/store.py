@@ -141,7 +141,8 @@ class Store(Records):
         self._ledger.update("workers", id, budget=budget)
         self.wake(id)
 
-    def hold_queue(self, id: int, failed_turn: int | None) -> None:
+    def pause_queue(self, id: int, failed_turn: int | None) -> None:
+        """Pause the worker's queue on account of this turn, or with None let it go on."""
         self._ledger.update("workers", id, held_by=failed_turn)
         self.wake(id)
 
@@ -293,14 +294,14 @@ class Store(Records):
         self.wake(worker.id)
 
     def note_reported(self, failed_turns: Sequence[int]) -> None:
-        """Record that a caller has been shown these failures, so that they are not held against later prompts."""
+        """Record that a caller has been shown these failures, so that no wait for a later prompt reports them."""
         sql = "UPDATE turns SET reported_after = (SELECT max(id) FROM turns) WHERE id = ? AND reported_after IS NULL"
         with contextlib.suppress(StorageError):  # They are then only reported once more.
             for turn in failed_turns:
                 self._ledger.write(sql, turn)
 
-    def forgive(self, failed_turn: int) -> None:
-        """Record that this failure is not to be held against any prompt, even one that was queued before it."""
+    def note_accepted(self, failed_turn: int) -> None:
+        """Record that no wait is to report this failure again, even for a prompt that was queued before it."""
         self._ledger.update("turns", failed_turn, reported_after=0)
 
     # What outlasts a worker

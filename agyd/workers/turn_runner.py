@@ -20,7 +20,7 @@ from agyd.protocol.workers import Event, Move, MoveKind
 from agyd.workers import agent_settings, handover, turn_policy, turns
 from agyd.workers.attempt import Attempt, TurnClock
 from agyd.workers.context import WorkerContext
-from agyd.workers.outcome import Outcome
+from agyd.workers.outcome import KEEPER_VANISHED, Outcome
 from agyd.workers.process import AgentProcess, inode_of
 from agyd.workers.progress import Progress
 from agyd.workers.records import TurnRow, WorkerRow
@@ -28,7 +28,7 @@ from agyd.workers.states import Phase
 
 log = logging.getLogger(__name__)
 
-UNDER_A_COMMAND = "a command of its own is still running, and a roll-over would end it"
+_COMMAND_IS_RUNNING = "a command of its own is still running, and a roll-over would end it"
 
 
 class TurnRunner:
@@ -103,7 +103,7 @@ class TurnRunner:
             before = await anyio.to_thread.run_sync(snapshot, root, inherited.env, worker.setup.folder_confinement)
             self._store.set_snapshot(turn.id, before)
         await agent_settings.note(context, worker, inherited.env)
-        is_stale = _has_moved(worker) or await process.has_stale_instructions(worker)
+        is_stale = _folder_was_replaced(worker) or await process.has_stale_instructions(worker)
         is_stale |= await process.refresh_environment(worker, inherited.env)
         await process.catch_up()
         if process.run and (is_stale or process.run.closing or process.run.has_lost_its_files):
@@ -130,8 +130,7 @@ class TurnRunner:
     async def _run_segment(self, turn: TurnRow) -> None:
         process = self._process
         if process.run is None or process.run.id != turn.run:
-            lost = Outcome("lost", "the process that watched it ended without a word, as in a reboot")
-            return await self._finish(Outcome(turn.cancel) if turn.cancel else lost)
+            return await self._finish(Outcome(turn.cancel) if turn.cancel else Outcome("lost", KEEPER_VANISHED))
         await self._context.ledger.synced()  # Not even a power cut may forget that the prompt could have been given.
         self.attempt = Attempt(self._context, self._worker, turn, process, self._wakeup, self._clock)
         outcome, progress = await self.attempt.follow(process.run, self._announce), self.attempt.progress
@@ -148,7 +147,7 @@ class TurnRunner:
         )
         if phase is None:
             if turn.phase == "note" and outcome.reason is None:
-                outcome = Outcome(turn.cancel) if turn.cancel else Outcome("cancelled", UNDER_A_COMMAND)
+                outcome = Outcome(turn.cancel) if turn.cancel else Outcome("cancelled", _COMMAND_IS_RUNNING)
             return await self._finish(outcome, progress)
         with self._context.ledger.transaction():
             turns.close_segment(self._context, turn, outcome, progress)
@@ -222,7 +221,7 @@ class TurnRunner:
         self.attempt = None
 
 
-def _has_moved(worker: WorkerRow) -> bool:
+def _folder_was_replaced(worker: WorkerRow) -> bool:
     """Return whether the worker's folder was replaced under its process, which would go on in the one that is gone."""
     return worker.cwd_inode not in (None, inode_of(worker.setup.cwd))
 
@@ -231,7 +230,7 @@ def why_not_roll_over(worker: WorkerRow, process: AgentProcess | None) -> str:
     """Return why the worker cannot roll over now, or "" if it can."""
     if worker.conversation is None or worker.unproven:
         return "it has done nothing in this conversation yet"
-    return UNDER_A_COMMAND if process and process.runs_commands() else ""
+    return _COMMAND_IS_RUNNING if process and process.runs_commands() else ""
 
 
 def resume_command(worker: WorkerRow) -> str | None:

@@ -79,13 +79,13 @@ def finish(
             close_segment(context, store.turn_row(id), outcome, progress)
         asked = store.turn_row(id)
         worker = store.worker(asked.worker_id)
-        outcome = outcome._replace(detail=outcome.detail or _cancellation(asked, worker, outcome.reason))
+        outcome = outcome._replace(detail=outcome.detail or _default_detail(asked, worker, outcome.reason))
         store.add_events(worker.id, [_last_event(asked, outcome, progress)])
         store.end_turn(
             asked, outcome, changed, others_in(context, worker.id, asked.snapshot.root) if asked.snapshot else []
         )
-        if outcome.reason and _holds_the_queue(context, worker, asked):
-            store.hold_queue(worker.id, id)
+        if outcome.reason and _pauses_the_queue(context, worker, asked):
+            store.pause_queue(worker.id, id)
         began = asked.begun or (progress is not None and progress.began and asked.phase == "work")
         context.observer.turn_ended(
             store.worker(worker.id), Ending(store.turn(id), asked, began, id in context.awaited)
@@ -102,8 +102,8 @@ def _last_event(turn: TurnRow, outcome: Outcome, progress: Progress | None) -> E
     return Event(time.time(), "stop_failure", turn=turn.id, text=outcome.detail, failed=True, extra=extra)
 
 
-def _holds_the_queue(context: WorkerContext, worker: WorkerRow, failed: TurnRow) -> bool:
-    """Return whether this failure holds the worker's later turns.
+def _pauses_the_queue(context: WorkerContext, worker: WorkerRow, failed: TurnRow) -> bool:
+    """Return whether this failure pauses the worker's later turns.
 
     A turn that did no work does not, nor does one that made way for an urgent one.
     """
@@ -112,7 +112,8 @@ def _holds_the_queue(context: WorkerContext, worker: WorkerRow, failed: TurnRow)
     return not any(context.store.turn_row(id).urgent for id in context.store.open_turns(worker.id)[:1])
 
 
-def _cancellation(turn: TurnRow, worker: WorkerRow, reason: Reason | None) -> str:
+def _default_detail(turn: TurnRow, worker: WorkerRow, reason: Reason | None) -> str:
+    """Say why agyd ended the turn, for an outcome that has no detail of its own."""
     match reason:
         case "cancelled" | "interrupted" | "stopped":
             return f"{reason} by {turn.cancelled_by or 'a signal'}"

@@ -103,7 +103,7 @@ def test_the_time_to_a_reset_is_read_from_agys_words(words, seconds):
 
 @pytest.mark.parametrize("reason", typing.get_args(Reason))
 def test_every_reason_has_a_next_step(reason):
-    advice = next_step(Turn(7, "w", "prompt", "user", "hi", "failed", 0, reason=reason), holds_queue=False)
+    advice = next_step(Turn(7, "w", "prompt", "user", "hi", "failed", 0, reason=reason), pauses_queue=False)
     assert advice.endswith(".") and advice.count("read-turn") == advice.count("read-turn w --turn 7")
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from agyd.agents.acp.dialogue import AcpDialogue
-from agyd.agents.base import Agent, Command, Env, Start, find_program
+from agyd.agents.base import Agent, Command, Start, find_program
 from agyd.agents.dialogue import Dialogue, PromptContext
+from agyd.system.environment import Env
 
 
 class AcpAgent(Agent):

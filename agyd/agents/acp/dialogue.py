@@ -1,19 +1,36 @@
 """This module follows one prompt over the Agent Client Protocol."""
 
+import base64
+import contextlib
+import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from agyd.agents import dialogue as facts
-from agyd.agents.acp import failures, messages
-from agyd.agents.acp.session_ids import conversation_of, session_of
-from agyd.agents.acp.token_counts import TokenCounts
+from agyd.agents import provider_errors
+from agyd.agents.acp import messages
 from agyd.agents.acp.updates import Updates
 from agyd.agents.base import is_conversation_id
 from agyd.agents.dialogue import Fact, Failure, PromptContext, Write
 from agyd.agents.rpc import METHOD_NOT_FOUND, Error, Json, Replier, RpcDialogue, read
+from agyd.agents.usage import Usage
 
 # An agent runs a prompt that begins with one of these as a command of its own.
 _COMMAND_MARKS, _NOT_A_COMMAND = ("/", "$"), "What follows is a message, not a command.\n"
+_WHOLE_TURN = "turn"  # The name of the one call that stands for all of a turn's.
+_AUTHENTICATION_REQUIRED, _NOT_FOUND = -32000, -32002
+_NO_SESSION = re.compile(r"not found|no (previous|such) session|(invalid|unknown) session", re.I)
+
+_STOPS = {
+    "cancelled": Failure("interrupted", "the agent ended the turn as cancelled"),
+    "max_tokens": Failure("agy_error", "the agent stopped at its limit of tokens"),
+    "max_turn_requests": Failure(
+        "agy_error", "the agent stopped at its limit of model calls, or found itself in a loop"
+    ),
+    "refusal": Failure("agy_error", "the agent refused to go on"),
+}
+_ENCODED = "base64."  # Begins the id of a conversation whose session's id had to be encoded.
 
 
 class AcpDialogue(RpcDialogue):
@@ -25,7 +42,7 @@ class AcpDialogue(RpcDialogue):
         super().__init__(prompt_context)
         self.updates = Updates()
         self.counts = TokenCounts(prompt_context.context, estimates=not self.has_transcript)
-        self._wanted = session_of(prompt_context.conversation) if prompt_context.conversation else None
+        self._wanted = _session_of(prompt_context.conversation) if prompt_context.conversation else None
         self._session = None if prompt_context.cold else self._wanted
         self._ways_to_resume: list[str] = []  # The methods that the agent offers, and that have not been tried.
         self._denied: list[str] = []
@@ -53,11 +70,11 @@ class AcpDialogue(RpcDialogue):
                 return self._open(read(result, messages.InitializeResult))
             case "session/prompt":
                 answer = read(result, messages.Answer)
-                failure = failures.of_stop(answer.stop_reason) or self._blocked()
+                failure = _failure_of_stop(answer.stop_reason) or self._blocked()
                 return [*self.count_turn(answer.usage), *self._end(failure)]
         opened = read(result, messages.OpenedSession)
         session = self._wanted or opened.session_id
-        conversation = self.prompt_context.conversation or conversation_of(session)
+        conversation = self.prompt_context.conversation or _conversation_of(session)
         if not (session and is_conversation_id(conversation)):
             return self._end(Failure("agy_error", f"its session id {session[:100]!r} is empty or too long to keep"))
         self._session = session
@@ -87,9 +104,9 @@ class AcpDialogue(RpcDialogue):
         return [self.request(self._ways_to_resume.pop(0), {"sessionId": self._wanted, **self._place()})]
 
     def on_error(self, method: str, error: Error) -> list[Fact]:
-        failure = failures.of_error(error)
+        failure = _failure_of_error(error)
         if method in ("session/load", "session/resume") and failure.reason != "signed_out":
-            is_lost = error.code == METHOD_NOT_FOUND or failures.says_session_is_unknown(error)
+            is_lost = error.code == METHOD_NOT_FOUND or _says_session_is_unknown(error)
             if is_lost or self._ways_to_resume:
                 return self._resume()
         return self._end(failure)
@@ -109,7 +126,7 @@ class AcpDialogue(RpcDialogue):
         return self.follow(said.update) if said.session_id == self._session else []
 
     def on_request(self, method: str, params: Any, reply: Replier) -> list[Fact]:
-        """The protocol has no option for skipping permissions, other than to allow each request."""
+        """Answer a request for permission. The protocol's only way to skip permissions is to allow each one."""
         if method != "session/request_permission":
             return []
         request = read(params, messages.PermissionRequest)
@@ -129,3 +146,75 @@ class AcpDialogue(RpcDialogue):
     def count_turn(self, counts: messages.Tokens) -> list[Fact]:
         """Return the usage in the counts that come with the answer."""
         return self.counts.finish(counts)
+
+
+class TokenCounts:
+    """Counts each model call if the agent reports each, as Qwen Code does, and otherwise the turn as one record.
+
+    The turn's count comes only with its answer. Until then it has used at least what the conversation has gained.
+    """
+
+    def __init__(self, context: int, *, estimates: bool) -> None:
+        self._context = context
+        self._estimates = estimates
+        self._estimate = Usage(_WHOLE_TURN, shows_context=False)
+        self._reports_each_call = False
+        self._calls = itertools.count()
+
+    def take(self, update: messages.Update) -> list[Fact]:
+        """Return what an update of any kind says of tokens."""
+        if isinstance(counts := update.meta.get("usage"), dict):
+            self._reports_each_call = True
+            is_own = "parentToolCallId" not in update.meta
+            usage = read(counts, messages.Tokens).as_usage(str(next(self._calls)), shows_context=is_own)
+            return [*self._drop_estimate(), usage]
+        if update.session_update != "usage_update":
+            return []
+        cost = [facts.TotalCost(update.cost.amount or 0)] if update.cost and update.cost.currency == "USD" else []
+        gained, self._context = max(update.used - self._context, 0), update.used
+        if self._reports_each_call or not self._estimates:
+            return [*cost, facts.ContextSize(update.used)]
+        self._estimate = self._estimate._replace(input=self._estimate.input + gained)
+        return [*cost, self._estimate, facts.ContextSize(update.used)]
+
+    def finish(self, counts: messages.Tokens) -> list[Fact]:
+        """Return the record that the answer's counts make, if they say more than is known."""
+        usage = counts.as_usage(_WHOLE_TURN, shows_context=False)
+        return [usage] if usage.tokens > self._estimate.tokens and not self._reports_each_call else []
+
+    def _drop_estimate(self) -> list[Fact]:
+        had_one, self._estimate = self._estimate.tokens > 0, self._estimate._replace(input=0)
+        return [self._estimate] if had_one else []
+
+
+def _failure_of_stop(reason: str) -> Failure | None:
+    """Return the failure that a prompt's stop reason stands for, or None for an ordinary end."""
+    if reason == "end_turn":
+        return None
+    return _STOPS.get(reason) or Failure("agy_error", f"the agent ended the turn as {reason[:200]!r}")
+
+
+def _failure_of_error(error: Error) -> Failure:
+    """Return the failure that a JSON-RPC error describes, mostly by its wording. Its code may be an HTTP status."""
+    if error.code == _AUTHENTICATION_REQUIRED:
+        return Failure("signed_out", error.words)
+    return provider_errors.diagnose(error.words, error.code if 400 <= error.code < 600 else None)
+
+
+def _says_session_is_unknown(error: Error) -> bool:
+    return error.code == _NOT_FOUND or _NO_SESSION.search(error.words) is not None
+
+
+def _conversation_of(session: str) -> str:
+    """Return an id that is safe in paths. A session's may be any text, and is encoded unless it is safe already."""
+    if is_conversation_id(session) and not session.startswith(_ENCODED):
+        return session
+    return _ENCODED + base64.urlsafe_b64encode(session.encode()).decode().rstrip("=")
+
+
+def _session_of(conversation: str) -> str:
+    """Return the id that the agent knows the conversation by."""
+    if conversation.startswith(_ENCODED):
+        with contextlib.suppress(ValueError):
+            return base64.urlsafe_b64decode(conversation.removeprefix(_ENCODED) + "==").decode()
+    return conversation

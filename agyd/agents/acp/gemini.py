@@ -7,22 +7,27 @@ from pathlib import Path
 import msgspec
 
 from agyd.agents import dialogue as facts
-from agyd.agents.acp import access, messages
+from agyd.agents.acp import messages
 from agyd.agents.acp.agent import AcpAgent
 from agyd.agents.acp.dialogue import AcpDialogue
 from agyd.agents.acp.gemini_transcript import GeminiTranscript
-from agyd.agents.base import Command, Env, Start, search_command
+from agyd.agents.base import Command, Start, search_command
 from agyd.agents.dialogue import Dialogue, Fact, Options, PromptContext
 from agyd.agents.transcripts import Transcript
+from agyd.core.paths import home_of
 from agyd.core.sandbox import AgentAccess
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput
+from agyd.system.environment import Env
 
 # In a folder that is not trusted, yolo mode is silently turned off. The trust lasts for this process only.
 _SKIPPING_PERMISSIONS = ("--approval-mode=yolo", "--skip-trust")
 _ABOUT_PERMISSIONS = {"--approval-mode", "-y", "--yolo"}
 _SET_BY_AGYD = {"-p", "--prompt", "-i", "--prompt-interactive", "-r", "--resume", "--session-id", "--session-file"}
 _SET_BY_AGYD |= {"-w", "--worktree"}
+# Names in its folder: those that it writes when confined, and those that its commands may read.
+_WRITES = ("tmp", "history")
+_SHOWN = ("tmp", "extensions", "skills", "commands", "agents", "policies", "hooks")
 
 
 class Gemini(AcpAgent):
@@ -44,7 +49,19 @@ class Gemini(AcpAgent):
         return Command([*argv, *options.extra], options.cwd, {"GEMINI_CLI_NO_RELAUNCH": "true"})  # Or it runs twice.
 
     def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
-        return access.gemini_needs(env, confinement)
+        """Return what a confined Gemini CLI needs, which includes copies of its settings and login.
+
+        Google's refresh token outlasts its use, so the user's own login stays good.
+        """
+        data, shared_skills = _data_folder(env), str(home_of(env) / ".agents")
+        files = [path.name for path in data.glob("*") if path.is_file()]
+        copies = {f".gemini/{name}": str(data / name) for name in (*files, *_WRITES, *_SHOWN)}
+        return AgentAccess(
+            write=[str(data / name) for name in _WRITES],
+            shown=[shared_skills, *(str(data / name) for name in _SHOWN)],
+            copies={**copies, ".agents": shared_skills},
+            env={"GEMINI_CLI_HOME": confinement.agent_folder, "GEMINI_SANDBOX": "false"},
+        )
 
     def dialogue(self, prompt_context: PromptContext) -> Dialogue:
         return GeminiDialogue(prompt_context)
@@ -56,11 +73,15 @@ class Gemini(AcpAgent):
         return "Gemini CLI"  # agy has a quota for Gemini models too.
 
     def how_to_search(self, conversation: str, env: Env) -> str:
-        return search_command(access.gemini_folder(env) / "tmp", _file_of(conversation))
+        return search_command(_data_folder(env) / "tmp", _file_of(conversation))
 
     def transcript(self, conversation: str, env: Env) -> Transcript | None:
-        path = min(access.gemini_folder(env).glob(f"tmp/*/chats/{_file_of(conversation)}"), default=None)
+        path = min(_data_folder(env).glob(f"tmp/*/chats/{_file_of(conversation)}"), default=None)
         return GeminiTranscript(path, conversation) if path else None
+
+
+def _data_folder(env: Env) -> Path:
+    return Path(env.get("GEMINI_CLI_HOME") or home_of(env), ".gemini")
 
 
 def _file_of(conversation: str) -> str:
@@ -80,7 +101,7 @@ def _check(arguments: Sequence[str], options: Options) -> None:
 
 
 class GeminiDialogue(AcpDialogue):
-    """Also reads the notices that Gemini CLI sends as if the model had said them."""
+    """Follows the protocol, and tells apart the notices that Gemini CLI sends as if the model had said them."""
 
     has_transcript = True
 

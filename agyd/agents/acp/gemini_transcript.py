@@ -29,7 +29,7 @@ class _Message(Shape):
 
 
 class GeminiTranscript(Transcript):
-    """A conversation's file, and those of its subagents in a folder beside it. A mark is a place in the first."""
+    """Reads a conversation's file, and its subagents' in a folder beside it. A mark is a place in the first."""
 
     has_silent_subagents = True
 

@@ -91,7 +91,7 @@ class PermissionRequest(Shape):
 
 
 class Tokens(Shape):
-    """Token counts. Agents differ on whether the input includes the cache, so it is worked out from the total."""
+    """Holds token counts. Agents differ on whether the input includes the cache, so it is taken from the total."""
 
     total_tokens: int = 0
     input_tokens: int = 0

@@ -14,18 +14,18 @@ import msgspec
 
 from agyd.agents import dialogue as facts
 from agyd.agents import provider_errors
-from agyd.agents.acp import access
 from agyd.agents.acp.agent import AcpAgent
 from agyd.agents.acp.dialogue import AcpDialogue
 from agyd.agents.acp.messages import Update
-from agyd.agents.base import Command, Env, Start
+from agyd.agents.base import Command, Start
 from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext
 from agyd.agents.rpc import Error
 from agyd.agents.transcripts import RecordedReply, Transcript
 from agyd.agents.usage import Usage
-from agyd.core.paths import home_of
+from agyd.core.paths import home_of, xdg_folder
 from agyd.core.sandbox import AgentAccess
 from agyd.protocol.confinement import Confinement
+from agyd.system.environment import Env
 
 _LOG_ERRORS = ("--print-logs", "--log-level=ERROR")
 # `small=true` marks a side call, such as the one for a session's title.
@@ -46,14 +46,23 @@ ORDER BY id
 
 
 class OpenCode(AcpAgent):
-    """OpenCode as a worker's agent."""
+    """Runs OpenCode as a worker's agent."""
 
     def command(self, start: Start) -> Command:
         program = start.program if "acp" in start.program else [*start.program, "acp"]
         return Command([*program, *_LOG_ERRORS, *start.options.extra], start.options.cwd)
 
     def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
-        return access.opencode_needs(env)
+        """Return the folders of OpenCode's data and settings, which it needs when it is confined."""
+        data = str(_data_folder(env))
+        settings = str((xdg_folder(env, "XDG_CONFIG_HOME") or home_of(env) / ".config") / "opencode")
+        return AgentAccess(
+            read=[settings],
+            write=[data],
+            made=[f"{data}/tool-output"],
+            shown=[f"{data}/tool-output"],
+            links={".local/share/opencode": data, ".config/opencode": settings},
+        )
 
     def dialogue(self, prompt_context: PromptContext) -> Dialogue:
         return OpenCodeDialogue(prompt_context)
@@ -62,12 +71,15 @@ class OpenCode(AcpAgent):
         return shlex.join([*itertools.takewhile(lambda word: word != "acp", program), "--session", conversation])
 
     def transcript(self, conversation: str, env: Env) -> Transcript:
-        data = Path(env.get("XDG_DATA_HOME") or home_of(env) / ".local/share", "opencode")
-        return OpenCodeTranscript(data / (env.get("OPENCODE_DB") or "opencode.db"), conversation)
+        return OpenCodeTranscript(_data_folder(env) / (env.get("OPENCODE_DB") or "opencode.db"), conversation)
+
+
+def _data_folder(env: Env) -> Path:
+    return (xdg_folder(env, "XDG_DATA_HOME") or home_of(env) / ".local/share") / "opencode"
 
 
 class OpenCodeDialogue(AcpDialogue):
-    """Also follows OpenCode's log, because it retries a failed model call without a word over the protocol."""
+    """Follows the protocol and OpenCode's log too, since only the log shows that a failed model call is retried."""
 
     def __init__(self, prompt_context: PromptContext) -> None:
         super().__init__(prompt_context)
@@ -115,7 +127,7 @@ class _Message(msgspec.Struct):
 
 
 class OpenCodeTranscript(Transcript):
-    """A session's rows in OpenCode's database. A mark is the time of the latest row.
+    """Reads a session's rows in OpenCode's database. A mark is the time of the latest row.
 
     Over the protocol it gives the tokens of a turn's last call alone, runs the text of a broken stream into that of
     the retry, and calls an answer finished when it was cut off.

@@ -7,15 +7,16 @@ from typing import get_args
 
 import msgspec
 
-from agyd.agents.agy import access, command, plugin, quota, workspaces
+from agyd.agents.agy import command, plugin, quota, workspaces
 from agyd.agents.agy.dialogue import AgyDialogue
-from agyd.agents.base import Agent, Command, Env, Option, Start, is_locked
+from agyd.agents.base import Agent, Command, Option, Start, is_locked
 from agyd.agents.dialogue import Dialogue, PromptContext
 from agyd.agents.transcripts import JsonLinesTranscript, Transcript
 from agyd.agents.usage import Usage, Window
-from agyd.core.paths import home_of
+from agyd.core.paths import Paths, home_of
 from agyd.core.sandbox import AgentAccess
 from agyd.protocol.confinement import Confinement
+from agyd.system.environment import Env
 
 
 class _ModelCall(msgspec.Struct):
@@ -25,6 +26,8 @@ class _ModelCall(msgspec.Struct):
 
 
 class Agy(Agent):
+    """Runs the Antigravity CLI as a worker's agent."""
+
     takes = frozenset(get_args(Option))
     starts_for_free = True
     answers_for_quota = True
@@ -49,7 +52,27 @@ class Agy(Agent):
         plugin.remove_hooks_workspace(folder / "hooks")
 
     def access(self, confinement: Confinement, env: Env, folder: Path) -> AgentAccess:
-        return access.needs(env, folder)
+        """Return what a confined agy needs of the user's home, and the workspace in `folder` that has agyd's hooks.
+
+        Its login may be in the keyring or in a file, and it is signed out under another HOME. So its own process keeps
+        the real home and the session bus, and reads all of ~/.gemini. Only its commands get the private home.
+        """
+        gemini = home_of(env) / ".gemini"
+        data, hooks = _data_folder(env), folder / "hooks"
+        shown = ["antigravity-cli/brain", "antigravity-cli/bin", "antigravity/bin", "config/plugins", "config/skills"]
+        return AgentAccess(
+            read=[str(gemini)],
+            write=[str(data), str(gemini / "antigravity/bin")],  # It unpacks a program of its own into the second.
+            shown=[str(hooks), *(str(gemini / name) for name in shown)],
+            made=[str(data / "brain")],
+            # To resume a conversation, it makes again each workspace that an earlier worker gave it and that has gone.
+            new_folders=[str(each) for each in (Paths.of(env).state, folder.parents[1], *workspaces.link_places(env))],
+            notes=[str(data / "brain"), str(data / "scratch")],
+            logins=[f"{place}/*{word}*" for place in (gemini, data) for word in ("token", "oauth", "cred")],
+            watched=[str(data / "settings.json")],
+            links={".gemini/antigravity-cli/brain": str(data / "brain")},
+            keeps_session=True,
+        )
 
     def dialogue(self, prompt_context: PromptContext) -> Dialogue:
         return AgyDialogue(prompt_context)
@@ -67,14 +90,14 @@ class Agy(Agent):
         return quota.windows_in(await quota.read(program, env, "/"))
 
     def is_open(self, conversation: str, env: Env) -> bool:
-        return is_locked(_data(env) / "presence" / f"{conversation}.lock")
+        return is_locked(_data_folder(env) / "presence" / f"{conversation}.lock")
 
     def how_to_search(self, conversation: str, env: Env) -> str:
         return shlex.join(["agyctl", "transcript", "query", conversation, "--query", "WORD"])
 
     def transcript(self, conversation: str, env: Env) -> Transcript:
         """Return the transcript, which goes on while a background command holds the stream back."""
-        path = _data(env) / "brain" / conversation / ".system_generated/logs/transcript_full.jsonl"
+        path = _data_folder(env) / "brain" / conversation / ".system_generated/logs/transcript_full.jsonl"
         return JsonLinesTranscript(path, _usage_in)
 
 
@@ -85,5 +108,5 @@ def _usage_in(line: bytes, name: str) -> Usage:
     )
 
 
-def _data(env: Env) -> Path:
+def _data_folder(env: Env) -> Path:
     return home_of(env) / ".gemini/antigravity-cli"

@@ -10,11 +10,12 @@ from typing import Literal
 import msgspec
 
 from agyd.agents.agy.hooks import Payload
-from agyd.agents.agy.reading import read_end
 from agyd.agents.agy.tools import task_number
+from agyd.agents.agy.transcript.records import FULL_NAME, SHORT_NAME
+from agyd.agents.reading import read_end
 
 SYSTEM = ".system_generated"
-_TRANSCRIPTS = ("transcript_full.jsonl", "transcript.jsonl")
+_TRANSCRIPTS = (FULL_NAME, SHORT_NAME)
 _TRANSCRIPT_TAIL = 2 << 20
 _MESSAGES_LISTED = 2000
 _MESSAGES_READ = 100
@@ -71,6 +72,7 @@ def owner(path: str, brain: str) -> str | None:
 
 
 def classify(path: str, brain: str) -> Internal | None:
+    """Return which kind of agy's own files the path is, or None if it is not one of them."""
     folder = owner(path, brain)
     if folder is None:
         return None

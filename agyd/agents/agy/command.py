@@ -6,7 +6,7 @@ import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from agyd.agents.base import locate, version_of
+from agyd.agents.base import EMPTY_PROMPT, locate, version_of
 from agyd.agents.dialogue import Options
 from agyd.core.paths import home_of
 from agyd.protocol.errors import BadInput
@@ -41,6 +41,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 
 def check_prompt(text: str) -> str:
+    """Return the prompt, or raise BadInput if agy would cut it or find it empty."""
     size = len(text.encode())
     if size > MAX_PROMPT_BYTES:
         raise BadInput(
@@ -49,7 +50,7 @@ def check_prompt(text: str) -> str:
         )
     # agy drops control and format characters, so they do not count as text.
     if all(unicodedata.category(character)[0] in "CZ" for character in text):
-        raise BadInput("the prompt is empty. Give some text, `-` for stdin, or --file.")
+        raise BadInput(EMPTY_PROMPT)
     return text
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from agyd.agents.agy.brain import data_folder
-from agyd.agents.agy.reading import read_end
+from agyd.agents.reading import read_end
 
 _SETTINGS_SIZE = 1 << 20
 # agy accepts comments and trailing commas. Strings are matched first so that they are kept whole.

@@ -205,9 +205,10 @@ def _task(given: str) -> str:
 
 def payload_for_command(command: str, cwd: str) -> Payload:
     """Return what a hook would get if an agent in `cwd` ran this command and waited the full window for it."""
-    call = ToolCall("run_command", {"CommandLine": command, "Cwd": cwd, "WaitMsBeforeAsync": 10_000})
+    call = ToolCall("run_command", {"CommandLine": command, "Cwd": cwd, "WaitMsBeforeAsync": LONGEST_WAIT_MS})
     return Payload(conversation_id="explain", workspace_paths=(cwd,), cwd=cwd, tool_call=call)
 
 
 def payload_for_write(path: str, cwd: str) -> Payload:
+    """Return what a hook would get if an agent in `cwd` wrote this file."""
     return Payload(conversation_id="explain", cwd=cwd, tool_call=ToolCall("write_file", {"Path": path}))

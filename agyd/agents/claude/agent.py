@@ -11,7 +11,7 @@ from typing import get_args
 import msgspec
 
 from agyd.agents import tool_hooks
-from agyd.agents.base import Agent, Command, Env, Option, Start, find_program, search_command, version_of
+from agyd.agents.base import Agent, Command, Option, Start, find_program, search_command, version_of
 from agyd.agents.claude import access, command
 from agyd.agents.claude.dialogue import ClaudeDialogue
 from agyd.agents.claude.user_settings import data_folder
@@ -19,6 +19,7 @@ from agyd.agents.dialogue import Dialogue, PromptContext
 from agyd.core.sandbox import AgentAccess
 from agyd.protocol.confinement import Confinement
 from agyd.system import os_api
+from agyd.system.environment import Env
 
 
 class _Session(msgspec.Struct, rename="camel"):
@@ -30,6 +31,8 @@ class _Session(msgspec.Struct, rename="camel"):
 
 
 class Claude(Agent):
+    """Runs Claude Code as a worker's agent."""
+
     takes = frozenset(get_args(Option)) - {"--profile"}
     starts_for_free = True
     reports_cost = True

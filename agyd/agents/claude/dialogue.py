@@ -7,15 +7,23 @@ from collections.abc import Sequence
 import msgspec
 
 from agyd.agents import dialogue as facts
-from agyd.agents.claude import failures, stream
+from agyd.agents import provider_errors
+from agyd.agents.claude import stream
 from agyd.agents.claude.remarks import Remarks
 from agyd.agents.dialogue import Dialogue, Fact, Failure, PromptContext, Write
 from agyd.agents.usage import QuotaReport, Usage, Window
+from agyd.protocol.workers import Reason
 from agyd.text import did_you_mean
 
 _MARK = 18  # How much of a prompt's UUID says which prompt it is.
 _SHOWN = {"compact_boundary", "task_started", "task_notification"}  # Of the `system` lines; most are chatter.
 _CHOSEN_BY_USER = {"rule", "hook"}  # The reasons for a denial that the user chose.
+_BY_ERROR: dict[str | None, Reason] = {
+    "authentication_failed": "signed_out",
+    "model_not_found": "start_failed",
+    "overloaded": "rate_limited",
+    "server_error": "rate_limited",
+}
 
 
 class ClaudeDialogue(Dialogue):
@@ -47,9 +55,7 @@ class ClaudeDialogue(Dialogue):
         return None if self._checks_persona else stream.prompt_line(self._mark + str(uuid.uuid4())[_MARK:], text)
 
     def interruption(self) -> list[Write]:
-        """Return the request to stop, or none until the prompt has started, since a waiting prompt would run all the
-        same.
-        """
+        """Return the request to stop, but only once the prompt has started. A waiting one would run all the same."""
         return [Write("interrupt", stream.request_line("interrupt"))] if self._started else []
 
     def take(self, line: bytes) -> list[Fact]:
@@ -157,11 +163,11 @@ class ClaudeDialogue(Dialogue):
     def _take_result(self, result: stream.Result) -> list[Fact]:
         if not self._is_answered_by(result):
             return [facts.Step(None, "the end of a turn that claude began by itself")]
-        if failures.says_conversation_is_unknown(result):
+        if _says_conversation_is_unknown(result):
             return [facts.UnknownConversation(), facts.Ended()]
         found: list[Fact] = []
         if result.is_error:
-            self._failure = failures.diagnose(result, self._error, self._limit)
+            self._failure = _diagnose(result, self._error, self._limit)
         elif self._denied:
             tools = ", ".join(sorted(self._denied))
             self._failure = Failure("blocked", f"claude denied a tool that needs permission ({tools})")
@@ -194,8 +200,36 @@ def _quota_report(limit: stream.Limit) -> QuotaReport:
     foremost = stream.LimitWindow(1.0 if is_used_up else limit.utilization, limit.resets_at)
     reported = {limit.rate_limit_type: foremost} | (limit.unified_windows or {})
     windows = [
-        Window(name, window.utilization, window.resets_at, failures.model_limited_by(name))
+        Window(name, window.utilization, window.resets_at, _model_limited_by(name))
         for name, window in reported.items()
         if name and window and window.utilization is not None
     ]
     return QuotaReport(windows, limit.is_using_overage)
+
+
+def _diagnose(result: stream.Result, error: str | None, limit: stream.Limit) -> Failure:
+    """Return why the turn failed. `error` is the kind that its last message named, and `limit` the latest report.
+
+    Claude Code's wording changes, so its codes are tried first.
+    """
+    if (result.terminal_reason or "").startswith("aborted"):
+        return Failure("interrupted", result.words)
+    # A passing 429 is "rejected" too, but has no reset.
+    reset_at = limit.resets_at if limit.status == "rejected" and not limit.is_using_overage else None
+    by_wording = provider_errors.diagnose(result.words, result.api_error_status)
+    if (error == "rate_limit" and reset_at) or result.api_error == "usage_limit_reached" or error == "billing_error":
+        one_model = _model_limited_by(limit.rate_limit_type) is not None
+        reset_at = reset_at or by_wording.reset_at
+        return Failure("quota_exhausted", result.words, holds=True, reset_at=reset_at, one_model=one_model)
+    if error == "rate_limit" and not by_wording.reset_at:  # Its words for a passing limit mention the usage limit.
+        return Failure("rate_limited", result.words)
+    return Failure(_BY_ERROR[error], result.words) if error in _BY_ERROR else by_wording
+
+
+def _model_limited_by(window: str) -> str | None:
+    """Return the models that a window such as `seven_day_opus` is for, or None if it is for all of them."""
+    return window.removeprefix("seven_day_") if window.startswith("seven_day_") and "oauth" not in window else None
+
+
+def _says_conversation_is_unknown(result: stream.Result) -> bool:
+    return any("No conversation found" in each or "requires a valid session ID" in each for each in result.errors)

@@ -13,7 +13,7 @@ class CacheWrites(msgspec.Struct, frozen=True):
 
 
 class Tokens(msgspec.Struct, frozen=True):
-    """The counts of one model call so far."""
+    """Holds the counts of one model call so far."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -23,7 +23,7 @@ class Tokens(msgspec.Struct, frozen=True):
 
 
 class ModelUsage(msgspec.Struct, frozen=True, rename="camel"):
-    """One model's counts for the whole conversation."""
+    """Holds one model's counts for the whole conversation."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -73,7 +73,7 @@ class LimitWindow(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class Limit(msgspec.Struct, frozen=True, rename="camel"):
-    """A report on the subscription. Its first four fields describe the window that matters most."""
+    """Holds a report on the subscription. Its first four fields describe the window that matters most."""
 
     status: str = ""
     resets_at: float | None = None

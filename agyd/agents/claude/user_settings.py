@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from agyd.agents.agy.reading import read_end
-from agyd.agents.base import Env
+from agyd.agents.reading import read_end
 from agyd.core.paths import home_of
+from agyd.system.environment import Env
 
 _LARGEST_FILE = 1 << 20
 

@@ -7,10 +7,9 @@ from agyd.agents import dialogue as facts
 from agyd.agents import provider_errors
 from agyd.agents.codex import failures, hooks, messages, threads
 from agyd.agents.codex.items import Items
-from agyd.agents.codex.token_counts import TokenCounts
 from agyd.agents.dialogue import Fact, Failure, PromptContext, Write
 from agyd.agents.rpc import Error, Json, Replier, RpcDialogue, read
-from agyd.agents.usage import Window
+from agyd.agents.usage import Usage, Window
 
 # Nobody is there to ask. If permissions are skipped, Codex's own options see to it that it does not.
 _DENIALS: dict[str, Json] = {
@@ -178,3 +177,35 @@ def _subject_of(method: str, params: Any) -> str:
         case {"command": str(subject)} | {"message": str(subject)} | {"reason": str(subject)}:
             return subject[:200]
     return "to change files" if "fileChange" in method else "to leave its sandbox"
+
+
+class TokenCounts:
+    """Counts the model calls of one turn, on the worker's thread and on its subagents' threads.
+
+    Codex sends old figures again on a resume, after an error and before a compaction, so only a rise in a thread's
+    total is a call. A thread's first figures in a turn are new only if its model has been heard by then.
+    """
+
+    def __init__(self) -> None:
+        self.models: dict[str, str | None] = {}  # By thread.
+        self._heard: set[str] = set()
+        self._totals: dict[str, messages.Tokens] = {}
+
+    def expect_new_figures(self, thread: str) -> None:
+        self._heard.add(thread)
+
+    def total_of(self, thread: str) -> int:
+        return self._totals.get(thread, messages.Tokens()).charged
+
+    def take(self, update: messages.TokensNotification, *, is_own_thread: bool) -> Usage | None:
+        """Return the call that the update reports, or None if it reports nothing new."""
+        thread, total = update.thread_id, update.token_usage.total
+        before, self._totals[thread] = self._totals.get(thread), total
+        if before is not None:
+            gained = total - before
+        else:
+            gained = update.token_usage.last if thread in self._heard else messages.Tokens()
+        if gained.charged <= 0:
+            return None
+        usage = gained.as_usage(f"{thread}:{total.total_tokens}")
+        return usage._replace(model=self.models.get(thread), shows_context=is_own_thread)

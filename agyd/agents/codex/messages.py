@@ -104,7 +104,7 @@ class Delta(Shape):
 
 
 class Tokens(Shape):
-    """Token counts, of which the total includes all the others."""
+    """Holds token counts, of which the total includes all the others."""
 
     total_tokens: int = 0
     cached_input_tokens: int = 0
@@ -151,7 +151,7 @@ class Credits(Shape):
 
 
 class Limits(Shape):
-    """One quota's windows. The quota with the id `codex` is shared, and any other is one model's."""
+    """Holds one quota's windows. The quota with the id `codex` is shared, and any other is one model's."""
 
     limit_id: str = "codex"
     limit_name: str = ""

@@ -26,8 +26,7 @@ def internal_state(case: Case) -> Finding | None:
     if shown is None:
         return None
     # agy cuts a command's output shorter than a reading, so only its own reading tool can show more.
-    contents = case.facts.files.contents(shown.path) if isinstance(case.call, tools.Read) else None
-    size = shown_bytes(case.call, contents) if contents and isinstance(case.call, tools.Read) else 0
+    size = shown_bytes(case, shown.path)
     if case.policy.large_transcripts_only and size <= 2 * _READING_BYTES:
         return None
     conversation = one_line(os.path.basename(brain.owner(shown.path, case.facts.brain) or case.facts.brain), 80)

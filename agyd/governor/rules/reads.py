@@ -37,7 +37,7 @@ def reads(case: Case) -> Finding | None:
     if finding := _limit(case, call, contents, internal):
         return finding
     if digest(path) in case.state.cut and (call.start or 1) > 1:  # It has come back for what it was not shown.
-        return Finding("pass", "", saved_bytes=-shown_bytes(call, contents), spared_requests=-1)
+        return Finding("pass", "", saved_bytes=-_size_of_read(call, contents), spared_requests=-1)
     return None
 
 
@@ -68,8 +68,14 @@ def _limit(case: Case, call: tools.Read, contents: Contents, internal: brain.Int
     return Finding("rewrite", reason, cut, saved_bytes=saved, cut=True)
 
 
-def shown_bytes(call: tools.Read, contents: Contents) -> int:
-    """Estimate how many bytes the read would show."""
+def shown_bytes(case: Case, path: str) -> int:
+    """Estimate how many bytes of the file agy's reading tool would show, or return 0 for any other call."""
+    if isinstance(case.call, tools.Read) and (contents := case.facts.files.contents(path)):
+        return _size_of_read(case.call, contents)
+    return 0
+
+
+def _size_of_read(call: tools.Read, contents: Contents) -> int:
     first, last = _range(call, contents)
     return _size(contents, last - first + 1) if last >= first else 0
 
@@ -123,13 +129,12 @@ def repeats(case: Case) -> Finding | None:
     """Deny a read that has just been made several times, of a file that has not changed."""
     if case.state.same_reads < FREE_REPEATS or read_digest(case) != case.state.last_read:
         return None
-    contents = case.facts.files.contents(case.shown[0].path)
     return Finding(
         "deny",
         "You have just read this several times, and it has not changed. Work from what you have. "
         "If you are waiting for it to change, end your turn or use the `schedule` tool.",
         strike=True,
-        saved_bytes=shown_bytes(case.call, contents) if contents and isinstance(case.call, tools.Read) else 0,
+        saved_bytes=shown_bytes(case, case.shown[0].path),
     )
 
 

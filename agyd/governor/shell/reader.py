@@ -3,16 +3,17 @@
 import math
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from tree_sitter import Node
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
 
 from agyd.governor.files import Files
 from agyd.governor.shell import output
 from agyd.governor.shell.command import UNKNOWN, Command, Script, Surroundings, parse, resolve
-from agyd.governor.shell.syntax import parse_bash
 from agyd.governor.shell.words import Expander, source
 from agyd.governor.shell.wrappers import unwrap
 
@@ -27,6 +28,9 @@ _ENDLESS = re.compile(r"(?:while\s+(?:true|:)|until\s+false)\s*[;\n]")
 _LEAVES = re.compile(r"\b(?:break|exit|return)\b")
 _COUNTED = re.compile(r"for *\(\( *\w+ *= *(\d{1,9}) *; *\w+ *<(=?) *(\d{1,9}) *; *\w*\+\+\w* *\)\)")
 _FOLDER_STACK = "(folders)"  # Kept among the variables, so that a subshell has its own.
+_BASH = Language(tree_sitter_bash.language())
+_PARSE_CPU_SECONDS = 0.1
+_MOST_PIPES = 400  # A broken pipeline costs the square of its length, in one step that cannot be cancelled.
 
 
 class _Unreadable(Exception):
@@ -66,7 +70,7 @@ class _Reader:
         if self._bytes > _MOST_BYTES:
             raise _Unreadable
         # An unknown part of a nested script stays unknown, as a variable that nothing sets.
-        root = parse_bash(text.replace(UNKNOWN, "${_0}"))
+        root = _parse_bash(text.replace(UNKNOWN, "${_0}"))
         if root is None:
             raise _Unreadable
         self._walk(root, surroundings)
@@ -325,3 +329,23 @@ class _Reader:
         back = os.path.normpath(os.path.join(command.cwd, target))
         folder = back if ".." in target and self._files.is_folder(back) else resolve(command.cwd, target or ".")
         variables["OLDPWD"], variables["PWD"] = command.cwd, folder
+
+
+def _parse_bash(text: str) -> Node | None:
+    """Return the syntax tree, or None if `text` is not valid or is too costly to parse.
+
+    On some inputs tree-sitter-bash takes minutes and gigabytes.
+    """
+    if text.count("|") > _MOST_PIPES:
+        return None
+    raw = text.encode(errors="replace")
+    deadline = time.thread_time() + _PARSE_CPU_SECONDS
+    try:
+        # Only a parse that reads through a function can be cancelled.
+        tree = Parser(_BASH).parse(
+            lambda offset, _: raw[offset:], progress_callback=lambda *_: time.thread_time() > deadline
+        )
+    except ValueError:
+        return None
+    # That tree's nodes are slow to give their text, so input that has proved harmless is parsed again.
+    return None if tree.root_node.has_error else Parser(_BASH).parse(raw).root_node

@@ -1,7 +1,7 @@
 """This module works out how large a conversation's context is."""
 
-from agyd.agents.agy.reading import read_end
 from agyd.agents.agy.transcript.records import RESPONSE, decode
+from agyd.agents.reading import read_end
 
 BYTES_PER_TOKEN = 4
 REQUEST_FLOOR = 46_000  # Bytes of prompt and tool schemas in every request of the engine's.
@@ -9,9 +9,7 @@ _WINDOWS = (1 << 16, 1 << 21)
 
 
 def context_tokens(transcript: str) -> int:
-    """Return the size that agy recorded at the latest model call, or else an estimate from the log since its last
-    compaction.
-    """
+    """Return the size that agy recorded at the latest model call, or else an estimate since the last compaction."""
     for window in _WINDOWS:
         tail, size = read_end(transcript, window), REQUEST_FLOOR
         for line in reversed(tail.split(b"\n")):
