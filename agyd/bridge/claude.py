@@ -107,3 +107,8 @@ def repeated(text: str, id: int) -> str:
 def fate(status: str, detail: str | None) -> str | None:
     """Return what a receipt means, as the door of its message."""
     return f"{REFUSED}Claude Code refuses all peers. {_SETTING}" if detail == "refused" else _FATES.get(status)
+
+
+def notice(message: Message, recipient: str, fate: str) -> str:
+    """Return the words that tell a sender what has become of its message."""
+    return f"Message {message.id} to {recipient} is {fate.replace(HELD, 'waiting: ')}"

@@ -97,7 +97,7 @@ class ClaudeMail:
         self._mesh.delivery.schedule_delivery(recipient)
 
     async def check(self) -> None:
-        """Settle what the transcripts allow to be settled, and watch those that the rest is waiting for."""
+        """Look for each written message in its session's transcript, and watch the transcripts that lack one."""
         outstanding = self._mailboxes.written()
         # Each session is looked at before its transcript, which by then holds all that the session had done.
         records = {each.written_to: self._live_record(each) for each in outstanding}
@@ -163,7 +163,7 @@ class ClaudeMail:
             self._tell_sender(message, name, door)
 
     def _tell_sender(self, message: Message, name: str, fate: str) -> None:
-        notice = f"Message {message.id} to {name} is {fate.replace(HELD, 'waiting: ')}"
+        notice = claude.notice(message, name, fate)
         log.info("%s", notice)
         if message.sender != DAEMON:
             self._mesh.direct.tell(message.sender, notice)

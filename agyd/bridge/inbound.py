@@ -171,7 +171,7 @@ class Inbound:
         mailboxes = self._mesh.delivery.mailboxes
         if mailboxes.door_of(recipient, message.id) in (None, fate):
             return
-        notice = f"Message {message.id} to {recipient} is {fate if news else f'delivered by {fate}'}"
+        notice = claude.notice(message, recipient, fate if news else f"delivered by {fate}")
         log.info("%s", one_line(notice, 400))
         with self._ledger.transaction():
             if fate.startswith(REFUSED):

@@ -57,12 +57,12 @@ class SocketDoor:
             raise DoorFailed(f"its key {entry.key} cannot be read, and it takes nothing without")
         auth = lenient_json.line({"type": "auth", "token": token}) if token else b""
         await self._ledger.synced()
-        limiter = self._foreign_peers.limiter_of(peer.name)
+        limiter, is_claude = self._foreign_peers.limiter_of(peer.name), entry.record.kind == "claude"
         for message in claimed.mail.messages:
             if self.closed(peer, claimed.urgent):
                 return
             text = self._push_text(message, peer) if message.thread else message.text
-            if limiter.is_repeat(message.sender, text) and not limiter.drops[message.id]:
+            if is_claude and limiter.is_repeat(message.sender, text) and not limiter.drops[message.id]:
                 text = claude.repeated(text, message.id)
             text = claude.tried_again(text, limiter.drops[message.id])
             try:
@@ -71,7 +71,7 @@ class SocketDoor:
                 raise DoorFailed(f"cannot write to {entry.record.socket}: {str(error) or 'it does not read'}") from None
             limiter.wrote(time.time())
             # One by one, since each has a connection of its own, and a later one may fail.
-            if entry.record.kind == "claude":
+            if is_claude:
                 self._claude_mail.wrote(message, peer, entry.record)
             else:
                 self._mailboxes.mark_read(peer.name, [message.id], SOCKET)

@@ -92,9 +92,10 @@ def test_mail_waits_for_a_listener_that_is_away(world):
     assert "taken" in world.refused("launch", "theirs")
     first.terminate()
     finish(first)
-    assert world.json("send", "theirs", "kept")["status"] == "queued"
+    assert [world.json("send", "theirs", "kept")["status"] for _ in range(2)] == ["queued"] * 2
     peer_listener(world, "theirs")
-    assert [each["content"] for each in until(lambda: peer_inbox(world, "theirs"))] == ["kept"]
+    until(lambda: len(peer_inbox(world, "theirs")) >= 2)
+    assert [each["content"] for each in peer_inbox(world, "theirs")] == ["kept", "kept"]  # A repeat is left as it is.
 
 
 def test_a_record_outlasts_its_holder_and_the_daemon_but_not_its_session(world):

@@ -57,7 +57,7 @@ def test_two_claudes_of_one_name_are_both_reached_and_can_await_each_other(world
 def test_a_held_message_that_expires_ends_the_wait_for_its_answer(world):
     claude, ours = Claude(world, "claude", holds=True), world.session("ours")
     asking = world.start("send", "claude", "hello", "--sender", "ours", "--await-reply")
-    assert "waits for its user" in ours.out("wait")
+    assert "is waiting: Claude Code waits for its user" in ours.out("wait")
     claude.ask("receipt", claude.received()[0], "expired")
     code, out, err = finish(asking)
     assert code == 1 and "waits for its user" in out + err
