@@ -2,8 +2,8 @@
 
 Read it in this order:
 - `entry.py` is the `agyctl` command, which passes its arguments to the daemon. `native/` is the same in C.
-- `__main__.py` runs the commands that need the user's own process: `daemon.py`, `demo.py`, `rehearse.py`, and those in
-  the folders.
+- `__main__.py` runs the commands that need the user's own process: `daemon.py`, `demo.py`, `rehearsal.py`, and those
+  in the folders.
 - `client.py` is the Python client, with its methods in `methods.py` and its protocol in `exchange.py`.
 """
 

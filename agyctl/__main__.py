@@ -5,13 +5,15 @@ import gc
 gc.disable()  # Until everything is loaded: searching it for garbage took two fifths of the start.
 
 import contextlib
+import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer._click.exceptions import NoArgsIsHelpError, UsageError
 
-from agyctl import daemon, entry, rehearse
+from agyctl import daemon, entry
 from agyctl.board_diff import diff_command
 from agyctl.board_plan import plan_command
 from agyctl.help import advice_on, with_our_help
@@ -41,7 +43,6 @@ governor.app.command("replay")(transcript.replay_command)
 app.add_typer(daemon.app, name="daemon")
 app.add_typer(mcp.app)
 app.add_typer(install.app)
-app.add_typer(rehearse.app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -77,6 +78,22 @@ def demo(
     return 0
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def rehearse(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Your script, with its arguments.")],
+    script: Annotated[Path | None, typer.Option(metavar="FILE", help="Rules that say what the stand-in does.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in place of the defaults.")] = None,
+) -> int:
+    """Run a command in a throwaway home, with a scripted stand-in for agy. It uses no quota.
+
+    agyctl rehearse -- ./night.sh
+    agyctl rehearse --script rules.toml -- python team.py
+    """
+    from agyctl import rehearsal
+
+    return rehearsal.run(command, os.environ, script, config)
+
+
 @app.command("help")
 def help_command(
     command: Annotated[list[str] | None, typer.Argument(metavar="COMMAND...", help="Default: list them all.")] = None,
@@ -92,7 +109,7 @@ def run(argv: list[str]) -> int:
     command = with_our_help(typer.main.get_command(app))
     match command(parsing.prepare(argv), prog_name="agyctl", standalone_mode=False):
         case Invocation():
-            if (code := entry.run(argv, [sys.executable, "-E", "-P", "-m", "agyd", "--background"])) is None:
+            if (code := entry.run(argv, entry.START_DAEMON)) is None:
                 raise ProtocolError("the running daemon does not know this command. Run `agyctl daemon restart`.")
             return code
         case list(alias):

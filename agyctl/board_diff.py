@@ -1,4 +1,4 @@
-"""`agyctl board diff`, which runs in the user's own process so that git can use their pager and colours."""
+"""`agyctl board diff` runs in the user's own process so that git can use their pager and colours."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""`agyctl board plan`, which runs in the user's own process so that it can ask questions and save the plan."""
+"""`agyctl board plan` runs in the user's own process so that it can ask questions and save the plan."""
 
 import difflib
 import itertools

@@ -4,7 +4,6 @@ import contextlib
 import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from typing import Self, TypeVar, cast
@@ -77,8 +76,9 @@ class _BaseClient:
 
     def _start_daemon(self) -> None:
         """Start the daemon through a process of its own, so that it is no child of the caller's."""
-        argv = [sys.executable, "-E", "-P", "-m", "agyd", "--background"]
-        started = subprocess.run(argv, env=self._context.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        started = subprocess.run(
+            entry.START_DAEMON, env=self._context.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
         if started.returncode:
             raise DaemonUnreachable(started.stderr.strip().removeprefix("agyd: "))
 

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import msgspec
 import typer
 
 import agyctl
@@ -41,7 +42,7 @@ def standing_problems(info: DaemonInfo) -> list[str]:
 
 def _report(info: DaemonInfo, json: bool) -> None:
     if json:
-        print(json_line({"running": True, **{name: getattr(info, name) for name in info.__struct_fields__}}))
+        print(json_line({"running": True, **msgspec.structs.asdict(info)}))
         return
     up = duration(time.time() - info.started_at)
     print(f"agyd {info.version} is running: pid {info.pid}, up {up}, {plural(info.workers, 'worker')}")

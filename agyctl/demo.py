@@ -21,7 +21,7 @@ _PATIENCE = 300
 _NOT_ALL_LANDED = 3
 
 
-class _Stage:
+class _Shell:
     """Runs commands in the project, as the person would."""
 
     def __init__(self, place: Scratch, env: dict[str, str]) -> None:
@@ -41,14 +41,14 @@ class _Stage:
 def tour(*, real: bool) -> None:
     _require_programs()
     with scratch(clear_up_on_signals=True) as place:
-        stage, ours = _Stage(place, _launcher(place, real=real)), _Stage(place, place.env)
+        shell, ours = _Shell(place, _launcher(place, real=real)), _Shell(place, place.env)
         place.price_the_stand_in()
         _make_project(ours)
         ours.run("agyctl", "daemon", "start", quiet=True)
-        _run_a_board(stage, real=real)
-        _talk(stage)
+        _run_a_board(shell, real=real)
+        _talk(shell)
         _say("The governor saw every tool call. It keeps short commands in the foreground, which spares requests.")
-        stage.run("agyctl", "governor", "report")
+        shell.run("agyctl", "governor", "report")
     _say("That was agy itself." if real else "No quota was used. `agyctl demo --real` does the same with your agy.")
 
 
@@ -57,7 +57,7 @@ def open_shell() -> int:
     _require_programs()
     with scratch(clear_up_on_signals=True) as place:
         place.price_the_stand_in()
-        _make_project(_Stage(place, place.env))
+        _make_project(_Shell(place, place.env))
         _say("This shell is in a throwaway project, with a scripted stand-in for agy. `exit` ends it.")
         sys.stdout.flush()
         env = rehearsal.environment(place, os.environ) | rehearsal.mark_prompt(place) | _script_for(place)
@@ -87,44 +87,44 @@ def _launcher(place: Scratch, *, real: bool) -> dict[str, str]:
     return env | _script_for(place)
 
 
-def _make_project(stage: _Stage) -> None:
+def _make_project(shell: _Shell) -> None:
     for name, text in demo_project.FILES.items():
-        (path := stage.place.project / name).parent.mkdir(exist_ok=True)
+        (path := shell.place.project / name).parent.mkdir(exist_ok=True)
         path.write_text(text)
     identity = ("config user.name demo", "config user.email demo@example.com", "config commit.gpgsign false")
     for line in ("init -b main", *identity, "add .", "commit -m 'Start a blog'"):
-        stage.run("git", *shlex.split(line), quiet=True)
+        shell.run("git", *shlex.split(line), quiet=True)
 
 
-def _run_a_board(stage: _Stage, *, real: bool) -> None:
+def _run_a_board(shell: _Shell, *, real: bool) -> None:
     _say("Begin with a goal. A planner reads the project, and agyd tries its plan before any author starts.")
-    stage.run("agyctl", "board", "plan", demo_project.GOAL)
+    shell.run("agyctl", "board", "plan", demo_project.GOAL)
     _say("A plan is a Markdown file. A task lands only when the gate and its own check pass.")
-    stage.run("cat", "plan.md")
+    shell.run("cat", "plan.md")
     _say("Hand it over." + " The author of slug will claim success too soon, and be sent back." * (not real))
-    stage.run("agyctl", "board", "run", "plan.md", allow=_NOT_ALL_LANDED)
-    with Client(stage.place.env, stage.place.project) as agyd:
+    shell.run("agyctl", "board", "run", "plan.md", allow=_NOT_ALL_LANDED)
+    with Client(shell.place.env, shell.place.project) as agyd:
         asking = [task.id for task in agyd.read_board().tasks if task.cause == "question"]
     if "licence" in asking:
         _say("A question stops only its own task. Answer it, and the board goes on.")
-        stage.run("agyctl", "board", "answer", "licence", "MIT")
+        shell.run("agyctl", "board", "answer", "licence", "MIT")
         _say("When all has landed, a fresh agent tries each criterion. One that is unmet becomes a repair.")
-        stage.run("agyctl", "board", "status", "--wait", allow=_NOT_ALL_LANDED)
+        shell.run("agyctl", "board", "status", "--wait", allow=_NOT_ALL_LANDED)
     _say("Your checkout was never touched. Each commit on the board's branch has passed the gate.")
-    stage.run("agyctl", "board", "merge")
-    stage.run("git", "log", "--oneline")
+    shell.run("agyctl", "board", "merge")
+    shell.run("git", "log", "--oneline")
 
 
-def _talk(stage: _Stage) -> None:
+def _talk(shell: _Shell) -> None:
     _say("You can also drive workers yourself. They are peers: a message wakes the other, with nobody polling.")
     for name in ("author", "reviewer"):
-        stage.run("agyctl", "launch", name)
-    stage.run("agyctl", "converse", "author", _ASK)
-    _await_review(stage.place)
-    stage.run("agyctl", "logs", "--session", "reviewer")
+        shell.run("agyctl", "launch", name)
+    shell.run("agyctl", "converse", "author", _ASK)
+    _await_review(shell.place)
+    shell.run("agyctl", "logs", "--session", "reviewer")
     _say("Every turn is on record, and a person can take a conversation over.")
-    stage.run("agyctl", "turns")
-    stage.run("agyctl", "handoff", "author")
+    shell.run("agyctl", "turns")
+    shell.run("agyctl", "handoff", "author")
 
 
 def _await_review(place: Scratch) -> None:

@@ -39,6 +39,7 @@ LOCAL = (
     "governor replay",
 )
 QUIET, PATIENCE, LONGEST_SILENCE = 1.0, 7.0, 60.0  # Seconds; see `probe_timing`.
+START_DAEMON = [sys.executable, "-E", "-P", "-m", "agyd", "--background"]  # For whoever imports this module.
 FROZEN = (
     "the daemon has stopped answering, and may still carry out this call if it wakes. "
     "Run `agyctl daemon restart`; running turns go on."

@@ -15,7 +15,7 @@ SECTIONS = {
     "Setting up": "demo install doctor rehearse hub daemon uninstall help",
 }
 _FIRST, _REST = next(iter(SECTIONS)), "More"
-_STANDS_FOR = {"board": "run"}
+_EXAMPLE_FROM = {"board": "run"}  # The subcommand whose example a group shows.
 _WIDEST_MARGIN = 26
 _TEXTS = ("TEXT", "GOAL", "COMMAND")
 _STRAY_WORD = re.compile(r"Got unexpected extra argument|Invalid value for '\[?TIMEOUT]?': '[^\d.-]")
@@ -32,7 +32,7 @@ class _Context(typer.Context):
 def with_our_help(command: Any) -> Any:
     """Give a command and its subcommands these help pages.
 
-    typer's own name Python's types, and loading what draws them takes longer than the rest of agyctl.
+    typer's own pages show the names of Python's types, and their library takes longer to load than all of agyctl.
     """
     command.context_class = _Context
     for each in getattr(command, "commands", {}).values():
@@ -95,7 +95,7 @@ def _listed(names: list[str], commands: dict[str, Any], *, with_examples: bool) 
     for name in names:
         yield name, (commands[name].help or "").partition("\n\n")[0]
         if with_examples:
-            shown = commands[name].commands[_STANDS_FOR[name]] if name in _STANDS_FOR else commands[name]
+            shown = commands[name].commands[_EXAMPLE_FROM[name]] if name in _EXAMPLE_FROM else commands[name]
             yield "", f"  {examples_of(shown)[0]}"
 
 

@@ -1,4 +1,4 @@
-"""The command line of `agyctl board import`, which runs in the user's own process."""
+"""This is the command line of `agyctl board import`, which runs in the user's own process."""
 
 import sys
 from pathlib import Path

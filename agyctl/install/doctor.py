@@ -16,16 +16,19 @@ from mcp import StdioServerParameters, stdio_client, types
 
 from agyctl import daemon
 from agyctl.client import Client
-from agyctl.install import confinement, system_calls
+from agyctl.install import system_calls
 from agyctl.install.checks import REINSTALL, installation
 from agyctl.install.record import record_file
 from agyctl.install.report import Line
 from agyd.agents.agy import command, plugin
 from agyd.agents.base import find_program
 from agyd.agents.registry import BUILT_IN
+from agyd.core import sandbox
 from agyd.core.paths import Paths, home_of
-from agyd.core.settings import load_settings
+from agyd.core.sandbox import trial, wrapping
+from agyd.core.settings import Settings, WorkerSettings, load_settings
 from agyd.protocol.errors import AgydError
+from agyd.system.environment import Env
 from agyd.system.programs import run_blocking
 from agyd.testing.scratch import scratch
 from agyd.text import one_line, plural
@@ -33,15 +36,17 @@ from agyd.text import one_line, plural
 _PATIENCE = 30
 
 
-def examine(env: Mapping[str, str]) -> list[Line]:
-    about_daemon, commands = list(_daemon(Paths.of(env))), _configured_commands(env)
+def examine(env: Env) -> list[Line]:
+    about_daemon, settings = list(_daemon(Paths.of(env))), _settings(env)
+    commands = {name: table.command for name, table in settings.agents.items()}
     agy_command = commands.pop("agy", [])
     others = list(_other_agents(commands, env))
     uses_agy = bool(agy_command) or _has_signs_of_agy(env) or not any(line.level == "ok" for line in others)
     agy = _agy(agy_command, env) if uses_agy else Line("note", "agy", "it is not installed, so `launch` needs --with")
     was_installed = plugin.plugin_folder(home_of(env)).exists() or record_file(Paths.of(env)).exists()
     lines = [*system_calls.examine(), *installation(env, for_agy=uses_agy, with_files=was_installed), agy, *others]
-    lines += [*(confined := list(confinement.examine(env))), _keeper(confined[0].level == "ok"), *about_daemon]
+    confined = list(_confinement(settings.workers, env))
+    lines += [*confined, _whole_turn(confined[0].level == "ok"), *about_daemon]
     if not (uses_agy and was_installed):
         return lines
     if any(line.level == "ok" for line in about_daemon):
@@ -49,14 +54,14 @@ def examine(env: Mapping[str, str]) -> list[Line]:
     return [*lines, Line("note", "hooks", "the hooks and the MCP server were not tried, since they need the daemon")]
 
 
-def _configured_commands(env: Mapping[str, str]) -> dict[str, Sequence[str]]:
+def _settings(env: Env) -> Settings:
     try:
-        return {name: table.command for name, table in load_settings(Paths.of(env).config).agents.items()}
+        return load_settings(Paths.of(env).config)
     except AgydError:  # The daemon's line names the fault.
-        return {}
+        return Settings()
 
 
-def _other_agents(commands: Mapping[str, Sequence[str]], env: Mapping[str, str]) -> Iterator[Line]:
+def _other_agents(commands: Mapping[str, Sequence[str]], env: Env) -> Iterator[Line]:
     """Say where each agent other than agy is installed. Only `--live` runs them."""
     for name, configured in ({name: () for name in BUILT_IN if name != "agy"} | dict(commands)).items():
         try:
@@ -66,13 +71,13 @@ def _other_agents(commands: Mapping[str, Sequence[str]], env: Mapping[str, str])
                 yield Line("problem", name, str(error))
 
 
-def _has_signs_of_agy(env: Mapping[str, str]) -> bool:
+def _has_signs_of_agy(env: Env) -> bool:
     with contextlib.suppress(AgydError):
         return bool(env.get("AGY_BIN") or plugin.plugin_folder(home_of(env)).exists() or command.find(env, os.getcwd()))
     return False
 
 
-def _agy(configured: Sequence[str], env: Mapping[str, str]) -> Line:
+def _agy(configured: Sequence[str], env: Env) -> Line:
     try:
         program = command.find(env, os.getcwd(), *configured[:1])
         return Line("ok", "agy", f"{command.checked_version(program, env, configured[1:])} at {program}")
@@ -80,7 +85,33 @@ def _agy(configured: Sequence[str], env: Mapping[str, str]) -> Line:
         return Line("problem", "agy", str(error))
 
 
-def _keeper(is_confined: bool) -> Line:
+def _confinement(settings: WorkerSettings, env: Env) -> Iterator[Line]:
+    """Try confinement, and name what stays open. The first line is `ok` only if new workers will be confined."""
+    if not sandbox.is_wanted(settings, env, unconfined=False):
+        cause = "AGYD_UNCONFINED is set" if sandbox.is_switched_off(env) else "workers.confine is false"
+        yield Line("note", "confined", f"{cause}, so workers and gates can do all that you can")
+    elif why := _why_not_confined(env):
+        fix = "To let them do all that you can, add --unconfined, or set `workers.confine = false`."
+        yield Line("problem", "confined", f"workers cannot be confined here: {why}", fix)
+    else:
+        yield Line("ok", "confined", "workers and gates can write only their own folders")
+        for gap in wrapping.mechanism.what_stays_open():
+            yield Line("note", "confined", f"on this system a confined worker can still {gap}")
+        if Paths.of(env).runtime_is_in_tmp:
+            text = "agyd's sockets are in /tmp, where a confined worker can remove them"
+            yield Line("note", "confined", text, "Set XDG_RUNTIME_DIR to a private folder.")
+
+
+def _why_not_confined(env: Env) -> str:
+    with tempfile.TemporaryDirectory() as state, tempfile.TemporaryDirectory() as folder:
+        paths = Paths.of({**env, "XDG_STATE_HOME": state})
+        try:
+            return trial.why_not(sandbox.confine(folder, env, paths), env)
+        finally:
+            sandbox.remove_all(paths)
+
+
+def _whole_turn(is_confined: bool) -> Line:
     """Run a whole turn with the stand-in.
 
     Only that shows that this Python and this system have all that a worker needs.
@@ -114,7 +145,7 @@ def _daemon(paths: Paths) -> Iterator[Line]:
         yield Line("problem", "daemon", problem)
 
 
-def _hooks(env: Mapping[str, str], home: Path) -> Line:
+def _hooks(env: Env, home: Path) -> Line:
     """Run each installed hook. A hook is silent about its faults, so only the daemon's answer shows that it works."""
     try:
         commands = plugin.installed_hooks(home)
@@ -128,7 +159,7 @@ def _hooks(env: Mapping[str, str], home: Path) -> Line:
     return Line("ok", "hooks", f"{', '.join(commands)} reach the daemon")
 
 
-def _server(env: Mapping[str, str], home: Path) -> Line:
+def _server(env: Env, home: Path) -> Line:
     try:
         program, *arguments = plugin.installed_server(home)
     except (OSError, ValueError, LookupError) as error:

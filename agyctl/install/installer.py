@@ -10,6 +10,7 @@ from agyctl.install.manager import manager
 from agyctl.install.record import Record, backup_name, content_of, digest, why_untouchable
 from agyctl.install.report import Level, Line
 from agyd.agents.agy import allow_list, plugin
+from agyd.agents.claude import user_settings
 from agyd.core.paths import Paths, home_of, shipped
 from agyd.protocol.errors import AgydError, StorageError
 from agyd.system.files import write_atomically
@@ -35,8 +36,7 @@ class Part(NamedTuple):
 
 
 def parts(env: Mapping[str, str], *, with_units: bool) -> list[Part]:
-    home = home_of(env)
-    folder, claude = plugin.plugin_folder(home), Path(env.get("CLAUDE_CONFIG_DIR") or home / ".claude").absolute()
+    folder, claude = plugin.plugin_folder(home_of(env)), user_settings.data_folder(env).absolute()
     found = [Part("plugin", folder, {folder / name: content for name, content in plugin.plugin_files().items()})]
     if claude.is_dir():
         found.append(Part("claude", claude / "skills", {claude / name: text for name, text in plugin.skills().items()}))

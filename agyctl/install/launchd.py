@@ -3,12 +3,12 @@
 import os
 import plistlib
 import pwd
-import sys
 import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 from subprocess import CompletedProcess
 
+from agyctl import entry
 from agyctl.install.report import Line
 from agyd.core.paths import home_of
 from agyd.protocol.errors import AgydError
@@ -35,7 +35,7 @@ def files(env: Mapping[str, str]) -> dict[Path, bytes]:
     job = {
         "Label": JOB,
         # The starter, not the daemon, which would be refused over and over if a client had started one first.
-        "ProgramArguments": [sys.executable, "-E", "-P", "-m", "agyd", "--background"],
+        "ProgramArguments": entry.START_DAEMON,
         "RunAtLoad": True,
         "AbandonProcessGroup": True,
         "ProcessType": "Interactive",  # Or launchd throttles it, and with it every hook and every worker's build.

@@ -1,14 +1,12 @@
 """This module picks the service manager that starts the daemon for this user: systemd, or launchd on macOS."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
 from agyctl.install import launchd, systemd
 from agyctl.install.report import Line
 from agyd.system import PORTABLE
-
-Env = Mapping[str, str]
+from agyd.system.environment import Env
 
 
 class Manager(Protocol):

@@ -17,6 +17,7 @@ from agyctl.install.report import Line
 from agyd.bridge import holders
 from agyd.core.folder_watch import notify_on_change
 from agyd.core.wakeups import Wakeup
+from agyd.protocol.errors import first_of
 from agyd.system import PORTABLE, os_api, programs, sockets
 from agyd.text import one_line
 
@@ -57,9 +58,7 @@ async def _fault_of(trial: Trial, folder: Path) -> str:
         with anyio.fail_after(_PATIENCE):
             return "" if await trial(folder) else "the answer is wrong"
     except Exception as raised:  # A call that is missing may raise anything.
-        error: BaseException = raised
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_of(raised)
         return one_line(f"{type(error).__name__} {error}".replace(str(Path.home()), "~"))
 
 

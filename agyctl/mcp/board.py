@@ -1,4 +1,4 @@
-"""The tools for boards. `approve` and `revert` are left to the user, whose safeguards they set aside."""
+"""These are the tools for boards. `approve` and `revert` are left to the user, whose safeguards they set aside."""
 
 import os
 from typing import Annotated
@@ -124,6 +124,6 @@ class StopBoard(Tool):
 
 
 def _report(board: wire.Board) -> str:
-    """What to do next comes first, since a long report runs over several pages."""
+    """Return a board's report. What to do next comes first, since a long report runs over several pages."""
     waiting = f'The board goes on. To wait for it: read_board(board="{board.name}", timeout=150)\n\n' * board.moving
     return waiting + as_calls(show_board.report(board, Screen()).out)

@@ -1,4 +1,4 @@
-"""`agyctl mcp`. The SDK is imported only when it runs."""
+"""This is the command `agyctl mcp`. The SDK is imported only when it runs."""
 
 import os
 from typing import Annotated

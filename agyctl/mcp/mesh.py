@@ -1,4 +1,4 @@
-"""The tools for peers, mail and threads."""
+"""These are the tools for peers, mail and threads."""
 
 import contextlib
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The tools that read transcripts. Their arguments are named as Agy-Context-Saver names them."""
+"""These tools read transcripts. Their arguments are named as Agy-Context-Saver names them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,6 @@ import anyio.to_thread
 from msgspec import Meta
 
 from agyctl.mcp.tool import READS, Count, Session, Tool
-from agyctl.sessions import conversation_of
 from agyctl.transcript import health, options, query, read, render, targets
 from agyctl.transcript.hints import Hint, tool_hint
 from agyd.protocol.errors import BadUsage
@@ -20,7 +19,7 @@ async def _report(session: Session, target: str | None, write: Callable[[Path, H
     named = {"conversation_id": target} if target else {}
 
     def blocking() -> str:
-        path = targets.resolve(target, session.conversations.own, conversation_of)
+        path = targets.resolve(target, session.conversations.own)
         return write(path, lambda arguments: tool_hint({**named, **arguments}))
 
     return await anyio.to_thread.run_sync(blocking)

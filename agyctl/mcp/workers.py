@@ -1,4 +1,4 @@
-"""The tools for workers."""
+"""These are the tools for workers."""
 
 from typing import Annotated, Literal
 
@@ -31,8 +31,8 @@ class LaunchWorker(Tool):
         | None
     ) = None
     ask_permissions: Annotated[bool, Meta(description="Let its agent deny whatever it would ask about.")] = False
-    with_: Annotated[str, Meta(description="agy, claude, codex or gemini; a,b falls back to b on no quota.")] = field(
-        default="agy", name="with"
+    with_: Annotated[str, Meta(description="agy, claude, codex, gemini or opencode; a,b moves to b on no quota.")] = (
+        field(default="agy", name="with")
     )
     brief: Annotated[str, Meta(description="Standing instructions, sent at the start of each conversation.")] = ""
     base: Annotated[str, Meta(description="The git ref that its worktree starts from.")] | None = None
@@ -197,7 +197,7 @@ def _naming(turn: Turn) -> str:
 
 
 def _outcome(turn: Turn) -> str:
-    """The verdict comes first, since a long answer runs over several pages."""
+    """Return a turn's answer, or raise if it failed. The verdict comes first, since an answer can take pages."""
     if not turn.ended:
         why = f" ({one_line(turn.detail)})" if turn.detail else ""
         return (

@@ -72,7 +72,7 @@ def _worker_row(worker: Worker, peer: Peer | None, now: float) -> Row:
         tokens(worker.tokens, worker.budget),
         cost_of_budget(worker, worker.budget_usd),
         str(peer.unread or "") if peer else "",
-        " · ".join(filter(None, [queue, doing, *remarks, *show_workers.past(worker)])),
+        " · ".join(filter(None, [queue, doing, *remarks, *show_workers.moves_of(worker)])),
     )
 
 

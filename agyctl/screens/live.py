@@ -1,4 +1,4 @@
-"""This module gives both screens a line to the daemon that outlasts restarts and never undoes a `daemon stop`."""
+"""This module gives both screens a connection to the daemon that outlasts restarts and never undoes a `daemon stop`."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ _RETRY_AFTER = 3
 
 
 class LiveApp(App[None]):
-    """Is the base of a screen that follows the daemon. Its layout must have a `Static` with the id `trouble`."""
+    """Follows the daemon for a screen that derives from it. The layout must have a `Static` with the id `trouble`."""
 
     CSS_PATH = "screens.tcss"
     ENABLE_COMMAND_PALETTE = False

@@ -57,7 +57,7 @@ def query_command(
     start_step: Annotated[int | None, typer.Option(min=0, help="The first step to consider.")] = None,
     end_step: Annotated[int | None, typer.Option(min=0, help="The last step to consider.")] = None,
     last_turns: LastTurns = 0,
-    max_results: Annotated[int, typer.Option(min=1, help="Show this many, the newest.")] = (options.DEFAULT_RESULTS),
+    max_results: Annotated[int, typer.Option(min=1, help="Show this many, the newest.")] = options.DEFAULT_RESULTS,
     mode: Annotated[options.QueryMode, typer.Option(help="How much of each step to show.")] = "auto",
     thinking: Thinking = False,
     tool_calls: Annotated[bool, typer.Option("--tool-calls", help="Show the calls' arguments.")] = False,
@@ -156,14 +156,9 @@ def replay_command(
 
 def _path(target: str | None) -> Path:
     from agyctl.transcript.targets import resolve
+    from agyd.agents.agy.agentapi import CONVERSATION_VARIABLE
 
-    return resolve(target, os.environ.get("ANTIGRAVITY_CONVERSATION_ID"), _ask_daemon)
-
-
-def _ask_daemon(name: str) -> str | None:
-    from agyctl.sessions import conversation_of
-
-    return conversation_of(name)
+    return resolve(target, os.environ.get(CONVERSATION_VARIABLE))
 
 
 def _print(result: msgspec.Struct, as_json: bool, markdown: Callable[[], str]) -> None:

@@ -11,7 +11,16 @@ from agyd.text import one_line
 _SEE_LIST = "`agyctl transcript list` shows what there is."
 
 
-def resolve(target: str | None, own: str | None, conversation_of: Callable[[str], str | None]) -> Path:
+def _ask_daemon(name: str) -> str | None:
+    """Return the conversation of the worker or peer with this name."""
+    from agyctl.client import Client  # Here, since a file or an id needs no client.
+
+    with Client() as agyd:
+        peers = agyd.list_peers(cwd="").peers
+    return next((peer.conversation_id for peer in peers if peer.name.lower() == name.lower()), None)
+
+
+def resolve(target: str | None, own: str | None, conversation_of: Callable[[str], str | None] = _ask_daemon) -> Path:
     """Return the log for a file, folder, conversation id or name. No target, or `current`, means `own`."""
     if not target or target == "current":
         if not own:

@@ -10,6 +10,7 @@ from agyctl.web.notes import Comment, Name, Notes, NoteStore
 from agyctl.web.reading_order import Entry
 from agyctl.web.rendering import render
 from agyctl.web.views import OfTask
+from agyd.cli.show_board import why_stalled
 from agyd.protocol import board as wire
 from agyd.protocol.errors import BadInput, Conflict
 
@@ -130,6 +131,4 @@ def _mark(notes: Notes, detail: wire.TaskDetail, key: str | None, *, is_read: bo
 
 
 def _outcome(sentence: str, task: wire.BoardTask) -> str:
-    is_stalled = task.next_step and task.state != "parked"
-    stalled = f" Its board is not running. {task.next_step}" if is_stalled else ""
-    return render("message", text=sentence.format(task.id) + stalled)
+    return render("message", text=f"{sentence.format(task.id)} {why_stalled(task)}".rstrip())

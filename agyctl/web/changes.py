@@ -35,7 +35,7 @@ class Version(msgspec.Struct, frozen=True):
 
 
 class Stretch(msgspec.Struct, frozen=True):
-    """The way of one file from one version to another. It is stored."""
+    """Names one file and two versions of it, an earlier and a later. It is stored."""
 
     file: str  # A hash of its path, which may not be text.
     old: Version
@@ -47,7 +47,7 @@ class Stretch(msgspec.Struct, frozen=True):
 
 
 class Change(Stretch, frozen=True):
-    """A stretch as git describes it."""
+    """A stretch with what git says of it: the file's path, and how many lines differ."""
 
     exact_path: str
     added: int

@@ -1,4 +1,4 @@
-"""`agyctl web`. Its libraries are imported only when it runs."""
+"""This is the command `agyctl web`. Its libraries are imported only when it runs."""
 
 from typing import Annotated
 

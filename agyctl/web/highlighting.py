@@ -1,4 +1,4 @@
-"""Colours lines of code, and marks the words in which a changed line differs from the one that it replaces. Pure."""
+"""Colours lines of code, and marks the words in which a changed line differs from the one that it replaces."""
 
 import functools
 import itertools

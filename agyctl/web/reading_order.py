@@ -1,4 +1,4 @@
-"""Sorts a board's tasks into the order in which they should be read. Pure."""
+"""Sorts a board's tasks into the order in which they should be read. It does no I/O."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple

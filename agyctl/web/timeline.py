@@ -1,4 +1,4 @@
-"""Lays out the phases of a board's tasks as bars on one axis of time. Pure."""
+"""Lays out the phases of a board's tasks as bars on one axis of time. It does no I/O."""
 
 import time
 from collections.abc import Mapping, Sequence

@@ -39,9 +39,7 @@ class Transcript:
 
     @property
     def hides_ids(self) -> bool:
-        """Return whether this Claude Code records peers' messages without their ids, so that none can be called
-        missing.
-        """
+        """Return whether this Claude Code records peers' messages without ids, so that none can be called missing."""
         return self._has_mail_without_id and not self.read_ids
 
     def read_on(self) -> None:

@@ -72,7 +72,7 @@ class PeerEndpoints:
     async def of(self, sender: str) -> PeerEndpoint:
         """Return the sender's endpoint.
 
-        One that is no live session of agyd's is lent one for a day, for its answers.
+        A sender that is no live session of agyd's is given one for a day, so that it can be answered.
         """
         identity = self._directory.named(sender)
         name = sender.lower() if Address.of(sender).host else identity.name if identity else USER

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from agyd.agents.claude import user_settings
 from agyd.core.paths import home_of
 
 _USUAL_SOCKETS = Path("/tmp/cc-socks")
@@ -20,9 +21,10 @@ class Folders(NamedTuple):
 
     @classmethod
     def of(cls, env: Mapping[str, str]) -> Self:
-        home, sockets = home_of(env), env.get("AGENT_PEER_SOCKET_DIR")
-        claude = Path(env.get("CLAUDE_CONFIG_DIR") or home / ".claude")
-        return cls(home / ".agent-peer", claude, Path(sockets).absolute() if sockets else None)
+        sockets = env.get("AGENT_PEER_SOCKET_DIR")
+        return cls(
+            home_of(env) / ".agent-peer", user_settings.data_folder(env), Path(sockets).absolute() if sockets else None
+        )
 
     @property
     def sessions(self) -> Path:

@@ -1,11 +1,11 @@
-"""The commands for boards."""
+"""This module declares the commands for boards."""
 
 from typing import Annotated
 
 import typer
 
 from agyd.cli import show_board as show
-from agyd.cli import show_delivery, show_plan, show_pulls
+from agyd.cli import show_delivery, show_plan
 from agyd.cli.invocation import File, Invocation, Json, text_source
 from agyd.cli.quantities import duration_option
 from agyd.cli.show_task import detail
@@ -212,7 +212,7 @@ def pr(
     if not 0.1 <= every <= 86_400:
         raise BadUsage("--every must be from 0.1s to a day.")
     request = pulls.PublishBoard(board, base, with_my_commits, follow, rounds, every, timeout)
-    return Invocation(request, show_pulls.followed, json, show_pulls.news)
+    return Invocation(request, show_delivery.followed, json, show_delivery.news)
 
 
 @app.command()

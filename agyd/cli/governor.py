@@ -1,4 +1,4 @@
-"""The commands for the governor, and their text."""
+"""This module declares the commands for the governor, and shows their replies as text."""
 
 import time
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The `hub` commands, and their replies as text."""
+"""This module declares the `hub` commands, and shows their replies as text."""
 
 from typing import Annotated
 

@@ -1,6 +1,7 @@
 """This module describes what a command line comes to: a request, and how to show its replies."""
 
 import dataclasses
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -85,3 +86,8 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]], screen: Scr
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     first, *rest = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
     return "\n".join([screen.style(first, bold=True), *rest])
+
+
+def section(title: str, body: str, screen: Screen) -> str:
+    """Indent a text under its title, or return nothing if it is empty."""
+    return f"{screen.style(title, bold=True)}\n{textwrap.indent(body, '  ')}" if body else ""

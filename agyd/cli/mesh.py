@@ -1,4 +1,4 @@
-"""The commands for the mesh. They take agent-peer's flags."""
+"""This module declares the commands for the mesh. They take agent-peer's flags."""
 
 import functools
 from typing import Annotated

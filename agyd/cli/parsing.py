@@ -67,22 +67,24 @@ def parse(packed_argv: bytes) -> Invocation | None:
         raise BadInput("an argument is not UTF-8 text. Convert it, for example with iconv.") from None
     try:
         with _command().make_context("agyctl", prepare(argv)) as context:
-            plan = _command().invoke(context)
+            invocation = _command().invoke(context)
     except typer.TyperException:
         return None
-    if not isinstance(plan, Invocation):
+    if not isinstance(invocation, Invocation):
         return None
     try:  # The bounds that a typed client's request meets when it is decoded.
-        msgspec.convert(msgspec.to_builtins(plan.request), type(plan.request))
+        msgspec.convert(msgspec.to_builtins(invocation.request), type(invocation.request))
     except msgspec.ValidationError as error:
         raise BadUsage(f"a number is out of range: {error}.") from None
-    return plan
+    return invocation
 
 
-def with_text(plan: Invocation, data: bytes) -> Invocation:
+def with_text(invocation: Invocation, data: bytes) -> Invocation:
     """Put the text of the client's file or stdin into the request."""
-    text = decode_text(data, plan.text_from)
-    return dataclasses.replace(plan, request=msgspec.structs.replace(plan.request, **{plan.text_field: text}))
+    text = decode_text(data, invocation.text_from)
+    return dataclasses.replace(
+        invocation, request=msgspec.structs.replace(invocation.request, **{invocation.text_field: text})
+    )
 
 
 def for_screen(request: Request[Reply], screen: Screen) -> Request[Reply]:

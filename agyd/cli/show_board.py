@@ -1,19 +1,17 @@
 """These functions show boards as text."""
 
-import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterator
 
-from agyd.cli.invocation import Screen, Shown, table
-from agyd.cli.show_plan import findings, timing, warnings
+from agyd.cli.invocation import Screen, Shown, section, table
+from agyd.cli.show_plan import MOST_ROWS, findings, more_than_shown, timing, warnings
 from agyd.cli.show_turns import refused
 from agyd.protocol.base import Note
 from agyd.protocol.board import Board, Boards, BoardTask
 from agyd.protocol.spending import at_api_prices, cost, tokens_and_cost
 from agyd.text import clock, duration, one_line, printable
 
-_ROWS = 50
 _COLOURS = {
     "landed": "green",
     "parked": "yellow",
@@ -59,8 +57,10 @@ def state_of(board: Board) -> str:
 def tally(board: Board) -> str:
     counts = Counter(task.state for task in board.tasks)
     landed = f"{counts.pop('landed', 0):,} of {len(board.tasks):,} landed"
-    met = [f"{sum(each.verdict == 'met' for each in board.criteria)} of {len(board.criteria)} criteria met"]
-    return ", ".join([landed, *(f"{count:,} {state}" for state, count in counts.items()), *met * bool(board.criteria)])
+    facts = [landed, *(f"{count:,} {state}" for state, count in counts.items())]
+    if board.criteria:
+        facts.append(f"{sum(each.verdict == 'met' for each in board.criteria)} of {len(board.criteria)} criteria met")
+    return ", ".join(facts)
 
 
 def headline(board: Board) -> str:
@@ -73,9 +73,8 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
     def among(*states: str) -> list[BoardTask]:
         return [task for task in board.tasks if task.state in states]
 
-    def section(title: str, tasks: list[BoardTask], body: str) -> str:
-        more = f"\nand {len(tasks) - _ROWS:,} more, which --json lists" if len(tasks) > _ROWS else ""
-        return f"{screen.style(title, bold=True)}\n{textwrap.indent(body + more, '  ')}" if tasks else ""
+    def of_tasks(title: str, tasks: list[BoardTask], body: str) -> str:
+        return section(title, body + more_than_shown(tasks), screen) if tasks else ""
 
     of_budget = f" of {board.budget:,}" if board.budget else ""
     spent = f"{board.tokens:,}{of_budget} tokens, {at_api_prices(board, board.budget_usd)}"
@@ -85,21 +84,21 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
     )
     yield printable(board.base_problem)
     parked, landed = among("parked"), among("landed")
-    yield section("Needs you", parked, printable("\n".join(map(_needs, parked[:_ROWS]))))
+    yield of_tasks("Needs you", parked, printable("\n".join(map(_needs, parked[:MOST_ROWS]))))
     yield _criteria(board, screen)
     flagged = sorted((task for task in board.tasks if task.warnings), key=lambda task: -task.attention)
-    yield section("Worth a look", flagged, printable("\n".join(map(_flags, flagged[:_ROWS]))))
+    yield of_tasks("Worth a look", flagged, printable("\n".join(map(_flags, flagged[:MOST_ROWS]))))
     yield _refusals(board, screen)
     yield "" if board.confined else "This board is unconfined: its workers and commands can do all that you can."
     yield warnings(board.warnings)
     yield _trial(board)
     heads = ("TASK", "COMMIT", "PROOF", "TESTS", "DIFF", "ATTEMPTS", "TOKENS", "COST", "TIME", "TITLE")
-    yield section("Landed", landed, table(heads, list(map(_landed_row, landed[:_ROWS])), screen))
+    yield of_tasks("Landed", landed, table(heads, list(map(_landed_row, landed[:MOST_ROWS])), screen))
     if any(task.commit for task in landed) and not any(task.tests for task in landed):
         yield "The gate ran no test that agyd could count."
     rest = [*among("working", "queued", "landing"), *among("dropped"), *among("waiting")]
-    notes = [(task.id, task.state, _note(task)) for task in rest[:_ROWS]]
-    yield section("Not landed", rest, table(("TASK", "STATE", "NOTE"), notes, screen))
+    notes = [(task.id, task.state, _note(task)) for task in rest[:MOST_ROWS]]
+    yield of_tasks("Not landed", rest, table(("TASK", "STATE", "NOTE"), notes, screen))
     if any(task.commit for task in landed):
         yield printable(_where_the_work_is(board))
 
@@ -139,11 +138,11 @@ def _trial(board: Board) -> str:
 
 def _refusals(board: Board, screen: Screen) -> str:
     lines = [
-        f"  {who}: {refused(each)}. To allow it, add to the plan: {one_line(each.line, 300)}"
+        f"{who}: {refused(each)}. To allow it, add to the plan: {one_line(each.line, 300)}"
         for who, refusals in board.refused.items()
         for each in refusals
     ]
-    return "\n".join([screen.style("Refused by confinement", bold=True), *lines[:_ROWS]]) if lines else ""
+    return section("Refused by confinement", "\n".join(lines[:MOST_ROWS]), screen)
 
 
 def _landed_row(task: BoardTask) -> tuple[object, ...]:
@@ -196,13 +195,14 @@ def boards(reply: Boards, screen: Screen) -> Shown:
 
 def steered(task: BoardTask, screen: Screen) -> Shown:
     note = "" if task.state == "working" else _note(task)
-    goes_on = task.state == "waiting" and not note and not _is_stalled(task)
+    goes_on = task.state == "waiting" and not note and not why_stalled(task)
     said = f"{task.id} goes on" if goes_on else f"{task.id} is {task.state}{': ' if note else ''}{note}"
-    return Shown(printable(said), printable(f"Its board is not running. {task.next_step}") if _is_stalled(task) else "")
+    return Shown(printable(said), printable(why_stalled(task)))
 
 
-def _is_stalled(task: BoardTask) -> bool:
-    return bool(task.next_step) and task.state != "parked"
+def why_stalled(task: BoardTask) -> str:
+    """Say that the board of a task that was just steered is not running, if that is so."""
+    return f"Its board is not running. {task.next_step}" if task.next_step and task.state != "parked" else ""
 
 
 def reverted(task: BoardTask, screen: Screen) -> Shown:

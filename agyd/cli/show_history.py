@@ -7,11 +7,11 @@ from agyd.protocol.workers import History, Totals, Turn
 from agyd.text import clock, duration, one_line, plural
 
 
-def totals(all: Totals) -> str:
-    counts = {"succeeded": all.succeeded, "failed": all.failed, "queued or running": all.open}
+def totals(summed: Totals) -> str:
+    counts = {"succeeded": summed.succeeded, "failed": summed.failed, "queued or running": summed.open}
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
-    spent = f"{plural(all.tokens, 'token')} in {duration(all.seconds)}; {at_api_prices(all)}"
-    return f"{plural(all.turns, 'turn')}: {outcomes}; {spent}"
+    spent = f"{plural(summed.tokens, 'token')} in {duration(summed.seconds)}; {at_api_prices(summed)}"
+    return f"{plural(summed.turns, 'turn')}: {outcomes}; {spent}"
 
 
 def _row(turn: Turn) -> tuple[object, ...]:

@@ -1,17 +1,16 @@
 """These functions show a plan that has no board yet, and the findings of its trial."""
 
 import shlex
-import textwrap
 from collections.abc import Sequence
 
-from agyd.cli.invocation import Screen, Shown, table
+from agyd.cli.invocation import Screen, Shown, section, table
 from agyd.protocol.base import Note
 from agyd.protocol.board import Finding, PlanOutline, PlanTrial
 from agyd.protocol.planning import Proposal
 from agyd.protocol.spending import dollars, tokens_and_cost
 from agyd.text import duration, listed, one_line, plural, printable
 
-_ROWS = 50
+MOST_ROWS = 50
 
 
 def outline(plan: PlanOutline, screen: Screen) -> Shown:
@@ -54,10 +53,14 @@ def warnings(texts: Sequence[str]) -> str:
 def findings(found: Sequence[Finding]) -> str:
     lines = [
         f"{'Fault' if each.is_fault else 'Warning'}: {each.text}" + (f"\n  Log: {each.log}" if each.log else "")
-        for each in found[:_ROWS]
+        for each in found[:MOST_ROWS]
     ]
-    more = [f"and {len(found) - _ROWS:,} more, which --json lists"] * (len(found) > _ROWS)
-    return printable("\n".join([*lines, *more]))
+    return printable("\n".join(lines)) + more_than_shown(found)
+
+
+def more_than_shown(items: Sequence[object]) -> str:
+    """Return a further line that counts the items after the first `MOST_ROWS`, if there are any."""
+    return f"\nand {len(items) - MOST_ROWS:,} more, which --json lists" if len(items) > MOST_ROWS else ""
 
 
 def timing(trial: PlanTrial) -> str:
@@ -90,16 +93,11 @@ def proposal(made: Proposal, path: str, screen: Screen) -> Shown:
         ending = f"Read it, and then start it with\n  agyctl board run {file}"
     sections = [
         printable(f"Wrote {path}. Planning used {tokens_and_cost(made)}."),
-        _section("Criteria", criteria, screen),
+        section("Criteria", printable("\n".join(criteria)), screen),
         *([_order(plan, screen), "\n".join([*_commands(plan), *_checks(plan)])] if plan else []),
         "\n".join(filter(None, [timing(trial), findings(others)])) if trial else "",
-        _section("Look at these before you run it", made.cautions, screen),
-        _section("Faults", made.faults, screen),
+        section("Look at these before you run it", printable("\n".join(made.cautions)), screen),
+        section("Faults", printable("\n".join(made.faults)), screen),
         printable(ending),
     ]
     return Shown("\n\n".join(filter(None, sections)), warnings(plan.warnings if plan else []), 3 if made.faults else 0)
-
-
-def _section(title: str, lines: Sequence[str], screen: Screen) -> str:
-    body = textwrap.indent(printable("\n".join(lines)), "  ")
-    return f"{screen.style(title, bold=True)}\n{body}" if lines else ""

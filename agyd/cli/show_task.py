@@ -1,10 +1,9 @@
 """Shows all that is known of one task of a board as text."""
 
-import textwrap
 import time
 from collections.abc import Iterator
 
-from agyd.cli.invocation import Screen, Shown
+from agyd.cli.invocation import Screen, Shown, section
 from agyd.protocol.board import TaskDetail, Verification
 from agyd.protocol.spending import tokens_and_cost
 from agyd.text import duration, one_line, plural, printable
@@ -34,9 +33,7 @@ def detail(shown: TaskDetail, screen: Screen) -> Shown:
         "History": "\n".join(_history(shown)),
     }
     parts = [printable("\n".join(filter(None, heading)))]
-    for title, body in sections.items():
-        if body:
-            parts.append(f"{screen.style(title, bold=True)}\n{textwrap.indent(printable(body), '  ')}")
+    parts += [section(title, printable(body), screen) for title, body in sections.items() if body]
     return Shown("\n\n".join(parts))
 
 

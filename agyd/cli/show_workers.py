@@ -49,7 +49,8 @@ def remarks(worker: Worker) -> list[str]:
     return [each for each in said if each]
 
 
-def past(worker: Worker) -> list[str]:
+def moves_of(worker: Worker) -> list[str]:
+    """List the ways in which the worker has left a conversation, such as by rolling over."""
     return list(dict.fromkeys(map(moved, worker.moves)))
 
 
@@ -66,13 +67,13 @@ def launched(worker: Worker, screen: Screen) -> Shown:
     return Shown(f"Launched {worker.name} in {place}", printable("\n".join([*notes, *worker.cautions])))
 
 
-def freedom(worker: Worker) -> list[str]:
+def _if_unconfined(worker: Worker) -> list[str]:
     """Say that the worker is unconfined, if it is."""
     return [] if worker.confined or worker.state == "gone" else ["unconfined"]
 
 
 def state(worker: Worker, screen: Screen) -> Shown:
-    return Shown(worker.state, printable("\n".join([*remarks(worker), *freedom(worker)])))
+    return Shown(worker.state, printable("\n".join([*remarks(worker), *_if_unconfined(worker)])))
 
 
 def listing(reply: Workers, screen: Screen) -> Shown:
@@ -88,7 +89,7 @@ def listing(reply: Workers, screen: Screen) -> Shown:
             tokens(each),
             cost_of_budget(each, each.budget_usd),
             f"({each.branch})" if each.branch and screen.is_terminal else each.cwd,
-            "; ".join([*(remarks(each) or filter(None, [each.tool])), *past(each), *freedom(each)]),
+            "; ".join([*(remarks(each) or filter(None, [each.tool])), *moves_of(each), *_if_unconfined(each)]),
         )
         for each in reply.workers
     ]

@@ -1,4 +1,4 @@
-"""The commands for workers."""
+"""This module declares the commands for workers."""
 
 import functools
 from typing import Annotated, Any, Literal

@@ -98,9 +98,9 @@ class HubService:
 
         async def run_link() -> None:
             while True:
-                term, over = self._term
+                current, over = self._connection
                 try:
-                    with term:
+                    with current:
                         async with anyio.create_task_group() as tasks:
                             if self._server:
                                 tasks.start_soon(self._server.run)
@@ -118,9 +118,9 @@ class HubService:
         self._tasks.start_soon(run)
 
     def _use_settings(self, known: Membership) -> None:
-        """Begin a new term. A term is the run of the server and the link under one set of settings."""
+        """Take these settings for the next run of the server and the link."""
         hub = known.hub
-        self._membership, self._term = known, (anyio.CancelScope(), anyio.Event())
+        self._membership, self._connection = known, (anyio.CancelScope(), anyio.Event())
         self._server = nats_server.Server(self._paths.hub, hub) if hub and hub.program and not hub.is_stopped else None
 
     async def _end(self) -> None:
@@ -139,10 +139,10 @@ class HubService:
         if not self.member:
             self._run(known)
             return
-        term, over = self._term
+        current, over = self._connection
         self._use_settings(known)
         self.member.change(known.own.access, known.allows_workers)
-        term.cancel()
+        current.cancel()
         await over.wait()
 
     async def _set_up_streams(self) -> None:

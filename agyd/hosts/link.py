@@ -152,10 +152,7 @@ class Link:
         return self.is_connected
 
     async def look_for(self, host: str) -> None:
-        """Connect now if the host is unknown.
-
-        One that is unknown may have joined since the last connection, or the ledger may be new.
-        """
+        """Connect now if the host is unknown, since it may have joined after the last connection."""
         if host and host not in self.hosts:
             await self.connect_now()
 
@@ -174,7 +171,7 @@ class Link:
         self._session.cancel()
 
     def change(self, access: broker.Access, allows_workers: bool) -> None:
-        """Set the address and the leave for workers that the next connection uses."""
+        """Set, for the next connection, the hub's address and whether other hosts may use this one's workers."""
         self._access, self.allows_workers = access, allows_workers
 
     def forget_hosts(self) -> None:

@@ -78,6 +78,7 @@ class Member:
             await self._outbox.drained(host)
 
     def members_are(self, hosts: set[str], why_not: str = "{} is no longer a member of the hub") -> None:
+        """Keep mail only for these hosts. Any other's goes back to its senders, with `why_not` as the reason."""
         with self._services.ledger.transaction():
             for host in self._outbox.hosts:
                 if host not in hosts:

@@ -183,7 +183,7 @@ class Routing:
 
         async def ask(host: str) -> None:
             with anyio.move_on_after(ANSWER_TIME) as waiting, contextlib.suppress(AgydError):
-                replies[host] = await self._rpc_client.ask(host, request, call, rides_out=False)
+                replies[host] = await self._rpc_client.ask(host, request, call, retries=False)
             if waiting.cancelled_caught:
                 self._link.mark(host, False)
 
@@ -195,8 +195,9 @@ class Routing:
 
     async def _list_workers(self, request: wire.ListWorkers, call: Call) -> wire.Workers:
         hosts = [host for host, known in self._link.hosts.items() if known.allows_workers is not False]
-        theirs, ours = await self._from_all(request, call, hosts), await self._at("", request, call)
-        return replace(ours, workers=ours.workers + [each for reply in theirs.values() for each in reply.workers])  # type: ignore[no-any-return]
+        theirs = await self._from_all(request, call, hosts)
+        ours: wire.Workers = await self._at("", request, call)
+        return replace(ours, workers=ours.workers + [each for reply in theirs.values() for each in reply.workers])
 
     async def _list_peers(self, request: mesh_wire.ListPeers, call: Call) -> mesh_wire.Peers:
         theirs = await self._from_all(request, call, self._link.hosts) if request.cwd is None else None
@@ -237,7 +238,7 @@ class Routing:
                 await self._at(host, wanted, own)
                 return
             with contextlib.suppress(AgydError):
-                await self._rpc_client.relay(host, wanted, own, rides_out=False)
+                await self._rpc_client.relay(host, wanted, own, retries=False)
             views.pop(host, None)
             changed.notify()
             if self._link.is_up(host):  # It has refused, and would again at once.

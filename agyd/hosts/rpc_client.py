@@ -55,22 +55,22 @@ class RpcClient:
             parts.append(part)
             self._wakeups.notify(part.attempt)
 
-    async def ask(self, host: str, request: Request[R], call: Origin, *, rides_out: bool = True) -> R:
+    async def ask(self, host: str, request: Request[R], call: Origin, *, retries: bool = True) -> R:
         """Make a request that has one reply, and return that."""
-        if (reply := await self.relay(host, request, call, rides_out=rides_out)) is None:
+        if (reply := await self.relay(host, request, call, retries=retries)) is None:
             raise ProtocolError(f"{host} gave no reply. Check that both machines run the same version of agyd.")
         return cast(R, reply)
 
-    async def relay(self, host: str, request: Request[Reply], call: Origin, *, rides_out: bool = True) -> Reply | None:
+    async def relay(self, host: str, request: Request[Reply], call: Origin, *, retries: bool = True) -> Reply | None:
         """Return the last reply. If `call` has a client, that is given the replies that come before.
 
-        Without `rides_out`, which is for a request that only looks, it is tried once.
+        Without `retries`, which is for a request that only looks, it is tried once.
         """
         await self._link.look_for(host)
         if host not in self._link.hosts:
             hint = did_you_mean(host, self._link.hosts) or " `agyctl hub status` lists them."
             raise NotFound(f"no host is called {one_line(host, 80)!r}.{hint}")
-        if not rides_out:
+        if not retries:
             with contextlib.suppress(_Lost):
                 if self._link.is_up(host) or await self._link.reach(host):
                     return await self._try(host, request, call)

@@ -46,7 +46,7 @@ def name_of(caller: Caller) -> str:
 
 @dataclasses.dataclass(eq=False)
 class _RemoteCall(Call):
-    """Is a call from another host, whose replies go back through the link."""
+    """A call from another host, whose replies go back through the link."""
 
     link: Link
     host: str

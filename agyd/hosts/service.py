@@ -84,7 +84,7 @@ class Hosts:
 
     async def ask(self, host: str, request: Request[R], call: Origin) -> R:
         """Make one try at a request. Names in it are that host's own, and those in the reply end in `@host`."""
-        return await self._member.rpc_client.ask(host, request, call, rides_out=False)
+        return await self._member.rpc_client.ask(host, request, call, retries=False)
 
     def why_down(self, host: str) -> str:
         """Return why the host is down, as last heard, or nothing if it is up."""

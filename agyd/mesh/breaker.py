@@ -18,7 +18,7 @@ class _Loop:
 
 @dataclasses.dataclass
 class _Agent:
-    """Is a vector clock: of each other agent, the latest message that has led to one for this agent, by any route."""
+    """Records, for each other agent, its latest message that has led to one for this agent. It is a vector clock."""
 
     heard: dict[str, int] = dataclasses.field(default_factory=dict)
     answered: dict[str, int] = dataclasses.field(default_factory=dict)  # As `heard` was when it last wrote to each.
@@ -71,9 +71,7 @@ class LoopBreaker:
         return closes_a_ring
 
     def heard_by(self, name: str) -> Mapping[str, int]:
-        """Return an agent's clock, which goes along with its mail so that a ring through several hosts is known for
-        one.
-        """
+        """Return an agent's vector clock. It goes along with its mail, so that a ring across hosts is noticed."""
         return self._agents.get(name.lower(), _Agent()).heard
 
     def hear(self, name: str, heard: Mapping[str, int], now: float) -> None:

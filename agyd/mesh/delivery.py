@@ -100,11 +100,7 @@ class Delivery:
             self.schedule_delivery(name)
 
     def door_to(self, peer: Identity | None) -> Door | None:
-        if peer:
-            for door in self._doors():
-                if door.serves(peer):
-                    return door
-        return None
+        return next((door for door in self._doors() if door.serves(peer)), None) if peer else None
 
     def next_wake(self, name: str, now: float) -> float:
         """Return when something unread is next allowed to wake the recipient: `now` at the earliest."""

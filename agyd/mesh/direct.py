@@ -186,9 +186,7 @@ class DirectMessages:
         )
 
     def answer(self, sender: str, worker: str, text: str, question: int, *, as_turn: int | None = None) -> int:
-        """Store the user's or the launcher's answer: as mail for the running turn, or as the record of one that is a
-        turn.
-        """
+        """Store an answer to a worker's question. With `as_turn` it has become that turn, and so counts as read."""
         id = self._insert(Message(0, time.time(), sender, text, worker, reply_to=question, is_prompt=True), wake_at=0)
         if as_turn:
             self._mailboxes.mark_read(worker, [id], turn_door(as_turn))

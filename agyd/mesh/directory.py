@@ -137,7 +137,7 @@ class Directory:
         Any name on another host stands for whoever may have it there.
         """
         if not (address := Address.of(name)).host:
-            return found[0] if (found := self._cached_query("name = ?", name)) else None
+            return self._newest("name = ?", name)
         if address.host not in self.hosts or not is_safe_name(address.name):
             return None
         return Identity(0, str(address), None, "process", "", None, None, None, False, True, False, 0, None, False)

@@ -3,7 +3,7 @@
 import anyio
 
 from agyd.ledger import Ledger, as_json
-from agyd.mesh.mailboxes import Mailboxes
+from agyd.mesh.mailboxes import AMONG, Mailboxes
 from agyd.protocol.base import USER
 
 _AT_ONCE = 200
@@ -21,7 +21,6 @@ _EXPIRED = f"""
         )
     ))
 """
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 async def expire_messages(ledger: Ledger, before: float) -> None:
@@ -33,5 +32,5 @@ async def expire_messages(ledger: Ledger, before: float) -> None:
     for start in range(0, len(found), _AT_ONCE):
         with ledger.transaction():
             batch = as_json(found[start : start + _AT_ONCE])
-            Mailboxes(ledger).delete(ledger.column(f"{_EXPIRED} AND id {_AMONG}", before, batch))
+            Mailboxes(ledger).delete(ledger.column(f"{_EXPIRED} AND id {AMONG}", before, batch))
         await anyio.sleep(0.005)

@@ -28,7 +28,7 @@ LOG = (
 )
 # Mail that was written to a socket has a receipt, although it stays unread until its reading is proven.
 RECEIPT_DOOR = f"coalesce(door, CASE WHEN written_to IS NOT NULL THEN '{SOCKET}' END)"
-_AMONG = "IN (SELECT value FROM json_each(?))"
+AMONG = "IN (SELECT value FROM json_each(?))"  # Its parameter is a list, as JSON.
 _UNREAD_PUSHES = (
     "recipient = ? AND door IS NULL AND EXISTS (SELECT 1 FROM messages WHERE id = message AND thread = ? AND seq <= ?)"
 )
@@ -81,7 +81,7 @@ def _unread_by(index: str) -> str:
     """Return the SQL for unread mail. Its parameters are the recipient, and the threads to leave out."""
     return (
         f"FROM deliveries d INDEXED BY {index} JOIN messages m ON id = message WHERE d.recipient = ? AND door IS NULL"
-        " AND (thread IS NULL OR thread NOT IN (SELECT value FROM json_each(?)))"
+        f" AND (thread IS NULL OR thread NOT {AMONG})"
     )
 
 
@@ -226,13 +226,13 @@ class Mailboxes:
 
     def delete(self, messages: list[int]) -> None:
         for table in ("deliveries", "hop_chains", "shared_posts"):
-            self._ledger.write(f"DELETE FROM {table} WHERE message {_AMONG}", as_json(messages))
-        self._ledger.write(f"DELETE FROM messages WHERE id {_AMONG}", as_json(messages))
+            self._ledger.write(f"DELETE FROM {table} WHERE message {AMONG}", as_json(messages))
+        self._ledger.write(f"DELETE FROM messages WHERE id {AMONG}", as_json(messages))
 
     # Recording what has become of a delivery
 
     def mark_read(self, name: str, messages: Iterable[int], door: str) -> None:
-        sql = f"UPDATE deliveries SET door = ?, written_to = NULL WHERE recipient = ? AND message {_AMONG}"
+        sql = f"UPDATE deliveries SET door = ?, written_to = NULL WHERE recipient = ? AND message {AMONG}"
         self._ledger.write(sql, door, name, as_json(list(messages)))
 
     def mark_all_read(self, name: str, door: str) -> int:

@@ -27,7 +27,7 @@ class Mentions(NamedTuple):
 class Member(msgspec.Struct, frozen=True):
     name: str
     cursor: int = 0
-    active: bool = False  # Otherwise gated.
+    active: bool = False  # Whether it is reading the thread, and has not only peeked or left.
     follows: bool = False
     seen_at: float = 0  # When its reader was last there.
 

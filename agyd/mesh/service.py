@@ -213,6 +213,7 @@ class Mesh:
         return wire.Peers(here, everyone.unread_for_user)
 
     def forget_the_dead(self, registered_before: float) -> wire.Pruned:
+        """Remove the names of ended sessions, but for those that have unread mail or a worker."""
         removed, kept, launchers = [], [], self.workers.launchers()
         with self._ledger.transaction():
             for identity in self.directory.everyone():

@@ -48,12 +48,12 @@ def owner_of(caller: Caller) -> os_api.Process | None:
     """Return the nearest process that is not there just to run this one call."""
     line = lineage(caller.pid)[caller.transient :]
     for process, parent in itertools.zip_longest(line, line[1:]):
-        if parent is None or parent.pid == 1 or not _is_passing(process, parent):
+        if parent is None or parent.pid == 1 or not _only_runs_the_call(process, parent):
             return process
     return None
 
 
-def _is_passing(process: os_api.Process, parent: os_api.Process) -> bool:
+def _only_runs_the_call(process: os_api.Process, parent: os_api.Process) -> bool:
     if process.name in _WRAPPERS:
         return True
     argv = os_api.arguments(process.pid)

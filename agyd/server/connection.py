@@ -1,5 +1,6 @@
 """This module answers one client: it reads frames, and sends each handler's replies back."""
 
+import asyncio
 import contextlib
 import dataclasses
 import logging
@@ -7,7 +8,7 @@ import math
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import anyio
@@ -19,11 +20,11 @@ from agyd.cli import parsing
 from agyd.cli.invocation import Invocation, Screen, Shown
 from agyd.coordination.hooks import Hooks
 from agyd.core.calls import Call, Caller, Routes, answer
+from agyd.core.wakeups import Wakeup
 from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request, time_limit
 from agyd.protocol.errors import AgydError, ProtocolError
 from agyd.protocol.frames import Do, Instruction
-from agyd.server.incoming import incoming
 from agyd.system import os_api, sockets
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ async def serve(client: socket.socket, services: Services, admit: Admit) -> None
             return
         try:
             # When the client goes, whatever is waiting on its behalf is cancelled.
-            with anyio.CancelScope() as scope, incoming(client, scope.cancel) as next_body:
+            with anyio.CancelScope() as scope, _incoming(client, scope.cancel) as next_body:
                 connection = Connection(client, pid, next_body, services, admit)
                 while await connection.answer_next():
                     pass
@@ -61,6 +62,39 @@ async def serve(client: socket.socket, services: Services, admit: Admit) -> None
             pass
         except* Exception:
             log.exception("a connection failed")
+
+
+@contextlib.contextmanager
+def _incoming(client: socket.socket, gone: Callable[[], None]) -> Iterator[Callable[[], Awaitable[bytes]]]:
+    """Yield a function that waits for the next frame's body, and call `gone` when the client leaves.
+
+    It reads in a callback of the loop, because a task and a stream would cost more than most calls do.
+    """
+    loop, buffer, arrived = asyncio.get_running_loop(), frames.FrameBuffer(frames.MAX_CLIENT_FRAME), Wakeup()
+
+    def read() -> None:
+        try:
+            data = client.recv(65_536)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        buffer.feed(data)
+        arrived.notify()
+        if not data or len(buffer) > 2 * frames.MAX_CLIENT_FRAME:  # No client of ours sends ahead.
+            loop.remove_reader(client.fileno())
+            gone()
+
+    async def next_frame() -> bytes:
+        while (body := buffer.pop()) is None:
+            await arrived.wait()
+        return body
+
+    loop.add_reader(client.fileno(), read)
+    try:
+        yield next_frame
+    finally:
+        loop.remove_reader(client.fileno())
 
 
 class Connection:
@@ -156,7 +190,7 @@ class Connection:
                 await self.send(Instruction(Do.SEND_INPUT, invocation.text_from.encode()))
                 invocation = parsing.with_text(invocation, (await self.expect(frames.Input)).data)
             screen = Screen.of(opening.terminals, claimed.env)
-            began = self._began(opening) if opening.elapsed_ms else time.monotonic()
+            began = self._began(opening)
             call = _CommandCall(
                 opening.id, caller, self._services.identify, began, opening.bookmark, self, invocation, screen
             )

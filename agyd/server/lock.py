@@ -13,7 +13,6 @@ class Lock:
     """Holds the lock until the process ends. Making one raises `Conflict` if another daemon has it."""
 
     def __init__(self, paths: Paths) -> None:
-        """Held until the process ends."""
         self._paths = paths
         private_folder(paths.state)
         self._descriptor = os.open(paths.lock, os.O_RDWR | os.O_CREAT, 0o600)
@@ -26,5 +25,5 @@ class Lock:
 
     def note_socket(self) -> None:
         """Write the socket's path in the lock file, for clients that look in another runtime folder."""
-        with contextlib.suppress(OSError):  # Only for clients that look elsewhere, so a full disk may skip it.
+        with contextlib.suppress(OSError):  # A full disk must not stop the daemon.
             os.ftruncate(self._descriptor, os.pwrite(self._descriptor, bytes(self._paths.socket), 0))

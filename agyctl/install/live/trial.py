@@ -56,7 +56,7 @@ class Trial:
         return _succeeded(self.agyd.converse(WORKER, prompt, PATIENCE, with_events=True))
 
     def start_waiting(self, prompt: str) -> int | None:
-        """Begin a turn that waits in a command until `go_on`. Returns its pid, or None if it was never run."""
+        """Begin a turn that waits in a command until `go_on`. Return its pid, or None if it was never run."""
         (self.project / "wait.sh").write_text(_WAIT)
         for name in ("waiting", "go"):
             (self.project / name).unlink(missing_ok=True)
