@@ -76,12 +76,29 @@ def test_a_reviewer_is_paid_only_for_work_that_passes_and_is_told_what_was_decid
     assert all(each in second for each in ("Reject GNU", "Accept SI", "Parsed them.", "> Name it better."))
 
 
+@pytest.mark.parametrize(
+    ("said", "kept"),
+    [
+        ("Fixes #9, #10.", "Fixes (see #9), #10."),
+        ("SUBJECT: fix: #9", "fix: (see #9)"),
+        ("SUBJECT: Closes\n#9 is done.", "Closes\n\n(see #9) is done."),
+        ("It RESOLVED me/app#9 and closes GH-10", "It RESOLVED (see me/app#9) and closes (see GH-10)"),
+        ("Closing https://example.com/me/app/issues/9.", "Closing (see https://example.com/me/app/issues/9)."),
+        ("Implements issue #9, reopens !10", "Implements issue (see #9), reopens (see !10)"),
+        ("The prefix #9 fixes the bug in #10.", "The prefix #9 fixes the bug in #10."),
+    ],
+)
+def test_only_the_plans_words_can_close_an_issue_from_a_commit_message(said, kept):
+    message = prompts.commit_message("plan", Task(TaskSpec("a", "Fix #1", ""), description=said))
+    assert kept in message and message.startswith("a: Fix #1\n") != ("SUBJECT" in said)
+
+
 def test_a_commit_message_has_no_path_of_the_authors_folder():
-    said = "SUBJECT: Mend @/a.py\nSee [b](file://@/.b/c), `@/` and @-2/d. Ran in @. Fixes #9"
+    said = "SUBJECT: Mend @/a.py\nSee [b](file://@/.b/c), `@/` and @-2/d. Ran in @. See #9"
     written = Task(TaskSpec("a", "A", ""), folder=Folder(path="/x+y/a"), description=said.replace("@", "/x+y/a"))
     assert prompts.commit_message("plan", written).split("\n\n")[:2] == [
         "Mend a.py",
-        "See [b](.b/c), `.` and /x+y/a-2/d. Ran in .. Fixes #9",
+        "See [b](.b/c), `.` and /x+y/a-2/d. Ran in .. See #9",
     ]
     far, said = Workers(WorkerRef(0, "a@far", host="far", key="k1")), "See /far/sites/r/tasks/k1/a.py."
     assert "See a.py." in prompts.commit_message("plan", replace(written, workers=far, description=said))

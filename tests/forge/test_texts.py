@@ -107,6 +107,7 @@ def test_agents_text_mentions_nobody_closes_nothing_and_loads_nothing(text):
     page = MarkdownIt().enable("table").render(body)
     outside_code = re.sub(r"<code.*?</code>", "", page, flags=re.DOTALL)
     assert not re.search(r"@someone|#7|GH-7|<img|<a |https", outside_code) and page.count("</details>") == 1
+    assert "Fixes #7" not in body  # A squash merge can make the body, code and all, its commit's message.
     assert description.within(f"{body}\nMore.", "New.") == description.within("Mine.", "New.") + "\nMore."
 
 

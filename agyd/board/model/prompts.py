@@ -198,14 +198,16 @@ def for_reviewer(plan: Plan, task: Task, base: str, patch: str, warnings: list[s
 
 
 def commit_message(board: str, task: Task) -> str:
-    """Return the message of the commit that lands the task, or that reverts it."""
+    """Return the message of the commit that lands the task, or that reverts it. Its author can close no issue there."""
     spec = task.spec
     if task.is_reverting:
         undone = "\n".join(f"This reverts commit {commit}." for commit in reversed(task.commits))
-        return joined(f"Revert {spec.id}: {spec.title}", undone) + "\n"
+        return joined(replies.closing_no_issue(f"Revert {spec.id}: {spec.title}"), undone) + "\n"
     subject, body = replies.subject_and_body(_with_relative_paths(task.description or task.report, task))
-    subject = one_line(subject, _LONGEST_SUBJECT) or f"{spec.id}: {spec.title}{' (revised)' if task.commits else ''}"
-    return printable(joined(subject, body, f"Agyd-Task: {board}/{spec.id}")) + "\n"
+    subject = one_line(subject, _LONGEST_SUBJECT)
+    from_plan = "" if subject else printable(f"{spec.id}: {spec.title}{' (revised)' if task.commits else ''}")
+    from_author = replies.closing_no_issue(printable(joined(subject, body)))
+    return joined(from_plan, from_author, f"Agyd-Task: {board}/{spec.id}") + "\n"
 
 
 def _with_relative_paths(text: str, task: Task) -> str:

@@ -24,6 +24,12 @@ _YES = re.compile(r"\W*(yes|go ahead|allow(ed)?|i allow|you may|you can edit)\b"
 _SECOND_THOUGHT = re.compile(r"\b(no|not|never|dont|without|skip|leave)\b|n['\u2019]t\b", re.IGNORECASE)
 _END_OF_SENTENCE = re.compile(r"[.!?]\s|\n")
 _LONGEST_LAST_LINE = 2000
+# The words with which GitHub, GitLab or Gitea act on an issue, and each way of naming one.
+_CLOSES_AN_ISSUE = re.compile(
+    r"""(\b(?:(?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|(?:implement|reopen)(?:s|ed|ing)?)[\s:*_]*(?:issues?\s+)?)
+        ((?:(?<=[\s:*_])[\w./-]+)?[\#!]\d+ | GH-\d+ | https?://\S+/(?:issues|pulls?)/\d+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 class Ending(NamedTuple):
@@ -53,6 +59,11 @@ def subject_and_body(report: str) -> tuple[str, str]:
     if (found := _SUBJECT.search(report)) is None:
         return "", report
     return found[1].strip("*` \t"), (report[: found.start()] + report[found.end() :]).strip()
+
+
+def closing_no_issue(text: str) -> str:
+    """Turn `Fixes #9` into `Fixes (see #9)`, which a forge links to the issue and does not act on."""
+    return _CLOSES_AN_ISSUE.sub(r"\1(see \2)", text)
 
 
 def caveats_in(report: str) -> list[str]:

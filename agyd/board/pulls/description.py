@@ -131,7 +131,7 @@ class Report:
         task = self._tasks[described.id]
         check = f"It passed its check {_code(self._line(task.spec.check))}.\n\n" if task.spec.check else ""
         report = replies.subject_and_body(task.description or task.report)[1]
-        report = clip(printable(self.without_paths(report)), _REPORT_BYTES).replace("<!-- agyd", "<!--")
+        report = _inert(clip(printable(self.without_paths(report)), _REPORT_BYTES))
         fence = backticks_around(report, 3)
         said = f"Its author reported:\n\n{fence}text\n{report}\n{fence}\n\n" if report else ""
         return f"<details><summary>{task.id}</summary>\n\n{check}{said}</details>" if check or said else ""
@@ -140,7 +140,7 @@ class Report:
         return self._safe(f"{task.id}: {task.title}") + (" (added by the board)" if task.added else "")
 
     def _line(self, text: str) -> str:
-        return one_line(self.without_paths(text), 400).replace("<!-- agyd", "<!--")
+        return _inert(one_line(self.without_paths(text), 400))
 
     def _safe(self, text: str) -> str:
         """Return the text as one cell of a table, in which nothing but code is markup."""
@@ -148,6 +148,11 @@ class Report:
         plain = (_MARKUP.sub(r"\\\g<0>", each) for each in pieces[::3])
         code = (_code(span or link).replace("|", "\\|") for span, link in zip(pieces[1::3], pieces[2::3], strict=True))
         return re.sub("``", "` `", "".join(words + next(code, "") for words in plain))
+
+
+def _inert(text: str) -> str:
+    """Remove what would count even inside code: agyd's own marks, and keywords in a squash merge's message."""
+    return replies.closing_no_issue(text.replace("<!-- agyd", "<!--"))
 
 
 def _code(text: str) -> str:
