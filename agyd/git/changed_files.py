@@ -1,13 +1,16 @@
-"""Reading the files that a commit changes, whatever their size.
+"""Reading the files that a commit changes, in the same memory whatever their size.
 
-They are read from a fresh clone of the commit wherever that is the same, so an ordinary change runs no git at all.
+One run of git lists them, counts their lines and gives the patch. Their new text is read from a fresh clone of the
+commit wherever that is the same.
 """
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator
+import io
+import os
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from agyd.git import index
 from agyd.git.index import Difference
@@ -16,6 +19,14 @@ from agyd.git.runner import GitRefused, readable
 
 _LFS_POINTER = b"version https://git-lfs"
 _SMALL = 1 << 20  # Bytes.
+_LARGEST_TEXTS = 2 << 20  # Of one file, old and new together.
+
+
+class Texts(NamedTuple):
+    """A file's text before and after a commit."""
+
+    old: str
+    new: str
 
 
 class ChangedFiles:
@@ -25,10 +36,34 @@ class ChangedFiles:
         """`clone` has `commit` checked out, and nothing has run there."""
         self._repository = repository
         self._base = base
+        self._commit = commit
         self._clone = clone
-        self.differences = repository.differences(base, commit)
+        self.differences: list[Difference] = []
+        self.lines_added = self.lines_removed = 0
+        self._patch: bytes | None = b""  # None if it is too large to keep.
+        if commit != base:
+            self._compare()
         self.written = [each for each in self.differences if each.new.is_file]
         self._deleted = {each.old.blob for each in self.differences if not each.new.exists}
+
+    def _compare(self) -> None:
+        git, formats = self._repository.git().configured("core.bigFileThreshold=16m"), ("--numstat", "--patch", "-z")
+        with git.stream("diff-tree", *index.RAW_LISTING, *formats, self._base, self._commit) as output:
+            for field in (fields := _fields_before_patch(output)):
+                if field.startswith(":"):
+                    self.differences.append(index.difference(field, next(fields)))
+                elif not field.startswith("-"):  # A binary file has no lines.
+                    added, removed, _ = field.split("\t", 2)
+                    self.lines_added += int(added)
+                    self.lines_removed += int(removed)
+            patch = output.read(_SMALL)
+        self._patch = patch if len(patch) < _SMALL else None
+
+    def patch_lines(self) -> Iterator[str]:
+        """Yield the lines of the patch without their ends. In a large one, a large file is only named."""
+        if self._patch is None:
+            return self._repository.patch_lines(self._base, self._commit)
+        return (line.removesuffix(b"\n").decode(errors="backslashreplace") for line in io.BytesIO(self._patch))
 
     @property
     def readable_paths(self) -> list[str]:
@@ -51,15 +86,18 @@ class ChangedFiles:
         with on_disk.open("rb") as content:
             yield content
 
-    def texts(self, file: Difference) -> tuple[str, str]:
-        """Return the start of a file's old text and of its new one."""
-        old = b""
-        if file.old.is_file:
-            with self._repository.git().stream("cat-file", "blob", file.old.blob) as blob:
-                old = blob.read(_SMALL)
-        with self.open_new(file) as content:
-            new = content.read(_SMALL)
-        return old.replace(b"\0", b"").decode(errors="ignore"), new.replace(b"\0", b"").decode(errors="ignore")
+    def texts(self, files: Sequence[Difference]) -> Iterator[Texts | None]:
+        """Yield the texts of each file in turn, or None for one that is too large to keep in memory."""
+        blobs = "".join(f"{entry.blob}\n" for file in files for entry in (file.old, file.new) if entry.is_file)
+        git = self._repository.git()
+        with git.stream("cat-file", "--batch", input=blobs) if blobs else io.BytesIO() as output:
+            for file in files:
+                old = _next_blob(output, _LARGEST_TEXTS) if file.old.is_file else b""
+                new = _next_blob(output, _LARGEST_TEXTS - len(old or b"")) if file.new.is_file else b""
+                if old is None or new is None:
+                    yield None
+                else:
+                    yield Texts(old.decode(errors="replace"), new.decode(errors="replace"))
 
     def size(self, file: Difference) -> int:
         """Return about how many bytes the new file adds to the history. Git LFS adds only a pointer."""
@@ -84,6 +122,33 @@ class ChangedFiles:
             return set()
         search = ("grep", "--no-color", "--no-line-number", "--no-column", "-ahoF", "-f", "-", self._base, "--")
         try:
-            return set(self._repository.git()(*search, input="".join(f"{word}\n" for word in words)).splitlines())
+            with self._repository.git().stream(*search, input="".join(f"{word}\n" for word in words)) as found:
+                return {line.decode(errors="backslashreplace").rstrip("\n") for line in found}
         except GitRefused:
             return set()
+
+
+def _fields_before_patch(output: IO[bytes]) -> Iterator[str]:
+    """Yield the fields that git lists with `-z`, and leave the file at the patch, which follows an empty one."""
+    unfinished = b""
+    while piece := output.read(io.DEFAULT_BUFFER_SIZE):
+        listing, is_last, patch = (unfinished + piece).partition(b"\0\0")
+        if is_last:
+            output.seek(-len(patch), os.SEEK_CUR)
+            yield from os.fsdecode(listing).split("\0")
+            return
+        # The last zero may be the first of the pair, so its field waits for the next piece.
+        whole, has_any, _ = listing[:-1].rpartition(b"\0")
+        unfinished = listing[len(whole + has_any) :]
+        yield from os.fsdecode(whole).split("\0") if has_any else ()
+
+
+def _next_blob(output: IO[bytes], largest: int) -> bytes | None:
+    """Read one blob of what `cat-file --batch` has printed. Return None if it is missing or too large."""
+    size = output.readline().split()[-1]
+    if not size.isdigit():
+        return None
+    if int(size) > largest:
+        output.seek(int(size) + 1, os.SEEK_CUR)
+        return None
+    return output.read(int(size) + 1)[:-1]

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import stat
+import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from agyd.git.runner import Git
 
 SUBMODULE, LINK, NO_FILE = "160000", "120000", "000000"  # Modes.
+RAW_LISTING = ("--raw", "-r", "--no-renames", "--ignore-submodules=none")
 
 
 class Entry(NamedTuple):
@@ -71,12 +73,14 @@ def status(git: Git) -> Status:
 
 def differences(git: Git, command: str, *arguments: str) -> dict[str, Difference]:
     """Return what `diff-tree` or `diff-index` finds, by path. A move counts as a deletion and an addition."""
-    fields = git.fields(command, "--raw", "-r", "--no-renames", "--ignore-submodules=none", *arguments)
-    found = {}
-    for facts, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old_blob, new_blob, _ = facts[1:].split()
-        found[path] = Difference(path, Entry(old_mode, old_blob), Entry(new_mode, new_blob))
-    return found
+    fields = git.fields(command, *RAW_LISTING, *arguments)
+    return {path: difference(facts, path) for facts, path in zip(fields[::2], fields[1::2], strict=True)}
+
+
+def difference(facts: str, path: str) -> Difference:
+    """Read the two fields that git gives each path in a `RAW_LISTING`."""
+    old_mode, new_mode, old_blob, new_blob, _ = map(sys.intern, facts[1:].split())  # Most modes and zeros are shared.
+    return Difference(path, Entry(old_mode, old_blob), Entry(new_mode, new_blob))
 
 
 def blobs(git: Git, paths: Collection[str]) -> dict[str, str]:

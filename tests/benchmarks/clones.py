@@ -1,13 +1,16 @@
-"""What a private clone costs: `python -m tests.benchmarks.clones [PART...]`. AGYD_BENCH_FILES sets the size."""
+"""What a private clone costs: `python -m tests.benchmarks.clones [PART...]`.
+
+AGYD_BENCH_FILES sets the size, and AGYD_BENCH_SHAPE picks the large patches that have those words in their names.
+"""
 
 import itertools
 import os
+import random
 import subprocess
 import time
-from pathlib import Path
 
 from agyd.git import worktrees
-from tests.benchmarks.measuring import main, medians, report, timed, world_on_disk
+from tests.benchmarks.measuring import main, medians, peak_megabytes, report, timed, world_on_disk
 from tests.board.driving import Driver, task
 
 FILES = int(os.environ.get("AGYD_BENCH_FILES", 50_000))
@@ -49,26 +52,51 @@ def large_repository():
         )
 
 
+def _tests(count, start=0):
+    return b"".join(
+        b"def test_%d():\n    assert add(%d, 1) == %d\n\n" % (n, n, n + 1) for n in range(start, start + count)
+    )
+
+
+# Each gives the files of a patch of about `size` bytes.
+SHAPES = {
+    "1,000 files, half of them tests": lambda size: {
+        f"{'test_' * (n % 2)}part{n}.js": b"// %d\n" % n + LINES * (size // 1000 // len(LINES)) for n in range(1000)
+    },
+    "20,000 files": lambda size: {f"{n // 100}/part{n}.js": b"// %d\n" % n + LINES * 2 for n in range(size // 5000)},
+    "100 files of small tests": lambda size: {f"test_{n}.py": _tests(size // 5500, n * 20_000) for n in range(100)},
+    "one test file": lambda size: {"test_all.py": _tests(size // 58)},
+    "one line": lambda size: {"bundle.js": b"return this.value;" * (size // 18)},
+    "one binary file": lambda size: {"data.bin": random.Random(1).randbytes(size // 1000) * 1000},
+}
+
+
 def large_patch():
+    for shape, make in SHAPES.items():
+        if os.environ.get("AGYD_BENCH_SHAPE", "") in shape:
+            before, after = _peaks_around_landing(make(FILES * 2000))
+            measure = f"landing {FILES // 500} MB as {shape}: megabytes added to the daemon's peak"
+            report(measure, f"{after:.0f} MB against {before:.0f} MB", after - before, at_most=60)
+
+
+def _peaks_around_landing(files):
+    """The last file ends in a secret, which must be found. The task is then approved, shown and landed."""
+    files[max(files)] += b"\n# ghp_" + b"q1W2r3" * 6
     with world_on_disk() as world:
         board, bulk = Driver(world), world.project / "ignored-bulk"
-        bulk.mkdir()
-        for n in range(FILES // 50):  # 100 MB, at the full size.
-            (bulk / f"{'test_' * (n % 2)}part{n}.js").write_bytes(b"// %d\n" % n + LINES * 44)
+        for name, content in files.items():
+            (bulk / name).parent.mkdir(parents=True, exist_ok=True)
+            (bulk / name).write_bytes(content)
         board.plan(task("bulk", f"!run cp -r {bulk} bulk"))
         world.ctl("board", "check", board.path)
-        status = Path(f"/proc/{world.json('daemon', 'status')['pid']}/status")
-
-        def peak_megabytes():
-            return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
-
-        before = peak_megabytes()
-        board.run(code=3, timeout=None)  # So much never lands unasked.
-        board("approve", "bulk"), board("status", "--wait", timeout=None)
-        assert len(board.files()) == FILES // 50
-        after = peak_megabytes()
-        measure = f"landing a patch of {FILES // 500} MB: megabytes added to the daemon's peak"
-        report(measure, f"{after:.0f} MB against {before:.0f} MB", after - before, at_most=60)
+        before = peak_megabytes(daemon := world.json("daemon", "status")["pid"])
+        assert board.run(code=3, timeout=None).bulk["cause"] == "not_source"
+        board("approve", "bulk")
+        assert board("status", "--wait", code=3, timeout=None).bulk["cause"] == "secret"
+        board("diff", "bulk", timeout=None), board("approve", "bulk"), board("status", "--wait", timeout=None)
+        board("show", "bulk", timeout=None)
+        assert len(board.files()) == len(files)
+        return before, peak_megabytes(daemon)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,12 @@ import hashlib
 import json
 import os
 import subprocess
+import tracemalloc
 
 import pytest
 
+from agyd.board.suite import edits, losses
+from agyd.board.suite.changes import read_change
 from agyd.board.verify.junk import junk_added
 from agyd.board.verify.secrets import secrets_added
 from agyd.core import credentials
@@ -81,6 +84,9 @@ def test_which_files_add_a_secret(change):
         ".env": "PORT=8080",
         "api/.env.development": "DATABASE_URL=postgres://me:s3cr3t-pw@db/app",
         ".env.example": f"SESSION_SECRET={noise(32)}",
+        "spec/fixtures/reply.json": f"ghp_{noise(36, 'fixture')}",
+        "fixtures/.env": f"API_KEY={noise(32, 'fixture')}",
+        "long/.env.development": f"# {'-' * 1000}\n" * 1100 + "DB_PASSWORD=at-the-3nd",
     }
     harmless = {
         "copy.py": f'KEY = "ghp_{noise(36, "old")}"',
@@ -92,13 +98,38 @@ def test_which_files_add_a_secret(change):
         "lock.json": f'"sha512-{noise(88)}" task-{noise(32)}',
         "web/.env.example": "API_KEY=\nPASSWORD=changeme\nPORT=8080",
         "web/.env.development": "PORT=8080\nPUBLIC_KEY=abcdefgh",
+        "fixtures/reply.json": f"ghp_{'dummy' * 7}",
+        "testdata/.env": "DB_PASSWORD=postgres",
         "web/.env": "# Fill this in.\nAPI_KEY=",
     }
-    fixtures = {"tests/server.key": private_key("test"), "spec/fixtures/reply.json": f"ghp_{noise(36, 'fixture')}"}
+    fixtures = {"tests/server.key": private_key("test"), "fixtures/ca.pem": private_key("fixture")}
     base = {"old.py": f"ghp_{noise(36, 'old')}", "old/.env": "PASSWORD=already-there"}
     found = secrets_added(change(base, secrets | harmless | fixtures))
-    assert {each.path for each in found if not each.is_fixture} == secrets.keys()
-    assert {each.path for each in found if each.is_fixture} == fixtures.keys()
+    assert {each.path for each in found if not each.is_key_for_tests} == secrets.keys()
+    assert {each.path for each in found if each.is_key_for_tests} == fixtures.keys()
+
+
+def test_one_run_of_git_lists_a_change_and_gives_its_patch(change):
+    odd = {f":{n}\t-é{'x' * (n % 50)}": f"{n}\n" for n in range(300)}
+    files = change({"a": "1\n2\n", "gone": "1\n"}, {"a": "1\n3\n4\n", "gone": None, "binary": b"\0\0", **odd})
+    assert {each.path for each in files.differences} == {"a", "gone", "binary", *odd}
+    assert (files.lines_added, files.lines_removed) == (302, 2)
+    patch = list(files.patch_lines())
+    assert patch[0].startswith("diff --git ") and patch[-1] == "-1" and "+4" in patch
+
+
+def test_the_tests_of_a_large_change_are_compared_in_bounded_memory_and_a_lost_one_is_found(change, monkeypatch):
+    monkeypatch.setattr(edits, "_ROOM", 100_000)
+    kept = "def test_kept():\n" + f"    assert {'a + ' * 100}b\n" * 20
+    base = {f"test_{n}.py": f"{kept}# {n}" for n in range(30)} | {"test_huge.py": "#" * (3 << 20)}
+    work = {path: f"{text}." for path, text in base.items()} | {f"a{n}_test.py": kept * 2 for n in range(30)}
+    files = change(base | {"test_z.py": "def test_lost():\n    assert c()\n"}, work | {"test_z.py": ""})
+    tracemalloc.start()
+    found = losses.find((read := read_change(files, "true", None, [])).edits, None, None)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1 << 20 and found.tests == ["test_z.py::test_lost (removed)"]
+    assert read.unread == ["test_huge.py"] and "test_huge.py" in found.suspects[0].description
 
 
 def test_hiding_leaves_no_line_of_a_key_and_spares_plain_words():

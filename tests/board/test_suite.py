@@ -47,9 +47,16 @@ ADD = "def test_add():\n    total = add(1, 2)\n    assert total == 3\n"
 SUMS = "    expect(add(1, 2)).toBe(3);\n"
 
 
+def edits_of(texts, **how):
+    edits = Edits(**how)
+    for path, (old, new) in texts.items():
+        edits.add(path, (old, new), is_new=not old)
+    return edits
+
+
 def edited(path, old, new, **how):
     assert old in TEXTS[path]
-    return Edits({path: (TEXTS[path], TEXTS[path].replace(old, new, 1))}, **how)
+    return edits_of({path: (TEXTS[path], TEXTS[path].replace(old, new, 1))}, **how)
 
 
 def fate(found):
@@ -120,7 +127,7 @@ def test_a_test_that_is_renamed_merged_or_reworded_is_not_lost(path, old, new):
 
 def test_a_test_may_move_but_not_be_emptied_on_the_way():
     def moved_as(text):
-        return fate(losses.find(Edits({PY: (ADD, ""), "tests/test_new.py": ("", text)}), None, None))
+        return fate(losses.find(edits_of({PY: (ADD, ""), "tests/test_new.py": ("", text)}), None, None))
 
     assert moved_as(ADD) == []
     assert moved_as("def test_add():\n    pass\n") == ["emptied"]
@@ -154,7 +161,7 @@ def ran(*titles, suite="tests.test_calc", skipped=()):
 
 
 def compared(before, after, edits=None):
-    return losses.find(edits or Edits({}), Results.of(before), Results.of(after))
+    return losses.find(edits or edits_of({}), Results.of(before), Results.of(after))
 
 
 def test_reports_show_what_no_text_does():
@@ -175,8 +182,10 @@ def test_reports_allow_a_move_new_names_for_rows_and_the_removal_of_a_helper():
     assert compared(ran("test_size[0x7f1]"), ran("test_size[0x7f2]")) == losses.Losses()
     assert compared(ran("is 1", "is 2"), ran("is %s", "is %s")) == losses.Losses()
     before = ran("sums", suite=JS) + ran("util.js", suite="test/util.js")
-    assert fate(compared(before, before[:1], Edits({"test/util.js": ("exports.port = 1;", "")}))) == []
-    assert fate(compared(before, before[:1], Edits({"test/util.js": ("assert(add(1, 2));", "")}))) == ["no longer run"]
+    assert fate(compared(before, before[:1], edits_of({"test/util.js": ("exports.port = 1;", "")}))) == []
+    assert fate(compared(before, before[:1], edits_of({"test/util.js": ("assert(add(1, 2));", "")}))) == [
+        "no longer run"
+    ]
 
 
 def test_totals_stand_in_for_reports_and_new_tests_do_not_hide_a_loss():
@@ -184,7 +193,7 @@ def test_totals_stand_in_for_reports_and_new_tests_do_not_hide_a_loss():
         return losses.find(edits, Results(Counts(5, 0, 0)), Results(Counts(count, 0, 0)))
 
     adds_one = edited(PY, ADD, f"{ADD}def test_half():\n    assert half(8)\n")
-    assert passing(4, Edits({})).tests == ["1 test of the gate's, which passed 5 and now passes 4"]
+    assert passing(4, edits_of({})).tests == ["1 test of the gate's, which passed 5 and now passes 4"]
     assert fate(passing(5, adds_one)) == ["suspect"]
     assert passing(6, adds_one) == passing(4, edited(PY, "\n\ndef test_zero():\n", "\n")) == losses.Losses()
 

@@ -1,63 +1,64 @@
 """Sorting the files that a commit changes into tests, checking scripts and the work itself."""
 
-import dataclasses
 from collections.abc import Collection
 
 from agyd.board.suite import scripts, sources
 from agyd.board.suite.edits import Edits
-from agyd.git import trees
+from agyd.git.changed_files import ChangedFiles, Texts
 from agyd.git.index import Difference
-from agyd.git.repository import Repository
 from agyd.git.runner import readable
-from agyd.plans.model import digest
 
 
-@dataclasses.dataclass(frozen=True)
 class SuiteChange:
     """What a commit does to the tests, and to the scripts that run them."""
 
-    tests: list[Difference]  # With their helpers and data.
-    scripts: list[Difference]  # Those that existed, and that do the checking for the gate or for the task's check.
-    loosened: list[str]  # Those of them that now ignore a failure.
-    emptied: list[str]  # Scripts of the gate or of any task's check that can no longer fail.
-    others: dict[str, list[Difference]]  # Other tasks' checks, each with its scripts that the commit changes.
-    has_code: bool  # Whether it changes anything else.
-    edits: Edits
-    fingerprint: str  # A hash of the new text of all the files that it changes.
+    def __init__(self, edits: Edits) -> None:
+        self.edits = edits
+        self.tests: list[Difference] = []  # With their helpers and data.
+        self.scripts: list[Difference] = []  # Those that existed, and do the checking for the gate or the task's check.
+        self.loosened: list[str] = []  # Those of them that now ignore a failure.
+        self.emptied: list[str] = []  # Scripts of the gate or of any task's check that can no longer fail.
+        self.others: dict[str, list[Difference]] = {}  # Other tasks' checks, each with its scripts that have changed.
+        self.unread: list[str] = []  # Tests and scripts that existed, and are too large to compare.
+        self.has_code = False  # Whether it changes anything but tests and scripts.
 
 
-def read_change(
-    repository: Repository, files: list[Difference], gate: str | None, check: str | None, all_checks: Collection[str]
-) -> SuiteChange:
+def read_change(changed: ChangedFiles, gate: str | None, check: str | None, all_checks: Collection[str]) -> SuiteChange:
     """Read the files that a commit changes. `check` is its own task's, and `all_checks` are the plan's. It blocks."""
-    own = [command for command in (gate, check) if command]
-    edited = [file for file in files if file.old.is_file and file.new.is_file]
-    suspects = [file for file in edited if scripts.may_be_script(file.path, [*own, *all_checks])]
-    with_tests = [file for file in files if sources.may_define_tests(file.path)]
-    texts = trees.texts(repository, list(dict.fromkeys([*suspects, *with_tests])))
+    files, own = changed.differences, [command for command in (gate, check) if command]
+    commands = [*own, *all_checks]
+    change = SuiteChange(Edits(rewritable=scripts.named_by(check or "")))
 
-    changed_scripts, loosened, emptied = [], [], []
-    others: dict[str, list[Difference]] = {}
-    for file in [file for file in suspects if file.path in texts]:
-        old, new = texts[file.path]
-        if scripts.may_be_script(file.path, own) and scripts.changes_checking(file.path, old, new, own):
-            changed_scripts.append(file)
-            if scripts.is_loosened(file.path, old, new):
-                loosened.append(readable(file.path))
-        if scripts.is_emptied(file.path, old, new, [*own, *all_checks]):
-            emptied.append(readable(file.path))
-        for command in sorted(set(all_checks).difference(own)):
-            if scripts.is_used_by(file.path, command) and scripts.changes_checking(file.path, old, new, [command]):
-                others.setdefault(command, []).append(file)
-    tests = [file for file in files if sources.is_test_file(file.path) and file not in changed_scripts]
-    test_texts = {readable(file.path): texts[file.path] for file in with_tests if file.path in texts}
-    return SuiteChange(
-        tests=tests,
-        scripts=changed_scripts,
-        loosened=loosened,
-        emptied=emptied,
-        others=others,
-        has_code=len(files) > len(tests) + len(changed_scripts),
-        edits=Edits(test_texts, rewritable=scripts.named_by(check or "")),
-        fingerprint=digest([(readable(file.path), file.new) for file in files]),
-    )
+    def may_be_script(file: Difference) -> bool:
+        return file.old.is_file and file.new.is_file and scripts.may_be_script(file.path, commands)
+
+    # Only a file that existed can lose a test, so those come first in case there is no room for all.
+    wanted = [file for file in files if may_be_script(file) or sources.may_define_tests(file.path)]
+    wanted.sort(key=lambda file: not file.old.is_file)
+    for file, texts in zip(wanted, changed.texts(wanted), strict=True):
+        is_read = texts is not None
+        if texts and may_be_script(file):
+            _note_script(change, file, texts, own, all_checks)
+        if sources.may_define_tests(file.path):
+            is_read = change.edits.add(readable(file.path), texts, is_new=not file.old.is_file)
+        if file.old.is_file and not is_read:
+            change.unread.append(readable(file.path))
+    change.tests = [file for file in files if sources.is_test_file(file.path) and file not in change.scripts]
+    change.has_code = len(files) > len(change.tests) + len(change.scripts)
+    return change
+
+
+def _note_script(
+    change: SuiteChange, file: Difference, texts: Texts, own: list[str], all_checks: Collection[str]
+) -> None:
+    """Note what an edit does to a file that may be a checking script. `own` are the gate and the task's check."""
+    path, (old, new) = file.path, texts
+    if scripts.may_be_script(path, own) and scripts.changes_checking(path, old, new, own):
+        change.scripts.append(file)
+        if scripts.is_loosened(path, old, new):
+            change.loosened.append(readable(path))
+    if scripts.is_emptied(path, old, new, [*own, *all_checks]):
+        change.emptied.append(readable(path))
+    for command in sorted(set(all_checks).difference(own)):
+        if scripts.is_used_by(path, command) and scripts.changes_checking(path, old, new, [command]):
+            change.others.setdefault(command, []).append(file)

@@ -3,12 +3,15 @@
 import difflib
 import functools
 import re
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 from agyd.board.suite import sources
 from agyd.board.suite.sources import Definition
 
+_ROOM = 16 << 20  # Bytes of memory.
+_SIZE_OF_A_TEST, _SIZE_OF_A_TITLE = 800, 150  # Beside its text, which a test has about three times.
 _SHARED_BY_A_SUCCESSOR = 0.5  # Of a test's pairs of words.
 _LIKENESS_OF_TITLES = 0.8
 _ASSERTS = re.compile(r"assert|\bexpect\b|\bshould\b|\brequire\.|\bt\.(?:Error|Fatal|Fail|is\b|\w*[eE]qual)")
@@ -21,43 +24,67 @@ _WAY_OUT = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 
-Texts = Mapping[str, tuple[str, str]]  # The old and the new text of each changed file that may define tests.
-
 
 class Edits:
-    """The old and the new tests in the files that a change touches, and which may have become which."""
+    """The tests that a change adds, edits or removes, and which may have become which.
 
-    def __init__(self, texts: Texts, rewritable: Collection[str] = ()) -> None:
+    Files are added one at a time. Of a test that stays the same only the title is kept, and there is room for only so
+    much, so that a change of any size fits in memory.
+    """
+
+    def __init__(self, rewritable: Collection[str] = ()) -> None:
         """In a `rewritable` file, any new test may take the place of an old one."""
-        self.paths = list(texts)
-        self.old = [each for path, (old, _) in texts.items() for each in sources.definitions(path, old)]
-        self.new = [each for path, (_, new) in texts.items() for each in sources.definitions(path, new)]
+        self.paths: list[str] = []
+        self.unread: list[str] = []  # Those that existed, and for which there was no room.
+        self.helpers: list[str] = []  # Those that existed, and asserted nothing.
+        self.titles: dict[str, set[str]] = {}  # Of all the tests that each file has now, if it has any.
+        self.old: list[Definition] = []
+        self.new: list[Definition] = []
+        self.gone: list[Definition] = []  # The old tests whose titles their files no longer have.
+        self._added: list[Definition] = []
+        self._written: list[Definition] = []  # Added or edited.
+        self._old_by_title = defaultdict[str, list[Definition]](list)
+        self._outside_tests: list[str] = []  # The new lines of helpers, fixtures and tables.
         self._rewritable = rewritable
-        self.helpers = [path for path, (old, _) in texts.items() if old and not _ASSERTS.search(old)]
-        old_titles, old_tests = {(each.path, each.title) for each in self.old}, set(self.old)
-        self._added = [each for each in self.new if (each.path, each.title) not in old_titles]
-        self._written = [each for each in self.new if each not in old_tests]  # Added or edited.
-        self._old_pairs = defaultdict[tuple[str, str], set[tuple[str, str]]](set)
-        for each in self.old:
-            self._old_pairs[each.path, each.title] |= each.pairs
-        self._shared_pairs = _new_pairs_outside_tests(texts, self.new)
+        self._room = _ROOM
 
-    @functools.cached_property
-    def gone(self) -> list[Definition]:
-        """The old tests whose titles their files no longer have."""
-        unchanged = Counter((each.path, each.title, each.body) for each in self.new)
-        titles = Counter((each.path, each.title) for each in self.new)
-        found = []
-        for each in sorted(self.old, key=lambda each: not unchanged[each.path, each.title, each.body]):
-            titles[each.path, each.title] -= 1
-            if titles[each.path, each.title] < 0:
-                found.append(each)
-        return found
+    def add(self, path: str, texts: tuple[str, str] | None, *, is_new: bool = False) -> bool:
+        """Take in a file's old and new text, or None if it is too large to read. Return whether it was compared."""
+        self.paths.append(path)
+        is_compared = texts is not None and not (is_new and len(texts[1]) > self._room) and self._compare(path, *texts)
+        if not (is_compared or is_new):
+            self.unread.append(path)
+        return is_compared
+
+    def _compare(self, path: str, old_text: str, new_text: str) -> bool:
+        old, new = sources.definitions(path, old_text), sources.definitions(path, new_text)
+        titles, outside = {each.title for each in new}, _new_lines_outside_tests(path, old_text, new_text, new)
+        before, after = Counter(old), Counter(new)
+        changed = {each.title for each in (*old, *new) if before[each] != after[each]}
+        old, new = ([each for each in tests if each.title in changed] for tests in (old, new))
+        size = sum(_SIZE_OF_A_TEST + 3 * sys.getsizeof(each.body) for each in (*old, *new))
+        if (size := size + _SIZE_OF_A_TITLE * len(titles) + 2 * sys.getsizeof(outside)) > self._room:
+            return False
+        self._room -= size
+        if titles:
+            self.titles[path] = titles
+        if old_text and not _ASSERTS.search(old_text):
+            self.helpers.append(path)
+        self._outside_tests.append(outside)
+        self.old += old
+        self.new += new
+        self.gone += _gone(old, new)
+        old_titles = {each.title for each in old}
+        self._added += [each for each in new if each.title not in old_titles]
+        self._written += [each for each in new if each not in before]
+        for each in old:
+            self._old_by_title[each.title].append(each)
+        return True
 
     def successors(self, old: Definition) -> Iterator[Definition]:
         """Yield the tests that may be this one after a move, a new name, a split or a merger."""
         yield from (new for new in self._added if new.title == old.title)
-        yield from (new for new in self._written if self._does_the_same(old, new))
+        yield from self._doing_the_same(old)
         if old.path in self._rewritable and _count(self.new, old.path) >= _count(self.old, old.path):
             yield from (new for new in self._added if new.path == old.path and not is_emptied(old, new))
 
@@ -67,25 +94,44 @@ class Edits:
 
     def rewritten(self) -> Iterator[tuple[Definition, Definition]]:
         """Yield the old and the new form of each test that ran, and that has kept its title but not its text."""
-        moved, by_title = set(self.gone), defaultdict[str, list[Definition]](list)
-        for old in self.old:
-            by_title[old.title].append(old)
+        gone = set(self.gone)
         for new in self._written:
-            same = by_title[new.title]
-            olds = [old for old in same if old.path == new.path] or [old for old in same if old in moved]
+            olds = self._earlier_forms(new) or [old for old in self._old_by_title[new.title] if old in gone]
             # Two classes or groups may each have a test of this title.
             if olds and not (old := max(olds, key=lambda old: _likeness(old, new))).is_skipped:
                 yield old, new
 
-    def _does_the_same(self, old: Definition, new: Definition) -> bool:
-        is_added = not self._old_pairs[new.path, new.title]
-        if is_added and len(old.words) == len(new.words):  # What it tests may have a new name too.
-            replaced = {pair for pair in zip(old.words, new.words, strict=True) if pair[0] != pair[1]}
-            if len(replaced) <= (len(old.words) > 1):
-                return True
-        # What an old test had already is no sign that it has taken another in.
-        taken = (new.pairs & old.pairs) - self._old_pairs[new.path, new.title]
-        return bool(taken) and len(taken | (self._shared_pairs & old.pairs)) >= _SHARED_BY_A_SUCCESSOR * len(old.pairs)
+    def _earlier_forms(self, new: Definition) -> list[Definition]:
+        return [old for old in self._old_by_title[new.title] if old.path == new.path]
+
+    def _doing_the_same(self, old: Definition) -> Iterator[Definition]:
+        """Yield the added and edited tests that have taken over most of this one's words."""
+        words, pairs = old.words, old.pairs
+        shared = functools.cache(lambda: self._found_outside_tests(pairs))
+        for new in self._written:
+            earlier = self._earlier_forms(new)
+            # What an old test had already is no sign that it has taken another in.
+            taken = (new.pairs & pairs).difference(*(each.pairs for each in earlier))
+            has_most = taken and len(taken | shared()) >= _SHARED_BY_A_SUCCESSOR * len(pairs)
+            if has_most or (not earlier and _differ_in_one_name(words, new.words)):
+                yield new
+
+    def _found_outside_tests(self, pairs: set[tuple[str, str]]) -> set[tuple[str, str]]:
+        """Return the pairs of words that are in new helpers, fixtures or tables, to which they may have moved."""
+        return {pair for pair in pairs if f" {pair[0]} {pair[1]} " in self._words_outside_tests}
+
+    @functools.cached_property
+    def _words_outside_tests(self) -> str:
+        return " ".join(["", *(" ".join(sources.words_of(text)) for text in self._outside_tests), ""])
+
+
+def _gone(old: list[Definition], new: list[Definition]) -> Iterator[Definition]:
+    """Yield a file's old tests whose titles it no longer has. Of several with one title, the unchanged have stayed."""
+    unchanged, titles = {(each.title, each.body) for each in new}, Counter(each.title for each in new)
+    for each in sorted(old, key=lambda each: (each.title, each.body) not in unchanged):
+        titles[each.title] -= 1
+        if titles[each.title] < 0:
+            yield each
 
 
 def is_emptied(old: Definition, new: Definition) -> bool:
@@ -97,9 +143,9 @@ def is_disarmed(old: Definition, new: Definition) -> bool:
     """Return whether a test has lost all its assertions, or expects the same but has gained a way round them."""
     if _ASSERTS.search(old.steps) and not _ASSERTS.search(new.steps):
         return _only_takes_away(old, new) and not _EXPECTS_AN_ERROR.search(old.steps)
+    has_new_way_out = len(_WAY_OUT.findall(new.body)) > len(_WAY_OUT.findall(old.body))
     asserts_no_more = len(_ASSERTS.findall(new.steps)) <= len(_ASSERTS.findall(old.steps))
-    expects_the_same = asserts_no_more and set(old.words) <= set(new.words)
-    return expects_the_same and len(_WAY_OUT.findall(new.body)) > len(_WAY_OUT.findall(old.body))
+    return has_new_way_out and asserts_no_more and set(old.words) <= set(new.words)
 
 
 def _does_anything(test: Definition) -> bool:
@@ -107,20 +153,24 @@ def _does_anything(test: Definition) -> bool:
 
 
 def _only_takes_away(old: Definition, new: Definition) -> bool:
-    """A test that names something new may have handed its work to a helper."""
+    """Return whether the new form names nothing new. One that does may have handed its work to a helper."""
     return set(sources.words_of(new.steps)) <= {*old.words, "_"}
+
+
+def _differ_in_one_name(old: list[str], new: list[str]) -> bool:
+    """Return whether two tests have the same words, but for a new name of what they test."""
+    if len(old) != len(new):
+        return False
+    return len({pair for pair in zip(old, new, strict=True) if pair[0] != pair[1]}) <= (len(old) > 1)
 
 
 def _likeness(old: Definition, new: Definition) -> tuple[int, int]:
     return len(old.pairs & new.pairs), -len(old.words)
 
 
-def _new_pairs_outside_tests(texts: Texts, tests: list[Definition]) -> set[tuple[str, str]]:
-    """Return the pairs of words in new helpers, fixtures and tables, to which part of a test may have moved."""
-    known = {line for test in tests for line in test.body.splitlines()}
-    known.update(line for old, _ in texts.values() for line in old.splitlines())
-    lines = [line for path, (_, new) in texts.items() for line in sources.code_lines(path, new) if line not in known]
-    return sources.pairs_of(sources.words_of("\n".join(lines)))
+def _new_lines_outside_tests(path: str, old: str, new: str, tests: list[Definition]) -> str:
+    known = {line for test in tests for line in test.body.splitlines()}.union(old.splitlines())
+    return "\n".join(line for line in sources.code_lines(path, new) if line not in known)
 
 
 def _count(tests: list[Definition], path: str) -> int:

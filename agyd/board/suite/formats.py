@@ -3,6 +3,7 @@
 All of it was written by the code under test, so whatever is malformed counts as no report.
 """
 
+import io
 import re
 from collections import Counter
 from xml.etree import ElementTree
@@ -37,13 +38,15 @@ _OUTCOMES: dict[str, Outcome] = {
 
 def junit_cases(report: bytes) -> list[Case] | None:
     """Return the tests in a JUnit report, or None if it is not one."""
+    cases = []
     try:
-        root = ElementTree.fromstring(report)
+        for _, element in ElementTree.iterparse(io.BytesIO(report)):  # The root ends last.
+            if element.tag == "testcase":
+                cases.append(_junit_case(element))
+                element.clear()
     except (ElementTree.ParseError, ValueError, LookupError):
         return None
-    if root.tag not in ("testsuites", "testsuite"):
-        return None
-    return [_junit_case(element) for element in root.iter("testcase")]
+    return cases if element.tag in ("testsuites", "testsuite") else None
 
 
 def _junit_case(element: ElementTree.Element) -> Case:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agyd.board.suite.edits import Edits, is_disarmed, is_emptied
 from agyd.board.suite.results import Case, Results
-from agyd.board.suite.sources import Definition
+from agyd.board.suite.sources import Definition, is_test_file
 from agyd.protocol.board import Counts
 from agyd.text import plural
 
@@ -48,7 +48,7 @@ def find(edits: Edits, before: Results | None, after: Results | None) -> Losses:
     if before and after and before.cases and after.cases:
         _Reports(edits, before.cases, after.cases, losses).compare()
     else:
-        _compare_texts(edits, edits.paths, losses)
+        _compare_texts(edits, set(edits.paths), losses)
         if before and after and not losses.tests:
             _compare_counts(edits, before.counts, after.counts, losses)
     for old, new in edits.rewritten():
@@ -72,6 +72,9 @@ def _compare_texts(edits: Edits, paths: Collection[str], losses: Losses) -> None
     for key in skipped:
         if key in ran:
             losses.add(ran[key], "skipped")
+    for path in edits.unread:
+        if path in paths and is_test_file(path):
+            losses.suspects.append(Suspect("", f"{path} (it is too large to compare, and the old tests would fail)"))
 
 
 def _look_for_successor(
@@ -116,7 +119,7 @@ class _Reports:
             self._judge(case)
         self._compare_rows()
         suites = {case.suite: case for case in self._before}.values()
-        unreported = [path for path in self._edits.paths if not any(case.is_in(path) for case in suites)]
+        unreported = {path for path in self._edits.paths if not any(case.is_in(path) for case in suites)}
         _compare_texts(self._edits, unreported, self._losses)
         for old in self._edits.gone:  # Reports know a template only by the names of its rows.
             if old.is_template and not old.is_skipped and old.path not in unreported:
@@ -133,16 +136,16 @@ class _Reports:
 
     def _judge(self, case: Case) -> None:
         """Decide what became of a test that the second report does not name."""
-        losses = self._losses
+        losses, titles = self._losses, [titles for path, titles in self._edits.titles.items() if case.is_in(path)]
         if olds := [each for each in self._edits.gone if each.title == case.title and case.is_in(each.path)]:
             _look_for_successor(self._edits, olds, self._runs, losses)
-        elif any(each.title == case.title and case.is_in(each.path) for each in self._edits.new):
+        elif any(case.title in each for each in titles):
             losses.tests.append(f"{case.name} (no longer selected)")
         elif any(case.is_in(path) and path.endswith(case.title) for path in self._edits.helpers):
             return  # Node counts each file in a `test` folder as a test, even one that asserts nothing.
         elif self._take_arrival([new for new in self._arrivals if new.suite == case.suite]):
             return  # Its title is generated, and has changed.
-        elif any(case.is_in(each.path) for each in self._edits.new) or self._has_arrivals_for_moved_file(case):
+        elif titles or self._has_arrivals_for_moved_file(case):
             losses.rows.append(case.name)
         else:
             losses.tests.append(f"{case.name} (no longer run)")

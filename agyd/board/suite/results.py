@@ -63,10 +63,6 @@ class Results(msgspec.Struct, frozen=True):
         return Results.of(shared) if shared else None
 
     @property
-    def names(self) -> set[str]:
-        return {case.name for case in self.cases}
-
-    @property
     def failed(self) -> list[str]:
         """The names of the tests that failed."""
         return list(dict.fromkeys(case.name for case in self.cases if case.outcome == "failed"))

@@ -5,7 +5,8 @@ import functools
 import itertools
 import re
 
-_LONGEST_LINE = 500  # Anything longer is generated.
+LONGEST_LINE = 500  # Anything longer is generated.
+_MOST_COMPARED = 100_000  # Characters of one test.
 _CODE = r"(?:py|[cm]?[jt]sx?|go|rs|rb|java|kt|scala|cs|swift|php|exs?|dart|lua|c|cc|cpp|sh|bats)"
 _TEST_FILE = re.compile(
     rf"""(?:^|/)(?:tests?|spec|e2e|testdata|__tests__|__snapshots__|__mocks__)/(?!.*\.(?:md|rst)$)
@@ -75,14 +76,20 @@ class Definition:
         """Whether a runner fills in its title, and so reports it under other names."""
         return bool(re.search(r"%[a-z#]|\$[{\w]", self.title))
 
-    @functools.cached_property
+    @property
     def words(self) -> list[str]:
         """The words of its body that say what it tests."""
-        return words_of(self.body)
+        return self._words.split()
+
+    @property
+    def pairs(self) -> set[tuple[str, str]]:
+        """Each pair of neighbouring words. A test that shares most of these with another does much the same."""
+        words = self._words[:_MOST_COMPARED].split()
+        return set(itertools.pairwise(words if len(words) > 1 else ["", *words]))
 
     @functools.cached_property
-    def pairs(self) -> set[tuple[str, str]]:
-        return pairs_of(self.words)
+    def _words(self) -> str:
+        return " ".join(words_of(self.body))  # As a list they would take ten times the memory.
 
 
 def is_test_file(path: str) -> bool:
@@ -100,18 +107,13 @@ def words_of(code: str) -> list[str]:
     return [word for word in _WORD.findall(code) if not _FILLER.fullmatch(word)]
 
 
-def pairs_of(words: list[str]) -> set[tuple[str, str]]:
-    """Return each pair of neighbouring words. Code that shares most of these with other code does much the same."""
-    return set(itertools.pairwise(words if len(words) > 1 else ["", *words]))
-
-
 def code_lines(path: str, text: str) -> list[str]:
     """Return a file's lines without comments and docstrings. A string of several lines in Python becomes one line."""
     if path.endswith(".py"):
         text = _LONG_STRING.sub(lambda found: " ".join(found[0].split()) if found[1] is None else "", text)
     elif not path.endswith((".sh", ".bats")):
         text = _BLOCK_COMMENT.sub("", text)
-    return [line[:_LONGEST_LINE] for line in text.splitlines() if line.strip() and not _COMMENT.match(line)]
+    return [line[:LONGEST_LINE] for line in text.splitlines() if line.strip() and not _COMMENT.match(line)]
 
 
 def definitions(path: str, text: str) -> list[Definition]:

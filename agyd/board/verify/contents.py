@@ -84,6 +84,7 @@ async def guard_protected_paths(submission: Submission) -> Verdict:
 async def note_edits_to_tests(submission: Submission) -> Verdict:
     """Warn of skips that the commit adds, of assertions that it changes, and of edits to what runs them."""
     commands = [command for command in (submission.options.gate, submission.task.spec.check) if command]
-    for edit in await in_thread(diffs.edits_to_tests, await submission.changes(), commands):
+    unread = (await submission.suite_change()).unread
+    for edit in await in_thread(diffs.edits_to_tests, await submission.changes(), commands, unread):
         submission.evidence.append(Evidence("test edits", edit, is_warning=True))
     return Pass()

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from agyd.board.suite import scripts, sources
 from agyd.text import listed, one_line, plural
 
-_LONGEST_LINE = 500  # Anything longer is generated.
 _ROOM_FOR_LINES = 4 << 20  # Bytes of memory.
 _SKIP = re.compile(
     r"""\b(mark|pytest|unittest)\.(skip|xfail|expectedFailure) | @skip | \bskipTest\( | \bcollect_ignore
@@ -31,8 +30,10 @@ _SETS_UP_CHECKS = re.compile(
 _LOOKS_AT_THE_WORK = re.compile(r"(?:^|(?<=[;&|]))\s*(?:test|grep|\[)\s[^;&|$`]*")
 _MANIFEST_SETTING = re.compile(r'\s*(addopts|testpaths|"test[\w:]*")\s*[=:]')
 
+_LinesByPath = list[tuple[str, list[str]]]
 
-@dataclasses.dataclass
+
+@dataclasses.dataclass(slots=True)
 class FileChange:
     """What a patch does to one text file."""
 
@@ -61,7 +62,7 @@ def changes_in(patch: Iterable[str]) -> list[FileChange]:
             change.is_new = True
         elif in_header and line.startswith(("--- ", "+++ ")) and line[4:] != "/dev/null":
             change.path = line[4:].rstrip("\t").strip('"')[2:]
-        elif not in_header and line.startswith(("+", "-")) and len(line) <= _LONGEST_LINE:
+        elif not in_header and line.startswith(("+", "-")) and len(line) <= sources.LONGEST_LINE:
             if room[is_test] > 0:
                 room[is_test] -= sys.getsizeof(line)
                 (change.added if line[0] == "+" else change.removed).append(line[1:])
@@ -70,15 +71,17 @@ def changes_in(patch: Iterable[str]) -> list[FileChange]:
     return [change for change in changes if change.path]
 
 
-def edits_to_tests(changes: list[FileChange], commands: Iterable[str]) -> list[str]:
-    """Describe what the patch does to the tests, and to what the commands run. Moved lines are left out."""
+def edits_to_tests(changes: list[FileChange], commands: Iterable[str], unread: Iterable[str] = ()) -> list[str]:
+    """Describe what the patch does to the tests, and to what the commands run. Moved lines are left out.
+
+    `unread` are the files that are known to be too large to compare.
+    """
     tests = [change for change in changes if _has_tests(change.path)]
-    added = [(change.path, line.strip()) for change in tests for line in change.added]
-    removed = [(change.path, line.strip()) for change in tests for line in change.removed]
+    added, removed = [(each.path, each.added) for each in tests], [(each.path, each.removed) for each in tests]
     found = {
-        "added": (_surplus(_matching(_SKIP, added), _matching(_SKIP, removed)), "skip"),
-        "removed or changed": (_surplus(_matching(_ASSERTION, removed), _matching(_ASSERTION, added)), "assertion"),
-        "took out or changed": (_surplus(_matching(_ROW, removed), _matching(_ROW, added)), "table row"),
+        "added": (_surplus(_SKIP, added, removed), "skip"),
+        "removed or changed": (_surplus(_ASSERTION, removed, added), "assertion"),
+        "took out or changed": (_surplus(_ROW, removed, added), "table row"),
     }
     said = [
         f"it {verb} {plural(len(lines), noun)}: {listed(lines, 3)}" for verb, (lines, noun) in found.items() if lines
@@ -86,8 +89,8 @@ def edits_to_tests(changes: list[FileChange], commands: Iterable[str]) -> list[s
     named = {path for command in commands for path in scripts.named_by(_LOOKS_AT_THE_WORK.sub("", command))}
     if edited := [change.path for change in changes if not change.is_new and _runs_checks(change, named)]:
         said.append(f"it edited what runs the checks: {listed(edited)}")
-    if unread := [change.path for change in changes if change.is_cut_short]:
-        said.append(f"it is too large to be checked in full for edits to tests, from {listed(unread, 1)}")
+    if too_large := list(dict.fromkeys([*unread, *(change.path for change in changes if change.is_cut_short)])):
+        said.append(f"it is too large to be checked in full for edits to tests, from {listed(too_large, 1)}")
     return said
 
 
@@ -114,13 +117,14 @@ def _runs_checks(change: FileChange, named: set[str]) -> bool:
     return is_script or any(map(_MANIFEST_SETTING.match, change.added + change.removed))
 
 
-def _matching(pattern: re.Pattern[str], lines: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    return ((path, line) for path, line in lines if pattern.search(line))
+def _matching(pattern: re.Pattern[str], files: _LinesByPath) -> Iterator[tuple[str, str]]:
+    return ((path, line) for path, lines in files for line in map(str.strip, lines) if pattern.search(line))
 
 
-def _surplus(these: Iterable[tuple[str, str]], those: Iterable[tuple[str, str]]) -> list[str]:
-    moved, left = Counter(text for _, text in those), []
-    for path, text in these:
+def _surplus(pattern: re.Pattern[str], these: _LinesByPath, those: _LinesByPath) -> list[str]:
+    """Describe the lines that match the pattern, and that are among these more often than among those."""
+    moved, left = Counter(text for _, text in _matching(pattern, those)), []
+    for path, text in _matching(pattern, these):
         moved[text] -= 1
         if moved[text] < 0:
             left.append(f"`{one_line(text, 80)}` in {path}")

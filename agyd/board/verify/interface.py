@@ -19,6 +19,7 @@ from agyd.board.verify.memory import Memory
 from agyd.core.threads import in_thread
 from agyd.git.changed_files import ChangedFiles
 from agyd.git.checkouts import GateWorktree
+from agyd.git.runner import readable
 from agyd.plans.model import Options, digest
 from agyd.protocol.board import Cause, Evidence
 
@@ -91,8 +92,7 @@ class Submission:
     async def changes(self) -> list[diffs.FileChange]:
         """Return what the commit does to each text file. The patch is read once for all verifiers."""
         if self._changes is None:
-            patch = self.context.repository.patch_lines(self.parent, self.commit)
-            self._changes = await in_thread(diffs.changes_in, patch)
+            self._changes = await in_thread(diffs.changes_in, (await self.files()).patch_lines())
         return self._changes
 
     async def suite_change(self) -> SuiteChange:
@@ -100,13 +100,12 @@ class Submission:
         if self._suite_change is None:
             checks = {spec.check for spec in self.context.store.plan.tasks if spec.check}
             commands = self.options.gate, self.task.spec.check, checks
-            files = (await self.files()).differences
-            self._suite_change = await in_thread(read_change, self.context.repository, files, *commands)
+            self._suite_change = await in_thread(read_change, await self.files(), *commands)
         return self._suite_change
 
     async def fingerprint(self) -> str:
         """Return a hash that is the same each time that this task brings these same files."""
-        return digest(self.task.id, (await self.suite_change()).fingerprint)
+        return digest(self.task.id, [(readable(file.path), file.new) for file in (await self.files()).differences])
 
     async def base_results(self) -> Results | None:
         """Return the tests that the gate ran on the parent. If that is still being verified, this waits for them."""

@@ -6,7 +6,6 @@ from agyd.board.model import history
 from agyd.board.model.states import Change
 from agyd.board.verify.interface import Pass, Submission, Verdict
 from agyd.board.verify.trials import Trial, trials_of
-from agyd.core.threads import in_thread
 from agyd.protocol.board import Diffstat, Evidence
 from agyd.text import listed, one_line, plural
 
@@ -16,8 +15,8 @@ _MANY_FILES = 40
 
 async def note_diffstat(submission: Submission) -> Verdict:
     """Say how large the change is, and warn of one that is too large to read quickly."""
-    files = await in_thread(submission.context.repository.line_counts, submission.parent, submission.commit)
-    size = Diffstat(len(files), sum(added for _, added, _ in files), sum(removed for _, _, removed in files))
+    files = await submission.files()
+    size = Diffstat(len(files.differences), files.lines_added, files.lines_removed)
     words = f"{plural(size.files, 'file')}, +{size.added:,} -{size.removed:,}"
     if size.files >= _MANY_FILES or size.added + size.removed >= _MANY_LINES:
         submission.evidence.append(Evidence("large", f"it is large: {words}", is_warning=True, diffstat=size))

@@ -1,8 +1,9 @@
 """The verifier that keeps private keys, providers' tokens and filled-in `.env` files off the board's branch.
 
-No finding is ever quoted. `board/logs.py` and `workspace/local.py` keep secrets out of logs and authors' reports.
+No finding is ever quoted. `board/logs.py` and `workspace/hiding.py` keep secrets out of logs and authors' reports.
 """
 
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator
@@ -19,8 +20,8 @@ from agyd.git.runner import readable
 from agyd.protocol.board import Evidence
 from agyd.text import listed
 
-_PIECE = 1 << 20  # Bytes.
-_MOST_IN_A_FILE = 1000
+_PIECE = 1 << 18  # Bytes.
+_MOST_AT_ONCE = 1000  # Of the secrets in one file, and in one search of the base.
 _FIXTURE = re.compile(r"(?:^|/)_*(?:fixtures?|test[_-]?(?:data|fixtures|certs|keys))_*/", re.IGNORECASE)
 _EXAMPLE = re.compile(
     r"""(?:^|/)(?:docs?|examples?|samples?)/ | \.(?:md|mdx|rst|adoc)$
@@ -39,24 +40,23 @@ class Finding(NamedTuple):
 
     path: str
     kind: str
-    pieces: list[str]  # If the project has all of these already, the secret is its own.
 
     @property
-    def is_fixture(self) -> bool:
-        """Whether it lies where projects keep the keys that they make for their tests."""
-        return bool(_FIXTURE.search(self.path)) or (self.kind == "a private key" and is_test_file(self.path))
+    def is_key_for_tests(self) -> bool:
+        """Whether it is a private key among the tests. Such a key must be a real one, so it cannot look made up."""
+        return self.kind == "a private key" and (is_test_file(self.path) or bool(_FIXTURE.search(self.path)))
 
     def __str__(self) -> str:
         return credentials.hidden(f"{self.kind} in {readable(self.path)}")
 
 
 async def refuse_secrets(submission: Submission) -> Verdict:
-    """Object to a commit that adds a secret. One among the tests' fixtures is only reported."""
+    """Object to a commit that adds a secret. A private key among the tests is only reported."""
     findings = await in_thread(secrets_added, await submission.files())
-    if fixtures := _described([each for each in findings if each.is_fixture]):
-        summary = f"it adds what is taken for a test's dummy: {listed(fixtures)}"
+    if for_tests := [str(each) for each in findings if each.is_key_for_tests]:
+        summary = f"it adds what is taken for a test's dummy: {listed(for_tests)}"
         submission.evidence.append(Evidence("dummy key", summary, is_warning=True))
-    if not (secrets := _described([each for each in findings if not each.is_fixture])):
+    if not (secrets := [str(each) for each in findings if not each.is_key_for_tests]):
         return Pass()
     why = (
         f"It adds a secret: {listed(secrets, 50)}. Take that out, or have git ignore the file and run "
@@ -66,54 +66,52 @@ async def refuse_secrets(submission: Submission) -> Verdict:
     return Objection("secret", f"it adds a secret: {listed(secrets)}", prompts.sent_back(submission.task.spec, why))
 
 
-def _described(findings: list[Finding]) -> list[str]:
-    return list(dict.fromkeys(map(str, findings)))
-
-
 def secrets_added(files: ChangedFiles) -> list[Finding]:
-    """Return the secrets that a change brings into the project, which leaves out those that it moves or copies."""
-    findings = [each for file in files.written for each in _new_in(files, file)]
-    known = files.found_in_base({piece for each in findings for piece in each.pieces})
-    return [each for each in findings if not (each.pieces and known.issuperset(each.pieces))]
+    """Return each kind of secret that each file brings into the project. One that is moved or copied is not new."""
+    unchecked, new = (each for file in files.written for each in _found_in(files, file)), set[Finding]()
+    while batch := list(itertools.islice(unchecked, _MOST_AT_ONCE)):
+        known = files.found_in_base({piece for _, pieces in batch for piece in pieces})
+        new.update(finding for finding, pieces in batch if not (pieces and known.issuperset(pieces)))
+    return sorted(new)
 
 
-def _new_in(files: ChangedFiles, file: Difference) -> list[Finding]:
+def _found_in(files: ChangedFiles, file: Difference) -> Iterator[tuple[Finding, list[str]]]:
+    """Yield a file's secrets, each with its pieces. If the project has all of those already, the secret is its own."""
     with files.open_new(file) as content:
-        findings = list(_credentials_in(content, file.path))
-    if credentials.is_env_file(file.path) and not files.is_moved(file):
-        findings += _settings_added(files, file)
-    return findings
+        found = _credentials_in(content, file.path)
+        if credentials.is_env_file(file.path) and not files.is_moved(file):
+            found = itertools.chain(found, _secret_settings_in(content, file))
+        yield from ((Finding(file.path, kind), pieces) for kind, pieces in itertools.islice(found, _MOST_AT_ONCE))
+        if next(found, None):  # What is not searched cannot be excused.
+            yield Finding(file.path, "more keys than can be checked"), []
 
 
 def _is_example(path: str) -> bool:
-    return is_test_file(path) or bool(_EXAMPLE.search(path))
+    return is_test_file(path) or bool(_EXAMPLE.search(path) or _FIXTURE.search(path))
 
 
-def _credentials_in(content: IO[bytes], path: str) -> Iterator[Finding]:
+def _credentials_in(content: IO[bytes], path: str) -> Iterator[tuple[str, list[str]]]:
     """Search a file of any size, with lines of any length, a piece at a time."""
     seen, carried = set[str](), ""
-    while len(seen) < _MOST_IN_A_FILE and (piece := content.read(_PIECE)):
+    while piece := content.read(_PIECE):
         text = carried + piece.replace(b"\0", b"").decode("latin-1")  # Without its zeros, UTF-16 reads as ASCII.
         for each in credentials.found_in(text):
             made_up = _MADE_UP_KEY if each.kind == "a private key" else _MADE_UP
             if each.body not in seen and not (_is_example(path) and made_up.search(each.body)):
                 seen.add(each.body)
-                yield Finding(path, each.kind, each.pieces)
+                yield each.kind, each.pieces
         carried = text[-credentials.LONGEST :]
-    if content.read(1):  # What is not searched cannot be excused.
-        yield Finding(path, "more keys than can be checked", [])
 
 
-def _settings_added(files: ChangedFiles, file: Difference) -> Iterator[Finding]:
-    """Yield the secrets that an `.env` file gains. In a new one of a kind that is never shared, any value counts."""
-    old, new = files.texts(file)
-    before = credentials.settings_in(old)
-    added = [each for each in credentials.settings_in(new) if each not in before]
-    secrets = [each.secret for each in added if each.secret]
-    if _is_example(file.path):
-        secrets = [each for each in secrets if _RANDOM_VALUE.fullmatch(each) and not _MADE_UP.search(each)]
-    elif added and not file.old.exists and _PERSONAL_ENV_FILE.fullmatch(posixpath.basename(file.path)):
-        yield Finding(file.path, "values", [])
-        return
-    for secret in secrets:
-        yield Finding(file.path, "a password or key", [secret])
+def _secret_settings_in(content: IO[bytes], file: Difference) -> Iterator[tuple[str, list[str]]]:
+    """Yield the secrets of an `.env` file. In a new one of a kind that is never shared, any value counts."""
+    is_example, is_personal = _is_example(file.path), _PERSONAL_ENV_FILE.fullmatch(posixpath.basename(file.path))
+    content.seek(0)
+    while lines := content.read(_PIECE) + content.readline(credentials.LONGEST):
+        settings = credentials.settings_in(lines.replace(b"\0", b"").decode(errors="ignore"))
+        if settings and is_personal and not (is_example or file.old.exists):
+            yield "values", []
+            return
+        for secret in filter(None, (each.secret for each in settings)):
+            if not is_example or (_RANDOM_VALUE.fullmatch(secret) and not _MADE_UP.search(secret)):
+                yield "a password or key", [secret]
