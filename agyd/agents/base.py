@@ -2,7 +2,6 @@
 
 import abc
 import fcntl
-import functools
 import os
 import re
 import shlex
@@ -159,17 +158,8 @@ def search_command(folder: Path, files: str) -> str:
 
 
 def version_of(program: Sequence[str], env: Env) -> str:
-    """Ask the program for its version, unless this very file has given it before. This blocks, and raises BadInput."""
-    try:
-        facts = os.stat(program[0])
-    except OSError as error:
-        raise BadInput(f"cannot run {program[0]}: {error.strerror}. Check that it is installed whole.") from None
-    return _ask_version(tuple(program), frozenset(env.items()), (facts.st_ino, facts.st_ctime_ns))
-
-
-@functools.lru_cache(maxsize=16)
-def _ask_version(program: tuple[str, ...], env: frozenset[tuple[str, str]], _file: object) -> str:
-    answer = programs.run_blocking([*program, "--version"], dict(env), timeout=20)
+    """Ask the program for its version. This blocks, and raises BadInput."""
+    answer = programs.run_blocking([*program, "--version"], env, timeout=20)
     if answer.returncode or not (found := re.search(r"\d+\.\d+\.\d+", answer.stdout)):
         said = one_line(answer.stderr or answer.stdout) or "nothing"
         raise BadInput(

@@ -121,6 +121,15 @@ def test_bad_input_is_refused_in_one_line_and_changes_nothing(world):
     assert [path.name for path in (world.paths.state / "workers").iterdir()] == ["taken"]
 
 
+def test_an_agy_that_was_too_old_launches_once_it_is_updated_behind_a_shim(world):
+    shim, version = world.root / "shim", world.root / "version"
+    shim.write_text(f'#!/bin/sh\n[ "$1" = --version ] && exec cat {version}\nexec {world.env["AGY_BIN"]} "$@"\n')
+    shim.chmod(0o755), version.write_text("1.1.14"), world.ctl("list")
+    assert "too old" in world.refused("launch", "w", env={"AGY_BIN": str(shim)})
+    version.write_text("1.1.15")
+    world.ctl("launch", "w", env={"AGY_BIN": str(shim)})
+
+
 def test_concurrent_prompts_queue_and_each_gets_its_own_reply(world):
     world.launch()
     gate = world.gate()

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from agyd.agents.base import EMPTY_PROMPT, locate, version_of
 from agyd.agents.dialogue import Options
+from agyd.core.caching import cached_briefly
 from agyd.core.paths import home_of
 from agyd.protocol.errors import BadInput
 
@@ -28,6 +29,7 @@ def find(env: Mapping[str, str], cwd: str, wanted: str = "agy") -> str:
     )
 
 
+@cached_briefly  # A board launches several workers at once.
 def checked_version(program: str, env: Mapping[str, str], arguments: Sequence[str] = ()) -> str:
     """Return agy's version, or raise BadInput if it is too old. This blocks while agy answers."""
     version = version_of([program, *arguments], env)
