@@ -1,7 +1,6 @@
 """`agyctl board plan` runs in the user's own process so that it can ask questions and save the plan."""
 
 import difflib
-import itertools
 import os
 import stat
 import sys
@@ -19,7 +18,7 @@ from agyd.protocol.base import MAX_MESSAGE_BYTES, Note, Reply, decode_text
 from agyd.protocol.errors import BadInput, BadUsage, Conflict
 from agyd.protocol.planning import AnswerPlanner, DraftPlan, PlannerQuestions, Proposal
 from agyd.system.files import write_atomically
-from agyd.text import printable
+from agyd.text import numbered, printable
 
 _DEFAULT_FILE = "plan.md"
 
@@ -144,7 +143,7 @@ def _save(text: str, target: Path, replaces: bytes | None) -> Path:
         if replaces is not None and target.is_file() and target.read_bytes() == replaces:
             write_atomically(target.resolve(), text.encode(), stat.S_IMODE(target.stat().st_mode))
             return target
-        paths = itertools.chain([target], (target.with_stem(f"{target.stem}-{n}") for n in itertools.count(2)))
+        paths = map(target.with_stem, numbered(target.stem))
         path = next(path for path in paths if not os.path.lexists(path))
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

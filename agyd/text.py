@@ -2,9 +2,10 @@
 
 import datetime
 import difflib
+import itertools
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 # Controls but tab and newline, Unicode's own line breaks, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -47,6 +48,12 @@ def listed(items: list[str], most: int = 10) -> str:
     """Join the first few items with commas, each on one line, and say how many more there are."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(one_line(item, 160) for item in items[:most]) + rest
+
+
+def numbered(name: str, stem: str | None = None) -> Iterator[str]:
+    """Yield the name, and then `name-2`, `name-3` and so on. A `stem` takes its place in those."""
+    yield name
+    yield from (f"{stem or name}-{number}" for number in itertools.count(2))
 
 
 def plural(count: int, noun: str) -> str:

@@ -8,10 +8,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-import anyio.to_thread
-
 from agyd.agents.usage import Usage
 from agyd.core.settings import Price
+from agyd.core.threads import in_thread
 from agyd.text import one_line
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class Prices:
     async def load_for(self, models: Iterable[str | None]) -> None:
         """Load the list in a thread if one of these models needs it, so that `cost_of` will not block."""
         if not _price_list.cache_info().currsize and any(each and not self.configured_for(each) for each in models):
-            await anyio.to_thread.run_sync(_price_list)
+            await in_thread(_price_list)
 
     def configured_for(self, model: str | None) -> Price | None:
         """Return the price that the settings give the model, if any."""

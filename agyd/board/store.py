@@ -1,7 +1,6 @@
 """One board's records, in the ledger and in memory. Every change to them is made here."""
 
 import contextlib
-import itertools
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterator
@@ -25,6 +24,7 @@ from agyd.ledger import Ledger, as_json
 from agyd.plans.model import Plan, TaskSpec
 from agyd.protocol.base import USER
 from agyd.protocol.board import Evidence, Verification
+from agyd.text import numbered
 
 
 class _StoredBoard(msgspec.Struct):
@@ -116,8 +116,7 @@ class BoardStore:
     def free_id(self, wanted: str) -> str:
         """Return that id for a new task, with a number if it is taken."""
         taken = {id.lower() for id in self.tasks}
-        ids = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
-        return next(id for id in ids if id.lower() not in taken)
+        return next(id for id in numbered(wanted) if id.lower() not in taken)
 
     def add_task(self, spec: TaskSpec, reason: str, merge: BaseMerge | None = None) -> str:
         """Add a task that the plan does not have, and return its id. That gets a number if the id is taken."""

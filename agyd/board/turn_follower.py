@@ -15,9 +15,8 @@ from agyd.protocol.sites import WorkerStatus
 from agyd.protocol.workers import Turn, Worker
 from agyd.text import one_line
 
-Watch = Callable[
-    [int, str], Awaitable[WorkerStatus]
-]  # Takes a turn and the stamp last seen, as `Workspace.watch` does.
+# It takes a turn and the stamp last seen, as `Workspace.watch` does.
+Watch = Callable[[int, str], Awaitable[WorkerStatus]]
 
 _NEED_A_PERSON = ("handed_off", "held", "over_budget", "reboot")
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import anyio
 import anyio.abc
-import anyio.to_thread
 import msgspec
 
 from agyd.bridge import claude
@@ -20,6 +19,7 @@ from agyd.bridge.foreign_peers import ForeignPeers
 from agyd.bridge.rate_limiter import ALL_REPORTED
 from agyd.bridge.registry import Record
 from agyd.core.folder_watch import notify_on_change
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
@@ -105,7 +105,7 @@ class ClaudeMail:
         transcripts = {each.written_to: self._transcripts_of(each, records[each.written_to]) for each in outstanding}
         in_use = {transcript for each in transcripts.values() for transcript in each}
         for transcript in in_use:
-            await anyio.to_thread.run_sync(transcript.read_on)
+            await in_thread(transcript.read_on)
         for each in self._mailboxes.written():
             if (key := each.written_to) in transcripts:
                 self._settle(each, transcripts[key], records[key], has_ended=key in ended)

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-import anyio.to_thread
-
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh import codex_threads
@@ -45,7 +44,7 @@ class CodexSessions:
         """Give each thread the process that has it now. `ForeignPeers` follows those that listen with agent-peer."""
         peers = [peer for peer in self._peers() if peer.conversation and not peer.is_foreign_and_alive]
         last_in = {peer.conversation or "": peer.pid for peer in peers}
-        moved = await anyio.to_thread.run_sync(codex_threads.moved, last_in, list(self._folders))
+        moved = await in_thread(codex_threads.moved, last_in, list(self._folders))
         for peer in peers:
             if (process := moved.get(peer.conversation or "")) and self._directory.named(peer.name) == peer:
                 self._directory.put(peer.name, process, busy=False)

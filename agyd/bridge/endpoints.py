@@ -13,12 +13,12 @@ from pathlib import Path
 
 import anyio
 import anyio.abc
-import anyio.to_thread
 
 from agyd.bridge import folders, holders, names, registry
 from agyd.bridge.folders import Folders
 from agyd.bridge.foreign_peers import ForeignPeers
 from agyd.bridge.registry import Listing, Publication
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.ledger import Ledger, Reader
 from agyd.mesh.directory import IDENTITIES, Directory, Identity
@@ -135,7 +135,7 @@ class PeerEndpoints:
                 listener = undo.enter_context(socket.socket(socket.AF_UNIX))
                 self._ledger.write("INSERT OR IGNORE INTO bound_sockets VALUES (?)", str(endpoint.socket))
                 await holder.listen(listener, endpoint.socket)
-                await anyio.to_thread.run_sync(files.write, listing, endpoint.token)
+                await in_thread(files.write, listing, endpoint.token)
                 self._open[name.lower()], self._directory.holders[pid] = endpoint, name
                 undo.callback(self._open.pop, name.lower())
                 undo.callback(self._directory.holders.pop, pid)
@@ -168,6 +168,6 @@ class PeerEndpoints:
 async def _keep_current(endpoint: PeerEndpoint, files: Publication) -> None:
     while await endpoint.changed.wait():
         try:
-            await anyio.to_thread.run_sync(files.write, endpoint.listing, endpoint.token)
+            await in_thread(files.write, endpoint.listing, endpoint.token)
         except OSError as error:
             log.warning("the record of %s is out of date: %s", endpoint.name, error)

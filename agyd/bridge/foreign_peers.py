@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 import anyio
-import anyio.to_thread
 
 from agyd.bridge import names
 from agyd.bridge.rate_limiter import RateLimiter
 from agyd.bridge.registry import Entry, Record, Registry
+from agyd.core.threads import in_thread
 from agyd.ledger import Ledger
 from agyd.mesh.delivery import Delivery
 from agyd.mesh.directory import Directory, Identity
@@ -77,7 +77,7 @@ class ForeignPeers:
 
     async def refresh(self) -> None:
         async with self._lock:
-            self._admit(await anyio.to_thread.run_sync(self._find_sessions, set(self._directory.holders)))
+            self._admit(await in_thread(self._find_sessions, set(self._directory.holders)))
 
     def begin(self) -> None:
         """Read the records before the first call is answered, which may come from inside one of these sessions."""
@@ -91,7 +91,7 @@ class ForeignPeers:
             return [names.acceptable(each.record.name) for each in entries if each.remove_if_dead()]
 
         async with self._lock:
-            return await anyio.to_thread.run_sync(prune)
+            return await in_thread(prune)
 
     def _is_own(self, record: Record) -> bool:
         return record.agyd_ledger == str(self._ledger.path)

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
-import anyio.to_thread
 
 from agyd.bridge import relaying_holder
 from agyd.bridge.relaying_holder import ACCEPT, LISTEN, PEER, WRITTEN
 from agyd.core import native_client
+from agyd.core.threads import in_thread
 from agyd.system import PORTABLE, os_api, sockets
 
 _IN_PYTHON = [sys.executable, "-I", "-S", str(Path(__file__).with_name("holder_program.py"))]
@@ -133,11 +133,11 @@ async def holder() -> AsyncIterator[Holder]:
 
     with ours, theirs:
         ours.setblocking(False)
-        child = await anyio.to_thread.run_sync(start)
+        child = await in_thread(start)
         try:
             yield (Relay if PORTABLE else Holder)(child, ours)
         finally:
             anyio.notify_closing(ours)
             child.kill()
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(child.wait)
+                await in_thread(child.wait)

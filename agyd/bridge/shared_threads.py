@@ -13,7 +13,6 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import anyio
-import anyio.to_thread
 import msgspec
 
 from agyd.bridge import agent_peer, names
@@ -21,6 +20,7 @@ from agyd.bridge.folders import Folders
 from agyd.bridge.foreign_peers import ForeignPeers
 from agyd.bridge.thread_files import Line, Presence, ReadPosition, ThreadFiles, pushed_to
 from agyd.core import message_text
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
@@ -97,7 +97,7 @@ class SharedThreads:
             return {thread: ThreadFiles(self._root, thread).size() for thread in threads}
 
         failure = None
-        for thread, size in (await anyio.to_thread.run_sync(sizes)).items():
+        for thread, size in (await in_thread(sizes)).items():
             try:
                 if size != self._read_position(thread).position:
                     await self._read(thread)
@@ -109,7 +109,7 @@ class SharedThreads:
     async def _read(self, thread: str) -> None:
         async with self._reading[thread]:
             place = self._read_position(thread)
-            while (page := await anyio.to_thread.run_sync(ThreadFiles(self._root, thread).read, place))[1] != place:
+            while (page := await in_thread(ThreadFiles(self._root, thread).read, place))[1] != place:
                 lines, place = page
                 with self._ledger.transaction():
                     for line in lines:
@@ -190,7 +190,7 @@ class SharedThreads:
         for member in self._mesh.threads.members(thread):
             sql = "SELECT line FROM messages m JOIN shared_posts ON message = id WHERE m.thread = ? AND seq = ?"
             if line := self._ledger.value(sql, thread, member.cursor):
-                await anyio.to_thread.run_sync(ThreadFiles(self._root, thread).advance_cursor, member.name, line)
+                await in_thread(ThreadFiles(self._root, thread).advance_cursor, member.name, line)
 
     def _unshared(self, thread: str) -> list[Message]:
         return one_batch(self._ledger.each(Message, f"{_POSTS} ORDER BY message", thread, None), _BATCH_CHARACTERS)
@@ -216,14 +216,14 @@ class SharedThreads:
         }
         with contextlib.suppress(TimeoutError):
             exchange = ThreadFiles(self._root, thread).exchange_presence
-            self._presence[thread] = await anyio.to_thread.run_sync(exchange, ours)
+            self._presence[thread] = await in_thread(exchange, ours)
             return True
         return False
 
     async def _append_under_lock(self, thread: str, store: Callable[[], object] | None) -> None:
         files = ThreadFiles(self._root, thread)
         with contextlib.ExitStack() as held:
-            await anyio.to_thread.run_sync(held.enter_context, files.turn())
+            await in_thread(held.enter_context, files.turn())
             await self._read(thread)
             if store:
                 store()
@@ -231,7 +231,7 @@ class SharedThreads:
                 return
             numbered = enumerate(posts, self._read_position(thread).last_seq + 1)
             lines = [Line(seq, post.at, self._shown(post.sender), post.text, agyd_id=post.id) for seq, post in numbered]
-            await anyio.to_thread.run_sync(files.append, lines)
+            await in_thread(files.append, lines)
         await self._read(thread)
         if self._line_of(posts[-1].id) is None:
             raise OSError(f"what was added to the file of thread {thread} cannot be read back")

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable
 
-import anyio
-import anyio.to_thread
 import msgspec
 
 from agyd.bridge import agent_peer, claude, lenient_json
@@ -12,6 +10,7 @@ from agyd.bridge.claude_mail import ClaudeMail
 from agyd.bridge.endpoints import PeerEndpoints
 from agyd.bridge.foreign_peers import ForeignPeers
 from agyd.bridge.registry import Record
+from agyd.core.threads import in_thread
 from agyd.ledger import Ledger
 from agyd.mesh.directory import Identity
 from agyd.mesh.doors import ClaimedMail, Closed, DoorFailed
@@ -52,7 +51,7 @@ class SocketDoor:
     async def deliver(self, peer: Identity, claimed: ClaimedMail) -> None:
         if (entry := self._foreign_peers.entry_of(peer.name)) is None:
             raise DoorFailed("its record has gone")
-        token = await anyio.to_thread.run_sync(entry.token)
+        token = await in_thread(entry.token)
         if token is None and entry.record.managed_by_agent_peer:
             raise DoorFailed(f"its key {entry.key} cannot be read, and it takes nothing without")
         auth = lenient_json.line({"type": "auth", "token": token}) if token else b""

@@ -1,6 +1,5 @@
 """What a board may ask of the workers. They are launched in agyd's own name, so no launcher hears of their turns."""
 
-import itertools
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from agyd.protocol.hub import HERE
 from agyd.protocol.sites import WorkerStatus
 from agyd.protocol.spending import NOTHING, Spend
 from agyd.protocol.workers import Cancel, Interrupt, Launch, Stop, Turn, Worker
+from agyd.text import numbered
 from agyd.workers.records import WorkerRow
 from agyd.workers.service import Workers
 
@@ -50,11 +50,11 @@ class BoardWorkers:
         return self._records.could_have_written(path, at)
 
     async def validate(self, request: Launch, caller: Caller | None) -> None:
-        await self._workers.vet(request, caller)
+        await self._workers.validate(request, caller)
 
     async def launch(self, request: Launch, key: str, caller: Caller, confinement: Confinement | None) -> WorkerRef:
         request, origin = replace(request, unconfined=confinement is None), Origin.named(DAEMON, caller, key)
-        names = itertools.chain([request.name], (f"{request.name}-{n}" for n in itertools.count(2)))
+        names = numbered(request.name)
         while True:
             name = next(name for name in names if self._is_free(name))
             try:

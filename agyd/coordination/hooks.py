@@ -4,8 +4,8 @@ import functools
 import time
 from collections.abc import Callable
 
+import anyio
 import anyio.abc
-import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.agents import tool_hooks
@@ -19,6 +19,7 @@ from agyd.coordination.tool_call_guard import HookCaller, Shim, ToolCallGuard
 from agyd.core import message_text
 from agyd.core.calls import Caller
 from agyd.core.settings import MeshSettings
+from agyd.core.threads import in_thread
 from agyd.governor import state
 from agyd.governor.service import Governor
 from agyd.mesh.directory import Identity
@@ -127,7 +128,7 @@ class Hooks:
         conversation, limit = payload.conversation_id, self._governor.settings.context_notice
         if not limit or self._governor.state_of(conversation).told_costly:
             return
-        if (tokens := await anyio.to_thread.run_sync(context_tokens, payload.transcript_path)) >= limit:
+        if (tokens := await in_thread(context_tokens, payload.transcript_path)) >= limit:
             before = await self._governor.update(conversation, lambda old: replace(old, told_costly=True))
             if not before.told_costly:
                 self._mesh.direct.tell(name, notices.costly_context(tokens), wake=False)

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 import anyio.abc
-import anyio.to_thread
 
 from agyd.agents.agy import brain
 from agyd.coordination import notices
 from agyd.core.folder_watch import notify_on_change
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeup
 from agyd.mesh.service import Mesh
 from agyd.protocol.errors import StorageError
@@ -54,7 +54,7 @@ class Reminders:
                 task for task in brain.recent_tasks(folder, _TASKS_WATCHED) if not brain.task_has_ended(folder, task)
             ]
 
-        if tasks := await anyio.to_thread.run_sync(running):
+        if tasks := await in_thread(running):
             self._remind_after(conversation, lambda: self._first_to_end(conversation, folder, tasks))
 
     async def _first_to_end(self, conversation: str, folder: str, tasks: list[str]) -> str | None:
@@ -66,7 +66,7 @@ class Reminders:
             watching.start_soon(notify_on_change, brain.folders_to_watch(folder), wakeup)
             while task is None and (peer := self._mesh.directory.in_conversation(conversation)) and peer.alive:
                 await wakeup.wait(_RECHECK_SESSION)
-                task = await anyio.to_thread.run_sync(ended)
+                task = await in_thread(ended)
             watching.cancel_scope.cancel()
         return task
 

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable
 
 import anyio
-import anyio.to_thread
 
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import ACTIVITY, Wakeups
 from agyd.system import power
 from agyd.text import one_line
@@ -34,13 +34,13 @@ class StayingAwake:
                     if not self._is_busy():
                         self._why_not = ""
                         if self._lock.is_taken:
-                            await anyio.to_thread.run_sync(self._lock.release)
+                            await in_thread(self._lock.release)
                     elif not (self._lock.is_taken or self._why_not):
                         await self._take()
                 await wakeup.wait()
 
     async def _take(self) -> None:
-        self._why_not = one_line(await anyio.to_thread.run_sync(self._lock.take)).rstrip(".")
+        self._why_not = one_line(await in_thread(self._lock.take)).rstrip(".")
         if self._why_not:
             log.info("cannot keep the machine awake: %s", self._why_not)
 
@@ -56,6 +56,6 @@ class StayingAwake:
                     f"agyd cannot keep this machine awake, since {self._why_not}. "
                     "Turn its automatic sleep off, and set `stay_awake = false` in config.toml."
                 )
-        if command := await anyio.to_thread.run_sync(power.how_to_outlive_logout, power.own_cgroup()):
+        if command := await in_thread(power.how_to_outlive_logout, power.own_cgroup()):
             found.append(f"Logging out would end the daemon and this board's turns. `{command}` prevents that.")
         return found

@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
 
 import anyio
-import anyio.to_thread
 
 from agyd.core import credentials, project, sandbox
 from agyd.core.environments import ProcessEnvironment
 from agyd.core.sandbox import refusals
 from agyd.core.shell.strict import make_strict
+from agyd.core.threads import in_thread
 from agyd.protocol.confinement import Confinement, Refusal
 from agyd.protocol.errors import Conflict
 from agyd.system import markers, os_api, programs
@@ -92,9 +92,7 @@ class CommandRunner:
             output.truncate(0)
             try:
                 script = make_strict(command)
-                launch = await anyio.to_thread.run_sync(
-                    self._prepare, script, folder, command, marker, added_options or {}
-                )
+                launch = await in_thread(self._prepare, script, folder, command, marker, added_options or {})
             except (ValueError, Conflict) as error:
                 output.write(os.fsencode(f"{error}\n"))
                 return CommandResult("it could not be run", str(error), log)
@@ -105,15 +103,15 @@ class CommandRunner:
             finally:
                 if failure or not keep_servers:
                     with anyio.CancelScope(shield=True):
-                        await anyio.to_thread.run_sync(_end, child, marker)
+                        await in_thread(_end, child, marker)
             printed = credentials.hidden(programs.written(output, _TAIL_BYTES + credentials.LONGEST))
             lines = printed[-_TAIL_BYTES:].splitlines()
-            refused = await anyio.to_thread.run_sync(self._refused, launch, output) if failure else []
+            refused = await in_thread(self._refused, launch, output) if failure else []
         return CommandResult(failure, "\n".join(lines[-_TAIL_LINES:]), log, refused)
 
     async def sweep(self) -> None:
         """End every process that carries this runner's marker, such as those that a killed daemon left."""
-        await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, self._marker)
+        await in_thread(markers.end_marked, RUN_MARKER, self._marker)
 
     def _prepare(
         self, script: str, folder: str, command: str, marker: str, added_options: Mapping[str, str]

@@ -13,6 +13,7 @@ from agyd.agents.agy import brain, tools
 from agyd.agents.agy.hooks import Payload
 from agyd.agents.agy.transcript.context import BYTES_PER_TOKEN, context_tokens
 from agyd.core.folder_watch import notify_on_change
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeups
 from agyd.governor import state as states
 from agyd.governor.state import State
@@ -145,7 +146,7 @@ class Governor:
                 watching.start_soon(notify_on_change, brain.folders_to_watch(folder), wakeup)
                 while (left := began + length - time.monotonic()) > 0:
                     if news and not (ended := self.state_of(conversation).knows_ended(hold.task)):
-                        ended = await anyio.to_thread.run_sync(brain.task_has_ended, folder, hold.task)
+                        ended = await in_thread(brain.task_has_ended, folder, hold.task)
                     if ended or (news and release.is_due()):
                         break
                     await heartbeat()
@@ -164,4 +165,4 @@ class Governor:
 
 async def _request_bytes(payload: Payload) -> int:
     """Estimate what one more model request sends, which is the whole conversation again."""
-    return BYTES_PER_TOKEN * await anyio.to_thread.run_sync(context_tokens, payload.transcript_path)
+    return BYTES_PER_TOKEN * await in_thread(context_tokens, payload.transcript_path)

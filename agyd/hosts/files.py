@@ -5,10 +5,9 @@ import hashlib
 import os
 from pathlib import Path
 
-import anyio.to_thread
-
 from agyd.core.calls import Call, Origin
 from agyd.core.paths import private_folder
+from agyd.core.threads import in_thread
 from agyd.hosts.rpc_client import RpcClient
 from agyd.protocol.base import Address, check_safe
 from agyd.protocol.errors import Conflict, NotFound
@@ -35,7 +34,7 @@ class Files:
         """Send a file to a host, and return its path there."""
         with source.open("rb") as reading:
             while True:
-                offset, data = reading.tell(), await anyio.to_thread.run_sync(reading.read, _PIECE_BYTES)
+                offset, data = reading.tell(), await in_thread(reading.read, _PIECE_BYTES)
                 piece = await self._rpc_client.ask(host, WritePiece(file, offset, data), _for_piece(call, offset))
                 if len(data) < _PIECE_BYTES:
                     return piece.path
@@ -45,7 +44,7 @@ class Files:
             while True:
                 offset = writing.tell()
                 piece = await self._rpc_client.ask(host, ReadPiece(file, offset), _for_piece(call, offset))
-                await anyio.to_thread.run_sync(writing.write, piece.data)
+                await in_thread(writing.write, piece.data)
                 if len(piece.data) < _PIECE_BYTES:
                     return
 
@@ -59,14 +58,14 @@ class Files:
                 file.truncate(file.seek(request.offset))
                 file.write(request.data)
 
-        await anyio.to_thread.run_sync(write)
+        await in_thread(write)
         return Piece(str(path))
 
     async def read_piece(self, request: ReadPiece, call: Call) -> Piece:
         if not (path := self.kept_for(call, request.file)).is_file():
             raise NotFound(f"there is no file {request.file} to fetch. Have it made first.")
         with path.open("rb") as file:
-            data = await anyio.to_thread.run_sync(os.pread, file.fileno(), _PIECE_BYTES, request.offset)
+            data = await in_thread(os.pread, file.fileno(), _PIECE_BYTES, request.offset)
         return Piece(str(path), data)
 
 

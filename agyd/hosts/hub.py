@@ -8,11 +8,11 @@ from typing import Literal
 
 import anyio
 import anyio.abc
-import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.core.calls import Call
 from agyd.core.paths import Paths
+from agyd.core.threads import in_thread
 from agyd.hosts import broker, membership, nats_server
 from agyd.hosts.broker import Access
 from agyd.hosts.link import Link
@@ -317,7 +317,7 @@ class HubService:
         await self._end()
         self._paths.membership.unlink(missing_ok=True)
         self._damage = ""
-        await anyio.to_thread.run_sync(shutil.rmtree, self._paths.hub, True)
+        await in_thread(shutil.rmtree, self._paths.hub, True)
 
 
 def _password() -> str:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import anyio
 import anyio.abc
-import anyio.to_thread
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from agyd.core.backoff import Backoff
 from agyd.core.paths import private_folder
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeups
 from agyd.hosts import broker
 from agyd.hosts.membership import Hub
@@ -104,7 +104,7 @@ class Server:
                     process.kill()  # The next reads it for certain.
 
     async def run(self) -> None:
-        await anyio.to_thread.run_sync(os_api.end_all, self._left_running)
+        await in_thread(os_api.end_all, self._left_running)
         backoff = Backoff(_FIRST_RETRY, _LAST_RETRY)
         while True:
             began = time.monotonic()

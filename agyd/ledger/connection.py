@@ -227,11 +227,11 @@ class Ledger(Reader):
     async def scan(self, read: Callable[[Reader], T]) -> T:
         """Run a read that may be long in a thread, on a connection of its own."""
 
-        def in_thread() -> T:
+        def read_on_own_connection() -> T:
             with self._explained, contextlib.closing(opening.connect(self.path, "ro")) as connection:
                 return read(Reader(self.path, connection, self._bad_rows))
 
-        return await anyio.to_thread.run_sync(in_thread, limiter=self._scan_threads)
+        return await anyio.to_thread.run_sync(read_on_own_connection, limiter=self._scan_threads)
 
     async def expire(self, table: str, before: float) -> None:
         """Delete the rows whose `at` is older, a few at a time, so that nobody waits."""

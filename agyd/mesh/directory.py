@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import re
 import time
 from collections import deque
@@ -23,7 +22,7 @@ from agyd.protocol.errors import Conflict, NotFound
 from agyd.protocol.mesh import Kind
 from agyd.system import os_api
 from agyd.system.environment import NAME_VARIABLES, RUN_MARKER
-from agyd.text import did_you_mean, one_line
+from agyd.text import did_you_mean, numbered, one_line
 
 IDENTITIES = "identities"  # The wake-up topic for any change here, deaths included.
 
@@ -277,7 +276,7 @@ class Directory:
             )
 
     def first_free(self, base: str, can_take: Callable[[Identity], bool]) -> str:
-        names = itertools.chain([base], (f"{base[:58]}-{n}" for n in itertools.count(2)))
+        names = numbered(base, base[:58])
         return next(name for name in names if (holder := self.named(name)) is None or can_take(holder))
 
     def pass_on(self, old: Identity, name: str) -> None:

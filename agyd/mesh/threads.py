@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
+import anyio
 import anyio.lowlevel
-import anyio.to_thread
 import msgspec
 
 from agyd.core import message_text
 from agyd.core.calls import Call
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
@@ -104,7 +105,7 @@ class Threads:
             return self.add(thread, sender, text, call.caller.cwd, note)
 
         if len(text) > _SCAN_CHARACTERS:  # Scanned off the loop, and found in the cache afterwards.
-            await anyio.to_thread.run_sync(mentions_in, text)
+            await in_thread(mentions_in, text)
         if mirror := self._mirror():
             await mirror.in_turn(thread, lambda: self._ledger.once(call.id, Receipt, accept))
         return await self._ledger.accept(call.id, Receipt, accept)

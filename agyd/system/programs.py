@@ -17,6 +17,7 @@ import anyio.to_thread
 
 from agyd.system import os_api
 
+TIMED_OUT = 124  # The exit code of a program that has overrun, as `timeout` gives it.
 _GRACE = 0.5  # For a program that has overrun to remove its lock files.
 _SLOW = 2
 
@@ -80,7 +81,7 @@ def run_into(
             if os_api.wait_for_exit(child.pid, min(left, _SLOW)):
                 return child.wait(), ""
             while_slow()
-        return 124, f"no answer within {timeout:g} s"
+        return TIMED_OUT, f"no answer within {timeout:g} s"
     finally:
         if child.returncode is None:
             _end_group(child)

@@ -13,8 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import anyio.to_thread
-
+from agyd.core.threads import in_thread
 from agyd.git.runner import readable
 from agyd.protocol.confinement import Confinement
 from agyd.protocol.workers import Event
@@ -30,14 +29,14 @@ _MOST_FILES, _MOST_BYTES = 500, 1024 * 1024
 async def note(context: WorkerContext, worker: WorkerRow, env: Env) -> None:
     """Record how the settings of the worker's agent are, as a turn begins."""
     if confinement := worker.setup.confinement:
-        await anyio.to_thread.run_sync(_note, confinement, access_of(context, worker, confinement, env).watched)
+        await in_thread(_note, confinement, access_of(context, worker, confinement, env).watched)
 
 
 async def report_changes(context: WorkerContext, worker: WorkerRow, turn: int) -> None:
     """Add an event to the turn for each of the agent's settings files that has changed since `note`."""
     if not (confinement := worker.setup.confinement):
         return
-    if changed := await anyio.to_thread.run_sync(_changed_since_noted, confinement):
+    if changed := await in_thread(_changed_since_noted, confinement):
         events = [Event(time.time(), "settings_changed", turn=turn, text=readable(path)) for path in changed]
         context.store.add_events(worker.id, events)
 

@@ -6,10 +6,9 @@ import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import anyio.to_thread
-
 from agyd.agents.registry import agent_named
 from agyd.core import sandbox
+from agyd.core.threads import in_thread
 from agyd.git import worktrees
 from agyd.git.runner import PATIENCE
 from agyd.git.worktrees import Retired, Worktree
@@ -31,13 +30,13 @@ _FILES_NAMED = 5
 async def finish_stop(context: WorkerContext, worker: WorkerRow, announce: Callable[[], None]) -> None:
     """End a stopping worker's processes, remove its files and worktree, and record it as stopped."""
     env, worktree, retired = context.env_of(worker.folder), worker.setup.worktree, None
-    await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, run_prefix(worker))
+    await in_thread(markers.end_marked, RUN_MARKER, run_prefix(worker))
     if worktree:
         retired = await _retire(context, worktree, worker.name, worker.id, env, discard=worker.discard)
     agents = {worker.agent, *worker.setup.agents}
-    kept = await anyio.to_thread.run_sync(clear_folder, Path(worker.folder), agents, env)
+    kept = await in_thread(clear_folder, Path(worker.folder), agents, env)
     if worker.setup.folder_confinement:
-        await anyio.to_thread.run_sync(sandbox.sweep, context.paths)
+        await in_thread(sandbox.sweep, context.paths)
     with context.ledger.transaction():
         context.store.finish_stop(worker.id, "\n".join(filter(None, [retired.note if retired else "", kept])))
         if worktree and retired and not retired.removed:
@@ -53,7 +52,7 @@ async def _retire(
     sharers = turns.others_in(context, worker, worktree.path)
     timeout = PATIENCE if worker is None else worktrees.BRIEFLY  # A hung git filter must not hold up a `stop`.
     retire = functools.partial(worktrees.retire, worktree, sharers, env, discard=discard, timeout=timeout)
-    done = await anyio.to_thread.run_sync(retire)
+    done = await in_thread(retire)
     return done._replace(note=f"{done.note} `agyctl prune {name} --discard` drops it.") if done.holds_work else done
 
 

@@ -4,11 +4,11 @@ import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.agents import registry
 from agyd.core.calls import Call, Caller, Origin
+from agyd.core.threads import in_thread
 from agyd.protocol import workers as wire
 from agyd.protocol.base import DAEMON, USER
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
@@ -193,9 +193,7 @@ class WorkerCommands:
                 driver.process.halt()
                 pids.append(driver.process.run.agent_pid)
         for pid in filter(None, pids):
-            await anyio.to_thread.run_sync(
-                os_api.wait_for_exit, pid, self._context.settings.exit_grace + _FORCE_STOP_TIME
-            )
+            await in_thread(os_api.wait_for_exit, pid, self._context.settings.exit_grace + _FORCE_STOP_TIME)
         if not pids:
             return error
         names = ", ".join(worker.name for worker in workers)

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.agents.registry import agent_named
 from agyd.core import sandbox
 from agyd.core.calls import Caller
 from agyd.core.sandbox import AgentAccess
+from agyd.core.threads import in_thread
 from agyd.git import records
 from agyd.git.runner import root_of
 from agyd.git.worktrees import Worktree
@@ -122,4 +122,4 @@ async def wrap_agent(
     others = [each.setup.cwd for each in context.store.workers() if each.id != worker.id]
     confinement = sandbox.away_from(worker.setup.confinement, others)
     agent, socket = access_of(context, worker, confinement, env), str(context.paths.worker_socket(worker.folder))
-    return await anyio.to_thread.run_sync(sandbox.wrap_agent, confinement, argv, env, agent, socket)
+    return await in_thread(sandbox.wrap_agent, confinement, argv, env, agent, socket)

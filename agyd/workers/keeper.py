@@ -49,7 +49,7 @@ class KeeperConfig(TypedDict):
     listener: NotRequired[int]  # The descriptor of its socket, which is added as the keeper is spawned.
 
 
-class StderrThinner:
+class StderrLimiter:
     """Holds back a flood on stderr, which would fill the disk, but keeps its end, which may explain a failure."""
 
     def __init__(self) -> None:
@@ -98,7 +98,7 @@ class Keeper:
         self.stdin: int | None = None
         self.for_agent = bytearray()
         self.outputs: dict[int, tuple[Kind, bytearray]] = {}
-        self.thinner = StderrThinner()
+        self.stderr_limiter = StderrLimiter()
         self.close_at = time.monotonic() + config["orphan_timeout"]
         self.kill_at = math.inf
         self.look_at = math.inf  # Without a subreaper, only a process that was seen is known once it is orphaned.
@@ -311,8 +311,8 @@ class Keeper:
         self.kill_at = min(self.kill_at, time.monotonic() + grace)
 
     def record(self, kind: Kind, data: bytes = b"") -> None:
-        if kind != Kind.ERR or self.thinner.admits(data, time.monotonic()):
-            for held in self.thinner.release():
+        if kind != Kind.ERR or self.stderr_limiter.admits(data, time.monotonic()):
+            for held in self.stderr_limiter.release():
                 self.unwritten += journal.line(Kind.ERR, held)
             self.unwritten += journal.line(kind, data)
 
@@ -328,3 +328,4 @@ class Keeper:
 
 if __name__ == "__main__":
     Keeper(json.load(sys.stdin)).run()
+    os._exit(0)  # Nothing is buffered, and taking the interpreter down costs a fifth of a short run.

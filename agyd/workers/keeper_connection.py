@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Self
 
 import anyio
-import anyio.to_thread
 
 from agyd.agents.dialogue import Write
 from agyd.core.paths import private_folder
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeup
 from agyd.system import markers, os_api, sockets
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER
@@ -23,9 +23,8 @@ from agyd.workers.journal import Record
 
 SUFFIXES = ".journal", ".stderr", ".sock"  # Of a run's files.
 _BATCH_BYTES = 64 * 1024  # Small, so that a flood of output does not hold up the loop.
-_children: dict[
-    str, subprocess.Popen[bytes]
-] = {}  # The keepers that this daemon has to reap. It outlasts a `KeeperConnection`.
+# The keepers that this daemon has to reap. Each may outlast its `KeeperConnection`.
+_children: dict[str, subprocess.Popen[bytes]] = {}
 
 
 def journal_path(folder: Path, run: str) -> Path:
@@ -69,7 +68,7 @@ class KeeperConnection:
 
     @classmethod
     async def start(cls, folder: Path, id: str, config: keeper.KeeperConfig, owner: Path) -> Self:
-        _children[id] = await anyio.to_thread.run_sync(_spawn_keeper, private_folder(folder), id, config, owner)
+        _children[id] = await in_thread(_spawn_keeper, private_folder(folder), id, config, owner)
         return cls(folder, id)
 
     def note_agent(self, pid: int) -> None:
@@ -166,9 +165,9 @@ class KeeperConnection:
     async def clear_up(self, *, sweep: bool) -> None:
         """Reap the keeper and remove its socket. With `sweep`, also end what a killed keeper left running."""
         if sweep:
-            await anyio.to_thread.run_sync(markers.end_marked, RUN_MARKER, self.id)
+            await in_thread(markers.end_marked, RUN_MARKER, self.id)
         if child := _children.pop(self.id, None):
-            await anyio.to_thread.run_sync(child.wait)
+            await in_thread(child.wait)
         for suffix in (".sock", ".stderr"):
             self._journal.with_suffix(suffix).unlink(missing_ok=True)
 

@@ -1,7 +1,6 @@
 """This module checks a launch and carries it out, so that neither a refusal nor a crash leaves anything behind."""
 
 import contextlib
-import itertools
 import os
 import re
 import secrets
@@ -9,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import anyio
-import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.agents import registry
@@ -18,6 +16,7 @@ from agyd.agents.registry import agent_named
 from agyd.core import sandbox
 from agyd.core.calls import Caller, Origin
 from agyd.core.paths import private_folder
+from agyd.core.threads import in_thread
 from agyd.git import worktrees
 from agyd.git.runner import root_of
 from agyd.git.worktrees import Worktree
@@ -26,6 +25,7 @@ from agyd.protocol.confinement import Confinement
 from agyd.protocol.errors import BadInput, BadUsage, Conflict, StorageError
 from agyd.protocol.workers import Launch
 from agyd.system.environment import Env, without_session
+from agyd.text import numbered
 from agyd.workers.cleanup import clear_folder
 from agyd.workers.confining import Confiner
 from agyd.workers.context import WorkerContext
@@ -59,11 +59,11 @@ class Launcher:
             # An agent that the settings no longer add can only be where it was.
             unlisted = before.program_of(name) if before and name not in registry.BUILT_IN else []
             configured = self._context.agents[name].command if name in self._context.agents else unlisted
-            found[name] = await anyio.to_thread.run_sync(agent_named(name).find, configured, env, caller.cwd)
+            found[name] = await in_thread(agent_named(name).find, configured, env, caller.cwd)
             _storable(found[name][0])
         return found
 
-    async def vet(self, request: Launch, caller: Caller | None) -> None:
+    async def validate(self, request: Launch, caller: Caller | None) -> None:
         """Raise if a launch that is yet to come would be refused. Without a caller, programs are not looked for."""
         agents = await self._checked_agents(request)
         if caller:
@@ -101,22 +101,22 @@ class Launcher:
                 env = context.env_of(str(folder))
                 if request.worktree:
                     place, branch = folder.with_name(f"worktree-{key}"), f"agyd/{asked_name}"
-                    worktree = await anyio.to_thread.run_sync(
+                    worktree = await in_thread(
                         worktrees.plan, cwd, place, branch, request.base, env, confiner.owner_of(root_of(cwd))
                     )
-                confinement = await anyio.to_thread.run_sync(confiner.decide, cwd, add_dirs, folder, worktree, env)
+                confinement = await in_thread(confiner.decide, cwd, add_dirs, folder, worktree, env)
                 if worktree:
                     worktree = replace(
                         worktree, confinement=confinement, confines_source=confiner.lead_can_write(worktree)
                     )
                     context.store.note_worktree(str(folder), request.name, worktree, kept=False)
                     await context.ledger.synced()
-                    await anyio.to_thread.run_sync(worktrees.create, worktree, request.setup, env, caller.umask)
+                    await in_thread(worktrees.create, worktree, request.setup, env, caller.umask)
                     cwd = str(Path(worktree.path) / Path(cwd).relative_to(worktree.repository))
                     os.makedirs(cwd, exist_ok=True)
                 setup = _setup(context, request, programs, cwd, add_dirs, worktree)
                 setup = replace(setup, confinement=confinement if confiner.confines_agent else None)
-                await anyio.to_thread.run_sync(_check_commands, setup, env, folder)
+                await in_thread(_check_commands, setup, env, folder)
                 return context.ledger.once(call.id, int, lambda: _record(context, request, call, depth, folder, setup))
             except Exception:
                 await self._undo(folder, worktree, agents)
@@ -127,8 +127,7 @@ class Launcher:
         earlier = self._context.store.launched_as(asked, own_set)
         if earlier and self._set_with(earlier) == own_set:
             return earlier  # It is taken in this very set, and so will be refused.
-        names = itertools.chain([asked], (f"{asked}-{number}" for number in itertools.count(2)))
-        return check_name(next(name for name in names if self._set_with(name) in (None, own_set)))
+        return check_name(next(name for name in numbered(asked) if self._set_with(name) in (None, own_set)))
 
     def _set_with(self, name: str) -> Path | None:
         """Return the set in which a worker has this name, or is about to."""
@@ -148,12 +147,12 @@ class Launcher:
     async def _undo(self, folder: Path, worktree: Worktree | None, agents: Sequence[str]) -> None:
         env = self._context.env_of(str(folder))
         if worktree:
-            await anyio.to_thread.run_sync(worktrees.undo, worktree, env)
+            await in_thread(worktrees.undo, worktree, env)
             with contextlib.suppress(StorageError):  # It is undone again at the next start, which does no harm.
                 self._context.store.forget_worktree(str(folder))
         self._context.environments.forget(str(folder))
         clear_folder(folder, agents, env)
-        await anyio.to_thread.run_sync(sandbox.sweep, self._context.paths)
+        await in_thread(sandbox.sweep, self._context.paths)
 
 
 def _setup(

@@ -10,7 +10,6 @@ from pathlib import Path
 import anyio
 import anyio.abc
 import anyio.lowlevel
-import anyio.to_thread
 
 from agyd.agents import instructions
 from agyd.agents.base import Start
@@ -18,6 +17,7 @@ from agyd.agents.dialogue import PromptContext, Write
 from agyd.agents.registry import agent_named
 from agyd.core import project
 from agyd.core.paths import START_PIPE, private_folder
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeup
 from agyd.git import records as clone_records
 from agyd.protocol.errors import AgydError, Conflict
@@ -60,7 +60,7 @@ class AgentProcess:
         self._wakeup = wakeup
         self._tasks = tasks
         self._exited = False
-        self._watched = False
+        self._is_exit_enforced = False
         self._instructions: dict[Path, str] | None = None  # As they were when the agent was started early.
         self._started_with: dict[str, str] | None = None  # Unknown for a process that an earlier daemon started.
         self.recorded = worker.position  # The ledger has the events up to here.
@@ -113,24 +113,24 @@ class AgentProcess:
         if self.run is None:
             return False
         try:
-            now = await anyio.to_thread.run_sync(_in_own_copy, worker, env)
+            now = await in_thread(_in_own_copy, worker, env)
         except (Conflict, OSError):
             return True  # The next start reports it.
         return now is not env and self._started_with not in (None, now)
 
     async def _read_instructions(self, worker: WorkerRow) -> dict[Path, str]:
         folders, env = [worker.setup.cwd, *worker.setup.add_dirs], self._context.env_of(worker.folder)
-        return await anyio.to_thread.run_sync(instructions.fingerprint, folders, env)
+        return await in_thread(instructions.fingerprint, folders, env)
 
     async def start(self, worker: WorkerRow) -> KeeperConnection:
         id = run_prefix(worker) + secrets.token_hex(4)
         inherited = self._context.environments.of(worker.folder)
         assert inherited
-        config = await anyio.to_thread.run_sync(self._keeper_config, worker, id, *inherited)
+        config = await in_thread(self._keeper_config, worker, id, *inherited)
         config["argv"], config["env"] = await confining.wrap_agent(self._context, worker, config["argv"], config["env"])
         # Recorded first, so that a crash cannot leave a keeper that the ledger does not know.
         self._context.store.set_run(worker.id, id, inode_of(worker.setup.cwd))
-        self.recorded, self._exited, self._watched = 0, False, False
+        self.recorded, self._exited, self._is_exit_enforced = 0, False, False
         try:
             self.run = await KeeperConnection.start(Path(worker.folder), id, config, self._context.paths.state)
         except Exception:
@@ -225,24 +225,24 @@ class AgentProcess:
         """Ask the agent to end, and leave running the commands that were meant to last."""
         if self.run:
             self.run.close()
-            self._watch(self.run, everything=False)
+            self._enforce_exit(self.run, everything=False)
 
     def interrupt(self, in_words: Sequence[Write] = ()) -> None:
         """End the agent and all that it has started."""
         if self.run:
             self.run.interrupt(in_words)
-            self._watch(self.run, everything=True)
+            self._enforce_exit(self.run, everything=True)
 
-    def _watch(self, run: KeeperConnection, *, everything: bool) -> None:
-        if run.keeper and not self._watched:
-            self._watched = True
+    def _enforce_exit(self, run: KeeperConnection, *, everything: bool) -> None:
+        if run.keeper and not self._is_exit_enforced:
+            self._is_exit_enforced = True
             force_stop.enforce_exit(run.keeper, self._context.settings.exit_grace, everything=everything)
 
     def halt(self) -> None:
         """Do what `interrupt` does by signals alone, for when the connection to the keeper has been given up."""
-        if self.run and self.run.keeper and not self._watched:
+        if self.run and self.run.keeper and not self._is_exit_enforced:
             force_stop.interrupt(self.run.keeper)
-            self._watch(self.run, everything=True)
+            self._enforce_exit(self.run, everything=True)
 
     async def retire(self) -> None:
         """Close the agent and wait until it has ended."""

@@ -6,12 +6,12 @@ import time
 
 import anyio
 import anyio.abc
-import anyio.to_thread
 from msgspec.structs import replace
 
 from agyd.agents.registry import agent_named
 from agyd.core import sandbox
 from agyd.core.calls import Call, Caller, Origin
+from agyd.core.threads import in_thread
 from agyd.protocol import workers as wire
 from agyd.protocol.base import Note
 from agyd.protocol.confinement import Confinement
@@ -118,7 +118,7 @@ class Workers:
             return list(filter(child_processes.is_server, found)) if has_turn else found
 
         has_turn = bool(self._store.open_turns(worker.id))
-        await anyio.to_thread.run_sync(os_api.end_all, find)
+        await in_thread(os_api.end_all, find)
 
     @property
     def is_busy(self) -> bool:
@@ -133,14 +133,14 @@ class Workers:
 
     async def remove_old_journals(self, before: float) -> None:
         for worker in self._store.workers():
-            await anyio.to_thread.run_sync(remove_old_journals, worker.folder, worker.run, before)
+            await in_thread(remove_old_journals, worker.folder, worker.run, before)
 
     async def prune_worktrees(self, call: Call, name: str | None, *, discard: bool) -> list[wire.LeftWorktree]:
         return await cleanup.prune(self._context, without_session(call.caller.env), name, discard=discard)
 
-    async def vet(self, request: wire.Launch, caller: Caller | None) -> None:
+    async def validate(self, request: wire.Launch, caller: Caller | None) -> None:
         """Raise if this launch would be refused, without carrying it out."""
-        await self._launcher.vet(request, caller)
+        await self._launcher.validate(request, caller)
 
     def has_name(self, name: str) -> bool:
         return self._launcher.is_launching(name) or self._store.named(name) is not None
@@ -159,11 +159,11 @@ class Workers:
 
         if not find():
             raise NotFound(f"{call.session} has no process {request.pid}. A worker can end only those that it started.")
-        await anyio.to_thread.run_sync(os_api.end_all, find)
+        await in_thread(os_api.end_all, find)
         return Note(f"Ended {request.pid}")
 
     async def remove_unused_homes(self, keep_caches_for: float) -> None:
-        await anyio.to_thread.run_sync(sandbox.sweep, self._context.paths, keep_caches_for)
+        await in_thread(sandbox.sweep, self._context.paths, keep_caches_for)
 
     def launched_by(self, call: Origin) -> WorkerRow | None:
         """Return the worker that an earlier try of this same call launched, if any."""

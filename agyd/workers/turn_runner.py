@@ -8,9 +8,8 @@ import os
 import time
 from collections.abc import Callable
 
-import anyio.to_thread
-
 from agyd.agents.registry import agent_named
+from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeup
 from agyd.git import worktrees
 from agyd.git.runner import root_of
@@ -98,9 +97,9 @@ class TurnRunner:
         if turn.origin == "roll_over" and (why_not := why_not_roll_over(worker, process)):
             return Outcome("cancelled", why_not)
         if turn.snapshot is None and worker.setup.worktree:
-            await anyio.to_thread.run_sync(worktrees.before_turn, worker.setup.worktree, inherited.env)
+            await in_thread(worktrees.before_turn, worker.setup.worktree, inherited.env)
         if turn.snapshot is None and (root := root_of(worker.setup.cwd)):
-            before = await anyio.to_thread.run_sync(snapshot, root, inherited.env, worker.setup.folder_confinement)
+            before = await in_thread(snapshot, root, inherited.env, worker.setup.folder_confinement)
             self._store.set_snapshot(turn.id, before)
         await agent_settings.note(context, worker, inherited.env)
         is_stale = _folder_was_replaced(worker) or await process.has_stale_instructions(worker)
@@ -205,7 +204,7 @@ class TurnRunner:
     async def _changed_files(self) -> list[str] | None:
         if (before := self.turn.snapshot) and (inherited := self._context.environments.of(self._worker.folder)):
             confinement = self._worker.setup.folder_confinement
-            return await anyio.to_thread.run_sync(changed_since, before, inherited.env, confinement)
+            return await in_thread(changed_since, before, inherited.env, confinement)
         return None
 
     async def _finish(self, outcome: Outcome, progress: Progress | None = None) -> None:
@@ -213,7 +212,7 @@ class TurnRunner:
             await self._process.catch_up()  # Ends the orphans of a killed keeper, which may still be changing files.
         if worktree := self._worker.setup.worktree:
             env = self._context.env_of(self._worker.folder)
-            if trouble := await anyio.to_thread.run_sync(worktrees.after_turn, worktree, env):
+            if trouble := await in_thread(worktrees.after_turn, worktree, env):
                 event = Event(time.time(), "branch_not_moved", turn=self._clock.turn, text=trouble)
                 self._context.store.add_events(self._worker.id, [event])
         await agent_settings.report_changes(self._context, self._worker, self._clock.turn)

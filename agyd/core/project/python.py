@@ -15,7 +15,6 @@ from agyd.protocol.errors import Conflict
 from agyd.system import programs
 
 _TIMEOUT = 60
-_TIMED_OUT = 124
 _DESCRIBE_ITSELF = """
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
@@ -90,7 +89,7 @@ def _ask(
     interpreter: Path, env: frozenset[tuple[str, str]], checkout: Path, _changed_at: str
 ) -> PythonEnvironment | None:
     answer = programs.run_blocking([str(interpreter), "-B", "-c", _DESCRIBE_ITSELF], dict(env), _TIMEOUT, str(checkout))
-    if answer.returncode == _TIMED_OUT:
+    if answer.returncode == programs.TIMED_OUT:
         raise Conflict(f"{interpreter} does not start ({answer.stderr}). Repair it, or take it off PATH.")
     try:
         return msgspec.json.decode(answer.stdout.rstrip().rpartition("\n")[2], type=PythonEnvironment)

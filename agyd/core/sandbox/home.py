@@ -27,7 +27,7 @@ _LEAVING = ".leaving-"
 _lock = threading.Lock()
 
 
-def furnish(confinement: Confinement, env: Mapping[str, str], links: Mapping[str, str]) -> None:
+def fill(confinement: Confinement, env: Mapping[str, str], links: Mapping[str, str]) -> None:
     """Make the private folders, and put back whatever the home lacks. What the process has made there is kept."""
     with _lock:
         _make_folders(confinement)
@@ -39,7 +39,7 @@ def furnish(confinement: Confinement, env: Mapping[str, str], links: Mapping[str
         allowed = [*confinement.allowed.read, *confinement.allowed.write, *confinement.allowed.sockets]
         for name, target in {**links, **names_in_home(confinement, allowed)}.items():
             _link(caches if name.partition("/")[0] in _CACHES else home, name, target)
-        if not is_furnished(confinement):
+        if not is_filled(confinement):
             _create(home, ".gitconfig", gitconfig.copy(confinement, env))
         for name, copy in toolchains.copies(confinement, env).items():
             with contextlib.suppress(OSError):
@@ -49,12 +49,12 @@ def furnish(confinement: Confinement, env: Mapping[str, str], links: Mapping[str
             _create(home, ".npmrc", _NPM_LOGIN.sub(b"", Path(confinement.user_home, ".npmrc").read_bytes()))
 
 
-def is_furnished(confinement: Confinement) -> bool:
+def is_filled(confinement: Confinement) -> bool:
     """Return whether the private home exists, and still has its git settings."""
     return os.path.lexists(f"{confinement.home}/.gitconfig")
 
 
-def furnish_for(agent: AgentAccess, confinement: Confinement) -> None:
+def add_agents_files(agent: AgentAccess, confinement: Confinement) -> None:
     """Add what an agent needs. Its copies are made afresh, so that each start has the user's present settings."""
     for folder in (*agent.write, *agent.made):
         os.makedirs(folder, 0o700, exist_ok=True)

@@ -91,7 +91,7 @@ def for_agent(commands: Policy, confinement: Confinement, agent: AgentAccess, bu
     )
 
 
-def for_agents_commands(commands: Policy, confinement: Confinement, agent: AgentAccess) -> Policy:
+def for_agents_commands(commands: Policy, agent: AgentAccess) -> Policy:
     """Return the inner policy, which takes the agent's folder away from its commands."""
     return commands._replace(
         read=[*commands.read, *agent.shown],

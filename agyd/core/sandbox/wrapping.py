@@ -50,19 +50,25 @@ def wrap(confinement: Confinement | None, argv: Sequence[str], env: Env) -> Wrap
     if confinement is None:
         return Wrapped(list(argv), dict(env))
     confinement = _as_it_is_now(confinement)
-    is_furnished = home.is_furnished(confinement)
-    prefix, confined_env = (_recent_wrapper if is_furnished else _wrapper)(confinement, env)
+    prefix, confined_env = (_recent_wrapper if home.is_filled(confinement) else _wrapper)(confinement, env)
     return Wrapped([*prefix, *argv], dict(confined_env))
 
 
 def _wrapper(confinement: Confinement, env: Env) -> Wrapped:
-    """Furnish the private home, and return the words that go before a command, with its environment."""
-    linked = toolchains.links(confinement, env)
-    home.furnish(confinement, env, linked)
-    allowed = policy.for_commands(confinement, toolchains.readable(confinement, env, linked))
-    confined_env = variables.for_commands(confinement, env, None, own_home=mechanism.HAS_LAYERS)
-    confined_env |= toolchains.naming_copies(confinement, env, own_home=mechanism.HAS_LAYERS)
+    """Return the words that go before a command, with its environment."""
+    allowed, confined_env = _prepare_for_commands(confinement, env)
     return Wrapped(mechanism.prefix(allowed), confined_env)
+
+
+def _prepare_for_commands(
+    confinement: Confinement, env: Env, socket: str | None = None, *programs: str
+) -> tuple[Policy, dict[str, str]]:
+    """Fill the private home, and return the policy and the environment of the commands that run with it."""
+    linked = toolchains.links(confinement, env)
+    home.fill(confinement, env, linked)
+    allowed = policy.for_commands(confinement, toolchains.readable(confinement, env, linked, *programs), socket)
+    confined_env = variables.for_commands(confinement, env, socket, own_home=mechanism.HAS_LAYERS)
+    return allowed, confined_env | toolchains.naming_copies(confinement, env, own_home=mechanism.HAS_LAYERS)
 
 
 _recent_wrapper = cached_briefly(_wrapper)  # Working out the rules takes longer than most git commands do.
@@ -80,17 +86,13 @@ def wrap_for_shell(confinement: Confinement | None, argv: Sequence[str], env: En
 def wrap_agent(confinement: Confinement, argv: Sequence[str], env: Env, agent: AgentAccess, socket: str) -> Wrapped:
     """Confine an agent, and have its commands confined once more, without its folder and its keys."""
     confinement = _as_it_is_now(confinement)
-    linked = toolchains.links(confinement, env)
-    home.furnish(confinement, env, linked)
-    home.furnish_for(agent, confinement)
+    commands, commands_env = _prepare_for_commands(confinement, env, socket, argv[0])
+    home.add_agents_files(agent, confinement)
     agent = _with_link_targets(agent)
-    commands = policy.for_commands(confinement, toolchains.readable(confinement, env, linked, argv[0]), socket)
-    commands_env = variables.for_commands(confinement, env, socket, own_home=mechanism.HAS_LAYERS)
-    commands_env |= toolchains.naming_copies(confinement, env, own_home=mechanism.HAS_LAYERS)
     outer = policy.for_agent(commands, confinement, agent, variables.session_bus(env))
     own_env = variables.for_agent(commands_env, confinement, env, keeps_session=agent.keeps_session) | dict(agent.env)
     if mechanism.HAS_LAYERS:
-        inner = policy.for_agents_commands(commands, confinement, agent)
+        inner = policy.for_agents_commands(commands, agent)
         own_env |= _narrow_commands(Path(confinement.given), inner, own_env, commands_env, agent.shell_prefix)
     else:
         outer = outer._replace(write=[*outer.write, f"{confinement.user_home}/Library/Keychains"])
@@ -100,7 +102,7 @@ def wrap_agent(confinement: Confinement, argv: Sequence[str], env: Env, agent: A
 def commands_policy(confinement: Confinement, env: Env, agent: AgentAccess) -> Policy:
     """Return what an agent's commands may do, and so what its file tools should."""
     tools = toolchains.readable(confinement, env, toolchains.links(confinement, env))
-    return policy.for_agents_commands(policy.for_commands(confinement, tools), confinement, _with_link_targets(agent))
+    return policy.for_agents_commands(policy.for_commands(confinement, tools), _with_link_targets(agent))
 
 
 def _as_it_is_now(confinement: Confinement) -> Confinement:
