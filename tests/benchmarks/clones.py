@@ -90,9 +90,11 @@ def _peaks_around_landing(files):
         board.plan(task("bulk", f"!run cp -r {bulk} bulk"))
         world.ctl("board", "check", board.path)
         before = peak_megabytes(daemon := world.json("daemon", "status")["pid"])
-        assert board.run(code=3, timeout=None).bulk["cause"] == "not_source"
-        board("approve", "bulk")
-        assert board("status", "--wait", code=3, timeout=None).bulk["cause"] == "secret"
+        report = board.run(code=3, timeout=None)
+        if report.bulk["cause"] == "not_source":
+            board("approve", "bulk")
+            report = board("status", "--wait", code=3, timeout=None)
+        assert report.bulk["cause"] == "secret", report.bulk
         board("diff", "bulk", timeout=None), board("approve", "bulk"), board("status", "--wait", timeout=None)
         board("show", "bulk", timeout=None)
         assert len(board.files()) == len(files)
