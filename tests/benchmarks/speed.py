@@ -57,7 +57,7 @@ def wake():
             client=client_wake(agyd),
         )
     compare("Wake, against agent-peer", times, "agyd", "agent_peer", at_most=0.1)
-    compare("Wake, against hcom", times, "agyd", "hcom", at_most=0.5 if native() else 1.5)
+    compare("Wake, against hcom", times, "agyd", "hcom", at_most=0.35 if native() else 1.5)
     compare("Wake with 1,000,000 stored messages, against none", times, "old", "agyd", at_most=1.2)
     compare("Wake with 50 other waiters, against none", times, "crowded", "agyd", at_most=1.2)
     compare("Wake with 50 other waiters, against hcom with 50", times, "crowded", "crowded_hcom", at_most=1)
@@ -243,7 +243,7 @@ def idle():
         share = (cpu_seconds(ours) - before) / 30 * 100
         memory, *others = map(pss_megabytes, (ours, *theirs))
         daemon = pss_megabytes([agyd.world.daemon_pid])
-    for name, other, target in zip(("agent-peer", "hcom"), others, (1 / 3, 1.5 if native() else None), strict=True):
+    for name, other, target in zip(("agent-peer", "hcom"), others, (1 / 3, 1 if native() else None), strict=True):
         figures = f"{memory:.0f} MB in {len(ours)} processes, {daemon:.0f} of it the daemon's, against {other:.0f} MB"
         report(f"50 idle identities with waiters: PSS, against {name}", figures, memory / other, at_most=target)
     report("The same: percent of one core", "over 30 s", share, at_most=0.1)
