@@ -60,7 +60,7 @@ def _all_of(commands: Sequence[str]) -> str:
 def _open_tasks(given: Sequence[Task], notes: list[str]) -> list[Task]:
     """Return the open tasks, with ids that a plan takes.
 
-    An edge to an id that is used uses leads to the nearest before it, or else to all of them.
+    An edge to an id that is used twice leads to the nearest before it, or else to all of them.
     """
     taken: set[str] = set()
     tasks: list[Task] = []
