@@ -132,6 +132,34 @@ def test_the_tests_of_a_large_change_are_compared_in_bounded_memory_and_a_lost_o
     assert read.unread == ["test_huge.py"] and "test_huge.py" in found.suspects[0].description
 
 
+def numbered_tests(file, argument="a", count=10):
+    return "".join(f"def test_{file}_{n}():\n    assert f{file}_{n}({argument}) == r{file}_{n}\n" for n in range(count))
+
+
+def lost_in(files):
+    return losses.find(read_change(files, "true", None, []).edits, None, None).tests
+
+
+def test_tests_that_fill_the_room_may_still_move(change, monkeypatch):
+    monkeypatch.setattr(edits, "_ROOM", 100_000)
+    base = {f"test/test_{n}.py": numbered_tests(n) for n in range(8)}
+    assert not lost_in(change(base, dict.fromkeys(base) | {f"new/{path}": text for path, text in base.items()}))
+
+
+def test_edits_that_fill_the_room_do_not_hide_a_deleted_file(change, monkeypatch):
+    monkeypatch.setattr(edits, "_ROOM", 100_000)
+    base, work = ({f"test_{n}.py": numbered_tests(n, argument) for n in range(8)} for argument in "ab")
+    assert len(lost_in(change(base | {"test_z.py": numbered_tests("z", count=30)}, work | {"test_z.py": None}))) == 30
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "latin-1"])
+def test_an_edit_to_an_env_file_answers_only_for_the_secrets_that_it_adds(change, encoding):
+    old = "DB_PASSWORD=s3cr3t-päw\n"
+    added = {"a/.env": "PORT=8080", "b/.env": "ADMIN_PASSWORD=an0ther-one"}
+    work = {path: (old + line).encode(encoding) for path, line in added.items()}
+    assert [each.path for each in secrets_added(change(dict.fromkeys(added, old.encode(encoding)), work))] == ["b/.env"]
+
+
 def test_hiding_leaves_no_line_of_a_key_and_spares_plain_words():
     known = credentials.passwords_in("DB_PASSWORD=postgres\nexport API_KEY='h4rd2guess' # Mine.\nPORT=8080")
     text = f"postgres on 8080 takes h4rd2guess, {TOKEN} or\n{private_key()}"

@@ -125,6 +125,14 @@ def test_a_test_that_is_renamed_merged_or_reworded_is_not_lost(path, old, new):
     assert fate(losses.find(edited(path, old, new), None, None)) == []
 
 
+def test_a_helper_that_only_moves_does_not_stand_in_for_a_removed_test():
+    helper = "def make():\n    cart = Cart(user, region)\n    cart.add(item, price)\n"
+    kept = "def test_total():\n    cart = Cart(user)\n    assert cart.total(tax) == 3\n"
+    lost = "def test_refund():\n    cart = Cart(guest, region)\n    cart.add(item, price)\n    assert cart.refund()\n"
+    renamed = edits_of({PY: (helper + kept + lost, ""), "tests/test_cart.py": ("", helper + kept)})
+    assert fate(losses.find(renamed, None, None)) == ["removed"]
+
+
 def test_a_test_may_move_but_not_be_emptied_on_the_way():
     def moved_as(text):
         return fate(losses.find(edits_of({PY: (ADD, ""), "tests/test_new.py": ("", text)}), None, None))

@@ -32,9 +32,9 @@ def read_change(changed: ChangedFiles, gate: str | None, check: str | None, all_
     def may_be_script(file: Difference) -> bool:
         return file.old.is_file and file.new.is_file and scripts.may_be_script(file.path, commands)
 
-    # Only a file that existed can lose a test, so those come first in case there is no room for all.
+    # Only a file that existed can lose a test, so those come first in case of no room, and the deleted before all.
     wanted = [file for file in files if may_be_script(file) or sources.may_define_tests(file.path)]
-    wanted.sort(key=lambda file: not file.old.is_file)
+    wanted.sort(key=lambda file: (not file.old.is_file, file.new.is_file))
     for file, texts in zip(wanted, changed.texts(wanted), strict=True):
         is_read = texts is not None
         if texts and may_be_script(file):

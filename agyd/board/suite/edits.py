@@ -29,7 +29,8 @@ class Edits:
     """The tests that a change adds, edits or removes, and which may have become which.
 
     Files are added one at a time. Of a test that stays the same only the title is kept, and there is room for only so
-    much, so that a change of any size fits in memory.
+    much, so that a change of any size fits in memory. New files have their own room, which grows with what the others
+    take, since any of those tests may have moved there.
     """
 
     def __init__(self, rewritable: Collection[str] = ()) -> None:
@@ -45,32 +46,37 @@ class Edits:
         self._written: list[Definition] = []  # Added or edited.
         self._old_by_title = defaultdict[str, list[Definition]](list)
         self._outside_tests: list[str] = []  # The new lines of helpers, fixtures and tables.
+        self._formerly_outside_tests: list[str] = []  # Those that their files no longer have.
         self._rewritable = rewritable
-        self._room = _ROOM
+        self._room = self._room_for_new_files = _ROOM
 
     def add(self, path: str, texts: tuple[str, str] | None, *, is_new: bool = False) -> bool:
         """Take in a file's old and new text, or None if it is too large to read. Return whether it was compared."""
         self.paths.append(path)
-        is_compared = texts is not None and not (is_new and len(texts[1]) > self._room) and self._compare(path, *texts)
+        is_compared = texts is not None and self._compare(path, *texts, is_new=is_new)
         if not (is_compared or is_new):
             self.unread.append(path)
         return is_compared
 
-    def _compare(self, path: str, old_text: str, new_text: str) -> bool:
+    def _compare(self, path: str, old_text: str, new_text: str, *, is_new: bool) -> bool:
+        if is_new and len(new_text) > self._room_for_new_files:
+            return False
         old, new = sources.definitions(path, old_text), sources.definitions(path, new_text)
-        titles, outside = {each.title for each in new}, _new_lines_outside_tests(path, old_text, new_text, new)
+        titles, outside = {each.title for each in new}, _lines_outside_tests(path, new_text, new, unless_in=old_text)
+        formerly_outside = _lines_outside_tests(path, old_text, old, unless_in=new_text)
         before, after = Counter(old), Counter(new)
         changed = {each.title for each in (*old, *new) if before[each] != after[each]}
         old, new = ([each for each in tests if each.title in changed] for tests in (old, new))
         size = sum(_SIZE_OF_A_TEST + 3 * sys.getsizeof(each.body) for each in (*old, *new))
-        if (size := size + _SIZE_OF_A_TITLE * len(titles) + 2 * sys.getsizeof(outside)) > self._room:
+        size += _SIZE_OF_A_TITLE * len(titles) + 2 * sys.getsizeof(outside) + sys.getsizeof(formerly_outside)
+        if not self._take_room(size, is_new=is_new):
             return False
-        self._room -= size
         if titles:
             self.titles[path] = titles
         if old_text and not _ASSERTS.search(old_text):
             self.helpers.append(path)
         self._outside_tests.append(outside)
+        self._formerly_outside_tests.append(formerly_outside)
         self.old += old
         self.new += new
         self.gone += _gone(old, new)
@@ -79,6 +85,16 @@ class Edits:
         self._written += [each for each in new if each not in before]
         for each in old:
             self._old_by_title[each.title].append(each)
+        return True
+
+    def _take_room(self, size: int, *, is_new: bool) -> bool:
+        if size > (self._room_for_new_files if is_new else self._room):
+            return False
+        if is_new:
+            self._room_for_new_files -= size
+        else:
+            self._room -= size
+            self._room_for_new_files += size // 4  # A test takes a little more after a move, for its title.
         return True
 
     def successors(self, old: Definition) -> Iterator[Definition]:
@@ -106,12 +122,12 @@ class Edits:
 
     def _doing_the_same(self, old: Definition) -> Iterator[Definition]:
         """Yield the added and edited tests that have taken over most of this one's words."""
-        words, pairs = old.words, old.pairs
-        shared = functools.cache(lambda: self._found_outside_tests(pairs))
+        words, pairs = old.words, set(old.hashes_of_pairs)
+        shared = functools.cache(lambda: set(map(hash, self._found_outside_tests(old.pairs))))
         for new in self._written:
             earlier = self._earlier_forms(new)
             # What an old test had already is no sign that it has taken another in.
-            taken = (new.pairs & pairs).difference(*(each.pairs for each in earlier))
+            taken = pairs.intersection(new.hashes_of_pairs).difference(*[each.hashes_of_pairs for each in earlier])
             has_most = taken and len(taken | shared()) >= _SHARED_BY_A_SUCCESSOR * len(pairs)
             if has_most or (not earlier and _differ_in_one_name(words, new.words)):
                 yield new
@@ -122,7 +138,13 @@ class Edits:
 
     @functools.cached_property
     def _words_outside_tests(self) -> str:
-        return " ".join(["", *(" ".join(sources.words_of(text)) for text in self._outside_tests), ""])
+        """The words of the lines that are new to the whole change. What has only moved has taken no test in."""
+        texts = [text.splitlines() for text in self._outside_tests]
+        new = set[str]().union(*texts)
+        for text in (*self._formerly_outside_tests, *(each.body for each in self.old)):
+            new.difference_update(text.splitlines())
+        words = (" ".join(sources.words_of("\n".join(filter(new.__contains__, lines)))) for lines in texts)
+        return " ".join(["", *filter(None, words), ""])
 
 
 def _gone(old: list[Definition], new: list[Definition]) -> Iterator[Definition]:
@@ -168,9 +190,9 @@ def _likeness(old: Definition, new: Definition) -> tuple[int, int]:
     return len(old.pairs & new.pairs), -len(old.words)
 
 
-def _new_lines_outside_tests(path: str, old: str, new: str, tests: list[Definition]) -> str:
-    known = {line for test in tests for line in test.body.splitlines()}.union(old.splitlines())
-    return "\n".join(line for line in sources.code_lines(path, new) if line not in known)
+def _lines_outside_tests(path: str, text: str, tests: list[Definition], *, unless_in: str) -> str:
+    known = {line for test in tests for line in test.body.splitlines()}.union(unless_in.splitlines())
+    return "\n".join(line for line in sources.code_lines(path, text) if line not in known)
 
 
 def _count(tests: list[Definition], path: str) -> int:

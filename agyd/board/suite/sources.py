@@ -1,9 +1,11 @@
 """Finding tests in a project's files by pattern, in the common languages. Pure."""
 
+import array
 import dataclasses
 import functools
 import itertools
 import re
+from collections.abc import Sequence
 
 LONGEST_LINE = 500  # Anything longer is generated.
 _MOST_COMPARED = 100_000  # Characters of one test.
@@ -86,6 +88,11 @@ class Definition:
         """Each pair of neighbouring words. A test that shares most of these with another does much the same."""
         words = self._words[:_MOST_COMPARED].split()
         return set(itertools.pairwise(words if len(words) > 1 else ["", *words]))
+
+    @functools.cached_property
+    def hashes_of_pairs(self) -> Sequence[int]:
+        """Its pairs in a form that is small enough to keep, since each test may be compared with each other."""
+        return array.array("q", map(hash, self.pairs))
 
     @functools.cached_property
     def _words(self) -> str:

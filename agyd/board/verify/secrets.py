@@ -80,7 +80,7 @@ def _found_in(files: ChangedFiles, file: Difference) -> Iterator[tuple[Finding, 
     with files.open_new(file) as content:
         found = _credentials_in(content, file.path)
         if credentials.is_env_file(file.path) and not files.is_moved(file):
-            found = itertools.chain(found, _secret_settings_in(content, file))
+            found = itertools.chain(found, _secret_settings_in(content, file, _old_secrets_in(files, file)))
         yield from ((Finding(file.path, kind), pieces) for kind, pieces in itertools.islice(found, _MOST_AT_ONCE))
         if next(found, None):  # What is not searched cannot be excused.
             yield Finding(file.path, "more keys than can be checked"), []
@@ -103,8 +103,15 @@ def _credentials_in(content: IO[bytes], path: str) -> Iterator[tuple[str, list[s
         carried = text[-credentials.LONGEST :]
 
 
-def _secret_settings_in(content: IO[bytes], file: Difference) -> Iterator[tuple[str, list[str]]]:
-    """Yield the secrets of an `.env` file. In a new one of a kind that is never shared, any value counts."""
+def _old_secrets_in(files: ChangedFiles, file: Difference) -> set[str]:
+    """Return the secrets that an `.env` file had. A search of the base finds them only if it is in UTF-8."""
+    (texts,) = files.texts([file]) if file.old.is_file else [None]
+    old = texts.old.replace("\0", "").replace("\N{REPLACEMENT CHARACTER}", "") if texts else ""
+    return {each.secret for each in credentials.settings_in(old)}
+
+
+def _secret_settings_in(content: IO[bytes], file: Difference, old: set[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield the new secrets of an `.env` file. In a new one of a kind that is never shared, any value counts."""
     is_example, is_personal = _is_example(file.path), _PERSONAL_ENV_FILE.fullmatch(posixpath.basename(file.path))
     content.seek(0)
     while lines := content.read(_PIECE) + content.readline(credentials.LONGEST):
@@ -112,6 +119,6 @@ def _secret_settings_in(content: IO[bytes], file: Difference) -> Iterator[tuple[
         if settings and is_personal and not (is_example or file.old.exists):
             yield "values", []
             return
-        for secret in filter(None, (each.secret for each in settings)):
+        for secret in filter(None, (each.secret for each in settings if each.secret not in old)):
             if not is_example or (_RANDOM_VALUE.fullmatch(secret) and not _MADE_UP.search(secret)):
                 yield "a password or key", [secret]
