@@ -27,6 +27,7 @@ from agyd.core import sandbox
 from agyd.core.paths import Paths, home_of
 from agyd.core.sandbox import trial, wrapping
 from agyd.core.settings import Settings, WorkerSettings, load_settings
+from agyd.git.runner import require_recent_git
 from agyd.protocol.errors import AgydError
 from agyd.system.environment import Env
 from agyd.system.programs import run_blocking
@@ -46,7 +47,7 @@ def examine(env: Env) -> list[Line]:
     was_installed = plugin.plugin_folder(home_of(env)).exists() or record_file(Paths.of(env)).exists()
     lines = [*system_calls.examine(), *installation(env, for_agy=uses_agy, with_files=was_installed), agy, *others]
     confined = list(_confinement(settings.workers, env))
-    lines += [*confined, _whole_turn(confined[0].level == "ok"), *about_daemon]
+    lines += [*_git(env), *confined, _whole_turn(confined[0].level == "ok"), *about_daemon]
     if not (uses_agy and was_installed):
         return lines
     if any(line.level == "ok" for line in about_daemon):
@@ -83,6 +84,13 @@ def _agy(configured: Sequence[str], env: Env) -> Line:
         return Line("ok", "agy", f"{command.checked_version(program, env, configured[1:])} at {program}")
     except AgydError as error:
         return Line("problem", "agy", str(error))
+
+
+def _git(env: Env) -> Iterator[Line]:
+    try:
+        require_recent_git(env)
+    except AgydError as error:
+        yield Line("note", "git", f"boards and `launch --worktree` cannot be used: {error}")
 
 
 def _confinement(settings: WorkerSettings, env: Env) -> Iterator[Line]:

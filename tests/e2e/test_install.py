@@ -325,6 +325,8 @@ def test_doctor_asks_nothing_for_agy_of_someone_who_has_only_another_agent(world
     assert str(world.top / "bin/codex") in findings(world, "ok", "doctor", code=0)["codex"]
     world.configure(agents={"goose": {"command": "no-such-goose acp"}})
     assert set(findings(world, "problem", "doctor", code=1)) == {"goose"}
+    program(world, "git", "echo git version 2.33.9")
+    assert "2.34 or later" in findings(world, "note", "doctor", code=1)["git"]
     assert not (world.root / "ran").exists()
 
 
