@@ -105,6 +105,14 @@ class BoardContext(Clones):
         has_taken_no_more = await in_thread(self.repository.contains, start, task.merge.start)
         return task.merge.start if has_taken_no_more else start
 
+    async def note_commits_taken_off(self, tip: str) -> None:
+        """Record which tasks have landed commits that someone has since taken off the branch, whose tip this is."""
+        owners = {commit: task.id for task in self.store.tasks.values() for commit in task.commits}
+        missing = await in_thread(self.repository.not_copied, owners, tip) if owners else set()
+        ids = list(dict.fromkeys(id for commit, id in owners.items() if commit in missing))
+        if ids != self.store.row.taken_off:
+            self.store.put_row(replace(self.store.row, taken_off=ids))
+
     def hosts_down(self) -> dict[str, str]:
         """Map each of the plan's hosts that is down to the reason why."""
         return {host: why for host in self.store.plan.options.slots_by_host if (why := self.hosts.why_down(host))}

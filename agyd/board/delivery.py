@@ -111,7 +111,8 @@ async def merge(runner: Runner, caller: Caller, patience: float) -> Merged:
     if row.base_problem:
         raise Conflict(f"nothing was merged. {row.base_problem}")
     commit = proven_tip(runner.store)
-    left_out = [task.id for task in tasks if task.state.name != "landed" and not task.removed]
+    unlanded = [task.id for task in tasks if task.state.name != "landed" and not task.removed]
+    left_out = list(dict.fromkeys([*row.taken_off, *unlanded]))
     assert row.follows
     git = Git(row.repository, caller.env, umask=caller.umask)  # It has no marker, so a restart lets it finish.
     try:

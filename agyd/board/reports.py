@@ -41,6 +41,7 @@ def board(runner: Runner) -> wire.Board:
     context, store, row = runner.context, runner.store, runner.store.row
     described = {each.id: task(context, each) for each in store.tasks.values()}
     down = context.hosts_down() if row.state == "running" else {}
+    taken_off = [notices.taken_off(row)] if row.taken_off else []
     return wire.Board(
         name=row.name,
         repository=row.repository,
@@ -65,7 +66,7 @@ def board(runner: Runner) -> wire.Board:
         criteria=row.acceptance.criteria(store.plan, store.tasks),
         trial=trial.report(store.plan, row.trial) if row.trial else None,
         seconds=row.seconds + (time.time() - row.since if row.since else 0),
-        warnings=[*row.warnings, *(f"{host} gets no tasks for now: {why}" for host, why in down.items())],
+        warnings=[*taken_off, *row.warnings, *(f"{host} gets no tasks for now: {why}" for host, why in down.items())],
     )
 
 

@@ -148,6 +148,8 @@ class Boards:
             _check_may_resume(resumed, path, plan)
             resumed.context.take_environment(caller)
             await delivery.follow_if_none(resumed, start.head_branch)
+            if not resumed.is_moving and (tip := (await in_thread(resumed.context.repository.tip)).commit):
+                await resumed.context.note_commits_taken_off(tip)  # With no work left, nothing else would look.
             with resumed.store.transaction():
                 key = self._ledger.once(call.id, str, lambda: take_plan(resumed.store))
             resumed.try_again()

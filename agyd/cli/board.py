@@ -17,6 +17,9 @@ app = typer.Typer(help="Turn a plan into tested commits on a branch of their own
 
 PlanFile = Annotated[str, typer.Argument(metavar="PLAN", help="A Markdown file, whose stem names the board.")]
 Board = Annotated[str | None, typer.Argument(metavar="BOARD", help="Default: the one run last in this repository.")]
+AnyBoard = Annotated[
+    str | None, typer.Argument(metavar="BOARD", help="Default: the one run last in this repository, or else anywhere.")
+]
 Task = Annotated[str, typer.Argument(metavar="TASK", help="Its id, or BOARD/ID.")]
 Timeout = Annotated[float, duration_option(help="Stop waiting after this long, with exit code 124.")]
 
@@ -71,7 +74,7 @@ def run(
 
 @app.command()
 def status(
-    board: Board = None,
+    board: AnyBoard = None,
     wait: Annotated[bool, typer.Option("--wait", help="First wait until nothing can move. Exit as `run`.")] = False,
     timeout: Timeout = 0,
     json: Json = False,

@@ -105,7 +105,7 @@ def _sections(board: Board, screen: Screen) -> Iterator[str]:
 
 def _where_the_work_is(board: Board) -> str:
     if board.follows and board.tip == board.base and not board.base_problem:
-        return f"{board.follows} has all of the work."
+        return f"{board.follows} has all that is on {board.branch}."
     if board.pull_request:
         return f"The work is on {board.branch}, and its latest pull request is {board.pull_request}"
     return f"The work is on {board.branch} in {board.repository}. Take it with `agyctl board merge {board.name}`."

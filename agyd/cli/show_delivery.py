@@ -21,7 +21,7 @@ def synced(board: Board, screen: Screen) -> Shown:
 def merged(reply: Merged, screen: Screen) -> Shown:
     verb = "is now at" if reply.has_moved else "already has"
     said = f"{reply.branch} {verb} {reply.commit[:10]}, which passed the gate of board {reply.board}."
-    return Shown(printable(said), f"Not landed: {listed(reply.left_out)}." if reply.left_out else "")
+    return Shown(printable(said), f"Not in it: {listed(reply.left_out)}." if reply.left_out else "")
 
 
 def published(pull: PullRequest, screen: Screen) -> Shown:

@@ -18,7 +18,7 @@ def detail(shown: TaskDetail, screen: Screen) -> Shown:
     task = shown.task
     facts = [plural(task.attempts, "attempt"), tokens_and_cost(task), duration(task.seconds)]
     state = f"{task.state}: {task.reason}" if task.reason else task.state
-    heading = [f"{shown.board}/{task.id}: {task.title}", f"It is {state}", task.next_step, ", ".join(facts)]
+    heading = [f"{shown.board}/{task.id}: {task.title}", f"State: {state}", task.next_step, ", ".join(facts)]
     if task.commits:
         heading.append(f"Commits: {' '.join(commit[:10] for commit in task.commits)}")
     if task.worktree:

@@ -299,6 +299,17 @@ class Repository:
         """Return those of the commits that are not in the history of `tip`, and were not rebased or squashed either."""
         return set(self.git().commits(commits, [tip, self._merged], "--ignore-missing")).intersection(commits)
 
+    def not_copied(self, commits: Collection[str], tip: str) -> set[str]:
+        """Return those of the commits that are `outside` the history of `tip`, and of which it has no copy either."""
+        if not (outside := self.outside(commits, tip)):
+            return outside
+        git = self.git()
+        latest = git.commits(outside, [tip], "--topo-order", "--max-count=1")[0]
+        if merges.has_changes_of(git, tip, latest):
+            return outside.difference(git.commits([latest], [tip]))
+        marked = git.commits([], [], "--cherry-mark", "--right-only", f"{tip}...{latest}")
+        return outside.difference(each[1:] for each in marked if each.startswith("="))
+
     def has_work_of(self, tip: str, other: str) -> bool:
         """Return whether all the work up to `tip` has reached the other commit, by a merge, a rebase or a squash."""
         return _has_work_of(self.git(), tip, other)

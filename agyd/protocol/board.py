@@ -256,7 +256,7 @@ class Merged(Reply, frozen=True):
     branch: str
     commit: str  # The one that passed the gate.
     has_moved: bool  # False if the branch had that commit already.
-    left_out: list[str]  # The ids of the tasks that have not landed.
+    left_out: list[str]  # The ids of the tasks that have not landed, or whose commits were taken off the branch.
 
 
 class Boards(Reply, frozen=True):

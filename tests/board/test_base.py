@@ -35,7 +35,7 @@ def test_the_base_is_taken_before_a_landing_and_at_the_end_and_merge_moves_it_to
     merged = world.client().merge_board()
     assert merged.commit == at(world, "main") == at(world, BRANCH) and world.git("status", "-s") == " M tracked.txt\n"
     assert set(world.git("rev-list", "--first-parent", "main").split()) <= set(passed.read_text().split())
-    assert "main has all of the work" in world.out("board", "status") and "already has" in world.out("board", "merge")
+    assert "main has all that is on" in world.out("board", "status") and "already has" in world.out("board", "merge")
     world.git("reset", "-q", "--keep", "HEAD^2")  # The user undoes the merge, and then thinks again.
     assert board("merge")["commit"] == at(world, "main") == merged.commit
 

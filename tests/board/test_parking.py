@@ -150,6 +150,20 @@ def test_a_board_begins_anew_only_from_a_head_that_has_its_work(world, board):
     assert sorted(board.landed()) == ["d", "e"] and len(board("list")["boards"]) == 1
 
 
+def test_every_run_and_a_merge_name_the_tasks_whose_commits_were_taken_off_the_branch(world, board):
+    board.plan(task("a"), task("b", after="a"), task("c", after="b"))
+    board.run()
+    tip, user = world.git("rev-parse", BRANCH).strip(), ("-c", "user.name=u", "-c", "user.email=u@example.com")
+    world.git(*user, "rebase", "-q", "--onto", f"{BRANCH}~2", f"{BRANCH}~", BRANCH)
+    world.git("switch", "-q", "main")
+    without_b, warning = world.git("rev-parse", BRANCH).strip(), "no longer has the commits of b, which"
+    assert warning in board.run()["warnings"][0] and warning in board.run()["warnings"][0]
+    world.git("branch", "-f", BRANCH, tip)
+    assert board.run()["warnings"] == []
+    world.git("branch", "-f", BRANCH, without_b)
+    assert board("merge")["left_out"] == ["b"] and not (world.project / "b.txt").exists()
+
+
 @pytest.mark.thorough
 def test_a_revert_goes_through_the_gate(world, board):
     needs_b = "test -e b.txt || ! test -e c.txt"

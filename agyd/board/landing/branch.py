@@ -59,8 +59,8 @@ class BoardBranch:
             await in_thread(self._repository.remember_merged, old, start)
         if tip != old and not await in_thread(self._repository.move_branch, old, tip):
             return None
-        if tip != row.last_passing_commit:
-            await self._warn_of_missing_commits(tip)
+        if tip != row.last_passing_commit or row.taken_off:
+            await self._context.note_commits_taken_off(tip)
         if (store.row.start, store.row.state, store.plan.options.gate_hash) != (row.start, row.state, gate_hash):
             return None
         passed = replace(store.row, last_passing_commit=tip, passed_gate_hash="" if is_red else gate_hash)
@@ -84,9 +84,3 @@ class BoardBranch:
         if self._trial and self._store.row.state == "running":
             await try_beside_authors(self._context, self._trial)
             self._trial = None
-
-    async def _warn_of_missing_commits(self, tip: str) -> None:
-        commits = {commit: task.id for task in self._store.tasks.values() for commit in task.commits}
-        if commits and (missing := await in_thread(self._repository.outside, commits, tip)):
-            ids = list(dict.fromkeys(id for commit, id in commits.items() if commit in missing))
-            self._store.warn(notices.not_on_branch(self._store.row, ids))

@@ -56,6 +56,7 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     seconds: float = 0  # The time that it spent running before `since`.
     since: float | None = None
     warnings: list[str] = []
+    taken_off: list[str] = []  # The ids of the landed tasks whose commits someone has taken off the branch.
     allowed: Widening | None = None  # All that the plan and the settings allow here, or None if it is unconfined.
     refused: dict[str, list[Refusal]] = {}  # By task or command.
     follows: BaseBranch | None = None  # Its base. A board that was started on a detached HEAD may have none.

@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 
 from agyd.protocol.board import Happening
+from agyd.protocol.hub import HERE
 
 # What is said of each event that a person would care about, with its fields filled in.
 _SENTENCES = {
-    "Started": "It started on {host}.",
+    "Started": "It started.",
     "Paused": "It was paused, for the board's budget, deadline or reserve.",
     "Blocked": "It was parked: {reason}",
     "BoardHalted": "Its board stopped running: {reason}",
@@ -62,6 +63,8 @@ class HistoryEntry(msgspec.Struct, frozen=True):
     @property
     def sentence(self) -> str:
         """What happened, in words. It is empty for the board's own bookkeeping."""
+        if self.event == "Started" and self.details.get("host", HERE) != HERE:
+            return f"It started on {self.details['host']}."
         return _SENTENCES.get(self.event, "").format_map(defaultdict(str, self.details))
 
 

@@ -78,8 +78,9 @@ def over_budget(budget: Budget | None) -> str:
     return f"its budget of {in_words(budget)} is used up. Raise `budget` in the plan."
 
 
-def not_on_branch(row: BoardRow, ids: list[str]) -> str:
-    return f"{row.branch} no longer has the commits of {listed(ids)}, which are not run again. --fresh forgets them."
+def taken_off(row: BoardRow) -> str:
+    ids = listed(row.taken_off)
+    return f"{row.branch} no longer has the commits of {ids}, which are not run again. --fresh forgets them."
 
 
 def parked(row: BoardRow, task: Task) -> str:
