@@ -196,6 +196,12 @@ def test_reports_allow_a_move_new_names_for_rows_and_the_removal_of_a_helper():
     ]
 
 
+def test_a_file_that_is_too_large_to_compare_is_suspect_although_its_tests_still_run():
+    edits = Edits()
+    edits.add(PY, None)
+    assert fate(compared(ran("test_add"), ran("test_add"), edits)) == ["suspect"]
+
+
 def test_totals_stand_in_for_reports_and_new_tests_do_not_hide_a_loss():
     def passing(count, edits):
         return losses.find(edits, Results(Counts(5, 0, 0)), Results(Counts(count, 0, 0)))

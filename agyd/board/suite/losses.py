@@ -58,6 +58,8 @@ def find(edits: Edits, before: Results | None, after: Results | None) -> Losses:
             losses.add(old, "emptied")
         elif is_disarmed(old, new):
             losses.suspect(old, "it would fail, and no longer can")
+    for path in filter(is_test_file, edits.unread):
+        losses.suspects.append(Suspect("", f"{path} (it is too large to compare, and the old tests would fail)"))
     return losses
 
 
@@ -72,9 +74,6 @@ def _compare_texts(edits: Edits, paths: Collection[str], losses: Losses) -> None
     for key in skipped:
         if key in ran:
             losses.add(ran[key], "skipped")
-    for path in edits.unread:
-        if path in paths and is_test_file(path):
-            losses.suspects.append(Suspect("", f"{path} (it is too large to compare, and the old tests would fail)"))
 
 
 def _look_for_successor(
