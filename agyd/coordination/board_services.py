@@ -9,6 +9,7 @@ from agyd.coordination.board_workers import BoardHosts, BoardWorkers
 from agyd.core.calls import Call, Routes, routes_of
 from agyd.core.paths import Paths
 from agyd.core.wakeups import Wakeups
+from agyd.git.runner import GitError
 from agyd.hosts.service import Hosts
 from agyd.ledger import Ledger
 from agyd.protocol import board, planning, pulls, sites
@@ -55,7 +56,10 @@ class BoardServices:
         return {kind: self._handle for kind in REQUESTS if kind.__module__ in _PROTOCOL_MODULES}
 
     async def _handle(self, request: Request[Reply], call: Call) -> Reply | None:
-        return await self._handlers()[type(request)](request, call)
+        try:
+            return await self._handlers()[type(request)](request, call)
+        except GitError as error:
+            raise error.as_conflict() from None
 
     def _handlers(self) -> Routes:
         """Return the services' handlers. The first call builds and starts the services."""

@@ -6,6 +6,7 @@ Every call blocks. It ends at its deadline, or once it is slow and the task that
 import contextlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -18,9 +19,10 @@ import anyio.from_thread
 from agyd.core import sandbox
 from agyd.core.sandbox import Wrapped
 from agyd.protocol.confinement import Confinement
-from agyd.protocol.errors import BadUsage
+from agyd.protocol.errors import BadUsage, Conflict
 from agyd.system import os_api, programs
 from agyd.system.environment import without_redirection
+from agyd.text import one_line
 
 OLDEST_GIT = (2, 34)
 PATIENCE = 600  # Seconds for one command that may read or write a whole checkout.
@@ -30,6 +32,10 @@ _KEPT_OF_ERRORS = 8000  # Bytes.
 
 class GitError(Exception):
     """git gave no answer that can be relied on."""
+
+    def as_conflict(self) -> Conflict:
+        """Return the error in a form that can be sent to a client."""
+        return Conflict(f"git failed: {one_line(str(self), 500)}")
 
 
 class GitRefused(GitError):
@@ -173,10 +179,12 @@ def _heed_cancel() -> None:
 def require_recent_git(env: Mapping[str, str]) -> None:
     """Raise `BadUsage` unless the git on this PATH is new enough to make and merge clones."""
     needed = f"this needs git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later"
+    if not shutil.which("git", path=env.get("PATH")):
+        raise BadUsage(f"{needed}, and your PATH has none. Install it, or put it on your PATH.")
     try:
         said = Git("/", env)("version")
     except GitError as error:
-        raise BadUsage(f"{needed}, and git cannot be run ({error}). Install it, or put it on your PATH.") from None
+        raise error.as_conflict() from None
     if tuple(map(int, re.findall(r"\d+", said)[:2])) < OLDEST_GIT:
         raise BadUsage(f"{needed}, and your PATH has {said}. Upgrade it.")
 

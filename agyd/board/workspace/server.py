@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import os
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import anyio
@@ -26,7 +26,6 @@ from agyd.core.environments import ProcessEnvironment
 from agyd.core.paths import Paths, private_folder
 from agyd.core.threads import in_thread
 from agyd.git.repository import Repository
-from agyd.git.runner import GitError
 from agyd.git.task_worktree import TaskWorktree
 from agyd.ledger import Ledger
 from agyd.plans.model import digest
@@ -36,7 +35,7 @@ from agyd.protocol.confinement import Confinement, Widening
 from agyd.protocol.errors import Conflict
 from agyd.system.environment import pack, without_session
 from agyd.system.files import write_atomically
-from agyd.text import listed, one_line
+from agyd.text import listed
 
 
 class _Site:
@@ -98,8 +97,7 @@ class WorkspaceServer:
     async def _changing(self, site: wire.Site, call: Call) -> AsyncIterator[_Site]:
         """Hold the site's lock. A launch or a git command goes on after its caller has hung up and asked for more."""
         async with self._site_locks.setdefault(site, anyio.Lock()):
-            with _explaining_git():
-                yield self._site(site, call)
+            yield self._site(site, call)
 
     async def validate(self, request: wire.VetSite, call: Call) -> Note:
         for launch in request.launches:
@@ -118,12 +116,11 @@ class WorkspaceServer:
     async def open(self, request: wire.OpenSite, call: Call) -> wire.Commits:
         copy, bundle = self._site(request.site, call).repository, self._file_for(call, request.site.id)
         async with self._copy_lock:
-            with _explaining_git():
-                if request.sent and bundle.exists():
-                    await in_thread(copy.unbundle, bundle)
-                if request.sent:
-                    await in_thread(copy.keep, "latest", request.sent)  # So that the next bundle can be small.
-                return wire.Commits(await in_thread(copy.open_copy, is_sha256=request.is_sha256))
+            if request.sent and bundle.exists():
+                await in_thread(copy.unbundle, bundle)
+            if request.sent:
+                await in_thread(copy.keep, "latest", request.sent)  # So that the next bundle can be small.
+            return wire.Commits(await in_thread(copy.open_copy, is_sha256=request.is_sha256))
 
     async def prepare(self, request: wire.PrepareSite, call: Call) -> wire.WorkerStatus:
         async with self._changing(request.site, call) as site:
@@ -177,12 +174,3 @@ class WorkspaceServer:
                 await site.folder.discard()
             site.confine_to(None)
             return Note("")
-
-
-@contextlib.contextmanager
-def _explaining_git() -> Iterator[None]:
-    """Turn a failure of git's into an error that can cross to the other host."""
-    try:
-        yield
-    except GitError as error:
-        raise Conflict(f"git failed: {one_line(str(error), 500)}") from None
