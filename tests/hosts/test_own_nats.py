@@ -15,7 +15,7 @@ import pytest
 from agyd.hosts import broker
 from agyd.hosts.membership import Invitation, Membership, check_urls
 from agyd.hosts.nats_server import make_certificate
-from agyd.protocol.errors import BadInput
+from agyd.protocol.errors import BadInput, HostUnreachable
 from tests.harness import PATIENCE, until
 from tests.hosts.fleet import nats_server, take
 from tests.hosts.test_wire import letter, packet
@@ -58,7 +58,11 @@ class OwnNats:
                     return json.loads((await admin.request(f"$JS.API.{subject}", timeout=2)).data)
             return {}
 
-        return anyio.run(request, Membership.load(self.desk.paths.membership))
+        try:
+            return anyio.run(request, Membership.load(self.desk.paths.membership))
+        except HostUnreachable:  # On a busy machine, a server may hang up before this has signed in.
+            assert self.servers["s0"].poll() is None, self.servers["s0"].communicate()
+            return {}
 
     def leader_away_from_the_hosts(self, kind, name):
         deadline = time.monotonic() + 2 * PATIENCE
