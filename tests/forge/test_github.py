@@ -178,6 +178,18 @@ def test_one_pull_request_is_opened_and_updated_and_no_commit_is_published_or_lo
 
 
 @pytest.mark.thorough
+def test_a_task_whose_commit_was_taken_off_the_branch_is_not_included_and_closes_no_issue(world, board, github):
+    tasks = task("a", "!write a.txt a", "", "Closes #1"), task("b", "!write b.txt b", "", "Closes #2", after="a")
+    board.plan(*tasks, brief="Closes #3")
+    board.run()
+    world.git("branch", "-f", BRANCH, f"{BRANCH}~")
+    assert board("pr")["left_out"] == ["b"]
+    [pull] = github.pulls.values()
+    assert [line for line in pull["body"].splitlines() if line.startswith("Closes #")] == ["Closes #1"]
+    assert "1 of 2 tasks" in pull["body"] and "taken off" in pull["body"].partition("### Not included")[2]
+
+
+@pytest.mark.thorough
 def test_nothing_is_pushed_while_landed_work_is_being_revised_and_the_following_goes_on(world, board, github):
     board.rules({"Shout": ["write a.txt A"], "Ponder": ["say STATUS: blocked"]})
     board.plan(task("a"), task("b"), base="origin/main")

@@ -76,7 +76,7 @@ def report_of(text, tasks=1):
     shown = [BoardTask(spec.id, text, "landed", warnings=[text]) for spec in specs]
     criteria = [Criterion(1, text, "met", text)]
     board = Board("b", "", "", "", "ended", "", False, True, shown, "", criteria=criteria)
-    return description.Report(board, Plan(Options(gate=text), "", specs), records, ["/my state/b-1", "/my app"])
+    return description.Report(board, Plan(Options(gate=text), "", specs), records, ["/my state/b-1", "/my app"], [])
 
 
 @pytest.mark.parametrize(
@@ -119,8 +119,8 @@ def test_an_issue_is_closed_only_by_all_of_its_work():
     def closed(*landed, criteria_are_met=True):
         texts = ["Closes #1.", "Closes #1 and #2\n\n> Closes #8\n\n```\nCloses #9\n```", "It closes #7 in part."]
         specs = [TaskSpec(f"t{number}", "", text) for number, text in enumerate(texts)]
-        tasks = [Task(spec, Landed()) if number in landed else Task(spec) for number, spec in enumerate(specs)]
-        return description.closed_issues(Plan(Options(), "Closes #3", specs), tasks, criteria_are_met=criteria_are_met)
+        plan, included = Plan(Options(), "Closes #3", specs), [f"t{number}" for number in landed]
+        return description.closed_issues(plan, map(Task, specs), included, criteria_are_met=criteria_are_met)
 
     assert [closed(0), closed(1), closed(0, 1), closed(0, 1, 2)] == [[], [2], [1, 2], [1, 2, 3]]
     assert closed(0, 1, 2, criteria_are_met=False) == [1, 2]

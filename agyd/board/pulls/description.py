@@ -7,7 +7,7 @@ neither mention a person, nor close an issue, nor load an image.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -38,8 +38,8 @@ def within(old_body: str, report: str) -> str:
     return f"{before}{gap}{_BEGIN}\n\n{report}\n\n{_END}{rest.partition(_END)[2]}"
 
 
-def closed_issues(plan: Plan, tasks: Iterable[Task], *, criteria_are_met: bool) -> list[int]:
-    """Return the issues that lines such as `Closes #12` name, and for which all of these tasks have landed.
+def closed_issues(plan: Plan, tasks: Iterable[Task], included: Collection[str], *, criteria_are_met: bool) -> list[int]:
+    """Return the issues that lines such as `Closes #12` name, and for which all of these tasks are `included`.
 
     In a task, such a line speaks of that task. In the brief, it speaks of the whole plan.
     """
@@ -47,9 +47,9 @@ def closed_issues(plan: Plan, tasks: Iterable[Task], *, criteria_are_met: bool) 
     is_done: defaultdict[int, list[bool]] = defaultdict(list)
     for task in planned:
         for number in _issues_in(task.spec.body):
-            is_done[number].append(task.is_on_branch)
+            is_done[number].append(task.id in included)
     for number in _issues_in(plan.brief):
-        is_done[number] += [criteria_are_met, *(task.is_on_branch for task in planned)]
+        is_done[number] += [criteria_are_met, *(task.id in included for task in planned)]
     return sorted(number for number, parts in is_done.items() if all(parts))
 
 
@@ -59,13 +59,20 @@ def _issues_in(text: str) -> list[int]:
 
 
 class Report:
-    """Writes a board's report on some of its tasks as Markdown. `roots` are this machine's copies of the project."""
+    """Writes a board's report on some of its tasks as Markdown.
 
-    def __init__(self, board: Board, plan: Plan, tasks: Mapping[str, Task], roots: Sequence[str]) -> None:
+    `roots` are this machine's copies of the project. `taken_off` are the tasks whose commits someone has removed.
+    """
+
+    def __init__(
+        self, board: Board, plan: Plan, tasks: Mapping[str, Task], roots: Sequence[str], taken_off: Collection[str]
+    ) -> None:
         self._board = board = replace(board, tasks=[each for each in board.tasks if each.id in tasks])
         self._plan = plan
         self._tasks = tasks
-        self._landed = [each for each in board.tasks if tasks[each.id].is_on_branch]
+        self._taken_off = taken_off
+        self._included = {id for id, task in tasks.items() if task.is_on_branch and id not in taken_off}
+        self._landed = [each for each in board.tasks if each.id in self._included]
         known = "|".join(re.escape(each) for each in sorted(roots, key=len, reverse=True) if each.strip("/"))
         self._roots = re.compile(rf"(?:file://)?(?:{known})(?:/(?:tasks|gates|reviews)/[\w.-]+)?(/|(?![\w-]))")
 
@@ -102,8 +109,8 @@ class Report:
         passed = f" {board.tip[:10]} passed the gate {_code(self._line(gate))}." if gate else ""
         tally = f"{len(self._landed):,} of {plural(len(board.tasks), 'task')}"
         yield f"Coding agents wrote this on an agyd board, where {tally} landed.{passed}"
-        are_met = all(each.verdict == "met" for each in board.criteria)
-        issues = closed_issues(self._plan, self._tasks.values(), criteria_are_met=are_met)
+        are_met = not self._taken_off and all(each.verdict == "met" for each in board.criteria)
+        issues = closed_issues(self._plan, self._tasks.values(), self._included, criteria_are_met=are_met)
         yield "\n".join(f"Closes #{number}" for number in issues)
         yield _table(
             "Tasks", ("Task", "Commits", "Proof", "Tests", "Lines"), [self._row(each) for each in self._landed]
@@ -113,10 +120,13 @@ class Report:
         flagged = sorted(self._landed, key=lambda each: -each.attention)
         looks = [(self._safe(each.id), self._safe(warning)) for each in flagged for warning in self._warnings(each)]
         yield _table("Worth a look", ("Task", "Why"), looks)
-        missing = [each for each in board.tasks if not self._tasks[each.id].is_on_branch]
-        left = [(self._name(each), each.state, self._safe(each.reason)) for each in missing]
+        missing = [each for each in board.tasks if each.id not in self._included]
+        left = [(self._name(each), each.state, self._why_missing(each)) for each in missing]
         yield _table("Not included", ("Task", "State", "Why"), left)
         yield from map(self._details, self._landed)
+
+    def _why_missing(self, task: BoardTask) -> str:
+        return "its commit was taken off the branch" if task.id in self._taken_off else self._safe(task.reason)
 
     def _warnings(self, task: BoardTask) -> list[str]:
         revision = [f"its revision is {task.state}: {task.reason}".rstrip(": ")] if task.state != "landed" else []

@@ -234,8 +234,9 @@ class Publisher:
 
     async def _report(self, tip: str) -> description.Report:
         roots = [str(self._repository.folder), self._repository.top]
-        tasks = await self._tasks_in(tip)
-        return description.Report(reports.board(self._runner), self._store.plan, tasks, roots)
+        tasks, taken_off = await self._tasks_in(tip), self._store.row.taken_off
+        tasks |= {id: task for id, task in self._store.tasks.items() if id in taken_off}
+        return description.Report(reports.board(self._runner), self._store.plan, tasks, roots, taken_off)
 
     async def _tasks_in(self, tip: str) -> dict[str, Task]:
         """Return the board's tasks, but for those that earlier pull requests have delivered."""
