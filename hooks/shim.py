@@ -48,20 +48,28 @@ def start_daemon() -> None:
         posix.execv(sys.executable, [sys.executable, "-E", "-P", "-m", "agyd", "--background", "--unattended"])
 
 
-def main() -> None:
-    _signal.signal(_signal.SIGALRM, lambda *_: posix._exit(0))
-    _signal.setitimer(_signal.ITIMER_REAL, PATIENCE)
-    payload, path = sys.stdin.buffer.read(), socket_path(posix.environ)
+def connect(path: bytes) -> _socket.socket | None:
+    """Return a connection to the user's daemon. If none is running, start one, unless the user has stopped it."""
     if posix.access(path + b".stopped", 0):
-        return
+        return None
     daemon = _socket.socket(_socket.AF_UNIX)
     try:
         daemon.connect(path)
     except (FileNotFoundError, ConnectionRefusedError):
         start_daemon()
-        return
+        return None
     owner = daemon.getsockopt(*PEER_CREDENTIALS)[4:8]
-    if int.from_bytes(owner, sys.byteorder) != posix.getuid():
+    return daemon if int.from_bytes(owner, sys.byteorder) == posix.getuid() else None
+
+
+def main() -> None:
+    _signal.signal(_signal.SIGALRM, lambda *_: posix._exit(0))
+    _signal.setitimer(_signal.ITIMER_REAL, PATIENCE)
+    try:
+        daemon = connect(socket_path(posix.environ))  # First, so that a late payload cannot keep one from starting.
+    finally:
+        payload = sys.stdin.buffer.read()
+    if daemon is None:
         return
     env = b"\0".join(name + b"=" + value for name, value in posix.environ.items())
     daemon.sendall(pack(HOOK, VERSION, sys.argv[1].encode(), env, payload))

@@ -104,5 +104,6 @@ def test_garbage_on_stdin_passes_and_harms_nothing(world, sleep):
     assert (Agent(world).run("sleep 60")["decision"], world.daemon_pid) == ("deny", pid)
 
 
-def test_stdin_that_never_ends_is_given_up_on(world):
+def test_stdin_that_never_ends_is_given_up_on_and_a_daemon_is_started_all_the_same(world):
     assert world.spawn(["sh", "-c", hook_command("PreToolUse")], stdin=subprocess.PIPE).wait(10) == 0
+    until(lambda: world.daemon_pid, "the daemon to start")
