@@ -123,7 +123,8 @@ def test_mail_is_marked_read_a_page_at_a_time_and_none_is_lost(world):
         page = pipe.call("read_mail", as_=ME)
         assert "agyctl" not in page and "next_page" not in page
         received += bodies(page).split("\n")
-        assert world.peer(MY_NAME)["unread"] == len(texts) - len(received)
+        left = len(texts) - len(received)  # The daemon hears of a page only after it has been written.
+        until(lambda left=left: world.peer(MY_NAME)["unread"] == left, "the page to be confirmed")
         assert ("remaining: read_mail()" in page) == (len(received) < len(texts))
         while "read_message(" in page:
             page = pipe.follow(page, "read_message")

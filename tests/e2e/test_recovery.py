@@ -55,11 +55,13 @@ def test_stopping_the_daemon_closes_idle_processes(world):
 def test_a_daemon_started_from_inside_a_worker_survives_that_workers_end(world):
     world.launch("w", "--unconfined"), world.launch("other")  # A confined one has its keeper start the daemon.
     gate, second = world.gate(), world.gate("second")
-    world.ctl("send", "w", f"{gate.step}\n!run agyctl converse other hi\n{second.step}")
+    done = world.root / "done"  # A command that is slow, as one that starts a daemon can be, goes to the background.
+    world.ctl("send", "w", f"{gate.step}\n!run agyctl converse other hi; touch {done}\n{second.step}")
     gate.reached()
     world.kill_daemon()
     gate.open()
     keeper = os_api.process(second.reached()["pid"]).parent
+    until(done.exists, "the command to end")
     daemon, warm = world.daemon_pid, world.json("status", "other")["pid"]
     assert PORTABLE or keeper in [each.pid for each in os_api.lineage(daemon)]
     world.ctl("stop", "w")
