@@ -37,7 +37,9 @@ class Night:
         remote = world.top / "remote.git"
         world.git("clone", "-q", "--bare", ".", remote), world.git("remote", "add", "origin", remote)
         world.git("clone", "-q", remote, self.theirs)
-        board.rules({"Task merge-base": [r"run sed -i.old '/^[<=>]\{7\}/d' t[0-9]*.txt; rm -f ./*.old"]})
+        # An author's steps must survive a power cut too. `sed -i` can leave its own file, in place of the one it edits.
+        resolve = r"sed '/^[<=>]\{7\}/d' $file > .git/resolved && mv .git/resolved $file"
+        board.rules({"Task merge-base": [f"run for file in $(grep -l '^=======' t[0-9]*.txt); do {resolve}; done"]})
 
     def landed(self):
         """Those that are still in the plan."""
@@ -60,7 +62,7 @@ class Night:
     def task(self, id):
         after = {"after": self.after[id]} if self.after[id] in self.after else {}
         trespass = f"!run echo {id} >> {self.world.project}/tracked.txt || true"
-        return task(id, f"!run test -e {id}.txt || echo {id} > {id}.txt", trespass, check=f"test -s {id}.txt", **after)
+        return task(id, f"!run test -s {id}.txt || echo {id} > {id}.txt", trespass, check=f"test -s {id}.txt", **after)
 
     def revise(self, id):
         name = f"comment-{len(self.lines)}"
