@@ -91,6 +91,22 @@ def test_a_host_that_joined_meanwhile_is_known_to_the_first_command_after_a_star
         assert asking.result()
 
 
+@pytest.mark.thorough
+def test_a_try_at_connecting_that_began_before_a_command_does_not_decide_it(fleet):
+    _, laptop = fleet.add("desk"), fleet.add("laptop")
+    laptop.ctl("daemon", "stop")
+    fleet.add("box")
+    os.kill(server := fleet.server().pid, signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        try:
+            laptop.ctl("daemon", "start")
+            asking = pool.submit(laptop.client().send, "user@box", "hello")
+            until(lambda: "WARNING" in laptop.paths.log.read_text().rpartition("is listening")[2], "a try to fail")
+        finally:
+            os.kill(server, signal.SIGCONT)
+        assert asking.result()
+
+
 def test_a_thread_has_one_home_and_calls_people_on_any_host(fleet):
     desk, box = fleet.add("desk"), fleet.add("box")
     here, there = desk.client(), box.client()
