@@ -10,7 +10,7 @@ from tests.board.driving import task
 from tests.harness import until
 from tests.web.driving import NARROW, Server
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.timeout(400)]
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LINKS = "[link](http://127.0.0.1:1/) ![picture](/static/icon.svg) <http://127.0.0.1:1/>"

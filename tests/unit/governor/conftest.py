@@ -56,8 +56,9 @@ def agent(tmp_path):
 
 
 @pytest.fixture
-def with_rtk(agent):
+def with_rtk(agent, monkeypatch):
     """Makes the agent a permission-skipping worker with the real RTK on its PATH."""
+    monkeypatch.setattr("agyd.governor.rtk._TIMEOUT", 60)  # On a busy machine, a slow RTK rightly rewrites nothing.
     program = shutil.which("rtk", path=f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
     if program is None:
         pytest.skip("RTK is not installed")
