@@ -92,7 +92,7 @@ class Link:
         self._access = access
         self._client: Client | None = None
         self._retry_now = Wakeup()
-        self._is_trying = False
+        self._is_between_tries = True
         self._session = anyio.CancelScope()
         self._outgoing, self._to_send = anyio.create_memory_object_stream[tuple[str, bytes]](_QUEUED_FRAMES)
 
@@ -147,7 +147,7 @@ class Link:
     async def connect_now(self) -> bool:
         """Cut short the pause before the next try, and wait for that."""
         # A try that is under way may have begun before the hub was back, so its failure says nothing.
-        for _ in range(2 if self._is_trying else 1):
+        for _ in range(1 if self._is_between_tries else 2):
             if not self._client:
                 self._retry_now.notify()
                 with self._wakeups.listen(self) as tried:
@@ -192,7 +192,7 @@ class Link:
         for host in self.hosts:
             self.mark(host, None)
         while True:
-            began, before, self._is_trying = time.monotonic(), self.problem, True
+            began, before, self._is_between_tries = time.monotonic(), self.problem, False
             try:
                 self._session, user = anyio.CancelScope(), broker.user_of(self.here)
                 with self._session:
@@ -211,7 +211,7 @@ class Link:
             self._wakeups.notify(self, HOSTS, *(("hello", host) for host in self.hosts))
             if time.monotonic() - began > 3 * _LAST_RETRY:
                 backoff.reset()
-            self._retry_now, self._is_trying = Wakeup(), False
+            self._retry_now, self._is_between_tries = Wakeup(), True
             await self._retry_now.wait(backoff.failed())
 
     async def _use(self, client: Client, listener: Listener) -> None:
