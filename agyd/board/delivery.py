@@ -107,12 +107,10 @@ async def merge(runner: Runner, caller: Caller, patience: float) -> Merged:
     """Sync the board, and move the user's branch up to the commit that passed. Otherwise raise `Conflict`."""
     deadline = anyio.current_time() + patience
     await sync(runner, patience)
-    row, tasks = runner.store.row, runner.store.tasks.values()
+    row = runner.store.row
     if row.base_problem:
         raise Conflict(f"nothing was merged. {row.base_problem}")
-    commit = proven_tip(runner.store)
-    unlanded = [task.id for task in tasks if task.state.name != "landed" and not task.removed]
-    left_out = list(dict.fromkeys([*row.taken_off, *unlanded]))
+    commit, left_out = proven_tip(runner.store), runner.store.left_out()
     assert row.follows
     git = Git(row.repository, caller.env, umask=caller.umask)  # It has no marker, so a restart lets it finish.
     try:

@@ -63,7 +63,7 @@ def board(runner: Runner) -> wire.Board:
         confined=row.allowed is not None,
         refused=row.refused,
         **budget_fields(store.plan.options.budget),
-        criteria=row.acceptance.criteria(store.plan, store.tasks),
+        criteria=store.criteria(),
         trial=trial.report(store.plan, row.trial) if row.trial else None,
         seconds=row.seconds + (time.time() - row.since if row.since else 0),
         warnings=[*taken_off, *row.warnings, *(f"{host} gets no tasks for now: {why}" for host, why in down.items())],

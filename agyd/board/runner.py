@@ -98,9 +98,8 @@ class Runner:
             if store.row.state == "running":
                 store.put_row(store.row.halted(state, reason, time.time()))
                 if state != "stopped":
-                    criteria = store.row.acceptance.criteria(store.plan, store.tasks)
                     spent = self.context.budgets.of_board()
-                    store.announce(notices.halted(store.row, store.tasks.values(), criteria, spent))
+                    store.announce(notices.halted(store.row, store.tasks.values(), store.criteria(), spent))
 
     def try_again(self) -> None:
         """Let the merge queue run again, since a person may have put right whatever stopped it."""

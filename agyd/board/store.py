@@ -23,7 +23,7 @@ from agyd.core.wakeups import ACTIVITY, Wakeup, Wakeups
 from agyd.ledger import Ledger, as_json
 from agyd.plans.model import Plan, TaskSpec
 from agyd.protocol.base import USER
-from agyd.protocol.board import Evidence, Verification
+from agyd.protocol.board import Criterion, Evidence, Verification
 from agyd.text import numbered
 
 
@@ -125,6 +125,16 @@ class BoardStore:
             self.tasks = TaskIndex([*self.tasks.values(), Task(spec)])
             self.apply(spec.id, Added(reason, merge))
         return spec.id
+
+    def left_out(self) -> list[str]:
+        """Return the ids of the tasks whose work the branch lacks."""
+        unlanded = (task.id for task in self.tasks.values() if not (task.is_on_branch or task.removed))
+        return list(dict.fromkeys([*self.row.taken_off, *unlanded]))
+
+    def criteria(self) -> list[Criterion]:
+        """Return each criterion with its verdict. None is met while a landed commit is off the branch."""
+        acceptance = replace(self.row.acceptance, work="") if self.row.taken_off else self.row.acceptance
+        return acceptance.criteria(self.plan, self.tasks)
 
     def history(self, id: str) -> list[HistoryEntry]:
         """Return all that has happened to the task, oldest first."""

@@ -19,7 +19,7 @@ class PullRequest(Reply, frozen=True):
     state: Literal["open", "merged", "closed"]
     commit: str  # The one that was pushed last.
     change: Literal["opened", "updated", "none"]  # What this call has done to it.
-    left_out: list[str]  # The ids of the tasks that have not landed.
+    left_out: list[str]  # The ids of the tasks that have not landed, or whose commits were taken off the branch.
     rounds: int  # How often comments and failed checks have been sent back to authors.
     warnings: list[str] = []
     stopped_by: Literal["rounds", "board", "timeout"] | None = None  # What ended the following while it was open.

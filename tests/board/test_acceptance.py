@@ -49,6 +49,16 @@ def test_an_unmet_criterion_is_repaired_and_tried_by_a_fresh_agent(world, board)
     assert said(board("status")) == ["pending"] * 3 and len(tries(world)) == 2
 
 
+def test_no_criterion_is_met_while_a_commit_that_was_tried_is_off_the_branch(world, board):
+    board.rules({TRY: [verdicts("met", "met", "met")]})
+    board.plan(task("a"), brief=BRIEF, accept="agy")
+    report = board.run()
+    world.git("branch", "-f", report["branch"], report["base"])
+    assert said(board.run(code=3)) == ["pending"] * 3
+    world.git("branch", "-f", report["branch"], report["tip"])
+    assert said(board.run()) == ["met"] * 3 and len(tries(world)) == 1
+
+
 @pytest.mark.thorough
 def test_rounds_are_bounded_and_the_board_fails_unless_all_are_met(world, board):
     board.rules({TRY: [verdicts("met", "unmet", "untried")], "Task repair": ["run mktemp fix-XXXX.txt"]})

@@ -69,7 +69,7 @@ def _put(store: BoardStore, acceptance: Acceptance) -> None:
 
 def _add_repair(store: BoardStore, unmet: list[Verdict]) -> None:
     plan, numbers = store.plan, [each.criterion for each in unmet]
-    criteria = [each for each in store.row.acceptance.criteria(plan, store.tasks) if each.number in numbers]
+    criteria = [each for each in store.criteria() if each.number in numbers]
     # With no gate, nothing else would be run on the repair.
     checks = (spec.check for spec in plan.tasks if spec.check and numbers[0] in spec.meets and not plan.options.gate)
     title, body = f"Meet this criterion: {one_line(criteria[0].text, 100)}", acceptor_prompts.for_repair(criteria)
@@ -88,7 +88,7 @@ class _Round:
     async def verdicts(self) -> list[Verdict]:
         """Return the acceptor's verdicts, or raise `BoardFault` if it gives none."""
         plan, visit = self._store.plan, self._store.row.acceptance.visit
-        criteria = self._store.row.acceptance.criteria(plan, self._store.tasks)
+        criteria = self._store.criteria()
         opening = acceptor_prompts.for_acceptor(plan, self._store.row.base, criteria)
         if not (visit and visit.turn and visit.work == self._work):
             await dismiss(self._context)

@@ -87,10 +87,8 @@ class Publisher:
     def reply(self, pull: Pull) -> PullRequest:
         row, record = self._store.row, self.record
         assert record
-        left_out = [task.id for task in self._store.tasks.values() if not (task.is_on_branch or task.removed)]
-        left_out = list(dict.fromkeys([*row.taken_off, *left_out]))
         warnings = [row.base_problem] if row.base_problem else []
-        facts = record.commit, self._change, left_out, record.rounds, warnings
+        facts = record.commit, self._change, self._store.left_out(), record.rounds, warnings
         return PullRequest(row.name, pull.number, pull.url, pull.state, *facts)
 
     async def begin(self) -> Pull:
