@@ -47,6 +47,7 @@ class Prompts:
 
         with self._deadlocks.call_by(call.session) as wait_for:
             id = await self._ledger.accept(call.id, int, accept)
+            self._workers.supply_environment_for(id, call)
             [turn] = await self._follow([id], call, request.timeout, wait_for, live=request.live)
         return await self._workers.queries.with_events(turn) if request.with_events else turn
 
@@ -61,6 +62,7 @@ class Prompts:
 
         with self._deadlocks.call_by(call.session) as wait_for:
             id = await self._ledger.accept(call.id, int, accept)
+            self._workers.supply_environment_for(id, call)
             return (await self._follow([id], call, request.timeout, wait_for, exact=True))[0]
 
     async def send(self, request: Send, call: Call) -> Receipt | None:
@@ -83,6 +85,7 @@ class Prompts:
                 return await direct.receipt(accepted, request, call)
             if request.await_reply is None:
                 return accepted
+            self._workers.supply_environment_for(accepted.id, call)
             [turn] = await self._follow([accepted.id], call, request.await_reply, wait_for)
         return replace(accepted, answer=turn)
 

@@ -41,9 +41,8 @@ class Environments:
 
     def keep(self, key: str, caller: Caller) -> None:
         """Store what processes are to inherit from the caller."""
-        inherited = inherited_from(caller)
-        self._save(key, inherited)
-        self._known[key] = inherited
+        self._known[key] = inherited_from(caller)
+        self._save(key, self._known[key])
 
     def _save(self, key: str, inherited: ProcessEnvironment) -> None:
         packed = msgspec.msgpack.encode((environment.pack(inherited.env), inherited.umask))

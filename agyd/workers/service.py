@@ -211,6 +211,14 @@ class Workers:
             )
         self.commands.supply_environment(worker, call)
 
+    def supply_environment_for(self, turn: int, call: Origin) -> None:
+        """Replace an environment that was lost after an earlier daemon had accepted this call's prompt."""
+        worker = self._store.worker(self._store.owner_of(turn))
+        if turn in self._store.open_turns(worker.id):
+            with contextlib.suppress(OSError):  # The prompt stands, and the environment is in memory all the same.
+                self.commands.supply_environment(worker, call)
+            self._store.wake(worker.id)
+
     def queue_mail(
         self, worker: WorkerRow, text: str, sender: str, *, urgent: bool, origin: TurnOrigin = "mail"
     ) -> int:

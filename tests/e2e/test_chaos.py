@@ -243,7 +243,7 @@ def test_nothing_accepted_is_lost_reordered_or_run_twice(world):
     ran = Counter((world.root / "ran").read_text().split())
     prompts = [prompt for prompt in world.prompts() if prompt.startswith("!run echo")]
     assert set(ran.values()) == {1} and len(set(prompts)) == len(prompts)
-    assert all(ran[label] if turn.ok else turn.reason in HARMED for label, turn in chaos.turns.items())
+    assert not [turn for label, turn in chaos.turns.items() if not (ran[label] if turn.ok else turn.reason in HARMED)]
     assert all(agyd.converse(worker, "still there?").ok for worker in ("wa", "wb"))
 
     assert sorted(chaos.board.landed()) == sorted(chaos.tasks)

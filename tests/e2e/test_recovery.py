@@ -140,3 +140,18 @@ def test_a_deleted_runtime_folder_is_rebuilt_by_the_same_daemon(world):
     world.kill_daemon()
     world.ctl("converse", "w", "hi")
     assert world.agy_records("start")[0]["env"]["KEPT"] == "1"
+
+
+@pytest.mark.parametrize("command", [("converse", "w", "hi"), ("send", "w", "hi", "--await-reply", "60")])
+def test_a_prompt_that_is_still_awaited_supplies_an_environment_that_was_lost_meanwhile(world, command):
+    world.launch()
+    gate = world.gate()
+    world.ctl("send", "w", gate.step)
+    gate.reached()
+    caller = world.start(*command)
+    until(lambda: len(world.json("turns", "w")["turns"]) == 2, "the prompt to be queued")
+    shutil.rmtree(world.paths.runtime)
+    world.kill_daemon()
+    gate.open()
+    code, out, _ = finish(caller)
+    assert code == 0 and "You said: hi" in out
