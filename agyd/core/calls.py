@@ -19,6 +19,8 @@ from agyd.system import environment
 
 log = logging.getLogger(__name__)
 
+HANDED_OVER = 1
+
 
 @dataclasses.dataclass(frozen=True)
 class Caller:
@@ -81,7 +83,10 @@ class Call(Origin, abc.ABC):
 
     @abc.abstractmethod
     async def hand_over(self, reply: Reply) -> None:
-        """Send the result, and return once the client has confirmed that it was handed over."""
+        """Send the result, and return once the client has confirmed that it was handed over.
+
+        A client that has the result and then loses the daemon calls again with the bookmark `HANDED_OVER`.
+        """
 
 
 Handler = Callable[[Any, Call], Awaitable[Reply | None]]

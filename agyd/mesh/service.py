@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import anyio.abc
 
 from agyd.agents.agy import agentapi
-from agyd.core.calls import Call, Caller
+from agyd.core.calls import HANDED_OVER, Call, Caller
 from agyd.core.paths import Paths
 from agyd.core.settings import MeshSettings
 from agyd.core.wakeups import Wakeups
@@ -182,6 +182,8 @@ class Mesh:
             self.delivery.schedule_delivery(peer.name)
 
     async def wait(self, request: wire.Wait, call: Call) -> None:
+        if call.bookmark == HANDED_OVER:  # More mail would take the place of what the client has.
+            return
         name = self.directory.reader_name(call.caller, request.name)
         peer = self.directory.named(name)
         if not (name == USER or (peer and peer.listened) or self.delivery.door_to(peer) or call.caller.is_agent):

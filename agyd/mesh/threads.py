@@ -10,7 +10,7 @@ import anyio.lowlevel
 import msgspec
 
 from agyd.core import message_text
-from agyd.core.calls import Call
+from agyd.core.calls import HANDED_OVER, Call
 from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
@@ -276,6 +276,8 @@ class Threads:
         return Left(thread, name)
 
     async def read(self, request: ReadThread, call: Call) -> None:
+        if call.bookmark == HANDED_OVER:  # More posts would take the place of what the client has.
+            return
         thread, name = check_safe(request.thread, "thread id"), self._directory.reader_name(call.caller, request.name)
         is_of_interest = _filter(request, lambda post: self._is_for(post, thread, name))
 

@@ -19,7 +19,7 @@ from agyd import __version__
 from agyd.cli import parsing
 from agyd.cli.invocation import Invocation, Screen, Shown
 from agyd.coordination.hooks import Hooks
-from agyd.core.calls import Call, Caller, Routes, answer
+from agyd.core.calls import HANDED_OVER, Call, Caller, Routes, answer
 from agyd.core.wakeups import Wakeup
 from agyd.protocol import frames
 from agyd.protocol.base import Reply, Request, time_limit
@@ -235,7 +235,7 @@ class _TypedCall(Call):
         await anyio.lowlevel.checkpoint()
 
     async def hand_over(self, reply: Reply) -> None:
-        await self.connection.send(frames.Item(reply, confirm=True))
+        await self.connection.send(frames.Item(reply, confirm=True, bookmark=HANDED_OVER))
         await self.connection.expect(frames.Confirm)
 
 
@@ -261,7 +261,8 @@ class _CommandCall(Call):
         await anyio.lowlevel.checkpoint()
 
     async def hand_over(self, reply: Reply) -> None:
-        await self.connection.send(*self.show(reply), Instruction(Do.CONFIRM))
+        mark = Instruction(Do.BOOKMARK, b"%d" % HANDED_OVER)
+        await self.connection.send(*self.show(reply), mark, Instruction(Do.CONFIRM))
         await self.connection.expect(frames.Confirm)
 
 

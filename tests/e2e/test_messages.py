@@ -10,6 +10,7 @@ import threading
 
 import pytest
 
+from agyd.protocol.mesh import ReadThread, Wait
 from tests.harness import finish, until
 
 
@@ -125,6 +126,39 @@ def test_a_recipient_killed_with_unread_mail_gets_it_when_it_is_back(world):
     bob.kill()
     world.ctl("send", "bob", "while offline")
     assert texts(world.session("bob").json("wait")) == ["before", "while offline"]
+
+
+@pytest.mark.parametrize("kind", ["mail", "thread"])
+def test_a_reader_that_has_its_page_and_then_loses_the_daemon_takes_no_other(world, kind):
+    world.session("bob")
+    agyd = world.client()
+    read = Wait("bob", 30) if kind == "mail" else ReadThread("room", "bob", 30)
+
+    def write(text):
+        agyd.send("bob", text, "ann") if kind == "mail" else agyd.post("room", text, "ann")
+
+    write("first")
+    pages = agyd.stream(read)
+    assert [each.text for each in next(pages).messages] == ["first"]
+    world.kill_daemon()
+    agyd.call(read)  # The page is now read, as it is if the daemon dies just after the confirmation.
+    write("second")
+    assert list(pages) == []
+    assert [each.text for each in agyd.call(read).messages] == ["second"]
+
+
+def test_a_waiter_that_has_printed_its_page_and_then_loses_the_daemon_exits(world):
+    bob = world.session("bob")
+    reader, writer = os.pipe()
+    filler = os.write(writer, b"x" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    waiter = world.waiter("bob", stdout=writer)
+    os.close(writer)
+    assert "not confirmed" in world.out("send", "bob", "first")
+    world.kill_daemon()
+    assert texts(bob.json("wait")) == ["first"]
+    with open(reader, "rb") as printed:
+        printed.read(filler)
+        assert finish(waiter)[0] == 0 and b"first" in printed.read()
 
 
 @pytest.mark.parametrize("fault", ["killed while printing", "pipe closed"])
