@@ -132,7 +132,7 @@ class BoardStore:
         return list(dict.fromkeys([*self.row.taken_off, *unlanded]))
 
     def criteria(self) -> list[Criterion]:
-        """Return each criterion with its verdict. None is met while a landed commit is off the branch."""
+        """Return each criterion with its verdict. While a landed commit is off the branch, none counts as met."""
         acceptance = replace(self.row.acceptance, work="") if self.row.taken_off else self.row.acceptance
         return acceptance.criteria(self.plan, self.tasks)
 

@@ -19,7 +19,7 @@ from agyd.system import environment
 
 log = logging.getLogger(__name__)
 
-HANDED_OVER = 1
+HANDED_OVER = 1  # The bookmark of a client that already has the result of its call.
 
 
 @dataclasses.dataclass(frozen=True)
