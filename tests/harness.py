@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -41,6 +42,16 @@ def until(condition, what="the condition", patience=PATIENCE):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)
     return value
+
+
+def free_port():
+    """For a server that must be told its port. For a minute, the system gives that port to nobody else.
+
+    A connection that has just ended holds it, which stops only those who do not ask for it by number.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return listener.getsockname()[1]
 
 
 def captures():

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import tomllib
@@ -14,7 +13,7 @@ import pytest
 from agyd.system import os_api, power
 from tests.agents.test_acp import ODD
 from tests.board.driving import task
-from tests.harness import until
+from tests.harness import free_port, until
 
 
 def test_a_budget_in_money_covers_authors_and_reviewers(board, world):
@@ -173,8 +172,7 @@ def test_a_run_says_what_could_end_it_and_its_notice_sums_it_up(board, world):
 def test_the_manuals_line_for_ntfy_reaches_the_real_server(board, world):
     if not (ntfy := shutil.which("ntfy", path=f"{sys.prefix}/conda/bin") or shutil.which("ntfy")):
         pytest.skip("ntfy is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     (empty := world.root / "ntfy.yml").touch()
     world.spawn([ntfy, "serve", "--config", empty, "--listen-http", address], stderr=subprocess.DEVNULL)
     guide = Path(__file__).parents[2].joinpath("docs/guides/limits.md").read_text()

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from tests.harness import until
+from tests.harness import free_port, until
 
 PROGRAM = Path(sys.prefix, "conda/bin/gitea")
 SLOW = 180  # Seconds. Gitea makes over a hundred tables as it starts, and runs its own program in each hook of a push.
@@ -45,8 +45,7 @@ LEVEL = Warn
 def real_gitea(folder):
     if not PROGRAM.exists():
         pytest.skip(f"Gitea is not installed at {PROGRAM}")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     (folder / "app.ini").write_text(_SETTINGS.format(folder=folder, port=port))
     gitea = [PROGRAM, "--config", folder / "app.ini"]
     how = {"env": {"PATH": os.environ["PATH"], "HOME": str(folder), "TMPDIR": str(folder)}, "cwd": folder}

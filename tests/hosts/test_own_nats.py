@@ -5,7 +5,6 @@ import json
 import os
 import re
 import signal
-import socket
 import time
 
 import anyio
@@ -16,14 +15,9 @@ from agyd.hosts import broker
 from agyd.hosts.membership import Invitation, Membership, check_urls
 from agyd.hosts.nats_server import make_certificate
 from agyd.protocol.errors import BadInput, HostUnreachable
-from tests.harness import PATIENCE, until
+from tests.harness import PATIENCE, free_port, until
 from tests.hosts.fleet import nats_server, take
 from tests.hosts.test_wire import letter, packet
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class OwnNats:
