@@ -29,9 +29,11 @@ MEMBERS, MEMBERS_STREAM = "hosts", "HOSTS"  # The subject and the stream of the 
 READ_MEMBERS = f"$JS.API.STREAM.MSG.GET.{MEMBERS_STREAM}"
 STREAM_ELECTED = "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED"  # In a cluster. The stream's name follows.
 FAULTS = (nats.errors.Error, OSError)
+LONGEST_SILENCE = 5  # Seconds within which the server says something about a request that it has.
 
 _STREAM_BYTES = 64 * 1024 * 1024  # What does not fit waits in its sender's ledger.
 _CONNECT_TIME, _PING_EVERY, _PING_TIME = 5, 10, 20
+_LEEWAY = 1
 
 
 class Access(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -84,10 +86,6 @@ def consumer_api(verb: str, host: str) -> str:
     return f"$JS.API.CONSUMER.{verb}.{stream_of(host)}.d"
 
 
-def consumer_elected(host: str) -> str:
-    return f"$JS.EVENT.ADVISORY.CONSUMER.LEADER_ELECTED.{stream_of(host)}.d"
-
-
 def is_ack_subject(subject: str, host: str) -> bool:
     """Return whether the subject acknowledges this host's mail. Newer servers put a domain and an account first."""
     return re.match(rf"\$JS\.ACK\.([^.]+\.[^.]+\.)?{re.escape(stream_of(host))}\.d\.", subject) is not None
@@ -102,9 +100,8 @@ def account(admin_password: str, passwords: Mapping[str, str]) -> str:
     for host, password in passwords.items():
         acks = [f"$JS.ACK.{stream_of(host)}.d.>", f"$JS.ACK.*.*.{stream_of(host)}.d.>"]
         jetstream = [*acks, consumer_api("MSG.NEXT", host), consumer_api("INFO", host)]
-        elections = [f"{STREAM_ELECTED}.*", consumer_elected(host)]
         permissions = {
-            "subscribe": [f"{inbox_of(user_of(host))}.>", f"live.{host}.*", MEMBERS, *elections],
+            "subscribe": [f"{inbox_of(user_of(host))}.>", f"live.{host}.*", MEMBERS, f"{STREAM_ELECTED}.*"],
             "publish": [f"mail.*.{host}", f"live.*.{host}", *jetstream, READ_MEMBERS],
         }
         users.append({"user": user_of(host), "password": password, "permissions": permissions})
@@ -163,6 +160,7 @@ async def connection(access: Access, user: str, password: str) -> AsyncIterator[
             error_cb=on_error,
             closed_cb=on_close,
         )
+        errors.clear()  # They were those of the servers that were tried first.
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(watch)
             yield client
@@ -172,6 +170,28 @@ async def connection(access: Access, user: str, password: str) -> AsyncIterator[
     finally:
         with anyio.move_on_after(1, shield=True), contextlib.suppress(*FAULTS, RuntimeError):
             await client.close()
+
+
+@contextlib.asynccontextmanager
+async def move_on_if_unanswered(client: Client) -> AsyncIterator[None]:
+    """End the block early if the server has lost the request whose answer it awaits.
+
+    In a cluster, a request that comes as a leader changes can be dropped without a word.
+    """
+
+    async def watch() -> None:
+        await anyio.sleep(LONGEST_SILENCE + _LEEWAY)
+        with contextlib.suppress(
+            *FAULTS
+        ):  # On a slow link a large frame may be on its way, and a ping waits behind it.
+            await client.flush(2 * _PING_TIME)
+            await anyio.sleep(_LEEWAY)
+        tasks.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(watch)
+        yield
+        tasks.cancel_scope.cancel()
 
 
 def _explain(error: BaseException, access: Access) -> str:

@@ -7,6 +7,7 @@ to take one of ours.
 import base64
 import contextlib
 import dataclasses
+import itertools
 import json
 import logging
 import time
@@ -34,7 +35,8 @@ ANSWER_TIME = 5  # How long a host that is up may take to say so.
 _FIRST_RETRY, _LAST_RETRY = 0.05, 10
 _QUEUED_FRAMES = 1024  # Past that they are dropped, which a call survives.
 _BATCH, _PULL_SECONDS = 16, 60
-_STORE_TIME = 60
+_HEARTBEAT, _EXPIRED = "100", "408"
+_STORE_TIME = 120
 _TAKE_OVER_TIME = 1  # A server says that it leads before it listens.
 
 _envelope = frames.decoder(frames.Envelope)
@@ -53,6 +55,26 @@ class Presence:
     version: str | None = None
     allows_workers: bool | None = None
     problem: str = ""  # Why it is no use though it is there.
+
+
+class ReconnectPauses:
+    """Spaces out the tries to connect.
+
+    Failed tries and lost connections count apart, so that an outage that is over does not slow the next return.
+    """
+
+    def __init__(self) -> None:
+        self._failed = Backoff(_FIRST_RETRY, _LAST_RETRY)
+        self._lost = Backoff(_FIRST_RETRY, _LAST_RETRY)
+
+    def after_try(self, connected_at: float | None) -> float:
+        """Return how long to pause after a try that connected at that time, or not at all."""
+        if connected_at is None:
+            return self._failed.failed()
+        self._failed.reset()
+        if time.monotonic() - connected_at > 3 * _LAST_RETRY:
+            self._lost.reset()
+        return self._lost.failed()
 
 
 class Listener(Protocol):
@@ -91,6 +113,7 @@ class Link:
         self._password = password
         self._access = access
         self._client: Client | None = None
+        self._connected_at: float | None = None  # Of the latest try.
         self._retry_now = Wakeup()
         self._is_between_tries = True
         self._session = anyio.CancelScope()
@@ -136,13 +159,14 @@ class Link:
     async def store(self, host: str, packet: frames.Packet) -> bool:
         """Give the hub a packet, and return whether it took it.
 
-        It does not if that host's stream is full or missing.
+        It does not if that host's stream is full, missing or between leaders.
         """
+        answer = None
         if client := self._client:
-            with anyio.move_on_after(_STORE_TIME), contextlib.suppress(*broker.FAULTS):
-                subject, data = f"mail.{host}.{self.here}", frames.encode(packet)
-                return b'"error"' not in (await client.request(subject, data, 2 * _STORE_TIME)).data
-        return False
+            async with broker.move_on_if_unanswered(client):
+                with contextlib.suppress(*broker.FAULTS):
+                    answer = await client.request(f"mail.{host}.{self.here}", frames.encode(packet), _STORE_TIME)
+        return answer is not None and b'"error"' not in answer.data
 
     async def connect_now(self) -> bool:
         """Cut short the pause before the next try, and wait for that."""
@@ -188,11 +212,11 @@ class Link:
 
     async def run(self, listener: Listener, prepare: Callable[[], Awaitable[None]]) -> None:
         """Stay connected. It may be cancelled and run again. Calls that are open wait for that."""
-        backoff, self.problem = Backoff(_FIRST_RETRY, _LAST_RETRY), ""
+        pauses, self.problem = ReconnectPauses(), ""
         for host in self.hosts:
             self.mark(host, None)
         while True:
-            began, before, self._is_between_tries = time.monotonic(), self.problem, False
+            before, self._is_between_tries, self._connected_at = self.problem, False, None
             try:
                 self._session, user = anyio.CancelScope(), broker.user_of(self.here)
                 with self._session:
@@ -209,23 +233,21 @@ class Link:
             for host in self.hosts:
                 self.mark(host, False)
             self._wakeups.notify(self, HOSTS, *(("hello", host) for host in self.hosts))
-            if time.monotonic() - began > 3 * _LAST_RETRY:
-                backoff.reset()
             self._retry_now, self._is_between_tries = Wakeup(), True
-            await self._retry_now.wait(backoff.failed())
+            await self._retry_now.wait(pauses.after_try(self._connected_at))
 
     async def _use(self, client: Client, listener: Listener) -> None:
         gone, pulled = client.new_inbox(), client.new_inbox()
         async with contextlib.AsyncExitStack() as stack:
             live = await _subscribe(stack, client, f"live.{self.here}.*", f"{gone}.*", broker.MEMBERS)
             elections = await _subscribe(stack, client, f"{broker.STREAM_ELECTED}.*")
-            stored = await _subscribe(stack, client, pulled, broker.consumer_elected(self.here))
+            stored = await _subscribe(stack, client, f"{pulled}.*")
             await self._ask(client, broker.consumer_api("INFO", self.here), {})
             record = await self._ask(client, broker.READ_MEMBERS, {"last_by_subj": broker.MEMBERS})
             self._take_members(base64.b64decode(record["message"]["data"]), listener)
             tasks = await stack.enter_async_context(anyio.create_task_group())
             stack.callback(setattr, self, "_client", None)
-            self._client, self.problem = client, ""
+            self._client, self._connected_at, self.problem = client, time.monotonic(), ""
             log.info("connected to the hub as %s", self.here)
             for host in self.hosts:
                 self.mark(host, None)
@@ -318,24 +340,19 @@ class Link:
         """Take this host's packets from its stream, and acknowledge each.
 
         One request stands at all times, so that the server hands a packet on the moment that it has it.
+        The server's heartbeats show that it still stands.
         """
-        request = json.dumps({"batch": _BATCH, "expires": _PULL_SECONDS * 10**9}).encode()
-        elected = broker.consumer_elected(self.here)
-        while True:
-            await client.publish(broker.consumer_api("MSG.NEXT", self.here), request, reply=inbox)
-            deadline = anyio.current_time() + _PULL_SECONDS + ANSWER_TIME
+        times = {"expires": _PULL_SECONDS * 10**9, "idle_heartbeat": broker.LONGEST_SILENCE * 10**9}
+        request = json.dumps({"batch": _BATCH, **times}).encode()
+        for number in itertools.count():
+            about_it = f"{inbox}.{number}"  # The end of an earlier request is no reason for one more.
+            await client.publish(broker.consumer_api("MSG.NEXT", self.here), request, reply=about_it)
             for _ in range(_BATCH):
                 message = None
-                with anyio.CancelScope(deadline=deadline):
+                async with broker.move_on_if_unanswered(client):
                     message = await stored.receive()
-                status = (message.headers or {}).get("Status") if message and not message.data else None
-                if message is None or status == "408":  # The request has expired.
+                if message is None or (message.subject == about_it and _ends_request(message)):
                     break
-                if message.subject == elected:  # The leader before may have taken the request with it.
-                    await anyio.sleep(_TAKE_OVER_TIME)
-                    break
-                if status:
-                    raise HostUnreachable(f"the hub's server has stopped handing over mail (status {status})")
                 # A member can have the server copy a message of its own here, but only under its own subject.
                 kind, _, host = message.subject.rpartition(".")
                 packet = self._open(host, message.data, _packet) if kind == f"mail.{self.here}" else None
@@ -343,6 +360,17 @@ class Link:
                 is_done = not (packet and is_for_us) or await to.take(host, packet)
                 if broker.is_ack_subject(message.reply, self.here) and (is_done or message.metadata.num_delivered > 2):
                     await client.publish(message.reply, b"")
+
+
+def _ends_request(notice: Msg) -> bool:
+    """Return whether the server's notice about a request for mail calls for a new one, and raise if none would help."""
+    headers = notice.headers or {}
+    status = headers.get("Status")
+    if status == _HEARTBEAT:
+        return False
+    if status == _EXPIRED or headers.get("Description") == "Leadership Change":
+        return True
+    raise HostUnreachable(f"the hub's server has stopped handing over mail (status {status})")
 
 
 async def _subscribe(

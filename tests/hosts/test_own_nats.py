@@ -21,20 +21,20 @@ from tests.hosts.test_wire import letter, packet
 
 
 class OwnNats:
-    """Two hosts, which are told of the first `known` servers."""
+    """Two hosts, which are told of the first `known` servers. The `guests` are invited, and have yet to join."""
 
-    def __init__(self, fleet, size, known):
+    def __init__(self, fleet, size, known, guests=()):
         self.desk, box = fleet.machine(), fleet.machine()
-        ports, self._routes = ([free_port() for _ in range(size)] for _ in range(2))
-        urls = [f"nats://127.0.0.1:{port}" for port in ports[:known]]
+        self.ports, self._routes = ([free_port() for _ in range(size)] for _ in range(2))
+        urls = [f"nats://127.0.0.1:{port}" for port in self.ports[:known]]
         started = self.desk.ctl("hub", "start", "--name", "desk", "--url", ",".join(urls), "--replicas", size)
         assert "hub config" in started.stderr
-        token = self.desk.out("hub", "invite", "box")
+        self.tokens = {host: self.desk.out("hub", "invite", host) for host in ("box", *guests)}
         (self.desk.root / "agyd.conf").write_text(self.desk.out("hub", "config"))
-        self.servers = {f"s{number}": self._serve(number, port) for number, port in enumerate(ports)}
+        self.servers = {f"s{number}": self._serve(number, port) for number, port in enumerate(self.ports)}
         self.here, self.there = self.desk.client(), box.client()
         until(lambda: self.here.hub_status().connected)
-        box.ctl("hub", "join", "--url", ",".join(reversed(urls)), input=token)
+        box.ctl("hub", "join", "--url", ",".join(reversed(urls)), input=self.tokens["box"])
 
     def _serve(self, number, port):
         peers, folder = [f"nats://127.0.0.1:{each}" for each in self._routes], self.desk.root / f"s{number}"
@@ -129,6 +129,16 @@ def test_a_request_for_mail_that_a_failing_leader_swallowed_is_put_to_the_next(f
     os.kill(cluster.desk.daemon_pid, signal.SIGCONT)
     cluster.there.send("user@desk", "last")
     assert take(cluster.here, "user", len(sent) + 1)[-1].text == "last"
+
+
+@pytest.mark.thorough
+def test_a_new_leader_costs_no_host_its_connection(fleet):
+    cluster = OwnNats(fleet, size=3, known=1)
+    leader = cluster.leader_away_from_the_hosts("CONSUMER", "IN_desk.d")
+    until(lambda: cluster.ask("CONSUMER.INFO.IN_desk.d").get("num_waiting"), "desk to ask for mail")
+    connections = cluster.desk.paths.log.read_text().count("connected to the hub")
+    cluster.carries_mail_through(leader.kill)
+    assert cluster.desk.paths.log.read_text().count("connected to the hub") == connections
 
 
 @pytest.mark.parametrize(
