@@ -181,9 +181,8 @@ async def move_on_if_unanswered(client: Client) -> AsyncIterator[None]:
 
     async def watch() -> None:
         await anyio.sleep(LONGEST_SILENCE + _LEEWAY)
-        with contextlib.suppress(
-            *FAULTS
-        ):  # On a slow link a large frame may be on its way, and a ping waits behind it.
+        with contextlib.suppress(*FAULTS):
+            # On a slow link a large frame may still be on its way, and a ping waits behind it.
             await client.flush(2 * _PING_TIME)
             await anyio.sleep(_LEEWAY)
         tasks.cancel_scope.cancel()
