@@ -216,7 +216,8 @@ class Workers:
         worker = self._store.worker(self._store.owner_of(turn))
         if turn in self._store.open_turns(worker.id):
             with contextlib.suppress(OSError):  # The prompt stands, and the environment is in memory all the same.
-                self.commands.supply_environment(worker, call)
+                if not self.commands.supply_environment(worker, call):
+                    return
             self._store.wake(worker.id)
 
     def queue_mail(

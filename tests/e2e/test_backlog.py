@@ -1,4 +1,4 @@
-"""Old, damaged and very plentiful mail."""
+"""Old, damaged and very plentiful mail and events."""
 
 import contextlib
 import json
@@ -9,6 +9,7 @@ import pytest
 from agyd.ledger import Reader, opening
 from agyd.ledger.reading import BadRows
 from agyd.mesh.mailboxes import Mailboxes
+from agyd.workers.records import Records
 from tests.harness import until
 
 
@@ -82,3 +83,26 @@ def test_no_look_at_a_mailbox_takes_more_steps_for_a_longer_backlog(tmp_path):
 
     for delivery in ({"wake_at": "0"}, {"wake_at": "NULL"}, {"wake_at": "9e9"}, {"later": "1"}):
         assert steps(2000, **delivery) == steps(200, **delivery)
+
+
+def test_a_turns_report_takes_no_more_steps_for_more_events(world):
+    agyd = world.client()
+    agyd.launch("w")
+    turn = agyd.converse("w", "hi").id
+
+    def steps_with(more):
+        ledger.execute(f"""
+            WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {more})
+            INSERT INTO events (worker_id, turn, at, type, event) SELECT 1, {turn}, 0, 'step', '{{}}' FROM n""")
+        taken = []
+        ledger.set_progress_handler(lambda: taken.append(1), 1)
+        assert records.turn(turn).ok
+        return len(taken)
+
+    world.kill_daemon()
+    with contextlib.closing(opening.connect(world.paths.ledger, "rw")) as ledger:
+        reader = Reader(world.paths.ledger, ledger, BadRows())
+        reader.on_rollback = []
+        records = Records(reader)
+        _, few, many = steps_with(1), steps_with(200), steps_with(2000)
+    assert few == many

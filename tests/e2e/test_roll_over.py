@@ -1,6 +1,7 @@
 """A worker that goes on in a new conversation, from its own hand-over note."""
 
 import random
+import shutil
 import time
 
 import pytest
@@ -188,3 +189,16 @@ def test_a_boards_authors_roll_over_unasked(world):
     board.start()
     gate.reached()
     assert [worker.roll_over for worker in world.client().list_workers().workers] == [60_000]
+
+
+def test_a_roll_over_that_is_still_awaited_supplies_an_environment_that_was_lost_meanwhile(world):
+    agyd, gate = launch(world), world.gate()
+    agyd.send("w", gate.step)
+    gate.reached()
+    caller = world.start("roll-over", "w")
+    until(lambda: len(agyd.turns("w").turns) == 2, "the roll-over to be queued")
+    shutil.rmtree(world.paths.runtime)
+    world.kill_daemon()
+    gate.open()
+    assert finish(caller)[0] == 0 and agyd.converse("w", "hi").ok
+    assert conversations(world) == [0, 0, 1]
