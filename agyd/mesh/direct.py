@@ -8,7 +8,7 @@ from typing import Protocol
 import msgspec
 
 from agyd.core import message_text
-from agyd.core.calls import Call, Origin
+from agyd.core.calls import HANDED_OVER, Call, Origin
 from agyd.core.wakeups import Wakeups
 from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
@@ -26,6 +26,7 @@ from agyd.protocol.workers import Turn
 MESSAGES = "messages"  # The wake-up topic for any new message or post.
 BLOCKED = "blocked"  # The wake-up topic for a session that may have begun to wait for an answer.
 LAUNCHER = "launcher"
+_HAS_RECEIPT = HANDED_OVER + 1  # The bookmark of a client that is waiting for the answer.
 _NOT_PROVEN = "its socket took it, which does not prove that it was read"
 
 
@@ -280,14 +281,15 @@ class DirectMessages:
         try:
             receipt = await self._receipt(stored)
             if not (call.bookmark or receipt.turn):
-                await call.emit(receipt, interim=True, bookmark=stored.id)
+                await call.emit(receipt, interim=True, bookmark=_HAS_RECEIPT)
             answer = await self._answer(stored, request.await_reply, call)
             if isinstance(answer, Turn):
                 return Receipt(answer.id, peer, "queued", turn=answer.id, answer=answer)
             if not answer.is_prompt:
                 return msgspec.structs.replace(receipt, answer=answer)
             # Left unread like any other answer, it would be given to the worker again as a prompt.
-            await call.hand_over(msgspec.structs.replace(receipt, answer=answer))
+            if call.bookmark != HANDED_OVER:
+                await call.hand_over(msgspec.structs.replace(receipt, answer=answer))
             if answer.door is None:
                 self._mailboxes.mark_read(asker, [answer.id], "await-reply")
             return None
@@ -315,7 +317,7 @@ class DirectMessages:
                     raise Conflict(f"message {question.id} to {question.recipient} is {door}")
                 if door.startswith(HELD) and door != said:
                     said, held = door, Receipt(question.id, question.recipient, "written", door)
-                    await call.emit(held, interim=True, bookmark=question.id)
+                    await call.emit(held, interim=True, bookmark=_HAS_RECEIPT)
                 if (left := call.time_left(timeout)) <= 0:
                     raise TimedOut(
                         f"no answer from {question.recipient} within {timeout:g} s. Message {question.id} was "

@@ -27,6 +27,20 @@ def test_a_plain_send_answers_a_blocked_worker_once_across_a_restart(world):
     assert "8080" not in str(world.agy_records("model_call"))
 
 
+def test_an_answer_that_is_printed_as_the_daemon_dies_is_printed_once_and_is_no_prompt(world):
+    world.launch()
+    asking = "head -c 65536 /dev/zero; agyctl send user 'which port' --await-reply 60"  # It finds its pipe full.
+    world.ctl("send", "w", f"!run ({asking}) | (until [ -e go ]; do sleep 0.05; done; cat >answer)\n!say Done.")
+    until(lambda: question(world))
+    world.ctl("send", "w", "port 8080")
+    until(lambda: not question(world))
+    world.kill_daemon()
+    (world.project / "go").touch()
+    assert world.json("wait-for-turn", "w")["turns"][0]["reply"] == "Done."
+    assert (world.project / "answer").read_text().count("> port 8080") == 1
+    assert len(world.prompts()) == 1 and world.peer("w")["unread"] == 0
+
+
 def test_an_answer_that_no_turn_has_taken_is_a_prompt_and_is_followed(world):
     world.launch()
     world.ctl("converse", "w", "!run agyctl send user '[fyi] half way, ok?'; agyctl send user 'See /a?b=1'")
