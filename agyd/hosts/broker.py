@@ -1,5 +1,6 @@
 """Connects to NATS, and defines the subjects and streams and what each user may do with them."""
 
+import asyncio
 import contextlib
 import hashlib
 import ipaddress
@@ -112,11 +113,18 @@ class _Client(Client):
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         # nats-py would wait for unsent frames to leave. On a broken link that raises, before it has ended its tasks
         # or said that it is closed.
+        self._write_unsent()
+        await super()._close(status, do_cbs)
+
+    async def _send_ping(self, future: asyncio.Future[bool] | None = None) -> None:
+        self._write_unsent()  # Or the ping would overtake them, and its answer would not show that they have arrived.
+        await super()._send_ping(future)
+
+    def _write_unsent(self) -> None:
         unsent, self._pending, self._pending_data_size = self._pending, [], 0
         if unsent and self._transport:
             with contextlib.suppress(OSError, RuntimeError):
                 self._transport.writelines(unsent)
-        await super()._close(status, do_cbs)
 
 
 @contextlib.asynccontextmanager
@@ -174,7 +182,7 @@ async def connection(access: Access, user: str, password: str) -> AsyncIterator[
 
 @contextlib.asynccontextmanager
 async def move_on_if_unanswered(client: Client) -> AsyncIterator[None]:
-    """End the block early if the server has lost the request whose answer it awaits.
+    """End the block if the server says nothing of a request for some seconds, and then answers a ping.
 
     In a cluster, a request that comes as a leader changes can be dropped without a word.
     """

@@ -7,7 +7,7 @@ to take one of ours.
 import base64
 import contextlib
 import dataclasses
-import itertools
+import functools
 import json
 import logging
 import time
@@ -24,7 +24,7 @@ from nats.aio.msg import Msg
 from agyd import __version__
 from agyd.core.backoff import Backoff
 from agyd.core.wakeups import Wakeup, Wakeups
-from agyd.hosts import broker, frames
+from agyd.hosts import broker, frames, pulling
 from agyd.hosts.local_services import HOSTS
 from agyd.protocol.errors import AgydError, HostUnreachable, ProtocolError, first_of
 from agyd.text import one_line
@@ -34,8 +34,6 @@ log = logging.getLogger(__name__)
 ANSWER_TIME = 5  # How long a host that is up may take to say so.
 _FIRST_RETRY, _LAST_RETRY = 0.05, 10
 _QUEUED_FRAMES = 1024  # Past that they are dropped, which a call survives.
-_BATCH, _PULL_SECONDS = 16, 60
-_HEARTBEAT, _EXPIRED = "100", "408"
 _STORE_TIME = 120
 _TAKE_OVER_TIME = 1  # A server says that it leads before it listens.
 
@@ -113,7 +111,7 @@ class Link:
         self._password = password
         self._access = access
         self._client: Client | None = None
-        self._connected_at: float | None = None  # Of the latest try.
+        self._connected_at: float | None = None  # None unless the latest try has connected.
         self._retry_now = Wakeup()
         self._is_between_tries = True
         self._session = anyio.CancelScope()
@@ -256,7 +254,8 @@ class Link:
             self._wakeups.notify(self, HOSTS)
             tasks.start_soon(self._hear, live, gone, listener)
             tasks.start_soon(self._follow_leaders, elections, listener)
-            tasks.start_soon(self._pull, client, stored, pulled, listener)
+            take = functools.partial(self._take_stored, client, listener)
+            tasks.start_soon(pulling.pull, client, self.here, pulled, stored, take)
             async for host, data in self._to_send:
                 await client.publish(f"live.{host}.{self.here}", data, reply=f"{gone}.{host}")
 
@@ -336,41 +335,15 @@ class Link:
         self._wakeups.notify(("hello", host))
         return None
 
-    async def _pull(self, client: Client, stored: MemoryObjectReceiveStream[Msg], inbox: str, to: Listener) -> None:
-        """Take this host's packets from its stream, and acknowledge each.
-
-        One request stands at all times, so that the server hands a packet on the moment that it has it.
-        The server's heartbeats show that it still stands.
-        """
-        times = {"expires": _PULL_SECONDS * 10**9, "idle_heartbeat": broker.LONGEST_SILENCE * 10**9}
-        request = json.dumps({"batch": _BATCH, **times}).encode()
-        for number in itertools.count():
-            about_it = f"{inbox}.{number}"  # The end of an earlier request is no reason for one more.
-            await client.publish(broker.consumer_api("MSG.NEXT", self.here), request, reply=about_it)
-            for _ in range(_BATCH):
-                message = None
-                async with broker.move_on_if_unanswered(client):
-                    message = await stored.receive()
-                if message is None or (message.subject == about_it and _ends_request(message)):
-                    break
-                # A member can have the server copy a message of its own here, but only under its own subject.
-                kind, _, host = message.subject.rpartition(".")
-                packet = self._open(host, message.data, _packet) if kind == f"mail.{self.here}" else None
-                is_for_us = packet and packet.to in (b"", broker.machine_id(self._password))
-                is_done = not (packet and is_for_us) or await to.take(host, packet)
-                if broker.is_ack_subject(message.reply, self.here) and (is_done or message.metadata.num_delivered > 2):
-                    await client.publish(message.reply, b"")
-
-
-def _ends_request(notice: Msg) -> bool:
-    """Return whether the server's notice about a request for mail calls for a new one, and raise if none would help."""
-    headers = notice.headers or {}
-    status = headers.get("Status")
-    if status == _HEARTBEAT:
-        return False
-    if status == _EXPIRED or headers.get("Description") == "Leadership Change":
-        return True
-    raise HostUnreachable(f"the hub's server has stopped handing over mail (status {status})")
+    async def _take_stored(self, client: Client, listener: Listener, message: Msg) -> None:
+        """Take one packet from this host's stream, and acknowledge it."""
+        # A member can have the server copy a message of its own here, but only under its own subject.
+        kind, _, host = message.subject.rpartition(".")
+        packet = self._open(host, message.data, _packet) if kind == f"mail.{self.here}" else None
+        is_for_us = packet and packet.to in (b"", broker.machine_id(self._password))
+        is_done = not (packet and is_for_us) or await listener.take(host, packet)
+        if broker.is_ack_subject(message.reply, self.here) and (is_done or message.metadata.num_delivered > 2):
+            await client.publish(message.reply, b"")
 
 
 async def _subscribe(
@@ -380,7 +353,7 @@ async def _subscribe(
 
     nats-py calls back from tasks of its own, so all that it does there is to pass each message to ours.
     """
-    passing, received = anyio.create_memory_object_stream[Msg](_BATCH)
+    passing, received = anyio.create_memory_object_stream[Msg](pulling.BATCH)
 
     async def pass_on(message: Msg) -> None:
         with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
@@ -388,5 +361,5 @@ async def _subscribe(
 
     stack.enter_context(passing)
     for subject in subjects:
-        await client.subscribe(subject, cb=pass_on, pending_bytes_limit=2 * _BATCH * frames.MAX_FRAME)
+        await client.subscribe(subject, cb=pass_on, pending_bytes_limit=2 * pulling.BATCH * frames.MAX_FRAME)
     return stack.enter_context(received)
