@@ -44,6 +44,16 @@ def until(condition, what="the condition", patience=PATIENCE):
     return value
 
 
+def files_holding(folder, text):
+    """A running daemon may rename or remove a file between the listing and the reading."""
+    found = []
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with contextlib.suppress(FileNotFoundError):
+            if text.encode() in path.read_bytes():
+                found.append(path)
+    return found
+
+
 def free_port():
     """For a server that must be told its port. For a minute, the system gives that port to nobody else.
 

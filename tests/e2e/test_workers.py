@@ -9,7 +9,7 @@ import signal
 import pytest
 
 from agyd.system import os_api
-from tests.harness import escapee, finish, until
+from tests.harness import escapee, files_holding, finish, until
 
 
 def test_two_turns_share_one_warm_process_and_then_hand_off(world):
@@ -48,7 +48,7 @@ def test_agy_gets_the_launchers_environment_and_none_of_the_daemons(world):
         *start["env"]
     }
     assert sorted(map(int, start["fds"])) == [0, 1, 2]
-    assert not any(b"hush-hush" in path.read_bytes() for path in world.paths.state.rglob("*") if path.is_file())
+    assert files_holding(world.paths.state, "hush-hush") == []
 
 
 def test_a_workers_files_go_where_the_launcher_says_and_go_with_it(world):

@@ -10,7 +10,7 @@ from agyd.forge import logins
 from agyd.forge.connection import connect
 from tests.board.driving import BRANCH
 from tests.forge.gitea import SLOW
-from tests.harness import finish, until
+from tests.harness import files_holding, finish, until
 
 pytestmark = [pytest.mark.thorough, pytest.mark.timeout(600)]
 
@@ -151,5 +151,4 @@ def test_an_issue_becomes_a_merged_pull_request_through_kills(world, board, gite
     assert board("pr")["number"] == 6 and len(gitea("bot", "GET", f"{repository}/pulls/6/commits")) == 1
     body = gitea("bot", "GET", f"{repository}/pulls/6")["body"]
     assert "more: More" in body and "issue-1" not in body and "Closes" not in body
-    stored = [path for path in world.paths.state.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
-    assert stored == []
+    assert files_holding(world.paths.state, token) == []

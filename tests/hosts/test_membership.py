@@ -12,7 +12,7 @@ from agyctl import NotFound
 from agyd.hosts import hub
 from agyd.hosts.membership import Hub
 from agyd.hosts.nats_server import make_certificate
-from tests.harness import until
+from tests.harness import files_holding, until
 from tests.hosts.fleet import nats_server, sees, take, texts
 
 
@@ -35,9 +35,7 @@ def test_three_commands_make_a_mesh_and_a_revoked_host_is_cut_off(fleet):
     assert "\n" not in token and "desk  up" in box.out("hub", "join", input=f"{token[:80]}\r\n{token[80:]}\n")
     secret = json.loads(box.paths.membership.read_text())["own"]["password"]
     for world in (desk, box):
-        holders = [
-            each for each in world.paths.state.rglob("*") if each.is_file() and secret.encode() in each.read_bytes()
-        ]
+        holders = files_holding(world.paths.state, secret)
         assert {(each.parent.name, stat.S_IMODE(each.stat().st_mode)) for each in holders} == {("hub", 0o600)}
 
     here, there = desk.client(), box.client()

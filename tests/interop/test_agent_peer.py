@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from agyd.system import os_api
-from tests.harness import finish, kill, until
+from tests.harness import files_holding, finish, kill, until
 from tests.interop.partners import json_lines, peer_cli, peer_inbox, peer_listener, records
 
 TEXT = "héllo 你好 🙂 " * 600
@@ -153,8 +153,7 @@ def test_a_socket_whose_record_was_never_written_is_cleared_by_the_next_daemon(w
 @pytest.mark.thorough
 def test_mail_is_copied_only_once_agent_peer_is_in_use_and_the_copies_go_with_the_ledger(world):
     def copies(text):
-        files = (each for each in (world.home / ".agent-peer").rglob("*") if each.is_file())
-        return {each.name for each in files if text in each.read_text()}
+        return {each.name for each in files_holding(world.home / ".agent-peer", text)}
 
     world.session("ours")
     world.ctl("send", "ours", "early secret"), world.ctl("send", "--thread", "t", "early secret post")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agyd.system import os_api
-from tests.harness import until
+from tests.harness import files_holding, until
 
 
 def test_a_turn_that_had_begun_is_not_tried_again_after_a_sign_out(world):
@@ -88,11 +88,7 @@ def test_a_launchers_secrets_are_in_no_record_or_argv_and_go_with_its_worker(wor
     world.launch(env={"SOME_TOKEN": "hush-hush"})
     world.ctl("converse", "w", "!run true")
     assert world.agy_records("start")[0]["env"]["SOME_TOKEN"] == "hush-hush"
-
-    def telling(paths):
-        return [path for path in paths if path.is_file() and b"hush-hush" in path.read_bytes()]
-
-    assert telling(world.paths.state.rglob("*")) == []
+    assert files_holding(world.paths.state, "hush-hush") == []
     assert not any("hush-hush" in " ".join(os_api.arguments(each.pid)) for each in world.scratch.processes())
     world.ctl("stop", "w")
-    assert telling(world.paths.runtime.rglob("*")) == []
+    assert files_holding(world.paths.runtime, "hush-hush") == []
