@@ -7,7 +7,7 @@ from hypothesis import settings
 from agyd.core import native_client
 from agyd.system import PORTABLE
 from agyd.testing.scratch import scratch
-from tests import thin_clients
+from tests import failure_report, thin_clients
 from tests.agents.rig import rigged
 from tests.harness import World
 
@@ -25,6 +25,16 @@ def pytest_runtest_setup(item):
         pytest.skip("slow: set AGYD_THOROUGH=1 to run it")
     if item.get_closest_marker("linux") and PORTABLE:
         pytest.skip("needs what only Linux has")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.when == "call" and report.failed:
+        used = getattr(item, "funcargs", {})
+        for world in [used["world"]] if "world" in used else getattr(used.get("fleet"), "machines", []):
+            report.sections += failure_report.sections(world)
+    return report
 
 
 def pytest_generate_tests(metafunc):
