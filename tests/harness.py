@@ -45,7 +45,7 @@ def until(condition, what="the condition", patience=PATIENCE):
 
 
 def files_holding(folder, text):
-    """A running daemon may rename or remove a file between the listing and the reading."""
+    """Return the files below the folder that hold the text. One that a daemon removes meanwhile is passed over."""
     found = []
     for path in filter(Path.is_file, folder.rglob("*")):
         with contextlib.suppress(FileNotFoundError):
@@ -55,7 +55,7 @@ def files_holding(folder, text):
 
 
 def free_port():
-    """For a server that must be told its port. For a minute, the system gives that port to nobody else.
+    """Return a port for a server to listen on. For a minute, the system gives that port to nobody else.
 
     A connection that has just ended holds it, which stops only those who do not ask for it by number.
     """

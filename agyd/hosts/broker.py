@@ -34,7 +34,7 @@ LONGEST_SILENCE = 5  # Seconds within which the server says something about a re
 
 _STREAM_BYTES = 64 * 1024 * 1024  # What does not fit waits in its sender's ledger.
 _CONNECT_TIME, _PING_EVERY, _PING_TIME = 5, 10, 20
-_LEEWAY = 1
+_LEEWAY = 1  # Seconds by which a heartbeat or an answer may be late.
 
 
 class Access(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 ANSWER_TIME = 5  # How long a host that is up may take to say so.
 _FIRST_RETRY, _LAST_RETRY = 0.05, 10
 _QUEUED_FRAMES = 1024  # Past that they are dropped, which a call survives.
-_STORE_TIME = 120
+_STORE_TIME = 120  # nats-py needs a limit. `broker.move_on_if_unanswered` gives up sooner.
 _TAKE_OVER_TIME = 1  # A server says that it leads before it listens.
 
 _envelope = frames.decoder(frames.Envelope)
