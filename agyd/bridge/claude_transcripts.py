@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from agyd.bridge import lenient_json
+from agyd.system.files import finished_lines
 
 
 class _Origin(msgspec.Struct):
@@ -55,9 +56,7 @@ class Transcript:
             self._position = 0
         with self.path.open("rb") as file:
             file.seek(self._position)
-            for raw in file:
-                if not raw.endswith(b"\n"):
-                    return
+            for raw in finished_lines(file):
                 self._position += len(raw)
                 if b"<cross-session-message" in raw and (line := lenient_json.parse(raw, _Line)):
                     self._take(line)

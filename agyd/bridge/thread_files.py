@@ -13,6 +13,7 @@ import msgspec
 from agyd.bridge import folders, lenient_json
 from agyd.mesh.mentions import Mentions
 from agyd.system import os_api
+from agyd.system.files import finished_lines
 
 _LOCK_PATIENCE, _EMPTY_FOR = 0.5, 2
 _ACTIVE_FOR = 30
@@ -92,7 +93,7 @@ class ThreadFiles(NamedTuple):
             if not head.startswith(place.head) or self.size() < place.position:
                 place = ReadPosition()
             file.seek(place.position)
-            whole = [raw for raw in file.readlines(_PAGE_BYTES) if raw.endswith(b"\n")]
+            whole = list(finished_lines(file.readlines(_PAGE_BYTES)))
         lines = [line for raw in whole if (line := lenient_json.parse(raw, Line))]
         position = place.position + sum(map(len, whole))
         return lines, ReadPosition(head[:position], position, lines[-1].seq if lines else place.last_seq)

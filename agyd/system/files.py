@@ -1,7 +1,9 @@
-"""This module replaces a file so that no reader, and no crash, sees half of it."""
+"""This module writes and reads files so that no reader, and no crash, sees half of a change."""
 
+import itertools
 import os
 import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 
@@ -27,3 +29,11 @@ def sync_folder(path: Path) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def finished_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the lines of a growing file, up to the first that is still being written.
+
+    Even one `write` can be seen half done. A reader that went on would take the other half for a line of its own.
+    """
+    return itertools.takewhile(lambda line: line.endswith(b"\n"), lines)

@@ -18,6 +18,7 @@ from agyd.core.threads import in_thread
 from agyd.core.wakeups import Wakeup
 from agyd.system import markers, os_api, sockets
 from agyd.system.environment import OWNER_MARKER, RUN_MARKER
+from agyd.system.files import finished_lines
 from agyd.workers import child_processes, journal, keeper
 from agyd.workers.journal import Record
 
@@ -112,10 +113,9 @@ class KeeperConnection:
         found = []
         with contextlib.suppress(FileNotFoundError), self._journal.open("rb") as file:
             file.seek(position)
-            for line in file.readlines(_BATCH_BYTES):
-                if line.endswith(b"\n"):
-                    position += len(line)
-                    found.append(journal.parse(line, position))
+            for line in finished_lines(file.readlines(_BATCH_BYTES)):
+                position += len(line)
+                found.append(journal.parse(line, position))
         return found
 
     def keeper_stderr(self) -> str:
