@@ -142,6 +142,12 @@ class World(Runs):
             signal.signal(signal.SIGINT, lambda *_: None)  # A child inherits an ignored signal, but not a handler.
         return self.spawn(["agyctl", *map(str, args)], **how)
 
+    def start_changed_daemon(self, changes):
+        """Start a daemon after running this code in it. The code can use `time`, and `files` for the test's folder."""
+        before = f"import pathlib, time\nfiles = pathlib.Path({str(self.root)!r})"
+        daemon = self.spawn([sys.executable, "-c", f"{before}\n{changes}\nfrom agyd.__main__ import main\nmain()"])
+        assert "is listening" in daemon.stderr.readline()
+
     def client(self, **env):
         return self._open.enter_context(Client({**self.env, **env}, self.project))
 

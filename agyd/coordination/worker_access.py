@@ -27,6 +27,10 @@ class WorkersOnMesh:
         worker = self._workers().records.named(name)
         return self._workers().records.running_turn(worker.id) if worker else None
 
+    def reply_to_mail(self, turn: int) -> str:
+        found = self._workers().records.turn(turn)
+        return found.reply if found.origin == "mail" and found.ok else ""
+
     def blocked(self, name: str) -> contextlib.AbstractContextManager[None]:
         return self._workers().queries.lending_a_place(name)
 

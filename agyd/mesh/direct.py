@@ -14,14 +14,15 @@ from agyd.ledger import Ledger
 from agyd.mesh.breaker import LoopBreaker
 from agyd.mesh.delivery import Delivery, mailbox_topic, seconds_until
 from agyd.mesh.directory import Directory
-from agyd.mesh.doors import HELD, REFUSED, turn_door
+from agyd.mesh.doors import HELD, REFUSED, turn_door, turn_of
 from agyd.mesh.mailboxes import SOCKET
 from agyd.mesh.questions import Questions, reads_as_question
 from agyd.mesh.worker_access import WorkerAccess
-from agyd.protocol.base import DAEMON, USER, Address, check_message
+from agyd.protocol.base import DAEMON, MAX_MESSAGE_BYTES, USER, Address, check_message
 from agyd.protocol.errors import BadInput, Conflict, NotFound, TimedOut
 from agyd.protocol.mesh import Message, Priority, Receipt, Send
 from agyd.protocol.workers import Turn
+from agyd.text import clip
 
 MESSAGES = "messages"  # The wake-up topic for any new message or post.
 BLOCKED = "blocked"  # The wake-up topic for a session that may have begun to wait for an answer.
@@ -147,6 +148,12 @@ class DirectMessages:
         awaited = self._awaited(message.sender, worker)
         if awaited and awaited.id == message.id and not self._mailboxes.answer_to(message.id, message.sender, worker):
             self.store(worker, message.sender, reply, reply_to=message.id)
+
+    def _pass_on_missed_reply(self, asked: StoredMessage) -> None:
+        """Answer a call that has come back after a restart, if the turn that it started ended before it did."""
+        message = None if asked.to.host else self._mailboxes.delivery(asked.recipient, asked.id)
+        if message and (turn := turn_of(message.door)) and (reply := self._workers.reply_to_mail(turn)).strip():
+            self.answer_for(asked.recipient, message, clip(reply, MAX_MESSAGE_BYTES))
 
     def _hold_if_it_wakes(self, sender: str, recipient: str) -> float:
         if self._is_awaited(sender, recipient):
@@ -279,6 +286,7 @@ class DirectMessages:
         self._awaiting.append(stored)
         self._wakeups.notify(BLOCKED)
         try:
+            self._pass_on_missed_reply(stored)
             receipt = await self._receipt(stored)
             if not (call.bookmark or receipt.turn):
                 await call.emit(receipt, interim=True, bookmark=_HAS_RECEIPT)

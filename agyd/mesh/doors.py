@@ -15,6 +15,12 @@ def turn_door(turn: int) -> str:
     return f"turn {turn}"
 
 
+def turn_of(door: str | None) -> int | None:
+    """Return the turn that a door names, if it names one."""
+    kind, _, turn = (door or "").partition(" ")
+    return int(turn) if kind == "turn" and turn.isdigit() else None
+
+
 class ClaimedMail(NamedTuple):
     """Holds mail that no other door can take for now. It stays unread unless it is confirmed."""
 

@@ -17,6 +17,9 @@ class WorkerAccess(Protocol):
 
     def running_turn(self, name: str) -> int | None: ...
 
+    def reply_to_mail(self, turn: int) -> str:
+        """Return the turn's reply if mail started it and it has succeeded, or else ""."""
+
     def blocked(self, name: str) -> AbstractContextManager[None]:
         """Mark a session as waiting for others, so that its turn does not keep theirs from running."""
 

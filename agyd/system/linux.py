@@ -243,8 +243,12 @@ class FolderWatch:
         """Prepare for the next wait. Until a folder exists, its nearest ancestor is watched."""
         self._inotify.read(timeout=0)
         for folder in self._folders:
-            nearest = next(each for each in (folder, *folder.parents) if each.is_dir())
-            self._inotify.add_watch(nearest, self._own_mask if nearest == folder else self._mask)
+            watched = None
+            # It looks again, since a folder that came or went before the watch was set gives no event.
+            while (nearest := next(each for each in (folder, *folder.parents) if each.is_dir())) != watched:
+                with contextlib.suppress(FileNotFoundError):
+                    self._inotify.add_watch(nearest, self._own_mask if nearest == folder else self._mask)
+                    watched = nearest
 
     def close(self) -> None:
         self._inotify.close()

@@ -211,7 +211,7 @@ class Attempt:
                     break
             else:
                 self._prompt_or_interrupt(run, now)
-            if news:
+            if news or now >= self._check_subagents_at():  # That may have fallen due since `catch_up` looked.
                 await anyio.lowlevel.checkpoint()
             elif self.progress.asks:
                 await self._answer(run, self.progress.asks.pop(0))

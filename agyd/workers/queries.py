@@ -179,7 +179,7 @@ class WorkerQueries:
                 await wakeup.wait(call.time_left(timeout))
             found = [self._as_it_stands(id, owners[id]) for id in ids]
             self._store.note_reported([turn.id for turn in found if turn.reason])
-            await self._context.ledger.synced()
+        await self._context.ledger.synced()  # A turn that fails from here on is not awaited, so its launcher is told.
         return sorted(found, key=lambda turn: (not turn.ended, turn.ended_at or 0))
 
     def or_failure_behind(self, turn: wire.Turn) -> wire.Turn:

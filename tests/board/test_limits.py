@@ -68,10 +68,9 @@ def test_a_turn_that_an_agents_mail_starts_ends_with_the_budget_or_the_board(boa
 def daemon_that_can_sleep(world):
     """Start a daemon, and return a function that moves its wall clock and no other, as a suspend does."""
     (asleep := world.root / "asleep").write_text("")
-    clock = f"import os, time; real = time.time; time.time = lambda: real() + 60 * os.path.getsize('{asleep}')"
+    clock = "real = time.time; time.time = lambda: real() + 60 * (files / 'asleep').stat().st_size"
     quick = "from agyd.board import runner; runner._RECHECK_DEADLINE = 0.05"
-    daemon = world.spawn([sys.executable, "-c", f"{clock}; {quick}; from agyd.__main__ import main; main()"])
-    assert "is listening" in daemon.stderr.readline()
+    world.start_changed_daemon(f"{clock}; {quick}")
     return lambda minutes: asleep.write_text(asleep.read_text() + "x" * minutes)
 
 
