@@ -6,6 +6,7 @@ import json
 import os
 import sqlite3
 import subprocess
+import time
 
 import pytest
 
@@ -58,12 +59,34 @@ def test_opencodes_calls_and_answer_come_from_its_database(tmp_path):
         mark = transcript.mark()
         for number, session in enumerate(("own", "child", "other"), start=2):
             add_call(number, session)
-        for number, (text, time) in enumerate((("Broken", {"start": 1}), ("Kept", {"start": 2, "end": 3}))):
-            part = json.dumps({"type": "text", "text": text, "time": time})
+        for number, (text, span) in enumerate((("Broken", {"start": 1}), ("Kept", {"start": 2, "end": 3}))):
+            part = json.dumps({"type": "text", "text": text, "time": span})
             database.execute("INSERT INTO part VALUES (?, 'm2', ?)", (number, part))
     calls = [(*each[1:6], each.cost_usd, each.context) for each in transcript.calls_since(mark)]
     assert calls == [("m", 2, 30, 7, 15, 0.5, 54), ("m", 3, 30, 7, 15, 0.5, 0)]
     assert transcript.reply_since(mark) == RecordedReply("Kept", is_cut_off=True)
+
+
+def test_a_turn_that_begins_while_opencodes_database_is_locked_is_not_charged_for_earlier_calls(tmp_path):
+    transcript = agent_named("opencode").transcript("own", {"XDG_DATA_HOME": str(tmp_path)})
+    (tmp_path / "opencode").mkdir()
+    with contextlib.closing(sqlite3.connect(tmp_path / "opencode/opencode.db", isolation_level=None)) as database:
+        database.executescript("""
+            CREATE TABLE session (id, parent_id);
+            CREATE TABLE message (id, session_id, time_created, data);
+        """)
+
+        def add_call(id, seconds_from_now):
+            data = json.dumps({"role": "assistant", "tokens": {"input": 5}})
+            at = int((time.time() + seconds_from_now) * 1000)
+            database.execute("INSERT INTO message VALUES (?, 'own', ?, ?)", (id, at, data))
+
+        add_call("earlier", -1)
+        database.execute("BEGIN EXCLUSIVE")
+        mark = transcript.mark()
+        database.execute("COMMIT")
+        add_call("later", 1)
+    assert [call[0] for call in transcript.calls_since(mark)] == ["later"]
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ class _Message(msgspec.Struct):
 
 
 class OpenCodeTranscript(Transcript):
-    """Reads a session's rows in OpenCode's database. A mark is the time of the latest row.
+    """Reads a session's rows in OpenCode's database. A mark is the time of the latest row, in milliseconds.
 
     Over the protocol it gives the tokens of a turn's last call alone, runs the text of a broken stream into that of
     the retry, and calls an answer finished when it was cut off.
@@ -141,6 +141,8 @@ class OpenCodeTranscript(Transcript):
 
     def mark(self) -> int:
         rows = self._query("SELECT CAST(max(time_created) AS INTEGER) FROM message WHERE session_id = :session")
+        if not rows and self._database.is_file():  # It cannot be read just now, and 0 would count old calls again.
+            return int(time.time() * 1000)
         return (rows and rows[0][0]) or 0
 
     def calls_since(self, mark: int) -> list[Usage]:
