@@ -92,7 +92,7 @@ def _require_settled_work(store: BoardStore, verb: str) -> None:
 async def require_sound_work(runner: Runner, verb: str) -> None:
     """Raise `Conflict` if the present tip has work that was sent back, or fails a landed task's check."""
     _require_settled_work(runner.store, verb)
-    if runner.store.row.state == "ended":  # Its last steps have run the checks.
+    if runner.store.row.has_ended_on_tip:  # Its last steps have run the checks.
         return
     if failing := await earlier_checks.failing_on_tip(runner.context):
         names = [f"{task.id} ({failure.summary})" for task, failure in failing]

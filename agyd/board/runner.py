@@ -204,9 +204,11 @@ class Runner:
             return self._is_at_its_end() and self.store.plan is plan and self.store.row.ran_at == row.ran_at
 
         async def take_last_steps() -> None:
+            tips = set()  # The first step may move the branch. If a sync moves it later, all are taken again.
             for step in [] if self.store.tasks.fixes else LAST_STEPS:  # They have nothing to learn from a red branch.
                 await step(self.context)
-                if not is_wanted():
+                tips.add(self.store.row.tip)
+                if not is_wanted() or len(tips) > 1:
                     return
             self.halt("ended")
 

@@ -86,6 +86,16 @@ def test_merge_runs_the_landed_tasks_checks_on_a_board_that_has_not_ended(world,
     assert board("merge")["commit"] == at(world, "main") != before
 
 
+def test_merge_runs_the_landed_tasks_checks_after_a_revert_on_a_board_that_has_ended(world, board):
+    board.plan(task("a"), task("b", check="test -e a.txt -a -e b.txt"), workers=1)
+    board.run(), board("revert", "a")
+    before = at(world, "main")
+    assert "fails its check on agyd-board/plan: b (" in world.refused("board", "merge") and at(world, "main") == before
+    board.rules({"does not pass every check": ["write a.txt again"]})
+    board.run(code=3)
+    assert board("merge")["commit"] == at(world, "main") != before and board.file("a.txt").strip() == "again"
+
+
 @pytest.mark.thorough
 def test_a_task_may_fix_a_red_gate_and_the_others_wait_for_it(world, board):
     board.plan(task("other"), task("fix", "!write fixed yes"), gate="test -e fixed")

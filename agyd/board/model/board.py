@@ -65,6 +65,7 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     red_base: tuple[str, str] | None = None  # A hash of the last test that the base failed, and what was said of it.
     sync_wanted_at: float | None = None  # Someone waits for the merge queue to look at the base.
     is_reopened_by_sync: bool = False  # It had ended, and runs again only for what the base has brought.
+    ended_on: str = ""  # The tip at the time that it ended.
     trial: Observations | None = None  # From the last time that the gate was run on the base.
     acceptance: Acceptance = Acceptance()
     pull: PullRecord | None = None
@@ -89,6 +90,11 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
         """The commit that authors build on."""
         return self.last_passing_commit or self.base
 
+    @property
+    def has_ended_on_tip(self) -> bool:
+        """Whether it has ended, and its last steps ran on the present tip. A revert moves the tip without them."""
+        return self.state == "ended" and self.ended_on == self.tip
+
     def with_refusals(self, who: str, refused: Sequence[Refusal]) -> "BoardRow":
         """Return the record with these refusals added. It keeps the first few, of the first few tasks."""
         if not refused or (who not in self.refused and len(self.refused) >= _MOST_REFUSED_TASKS):
@@ -108,7 +114,8 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
         """Return the record of this board once it has stopped running."""
         seconds = self.seconds + now - (self.since or now)
         row = replace(self, state=state, reason=reason, seconds=seconds, since=None)
-        return replace(row, told_of_no_hosts=False, is_reopened_by_sync=False)
+        ended_on = self.tip if state == "ended" else ""
+        return replace(row, told_of_no_hosts=False, is_reopened_by_sync=False, ended_on=ended_on)
 
     def reopened(self, now: float) -> "BoardRow":
         """Return the record once a person has helped a task. A stopped or held board still waits to be run."""

@@ -90,7 +90,7 @@ def row_for_run(plan: Plan, row: BoardRow, tasks: Tasks, start: Start, now: floa
     row = replace(row, ran_at=now, warnings=_warnings(plan, row, tasks, start))
     row = replace(row, red_base=None, is_reopened_by_sync=False, acceptance=row.acceptance.run_again())
     has_work = row.acceptance.is_due(plan, tasks) or not all(task.is_finished for task in tasks.values())
-    if row.state in ("running", "ended") and not has_work:
+    if (row.state == "running" or row.has_ended_on_tip) and not has_work:
         return row
     has_same_gate = row.passed_gate_hash == plan.options.gate_hash
     is_undisturbed = row.state == "running" and row.ready and head is None and has_same_gate

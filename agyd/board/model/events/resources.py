@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from agyd.board.model.events.base import Event, give_up_remote_author
+from agyd.board.model.states import Working
 from agyd.board.model.task import Role, Task, WorkerRef
 from agyd.protocol.spending import NOTHING, Spend
 
@@ -58,7 +59,8 @@ class FolderPrepared(Event, frozen=True):
 
     def effect(self, task: Task, now: float) -> Task:
         briefing = replace(task.briefing, conflicts=sorted({*task.briefing.conflicts, *self.conflicts}))
-        return replace(task, briefing=briefing, folder=replace(task.folder, path=self.path, needs_merge=False))
+        was_paused = not isinstance(task.state, Working)  # It may now wait for work that the folder lacks.
+        return replace(task, briefing=briefing, folder=replace(task.folder, path=self.path, needs_merge=was_paused))
 
 
 class WorkFetched(Event, frozen=True):
