@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -210,6 +211,13 @@ class World(Runs):
         done = self.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *args], cwd=cwd or self.project)
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+    def wrap_git(self, first):
+        """Return variables with which git runs this line of shell before it does its work."""
+        (git := self.top / "bin/wrapped/git").parent.mkdir(exist_ok=True)
+        git.write_text(f'#!/bin/sh\n{first}\nexec {shutil.which("git")} "$@"\n')
+        git.chmod(0o755)
+        return {"PATH": f"{git.parent}:{self.env['PATH']}"}
 
     def make_repository(self):
         (self.project / "tracked.txt").write_text("one\n")

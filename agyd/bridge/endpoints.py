@@ -24,12 +24,14 @@ from agyd.ledger import Ledger, Reader
 from agyd.mesh.directory import IDENTITIES, Directory, Identity
 from agyd.protocol.base import USER, Address
 from agyd.protocol.errors import StorageError
+from agyd.system import os_api
 from agyd.system.sockets import answers
 
 log = logging.getLogger(__name__)
 
 _LENT_FOR = 86_400
 _MOST_LENT = 20
+_LAST_FRAMES = 2  # Seconds for what has been sent to be stored, before the daemon stops.
 
 
 @dataclasses.dataclass
@@ -68,6 +70,9 @@ class PeerEndpoints:
         self._tasks = tasks
         self._lock = anyio.Lock()
         self._open: dict[str, PeerEndpoint] = {}  # By name in lower case.
+        self._listeners: set[socket.socket] = set()
+        self._connections: set[socket.socket] = set()
+        self._connection_ended = Wakeup()
 
     async def of(self, sender: str) -> PeerEndpoint:
         """Return the sender's endpoint.
@@ -137,6 +142,8 @@ class PeerEndpoints:
                 await holder.listen(listener, endpoint.socket)
                 await in_thread(files.write, listing, endpoint.token)
                 self._open[name.lower()], self._directory.holders[pid] = endpoint, name
+                self._listeners.add(listener)
+                undo.callback(self._listeners.remove, listener)
                 undo.callback(self._open.pop, name.lower())
                 undo.callback(self._directory.holders.pop, pid)
                 task_status.started()
@@ -146,7 +153,7 @@ class PeerEndpoints:
                         parts.start_soon(_keep_current, endpoint, files)
                         await holder.ended()
                         log.warning("the holder for %s has ended, and is being replaced", name)
-                        self._wakeups.notify(IDENTITIES)
+                        undo.callback(self._wakeups.notify, IDENTITIES)  # Any sooner, it would still count as open.
                         endpoint.scope.cancel()
 
     def _unbind(self, path: Path) -> None:
@@ -162,7 +169,23 @@ class PeerEndpoints:
 
     async def _accept(self, endpoint: PeerEndpoint, listener: socket.socket) -> None:
         while True:
-            self._tasks.start_soon(self._serve, endpoint, await endpoint.holder.accept(listener))
+            link = await endpoint.holder.accept(listener)
+            self._connections.add(link.connection)
+            self._tasks.start_soon(self._take_in, endpoint, link)
+
+    async def _take_in(self, endpoint: PeerEndpoint, link: holders.PeerConnection) -> None:
+        try:
+            await self._serve(endpoint, link)
+        finally:
+            self._connections.remove(link.connection)
+            self._connection_ended.notify()
+
+    async def drain(self) -> None:
+        """Refuse new connections, and read those that were made. Their senders take what they wrote for delivered."""
+        registry.remove([endpoint.socket for endpoint in self._open.values()])
+        with anyio.move_on_after(_LAST_FRAMES):
+            while self._connections or any(os_api.readable_within(each.fileno(), 0) for each in self._listeners):
+                await self._connection_ended.wait()
 
 
 async def _keep_current(endpoint: PeerEndpoint, files: Publication) -> None:

@@ -94,6 +94,7 @@ class Bridge:
         start(self._on_wakeup, "read Claude Code's transcripts", self._claude_mail.check, WRITTEN, IDENTITIES)
 
     async def stop(self) -> None:
+        await self._endpoints.drain()
         await self._attempt(_COPY, self._inboxes.copy)
 
     def problems(self) -> list[str]:

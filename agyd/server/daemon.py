@@ -224,11 +224,11 @@ class Daemon:
         self._worker_sockets.close(for_good=self._paths.stop_marker.exists())
         if remove_socket and self._socket_is_ours():
             self._paths.socket.unlink()
-        if self._bridge:
-            await self._bridge.stop()
         if self._paths.stop_marker.exists():  # No daemon is coming to use the warm processes.
             with anyio.move_on_after(self._settings.workers.exit_grace + 3):
                 await self._workers.close_idle()
+        if self._bridge:
+            await self._bridge.stop()
 
     def problems(self) -> list[str]:
         """Collect the standing problems that `daemon status` and `doctor` show."""

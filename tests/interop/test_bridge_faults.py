@@ -1,11 +1,14 @@
 """Bad frames, records and folders on the other side of the bridge."""
 
 import json
+import os
+import signal
 import socket
 
 import pytest
 
-from tests.harness import captures, until
+from agyd.system import os_api
+from tests.harness import PATIENCE, captures, kill, until
 from tests.interop.partners import Claude, json_lines, peer_listener, records, use_agent_peer
 
 
@@ -109,3 +112,65 @@ def test_captured_frames_and_threads_are_understood(world):
     assert mail(world) == [("alice", "[fyi]: héllo")]
     posts = world.json("thread", "demo", "--name", "ours")["messages"]
     assert [post["text"] for post in posts] == ["[fyi]: hello @bob", "banter", "@carol done"]
+
+
+# The part of an endpoint that keeps its record current takes a moment to end.
+_SLOW_TO_CLOSE = """
+import anyio
+from agyd.bridge import endpoints
+
+keep_current = endpoints._keep_current
+
+async def slowly(*arguments):
+    try:
+        await keep_current(*arguments)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.sleep(1.5)
+
+endpoints._keep_current = slowly
+"""
+
+
+def test_a_holder_is_replaced_though_its_endpoint_is_slow_to_close(world):
+    world.start_changed_daemon(_SLOW_TO_CLOSE)
+    world.session("ours")
+    kill(holder := records(world)["ours"]["pid"])
+    until(lambda: records(world).get("ours", {}).get("pid", holder) != holder, "another holder")
+
+
+# The daemon is told to stop in the middle of looking a sender up.
+_STOPS_IN_A_LOOK_UP = """
+import signal, anyio
+from agyd.bridge.inbound import Inbound
+
+sender = Inbound._sender
+
+async def slowly(self, *arguments):
+    signal.raise_signal(signal.SIGTERM)
+    await anyio.sleep(0.3)
+    return await sender(self, *arguments)
+
+Inbound._sender = slowly
+"""
+
+
+def test_a_message_that_is_being_taken_in_as_the_daemon_stops_is_kept(world):
+    world.start_changed_daemon(_STOPS_IN_A_LOOK_UP)
+    world.session("ours")
+    daemon = world.daemon_pid
+    write(world, frame("one"), frame("two"))
+    assert os_api.wait_for_exit(daemon, PATIENCE)
+    assert [text for _, text in mail(world)] == ["one", "two"]
+
+
+def test_messages_that_a_held_up_daemon_has_not_looked_at_when_it_stops_are_kept(world):
+    world.session("ours")
+    daemon, texts = world.daemon_pid, [f"number {number}" for number in range(20)]
+    os.kill(daemon, signal.SIGSTOP)
+    for text in texts:
+        with connect(world) as connection:
+            connection.sendall(frame(text))
+    os.kill(daemon, signal.SIGTERM), os.kill(daemon, signal.SIGCONT)
+    assert os_api.wait_for_exit(daemon, PATIENCE)
+    assert [text for _, text in mail(world)] == texts
