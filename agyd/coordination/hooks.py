@@ -86,7 +86,7 @@ class Hooks:
             await shim.answer(tell(notice))
         elif rule := self._workers.refusals.reminder(worker, call.results):
             await shim.answer(tell(rule))
-        elif not self._workers.is_leaving_conversation(worker) and (peer := self._mesh.directory.named(worker.name)):
+        elif not self._workers.should_mail_wait(worker) and (peer := self._mesh.directory.named(worker.name)):
             await self._deliver(peer, shim, tell, later=False)
 
     # agy
@@ -110,7 +110,7 @@ class Hooks:
                 await self._governor.after_tool(payload)
                 if interactive and not interactive.busy and payload.step_idx is not None:
                     self._reminders.task_ended(payload.conversation_id, tools.task_of_step(payload.step_idx))
-            case "PreInvocation" if who.worker and self._workers.is_leaving_conversation(who.worker):
+            case "PreInvocation" if who.worker and self._workers.should_mail_wait(who.worker):
                 pass
             case "PreInvocation" if who.peer:
                 if interactive:

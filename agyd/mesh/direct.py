@@ -145,8 +145,8 @@ class DirectMessages:
 
     def answer_for(self, worker: str, message: Message, reply: str) -> None:
         """Send a turn's reply to the peer whose message started that turn, if the peer is still waiting for one."""
-        awaited = self._awaited(message.sender, worker)
-        if awaited and awaited.id == message.id and not self._mailboxes.answer_to(message.id, message.sender, worker):
+        is_awaited = any(each.id == message.id for each in self._awaiting)
+        if is_awaited and not self._mailboxes.answer_to(message.id, message.sender, worker):
             self.store(worker, message.sender, reply, reply_to=message.id)
 
     def _pass_on_missed_reply(self, asked: StoredMessage) -> None:

@@ -72,9 +72,12 @@ class WorkerCommands:
         return done
 
     def _has_released(self, worker: WorkerRow, turn_id: int) -> bool:
-        """Return whether the turn is over and, if it failed, the process that ran it has gone."""
-        turn = self._store.turn_row(turn_id)
-        return turn.state == "succeeded" or (turn.state == "failed" and (not turn.run or turn.run != worker.run))
+        """Return whether the turn is over and, if it failed, the process that ran it has gone or is meant to stay."""
+        turn, driver = self._store.turn_row(turn_id), self._drivers.get(worker.id)
+        run = driver.process.run if driver and driver.process else None
+        stays = run is not None and not run.closing  # The turn was over already, and a command of its own goes on.
+        is_free = stays or not turn.run or turn.run != worker.run
+        return turn.state == "succeeded" or (turn.state == "failed" and is_free)
 
     async def cancel(self, request: wire.Cancel, call: Origin) -> wire.Cancelled:
         if request.all == (request.turn is not None):

@@ -256,10 +256,10 @@ class Workers:
     def record(self, worker: WorkerRow, event: wire.Event) -> None:
         self._store.add_events(worker.id, [event])
 
-    def is_leaving_conversation(self, worker: WorkerRow) -> bool:
-        """Return whether the worker is about to change conversation, so that its mail should wait for the next."""
+    def should_mail_wait(self, worker: WorkerRow) -> bool:
+        """Return whether the worker's turn is being ended or is about to change conversation, and so gets no mail."""
         turn = (driver := self._drivers.get(worker.id)) and driver.runner and driver.runner.turn
-        return bool(turn and (turn.phase != "work" or turn.wrapping_up))
+        return bool(turn and (turn.phase != "work" or turn.wrapping_up or turn.cancel))
 
     def tell_in_turn(self, turn: int, text: str) -> None:
         """Keep the text for `wrap_up` to hand to this turn."""

@@ -195,7 +195,8 @@ class TurnRunner:
     def _after_fall_back(self, changed: list[str] | None, search: str | None) -> str:
         turn, worker = self.turn, self._worker
         earlier, moves = self._store.finished_turns(worker.id, handover.EARLIER_TURNS), self._store.moves(worker.id)
-        mail = self._context.observer.mail_taken(worker, (earlier[0].started_at if earlier else turn.started_at) or 0)
+        first = earlier[0] if earlier else self._store.turn(turn.id)
+        mail = self._context.observer.mail_taken(worker, first.queued_at)  # Mail can come while a turn is queued.
         if worker.unproven and (moves or not earlier):
             since = [each for each in earlier if (each.ended_at or 0) > moves[-1].at and each.origin != "roll_over"]
             return handover.after_unused_conversation(worker, since, mail)

@@ -67,6 +67,25 @@ def test_opencodes_calls_and_answer_come_from_its_database(tmp_path):
     assert transcript.reply_since(mark) == RecordedReply("Kept", is_cut_off=True)
 
 
+def test_an_answer_is_not_taken_for_empty_when_opencodes_database_is_locked_between_two_reads(tmp_path, monkeypatch):
+    transcript = agent_named("opencode").transcript("own", {"XDG_DATA_HOME": str(tmp_path)})
+    (tmp_path / "opencode").mkdir()
+    with contextlib.closing(sqlite3.connect(tmp_path / "opencode/opencode.db", isolation_level=None)) as database:
+        database.executescript("""
+            CREATE TABLE session (id, parent_id);
+            CREATE TABLE message (id, session_id, time_created, data);
+            CREATE TABLE part (id, message_id, data);
+            INSERT INTO message VALUES ('m', 'own', 1, '{"role": "assistant", "finish": "stop"}');
+        """)
+        assert transcript.reply_since(0) == RecordedReply("", is_cut_off=False)
+        database.execute("""INSERT INTO part VALUES (1, 'm', '{"type": "text", "text": "Done", "time": {"end": 1}}')""")
+        read = transcript._messages_since
+        monkeypatch.setattr(
+            transcript, "_messages_since", lambda mark: (read(mark), database.execute("BEGIN EXCLUSIVE"))[0]
+        )
+        assert transcript.reply_since(0) is None
+
+
 def test_a_turn_that_begins_while_opencodes_database_is_locked_is_not_charged_for_earlier_calls(tmp_path):
     transcript = agent_named("opencode").transcript("own", {"XDG_DATA_HOME": str(tmp_path)})
     (tmp_path / "opencode").mkdir()

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from agyd.system import os_api
+from tests.agents.test_acp import ODD
 from tests.harness import PATIENCE, finish, until
 
 # The loop's timers count whole milliseconds, so a wait can end just before its time. Here that moment is longer.
@@ -84,6 +85,110 @@ def test_a_reply_reaches_a_caller_that_comes_back_from_a_restart_after_the_turn_
     asking.send_signal(signal.SIGCONT)
     code, out, err = finish(asking)
     assert (code, out.count("Port 80.")) == (0, 1), err
+
+
+# While the file `slow` exists, a turn that is over is still being looked at for the files that it changed.
+_SLOW_END = """
+import anyio
+from agyd.workers.turn_runner import TurnRunner
+
+changed = TurnRunner._changed_files
+
+async def slowly(self):
+    while (files / "slow").exists():
+        (files / "asked" if self.turn.cancel else files / "ending").touch()
+        await anyio.sleep(0.01)
+    return await changed(self)
+
+TurnRunner._changed_files = slowly
+"""
+
+
+def test_an_interrupt_returns_though_the_turn_has_just_failed_and_its_agent_stays_for_a_server(world):
+    world.start_changed_daemon(_SLOW_END)
+    world.launch()
+    world.ctl("converse", "w", '!tool run_command {"CommandLine": "exec sleep 600", "IsDaemon": true}\n!say Serving.')
+    (world.root / "slow").touch()
+    world.ctl("send", "w", "!fail model-error")
+    until((world.root / "ending").exists)
+    interrupting = world.start("interrupt", "w")
+    until((world.root / "asked").exists)
+    (world.root / "slow").unlink()
+    assert finish(interrupting)[0] == 0
+
+
+# While the file `slow` exists, an interrupt has not reached the agent, and no door has been tried.
+_SLOW_INTERRUPT = """
+import anyio
+from agyd.mesh.delivery import Delivery
+from agyd.workers.attempt import Attempt
+
+must_end, try_door = Attempt._must_end, Delivery._try_door
+
+def late(self, now):
+    if is_due := must_end(self, now):
+        (files / "asked").touch()
+    return is_due and not (files / "slow").exists()
+
+async def slowly(self, name):
+    while (files / "slow").exists():
+        await anyio.sleep(0.01)
+    return await try_door(self, name)
+
+Attempt._must_end, Delivery._try_door = late, slowly
+"""
+
+
+@pytest.mark.parametrize("text", ["[stop] Use the other branch.", "Use the other branch."])
+def test_no_hook_hands_mail_to_a_turn_that_is_being_interrupted(world, text):
+    world.start_changed_daemon(_SLOW_INTERRUPT)
+    world.session("bob")
+    world.launch()
+    first, second = world.gate("first"), world.gate("second")
+    world.ctl("send", "w", f"{first.step}\n{second.step}")
+    first.reached()
+    (world.root / "slow").touch()
+    world.start("send", "w", text, "--sender", "bob")
+    until(lambda: text in world.out("inbox"))
+    if not text.startswith("[stop]"):
+        world.start("interrupt", "w")
+    until((world.root / "asked").exists)
+    first.open()
+    second.reached()
+    (world.root / "slow").unlink()
+    second.open()
+    until(lambda: text in world.prompts()[-1], "a turn with the mail")
+
+
+def test_mail_that_came_while_the_first_turn_was_queued_reaches_the_agent_that_takes_over(world):
+    heard = world.root / "heard"
+    world.configure(agents={"odd": {"command": ODD}}, workers={"max_running_turns": 1})
+    world.env["HEARD"] = str(heard)
+    world.session("bob")
+    world.launch("ahead")
+    world.launch("w", "--with", "agy,odd")
+    gate = world.gate()
+    world.ctl("send", "ahead", gate.step)
+    gate.reached()
+    world.ctl("send", "w", "!fail quota 2h")
+    world.ctl("send", "w", "Leave the nests alone.", "--sender", "bob")
+    gate.open()
+    world.ctl("wait-for-turn", "w", code=None)
+    assert "Leave the nests alone." in str(world.agy_records("model_call"))
+    assert "Leave the nests alone." in heard.read_text()
+
+
+def test_two_questions_of_one_peer_that_share_a_turn_are_both_answered(world):
+    world.session("ann")
+    world.launch()
+    gate = world.gate()
+    world.ctl("send", "w", gate.step)
+    gate.reached()
+    flags = "--sender", "ann", "--priority", "later", "--await-reply", 600
+    asking = [world.start("send", "w", f"{text}\n!say Port 80, on box.\n", *flags) for text in ("Port?", "Host?")]
+    until(lambda: world.out("inbox").count("Port 80, on box.") == 2)
+    gate.open()
+    assert ["Port 80, on box." in finish(each)[1] for each in asking] == [True, True]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has inotify")

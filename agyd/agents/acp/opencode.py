@@ -38,10 +38,12 @@ SELECT id, session_id, data FROM message
 WHERE session_id IN family AND time_created > :mark AND json_extract(data, '$.role') = 'assistant'
 ORDER BY time_created, id
 """
+# It gives a row even for a message with no text, so that none means that the database could not be read.
 _TEXTS = """
-SELECT json_extract(data, '$.text') FROM part
-WHERE message_id = :message AND json_extract(data, '$.type') = 'text' AND json_extract(data, '$.time.end')
-ORDER BY id
+SELECT json_extract(part.data, '$.text') FROM message LEFT JOIN part
+ON message_id = message.id AND json_extract(part.data, '$.type') = 'text' AND json_extract(part.data, '$.time.end')
+WHERE message.id = :message
+ORDER BY part.id
 """
 
 
@@ -166,8 +168,9 @@ class OpenCodeTranscript(Transcript):
         if not own:
             return None
         id, last = own[-1]
-        text = "".join(str(piece or "") for (piece,) in self._query(_TEXTS, message=id))
-        return RecordedReply(text, is_cut_off=last.finish == "length") if last.finish in ("stop", "length") else None
+        if last.finish not in ("stop", "length") or not (rows := self._query(_TEXTS, message=id)):
+            return None
+        return RecordedReply("".join(str(piece or "") for (piece,) in rows), is_cut_off=last.finish == "length")
 
     def _messages_since(self, mark: int) -> list[tuple[str, str, _Message]]:
         """Return the id, session and content of each of the model's messages, subagents' included."""
