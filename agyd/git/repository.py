@@ -283,11 +283,9 @@ class Repository:
         return has_any
 
     def unbundle(self, file: Path) -> None:
-        """Add a bundle's objects, and delete the file. No ref is made."""
-        try:
-            self.git()("bundle", "unbundle", str(file))
-        finally:
-            file.unlink()
+        """Add a bundle's objects, and delete the file. No ref is made. A try that is cut short leaves the file."""
+        self.git()("bundle", "unbundle", str(file))
+        file.unlink()
 
     def contains(self, commit: str, within: str) -> bool:
         return self.git().contains(commit, within)

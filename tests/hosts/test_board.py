@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from agyd.system import os_api
 from tests.board.driving import BRANCH, Driver, Pause, task
 from tests.harness import until
 
@@ -242,3 +243,19 @@ def test_an_author_there_resolves_a_conflict_with_the_base(fleet):
     board.plan(task("a", "!run echo $PLACE > tracked.txt"), hosts=["box"])
     board.run(), board.commit({"tracked.txt": "theirs\n"}), board("merge")
     assert (desk.project / "tracked.txt").read_text() == "box\ntheirs\n" and len(box.prompts()) == 2
+
+
+@pytest.mark.thorough
+def test_a_restart_while_a_host_unpacks_a_bundle_costs_the_task_nothing(fleet):
+    _, box, board = machines(fleet)
+    pause, slow = Pause(box, "unpacking"), box.root / "slow"
+    box.env |= box.wrap_git(f'case "$*" in *unbundle*) test -e {slow} && {pause.shell};; esac')
+    box.ctl("daemon", "restart")
+    board.plan(task("a", "!run agyctl send user 'Which port?' --await-reply"), hosts=["box"])
+    Path(board.run(code=3).a["worktree"], "hint").write_text("by hand\n")
+    slow.touch(), board("answer", "a", "Any.")
+    [first] = pause.reached()
+    box.ctl("daemon", "restart")
+    until(lambda: not os_api.process(first), "the call to be given up")
+    pause.open(), board.wait()
+    assert board.file("hint") == "by hand\n" and not list(box.paths.hub.glob("files/*/*"))
