@@ -40,6 +40,12 @@ async def require_base(runner: Runner, caller: Caller, *, is_in_repository: bool
         )
 
 
+def require_not_replaced(runner: Runner) -> None:
+    """Raise `Conflict` if a fresh board has taken this one's name, so that nothing serves it any more."""
+    if runner.is_replaced:
+        raise Conflict(f"--fresh has replaced the board {runner.store.row.name}. Run this again for the new one.")
+
+
 async def sync(runner: Runner, patience: float = math.inf) -> None:
     """Have the board take its base, and wait for that. Afterwards, `row.base_problem` says if it could not.
 
@@ -47,6 +53,7 @@ async def sync(runner: Runner, patience: float = math.inf) -> None:
     After `patience` seconds this raises `StillRunning`.
     """
     store = runner.store
+    require_not_replaced(runner)
     if store.row.last_passing_commit is None:
         raise Conflict(f"the board {store.row.name} has no branch yet. `agyctl board status` says why.")
     store.put_row(replace(store.row, red_base=None, sync_wanted_at=time.time()))

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from agyd.board import mail_turns
 from agyd.board.author_loop import AuthorLoop
 from agyd.board.context import BoardContext, BoardFault
-from agyd.board.finishing import acceptor
+from agyd.board.finishing import acceptor, earlier_checks
 from agyd.board.finishing.sequence import LAST_STEPS
 from agyd.board.landing.merge_queue import MergeQueue
 from agyd.board.model import base_texts, notices, scheduling
@@ -210,7 +210,12 @@ class Runner:
                 tips.add(self.store.row.tip)
                 if not is_wanted() or len(tips) > 1:
                     return
-            self.halt("ended")
+            tip = self.store.row.tip
+            is_check_left_out = await earlier_checks.is_any_left_out(self.context)
+            if is_wanted() and self.store.row.tip == tip:
+                with self.store.transaction():
+                    self.halt("ended")
+                    self.store.put_row(replace(self.store.row, ended_on="" if is_check_left_out else tip))
 
         def on_fault(reason: str) -> None:
             self.halt("held", f"it cannot finish: {reason}")

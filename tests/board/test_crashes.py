@@ -14,15 +14,8 @@ from tests.promises.test_stored import Disk
 
 def put_git(world, pattern, deed):
     """Puts a git on the path that does the deed once, at the first arguments that match."""
-    real, died = shutil.which("git"), world.root / "died"
-    (world.top / "bin/git").write_text(
-        f"""#!/bin/sh
-        case "$*" in {pattern}) mkdir {died} && {{ {deed}; exit; }}; esac
-        exec {real} "$@"
-        """
-    )
-    (world.top / "bin/git").chmod(0o755)
-    world.env["PATH"] = f"{world.top / 'bin'}:{world.env['PATH']}"
+    died = world.root / "died"
+    world.env |= world.wrap_git(f'case "$*" in {pattern}) mkdir {died} && {{ {deed}; exit; }}; esac')
     return died
 
 

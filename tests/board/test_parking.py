@@ -154,11 +154,8 @@ def test_a_board_begins_anew_only_from_a_head_that_has_its_work(world, board):
 def test_a_git_that_is_killed_during_a_request_is_named_and_the_request_can_be_repeated(world, board, command):
     board.plan(task("a"))
     board.run()
-    (git := world.root / "git").write_text(
-        f'#!/bin/sh\ncase " $* " in *" {command} "*) kill -9 $$;; esac\nexec {shutil.which("git")} "$@"\n'
-    )
-    git.chmod(0o755)
-    refusal = world.refused("board", "run", board.path, env={"PATH": f"{world.root}:{world.env['PATH']}"})
+    env = world.wrap_git(f'case " $* " in *" {command} "*) kill -9 $$;; esac')
+    refusal = world.refused("board", "run", board.path, env=env)
     assert f"git failed: git {command}: ended by signal 9" in refusal
     board.run()
 

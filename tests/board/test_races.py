@@ -1,6 +1,6 @@
 """A person's command arrives in the middle of one of the board's steps."""
 
-import shutil
+import pytest
 
 from tests.board.driving import task
 from tests.harness import until
@@ -20,11 +20,8 @@ def test_a_sync_during_the_last_steps_has_them_taken_again(world, board):
 
 def test_a_dependency_that_is_added_while_the_folder_is_made_reaches_the_author(world, board):
     pause, gate = board.pause(), world.gate()
-    git = world.top / "bin/git"
     held = f'case "$PWD $*" in */tasks/b\\ *-ffdxq) {pause.shell};; esac'  # The last git that makes b's folder.
-    git.write_text(f'#!/bin/sh\n{held}\nexec {shutil.which("git")} "$@"\n')
-    git.chmod(0o755)
-    world.env["PATH"] = f"{git.parent}:{world.env['PATH']}"
+    world.env |= world.wrap_git(held)
     a, lists = task("a", gate.step, "!write a.txt a"), "!run ls > b.txt"
     board.plan(a, task("b", lists), task("c"), workers=1)
     board.start(), gate.reached()
@@ -33,3 +30,31 @@ def test_a_dependency_that_is_added_while_the_folder_is_made_reaches_the_author(
     board.plan(a, task("b", lists, after="c"), task("c"), workers=1)
     board.start(), pause.open(), board.wait()
     assert board.landed() == ["a", "c", "b"] and "c.txt" in board.file("b.txt").split()
+
+
+@pytest.mark.parametrize("revision", ["say STATUS: blocked", "write a.txt renamed"], ids=["blocked", "fails"])
+def test_merge_runs_a_check_that_the_last_steps_left_out_since_its_task_was_being_revised(world, board, revision):
+    board.rules({"Rename it": [revision]})
+    a = task("a", check="grep -qx a a.txt")
+    board.plan(a, attempts=1)
+    board.run(), board("revise", "a", "Rename it."), board.wait(code=3)
+    board.plan(a, task("b", "!write a.txt broken"), attempts=1)
+    assert board.run(code=3).states == {"a": "parked", "b": "landed"}
+    board("drop", "a")
+    assert "fails its check on agyd-board/plan: a (" in world.refused("board", "merge")
+
+
+def test_the_base_may_outdate_a_manual_tasks_check_once_it_has_all_of_the_branch(world, board):
+    board.plan(task("a"), task("look", manual="true", check="test -e a.txt", after="a"))
+    board.run(code=3), board("approve", "look"), board.wait(), board("merge")
+    world.git("rm", "-q", "a.txt"), world.git("commit", "-qm", "By hand")
+    assert board("merge")["commit"] == world.git("rev-parse", "main").strip()
+    assert board.run().states == {"a": "landed", "look": "landed"}
+
+
+def test_a_task_whose_commit_was_taken_off_the_branch_is_neither_checked_nor_run_again(world, board):
+    board.plan(task("a"), task("b", check="test -e b.txt", after="a"))
+    board.run()
+    world.git("branch", "-f", "agyd-board/plan", "agyd-board/plan~")
+    assert board("merge")["left_out"] == ["b"]
+    assert board.run().states == {"a": "landed", "b": "landed"} and len(world.prompts()) == 2

@@ -36,11 +36,37 @@ async def failing_on_tip(context: BoardContext) -> list[tuple[Task, CommandFailu
         return [each for each in await checks.failures(due) if not await checks.is_outdated(each[0])]
 
 
+async def is_any_left_out(context: BoardContext) -> bool:
+    """Return whether work on the branch has a check that has neither run on the tip nor been seen to fail there.
+
+    The last steps leave out the check of a task that is being revised, and that revision may yet be dropped.
+    """
+    tasks = [task for task in context.store.tasks.values() if task.is_on_branch and _is_checked_again(context, task)]
+    known = {task.spec.check for task in tasks if await _is_result_known(context, task)}
+    return any(task.spec.check not in known for task in tasks)
+
+
+async def _is_result_known(context: BoardContext, task: Task) -> bool:
+    """Return whether the task's check has run on the tip, or last ran on the branch and failed."""
+    tip, verifications = context.store.row.tip, context.store.verifications(task.id)
+    runs = [(each.commit_id, run) for each in verifications for run in each.evidence if run.command == task.spec.check]
+    if any(commit == tip for commit, _ in runs):
+        return True
+    for commit, run in reversed(runs):
+        if await in_thread(context.repository.contains, commit, tip):  # A revision that did not land says nothing.
+            return run.is_failure
+    return False
+
+
+def _is_checked_again(context: BoardContext, task: Task) -> bool:
+    return bool(task.spec.check) and not task.removed and task.id not in context.store.row.taken_off
+
+
 def _due(context: BoardContext, tip: str) -> dict[str, list[Task]]:
     """Map each check that has not passed on the tip to the landed tasks that have it."""
     tasks_by_check = defaultdict[str, list[Task]](list)
     for task in context.store.tasks.values():
-        if isinstance(task.state, Landed) and task.spec.check and not task.removed:
+        if isinstance(task.state, Landed) and task.spec.check and _is_checked_again(context, task):
             tasks_by_check[task.spec.check].append(task)
     return {check: tasks for check, tasks in tasks_by_check.items() if not _has_passed_on(context, tasks, tip)}
 
@@ -149,8 +175,9 @@ class _EarlierChecks:
         return await in_thread(contains, commit, base) or await in_thread(contains, f"{commit}^2", base)
 
     async def _base_has_work_of(self, task: Task) -> bool:
-        outside, base = self._context.repository.outside, self._store.row.base
-        return bool(task.commits) and not await in_thread(outside, task.commits, base)
+        if not task.commits:  # What its check looks at may be anywhere on the branch.
+            return self._tip == self._store.row.taken
+        return not await in_thread(self._context.repository.outside, task.commits, self._store.row.base)
 
     def _send_back(self, culprit: Task, failures: list[tuple[Task, CommandFailure]]) -> None:
         owners = [owner.id for owner, _ in failures]

@@ -65,7 +65,7 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
     red_base: tuple[str, str] | None = None  # A hash of the last test that the base failed, and what was said of it.
     sync_wanted_at: float | None = None  # Someone waits for the merge queue to look at the base.
     is_reopened_by_sync: bool = False  # It had ended, and runs again only for what the base has brought.
-    ended_on: str = ""  # The tip at the time that it ended.
+    ended_on: str = ""  # The tip at the time that it ended, unless its last steps left a check out.
     trial: Observations | None = None  # From the last time that the gate was run on the base.
     acceptance: Acceptance = Acceptance()
     pull: PullRecord | None = None
@@ -92,7 +92,7 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def has_ended_on_tip(self) -> bool:
-        """Whether it has ended, and its last steps ran on the present tip. A revert moves the tip without them."""
+        """Whether it has ended, and its last steps checked all of the present tip. A revert moves that without them."""
         return self.state == "ended" and self.ended_on == self.tip
 
     def with_refusals(self, who: str, refused: Sequence[Refusal]) -> "BoardRow":
@@ -114,8 +114,7 @@ class BoardRow(msgspec.Struct, frozen=True, omit_defaults=True):
         """Return the record of this board once it has stopped running."""
         seconds = self.seconds + now - (self.since or now)
         row = replace(self, state=state, reason=reason, seconds=seconds, since=None)
-        ended_on = self.tip if state == "ended" else ""
-        return replace(row, told_of_no_hosts=False, is_reopened_by_sync=False, ended_on=ended_on)
+        return replace(row, told_of_no_hosts=False, is_reopened_by_sync=False, ended_on="")
 
     def reopened(self, now: float) -> "BoardRow":
         """Return the record once a person has helped a task. A stopped or held board still waits to be run."""

@@ -12,7 +12,7 @@ from agyd.core.backoff import Backoff
 from agyd.core.calls import Call
 from agyd.forge.interface import Pull
 from agyd.protocol.base import Note
-from agyd.protocol.errors import Conflict, ForgeError, StillRunning
+from agyd.protocol.errors import ForgeError, StillRunning
 from agyd.protocol.pulls import PublishBoard, PullRequest
 from agyd.text import listed, one_line, plural
 
@@ -69,8 +69,7 @@ class _Follower:
 
     async def _look(self) -> PullRequest | None:
         """Do whatever is due, and return the last reply if the following is over."""
-        if self._runner.is_replaced:
-            raise Conflict(f"--fresh has replaced the board {self._store.row.name}. Run this again for the new one.")
+        delivery.require_not_replaced(self._runner)
         if not self._publisher.has_begun and self._runner.is_moving:
             await self._say_once(f"Waiting for the board {self._store.row.name} to end.")
             await self._until_at_rest()

@@ -2,8 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import AsyncIterator, Iterator
-from typing import Literal
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,11 +20,22 @@ from agyd.forge.connection import connect
 from agyd.forge.interface import Forge, Pull
 from agyd.git import bases, publishing
 from agyd.git.runner import Git, GitError
+from agyd.protocol.board import Board
 from agyd.protocol.errors import Conflict, ForgeError
 from agyd.protocol.pulls import PublishBoard, PullRequest
 from agyd.text import listed, one_line, plural
 
 _OUTAGE = re.compile(r"unable to access(?!.*error: 40)|no answer within|ssh: (connect to|Could not resolve) host")
+
+
+class _Work(NamedTuple):
+    """A board as it was when its tip was chosen. More may land during the checks and the push."""
+
+    tip: str
+    board: Board
+    tasks: Mapping[str, Task]
+    taken_off: list[str]
+    left_out: list[str]
 
 
 @contextlib.asynccontextmanager
@@ -67,6 +78,7 @@ class Publisher:
         self._base_seen = ""  # Its commit, at the last look.
         self._branch = runner.store.row.branch
         self._change: Literal["opened", "updated", "none"] = "none"
+        self._work: _Work | None = None  # What this call has last set out to publish.
 
     @property
     def record(self) -> PullRecord | None:
@@ -88,7 +100,8 @@ class Publisher:
         row, record = self._store.row, self.record
         assert record
         warnings = [row.base_problem] if row.base_problem else []
-        facts = record.commit, self._change, self._store.left_out(), record.rounds, warnings
+        left_out = self._work.left_out if self._work else self._store.left_out()
+        facts = record.commit, self._change, left_out, record.rounds, warnings
         return PullRequest(row.name, pull.number, pull.url, pull.state, *facts)
 
     async def begin(self) -> Pull:
@@ -114,6 +127,11 @@ class Publisher:
         head = await in_thread(self._remote.git.commit, follows.ref) if follows and not follows.remote else None
         if not (head and await self._private_commits(head)):
             await delivery.sync(self._runner)
+        elif not self._runner.is_moving and (await in_thread(self._repository.tip)).commit != self._store.row.tip:
+            raise Conflict(
+                f"{self._branch} has been moved, and the board cannot test it without taking commits of yours that "
+                f"{self._remote.name} lacks. Nothing was pushed. Push your own work first, or add --with-my-commits."
+            )
 
     async def _open(self, last: Pull | None) -> Pull:
         tip, base = delivery.proven_tip(self._store), await self._base_commit()
@@ -125,12 +143,13 @@ class Publisher:
                 f"{self._remote.name}/{self._base} already has all of {self._branch}, so there is nothing to publish. "
                 "See `agyctl board status`."
             )
-        await self._push(tip := await self._sound_tip())
-        report = await self._report(tip)
+        work = await self._sound_work()
+        await self._push(work.tip)
+        report = await self._report(work)
         body = description.within("", report.text())
         pull = await self.forge.open_pull(self._branch, self._base, report.title(), body)
         self._change = "opened"
-        return await self._remember(pull, tip)
+        return await self._remember(pull, work.tip)
 
     async def _has_all_the_work(self, merged: Pull, tip: str, base: str) -> bool:
         """Return whether a merged pull request had the tip. Raise `Conflict` if a new one would repeat its commits."""
@@ -153,18 +172,20 @@ class Publisher:
         is_followed = self._request.follow and self.record and self.record.number == pull.number
         if is_followed and delivery.unsettled_tasks(self._store):  # The following goes on, and pushes when they land.
             return await self._remember(pull)
-        if (tip := await self._sound_tip()) != pull.head:
-            await self._push(tip)
-        if (body := description.within(pull.body, (await self._report(tip)).text())) != pull.body:
+        if (work := await self._sound_work()).tip != pull.head:
+            await self._push(work.tip)
+        if (body := description.within(pull.body, (await self._report(work)).text())) != pull.body:
             pull = await self.forge.set_body(pull.number, body)
             self._note_update()
-        return await self._remember(pull, tip)
+        return await self._remember(pull, work.tip)
 
-    async def _sound_tip(self) -> str:
-        """Return the board's tip, or raise `Conflict` if `board merge` would not take it either."""
-        tip = delivery.proven_tip(self._store)
+    async def _sound_work(self) -> _Work:
+        """Return the board's present work, or raise `Conflict` if `board merge` would not take it either."""
+        store, tip = self._store, delivery.proven_tip(self._store)
+        work = _Work(tip, reports.board(self._runner), dict(store.tasks), store.row.taken_off, store.left_out())
         await delivery.require_sound_work(self._runner, "pushed")
-        return tip
+        self._work = work
+        return work
 
     async def _take_others_commits(self, pull: Pull) -> None:
         """Bring in what others have pushed on top of the board's last push, if no file was changed on both sides."""
@@ -230,21 +251,21 @@ class Publisher:
         self._base_seen = commit
         return commit
 
-    async def _report(self, tip: str) -> description.Report:
+    async def _report(self, work: _Work) -> description.Report:
         roots = [str(self._repository.folder), self._repository.top]
-        tasks, taken_off = await self._tasks_in(tip), self._store.row.taken_off
-        tasks |= {id: task for id, task in self._store.tasks.items() if id in taken_off}
-        return description.Report(reports.board(self._runner), self._store.plan, tasks, roots, taken_off)
+        tasks = await self._tasks_in(work.tip, work.tasks)
+        tasks |= {id: task for id, task in work.tasks.items() if id in work.taken_off}
+        return description.Report(work.board, self._store.plan, tasks, roots, work.taken_off)
 
-    async def _tasks_in(self, tip: str) -> dict[str, Task]:
+    async def _tasks_in(self, tip: str, tasks: Mapping[str, Task]) -> dict[str, Task]:
         """Return the board's tasks, but for those that earlier pull requests have delivered."""
         new = set(await in_thread(self._remote.git.commits, [tip], [self._base_seen or await self._base_commit()]))
-        return {id: task for id, task in self._store.tasks.items() if not task.commits or new & {*task.commits}}
+        return {id: task for id, task in tasks.items() if not task.commits or new & {*task.commits}}
 
     async def owners(self, tip: str) -> Owners:
         """Return the means to find who wrote each part of the pull request."""
         with self._explaining_git():
-            tasks = await self._tasks_in(tip)
+            tasks = await self._tasks_in(tip, self._store.tasks)
         return Owners(self._repository, tasks.values(), self._base_seen, tip)
 
     async def _remember(self, pull: Pull, commit: str = "") -> Pull:
