@@ -38,3 +38,18 @@ def test_pr_ends_if_fresh_replaces_its_board_before_it_syncs(world, board, githu
     board.plan(task("b"))
     board.run("--fresh"), pause.open()
     assert "--fresh has replaced" in finish(pr)[2]
+
+
+def test_a_commit_that_was_taken_off_is_not_pushed_while_the_board_runs(world, board, github):
+    gate = world.gate()
+    board.plan(task("a"), task("b", after="a"), task("c", gate.step, after="b"))
+    board.start(), gate.reached()
+    world.git("branch", "-f", BRANCH, f"{BRANCH}~"), board.commit({"private": "x"})
+    assert "has been moved" in world.refused("board", "pr")
+    assert not world.git("ls-remote", github.bare, BRANCH)
+
+
+def test_a_branch_that_was_never_made_is_not_said_to_have_been_moved(world, board, github):
+    board.commit({"private": "x"}), board.plan(task("a"), gate="false")
+    board.start(), world.ctl("board", "status", "--wait", code=3)
+    assert "the gate has not passed" in world.refused("board", "pr")

@@ -127,11 +127,18 @@ class Publisher:
         head = await in_thread(self._remote.git.commit, follows.ref) if follows and not follows.remote else None
         if not (head and await self._private_commits(head)):
             await delivery.sync(self._runner)
-        elif not self._runner.is_moving and (await in_thread(self._repository.tip)).commit != self._store.row.tip:
+        elif await self._has_branch_been_moved():
             raise Conflict(
                 f"{self._branch} has been moved, and the board cannot test it without taking commits of yours that "
                 f"{self._remote.name} lacks. Nothing was pushed. Push your own work first, or add --with-my-commits."
             )
+
+    async def _has_branch_been_moved(self) -> bool:
+        """Return whether someone has moved the branch since it passed. A board at work may be adding to it itself."""
+        passed, is_moving = self._store.row.last_passing_commit, self._runner.is_moving
+        if passed is None or (tip := (await in_thread(self._repository.tip)).commit) == passed:
+            return False
+        return not (is_moving and tip and await in_thread(self._repository.has_work_of, passed, tip))
 
     async def _open(self, last: Pull | None) -> Pull:
         tip, base = delivery.proven_tip(self._store), await self._base_commit()
