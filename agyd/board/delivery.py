@@ -101,7 +101,11 @@ async def require_sound_work(runner: Runner, verb: str) -> None:
     _require_settled_work(runner.store, verb)
     if runner.store.row.has_ended_on_tip:  # Its last steps have run the checks.
         return
-    if failing := await earlier_checks.failing_on_tip(runner.context):
+    try:
+        failing = await earlier_checks.failing_on_tip(runner.context)
+    finally:
+        require_not_replaced(runner)  # Its files would be gone, which explains whatever the checks have met.
+    if failing:
         names = [f"{task.id} ({failure.summary})" for task, failure in failing]
         raise Conflict(
             f"nothing was {verb}, since landed work fails its check on {runner.store.row.branch}: {listed(names)}. "

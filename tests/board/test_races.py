@@ -3,7 +3,7 @@
 import pytest
 
 from tests.board.driving import task
-from tests.harness import until
+from tests.harness import finish, until
 
 
 def test_a_sync_during_the_last_steps_has_them_taken_again(world, board):
@@ -58,3 +58,24 @@ def test_a_task_whose_commit_was_taken_off_the_branch_is_neither_checked_nor_run
     world.git("branch", "-f", "agyd-board/plan", "agyd-board/plan~")
     assert board("merge")["left_out"] == ["b"]
     assert board.run().states == {"a": "landed", "b": "landed"} and len(world.prompts()) == 2
+
+
+def test_a_task_is_still_checked_if_only_its_revision_was_taken_off_the_branch(world, board):
+    board.rules({"Add notes": ["write notes.txt x"], "a.txt": ["say STATUS: blocked"]})
+    board.plan(a := task("a", check="grep -qx a a.txt"))
+    board.run(), board("revise", "a", "Add notes."), board.wait()
+    world.git("branch", "-f", "agyd-board/plan", "agyd-board/plan~")
+    board.plan(a, task("b", "!write a.txt broken"))
+    assert "parked" in board.run(code=3).states.values()
+    assert "nothing was merged" in world.refused("board", "merge")
+
+
+def test_merge_says_so_if_fresh_replaces_its_board_during_the_checks(world, board):
+    pause, gate = board.pause(), world.gate()
+    a = task("a", check=f"test ! -e b.txt || {pause.shell}")
+    board.plan(a, task("b", after="a"), task("c", gate.step, after="b"))
+    board.start(), gate.reached(), board("stop"), board("drop", "c")
+    before, merging = world.git("rev-parse", "main"), world.start("board", "merge")
+    pause.reached()
+    world.git("branch", "-D", "agyd-board/plan"), board.plan(task("d")), board.run("--fresh"), pause.open()
+    assert "--fresh has replaced" in finish(merging)[2] and world.git("rev-parse", "main") == before

@@ -5,7 +5,7 @@ Each check runs once here, and a few more times only if it fails. So the runs gr
 
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import anyio
 
@@ -18,19 +18,20 @@ from agyd.board.model.task import Task
 from agyd.board.verify.commands import CommandsResult, run_commands, test_commit
 from agyd.core.threads import in_thread
 from agyd.git.checkouts import GateWorktree
+from agyd.protocol.board import Evidence
 from agyd.text import listed
 
 
 async def check_landed_tasks_again(context: BoardContext) -> None:
     """Run on the tip each check that has not passed there, and send back the tasks that broke any."""
-    if due := _due(context, tip := context.store.row.tip):
+    if due := await _due(context, tip := context.store.row.tip):
         async with _checks_on(context, tip) as checks:
             await checks.run(due)
 
 
 async def failing_on_tip(context: BoardContext) -> list[tuple[Task, CommandFailure]]:
     """Return the landed tasks whose checks fail on the present tip. Nobody is blamed, and nothing is sent back."""
-    if not (due := _due(context, tip := context.store.row.tip)):
+    if not (due := await _due(context, tip := context.store.row.tip)):
         return []
     async with _checks_on(context, tip) as checks:
         return [each for each in await checks.failures(due) if not await checks.is_outdated(each[0])]
@@ -41,15 +42,16 @@ async def is_any_left_out(context: BoardContext) -> bool:
 
     The last steps leave out the check of a task that is being revised, and that revision may yet be dropped.
     """
-    tasks = [task for task in context.store.tasks.values() if task.is_on_branch and _is_checked_again(context, task)]
-    known = {task.spec.check for task in tasks if await _is_result_known(context, task)}
-    return any(task.spec.check not in known for task in tasks)
+    tip = context.store.row.tip
+    for tasks in (await _tasks_by_check(context, tip, lambda task: task.is_on_branch)).values():
+        if not await _is_result_known(context, tasks, tip):
+            return True
+    return False
 
 
-async def _is_result_known(context: BoardContext, task: Task) -> bool:
-    """Return whether the task's check has run on the tip, or last ran on the branch and failed."""
-    tip, verifications = context.store.row.tip, context.store.verifications(task.id)
-    runs = [(each.commit_id, run) for each in verifications for run in each.evidence if run.command == task.spec.check]
+async def _is_result_known(context: BoardContext, tasks: list[Task], tip: str) -> bool:
+    """Return whether the check that these tasks share has run on the tip, or last ran on the branch and failed."""
+    runs = _runs(context, tasks)
     if any(commit == tip for commit, _ in runs):
         return True
     for commit, run in reversed(runs):
@@ -58,17 +60,23 @@ async def _is_result_known(context: BoardContext, task: Task) -> bool:
     return False
 
 
-def _is_checked_again(context: BoardContext, task: Task) -> bool:
-    return bool(task.spec.check) and not task.removed and task.id not in context.store.row.taken_off
-
-
-def _due(context: BoardContext, tip: str) -> dict[str, list[Task]]:
+async def _due(context: BoardContext, tip: str) -> dict[str, list[Task]]:
     """Map each check that has not passed on the tip to the landed tasks that have it."""
+    landed = await _tasks_by_check(context, tip, lambda task: isinstance(task.state, Landed))
+    return {check: tasks for check, tasks in landed.items() if not _has_passed_on(context, tasks, tip)}
+
+
+async def _tasks_by_check(context: BoardContext, tip: str, is_wanted: Callable[[Task], bool]) -> dict[str, list[Task]]:
+    """Group the plan's tasks by their checks. Leave out those whose every commit someone has taken off the branch."""
+    taken_off = [task for task in context.store.tasks.values() if task.id in context.store.row.taken_off]
+    commits = [commit for task in taken_off for commit in task.commits]
+    missing = await in_thread(context.repository.not_copied, commits, tip) if commits else set()
+    gone = {task.id for task in taken_off if missing.issuperset(task.commits)}
     tasks_by_check = defaultdict[str, list[Task]](list)
     for task in context.store.tasks.values():
-        if isinstance(task.state, Landed) and task.spec.check and _is_checked_again(context, task):
+        if is_wanted(task) and task.spec.check and not task.removed and task.id not in gone:
             tasks_by_check[task.spec.check].append(task)
-    return {check: tasks for check, tasks in tasks_by_check.items() if not _has_passed_on(context, tasks, tip)}
+    return tasks_by_check
 
 
 @contextlib.asynccontextmanager
@@ -82,13 +90,15 @@ async def _checks_on(context: BoardContext, tip: str) -> AsyncIterator["_Earlier
                 await in_thread(worktree.remove)
 
 
-def _has_passed_on(context: BoardContext, tasks: list[Task], commit: str) -> bool:
-    """Return whether the check that these tasks share has passed on the commit."""
-    verifications = (
-        each for task in tasks for each in context.store.verifications(task.id) if each.commit_id == commit
-    )
-    evidence = (each for verification in verifications for each in verification.evidence)
-    return any(each.command == tasks[0].spec.check and not each.is_failure for each in evidence)
+def _has_passed_on(context: BoardContext, tasks: list[Task], tip: str) -> bool:
+    """Return whether the check that these tasks share has passed on the tip."""
+    return any(commit == tip and not run.is_failure for commit, run in _runs(context, tasks))
+
+
+def _runs(context: BoardContext, tasks: list[Task]) -> list[tuple[str, Evidence]]:
+    """Return each run of the check that these tasks share, with its commit, oldest first."""
+    judged = sorted((each for task in tasks for each in context.store.verifications(task.id)), key=lambda each: each.at)
+    return [(each.commit_id, run) for each in judged for run in each.evidence if run.command == tasks[0].spec.check]
 
 
 class _EarlierChecks:
