@@ -182,8 +182,10 @@ class PeerEndpoints:
 
     async def drain(self) -> None:
         """Refuse new connections, and read those that were made. Their senders take what they wrote for delivered."""
-        registry.remove([endpoint.socket for endpoint in self._open.values()])
         with anyio.move_on_after(_LAST_FRAMES):
+            async with anyio.create_task_group() as stopping:
+                for endpoint in self._open.values():
+                    stopping.start_soon(endpoint.holder.stop_listening, endpoint.socket)
             while self._connections or any(os_api.readable_within(each.fileno(), 0) for each in self._listeners):
                 await self._connection_ended.wait()
 

@@ -50,6 +50,11 @@ class Holder:
         connection = await sockets.accept(listener)
         return PeerConnection(connection, *os_api.peer_of(connection))
 
+    async def stop_listening(self, path: Path) -> None:
+        """Refuse new connections. On return, those that were made have been accepted or are in the listener's queue."""
+        with contextlib.suppress(OSError):
+            path.unlink()
+
     async def write(self, path: str, data: bytes) -> None:
         """Write to a socket on a connection of its own, and return once the listener has taken it all."""
         link = await self._connect(os.fsencode(path))
@@ -94,6 +99,17 @@ class Relay(Holder):
                 return await self._open(ACCEPT)
             except OSError:  # Out of descriptors, or the holder has ended and is about to be replaced.
                 await anyio.sleep(0.5)
+
+    async def stop_listening(self, path: Path) -> None:
+        """Be the last to connect, and wait to be hung up on. The relay may have accepted one and not yet said so."""
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as last:
+            last.setblocking(False)
+            try:
+                last.connect(str(path))
+            finally:
+                await super().stop_listening(path)
+            last.shutdown(socket.SHUT_WR)
+            await sockets.receive(last)
 
     async def _connect(self, path: bytes) -> PeerConnection:
         with anyio.fail_after(_PATIENCE):

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from agyd.system import os_api
+from agyd.system import PORTABLE, os_api
 from tests.harness import PATIENCE, captures, kill, until
 from tests.interop.partners import Claude, json_lines, peer_listener, records, use_agent_peer
 
@@ -174,3 +174,33 @@ def test_messages_that_a_held_up_daemon_has_not_looked_at_when_it_stops_are_kept
     os.kill(daemon, signal.SIGTERM), os.kill(daemon, signal.SIGCONT)
     assert os_api.wait_for_exit(daemon, PATIENCE)
     assert [text for _, text in mail(world)] == texts
+
+
+# The daemon is told to stop when a relay has accepted a connection, and has yet to say so.
+_STOPS_BEFORE_A_RELAY_SPEAKS = """
+import signal, anyio
+from agyd.bridge.holders import Relay
+
+accept = Relay.accept
+
+async def late(self, listener):
+    Relay.accept = accept
+    link = await accept(self, listener)
+    signal.raise_signal(signal.SIGTERM)
+    await anyio.sleep(0.2)
+    return link
+
+Relay.accept = late
+"""
+
+
+@pytest.mark.skipif(not PORTABLE, reason="only macOS has relays")
+def test_a_message_that_only_a_relay_has_seen_when_the_daemon_stops_is_kept(world):
+    world.start_changed_daemon(_STOPS_BEFORE_A_RELAY_SPEAKS)
+    world.session("ours")
+    daemon = world.daemon_pid
+    with connect(world) as connection:
+        connection.sendall(frame("one"))
+        connection.shutdown(socket.SHUT_WR)
+        assert os_api.wait_for_exit(daemon, PATIENCE)
+    assert [text for _, text in mail(world)] == ["one"]
