@@ -27,6 +27,10 @@ class WorkersOnMesh:
         worker = self._workers().records.named(name)
         return self._workers().records.running_turn(worker.id) if worker else None
 
+    def is_turn_ending(self, name: str) -> bool:
+        turn = self.running_turn(name)
+        return turn is not None and self._workers().records.cancel_of(turn) is not None
+
     def reply_to_mail(self, turn: int) -> str:
         found = self._workers().records.turn(turn)
         return found.reply if found.origin == "mail" and found.ok else ""

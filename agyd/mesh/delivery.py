@@ -56,11 +56,13 @@ class Delivery:
         wakeups: Wakeups,
         directory: Directory,
         doors: Callable[[], Iterable[Door]],
+        is_turn_ending: Callable[[str], bool],
         tasks: anyio.abc.TaskGroup,
     ) -> None:
         self.mailboxes = Mailboxes(ledger)
         self._ledger = ledger
         self._doors = doors
+        self._is_turn_ending = is_turn_ending
         self._wakeups = wakeups
         self._directory = directory
         self._tasks = tasks
@@ -143,12 +145,13 @@ class Delivery:
             self.schedule_delivery(name)
 
     def is_interrupted(self, name: str) -> bool:
-        """Return whether this is a worker with an unread `[stop]`.
+        """Return whether this is a worker with an unread `[stop]`, or one whose turn has been asked to end.
 
-        A `[stop]` ends a worker's turn, and any reader in it, so it has to start the next turn instead.
+        Any reader in that turn ends with it, so the mail has to start the next turn instead.
         """
         peer = self._directory.named(name)
-        return peer is not None and peer.kind == "worker" and self.mailboxes.has_urgent(name)
+        is_worker = peer is not None and peer.kind == "worker"
+        return is_worker and (self.mailboxes.has_urgent(name) or self._is_turn_ending(name))
 
     async def wait(self, name: str, call: Call, timeout: float, fit: int) -> None:
         if self.is_waiting(name):

@@ -57,7 +57,7 @@ class Mesh:
         self.agy_door = AgyDoor(paths)
         self.breaker = breaker = LoopBreaker(settings.wake_limit, settings.wake_window)
         self.directory = Directory(ledger, wakeups, tasks, workers.renamed, self._name_taken)
-        self.delivery = Delivery(ledger, wakeups, self.directory, outlets.doors, tasks)
+        self.delivery = Delivery(ledger, wakeups, self.directory, outlets.doors, workers.is_turn_ending, tasks)
         self.questions = Questions(ledger, self.delivery.mailboxes, workers)
         self.notifier = Notifier(ledger, wakeups, self.directory, self.delivery.mailboxes, self.questions)
         self.direct = DirectMessages(

@@ -17,6 +17,9 @@ class WorkerAccess(Protocol):
 
     def running_turn(self, name: str) -> int | None: ...
 
+    def is_turn_ending(self, name: str) -> bool:
+        """Return whether the worker has a running turn that has been asked to end."""
+
     def reply_to_mail(self, turn: int) -> str:
         """Return the turn's reply if mail started it and it has succeeded, or else ""."""
 

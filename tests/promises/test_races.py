@@ -160,6 +160,28 @@ def test_no_hook_hands_mail_to_a_turn_that_is_being_interrupted(world, text):
     until(lambda: text in world.prompts()[-1], "a turn with the mail")
 
 
+_SHOWS_A_WAIT = """
+wait = Delivery.wait
+Delivery.wait = lambda *arguments: (files / "waiting").touch() or wait(*arguments)
+"""
+
+
+def test_no_wait_hands_mail_to_a_turn_that_is_being_interrupted(world):
+    world.start_changed_daemon(_SLOW_INTERRUPT + _SHOWS_A_WAIT)
+    world.session("bob")
+    world.launch()
+    gate, text = world.gate(), "Use the other branch."
+    world.ctl("send", "w", f"!run agyctl wait\n{gate.step}")
+    until((world.root / "waiting").exists)
+    (world.root / "slow").touch()
+    world.start("interrupt", "w")
+    until((world.root / "asked").exists)
+    world.ctl("send", "w", text, "--sender", "bob")
+    (world.root / "slow").unlink()
+    gate.open()
+    until(lambda: text in world.prompts()[-1], "a turn with the mail")
+
+
 def test_mail_that_came_while_the_first_turn_was_queued_reaches_the_agent_that_takes_over(world):
     heard = world.root / "heard"
     world.configure(agents={"odd": {"command": ODD}}, workers={"max_running_turns": 1})
