@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _LENT_FOR = 86_400
 _MOST_LENT = 20
-_LAST_FRAMES = 2  # Seconds for what has been sent to be stored, before the daemon stops.
+_LAST_FRAMES = 5  # Seconds for what has been sent to be stored, before the daemon stops.
 
 
 @dataclasses.dataclass
