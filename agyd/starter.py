@@ -18,6 +18,7 @@ from agyd.system.environment import CONFINED_MARKER, OWNER_MARKER, without_forge
 from agyd.system.sockets import answers
 
 REBIND_SIGNAL = signal.SIGUSR1
+READY = b"\0"  # What a detached daemon writes last to its starter, once it listens.
 SANDBOX_ADVICE = "Inside an agent's sandbox, use agyd's MCP tools (`agyctl mcp`) instead."
 LOG_BYTES = 1024 * 1024
 _OTHER_AGENTS = ("CLAUDECODE", "CODEX_THREAD_ID", "CODEX_SANDBOX")  # How their variables begin.
@@ -64,6 +65,7 @@ def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
     except OSError as error:
         advice = SANDBOX_ADVICE if _is_agents_command(env) else "Check XDG_STATE_HOME."
         raise DaemonUnreachable(f"cannot start agyd: {error}. {advice}") from None
+    said = ""
     with path.open() as start_lock:
         while not answers(paths.socket):
             if time.monotonic() > deadline:
@@ -74,9 +76,9 @@ def start(env: Mapping[str, str], *, unattended: bool = False) -> str:
                 time.sleep(0.02)
             elif (pid := running(paths)) is not None:
                 _ask_to_listen(pid, paths)
-            elif not answers(paths.socket) and (said := _spawn(paths, env, deadline)) is not None:
-                return said
-    return ""
+            elif not answers(paths.socket):
+                said = _spawn(paths, env, deadline)
+    return said
 
 
 def _start_through_keeper(paths: Paths, deadline: float) -> None:
@@ -135,11 +137,8 @@ def _ask_to_listen(pid: int, paths: Paths) -> None:
     os_api.wait_for_exit(pid, 0.05)
 
 
-def _spawn(paths: Paths, env: Mapping[str, str], deadline: float) -> str | None:
-    """Start a daemon, and return what it printed. Return None if it was ended from outside, or another came first.
-
-    The daemon closes its stderr once it is listening.
-    """
+def _spawn(paths: Paths, env: Mapping[str, str], deadline: float) -> str:
+    """Start a daemon, and return what it printed. Return "" if it was ended from outside, or another came first."""
     daemon = subprocess.Popen(
         [sys.executable, "-E", "-P", "-m", "agyd", "--detached"],
         env={**without_forge_tokens(without_session(env)), OWNER_MARKER: str(paths.state)},
@@ -152,16 +151,16 @@ def _spawn(paths: Paths, env: Mapping[str, str], deadline: float) -> str | None:
     heard = b""
     with daemon.stderr:
         stderr = daemon.stderr.fileno()
-        while (ready := os_api.readable_within(stderr, deadline - time.monotonic())) and (
+        while (in_time := os_api.readable_within(stderr, deadline - time.monotonic())) and (
             more := os.read(stderr, 4096)
         ):
             heard += more
-    said = heard.decode(errors="replace")
-    if not ready or answers(paths.socket):
+    said = heard.replace(READY, b"").decode(errors="replace")
+    if READY in heard or not in_time:
         daemon.returncode = 0  # It outlives this process, which is not to wait for it.
-        return said if ready else None
+        return said
     if -daemon.wait() in (signal.SIGKILL, signal.SIGTERM) or os_api.lock_holder(paths.lock):
-        return None
+        return ""
     ending = signal.strsignal(-daemon.returncode) if daemon.returncode < 0 else f"exit status {daemon.returncode}"
     message = f"agyd did not start: {said.strip().removeprefix('agyd: ') or ending}"
     _log_failure(paths, message)

@@ -1,5 +1,6 @@
 """This module sets up the daemon's process: its lock, its limits and its log."""
 
+import contextlib
 import functools
 import gc
 import logging
@@ -15,7 +16,7 @@ from agyd.cli import parsing
 from agyd.core.paths import Paths
 from agyd.server import daemon
 from agyd.server.lock import Lock
-from agyd.starter import LOG_BYTES, REBIND_SIGNAL
+from agyd.starter import LOG_BYTES, READY, REBIND_SIGNAL
 from agyd.system import os_api
 from agyd.text import printable
 
@@ -43,6 +44,8 @@ def serve(paths: Paths, *, detached: bool) -> None:
         if detached:
             file = logging.handlers.RotatingFileHandler(paths.log, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
             _log_to(file, "%(asctime)s %(levelname)s %(message)s")
+            with contextlib.suppress(BrokenPipeError):  # The starter has gone.
+                os.write(sys.stderr.fileno(), READY)
             os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
 
     parsing.warm_up()

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from agyd import starter
 from agyd.system import os_api
 from tests.agents.test_acp import ODD
 from tests.harness import PATIENCE, finish, until
@@ -236,3 +237,27 @@ def test_a_folder_is_watched_though_it_changes_as_the_watch_is_set(tmp_path, mon
         folder.mkdir(exist_ok=True)
         (folder / "new").touch()
         assert os_api.readable_within(watch.fileno(), 0)
+
+
+# The socket goes just as the starter would have found the new daemon there.
+_STARTS_AT_A_LOGOUT = """
+import os
+from agyd import starter
+
+answers, pending = starter.answers, [os.unlink]
+
+def after_a_logout(path):
+    if pending and answers(path):
+        pending.pop()(path)
+    return answers(path)
+
+starter.answers = after_a_logout
+starter.start(os.environ)
+assert not pending
+"""
+
+
+def test_a_start_ends_though_the_socket_is_deleted_as_the_daemon_becomes_ready(world):
+    code, _, err = finish(world.spawn([sys.executable, "-c", _STARTS_AT_A_LOGOUT]))
+    assert code == 0, err
+    assert starter.answers(world.paths.socket)
