@@ -1,6 +1,8 @@
 """A person runs a team through agyctl alone: true status, a visible queue, history and plain errors."""
 
 import json
+import os
+import pty
 import re
 import shlex
 import shutil
@@ -8,7 +10,7 @@ import signal
 
 import pytest
 
-from tests.harness import finish, until
+from tests.harness import until
 
 
 def row(table, name):
@@ -29,12 +31,14 @@ def test_the_advice_after_a_timeout_or_ctrl_c_ends_our_turn_and_no_other(world):
     ours_running = world.ctl("converse", "w", gate.step, "0.2s", code=124).stderr
     gate.reached()
     follow_advice_to_end_it(world, world.ctl("converse", "w", "second", "50ms", code=124).stderr)
-    blocked = world.start("converse", "w", "third")
-    until(lambda: len(outcomes(world)) == 3)
-    blocked.send_signal(signal.SIGINT)
-    code, _, advice = finish(blocked)
-    assert code == 130
-    follow_advice_to_end_it(world, advice)
+    screen, terminal = pty.openpty()
+    blocked = world.start("converse", "w", "third", stderr=terminal)
+    os.close(terminal)
+    with open(screen) as shown:
+        assert "turn 3" in shown.readline()  # Others can see the turn before its sender has been told of it.
+        blocked.send_signal(signal.SIGINT)
+        assert blocked.wait() == 130
+        follow_advice_to_end_it(world, shown.readline())
     assert outcomes(world)[0] == (1, "running") and world.json("status", "w")["queued"] == 0
 
     gate.open()
