@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from msgspec.structs import asdict, replace
 
 from agyd.agents.agy.agentapi import CONVERSATION_VARIABLE
+from agyd.coordination.confined_reads import ConfinedReads
 from agyd.core import message_text, sandbox
 from agyd.core.calls import Call, Caller, Handler, Routes
 from agyd.core.environments import Environments
@@ -91,13 +92,15 @@ class ConfinedCallers:
 
     def _guarded(self, handler: Handler) -> Handler:
         async def handle(request: Request[Reply], call: Call) -> Reply | None:
-            if call.caller.confined_as:
-                request = self._checked(request, call)
-                if isinstance(request, Launch):
-                    await self._check_name(request.name, call)
-                if isinstance(request, Launch | Reclaim):  # These look for programs, which a setting may name as ./x.
-                    call = dataclasses.replace(call, caller=dataclasses.replace(call.caller, cwd="/"))
-            return await handler(request, call)
+            if not call.caller.confined_as:
+                return await handler(request, call)
+            request, reads = self._checked(request, call), ConfinedReads(self._workers, call)
+            reads.check(request)
+            if isinstance(request, Launch):
+                await self._check_name(request.name, call)
+            if isinstance(request, Launch | Reclaim):  # These look for programs, which a setting may name as ./x.
+                call = dataclasses.replace(call, caller=dataclasses.replace(call.caller, cwd="/"))
+            return reads.shown(await handler(request, call))
 
         return handle
 

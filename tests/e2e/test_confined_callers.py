@@ -148,6 +148,35 @@ def test_a_confined_worker_reads_its_own_mail_and_threads_but_nobody_elses(world
     lead.ctl("stop", "child"), lead.ctl("launch", "child")
 
 
+def test_a_confined_worker_reads_no_turn_of_one_that_can_read_more(world, lead):
+    (world.home / ".keys").mkdir()
+    more = {
+        "free": [lead.folder, "--unconfined"],
+        "reader": [lead.folder, "--read", world.home / ".keys"],
+        "holder": [lead.folder, "--env", "DEPLOY_TOKEN"],
+        "distant": [world.project],
+    }
+    for name, how in more.items():
+        world.ctl("launch", name, *how)
+        world.ctl("converse", name, "!say hidden words")
+        for verb in ("read-turn", "read-events", "wait-for-turn"):
+            assert "can read more than it can" in lead.refused(verb, name), (verb, name)
+    earlier = str(world.json("read-turn", "free")["id"])
+    world.ctl("stop", "free"), world.ctl("launch", "free", lead.folder)
+    world.ctl("converse", "free", "!say open words")
+    world.ctl("send", "reader", "!run agyctl send user 'hidden words?' --await-reply 5m")
+    until(lambda: world.json("status", "reader")["question"])
+
+    for command in (f"read-turn free --turn {earlier}", "wait-for-turn free,distant", "turns w@box", "read-turn w@box"):
+        assert "can read more than it can" in lead.refused(*command.split()), command
+    for command in ("turns", "turns free", "status", "status reader"):
+        assert "hidden words" in world.out(*command.split(), "--json"), command
+        assert "hidden words" not in lead.out(*command.split(), "--json"), command
+    for command in ("turns", "read-turn free", "read-events free", "wait-for-turn free"):
+        assert "open words" in lead.out(*command.split(), "--json"), command
+    assert "shell.py" in lead.out("read-turn", "lead")
+
+
 def test_a_lead_launches_and_steers_children_and_the_daemon_runs_no_program_of_its_choice(world, lead):
     escaped = world.root / "escaped"
     for program in ("agy", "git", "rtk", "claude"):

@@ -12,7 +12,7 @@ Read it in this order:
 
 from agyd.core.sandbox.deciding import away_from, confine, is_switched_off, is_wanted, resolve, widening
 from agyd.core.sandbox.home import names_in_home, remove_all, sweep
-from agyd.core.sandbox.policy import AgentAccess, is_within, may_write
+from agyd.core.sandbox.policy import AgentAccess, is_within, may_write, reads_no_more
 from agyd.core.sandbox.trial import try_out
 from agyd.core.sandbox.variables import secrets_in
 from agyd.core.sandbox.wrapping import Wrapped, wrap, wrap_agent, wrap_for_shell
@@ -27,6 +27,7 @@ __all__ = [
     "is_within",
     "may_write",
     "names_in_home",
+    "reads_no_more",
     "remove_all",
     "resolve",
     "secrets_in",

@@ -56,6 +56,19 @@ def may_write(confinement: Confinement, path: str) -> bool:
     return any(is_within(path, folder) for folder in _writable(confinement))
 
 
+def reads_no_more(theirs: Confinement, ours: Confinement) -> bool:
+    """Return whether one worker was given no project, folder, socket or variable that another lacks."""
+
+    def places(each: Confinement) -> list[str]:
+        return [each.project, *each.allowed.read, *each.allowed.write]
+
+    return (
+        all(any(is_within(path, place) for place in (ours.folder, *places(ours))) for path in places(theirs))
+        and set(theirs.allowed.sockets) <= set(ours.allowed.sockets)
+        and set(theirs.allowed.env) <= set(ours.allowed.env)
+    )
+
+
 def may_read(policy: Policy, path: str) -> bool:
     """Return whether the policy lets this real path be read."""
 
