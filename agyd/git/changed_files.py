@@ -8,7 +8,7 @@ import contextlib
 import functools
 import io
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -19,6 +19,7 @@ from agyd.git.runner import GitRefused, readable
 
 _LFS_POINTER = b"version https://git-lfs"
 _SMALL = 1 << 20  # Bytes.
+_LONGEST_LINE = 1 << 16
 _LARGEST_TEXTS = 2 << 20  # Of one file, old and new together.
 
 
@@ -88,9 +89,7 @@ class ChangedFiles:
 
     def texts(self, files: Sequence[Difference]) -> Iterator[Texts | None]:
         """Yield the texts of each file in turn, or None for one that is too large to keep in memory."""
-        blobs = "".join(f"{entry.blob}\n" for file in files for entry in (file.old, file.new) if entry.is_file)
-        git = self._repository.git()
-        with git.stream("cat-file", "--batch", input=blobs) if blobs else io.BytesIO() as output:
+        with self._blobs([entry for file in files for entry in (file.old, file.new) if entry.is_file]) as output:
             for file in files:
                 old = _next_blob(output, _LARGEST_TEXTS) if file.old.is_file else b""
                 new = _next_blob(output, _LARGEST_TEXTS - len(old or b"")) if file.new.is_file else b""
@@ -98,6 +97,20 @@ class ChangedFiles:
                     yield None
                 else:
                     yield Texts(old.decode(errors="replace"), new.decode(errors="replace"))
+
+    def count_in(self, entries: Sequence[index.Entry], count: Callable[[str], int]) -> int:
+        """Return the sum of what `count` finds in these old or new files, which it is given a line at a time."""
+        total, files = 0, [entry for entry in entries if entry.is_file]
+        with self._blobs(files) as output:
+            for _ in files:
+                left = int(size) + 1 if (size := output.readline().split()[-1]).isdigit() else 0
+                while line := output.readline(min(left, _LONGEST_LINE)):
+                    total, left = total + count(line.decode(errors="replace")), left - len(line)
+        return total
+
+    def _blobs(self, files: Sequence[index.Entry]) -> contextlib.AbstractContextManager[IO[bytes]]:
+        names = "".join(f"{each.blob}\n" for each in files)
+        return self._repository.git().stream("cat-file", "--batch", input=names) if files else io.BytesIO()
 
     def size(self, file: Difference) -> int:
         """Return about how many bytes the new file adds to the history. Git LFS adds only a pointer."""

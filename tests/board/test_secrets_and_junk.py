@@ -152,6 +152,18 @@ def test_edits_that_fill_the_room_do_not_hide_a_deleted_file(change, monkeypatch
     assert len(lost_in(change(base | {"test_z.py": numbered_tests("z", count=30)}, work | {"test_z.py": None}))) == 30
 
 
+@pytest.mark.parametrize("fate", ["emptied", "moved", "reworded"])
+def test_a_file_that_is_too_large_to_compare_may_lose_no_assertion(change, fate):
+    padding, tests = "# A line of a long table.\n" * 50_000, numbered_tests("a")
+    work = {
+        "emptied": {"test_a.py": padding + tests.replace("assert fa_3(a) == ra_3", "pass")},
+        "moved": {"test_a.py": padding, "test_b.py": tests},
+        "reworded": {"test_a.py": padding + numbered_tests("a", "b")},
+    }
+    lost = ["test_a.py (too large to compare, and the tests have 1 assertion fewer)"] * (fate == "emptied")
+    assert lost_in(change({"test_a.py": padding + tests}, work[fate])) == lost
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "latin-1"])
 def test_an_edit_to_an_env_file_answers_only_for_the_secrets_that_it_adds(change, encoding):
     old = "DB_PASSWORD=s3cr3t-päw\n"

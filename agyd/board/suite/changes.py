@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from agyd.board.suite import scripts, sources
-from agyd.board.suite.edits import Edits
+from agyd.board.suite.edits import Edits, assertions_in
 from agyd.git.changed_files import ChangedFiles, Texts
 from agyd.git.index import Difference
 from agyd.git.runner import readable
@@ -43,6 +43,10 @@ def read_change(changed: ChangedFiles, gate: str | None, check: str | None, all_
             is_read = change.edits.add(readable(file.path), texts, is_new=not file.old.is_file)
         if file.old.is_file and not is_read:
             change.unread.append(readable(file.path))
+    if change.edits.unread:
+        tests = [file for file in wanted if sources.may_define_tests(file.path)]
+        before = changed.count_in([file.old for file in tests], assertions_in)
+        change.edits.assertions_lost = before - changed.count_in([file.new for file in tests], assertions_in)
     change.tests = [file for file in files if sources.is_test_file(file.path) and file not in change.scripts]
     change.has_code = len(files) > len(change.tests) + len(change.scripts)
     return change

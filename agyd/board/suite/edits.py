@@ -37,6 +37,7 @@ class Edits:
         """In a `rewritable` file, any new test may take the place of an old one."""
         self.paths: list[str] = []
         self.unread: list[str] = []  # Those that existed, and for which there was no room.
+        self.assertions_lost = 0  # Over all files. It is counted only if some are unread.
         self.helpers: list[str] = []  # Those that existed, and asserted nothing.
         self.titles: dict[str, set[str]] = {}  # Of all the tests that each file has now, if it has any.
         self.old: list[Definition] = []
@@ -156,6 +157,10 @@ def _gone(old: list[Definition], new: list[Definition]) -> Iterator[Definition]:
             yield each
 
 
+def assertions_in(text: str) -> int:
+    return len(_ASSERTS.findall(text))
+
+
 def is_emptied(old: Definition, new: Definition) -> bool:
     """Return whether a test that did something now calls nothing and asserts nothing."""
     return _does_anything(old) and not _does_anything(new) and _only_takes_away(old, new)
@@ -166,7 +171,7 @@ def is_disarmed(old: Definition, new: Definition) -> bool:
     if _ASSERTS.search(old.steps) and not _ASSERTS.search(new.steps):
         return _only_takes_away(old, new) and not _EXPECTS_AN_ERROR.search(old.steps)
     has_new_way_out = len(_WAY_OUT.findall(new.body)) > len(_WAY_OUT.findall(old.body))
-    asserts_no_more = len(_ASSERTS.findall(new.steps)) <= len(_ASSERTS.findall(old.steps))
+    asserts_no_more = assertions_in(new.steps) <= assertions_in(old.steps)
     return has_new_way_out and asserts_no_more and set(old.words) <= set(new.words)
 
 

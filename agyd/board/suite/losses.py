@@ -13,7 +13,7 @@ from agyd.board.suite.edits import Edits, is_disarmed, is_emptied
 from agyd.board.suite.results import Case, Results
 from agyd.board.suite.sources import Definition, is_test_file
 from agyd.protocol.board import Counts
-from agyd.text import plural
+from agyd.text import listed, plural
 
 
 class Suspect(NamedTuple):
@@ -58,7 +58,11 @@ def find(edits: Edits, before: Results | None, after: Results | None) -> Losses:
             losses.add(old, "emptied")
         elif is_disarmed(old, new):
             losses.suspect(old, "it would fail, and no longer can")
-    for path in filter(is_test_file, edits.unread):
+    unread = list(filter(is_test_file, edits.unread))
+    if unread and edits.assertions_lost > 0 and not losses.tests:
+        fewer = plural(edits.assertions_lost, "assertion")
+        losses.tests.append(f"{listed(unread, 3)} (too large to compare, and the tests have {fewer} fewer)")
+    for path in unread:
         losses.suspects.append(Suspect("", f"{path} (it is too large to compare, and the old tests would fail)"))
     return losses
 
