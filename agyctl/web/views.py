@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
@@ -14,7 +14,6 @@ from agyctl.web.notes import Name, NoteStore
 from agyctl.web.reading_order import Entry, sections_of
 from agyctl.web.rendering import render
 from agyd.core import credentials
-from agyd.core.env_files import passwords_kept_in
 from agyd.protocol.board import ReadTimeline, TaskDetail, Verification, WatchBoard
 from agyd.protocol.errors import NotFound
 
@@ -141,20 +140,7 @@ class Views:
         return render("log", path=asked.log, text=credentials.hidden(_COLOUR_CODE.sub("", text)), skipped=skipped)
 
     def turn(self, asked: Turn) -> str:
-        """Show a turn of the task's author, without the secrets that it read or wrote."""
-        turn = self._agyd.read_turn(asked.worker, asked.turn, asked.after)
-        fields, folder = msgspec.to_builtins(turn), self._agyd.show_task(asked.name).task.worktree
-        known = credentials.mentioned_in(str(fields)) | (passwords_kept_in(folder) if folder else set())
-        return render("turn", asked=asked, turn=msgspec.convert(_without_secrets(fields, known), type(turn)))
-
-
-def _without_secrets(value: Any, known: set[str]) -> Any:
-    """Hide secrets in every string of some JSON."""
-    if isinstance(value, dict):
-        return {key: _without_secrets(each, known) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_secrets(each, known) for each in value]
-    return credentials.hidden(value, known) if isinstance(value, str) else value
+        return render("turn", asked=asked, turn=self._agyd.read_turn(asked.worker, asked.turn, asked.after))
 
 
 def _open_at_first(files: list[changes.File], *, whole: bool) -> set[str]:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
+from agyd.coordination.board_secrets import without_secrets
 from agyd.protocol.errors import Conflict
 from agyd.workers.service import Workers
 
@@ -32,8 +33,9 @@ class WorkersOnMesh:
         return turn is not None and self._workers().records.cancel_of(turn) is not None
 
     def reply_to_mail(self, turn: int) -> str:
-        found = self._workers().records.turn(turn)
-        return found.reply if found.origin == "mail" and found.ok else ""
+        records = self._workers().records
+        found, worker = records.turn(turn), records.worker(records.owner_of(turn))
+        return without_secrets(found.reply, [worker]) if found.origin == "mail" and found.ok else ""
 
     def blocked(self, name: str) -> contextlib.AbstractContextManager[None]:
         return self._workers().queries.lending_a_place(name)

@@ -89,6 +89,26 @@ class Call(Origin, abc.ABC):
         """
 
 
+@dataclasses.dataclass
+class MappedCall(Call):
+    """Passes each reply through `change` on its way to another call. A reply that becomes None is not sent."""
+
+    outer: Call
+    change: Callable[[Any], Awaitable[Reply | None]]
+
+    @classmethod
+    def of(cls, call: Call, change: Callable[[Any], Awaitable[Reply | None]], **other: Any) -> "MappedCall":
+        facts = {field.name: getattr(call, field.name) for field in dataclasses.fields(Call)}
+        return cls(**facts | other, outer=call, change=change)
+
+    async def emit(self, reply: Reply, *, interim: bool = False, bookmark: int = 0) -> None:
+        if changed := await self.change(reply):
+            await self.outer.emit(changed, interim=interim, bookmark=bookmark)
+
+    async def hand_over(self, reply: Reply) -> None:
+        await self.outer.hand_over(await self.change(reply) or reply)
+
+
 Handler = Callable[[Any, Call], Awaitable[Reply | None]]
 Routes = dict[type[Request[Reply]], Handler]
 

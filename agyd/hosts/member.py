@@ -9,7 +9,7 @@ import anyio
 import anyio.abc
 from msgspec.structs import replace
 
-from agyd.core.calls import Call, Routes, answer
+from agyd.core.calls import Call, MappedCall, Routes, answer
 from agyd.hosts import frames
 from agyd.hosts.broker import Access
 from agyd.hosts.files import Files
@@ -18,7 +18,7 @@ from agyd.hosts.link import Link
 from agyd.hosts.local_services import LocalServices
 from agyd.hosts.outbox import Outbox
 from agyd.hosts.outgoing_mail import OutgoingMail
-from agyd.hosts.routing import MappedCall, Routing
+from agyd.hosts.routing import Routing
 from agyd.hosts.rpc_client import RpcClient
 from agyd.hosts.rpc_server import RpcServer
 from agyd.protocol import hub as wire
@@ -139,7 +139,7 @@ class Member:
             request = replace(request, cwd=os.path.expanduser(request.cwd))
         return await answer(self._for_other_hosts[kind], request, call)
 
-    def _public_part(self, view: Overview) -> Overview:
+    async def _public_part(self, view: Overview) -> Overview:
         """Return the part of an overview that other hosts may see.
 
         Mail, boards and the governor's decisions stay on their machine.

@@ -4,17 +4,16 @@ One that names `w@box` goes to box, and one about everybody goes to every host.
 """
 
 import contextlib
-import dataclasses
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import anyio
 from msgspec.structs import replace
 
 from agyd.core import sandbox
-from agyd.core.calls import Call, Routes
+from agyd.core.calls import Call, MappedCall, Routes
 from agyd.core.wakeups import Wakeup, Wakeups
 from agyd.hosts.incoming_mail import IncomingMail
 from agyd.hosts.link import ANSWER_TIME, Link
@@ -27,26 +26,6 @@ from agyd.protocol import workers as wire
 from agyd.protocol.base import Address, Reply, Request
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.errors import AgydError, BadUsage
-
-
-@dataclasses.dataclass
-class MappedCall(Call):
-    """Passes each reply through `change` on its way to another call. A reply that becomes None is not sent."""
-
-    outer: Call
-    change: Callable[[Any], Reply | None]
-
-    @classmethod
-    def of(cls, call: Call, change: Callable[[Any], Reply | None], **other: Any) -> "MappedCall":
-        facts = {field.name: getattr(call, field.name) for field in dataclasses.fields(Call)}
-        return cls(**facts | other, outer=call, change=change)
-
-    async def emit(self, reply: Reply, *, interim: bool = False, bookmark: int = 0) -> None:
-        if changed := self.change(reply):
-            await self.outer.emit(changed, interim=interim, bookmark=bookmark)
-
-    async def hand_over(self, reply: Reply) -> None:
-        await self.outer.hand_over(self.change(reply) or reply)
 
 
 class Routing:
@@ -129,7 +108,7 @@ class Routing:
         directory.ensure(reader, call.caller.cwd)
         shown: list[int] = []
 
-        def with_our_ids(reply: mesh_wire.Mail) -> mesh_wire.Mail:
+        async def with_our_ids(reply: mesh_wire.Mail) -> mesh_wire.Mail:
             copies = [self._incoming.copy_of(replace(post, thread=f"{thread}@{host}")) for post in reply.messages]
             shown[:] = (post.id for post in copies)
             return replace(reply, messages=copies)
@@ -228,7 +207,7 @@ class Routing:
         watched: set[str] = set()
 
         async def watch(host: str, changed: Wakeup) -> None:
-            def keep(view: Overview) -> None:
+            async def keep(view: Overview) -> None:
                 views[host] = view
                 changed.notify()
 

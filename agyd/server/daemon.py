@@ -15,6 +15,7 @@ import anyio.abc
 from agyd import __version__
 from agyd.agents.prices import Prices
 from agyd.bridge.service import Bridge
+from agyd.coordination.board_secrets import BoardSecrets
 from agyd.coordination.board_services import BoardServices
 from agyd.coordination.board_workers import BoardWorkers
 from agyd.coordination.confined_callers import ConfinedCallers, unless_confined
@@ -146,14 +147,14 @@ class Daemon:
             Reports(ledger, governor, lambda name: mesh.directory.named(name) is not None),
             Overviews(ledger, wakeups, workers, mesh, boards),
         )
-        routes = with_worktree_pruning(with_bridge(routes, self._bridge), workers)
+        secrets = BoardSecrets(workers.records)
+        routes = secrets.hide_in_replies(with_worktree_pruning(with_bridge(routes, self._bridge), workers))
         services = LocalServices(ledger, wakeups, mesh, prompts.accept, paths.hub / "files", routes)
         self._hosts: Hosts = Hosts(paths, services, tasks)
         hooks = Hooks(workers, mesh, governor, guard, settings.mesh, tasks)
         self._confined = ConfinedCallers(workers, mesh.history, context.environments)
-        for_clients = without_launches_by_boards(
-            self._confined.guard(within_budgets(self._hosts.routes(), workers)), board_workers.belongs_to_a_board
-        )
+        for_clients = self._confined.guard(within_budgets(secrets.hide_in_mail(self._hosts.routes()), workers))
+        for_clients = without_launches_by_boards(for_clients, board_workers.belongs_to_a_board)
         self._services = Services(for_clients, hooks, mesh.directory.name_of, ledger.check_not_lost)
 
     def _doors(self) -> Iterator[Door]:

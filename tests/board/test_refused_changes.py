@@ -30,7 +30,11 @@ def test_a_secret_is_sent_back_once_and_is_shown_nowhere(world, board):
         {
             "Task mends: ": [f"write app.py {TOKEN}", f"say I put {TOKEN} in."],
             "Task mends has not landed.*GitHub token in app.py": ["write app.py os.environ"],
-            "Task keeps: ": [f"write .env.local DB_PASSWORD={PASSWORD}", f"say It is {PASSWORD}."],
+            "Task keeps: ": [
+                f"write .env.local DB_PASSWORD={PASSWORD}",
+                f"run agyctl send user 'Mail with {PASSWORD}.'; agyctl send --thread notes 'A post with {TOKEN}.'",
+                f"say It is {PASSWORD}.",
+            ],
             "Task stops: ": [f"write key.py {TOKEN}", "say STATUS: blocked"],
         }
     )
@@ -53,6 +57,13 @@ def test_a_secret_is_sent_back_once_and_is_shown_nowhere(world, board):
         answers = [server.ask(html.unescape(link))[:2] for link in links]
         assert len(answers) >= 2 and {status for status, _ in answers} == {200} and "[secret]" in str(answers)
         shown.append(answers)
+    turns = world.json("turns")["turns"]
+    first = next(each for each in turns if each["reply"].startswith("It is"))
+    author, turn = first["worker"], first["id"]
+    assert first["reply"].startswith("It is [secret].")
+    mail = world.out("logs")
+    assert "Mail with [secret]." in mail and "A post with [secret]." in mail
+    shown += [turns, mail, world.json("read-turn", author, "--turn", turn), world.out("read-events", author, "--json")]
     assert TOKEN not in str(shown) and PASSWORD not in str(shown)
     assert "[secret]" in logs and "I put [secret] in." in world.git("log", BRANCH)
 

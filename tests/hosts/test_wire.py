@@ -11,14 +11,13 @@ import anyio
 import msgspec
 import pytest
 
-from agyd.core.calls import Call, Caller
+from agyd.core.calls import Call, Caller, MappedCall
 from agyd.core.wakeups import Wakeups
 from agyd.hosts import broker, frames
 from agyd.hosts.files import Files
 from agyd.hosts.link import Link
 from agyd.hosts.membership import Invitation
 from agyd.hosts.outbox import Outbox
-from agyd.hosts.routing import MappedCall
 from agyd.hosts.rpc_client import RpcClient
 from agyd.ledger import Ledger
 from agyd.protocol.daemon import WatchTeam
@@ -149,7 +148,7 @@ async def test_mail_and_the_governors_decisions_stay_on_their_machine(fleet, tmp
         async with anyio.create_task_group() as tasks:
             guest, seen = Guest(ledger, own, tasks), asyncio.Queue()
             assert await guest.link.connect_now()
-            tasks.start_soon(guest.rpc_client.relay, "desk", WatchTeam(), MappedCall.of(call(), seen.put_nowait))
+            tasks.start_soon(guest.rpc_client.relay, "desk", WatchTeam(), MappedCall.of(call(), seen.put))
             view = await seen.get()
             tasks.cancel_scope.cancel()
         guest.link.close()
