@@ -1,5 +1,6 @@
 """The board's requests. Each is one change to a store, which is made once however often its call is retried."""
 
+import contextlib
 import datetime
 import os
 import secrets
@@ -108,18 +109,21 @@ class Boards:
         return wire.Boards([reports.board(runner) for runner in self._latest_first()])
 
     async def run(self, request: wire.RunBoard, call: Call) -> wire.Board:
-        if (key := self._ledger.recall(call.id, str)) is None:
-            self._refuse_boards_workers(call)
-            plan = await plan_loading.load(request, call.caller, self._pool, self._hosts)
-            plan, _ = await in_thread(plan_loading.with_protected_counts, plan, call.caller)
-            async with self._starting:
-                key = await self._start_or_resume(request, plan, call)
-        await self._ledger.synced()
+        with contextlib.ExitStack() as until_watched:  # A board can end before its start is on disk.
+            if (key := self._ledger.recall(call.id, str)) is None:
+                self._refuse_boards_workers(call)
+                plan = await plan_loading.load(request, call.caller, self._pool, self._hosts)
+                plan, _ = await in_thread(plan_loading.with_protected_counts, plan, call.caller)
+                async with self._starting:
+                    key = await self._start_or_resume(request, plan, call, until_watched)
+            await self._ledger.synced()
         if (runner := self._runners.get(key)) is None:  # Since this call's first try, --fresh has replaced its board.
             runner = lookup.board_to_report(self._latest_first(), board_name(request.plan), await self._top(call))
         return reports.board(runner) if request.detach else await self._watch(runner, call, request.timeout)
 
-    async def _start_or_resume(self, request: wire.RunBoard, plan: Plan, call: Call) -> str:
+    async def _start_or_resume(
+        self, request: wire.RunBoard, plan: Plan, call: Call, until_watched: contextlib.ExitStack
+    ) -> str:
         """Give the plan to this repository's board of its name, or to a new one. Return that board's key."""
         caller, path = call.caller, str(call.caller.path(request.plan))
         old = lookup.exact_board(self._latest_first(), board_name(request.plan), await self._top(call))
@@ -141,6 +145,8 @@ class Boards:
             store.put_plan(plan)
             row = replanning.row_for_run(plan, store.row, store.tasks, start, time.time())
             store.put_row(replace(row, path=path, owner=call.session, allowed=allowed, refused={}, deadline=deadline))
+            if not request.detach:
+                until_watched.enter_context(store.watched_by(call.session))
             return row.key
 
         if resumed:
@@ -182,28 +188,24 @@ class Boards:
         seen_entry = store.last_entry()
         told = {task.id: (task.state.name, reports.reason(store.tasks, task)) for task in store.tasks.values()}
         news = BoardNews(store)
-        store.watchers[call.session] += 1
-        try:
-            with store.listen() as wakeup:
-                if runner.is_moving:
-                    await call.emit(reports.board(runner), interim=True)
-                while True:
-                    changed, seen_entry = store.changed_after(seen_entry), store.last_entry()
-                    for task in changed:
-                        standing = task.state.name, reports.reason(store.tasks, task)
-                        if told.get(task.id) != standing:
-                            told[task.id] = standing
-                            await call.emit(reports.task(runner.context, task), interim=True)
-                    for text in news.latest():
-                        await call.emit(Note(text), interim=True)
-                    if not runner.is_moving or call.time_left(timeout) <= 0:
-                        break
-                    await wakeup.wait(call.time_left(timeout))
-            board = reports.board(runner)
-            await self._ledger.synced()
-            return board
-        finally:
-            store.watchers[call.session] -= 1
+        with store.watched_by(call.session), store.listen() as wakeup:
+            if runner.is_moving:
+                await call.emit(reports.board(runner), interim=True)
+            while True:
+                changed, seen_entry = store.changed_after(seen_entry), store.last_entry()
+                for task in changed:
+                    standing = task.state.name, reports.reason(store.tasks, task)
+                    if told.get(task.id) != standing:
+                        told[task.id] = standing
+                        await call.emit(reports.task(runner.context, task), interim=True)
+                for text in news.latest():
+                    await call.emit(Note(text), interim=True)
+                if not runner.is_moving or call.time_left(timeout) <= 0:
+                    break
+                await wakeup.wait(call.time_left(timeout))
+        board = reports.board(runner)
+        await self._ledger.synced()  # What happens from here on is not in the report, so the session is told of it.
+        return board
 
     async def watch(self, request: wire.WatchBoard, call: Call) -> wire.BoardStamp:
         top = await self._top(call)

@@ -48,7 +48,7 @@ class BoardStore:
         self.row, self.plan = stored.record, stored.plan
         known = ledger.decoded(Task, "SELECT record FROM board_tasks WHERE board_id = ?", self._id)
         self.tasks = _index(self.plan, {task.id: task for task in known})
-        self.watchers: Counter[str] = Counter()  # The sessions that are waiting on the board, and so need no notice.
+        self._watchers: Counter[str] = Counter()
 
     @classmethod
     def load_all(cls, ledger: Ledger, wakeups: Wakeups, tell: Tell) -> list[Self]:
@@ -208,8 +208,17 @@ class BoardStore:
     def announce(self, text: str) -> None:
         """Send a notice to the user, and to whoever ran the board unless they are watching it."""
         for name in dict.fromkeys([USER, self.row.owner]):
-            if name == USER or not self.watchers[name]:
+            if name == USER or not self._watchers[name]:
                 self._tell(name, text)
+
+    @contextlib.contextmanager
+    def watched_by(self, session: str) -> Iterator[None]:
+        """Mark a session as waiting on the board, so that it needs no notice."""
+        self._watchers[session] += 1
+        try:
+            yield
+        finally:
+            self._watchers[session] -= 1
 
     def notify(self) -> None:
         """Wake everything that is listening to this board."""

@@ -1,5 +1,7 @@
 """A person's command arrives in the middle of one of the board's steps."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.board.driving import task
@@ -79,3 +81,37 @@ def test_merge_says_so_if_fresh_replaces_its_board_during_the_checks(world, boar
     pause.reached()
     world.git("branch", "-D", "agyd-board/plan"), board.plan(task("d")), board.run("--fresh"), pause.open()
     assert "--fresh has replaced" in finish(merging)[2] and world.git("rev-parse", "main") == before
+
+
+# While a file has a function's name, that function of the board's service stays in its sync of the ledger.
+_SLOW_SYNC = """
+import sys, anyio
+from agyd.ledger import Ledger
+
+synced = Ledger.synced
+
+async def slowly(self):
+    while sys._getframe(1).f_globals["__name__"] == "agyd.board.service":
+        if not (files / sys._getframe(1).f_code.co_name).exists():
+            break
+        (files / "syncing").touch()
+        await anyio.sleep(0.01)
+    await synced(self)
+
+Ledger.synced = slowly
+"""
+
+
+@pytest.mark.parametrize(("slow", "timeout", "is_told"), [("run", 0, False), ("_watch", 0.01, True)])
+def test_an_agent_is_told_of_a_boards_end_only_if_its_wait_misses_it(world, board, slow, timeout, is_told):
+    world.start_changed_daemon(_SLOW_SYNC)
+    lead, gate = world.session("lead"), world.gate()
+    board.plan(task("a", gate.step, "!write a.txt a"))
+    (world.root / slow).touch()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(lead.ctl, "board", "run", board.path, "--timeout", timeout, code=124 if is_told else 0)
+        until((world.root / "syncing").exists), gate.open()
+        until(lambda: "has ended" in str(board.notices()))
+        (world.root / slow).unlink()
+        running.result()
+    assert ("has ended" in world.out("inbox", "--name", "lead")) == is_told

@@ -64,9 +64,16 @@ class Browser:
             raise AssertionError(f"{error}. The page says: {self.texts('body')}\n{self.complaints()}") from None
 
     def click(self, selector, text=""):
-        found = self.find(selector, text)
-        self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", found)
-        found.click()
+        from selenium.common import StaleElementReferenceException
+
+        def clicked():
+            found = self.find(selector, text)
+            with contextlib.suppress(StaleElementReferenceException):  # The page follows the board, and has moved it.
+                self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", found)
+                found.click()
+                return True
+
+        until(clicked, f"a click on {selector}")
 
     def press(self, *keys):
         self.driver.switch_to.active_element.send_keys(*keys)
