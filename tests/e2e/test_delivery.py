@@ -198,6 +198,7 @@ def test_a_peers_prompts_count_even_with_notify(world):
     peer = world.session("peer")
     world.launch()
     assert peer.out("send", "w", "again", "--notify") == "1"
+    world.ctl("wait-for-turn", "w")  # Held mail wakes nobody, but a running turn would take it.
     assert "loop breaker" in peer.out("send", "w", "again", "--notify")
 
 
