@@ -52,13 +52,14 @@ class Join(LiveApp):
         self._in_worktrees: dict[str, str] = {}
         self._latest: Message | None = None
         self._posts = Tail(id="posts", can_focus=False)
+        self._hint = Static(id="hint")  # A receipt may come after the screen has closed, when no query would find it.
         self._composer = Composer(self._post, "Enter posts. An @name wakes that session; Tab completes it.")
 
     def compose(self) -> ComposeResult:
         yield Static(Text.assemble((f"#{self._thread}", "bold"), "  as ", drawing.name(self._member)), id="headline")
         yield Static(id="trouble")
         yield self._posts
-        yield Static(id="hint")
+        yield self._hint
         yield self._composer
         yield Footer()
 
@@ -106,11 +107,8 @@ class Join(LiveApp):
     async def _post(self, text: str) -> bool:
         if receipt := await self.ask(Post(self._thread, text, self._claimed)):
             self._posts.scroll_end(animate=False)
-            self._hint(Text(one_line(f"Posted; {receipt.detail}" if receipt.detail else "")))
+            self._hint.update(Text(one_line(f"Posted; {receipt.detail}" if receipt.detail else "")))
         return receipt is not None
-
-    def _hint(self, text: Text) -> None:
-        self.query_one("#hint", Static).update(text)
 
     def _note_team(self, team: Overview) -> None:
         self._peers = [peer for peer in team.peers if peer.alive and peer.name != self._member]
@@ -122,7 +120,7 @@ class Join(LiveApp):
 
     def on_text_area_selection_changed(self) -> None:
         if self._composer.text:
-            self._hint(Text("  ").join(map(drawing.name, self._composer.completions()[1])))
+            self._hint.update(Text("  ").join(map(drawing.name, self._composer.completions()[1])))
 
     def _is_here(self, peer: Peer) -> bool:
         folders = (peer.cwd, self._in_worktrees.get(peer.name, ""))
@@ -143,4 +141,4 @@ class Join(LiveApp):
         )
         picked = await self.push_screen_wait(Picker(f"Invite to #{thread}", offered))
         if invited := [name for name in picked if await self.ask(Send(name, text, self._claimed))]:
-            self._hint(Text(one_line(f"Invited {', '.join(invited)}")))
+            self._hint.update(Text(one_line(f"Invited {', '.join(invited)}")))

@@ -167,6 +167,7 @@ def test_a_wait_survives_a_daemon_restart_and_a_cancelled_one_takes_nothing(worl
     until(lambda: world.peer(MY_NAME)["status"] != "waiting")
     world.ctl("send", MY_NAME, "one", "--sender", "other")
     assert bodies(pipe.call("read_mail", as_=ME)) == "one"
+    until(lambda: world.peer(MY_NAME)["status"] != "waiting")  # Until then a kill would have it handed over again.
     waiting = begin_waiting()
     world.kill_daemon()
     world.ctl("send", MY_NAME, "two", "--sender", "other")

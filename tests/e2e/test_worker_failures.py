@@ -79,7 +79,8 @@ def test_being_signed_out_is_tried_once_more_and_then_explained(world):
     world.launch(env={"AGYD_STAND_IN": "signed-out"})
     done = world.ctl("converse", "w", "hi", code=3)
     assert "(signed_out)" in done.stderr and "Run `agy`" in done.stderr
-    assert len(world.agy_records("start")) == 2
+    # The process that was started early may have ended before the turn, so starts cannot be counted.
+    assert [each["event"] for each in world.json("read-turn", "w")["events"]].count("session_end") == 2
 
 
 def test_a_false_sign_out_goes_unnoticed(world):
