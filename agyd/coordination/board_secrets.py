@@ -15,19 +15,29 @@ from agyd.core.calls import Call, Handler, MappedCall, Routes
 from agyd.core.env_files import passwords_kept_in
 from agyd.core.threads import in_thread
 from agyd.protocol import workers as wire
-from agyd.protocol.base import DAEMON, Reply, Request
+from agyd.protocol.base import DAEMON, Reply, Request, reply_to
 from agyd.protocol.daemon import Overview, WatchTeam
 from agyd.protocol.mesh import Post, Receipt, Send
 from agyd.workers.records import Records, WorkerRow
 
 T = TypeVar("T")
 
-_RETURN_TURNS = (wire.ReadTurn, wire.ListTurns, wire.WaitForTurn, wire.Status, wire.ListWorkers, Send)
-_EMIT_TURNS = (wire.ReadEvents, wire.Converse, WatchTeam)
+_WITH_WORKERS_WORDS = (wire.Turn, wire.Turns, wire.History, wire.Events, wire.Worker, wire.Workers, Overview, Receipt)
+_STREAMING = (wire.ReadEvents, wire.Converse, WatchTeam)
+
+
+def mail_without_secrets(text: str, sender: WorkerRow | None) -> str:
+    """Return the text with what is surely a secret hidden, if a board's worker sends it. It blocks.
+
+    Unlike what is only shown, mail is changed for good. So nothing is taken for a password because of its name alone.
+    """
+    if sender is None or sender.launcher != DAEMON:
+        return text
+    return credentials.hidden(text, passwords_kept_in(sender.setup.cwd))
 
 
 def without_secrets(value: T, workers: Iterable[WorkerRow | None]) -> T:
-    """Return a text or a reply of these workers, with its secrets hidden if any of them is a board's. It blocks."""
+    """Return a reply about these workers, with its secrets hidden if any of them is a board's. It blocks."""
     if not (folders := _boards_folders(workers)):
         return value
     fields = msgspec.to_builtins(value)
@@ -44,7 +54,7 @@ def _hidden_in_json(value: Any, known: set[str]) -> Any:
         return {key: _hidden_in_json(each, known) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_hidden_in_json(each, known) for each in value]
-    return credentials.hidden(value, known) if isinstance(value, str) else value
+    return credentials.hidden_in_cut(value, known) if isinstance(value, str) else value
 
 
 class BoardSecrets:
@@ -58,17 +68,19 @@ class BoardSecrets:
 
         async def send(request: Send | Post, call: Call) -> Reply | None:
             sender = self._records.named(call.caller.confined_as or request.sender or call.session)
-            return await routes[type(request)](replace(request, text=await _hidden(request.text, [sender])), call)
+            if _boards_folders([sender]):
+                request = replace(request, text=await in_thread(mail_without_secrets, request.text, sender))
+            return await routes[type(request)](request, call)
 
         return routes | dict.fromkeys((Send, Post), send)
 
     def hide_in_replies(self, routes: Routes) -> Routes:
         """Hide them on the machine that has the worker, which alone can read its `.env` files."""
-        return routes | {kind: self._hiding(routes[kind]) for kind in (*_RETURN_TURNS, *_EMIT_TURNS)}
+        return routes | {kind: self._hiding(routes[kind]) for kind in routes if reply_to(kind) in _WITH_WORKERS_WORDS}
 
     def _hiding(self, handler: Handler) -> Handler:
         async def handle(request: Request[Reply], call: Call) -> Reply | None:
-            if isinstance(request, _EMIT_TURNS):
+            if isinstance(request, _STREAMING):
                 call = MappedCall.of(call, lambda reply: self._shown(reply, getattr(request, "name", "")))
             shown: Reply | None = await self._shown(await handler(request, call))
             return shown
@@ -81,11 +93,11 @@ class BoardSecrets:
             case wire.Events():
                 return await _hidden(reply, [self._records.last_named(asked_for)])
             case wire.Turn():
-                return await _hidden(reply, self._owners_of([reply]))
+                return await _hidden(reply, [self._owner_of(reply)])
             case wire.Turns():
                 return replace(reply, turns=[await self._shown(each) for each in reply.turns])
             case wire.History():
-                return await _hidden(reply, self._owners_of(reply.turns))
+                return replace(reply, turns=await self._shown_at_once(reply.turns))
             case wire.Worker() if reply.draft:
                 return await _hidden(reply, [self._records.named(reply.name)])
             case wire.Workers():
@@ -97,8 +109,15 @@ class BoardSecrets:
                 return replace(reply, answer=await self._shown(reply.answer))
         return reply
 
-    def _owners_of(self, turns: list[wire.Turn]) -> list[WorkerRow | None]:
-        return [self._records.worker(id) for id in {self._records.owner_of(turn.id) for turn in turns}]
+    async def _shown_at_once(self, turns: list[wire.Turn]) -> list[wire.Turn]:
+        """Return many short turns as they may be shown, with one search of each folder."""
+        owners = {turn.id: owner for turn in turns if (owner := self._owner_of(turn)).launcher == DAEMON}
+        of_boards = await _hidden(wire.Turns([turn for turn in turns if turn.id in owners]), [*owners.values()])
+        shown = {turn.id: turn for turn in of_boards.turns}
+        return [shown.get(turn.id, turn) for turn in turns]
+
+    def _owner_of(self, turn: wire.Turn) -> WorkerRow:
+        return self._records.worker(self._records.owner_of(turn.id))
 
 
 async def _hidden(value: T, workers: list[WorkerRow | None]) -> T:

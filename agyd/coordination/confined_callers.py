@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from msgspec.structs import asdict, replace
 
 from agyd.agents.agy.agentapi import CONVERSATION_VARIABLE
-from agyd.coordination.confined_reads import ConfinedReads
+from agyd.coordination.confined_reads import ConfinedReads, has_launched
 from agyd.core import message_text, sandbox
 from agyd.core.calls import Call, Caller, Handler, Routes
 from agyd.core.environments import Environments
@@ -139,9 +139,7 @@ class ConfinedCallers:
             raise Conflict(f"{lead} is confined, and the name {name} has someone else's mail. Choose another name.")
 
     def _children_of(self, lead: WorkerRow) -> list[str]:
-        # An unconfined one was launched by an earlier session that had the same name.
-        confined = (each for each in self._workers.records.workers() if each.setup.confinement)
-        return [each.name for each in confined if each.launcher.lower() == lead.name.lower()]
+        return [each.name for each in self._workers.records.workers() if has_launched(lead, each)]
 
     def _is_child(self, lead: WorkerRow, name: str) -> bool:
         return name.lower() in (child.lower() for child in self._children_of(lead))

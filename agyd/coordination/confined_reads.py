@@ -15,6 +15,11 @@ from agyd.workers.service import Workers
 _NOT_SHOWN = "(not shown to a confined worker)"
 
 
+def has_launched(lead: WorkerRow, worker: WorkerRow) -> bool:
+    """Return whether this lead launched the worker. An earlier session with its name may have allowed its own more."""
+    return worker.launcher.lower() == lead.name.lower() and worker.id > lead.id and worker.setup.confinement is not None
+
+
 class ConfinedReads:
     """Checks one call of a confined worker, and takes out of its reply what that worker may not see."""
 
@@ -82,4 +87,4 @@ class ConfinedReads:
         ours, theirs = self._reader.setup.confinement, worker.setup.confinement if worker else None
         if not (worker and ours and theirs):
             return False
-        return worker.launcher.lower() == self._reader.name.lower() or sandbox.reads_no_more(theirs, ours)
+        return has_launched(self._reader, worker) or sandbox.reads_no_more(theirs, ours)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from agyd.coordination import notices
-from agyd.coordination.board_secrets import without_secrets
+from agyd.coordination.board_secrets import mail_without_secrets, without_secrets
 from agyd.core import message_text
 from agyd.mesh.doors import turn_door
 from agyd.mesh.service import Mesh
@@ -68,9 +68,9 @@ class MeshObserver:
         if ending.turn.origin == "mail" and not ending.began:
             self._mesh.delivery.mailboxes.give_back(worker.name, turn_door(ending.turn.id))
         if ending.turn.origin == "mail" and ending.turn.ok:
-            reply = without_secrets(ending.turn.reply, [worker])
+            reply = mail_without_secrets(ending.turn.reply, worker)
             self._mesh.pass_on_reply(worker.name, ending.turn.id, reply, worker.setup.cwd)
         for name in notices.who_hears_of(worker, ending):
-            self._mesh.direct.tell(name, notices.turn_ended(worker, ending.turn))
+            self._mesh.direct.tell(name, notices.turn_ended(worker, without_secrets(ending.turn, [worker])))
         self._mesh.questions.turn_ended(worker.name, ending.turn.id)
         self._mesh.delivery.schedule_delivery(worker.name)

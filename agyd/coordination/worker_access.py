@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from agyd.coordination.board_secrets import without_secrets
+from agyd.coordination.board_secrets import mail_without_secrets
 from agyd.protocol.errors import Conflict
 from agyd.workers.service import Workers
 
@@ -35,7 +35,7 @@ class WorkersOnMesh:
     def reply_to_mail(self, turn: int) -> str:
         records = self._workers().records
         found, worker = records.turn(turn), records.worker(records.owner_of(turn))
-        return without_secrets(found.reply, [worker]) if found.origin == "mail" and found.ok else ""
+        return mail_without_secrets(found.reply, worker) if found.origin == "mail" and found.ok else ""
 
     def blocked(self, name: str) -> contextlib.AbstractContextManager[None]:
         return self._workers().queries.lending_a_place(name)

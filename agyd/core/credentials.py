@@ -4,7 +4,7 @@ Only forms that are unmistakable count. Guessing from how random a word looks wo
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 LONGEST = 20_000  # No credential has more characters, so pieces of a file need overlap by no more than this.
@@ -68,6 +68,9 @@ _SETTING_IN_PROSE = re.compile(r"""([A-Z][A-Z0-9_]{0,60})=\\?["']?([^\s"'`\\]{1,
 _LETTERS_AND_DIGITS = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])")
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{20,500}")
 _WHOLE_LINE_OF_A_KEY = re.compile(r"(?<!\\)[A-Za-z0-9+/]{60,80}")
+_FOLDERS = ("PWD", "OLDPWD")
+_BEGINNINGS = "|".join(re.escape(beginning) for _, beginning, _ in _TOKENS)
+_TOKEN_AT_THE_END = re.compile(rf"(?<![A-Za-z0-9])(?:{_BEGINNINGS})(?=[^\s\d]{{0,30}}\d)[\w.+/-]{{10,2000}}\Z")
 _SHORTEST_SECRET = 6
 
 
@@ -133,7 +136,7 @@ def mentioned_in(text: str) -> set[str]:
     Those are values as in `DB_PASSWORD=a1b2c3`, and the lines of a private key, whatever has been put between them.
     """
     settings = (Setting(name, value.rstrip(".,;)")) for name, value in _SETTING_IN_PROSE.findall(text))
-    secrets = {each.secret for each in settings if not _UNFILLED.fullmatch(each.value)}
+    secrets = {each.secret for each in settings if each.name not in _FOLDERS and not _UNFILLED.fullmatch(each.value)}
     lines = _WHOLE_LINE_OF_A_KEY.findall(text) if "PRIVATE KEY-----" in text else []
     return {*filter(_LETTERS_AND_DIGITS.match, secrets), *lines}
 
@@ -165,4 +168,16 @@ def hidden(text: str, known: Iterable[str] = (), *, keeps_lines: bool = False) -
     text = "".join([*parts, text[position:]])
     for secret in sorted(known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
+    return text
+
+
+def hidden_in_cut(text: str, known: Collection[str] = ()) -> str:
+    """Hide as `hidden` does in a text that may have been cut short, and so may end with the start of a secret."""
+    text = hidden(text, known)
+    if found := _TOKEN_AT_THE_END.search(text, max(len(text) - LONGEST, 0)):
+        return text[: found.start()] + HIDDEN
+    for secret in known:
+        start = text.find(secret[:_SHORTEST_SECRET], -len(secret))
+        if start >= 0 and secret.startswith(text[start:]):
+            return text[:start] + HIDDEN
     return text

@@ -8,6 +8,7 @@ import pytest
 
 from agyd.board.model.replies import says_yes
 from tests.board.driving import BRANCH, task
+from tests.harness import until
 from tests.web.driving import Server
 
 TOKEN = "ghp_" + "q7Rw2Lm9" * 4 + "Zt4k"  # In pieces, so that no scanner takes it for a real one.
@@ -32,7 +33,8 @@ def test_a_secret_is_sent_back_once_and_is_shown_nowhere(world, board):
             "Task mends has not landed.*GitHub token in app.py": ["write app.py os.environ"],
             "Task keeps: ": [
                 f"write .env.local DB_PASSWORD={PASSWORD}",
-                f"run agyctl send user 'Mail with {PASSWORD}.'; agyctl send --thread notes 'A post with {TOKEN}.'",
+                f"run agyctl send user 'Mail with {PASSWORD}, CACHE_KEY=users_v2.'",
+                f"run agyctl send --thread notes 'A post with {TOKEN}.'",
                 f"say It is {PASSWORD}.",
             ],
             "Task stops: ": [f"write key.py {TOKEN}", "say STATUS: blocked"],
@@ -57,14 +59,19 @@ def test_a_secret_is_sent_back_once_and_is_shown_nowhere(world, board):
         answers = [server.ask(html.unescape(link))[:2] for link in links]
         assert len(answers) >= 2 and {status for status, _ in answers} == {200} and "[secret]" in str(answers)
         shown.append(answers)
+    world.launch("plain"), world.ctl("converse", "plain", "!say CACHE_KEY=users_v2")
+    world.ctl("send", "plan-stops", f"!say {'.' * 170} {TOKEN}", "--notify")
+    until(lambda: "It said" in world.out("logs"))
+    shown.append(world.json("roll-over", "plan-stops"))
     turns = world.json("turns")["turns"]
+    assert "CACHE_KEY=users_v2" in [each["reply"] for each in turns]
     first = next(each for each in turns if each["reply"].startswith("It is"))
     author, turn = first["worker"], first["id"]
     assert first["reply"].startswith("It is [secret].")
     mail = world.out("logs")
-    assert "Mail with [secret]." in mail and "A post with [secret]." in mail
+    assert "Mail with [secret], CACHE_KEY=users_v2." in mail and "A post with [secret]." in mail
     shown += [turns, mail, world.json("read-turn", author, "--turn", turn), world.out("read-events", author, "--json")]
-    assert TOKEN not in str(shown) and PASSWORD not in str(shown)
+    assert TOKEN[:20] not in str(shown) and PASSWORD not in str(shown)
     assert "[secret]" in logs and "I put [secret] in." in world.git("log", BRANCH)
 
 

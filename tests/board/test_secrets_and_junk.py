@@ -71,6 +71,14 @@ def test_a_secret_that_an_agent_quotes_is_known_without_its_file():
     assert credentials.mentioned_in("\n".join(f"{at}\t{line}" for at, line in enumerate(key))) == set(key[1:-1])
 
 
+def test_a_secret_that_a_cut_has_shortened_is_hidden_and_an_ordinary_end_is_not():
+    for end, known in [(TOKEN[:30], []), ("h4rd2gu", ["h4rd2guess"])]:
+        assert credentials.hidden_in_cut(f"It is {end}", known) == "It is [secret]"
+    for text in ("by the ghostwriters", "use sk-learn", "a h4rd2g and more"):
+        assert credentials.hidden_in_cut(text, ["h4rd2guess"]) == text
+    assert credentials.mentioned_in("PWD=/work/plan-1a2b MYSQL_PWD=a1b2c3d4") == {"a1b2c3d4"}
+
+
 def test_which_files_add_a_secret(change):
     secrets = {
         "settings.py": f'KEY = "{TOKEN}"',
@@ -154,14 +162,15 @@ def test_edits_that_fill_the_room_do_not_hide_a_deleted_file(change, monkeypatch
 
 @pytest.mark.parametrize("fate", ["emptied", "moved", "reworded"])
 def test_a_file_that_is_too_large_to_compare_may_lose_no_assertion(change, fate):
-    padding, tests = "# A line of a long table.\n" * 50_000, numbered_tests("a")
+    padding, tests = "# It should be a long one.\n" * 50_000, numbered_tests("a")
+    tidied = "def test_c():\n    assert c()\n"
     work = {
         "emptied": {"test_a.py": padding + tests.replace("assert fa_3(a) == ra_3", "pass")},
         "moved": {"test_a.py": padding, "test_b.py": tests},
-        "reworded": {"test_a.py": padding + numbered_tests("a", "b")},
+        "reworded": {"test_a.py": padding[27:] + numbered_tests("a", "b"), "test_c.py": tidied},
     }
-    lost = ["test_a.py (too large to compare, and the tests have 1 assertion fewer)"] * (fate == "emptied")
-    assert lost_in(change({"test_a.py": padding + tests}, work[fate])) == lost
+    lost = ["test_a.py (too large to compare, and with 1 assertion fewer)"] * (fate == "emptied")
+    assert lost_in(change({"test_a.py": padding + tests, "test_c.py": f"{tidied}    assert c()\n"}, work[fate])) == lost
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "latin-1"])

@@ -1,5 +1,6 @@
 """The daemon is no way out for a confined worker, and its honest work goes on."""
 
+import contextlib
 import json
 import os
 import re
@@ -175,6 +176,16 @@ def test_a_confined_worker_reads_no_turn_of_one_that_can_read_more(world, lead):
     for command in ("turns", "read-turn free", "read-events free", "wait-for-turn free"):
         assert "open words" in lead.out(*command.split(), "--json"), command
     assert "shell.py" in lead.out("read-turn", "lead")
+
+
+def test_a_confined_worker_does_not_inherit_the_children_of_an_earlier_one_with_its_name(world):
+    world.launch("lead", "--unconfined")
+    world.ctl("converse", "lead", "!run agyctl launch kid . --env DEPLOY_TOKEN && agyctl converse kid hi")
+    world.ctl("stop", "lead")
+    assert world.json("status", "kid")["confined"]
+    with contextlib.closing(Inside(world, "lead")) as lead:
+        assert "can read more than it can" in lead.refused("read-turn", "kid")
+        assert "only the workers that it launched" in lead.refused("converse", "kid", "hi")
 
 
 def test_a_lead_launches_and_steers_children_and_the_daemon_runs_no_program_of_its_choice(world, lead):

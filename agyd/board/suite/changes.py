@@ -44,12 +44,25 @@ def read_change(changed: ChangedFiles, gate: str | None, check: str | None, all_
         if file.old.is_file and not is_read:
             change.unread.append(readable(file.path))
     if change.edits.unread:
-        tests = [file for file in wanted if sources.may_define_tests(file.path)]
-        before = changed.count_in([file.old for file in tests], assertions_in)
-        change.edits.assertions_lost = before - changed.count_in([file.new for file in tests], assertions_in)
+        change.edits.assertions_lost = _assertions_lost(changed, wanted, set(change.edits.unread))
     change.tests = [file for file in files if sources.is_test_file(file.path) and file not in change.scripts]
     change.has_code = len(files) > len(change.tests) + len(change.scripts)
     return change
+
+
+def _assertions_lost(changed: ChangedFiles, files: list[Difference], unread: set[str]) -> int:
+    """Return how many assertions the unread files have lost, less those that may have moved to other tests."""
+
+    def lost_by(some: list[Difference]) -> int:
+        before = changed.count_in([file.old for file in some], _assertions_in_code)
+        return before - changed.count_in([file.new for file in some], _assertions_in_code)
+
+    others = [file for file in files if sources.may_define_tests(file.path) and readable(file.path) not in unread]
+    return lost_by([file for file in files if readable(file.path) in unread]) + min(lost_by(others), 0)
+
+
+def _assertions_in_code(line: str) -> int:
+    return 0 if line.lstrip().startswith(("#", "//", "/*", "*", '"""')) else assertions_in(line)
 
 
 def _note_script(

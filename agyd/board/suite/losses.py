@@ -61,7 +61,7 @@ def find(edits: Edits, before: Results | None, after: Results | None) -> Losses:
     unread = list(filter(is_test_file, edits.unread))
     if unread and edits.assertions_lost > 0 and not losses.tests:
         fewer = plural(edits.assertions_lost, "assertion")
-        losses.tests.append(f"{listed(unread, 3)} (too large to compare, and the tests have {fewer} fewer)")
+        losses.tests.append(f"{listed(unread, 3)} (too large to compare, and with {fewer} fewer)")
     for path in unread:
         losses.suspects.append(Suspect("", f"{path} (it is too large to compare, and the old tests would fail)"))
     return losses
