@@ -5,7 +5,7 @@ the turns as they were, since the board acts on them.
 """
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -31,7 +31,7 @@ def mail_without_secrets(text: str, sender: WorkerRow | None) -> str:
 
     Unlike what is only shown, mail is changed for good. So nothing is taken for a password because of its name alone.
     """
-    if sender is None or sender.launcher != DAEMON:
+    if not _is_a_boards(sender):
         return text
     return credentials.hidden(text, passwords_kept_in(sender.setup.cwd))
 
@@ -45,8 +45,12 @@ def without_secrets(value: T, workers: Iterable[WorkerRow | None]) -> T:
     return msgspec.convert(_hidden_in_json(fields, known), type(value))
 
 
+def _is_a_boards(worker: WorkerRow | None) -> TypeGuard[WorkerRow]:
+    return worker is not None and worker.launcher == DAEMON
+
+
 def _boards_folders(workers: Iterable[WorkerRow | None]) -> set[str]:
-    return {each.setup.cwd for each in workers if each and each.launcher == DAEMON}
+    return {each.setup.cwd for each in workers if _is_a_boards(each)}
 
 
 def _hidden_in_json(value: Any, known: set[str]) -> Any:
@@ -68,7 +72,7 @@ class BoardSecrets:
 
         async def send(request: Send | Post, call: Call) -> Reply | None:
             sender = self._records.named(call.caller.confined_as or request.sender or call.session)
-            if _boards_folders([sender]):
+            if _is_a_boards(sender):
                 request = replace(request, text=await in_thread(mail_without_secrets, request.text, sender))
             return await routes[type(request)](request, call)
 
@@ -93,7 +97,7 @@ class BoardSecrets:
             case wire.Events():
                 return await _hidden(reply, [self._records.last_named(asked_for)])
             case wire.Turn():
-                return await _hidden(reply, [self._owner_of(reply)])
+                return await _hidden(reply, [self._records.worker_of(reply)])
             case wire.Turns():
                 return replace(reply, turns=[await self._shown(each) for each in reply.turns])
             case wire.History():
@@ -111,13 +115,10 @@ class BoardSecrets:
 
     async def _shown_at_once(self, turns: list[wire.Turn]) -> list[wire.Turn]:
         """Return many short turns as they may be shown, with one search of each folder."""
-        owners = {turn.id: owner for turn in turns if (owner := self._owner_of(turn)).launcher == DAEMON}
+        owners = {turn.id: owner for turn in turns if _is_a_boards(owner := self._records.worker_of(turn))}
         of_boards = await _hidden(wire.Turns([turn for turn in turns if turn.id in owners]), [*owners.values()])
         shown = {turn.id: turn for turn in of_boards.turns}
         return [shown.get(turn.id, turn) for turn in turns]
-
-    def _owner_of(self, turn: wire.Turn) -> WorkerRow:
-        return self._records.worker(self._records.owner_of(turn.id))
 
 
 async def _hidden(value: T, workers: list[WorkerRow | None]) -> T:

@@ -46,7 +46,7 @@ class ConfinedReads:
             raise self._refusal(name)
         worker = self._workers.sets.require_any(name, self._call)
         if turn is not None:  # It may be that of an earlier worker with this name.
-            worker = self._owner_of(self._records.pick_turn(worker, turn, started=False))
+            worker = self._records.worker(self._records.owner_of(self._records.pick_turn(worker, turn, started=False)))
         if not self._may_read(worker):
             raise self._refusal(name)
 
@@ -76,12 +76,9 @@ class ConfinedReads:
         return replace(worker, draft="", question=worker.question and _NOT_SHOWN)
 
     def _summary(self, turn: Turn) -> Turn:
-        if self._may_read(self._owner_of(turn.id)):
+        if self._may_read(self._records.worker_of(turn)):
             return turn
         return replace(turn, prompt=_NOT_SHOWN, reply="", detail="", next_step="")
-
-    def _owner_of(self, turn: int) -> WorkerRow:
-        return self._records.worker(self._records.owner_of(turn))
 
     def _may_read(self, worker: WorkerRow | None) -> bool:
         ours, theirs = self._reader.setup.confinement, worker.setup.confinement if worker else None

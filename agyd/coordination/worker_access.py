@@ -34,8 +34,9 @@ class WorkersOnMesh:
 
     def reply_to_mail(self, turn: int) -> str:
         records = self._workers().records
-        found, worker = records.turn(turn), records.worker(records.owner_of(turn))
-        return mail_without_secrets(found.reply, worker) if found.origin == "mail" and found.ok else ""
+        found = records.turn(turn)
+        is_reply = found.origin == "mail" and found.ok
+        return mail_without_secrets(found.reply, records.worker_of(found)) if is_reply else ""
 
     def blocked(self, name: str) -> contextlib.AbstractContextManager[None]:
         return self._workers().queries.lending_a_place(name)

@@ -318,6 +318,11 @@ class Records:
         """Return the id of the worker whose turn this is."""
         return int(self._ledger.value("SELECT worker_id FROM turns WHERE id = ?", turn))
 
+    def worker_of(self, turn: Turn) -> WorkerRow | None:
+        """Return the worker whose turn this is, or None if it is another host's or has outlived its retention."""
+        sql = "SELECT * FROM workers WHERE name = ? AND id = (SELECT worker_id FROM turns WHERE id = ?)"
+        return self._ledger.one(WorkerRow, sql, turn.worker, turn.id)
+
     def started_at(self, turn: int | None) -> float | None:
         at: float | None = self._ledger.value("SELECT started_at FROM turns WHERE id = ?", turn)
         return at
