@@ -71,9 +71,10 @@ class BoardSecrets:
         """Hide them before a message is stored, since it may go on to a phone or to another host."""
 
         async def send(request: Send | Post, call: Call) -> Reply | None:
-            sender = self._records.named(call.caller.confined_as or request.sender or call.session)
-            if _is_a_boards(sender):
-                request = replace(request, text=await in_thread(mail_without_secrets, request.text, sender))
+            sender = call.caller.confined_as or request.sender or call.session
+            if self._records.launcher_of(sender) == DAEMON:
+                text = await in_thread(mail_without_secrets, request.text, self._records.named(sender))
+                request = replace(request, text=text)
             return await routes[type(request)](request, call)
 
         return routes | dict.fromkeys((Send, Post), send)
