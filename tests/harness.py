@@ -18,6 +18,7 @@ import pytest
 from agyctl import Client
 from agyd.core.native_client import hook_command
 from agyd.system import os_api
+from agyd.system.sockets import answers
 from agyd.testing import stand_in
 from agyd.testing.scratch import Scratch
 
@@ -199,6 +200,8 @@ class World(Runs):
 
     def kill_daemon(self):
         kill(self.daemon_pid)
+        # A child that it was just starting has a copy of its socket for a moment, and a hook would take that for it.
+        until(lambda: self.daemon_pid or not answers(self.paths.socket), "the daemon's socket to close")
 
     def kill_everything(self):
         """As a power cut does. Parents go first, so that none lives to see its child end."""

@@ -233,8 +233,9 @@ def test_a_call_that_is_sent_again_takes_effect_once(world):
 
     sender = threading.Thread(target=send)
     sender.start()
-    for count in (20, 120):
-        until(lambda count=count: len(accepted) > count)
+    for more in (20, 100):
+        count = len(accepted) + more
+        until(lambda count=count: len(accepted) > count or not sender.is_alive())
         if sender.is_alive():
             world.kill_daemon()
     sender.join()
