@@ -68,7 +68,7 @@ class BoardSecrets:
         self._records = records
 
     def hide_in_mail(self, routes: Routes) -> Routes:
-        """Hide them before a message is stored, since it may go on to a phone or to another host."""
+        """Hide secrets before a message is stored, since it may go on to a phone or to another host."""
 
         async def send(request: Send | Post, call: Call) -> Reply | None:
             sender = call.caller.confined_as or request.sender or call.session
@@ -80,7 +80,7 @@ class BoardSecrets:
         return routes | dict.fromkeys((Send, Post), send)
 
     def hide_in_replies(self, routes: Routes) -> Routes:
-        """Hide them on the machine that has the worker, which alone can read its `.env` files."""
+        """Hide secrets in replies on the machine that has the worker, which alone can read its `.env` files."""
         return routes | {kind: self._hiding(routes[kind]) for kind in routes if reply_to(kind) in _WITH_WORKERS_WORDS}
 
     def _hiding(self, handler: Handler) -> Handler:

@@ -16,7 +16,11 @@ _NOT_SHOWN = "(not shown to a confined worker)"
 
 
 def has_launched(lead: WorkerRow, worker: WorkerRow) -> bool:
-    """Return whether this lead launched the worker. An earlier session with its name may have allowed its own more."""
+    """Return whether this lead launched the worker.
+
+    The launcher's name is not enough. A worker that is older than the lead was launched by an earlier session with
+    that name, and may have been allowed more.
+    """
     return worker.launcher.lower() == lead.name.lower() and worker.id > lead.id and worker.setup.confinement is not None
 
 

@@ -68,7 +68,7 @@ _SETTING_IN_PROSE = re.compile(r"""([A-Z][A-Z0-9_]{0,60})=\\?["']?([^\s"'`\\]{1,
 _LETTERS_AND_DIGITS = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])")
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{20,500}")
 _WHOLE_LINE_OF_A_KEY = re.compile(r"(?<!\\)[A-Za-z0-9+/]{60,80}")
-_FOLDERS = ("PWD", "OLDPWD")
+_FOLDERS = ("PWD", "OLDPWD")  # These variables name folders, though they end as a password's name does.
 _BEGINNINGS = "|".join(re.escape(beginning) for _, beginning, _ in _TOKENS)
 _TOKEN_AT_THE_END = re.compile(rf"(?<![A-Za-z0-9])(?:{_BEGINNINGS})(?=[^\s\d]{{0,30}}\d)[\w.+/-]{{10,2000}}\Z")
 _SHORTEST_SECRET = 6

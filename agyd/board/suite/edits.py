@@ -37,7 +37,7 @@ class Edits:
         """In a `rewritable` file, any new test may take the place of an old one."""
         self.paths: list[str] = []
         self.unread: list[str] = []  # Those that existed, and for which there was no room.
-        self.assertions_lost = 0  # By those.
+        self.assertions_lost = 0  # By the unread files, less those that other files have gained.
         self.helpers: list[str] = []  # Those that existed, and asserted nothing.
         self.titles: dict[str, set[str]] = {}  # Of all the tests that each file has now, if it has any.
         self.old: list[Definition] = []
